@@ -1,0 +1,118 @@
+"""The only module that knows whose MLIR package it is working in.
+
+Every DSL vendors MLIR under a name of its own, so passes take the package from the op they are
+given. MLIR's classes differ from package to package, hence the `Any` aliases.
+"""
+
+import functools
+import importlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Attribute: TypeAlias = Any
+Block: TypeAlias = Any
+Context: TypeAlias = Any
+Location: TypeAlias = Any
+Module: TypeAlias = Any
+Operation: TypeAlias = Any
+Type: TypeAlias = Any
+Value: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """One MLIR Python package."""
+
+    package: str
+
+    def submodule(self, name: str) -> Any:
+        return importlib.import_module(f"{self.package}.{name}")
+
+    @functools.cached_property
+    def ir(self) -> Any:
+        return self.submodule("ir")
+
+    def operand_segments(self, op_name: str) -> list[int] | None:
+        """The op's operand groups in this package: 1 is required, 0 optional, -1 variadic."""
+        return _segments(self, op_name.partition(".")[0]).get(op_name)
+
+
+UPSTREAM = Bindings("mlir")
+
+
+def bindings_of(mlir_object: Any) -> Bindings:
+    """The package that an op, block, value, type or attribute belongs to."""
+    return _bindings_of_class(type(mlir_object.context))
+
+
+@functools.cache
+def _bindings_of_class(context_class: type) -> Bindings:
+    return Bindings(context_class.__module__.split("._mlir_libs")[0])
+
+
+@functools.cache
+def _segments(bindings: Bindings, dialect: str) -> dict[str, list[int]]:
+    if dialect not in ("nvvm", "llvm", "gpu"):
+        return {}
+    generated = bindings.submodule(f"dialects._{dialect}_ops_gen")
+    return {
+        view.OPERATION_NAME: view._ODS_OPERAND_SEGMENTS
+        for view in vars(generated).values()
+        if getattr(view, "_ODS_OPERAND_SEGMENTS", None)
+    }
+
+
+def plain(values: Iterable[Any]) -> list[Value]:
+    """Operands, results or block arguments, without the wrappers that a DSL casts them to."""
+    return [value if hasattr(value, "uses") else value.value for value in values]
+
+
+def children(op: Operation) -> Iterator[Operation]:
+    """The ops directly inside `op`, in order."""
+    for region in op.regions:
+        for block in region.blocks:
+            for child in block.operations:
+                yield child.operation
+
+
+def descendants(op: Operation) -> list[Operation]:
+    """The ops at any depth inside `op`, parents first. A list, so the caller may rewrite them."""
+    found: list[Operation] = []
+    ir = bindings_of(op).ir
+    advance = ir.WalkResult.ADVANCE
+
+    def visit(inner: Operation) -> Any:
+        found.append(inner)
+        return advance
+
+    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, innermost first."""
+    while (op := op.operation.parent) is not None:
+        yield op
+
+
+def defining_op(value: Value) -> Operation | None:
+    """The op whose result `value` is, or None for a block argument."""
+    return getattr(value.owner, "operation", None)
+
+
+def attribute(op: Operation, name: str) -> Attribute | None:
+    attributes = op.attributes
+    return attributes[name] if name in attributes else None  # noqa: SIM401 (not in every package)
+
+
+def attribute_names(op: Operation) -> list[str]:
+    attributes = op.attributes
+    return [attributes[index].name for index in range(len(attributes))]
+
+
+def replace_op(op: Operation, values: Iterable[Value]) -> None:
+    """Give the users of `op`'s results `values` instead, and erase it."""
+    for old, new in zip(plain(op.results), values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()

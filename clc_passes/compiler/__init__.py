@@ -1,0 +1,1 @@
+"""From MLIR text to a kernel that can be launched or simulated."""

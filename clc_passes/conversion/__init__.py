@@ -1,0 +1,1 @@
+"""Lowerings from `clc` to nvvm and rocdl."""

@@ -1,0 +1,1 @@
+"""The `clc` ops: each one's definition, builder, verifier and documentation."""

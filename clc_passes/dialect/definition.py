@@ -1,0 +1,92 @@
+"""The shape of an op's definition: its documentation, signature, attributes and own checks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ..bindings import Attribute, Operation, attribute, attribute_names, bindings_of, plain
+from ..errors import OpError, suggestion
+
+
+@dataclass(frozen=True)
+class AttributeDefinition:
+    form: str
+    """What the attribute looks like, for the reference and for error messages."""
+    accepts: Callable[[Attribute], bool]
+    doc: str
+    required: bool = False
+
+
+def unit_attribute(doc: str) -> AttributeDefinition:
+    return AttributeDefinition("a unit attribute", lambda found: str(found) == "unit", doc)
+
+
+def i32_attribute(low: int, high: int, doc: str, required: bool = False) -> AttributeDefinition:
+    def accepts(found: Attribute) -> bool:
+        is_integer = isinstance(found, bindings_of(found).ir.IntegerAttr)
+        return is_integer and str(found.type) == "i32" and low <= found.value <= high
+
+    return AttributeDefinition(f"an i32 from {low} to {high}", accepts, doc, required)
+
+
+def choice_attribute(
+    choices: tuple[str, ...], doc: str, required: bool = False
+) -> AttributeDefinition:
+    quoted = [f'"{choice}"' for choice in choices]
+    form = f"one of {', '.join(quoted)}"
+    return AttributeDefinition(form, lambda found: str(found) in quoted, doc, required)
+
+
+@dataclass(frozen=True)
+class OpDefinition:
+    name: str
+    doc: str
+    """Markdown: a one-line summary, then the details."""
+    operands: tuple[str, ...] | None = ()
+    """The operand types, or None when `check` decides."""
+    results: tuple[str, ...] | None = ()
+    attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
+    regions: int = 0
+    check: Callable[[Operation], None] = lambda op: None
+    """Further checks, run once all of the above hold. Raises `OpError`."""
+
+    def verify(self, op: Operation) -> None:
+        for role, wanted, values in (
+            ("operands", self.operands, op.operands),
+            ("results", self.results, op.results),
+        ):
+            if wanted is not None and (found := type_names(values)) != wanted:
+                raise OpError(op, f"expects {role} {type_list(wanted)}, found {type_list(found)}")
+        if len(op.regions) != self.regions:
+            raise OpError(op, f"expects {self.regions} regions, found {len(op.regions)}")
+        if len(op.successors) > 0:
+            raise OpError(op, "takes no successors; remove them")
+        self._verify_attributes(op)
+        self.check(op)
+
+    def _verify_attributes(self, op: Operation) -> None:
+        if "<{" in _header(op):
+            raise OpError(op, "takes attributes, not properties; write {...} in place of <{...}>")
+        for name in attribute_names(op):
+            is_foreign = "." in name and not name.startswith("clc.")
+            if name not in self.attributes and not is_foreign:
+                raise OpError(op, f"has no attribute '{name}'; {suggestion(name, self.attributes)}")
+        for name, definition in self.attributes.items():
+            found = attribute(op, name)
+            if found is None and definition.required:
+                raise OpError(op, f"requires attribute '{name}', {definition.form}")
+            if found is not None and not definition.accepts(found):
+                raise OpError(op, f"expects '{name}' to be {definition.form}, found {found}")
+
+
+def _header(op: Operation) -> str:
+    """The op up to its first region or attribute. Only printing shows an op's properties."""
+    text = op.get_asm(assume_verified=True, use_local_scope=True, skip_regions=True)
+    return text.partition("{")[0] + "{"
+
+
+def type_names(values: object) -> tuple[str, ...]:
+    return tuple(str(value.type) for value in plain(values))  # type: ignore[arg-type]
+
+
+def type_list(names: tuple[str, ...]) -> str:
+    return f"({', '.join(names)})"

@@ -1,0 +1,96 @@
+"""What a kernel says about itself, as a `gpu.func`, an `llvm.func` or a DSL's own function op."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..bindings import Operation, attribute, bindings_of, children
+
+Dim3: TypeAlias = tuple[int, int, int]
+
+LAUNCH = "clc.launch"
+DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
+COUNTER_BYTES = 8
+MAX_TILES = 2**31 - 1
+
+_KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
+_BLOCK_SIZES = (
+    "known_block_size",
+    "gpu.known_block_size",
+    "nvvm.reqntid",
+    "rocdl.reqd_work_group_size",
+)
+_CLUSTER_SIZES = ("known_cluster_size", "gpu.known_cluster_size", "nvvm.cluster_dim")
+
+
+def is_kernel(op: Operation) -> bool:
+    return any(mark in op.attributes for mark in _KERNEL_MARKS) and len(op.regions[0].blocks) > 0
+
+
+def kernels_in(root: Operation) -> list[Operation]:
+    """The kernels at or below `root`."""
+    if root.name in ("builtin.module", "gpu.module"):
+        return [kernel for child in children(root) for kernel in kernels_in(child)]
+    return [root] if len(root.regions) > 0 and is_kernel(root) else []
+
+
+def symbol_name(op: Operation) -> str:
+    return op.attributes["sym_name"].value
+
+
+def _dim3(kernel: Operation, names: tuple[str, ...]) -> Dim3 | None:
+    for name in names:
+        if (sizes := attribute(kernel, name)) is not None:
+            x, y, z = (*sizes, 1, 1)[:3]
+            return x, y, z
+    return None
+
+
+def block_size(kernel: Operation) -> Dim3 | None:
+    return _dim3(kernel, _BLOCK_SIZES)
+
+
+def cluster_size(kernel: Operation) -> Dim3:
+    return _dim3(kernel, _CLUSTER_SIZES) or (1, 1, 1)
+
+
+def dynamic_shared_memory(kernel: Operation) -> int:
+    size = attribute(kernel, DYNAMIC_SHARED_MEMORY)
+    return 0 if size is None else size.value
+
+
+@dataclass(frozen=True)
+class LaunchConvention:
+    """How a lowered kernel is launched. It is kept on the kernel, as `clc.launch`."""
+
+    strategy: str = "grid"
+    max_workers: int | None = None
+    dependent_launch: bool = False
+
+    @property
+    def takes_grid(self) -> bool:
+        """Whether workers are launched along x, with the logical grid as three more i32s."""
+        return self.strategy not in ("grid", "clc")
+
+    @property
+    def takes_counter(self) -> bool:
+        """Whether a pointer to `COUNTER_BYTES` of zeroes follows the grid. They end as zeroes."""
+        return self.takes_grid and self.strategy != "static"
+
+    @classmethod
+    def of(cls, kernel: Operation) -> "LaunchConvention":
+        entries = attribute(kernel, LAUNCH)
+        if entries is None:
+            return cls()
+        max_workers = entries["max_workers"].value if "max_workers" in entries else None
+        return cls(entries["strategy"].value, max_workers, "dependent_launch" in entries)
+
+    def record_on(self, kernel: Operation) -> None:
+        ir = bindings_of(kernel).ir
+        with kernel.context:
+            entries = {"strategy": ir.StringAttr.get(self.strategy)}
+            if self.max_workers is not None:
+                i32 = ir.IntegerType.get_signless(32)
+                entries["max_workers"] = ir.IntegerAttr.get(i32, self.max_workers)
+            if self.dependent_launch:
+                entries["dependent_launch"] = ir.UnitAttr.get()
+            kernel.attributes[LAUNCH] = ir.DictAttr.get(entries)

@@ -1,0 +1,1 @@
+"""Rewrites from `clc` to `clc`."""

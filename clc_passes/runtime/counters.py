@@ -1,0 +1,155 @@
+"""Tile counters for the `atomic` strategy.
+
+A kernel finds its counter zeroed and leaves it zeroed, so launches may share one as long as they
+cannot overlap. Launches on one stream cannot, so a stream owns a counter. A captured launch is
+replayed on any stream, so it gets a counter of its own until its graph is destroyed.
+
+    with counter_for(device, stream) as address:  # with the device current
+        launch(..., address, stream)
+"""
+
+import ctypes
+import functools
+import threading
+from typing import Any
+
+from cuda.bindings import driver as cuda
+
+from .device import DEFAULT_STREAM, Device, check
+
+_SPACING = 128  # a cache line each, so that concurrent kernels do not contend
+_FIRST_BLOCK = 512
+# Nothing tells us when a stream is destroyed, so only this many own a counter. Later ones borrow.
+_OWNING_STREAMS = 256
+
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = ctypes.c_void_p
+
+
+class Counter:
+    """Device memory for one launch, which the caller makes inside a `with` block."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+    def __enter__(self) -> int:
+        return self.address
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def reclaim(self) -> bool:
+        """Whether no launch can use the counter any more. If so, drops what tracked that."""
+        return False
+
+
+class _GraphCounter(Counter):
+    """Held by a graph, and by every executable and clone made from it."""
+
+    def __init__(self, address: int, graph: Any) -> None:
+        super().__init__(address)
+        # The driver calls the destructor on a thread of its own, even while Python exits, so it
+        # must not be Python code. `time(&word)` is a C function that makes a word non-zero.
+        self._destroyed = ctypes.c_int64.from_address(_libc.calloc(1, 8))
+        destructor = cuda.CUhostFn(ctypes.cast(_libc.time, ctypes.c_void_p).value)
+        flags = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+        lease = cuda.cuUserObjectCreate(ctypes.addressof(self._destroyed), destructor, 1, flags)
+        move = int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
+        check(cuda.cuGraphRetainUserObject(graph, check(lease), 1, move))
+
+    def reclaim(self) -> bool:
+        if not self._destroyed.value:
+            return False
+        _libc.free(ctypes.byref(self._destroyed))
+        return True
+
+
+class _BorrowedCounter(Counter):
+    """Held until an event after the launch has passed."""
+
+    def __init__(self, address: int, stream: int) -> None:
+        super().__init__(address)
+        self._stream = stream
+        self._finished: Any = None
+
+    def __exit__(self, *exception: object) -> None:
+        event = check(cuda.cuEventCreate(int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        check(cuda.cuEventRecord(event, self._stream))
+        self._finished = event
+
+    def reclaim(self) -> bool:
+        if self._finished is None or cuda.cuEventQuery(self._finished)[0]:
+            return False
+        cuda.cuEventDestroy(self._finished)
+        return True
+
+
+class _Pool:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._free: list[int] = []
+        self._lent: list[Counter] = []
+        self._owned: dict[int, Counter] = {}
+        self.capacity = 0
+        self._default = Counter(self._take())
+
+    def counter_for(self, stream: int) -> Counter:
+        if stream <= DEFAULT_STREAM:  # It is never captured, and never destroyed.
+            return self._default
+        if check(cuda.cuStreamIsCapturing(stream), "use the stream"):
+            capture = cuda.cuStreamGetCaptureInfo(stream)
+            check(capture, "capture the launch")
+            with self._lock:
+                return self._lend(_GraphCounter(self._take(), graph=capture[3]))
+        # A handle may be reused while the destroyed stream's kernels still run. An id never is.
+        identity = int(check(cuda.cuStreamGetId(stream), "use the stream"))
+        return self._owned.get(identity) or self._for_new_stream(stream, identity)
+
+    def _for_new_stream(self, stream: int, identity: int) -> Counter:
+        with self._lock:
+            if len(self._owned) >= _OWNING_STREAMS:
+                return self._lend(_BorrowedCounter(self._take(), stream))
+            if identity not in self._owned:
+                self._owned[identity] = Counter(self._take())
+            return self._owned[identity]
+
+    def _lend(self, counter: Counter) -> Counter:
+        self._lent.append(counter)
+        return counter
+
+    def _take(self) -> int:
+        if not self._free:
+            with self._device.setting_up():
+                self._reclaim()
+                # Growing before it is full keeps the scans of `_reclaim` rare.
+                if len(self._free) <= self.capacity // 4:
+                    self._grow(self.capacity or _FIRST_BLOCK)
+        return self._free.pop()
+
+    def _reclaim(self) -> None:
+        lent, self._lent = self._lent, []
+        for counter in lent:
+            if counter.reclaim():
+                self._free.append(counter.address)
+            else:
+                self._lent.append(counter)
+
+    def _grow(self, count: int) -> None:
+        size = count * _SPACING
+        block = int(check(cuda.cuMemAlloc(size), "allocate tile counters"))
+        # The caller's stream may be capturing, and the default one waits for other streams.
+        stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        check(cuda.cuMemsetD8Async(block, 0, size, stream))
+        check(cuda.cuStreamSynchronize(stream))
+        check(cuda.cuStreamDestroy(stream))
+        self._free += range(block, block + size, _SPACING)
+        self.capacity += count
+
+
+_pool_of = functools.cache(_Pool)
+
+
+def counter_for(device: Device, stream: int) -> Counter:
+    """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
+    return _pool_of(device).counter_for(stream)

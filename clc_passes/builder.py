@@ -141,6 +141,10 @@ class Builder:
         finally:
             self._insertion_point = saved
 
+    def move_here(self, ops: Sequence[Operation]) -> None:
+        for op in ops:
+            self._insertion_point.insert(op.detach_from_parent())
+
     def type(self, type_: Type | str) -> Type:
         return self.ir.Type.parse(type_, self.context) if isinstance(type_, str) else type_
 

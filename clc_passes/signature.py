@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .bindings import Operation, Value, attribute, bindings_of, plain
 from .dialect import kernel as kernel_ops
-from .dialect.kernel import MAX_TILES, Dim3, LaunchConvention
+from .dialect.kernel import MAX_THREADS, MAX_TILES, Dim3, LaunchConvention
 from .errors import LaunchError
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
-_MAX_THREADS = 1024
 
 # MLIR type: its size, and the NumPy names of the dtypes it accepts. Integers are signless.
 ELEMENT_TYPES: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -204,9 +203,9 @@ class Signature:
                 f"kernel '{self.name}' was compiled for block {self.block}, not {sizes}; "
                 "leave the block size out"
             )
-        if math.prod(sizes) > _MAX_THREADS:
+        if math.prod(sizes) > MAX_THREADS:
             raise LaunchError(
-                f"kernel '{self.name}': block {sizes} has more than {_MAX_THREADS} threads"
+                f"kernel '{self.name}': block {sizes} has more than {MAX_THREADS} threads"
             )
         return sizes
 

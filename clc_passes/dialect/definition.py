@@ -1,9 +1,9 @@
 """The shape of an op's definition: its documentation, signature, attributes and own checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..bindings import Attribute, Operation, attribute, attribute_names, bindings_of, plain
+from ..bindings import Attribute, Operation, Value, attribute, attribute_names, bindings_of, plain
 from ..errors import OpError, suggestion
 
 
@@ -84,8 +84,8 @@ def _header(op: Operation) -> str:
     return text.partition("{")[0] + "{"
 
 
-def type_names(values: object) -> tuple[str, ...]:
-    return tuple(str(value.type) for value in plain(values))  # type: ignore[arg-type]
+def type_names(values: Iterable[Value]) -> tuple[str, ...]:
+    return tuple(str(value.type) for value in plain(values))
 
 
 def type_list(names: tuple[str, ...]) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..bindings import Operation, attribute, bindings_of, children
+from ..errors import OpError
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -11,6 +12,7 @@ LAUNCH = "clc.launch"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
 COUNTER_BYTES = 8
 MAX_TILES = 2**31 - 1
+MAX_THREADS = 1024
 
 _KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
 _BLOCK_SIZES = (
@@ -23,14 +25,16 @@ _CLUSTER_SIZES = ("known_cluster_size", "gpu.known_cluster_size", "nvvm.cluster_
 
 
 def is_kernel(op: Operation) -> bool:
-    return any(mark in op.attributes for mark in _KERNEL_MARKS) and len(op.regions[0].blocks) > 0
+    """Whether `op` is a kernel with a body."""
+    marked = any(mark in op.attributes for mark in _KERNEL_MARKS)
+    return marked and "function_type" in op.attributes and len(op.regions[0].blocks) > 0
 
 
 def kernels_in(root: Operation) -> list[Operation]:
     """The kernels at or below `root`."""
     if root.name in ("builtin.module", "gpu.module"):
         return [kernel for child in children(root) for kernel in kernels_in(child)]
-    return [root] if len(root.regions) > 0 and is_kernel(root) else []
+    return [root] if is_kernel(root) else []
 
 
 def symbol_name(op: Operation) -> str:
@@ -40,6 +44,8 @@ def symbol_name(op: Operation) -> str:
 def _dim3(kernel: Operation, names: tuple[str, ...]) -> Dim3 | None:
     for name in names:
         if (sizes := attribute(kernel, name)) is not None:
+            if not isinstance(sizes, bindings_of(kernel).ir.DenseI32ArrayAttr) or len(sizes) > 3:
+                raise OpError(kernel, f"expects '{name}' to be array<i32: x, y, z>, found {sizes}")
             x, y, z = (*sizes, 1, 1)[:3]
             return x, y, z
     return None

@@ -1,0 +1,31 @@
+"""What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
+
+from ..bindings import UPSTREAM, Operation, descendants
+from ..errors import OpError
+
+TO_CONTROL_FLOW = (
+    "convert-vector-to-scf{full-unroll},expand-strided-metadata,lower-affine,convert-scf-to-cf"
+)
+
+
+def run_pipeline(device: Operation, pipeline: str) -> None:
+    passmanager = UPSTREAM.submodule("passmanager")
+    passmanager.PassManager.parse(f"{device.name}({pipeline})", device.context).run(device)
+
+
+def check_is_lowered(device: Operation, dialect: str) -> None:
+    """Refuse whatever the conversions left, be it ours, unknown or beyond them."""
+    left = [op for op in descendants(device) if not op.name.startswith(("llvm.", f"{dialect}."))]
+    # The casts only stand around the ops that are the real cause.
+    left.sort(key=lambda op: op.name == "builtin.unrealized_conversion_cast")
+    if left:
+        raise OpError(
+            left[0],
+            f"has no lowering to {dialect} with these types; rewrite it in arith, math, scf, cf, "
+            f"memref, vector, gpu or {dialect} ops that have one",
+        )
+
+
+def llvm_ir(device: Operation, triple: str) -> str:
+    device.attributes["llvm.target_triple"] = UPSTREAM.ir.StringAttr.get(triple, device.context)
+    return UPSTREAM.submodule("dialects.llvm").translate_module_to_llvmir(device)

@@ -1,0 +1,189 @@
+"""`compile`, and the kernel that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..bindings import Operation
+from ..dialect.kernel import kernels_in, symbol_name
+from ..errors import CompileError, suggestion
+from ..passes import MakePersistent
+from ..signature import Signature
+from ..targets import Target, find_target
+from . import pipeline, source
+from .diagnostics import reporting
+
+if TYPE_CHECKING:
+    from ..runtime import Launcher
+    from ..sim import Simulator
+
+
+def compile(
+    text: str,
+    target: str,
+    strategy: str = "auto",
+    *,
+    kernel: str | None = None,
+    make_persistent: bool = False,
+    filename: str = "<string>",
+) -> Kernel:
+    """Compile one kernel of an MLIR module. No GPU is needed. Raises `CompileError`.
+
+    `kernel` names it, where the module has several. `make_persistent` first wraps an ordinary
+    kernel in the loop. `filename` is what errors call the text.
+    """
+    if not isinstance(text, str):
+        raise CompileError(
+            f"expected MLIR text, found {type(text).__name__}; pass str(module) or path.read_text()"
+        )
+    chip = find_target(target)
+    module = source.parse(text, filename)
+    sources = {filename: text}
+    with reporting(sources):
+        if make_persistent:
+            MakePersistent().apply(module)
+        pipeline.lower(module, chip, strategy)
+    return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
+
+
+def _find_kernel(module: Operation, name: str | None, filename: str) -> Operation:
+    kernels = [it for device in pipeline.device_modules(module) for it in kernels_in(device)]
+    names = [symbol_name(it) for it in kernels]
+    if not kernels:
+        raise CompileError(f"{filename}: error: no kernel found; mark a 'gpu.func' as 'kernel'")
+    if name is None and len(kernels) > 1:
+        raise CompileError(f"{filename}: error: several kernels; name one of: {', '.join(names)}")
+    if name is not None and name not in names:
+        raise CompileError(f"{filename}: error: no kernel '{name}'; {suggestion(str(name), names)}")
+    if names.count(name or names[0]) > 1:
+        raise CompileError(f"{filename}: error: several kernels are named '{name}'; rename one")
+    return kernels[names.index(name or names[0])]
+
+
+class Kernel:
+    """A compiled kernel, made by `compile`."""
+
+    def __init__(
+        self, module: Operation, function: Operation, target: Target, sources: dict[str, str]
+    ) -> None:
+        self.target = target
+        self.signature = Signature.of(function)
+        self.mlir: str = module.get_asm(enable_debug_info=True)
+        """The module once every `clc.*` op is lowered, with its source locations."""
+        self._module = module  # Owns the device module.
+        self._device = function.parent
+        self._sources = sources
+        if target.vendor == "nvidia":
+            _ = self._binary  # So that `compile` raises. AMD's tools are optional.
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} for {self.target.name}, strategy {self.strategy}>"
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def strategy(self) -> str:
+        """The strategy in use, never "auto". A kernel without a loop has "grid"."""
+        return self.signature.convention.strategy
+
+    @cached_property
+    def llvm(self) -> str:
+        with reporting(self._sources):
+            return pipeline.llvm_ir(self._device, self.target)
+
+    @property
+    def ptx(self) -> str:
+        self._require("nvidia", "ptx")
+        return self._assembly
+
+    @property
+    def cubin(self) -> bytes:
+        self._require("nvidia", "cubin")
+        return self._binary
+
+    @property
+    def amdgcn(self) -> str:
+        self._require("amd", "amdgcn")
+        return self._assembly
+
+    @property
+    def hsaco(self) -> bytes:
+        self._require("amd", "hsaco")
+        return self._binary
+
+    def launch(
+        self,
+        *arguments: Any,
+        grid: int | Sequence[int],
+        stream: Any = None,
+        block: int | Sequence[int] | None = None,
+        dynamic_shared_memory: int | None = None,
+        max_workers: int | None = None,
+    ) -> None:
+        """Queue the kernel over the logical `grid`, on DLPack tensors. Raises `LaunchError`."""
+        self._launcher(
+            *arguments,
+            grid=grid,
+            stream=stream,
+            block=block,
+            dynamic_shared_memory=dynamic_shared_memory,
+            max_workers=max_workers,
+        )
+
+    def simulate(
+        self,
+        *arguments: Any,
+        grid: int | Sequence[int],
+        workers: int = 4,
+        seed: int = 0,
+        early_failure_rate: float = 0.0,
+        block: int | Sequence[int] | None = None,
+        dynamic_shared_memory: int | None = None,
+    ) -> Any:
+        """Run the lowered kernel on the CPU, on NumPy arrays in place. Raises `SimulationError`.
+
+        `workers` are resident at once, `seed` picks the schedule, and `early_failure_rate` is how
+        often a request fails although tiles are left.
+        """
+        return self.simulator.run(
+            *arguments,
+            grid=grid,
+            workers=workers,
+            seed=seed,
+            early_failure_rate=early_failure_rate,
+            block=block,
+            dynamic_shared_memory=dynamic_shared_memory,
+        )
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        from ..sim import Simulator
+
+        return Simulator(self.mlir, self.signature, self.target)
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        from ..runtime import Launcher
+
+        return Launcher(self.signature, self.target, self.cubin)
+
+    @cached_property
+    def _assembly(self) -> str:
+        with reporting(self._sources):
+            return pipeline.assembly(self._device, self.target)
+
+    @cached_property
+    def _binary(self) -> bytes:
+        with reporting(self._sources):
+            return pipeline.binary(self._assembly, self._device, self.target)
+
+    def _require(self, vendor: str, format: str) -> None:
+        if self.target.vendor != vendor:
+            raise CompileError(
+                f"kernel '{self.name}' is for {self.target.name}, which has no {format}; "
+                f"compile it for a chip of {vendor.upper()}'s"
+            )

@@ -1,0 +1,108 @@
+"""The whole way from verified IR to what a driver loads."""
+
+from collections.abc import Callable
+
+from ..bindings import UPSTREAM, Operation, children
+from ..dialect.kernel import is_kernel
+from ..errors import CompileError, OpError, suggestion
+from ..pass_base import Pass
+from ..passes import LowerHelpers, LowerPersistentLoop
+from ..targets import Target
+from . import nvidia
+from .diagnostics import reporting
+from .isolation import isolated
+from .resources import check_resources
+
+FORMATS = ("mlir", "llvm", "ptx", "cubin", "amdgcn", "hsaco")
+_VENDOR_FORMATS = {"nvidia": ("ptx", "cubin"), "amd": ("amdgcn", "hsaco")}
+_BACKENDS = {"nvidia": nvidia}
+
+
+def device_modules(module: Operation) -> list[Operation]:
+    found = [op for op in children(module) if op.name == "gpu.module"]
+    nested = [op for op in children(module) if op.name == "builtin.module"]
+    return found + [device for inner in nested for device in device_modules(inner)]
+
+
+def attach_target(module: Operation, target: Target) -> None:
+    """Make `target` the only one of each `gpu.module`. Bare kernels are first put into one."""
+    ir, context = UPSTREAM.ir, module.context
+    ops = list(children(module))
+    if any(map(is_kernel, ops)) and not device_modules(module):
+        device = ir.Operation.parse("gpu.module @kernels {}", context=context).operation
+        device.location = module.location
+        module.regions[0].blocks[0].append(device)
+        for op in ops:
+            device.regions[0].blocks[0].append(op)
+    attached = f"[{_BACKENDS[target.vendor].target_attribute(target)}]"
+    for device in device_modules(module):
+        device.attributes["targets"] = ir.Attribute.parse(attached, context)
+
+
+def lowering_passes(strategy: str) -> list[Pass]:
+    return [LowerPersistentLoop(strategy=strategy), LowerHelpers()]
+
+
+def lower(module: Operation, target: Target, strategy: str = "auto") -> None:
+    """Rewrite all `clc.*` ops for `target`."""
+    with reporting():
+        attach_target(module, target)
+        for step in lowering_passes(strategy):
+            step.apply(module)
+        module.verify()
+
+
+def emit(module: Operation, target: Target, format: str) -> str | bytes:
+    """A lowered module in one of `FORMATS`. The module is left as it is."""
+    formats = ("mlir", "llvm", *_VENDOR_FORMATS[target.vendor])
+    if format not in formats:
+        hint = f"use {', '.join(formats)}" if format in FORMATS else suggestion(format, formats)
+        raise CompileError(f"cannot emit '{format}' for {target.name}; {hint}")
+    if format == "mlir":
+        return str(module)
+    with reporting():
+        devices = device_modules(module)
+        if not devices:
+            raise OpError(module, "has no 'gpu.module' to compile; put the kernels in one")
+        if len(devices) > 1:
+            raise OpError(
+                devices[1],
+                f"is the second in this file, but one {format} output holds one; "
+                "merge them, or give each a file",
+            )
+        if format == "llvm":
+            return llvm_ir(devices[0], target)
+        text = assembly(devices[0], target)
+        return text if format == formats[2] else binary(text, devices[0], target)
+
+
+def llvm_ir(device: Operation, target: Target) -> str:
+    return _translate(device, target, _BACKENDS[target.vendor].to_llvm)
+
+
+def assembly(device: Operation, target: Target) -> str:
+    """PTX, or AMD's assembly."""
+    return _translate(device, target, _BACKENDS[target.vendor].to_assembly)
+
+
+def binary(assembly: str, device: Operation, target: Target) -> bytes:
+    """A cubin or an hsaco. `device` is only there to be blamed."""
+    return _BACKENDS[target.vendor].assemble(assembly, device, target)
+
+
+def _translate(
+    device: Operation, target: Target, translate: Callable[[Operation, Target], str]
+) -> str:
+    def work() -> str:
+        with reporting():
+            return translate(device, target)
+
+    def on_crash(cause: str) -> CompileError:
+        return OpError(
+            device,
+            f"could not be compiled for {target.name} ({cause}); "
+            "check that this chip has each of its ops, and that its inline assembly is well formed",
+        )
+
+    check_resources(device, target)
+    return isolated(work, on_crash)

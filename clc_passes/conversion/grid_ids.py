@@ -1,0 +1,29 @@
+"""Gives block ids and grid sizes their logical meaning."""
+
+from ..bindings import Operation, replace_op
+from ..builder import Expr, Exprs
+from ..dialect.grid_ids import GridId
+from .machine import Machine
+from .tile_space import TileSpace
+
+
+def replace_grid_id(
+    op: Operation, found: GridId, machine: Machine, space: TileSpace, tile: Exprs = ()
+) -> None:
+    axis = found.axis
+    with machine.builder.at(op):
+        value = tile[axis] if found.names_tile else space.grid_dim(axis)
+        if found.meaning in ("cluster", "clusters"):
+            value //= machine.cluster[axis]
+        value = value.to(op.result.type)
+        if found.meaning == "global_thread":
+            value = _global_thread(value, axis, machine)
+    replace_op(op, [value.value])
+
+
+def _global_thread(block: Expr, axis: int, machine: Machine) -> Expr:
+    """In the width of `block`, since a grid can have more than 2^32 threads."""
+    size, thread = machine.step(
+        "thread_id", lambda: [machine.block_extent(axis), machine.thread_id(axis)]
+    )
+    return block * size.to(block.type) + thread.to(block.type)

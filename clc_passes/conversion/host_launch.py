@@ -1,0 +1,72 @@
+"""Makes `gpu.launch_func` follow a software scheduler's launch convention."""
+
+import math
+
+from ..bindings import Operation, Value, attribute_names, plain, replace_op
+from ..builder import Builder, Expr
+from ..dialect.kernel import COUNTER_BYTES, Dim3, LaunchConvention
+from ..errors import OpError
+
+_TOKEN = "!gpu.async.token"
+_DEPENDENCIES, _GRID, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), 11, 12
+
+
+def rewrite_launch(
+    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
+) -> None:
+    """Launch at most `workers` workers, and pass the logical grid and a fresh counter."""
+    builder = Builder.before(launch)
+    operands = iter(builder.wrap(launch.operands))
+    groups = [[next(operands) for _ in range(n)] for n in launch.attributes["operandSegmentSizes"]]
+    grid = [size for (size,) in groups[_GRID]]
+
+    tiles = grid[0] * grid[1] * grid[2] // math.prod(cluster)
+    # One idle worker for an empty grid, since a launch cannot be empty.
+    width = tiles.min(convention.max_workers or workers).max(1) * cluster[0]
+    groups[_GRID] = [[width], *([builder.const(size, width.type)] for size in cluster[1:])]
+    groups[_KERNEL_OPERANDS] += [size.to("i32") for size in grid]
+
+    is_async = len(launch.results) > 0
+    if convention.takes_counter:
+        if groups[_STREAM]:
+            raise OpError(
+                launch,
+                "is already bound to a stream, so it cannot be given a counter; "
+                "lower the loop before the host code, or use strategy 'static'",
+            )
+        counter, groups[_DEPENDENCIES] = _zeroed_counter(builder, groups[_DEPENDENCIES], is_async)
+        address = builder.expr("memref.extract_aligned_pointer_as_index", [counter], "index")
+        groups[_KERNEL_OPERANDS].append(
+            builder.expr("llvm.inttoptr", [address.to("i64")], "!llvm.ptr<1>")
+        )
+
+    attributes = {name: launch.attributes[name] for name in attribute_names(launch)}
+    attributes["operandSegmentSizes"] = _segments(*map(len, groups))
+    flat = [operand for group in groups for operand in group]
+    tokens: list[Value] = plain(
+        builder.op(launch.name, flat, [_TOKEN] * is_async, extra=attributes).results
+    )
+    if convention.takes_counter:
+        tokens = plain(builder.op("gpu.dealloc", [*tokens, counter], [_TOKEN] * is_async).results)
+    replace_op(launch, tokens)
+
+
+def _zeroed_counter(
+    builder: Builder, dependencies: list[Expr], is_async: bool
+) -> tuple[Expr, list[Expr]]:
+    """A counter for this launch alone, and the tokens that the launch must now wait for."""
+    before = dependencies if is_async else []
+    token = [_TOKEN] * is_async
+    allocation = builder.op(
+        "gpu.alloc",
+        before,
+        [f"memref<{COUNTER_BYTES // 4}xi32>", *token],
+        operandSegmentSizes=_segments(len(before), 0, 0),
+    )
+    counter, *allocated = builder.wrap(allocation.results)
+    zeroed = builder.op("gpu.memset", [*allocated, counter, builder.const(0)], token)
+    return counter, builder.wrap(zeroed.results) if is_async else dependencies
+
+
+def _segments(*sizes: int) -> str:
+    return f"array<i32: {', '.join(map(str, sizes))}>"

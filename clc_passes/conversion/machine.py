@@ -1,0 +1,145 @@
+"""What a scheduler needs from the chip, and from the dialect that the kernel is written in."""
+
+import abc
+import enum
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from ..bindings import Operation, attribute, plain
+from ..builder import Builder, Expr
+from ..dialect import kernel as kernel_ops
+from ..targets import Target
+
+
+class Scope(enum.IntEnum):
+    """Whom a barrier holds."""
+
+    NONE = 0
+    BLOCK = 1
+    CLUSTER = 2
+
+
+class Machine(abc.ABC):
+    """Emits hardware operations into one kernel. Ids and sizes are i32.
+
+    There is a subclass for each vendor. A DSL adapter derives from those to change how steps,
+    barriers, shared state or parameters enter its kernels.
+    """
+
+    device_scope: ClassVar[str]
+    """LLVM's name for the scope of all threads on the device."""
+    batch_ticks: ClassVar[int]
+    """About four microseconds on `clock`."""
+
+    def __init__(self, kernel: Operation, target: Target) -> None:
+        self.kernel = kernel
+        self.target = target
+        self.block = kernel_ops.block_size(kernel)
+        self.cluster = kernel_ops.cluster_size(kernel)
+        self.cluster_blocks = math.prod(self.cluster)
+        self.entry = kernel.regions[0].blocks[0]
+        self.builder = Builder.at_start(self.entry, kernel.location)
+        self._state_symbol = f"__clc_state_{kernel_ops.symbol_name(kernel)}"
+
+    @abc.abstractmethod
+    def thread_id(self, axis: int) -> Expr: ...
+
+    @abc.abstractmethod
+    def block_dim(self, axis: int) -> Expr: ...
+
+    @abc.abstractmethod
+    def block_id(self, axis: int) -> Expr:
+        """The block's index in the grid that was really launched."""
+
+    @abc.abstractmethod
+    def grid_dim(self, axis: int) -> Expr:
+        """The size of the grid that was really launched."""
+
+    @abc.abstractmethod
+    def clock(self) -> Expr:
+        """A cheap clock that wraps. Only differences within one thread mean anything."""
+
+    @abc.abstractmethod
+    def barrier(self, scope: Scope) -> None:
+        """Never called inside a step."""
+
+    def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
+        """Emit one step of a scheduler. Outside of steps, the lowering emits only arith and scf.
+
+        A DSL that cannot hold llvm or nvvm ops outlines the steps. Their results are i32 or i1.
+        A step either has no effect but to read, or makes at most two new values.
+        """
+        return build()
+
+    def effect(self, name: str, build: Callable[[], None]) -> None:
+        """Emit a step that has no results."""
+
+        def without_results() -> list[Expr]:
+            build()
+            return []
+
+        self.step(name, without_results)
+
+    def thread_index(self) -> Expr:
+        """The thread's linear index in its block."""
+        axes = [axis for axis in range(3) if self.block is None or self.block[axis] > 1] or [0]
+        index = self.thread_id(axes[-1])
+        for axis in reversed(axes[:-1]):
+            index = index * self.block_extent(axis) + self.thread_id(axis)
+        return index
+
+    def block_extent(self, axis: int) -> Expr:
+        return self.block_dim(axis) if self.block is None else self.builder.const(self.block[axis])
+
+    def thread_count(self) -> Expr:
+        if self.block is not None:
+            return self.builder.const(math.prod(self.block))
+        return self.block_dim(0) * self.block_dim(1) * self.block_dim(2)
+
+    def warp_count(self) -> Expr:
+        warp_size = self.target.warp_size
+        if self.block is not None:
+            return self.builder.const(math.ceil(math.prod(self.block) / warp_size))
+        return (self.thread_count() + (warp_size - 1)) // warp_size
+
+    def reserve_state(self, byte_count: int) -> None:
+        """Set aside shared memory for the scheduler, aligned to 16."""
+        builder = self.builder
+        with builder.at(self.kernel):
+            builder.op(
+                "llvm.mlir.global",
+                regions=1,
+                sym_name=builder.string(self._state_symbol),
+                global_type=f"!llvm.array<{byte_count} x i8>",
+                linkage="#llvm.linkage<internal>",
+                addr_space="3 : i32",
+                alignment="16",
+            )
+
+    def state_address(self) -> Expr:
+        symbol = self.builder.ir.FlatSymbolRefAttr.get(self._state_symbol, self.builder.context)
+        return self.builder.expr("llvm.mlir.addressof", [], "!llvm.ptr<3>", global_name=symbol)
+
+    def add_parameters(self, types: Sequence[str]) -> list[Expr]:
+        """Give the kernel more parameters, after its own."""
+        builder, attributes = self.builder, self.kernel.attributes
+        function_type = attributes["function_type"].value
+        arguments = plain(self.entry.arguments)
+        count = len(getattr(function_type, "inputs", arguments))
+        added = [self.entry.add_argument(builder.type(it), self.kernel.location) for it in types]
+        # A gpu.func keeps its memory attributions after its parameters.
+        for attribution in arguments[count:]:
+            moved = self.entry.add_argument(attribution.type, attribution.location)
+            attribution.replace_all_uses_with(moved)
+            self.entry.erase_argument(count)
+
+        inputs = [argument.type for argument in (*arguments[:count], *added)]
+        if self.kernel.name == "llvm.func":
+            function_type = builder.type(f"!llvm.func<void ({', '.join(map(str, inputs))})>")
+        else:
+            function_type = builder.ir.FunctionType.get(inputs, [], builder.context)
+        attributes["function_type"] = builder.ir.TypeAttr.get(function_type, builder.context)
+        if (existing := attribute(self.kernel, "arg_attrs")) is not None:
+            attributes["arg_attrs"] = existing + [builder.attribute("{}")] * len(added)
+        return builder.wrap(added)

@@ -1,0 +1,195 @@
+"""The pass that lowers `clc.persistent_loop`."""
+
+from dataclasses import dataclass
+
+from ..bindings import Operation, ancestors, children, defining_op, descendants, plain
+from ..builder import Expr
+from ..dialect import verifier
+from ..dialect.grid_ids import grid_id
+from ..dialect.kernel import MAX_TILES, LaunchConvention, cluster_size, symbol_name
+from ..dialect.loop import LOOP
+from ..dialect.persistent_kernel import PersistentKernel
+from ..dialect.shared_memory import SharedMemoryUse
+from ..errors import CompileError, OpError
+from ..pass_base import Pass, option
+from ..targets import Target, attached_target, find_target
+from . import nvvm
+from .grid_ids import replace_grid_id
+from .host_launch import rewrite_launch
+from .machine import Machine, Scope
+from .schedulers import SCHEDULERS
+from .skeleton import LoopSkeleton
+from .strategy import check_strategy_name, choose_strategy
+from .tile_space import TileSpace
+
+MACHINES: dict[str, type[Machine]] = {"nvidia": nvvm.NvidiaMachine}
+
+
+@dataclass(frozen=True)
+class LowerPersistentLoop(Pass):
+    """Lower clc.persistent_loop to a hardware or software tile scheduler.
+
+    Software strategies add parameters to the kernel, and each `gpu.launch_func` of it is rewritten
+    to match. The convention is recorded on the kernel as `clc.launch`.
+    """
+
+    name = "clc-lower-persistent-loop"
+
+    strategy: str = option("auto", "auto, clc, atomic, static, grid or clc-standin")
+    target: str = option("", "the chip, in place of the one attached to the gpu.module")
+    launch_workers: int = option(
+        1024, "the workers that a gpu.launch_func starts, where the loop has no max_workers"
+    )
+
+    def __post_init__(self) -> None:
+        check_strategy_name(self.strategy)
+        if self.target:
+            find_target(self.target)
+        if not 1 <= self.launch_workers <= MAX_TILES:
+            raise CompileError(
+                f"launch-workers must be from 1 to {MAX_TILES}, found {self.launch_workers}"
+            )
+
+    def apply(self, root: Operation) -> None:
+        verifier.verify_ops(root)
+        chosen = find_target(self.target) if self.target else None
+        launches = _launches(root)
+        for kernel in verifier.persistent_kernels(root, chosen and chosen.warp_size):
+            target = chosen or attached_target(kernel.op)
+            convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
+            if convention.takes_grid:
+                for launch in launches.get(_symbol_path(kernel.op), ()):
+                    rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
+
+
+def make_machine(kernel: Operation, target: Target) -> Machine:
+    return MACHINES[target.vendor](kernel, target)
+
+
+def lower_kernel(kernel: PersistentKernel, machine: Machine, strategy: str) -> LaunchConvention:
+    """Lower all loops of one kernel. DSL adapters come in here, with a machine of their own."""
+    strategy = choose_strategy(strategy, kernel, machine.target)
+    schedule, builder = kernel.schedule, machine.builder
+    convention = LaunchConvention(strategy, schedule.max_workers, schedule.dependent_launch)
+    tile_barrier = _tile_barrier(kernel, machine)
+    needs_grid_wait = _needs_grid_wait(kernel)
+    _hoist_allocas(kernel, machine)
+
+    added = ["i32"] * 3 * convention.takes_grid + ["!llvm.ptr<1>"] * convention.takes_counter
+    parameters = machine.add_parameters(added) if added else []
+    counter = parameters[3] if convention.takes_counter else None
+    space = TileSpace(machine, parameters[:3] or None, _tile_count(kernel, machine))
+    schedulers = [SCHEDULERS[strategy](machine, kernel, it, space, counter) for it in kernel.roles]
+
+    with builder.at(machine.entry.operations[0]):
+        builder.location = kernel.issuer.loop.location
+        if schedulers[0].state_bytes:
+            machine.reserve_state(schedulers[0].state_bytes)
+        machine.effect("init", schedulers[0].init)
+        if schedulers[0].start_barrier == Scope.BLOCK:
+            machine.barrier(Scope.BLOCK)
+        elif Scope.CLUSTER in (schedulers[0].start_barrier, tile_barrier):
+            nvvm.wait_for_cluster_start(builder)
+        if needs_grid_wait:
+            machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
+
+    def epilogue() -> None:
+        if schedule.dependent_launch:
+            machine.effect("signal", lambda: nvvm.grid_dependency(builder, "launch_dependents"))
+
+    if convention.takes_grid:
+        for op in kernel.outside:
+            if (found := grid_id(op)) and not found.names_tile:
+                replace_grid_id(op, found, machine, space)
+        for stale in ("known_grid_size", "gpu.known_grid_size"):
+            if stale in kernel.op.attributes:
+                del kernel.op.attributes[stale]
+    if kernel.tile_count is not None:
+        kernel.tile_count.erase()
+    for scheduler in schedulers:
+        LoopSkeleton(scheduler, tile_barrier).lower(epilogue)
+    convention.record_on(kernel.op)
+    return convention
+
+
+def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
+    """The least barrier that keeps one tile's shared-memory accesses from the next tile's."""
+    loop = kernel.issuer.loop
+    if kernel.has_warp_roles or "overlap_tiles" in loop.attributes:
+        return Scope.NONE
+    body = descendants(loop) + kernel.called
+    use = SharedMemoryUse(kernel.outside + body)
+    if not use.writers(body):
+        return Scope.NONE
+    return Scope.CLUSTER if machine.cluster_blocks > 1 and use.reaches_other_blocks else Scope.BLOCK
+
+
+def _is_grid_wait(op: Operation) -> bool:
+    return op.name == "nvvm.griddepcontrol" and "wait" in str(op.attributes["kind"])
+
+
+def _needs_grid_wait(kernel: PersistentKernel) -> bool:
+    """Whether the predecessor may still be using the counter or writing our inputs.
+
+    An author's own wait will do, if all threads pass it before any loop.
+    """
+    for op in kernel.op.regions[0].blocks[0].operations:
+        if _is_grid_wait(op.operation):
+            return False
+        if any(inner.name == LOOP.name for inner in (op.operation, *descendants(op))):
+            break
+    return kernel.schedule.dependent_launch or any(map(_is_grid_wait, descendants(kernel.op)))
+
+
+def _hoist_allocas(kernel: PersistentKernel, machine: Machine) -> None:
+    """Move the body's fixed-size stack slots to the entry block, lest each tile get new ones."""
+    for op in [op for role in kernel.roles for op in children(role.loop)]:
+        if op.name in ("memref.alloca", "llvm.alloca"):
+            sizes = [defining_op(size) for size in plain(op.operands)]
+            if all(size is not None and size.name.endswith(".constant") for size in sizes):
+                for moved in (op, *sizes):
+                    if moved is not None and moved != (
+                        first := machine.entry.operations[0].operation
+                    ):
+                        moved.move_before(first)
+
+
+def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:
+    """The operand of `clc.tile_count`, clamped into an i32."""
+    if kernel.tile_count is None:
+        return None
+    builder = machine.builder
+    with builder.at(kernel.tile_count):
+        (count,) = builder.wrap(kernel.tile_count.operands)
+        natural = builder.expr("arith.maxsi", [count, builder.const(0, count.type)], count.type)
+        return natural.min(MAX_TILES).to("i32")
+
+
+def _symbol_path(kernel: Operation) -> tuple[Operation, str, str] | None:
+    module = kernel.parent
+    if module.name != "gpu.module":
+        return None
+    return module.parent, symbol_name(module), symbol_name(kernel)
+
+
+def _launches(root: Operation) -> dict[object, list[Operation]]:
+    """The `gpu.launch_func` ops, by the kernel they start."""
+    found: dict[object, list[Operation]] = {}
+    host = root.parent if root.name == "gpu.module" and root.parent is not None else root
+    pending = [host]
+    while pending:
+        module = pending.pop()
+        for child in children(module):
+            if child.name == "builtin.module":
+                pending.append(child)
+            elif child.name != "gpu.module":
+                for op in descendants(child):
+                    if op.name == "gpu.launch_func":
+                        found.setdefault((module, *op.attributes["kernel"].value), []).append(op)
+                    elif op.name == LOOP.name and _is_in_launch(op):
+                        raise OpError(op, "is in 'gpu.launch'; run --gpu-kernel-outlining first")
+    return found
+
+
+def _is_in_launch(op: Operation) -> bool:
+    return any(outer.name == "gpu.launch" for outer in ancestors(op))

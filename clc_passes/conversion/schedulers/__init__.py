@@ -1,0 +1,16 @@
+"""One scheduler for each strategy."""
+
+from .atomic import AtomicScheduler
+from .base import Scheduler
+from .clc import ClcScheduler
+from .grid import GridScheduler
+from .standin import StandInScheduler
+from .static import StaticScheduler
+
+SCHEDULERS: dict[str, type[Scheduler]] = {
+    "clc": ClcScheduler,
+    "atomic": AtomicScheduler,
+    "static": StaticScheduler,
+    "grid": GridScheduler,
+    "clc-standin": StandInScheduler,
+}

@@ -1,0 +1,97 @@
+"""The steps that the loop's skeleton asks of a scheduler."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
+
+from ...builder import Expr, Exprs
+from ...dialect.persistent_kernel import PersistentKernel, Role
+from .. import nvvm
+from ..counter import Counter
+from ..machine import Machine, Scope
+from ..tile_space import TileSpace
+
+State: TypeAlias = dict[str, Expr]
+"""A thread's view of the schedule, as named i32s. Those that `first` gives go round the loop."""
+
+RunTile: TypeAlias = Callable[[Exprs, Exprs, Expr | None], Exprs]
+"""Emits the body, from a tile's origin, the carried values and, in a batch, whether more of it
+follows. Gives the next carried values."""
+
+
+class Scheduler(abc.ABC):
+    """Emits the schedule for one role. The skeleton calls the methods in the order below."""
+
+    repeats: ClassVar[bool] = True
+    skips_tiles: ClassVar[bool] = False
+    """Whether it hands out tiles past `clc.tile_count`, for the skeleton to skip."""
+
+    state_bytes = 0
+    start_barrier = Scope.NONE
+    """The barrier that must follow `init`."""
+    barrier_before_decode = False
+    barrier_after_decode = False
+    """Block barriers that each claim needs. Either one also ends the tile before it."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        kernel: PersistentKernel,
+        role: Role,
+        space: TileSpace,
+        counter_address: Expr | None,
+    ) -> None:
+        self.machine = machine
+        self.builder = machine.builder
+        self.kernel = kernel
+        self.role = role
+        self.space = space
+        if counter_address is not None:
+            self.counter = Counter(machine, counter_address)
+        self.configure()
+
+    def configure(self) -> None:  # noqa: B027
+        """Set the attributes above. Emits nothing."""
+
+    def init(self) -> None:  # noqa: B027
+        """Once, at the kernel's start, in all threads."""
+
+    @abc.abstractmethod
+    def first(self) -> tuple[Expr | None, State]:
+        """Whether the worker has a first tile (None if it must have), and the state for that."""
+
+    def before_tiles(self, state: State) -> State:
+        """Make an early request. Gives what changes in the state."""
+        return {}
+
+    def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
+        """Emit `run_tile` once, so that it runs for each tile of the claim."""
+        return run_tile([state[axis] for axis in "xyz"], carried, None)
+
+    def after_tiles(self, state: State) -> State:
+        """Make a late request, and wait for the response. Gives what changes in the state."""
+        return {}
+
+    def decode(self, state: State) -> tuple[Expr, State]:
+        """Whether the worker won more tiles, and what changes in the state."""
+        raise NotImplementedError(f"{type(self).__name__} does not repeat")
+
+    def drain(self, state: State) -> None:  # noqa: B027
+        """After the loop, even if it had no tile."""
+
+    def is_issuer(self) -> Expr:
+        """Whether this is the worker's one thread that claims tiles. Only for the issuing role."""
+        first_warp = self.role.warps.start if self.role.warps else 0
+        is_first = self.machine.thread_index().eq(first_warp * self.machine.target.warp_size)
+        if self.machine.cluster_blocks == 1:
+            return is_first
+        return is_first & nvvm.register(self.builder, "cluster.ctarank").eq(0)
+
+    def in_issuer(self, build: Callable[[], object]) -> None:
+        if self.role.is_issuer:
+            with self.builder.when(self.is_issuer()):
+                build()
+
+
+def origin_state(origin: Exprs) -> State:
+    return dict(zip("xyz", origin, strict=True))

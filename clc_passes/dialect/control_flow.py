@@ -1,0 +1,40 @@
+"""Questions about branches between the blocks of a region."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..bindings import Block, Operation
+
+
+def terminator(block: Block) -> Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
+def blocks_before(targets: Iterable[Block]) -> set[Block]:
+    """The blocks from which one or more branches lead to any of `targets`, all of one region."""
+    pending = list(targets)
+    predecessors = defaultdict(list)
+    for block in pending[0].region.blocks if pending else ():
+        for successor in terminator(block).successors:
+            predecessors[successor].append(block)
+    found: set[Block] = set()
+    while pending:
+        fresh = [block for block in predecessors[pending.pop()] if block not in found]
+        found.update(fresh)
+        pending += fresh
+    return found
+
+
+def deciding_branches(targets: list[Block]) -> list[Operation]:
+    """The branches that can still lead to one of `targets`, but can also leave them all behind."""
+    before = blocks_before(targets)
+    on_the_way = before.union(targets)
+    return [
+        terminator(block)
+        for block in (targets[0].region.blocks if targets else ())
+        if block in before
+        and any(
+            successor not in on_the_way and terminator(successor).name != "llvm.unreachable"
+            for successor in terminator(block).successors
+        )
+    ]

@@ -1,0 +1,122 @@
+"""Verifies `clc.*` ops and attributes, which MLIR cannot since they are unregistered."""
+
+import math
+from collections.abc import Iterator
+
+from ..bindings import Operation, ancestors, attribute, attribute_names, bindings_of, descendants
+from ..errors import CompileError, OpError, suggestion
+from ..targets import attached_target
+from . import cancel, loop
+from . import kernel as kernel_ops
+from .definition import AttributeDefinition, i32_attribute
+from .grid_ids import Callees
+from .persistent_kernel import PersistentKernel, analyze
+
+OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS)}
+
+_MAX_CLUSTER_BLOCKS = 16
+_DEFAULT_WARP_SIZE = 32
+
+
+def _is_launch_convention(found: object) -> bool:
+    if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
+        return False
+    known = {name: loop.LOOP.attributes[name] for name in vars(kernel_ops.LaunchConvention())}
+    entries = [found[index] for index in range(len(found))]
+    return all(it.name in known and known[it.name].accepts(it.attr) for it in entries)
+
+
+KERNEL_ATTRIBUTES = {
+    kernel_ops.DYNAMIC_SHARED_MEMORY: i32_attribute(
+        0, 2**31 - 1, "Bytes of dynamic shared memory that a launch gives each block by default."
+    ),
+    kernel_ops.LAUNCH: AttributeDefinition(
+        "a dictionary of 'strategy', 'max_workers' and 'dependent_launch'",
+        _is_launch_convention,
+        "How the kernel is launched. The loop's lowering writes it.",
+    ),
+}
+
+
+def verify(root: Operation) -> None:
+    """Raise `OpError` at the first fault at or below `root`."""
+    verify_ops(root)
+    list(persistent_kernels(root))
+
+
+def verify_ops(root: Operation) -> None:
+    """The checks that need only one op at a time."""
+    for op in (root, *descendants(root)):
+        if op.name.startswith("clc."):
+            if op.name not in OPS:
+                raise OpError(op, f"is not in the clc dialect; {suggestion(op.name, OPS)}")
+            OPS[op.name].verify(op)
+            if op.name in (loop.LOOP.name, loop.TILE_COUNT.name):
+                _check_is_in_kernel(op)
+        elif len(op.attributes) > 0:
+            _check_kernel_attributes(op)
+    for kernel in kernel_ops.kernels_in(root):
+        _check_shape(kernel)
+
+
+def persistent_kernels(root: Operation, warp_size: int | None = None) -> Iterator[PersistentKernel]:
+    """The kernels that have a loop, each checked as a whole just before it is given."""
+    for kernel, callees in kernels_with_callees(root):
+        if found := analyze(kernel, callees, warp_size or _warp_size(kernel)):
+            yield found
+
+
+def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]:
+    callees: dict[Operation, Callees] = {}
+    for kernel in kernel_ops.kernels_in(root):
+        module = kernel.parent
+        if module not in callees:
+            callees[module] = Callees(module)
+        yield kernel, callees[module]
+
+
+def _warp_size(kernel: Operation) -> int:
+    try:
+        return attached_target(kernel).warp_size
+    except CompileError:
+        return _DEFAULT_WARP_SIZE  # The lowering checks again, once there is a target.
+
+
+def _check_is_in_kernel(op: Operation) -> None:
+    if not any(
+        outer.name == "gpu.launch" or kernel_ops.is_kernel(outer) for outer in ancestors(op)
+    ):
+        raise OpError(op, "must be directly in a kernel; mark its function 'kernel', or move it")
+
+
+def _check_kernel_attributes(op: Operation) -> None:
+    for name in attribute_names(op):
+        if not name.startswith("clc."):
+            continue
+        if name not in KERNEL_ATTRIBUTES:
+            raise OpError(
+                op, f"has unknown attribute '{name}'; {suggestion(name, KERNEL_ATTRIBUTES)}"
+            )
+        if not kernel_ops.is_kernel(op):
+            raise OpError(op, f"cannot have attribute '{name}'; put it on the kernel")
+        if not KERNEL_ATTRIBUTES[name].accepts(found := attribute(op, name)):
+            raise OpError(
+                op, f"expects '{name}' to be {KERNEL_ATTRIBUTES[name].form}, found {found}"
+            )
+
+
+def _check_shape(kernel: Operation) -> None:
+    cluster = kernel_ops.cluster_size(kernel)
+    if min(cluster) < 1 or math.prod(cluster) > _MAX_CLUSTER_BLOCKS:
+        raise OpError(
+            kernel,
+            f"has cluster shape {cluster}; use sizes of 1 or more, with at most "
+            f"{_MAX_CLUSTER_BLOCKS} blocks in all",
+        )
+    block = kernel_ops.block_size(kernel) or (1, 1, 1)
+    if min(block) < 1 or math.prod(block) > kernel_ops.MAX_THREADS:
+        raise OpError(
+            kernel,
+            f"has block size {block}; use sizes of 1 or more, with at most "
+            f"{kernel_ops.MAX_THREADS} threads in all",
+        )

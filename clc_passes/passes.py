@@ -1,0 +1,27 @@
+"""All of our passes. Each works in any MLIR package: see `Pass.apply` and `Pass.add_to`."""
+
+from dataclasses import dataclass
+
+from .bindings import Operation
+from .conversion.helpers import LowerHelpers
+from .conversion.persistent_loop import LowerPersistentLoop
+from .dialect.verifier import verify
+from .pass_base import Pass
+from .transforms.make_persistent import MakePersistent
+
+__all__ = ["PASSES", "LowerHelpers", "LowerPersistentLoop", "MakePersistent", "Verify"]
+
+
+@dataclass(frozen=True)
+class Verify(Pass):
+    """Verify the clc ops and attributes, which MLIR's own verifier does not know."""
+
+    name = "clc-verify"
+
+    def apply(self, root: Operation) -> None:
+        verify(root)
+
+
+PASSES: dict[str, type[Pass]] = {
+    it.name: it for it in (Verify, MakePersistent, LowerPersistentLoop, LowerHelpers)
+}

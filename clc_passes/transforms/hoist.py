@@ -1,0 +1,103 @@
+"""Moves the set-up that is the same for every tile out of a loop's body."""
+
+from collections.abc import Hashable
+
+from ..bindings import Operation, Value, attribute, defining_op, descendants, plain
+from ..dialect.grid_ids import grid_id, referenced_symbol
+from ..dialect.persistent_kernel import is_block_barrier
+from ..dialect.shared_memory import LOADS, SharedMemoryUse, is_shared
+from ..dialect.threads import is_pure, is_worker_id
+
+_STORES = ("memref.store", "vector.store", "vector.maskedstore", "llvm.store")
+_STRUCTURE = ("scf.for", "scf.if", "scf.yield")
+_ANY_BUFFER = "any"
+
+
+def hoist_set_up(loop: Operation, called: list[Operation]) -> None:
+    """Hoist pure ops, and the loads and shared-memory stores that open the body.
+
+    A plain load that every block makes cannot see another block's store without a race, so its
+    value is the same for every tile.
+    """
+    body = descendants(loop)
+    use = SharedMemoryUse(body + called)
+    set_up = _invariant_ops(loop, use, with_shared_memory=True)
+    moved = {inner for op in set_up for inner in (op, *descendants(op))}
+    prepared = _buffers([op for op in moved if op.name in LOADS + _STORES], use)
+    rest = [op for op in body if op not in moved] + called
+    writers = use.writers(rest)
+    overwritten = _buffers(writers, use)
+    if any(not _buffers([writer], use) for writer in writers):
+        overwritten.add(_ANY_BUFFER)
+    if (
+        prepared
+        and overwritten
+        and (_ANY_BUFFER in prepared | overwritten or prepared & overwritten)
+    ):
+        set_up = _invariant_ops(loop, use, with_shared_memory=False)
+    for op in set_up:
+        op.move_before(loop)
+
+
+def _invariant_ops(
+    loop: Operation, use: SharedMemoryUse, with_shared_memory: bool
+) -> list[Operation]:
+    entry = loop.regions[0].blocks[0]
+    varying = set(plain(entry.arguments))
+    invariant: list[Operation] = []
+    effects_may_move = True
+    for op in (view.operation for view in entry.operations):
+        nested = [op, *descendants(op)]
+        effects = [it for it in nested if not _has_no_effect(it)]
+        is_global_load = [_is_plain(it, LOADS) and not _touches(it, use) for it in effects]
+        is_set_up = with_shared_memory and all(map(_is_set_up_effect, effects))
+        can_move = not effects or (effects_may_move and (all(is_global_load) or is_set_up))
+        if can_move and not any(varying.intersection(plain(it.operands)) for it in nested):
+            invariant.append(op)
+        else:
+            varying.update(plain(op.results))
+            effects_may_move &= all(is_global_load) or all(_is_tile_id(it) for it in effects)
+    return invariant
+
+
+def _has_no_effect(op: Operation) -> bool:
+    return is_pure(op) or is_worker_id(op) or op.name in _STRUCTURE
+
+
+def _is_tile_id(op: Operation) -> bool:
+    return grid_id(op) is not None
+
+
+def _is_plain(op: Operation, names: tuple[str, ...]) -> bool:
+    ordering = attribute(op, "ordering")
+    is_atomic = ordering is not None and ordering.value != 0
+    return op.name in names and "volatile_" not in op.attributes and not is_atomic
+
+
+def _touches(op: Operation, use: SharedMemoryUse) -> bool:
+    return any(map(use.may_point_to, plain(op.operands)))
+
+
+def _is_set_up_effect(op: Operation) -> bool:
+    if _is_plain(op, _STORES):
+        operands = plain(op.operands)
+        return any(map(is_shared, operands[1:]))
+    return _is_plain(op, LOADS) or (is_block_barrier(op) and len(op.results) == 0)
+
+
+def _buffers(ops: list[Operation], use: SharedMemoryUse) -> set[Hashable]:
+    return {_buffer(it) for op in ops for it in plain(op.operands) if use.may_point_to(it)}
+
+
+def _buffer(address: Value) -> Hashable:
+    """A name for the allocation that a shared address lies in."""
+    while (op := defining_op(address)) is not None:
+        if op.name == "memref.get_global" and 0 not in address.type.shape:
+            return "global", referenced_symbol(op)
+        if op.name == "gpu.dynamic_shared_memory":
+            return "dynamic"
+        if not (op.name.startswith("memref.") and is_pure(op) and len(op.operands) > 0):
+            return _ANY_BUFFER
+        address = plain(op.operands)[0]
+    is_attribution = address.owner.owner.operation.name == "gpu.func" and is_shared(address)
+    return address if is_attribution and not list(address.owner.predecessors) else _ANY_BUFFER

@@ -1,0 +1,77 @@
+"""The pass that wraps an ordinary kernel's body in `clc.persistent_loop`."""
+
+from dataclasses import dataclass
+
+from ..bindings import Operation, descendants
+from ..builder import Builder
+from ..dialect import verifier
+from ..dialect.control_flow import terminator
+from ..dialect.kernel import LAUNCH, MAX_TILES
+from ..dialect.loop import LOOP, YIELD, create_loop
+from ..dialect.persistent_kernel import REQUESTS
+from ..errors import CompileError, OpError
+from ..pass_base import Pass, option
+from .hoist import hoist_set_up
+
+_RETURNS = ("gpu.return", "llvm.return", "func.return")
+_ONCE_PER_BLOCK = ("nvvm.setmaxregister", "nvvm.tcgen05.relinquish_alloc_permit")
+
+
+@dataclass(frozen=True)
+class MakePersistent(Pass):
+    """Wrap each ordinary kernel's body in clc.persistent_loop.
+
+    A return ends the tile. Set-up that is the same for every tile moves in front of the loop,
+    such as filling a shared-memory table that the rest only reads. Kernels that already schedule
+    their tiles are left alone.
+    """
+
+    name = "clc-make-persistent"
+
+    swizzle: int = option(0, "order the tiles in groups of this many rows; 0 keeps the order")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.swizzle <= MAX_TILES:
+            raise CompileError(f"swizzle must be from 0 to {MAX_TILES}, found {self.swizzle}")
+
+    def apply(self, root: Operation) -> None:
+        root.context.allow_unregistered_dialects = True
+        for kernel, callees in verifier.kernels_with_callees(root):
+            ops = descendants(kernel)
+            if LAUNCH in kernel.attributes or any(op.name in (LOOP.name, *REQUESTS) for op in ops):
+                continue
+            called = callees.ops_reached_from(ops)
+            _check_can_repeat(ops + called)
+            hoist_set_up(wrap_in_loop(kernel, swizzle=self.swizzle or None), called)
+        verifier.verify(root)
+
+
+def wrap_in_loop(kernel: Operation, **options: object) -> Operation:
+    """Move the whole body of `kernel` into a new loop, and give that loop."""
+    entry, *others = kernel.regions[0].blocks
+    body = [op.operation for op in entry.operations]
+    builder = Builder.before(body[0])
+    loop = create_loop(builder, [], **options)
+    with builder.at(loop.regions[0].blocks[0]):
+        builder.move_here(body)
+    for block in others:
+        block.append_to(loop.regions[0])
+    for end in map(terminator, loop.regions[0].blocks):
+        if end.name in _RETURNS:
+            Builder.before(end).op(YIELD.name)
+            end.erase()
+    with builder.at(entry):
+        builder.op(f"{kernel.name.partition('.')[0]}.return")
+    return loop
+
+
+def _check_can_repeat(ops: list[Operation]) -> None:
+    invalidates = any(op.name == "nvvm.mbarrier.inval" for op in ops)
+    for op in ops:
+        is_init = op.name in ("nvvm.mbarrier.init", "nvgpu.mbarrier.init")
+        if op.name in _ONCE_PER_BLOCK or (is_init and not invalidates):
+            raise OpError(
+                op,
+                "must run once in a block's life, not once for each tile; write the "
+                "'clc.persistent_loop' by hand, with this op outside it",
+            )

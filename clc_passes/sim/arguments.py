@@ -1,0 +1,94 @@
+"""Checks the arguments of a run, and packs them as the kernel takes them."""
+
+import math
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (gives NumPy the names of the narrow float types)
+import numpy as np
+
+from ..dialect.kernel import COUNTER_BYTES
+from ..errors import LaunchError
+from ..signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
+from .launch import Configuration
+from .layout import Buffer
+
+
+def configure(
+    signature: Signature,
+    arguments: Sequence[Any],
+    *,
+    grid: int | Sequence[int],
+    workers: int = 4,
+    early_failure_rate: float = 0.0,
+    block: int | Sequence[int] | None = None,
+    dynamic_shared_memory: int | None = None,
+    pending: Collection[int] = (),
+    counter: np.ndarray | None = None,
+) -> Configuration:
+    words, buffers = [], []
+    for index, parameter in enumerate(signature.check_count(arguments)):
+        try:
+            words += _words(parameter, arguments[index])
+        except LaunchError as error:
+            raise signature.argument_error(index, error) from None
+        if not isinstance(parameter, ScalarParameter):
+            buffers.append(Buffer(f"argument {index}", arguments[index], index in pending))
+    if sum(buffer.is_pending for buffer in buffers) != len(set(pending)):
+        raise LaunchError(f"pending must hold positions of array arguments, found {pending!r}")
+    if not isinstance(early_failure_rate, numbers.Real) or not 0 <= early_failure_rate <= 1:
+        raise LaunchError(f"early_failure_rate must be from 0 to 1, found {early_failure_rate!r}")
+    logical, convention = signature.check_grid(grid), signature.convention
+    if convention.takes_grid:
+        words += logical
+    if convention.takes_counter:
+        counter = np.zeros(COUNTER_BYTES // 4, np.uint32) if counter is None else counter
+        buffers.append(Buffer("the tile counter", counter, convention.dependent_launch))
+        words.append(counter.ctypes.data)
+    if dynamic_shared_memory is None:
+        dynamic_shared_memory = signature.dynamic_shared_memory
+    workers = check_integer("workers", workers, 1)
+    return Configuration(
+        signature.worker_grid(logical, workers),
+        signature.check_block(block),
+        signature.cluster,
+        workers,
+        check_integer("dynamic_shared_memory", dynamic_shared_memory, 0),
+        float(early_failure_rate),
+        np.array([word % 2**64 for word in words], np.uint64),
+        buffers,
+        counter,
+        math.prod(logical),
+    )
+
+
+def check_integer(name: str, value: Any, lowest: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral) or (lowest is not None and int(value) < lowest):
+        wanted = "an integer" if lowest is None else f"an integer of at least {lowest}"
+        raise LaunchError(f"{name} must be {wanted}, found {value!r}")
+    return int(value)
+
+
+def _words(parameter: Parameter, argument: Any) -> Sequence[int]:
+    if isinstance(parameter, ScalarParameter):
+        number = parameter.check(argument)
+        if isinstance(number, int):
+            return [number]
+        with np.errstate(over="ignore"):
+            scalar = np.array(number, ELEMENT_TYPES[parameter.type][1][0])
+        return [int.from_bytes(scalar.tobytes(), "little")]
+    if not isinstance(argument, np.ndarray):
+        raise LaunchError(f"expected a NumPy array, found {type(argument).__name__}")
+    dtype = argument.dtype
+    if (
+        dtype.hasobject
+        or not dtype.isnative
+        or not dtype.itemsize
+        or any(it % dtype.itemsize for it in argument.strides)
+    ):
+        raise LaunchError(
+            f"expected numbers in native byte order and whole strides, found dtype {dtype.str} with strides {argument.strides}; pass a converted copy"
+        )
+    strides = tuple(stride // dtype.itemsize for stride in argument.strides)
+    return parameter.check(ArrayView(argument.ctypes.data, dtype.name, argument.shape, strides))

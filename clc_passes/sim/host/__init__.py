@@ -1,0 +1,1 @@
+"""Turns a lowered kernel into host code in which every hardware op calls its model."""

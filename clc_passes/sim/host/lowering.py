@@ -1,0 +1,113 @@
+"""Takes a kernel down to the `llvm` and `nvvm` dialects, checking memref indices on the way."""
+
+from ...bindings import UPSTREAM, Operation, children, defining_op, descendants, plain
+from ...dialect.kernel import kernels_in, symbol_name
+from ..models import faults
+from ..rules import RuleError
+from ..sites import OPS, Site
+from .calls import Calls, builder_before, ir, location_of, refusal, site_of
+
+_TO_MEMREF_ACCESSES = (
+    "gpu.module(lower-affine,convert-vector-to-scf{full-unroll=true},lower-affine)"
+)
+_TO_LLVM = """gpu.module(
+    convert-nvgpu-to-nvvm, expand-strided-metadata, lower-affine, convert-scf-to-cf,
+    convert-vector-to-llvm, convert-math-to-llvm, arith-expand,
+    convert-gpu-to-nvvm, reconcile-unrealized-casts)"""
+
+# The position of the memref among an op's operands. Its indices follow it.
+_MEMREF_OPERAND = {
+    "memref.load": 0,
+    "memref.store": 1,
+    "memref.atomic_rmw": 1,
+    "memref.generic_atomic_rmw": 0,
+    "vector.load": 0,
+    "vector.store": 1,
+}
+
+
+def parse_kernel(text: str, name: str) -> tuple[Operation, Operation]:
+    """A module that holds kernel `name` and no other, and the `gpu.module` around it."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    whole = ir.Module.parse(text, context).operation
+    found = [kernel for kernel in kernels_in(whole) if symbol_name(kernel) == name]
+    if not found or found[0].parent.name != "gpu.module":
+        raise RuleError("not-modelled", site_of(whole), f"has no kernel '{name}' in a 'gpu.module'")
+    with whole.location:
+        module = ir.Module.create().operation
+    device = found[0].parent.clone(ir.InsertionPoint(module.regions[0].blocks[0])).operation
+    for kernel in kernels_in(device):
+        if symbol_name(kernel) != name:
+            kernel.erase()
+    return module, device
+
+
+def lower(module: Operation, device: Operation, calls: Calls) -> None:
+    _run(module, _TO_MEMREF_ACCESSES)
+    for op in descendants(device):
+        if op.name in _MEMREF_OPERAND:
+            _check_indices(op, calls)
+        elif op.name == "cf.assert":
+            b = builder_before(op)
+            failed = b.binary("xor", b.wrap(op.operands)[0], 1)
+            calls.replace(op, faults.assertion, site_of(op), [], when=failed)
+        elif op.name.startswith("gpu.") and op.name in OPS:
+            calls.replace(op, OPS[op.name], site_of(op), builder_before(op).wrap(op.operands))
+        elif op.name.startswith("clc."):
+            raise refusal(op, "must be lowered first: it")
+    _declare_callers(device, calls)
+    _run(module, _TO_LLVM)
+
+
+def lower_inline_ptx(module: Operation) -> None:
+    """Turn `nvvm.inline_ptx`, once it is the only `nvvm` op left, into `llvm.inline_asm`."""
+    _run(module, "convert-nvvm-to-llvm")
+
+
+def _run(module: Operation, pipeline: str) -> None:
+    manager = UPSTREAM.submodule("passmanager").PassManager.parse(
+        f"builtin.module({pipeline})", module.context
+    )
+    manager.enable_verifier(False)
+    try:
+        manager.run(module)
+    except ir.MLIRError as error:
+        causes = "; ".join(it.message for it in error.error_diagnostics)
+        place = location_of(error.error_diagnostics[0]) if error.error_diagnostics else "<unknown>"
+        raise RuleError(
+            "not-modelled",
+            Site("gpu.module", place),
+            f"has IR that cannot run on the host: {causes}",
+        ) from None
+
+
+def _declare_callers(device: Operation, calls: Calls) -> None:
+    for arity in calls.arities:
+        words = ", i64" * arity
+        text = f"llvm.func @sim.call{arity}(i1, i64, i64{words}) -> i64"
+        declarations = ir.Module.parse(text, device.context)
+        device.regions[0].blocks[0].append(next(children(declarations.operation)))
+
+
+def _check_indices(op: Operation, calls: Calls) -> None:
+    """Test each index against its own axis, which catches more than the address alone would."""
+    b = builder_before(op)
+    memref, *indices = b.wrap(op.operands)[_MEMREF_OPERAND[op.name] :]
+    source = defining_op(memref.value)
+    if source is not None and source.name == "gpu.dynamic_shared_memory":
+        return  # Its descriptor holds no size.
+    extents = [1] * len(indices)
+    if op.name.startswith("vector.") and not isinstance(memref.type.element_type, ir.VectorType):
+        vector = plain(op.results if op.name == "vector.load" else op.operands)[0]
+        extents = (extents + list(vector.type.shape))[-len(indices) :] if indices else []
+    site = site_of(op)
+    site.attributes["memref"] = str(memref.type)
+    for axis, (index, extent) in enumerate(zip(indices, extents, strict=True)):
+        size = b.expr("memref.dim", [memref, b.const(axis, "index")], "index")
+        outside = index >= size
+        if extent > 1:
+            outside = outside | (index + extent > size)
+        operands = [b.word(axis), index, b.word(extent), size]
+        calls.emit(b, faults.index_out_of_bounds, site, operands, when=outside)

@@ -1,0 +1,117 @@
+"""A kernel, compiled for the host."""
+
+import ctypes
+
+from ...bindings import UPSTREAM, Operation, attribute_names, children, descendants
+from ...dialect.kernel import kernels_in, symbol_name
+from ..layout import PRIVATE_SPACE, Variable
+from . import lowering, runtime
+from .calls import Calls, HostBuilder, builder_before, ir, site_of
+from .instrument import PREFIX, Declared, Instrumenter
+
+
+class Program:
+    def __init__(self, text: str, name: str) -> None:
+        self._calls = Calls()
+        module, device = lowering.parse_kernel(text, name)
+        self.site = site_of(kernels_in(device)[0])
+        with module.context, module.location:
+            lowering.lower(module, device, self._calls)
+            found = Instrumenter(device, self._calls)
+            found.function(name)
+            _model_inline_ptx(module, found)
+            host = _host_module(found, name)
+        # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
+        self._engine = UPSTREAM.submodule("execution_engine").ExecutionEngine(host, opt_level=0)
+        for external, address in runtime.EXTERNALS.items():
+            self._engine.raw_register_runtime(external, address)
+        entry, *facts = self._describe(1 + 2 * len(found.variables))
+        self.entry = runtime.Entry(entry)
+        self.variables = [
+            _variable(declared, size, address)
+            for declared, size, address in zip(
+                found.variables, facts[::2], facts[1::2], strict=True
+            )
+        ]
+
+    def _describe(self, count: int) -> list[int]:
+        words = (ctypes.c_uint64 * count)()
+        describe = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.raw_lookup("sim.describe"))
+        describe(ctypes.pointer(ctypes.pointer(ctypes.pointer(words))))
+        return list(words)
+
+
+def _model_inline_ptx(module: Operation, found: Instrumenter) -> None:
+    def named(name: str) -> list[Operation]:
+        functions = found.functions.values()
+        return [op for function in functions for op in descendants(function) if op.name == name]
+
+    if named("nvvm.inline_ptx"):
+        lowering.lower_inline_ptx(module)
+        for op in named("llvm.inline_asm"):
+            found.inline_asm(op)
+
+
+def _host_module(found: Instrumenter, name: str) -> Operation:
+    host = ir.Module.parse(runtime.runtime_text(found.calls.arities))
+    stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
+    for symbol, function in found.functions.items():
+        _adopt(host, function, PREFIX + symbol, ("function_type",))
+    for symbol, function in found.externals.items():
+        _adopt(host, function, symbol, ("function_type",))
+    _call_kernel(
+        builder_before(stubs["sim.kernel"]), stubs["sim.kernel"], found.functions[name], name
+    )
+    _describe(host, stubs["sim.describe"], found.variables)
+    host.operation.verify()
+    return host
+
+
+def _adopt(host: Operation, op: Operation, symbol: str, kept: tuple[str, ...]) -> None:
+    """Copy a function or a global, less the attributes that are meant for a GPU."""
+    copy = op.clone(ir.InsertionPoint(host.body)).operation
+    for name in attribute_names(copy):
+        if name not in (*kept, "CConv", "linkage", "visibility_", "addr_space"):
+            del copy.attributes[name]
+    copy.attributes["sym_name"] = ir.StringAttr.get(symbol)
+    if len(copy.regions[0].blocks) > 0 or "value" in copy.attributes:
+        copy.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+
+
+def _call_kernel(b: HostBuilder, stub: Operation, kernel: Operation, name: str) -> None:
+    [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)
+    arguments = [
+        b.expr("llvm.load", [b.offset(words, 8 * index)], parameter.type)
+        for index, parameter in enumerate(kernel.regions[0].blocks[0].arguments)
+    ]
+    b.call(PREFIX + name, arguments)
+
+
+def _describe(host: Operation, stub: Operation, variables: list[Declared]) -> None:
+    """Write out the entry's address, then each variable's size and the address of its value."""
+    b = builder_before(stub)
+    [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)
+    facts = [b.expr("llvm.mlir.addressof", [], "!llvm.ptr", global_name="@sim.entry")]
+    for number, variable in enumerate(variables):
+        facts.append(b.binary("mul", b.size_of(variable.type), variable.count))
+        if variable.initialised is None:
+            facts.append(b.word(0))
+            continue
+        _adopt(host, variable.initialised, f"sim.value{number}", ("global_type", "value"))
+        space = variable.site.attributes["addr_space"]
+        type_, symbol = f"!llvm.ptr<{space}>", f"@sim.value{number}"
+        facts.append(b.expr("llvm.mlir.addressof", [], type_, global_name=symbol))
+    for index, fact in enumerate(facts):
+        b.op("llvm.store", [fact, b.offset(words, 8 * index)])
+
+
+def _variable(declared: Declared, size: int, value_address: int) -> Variable:
+    stated = declared.site.attributes
+    return Variable(
+        name=stated.get("sym_name", "an alloca"),
+        space=stated.get("addr_space", PRIVATE_SPACE),
+        size=size,
+        alignment=stated.get("alignment"),
+        value=ctypes.string_at(value_address, size) if value_address else bytes(size),
+        is_constant="constant" in stated,
+    )

@@ -1,0 +1,227 @@
+"""The native functions that instrumented code calls.
+
+A model is called through the Python C API, with the GIL held. If it raises, `_longjmp` drops the
+kernel's frames, and ctypes raises the exception again where the thread was started.
+"""
+
+import ctypes
+from collections.abc import Iterable
+
+ITERATIONS_PER_TICK = 512
+
+EXTERNALS = {
+    name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
+    for name in (
+        "PyObject_Vectorcall",
+        "PyLong_FromUnsignedLongLong",
+        "PyLong_AsUnsignedLongLongMask",
+        "Py_DecRef",
+    )
+}
+
+Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
+"""Runs one thread. It takes the thread and the address of its `LaunchData`."""
+
+
+class Meter(ctypes.Structure):
+    """The work that threads have done since it was last read."""
+
+    _fields_ = (("iterations", ctypes.c_uint64), ("calls", ctypes.c_uint64))
+
+
+class Region(ctypes.Structure):
+    """Global memory that needs no model. A region that ends at 0 ends the list."""
+
+    _fields_ = (("start", ctypes.c_uint64), ("end", ctypes.c_uint64), ("writable", ctypes.c_uint64))
+
+
+class LaunchData(ctypes.Structure):
+    _fields_ = (
+        ("meter", ctypes.POINTER(Meter)),
+        ("regions", ctypes.POINTER(Region)),
+        ("arguments", ctypes.c_void_p),
+    )
+
+
+# A frame holds the thread, the meter, the regions and a jmp_buf. It is on the thread's own stack,
+# so @sim.frame is set again whenever a model returns: other threads may have run meanwhile.
+_COMMON = """
+llvm.func @PyObject_Vectorcall(i64, !llvm.ptr, i64, i64) -> i64
+llvm.func @PyLong_FromUnsignedLongLong(i64) -> i64
+llvm.func @PyLong_AsUnsignedLongLongMask(i64) -> i64
+llvm.func @Py_DecRef(i64)
+llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]}
+llvm.func @_longjmp(!llvm.ptr, i32)
+llvm.mlir.global internal @sim.frame(0 : i64) : i64
+
+llvm.func internal @sim.entry(%thread: i64, %launch: !llvm.ptr) {
+  %zero = llvm.mlir.constant(0 : i32) : i32
+  %words = llvm.mlir.constant(48 : i32) : i32
+  %frame = llvm.alloca %words x i64 {alignment = 16} : (i32) -> !llvm.ptr
+  llvm.store %thread, %frame : i64, !llvm.ptr
+  %tables = llvm.load %launch : !llvm.ptr -> !llvm.array<2 x i64>
+  %tables_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %tables, %tables_at : !llvm.array<2 x i64>, !llvm.ptr
+  %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
+  llvm.store %frame, %current : !llvm.ptr, !llvm.ptr
+  %jump = llvm.getelementptr %frame[4] : (!llvm.ptr) -> !llvm.ptr, i64
+  %jumped = llvm.call @_setjmp(%jump) : (!llvm.ptr) -> i32
+  %first = llvm.icmp "eq" %jumped, %zero : i32
+  llvm.cond_br %first, ^run, ^done
+^run:
+  %arguments_at = llvm.getelementptr %launch[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %arguments = llvm.load %arguments_at : !llvm.ptr -> !llvm.ptr
+  llvm.call @sim.kernel(%arguments) : (!llvm.ptr) -> ()
+  llvm.br ^done
+^done:
+  llvm.return
+}
+
+llvm.func internal @sim.invoke(%model: i64, %objects: !llvm.ptr, %count: i64) -> i64 {
+  %zero = llvm.mlir.constant(0 : i64) : i64
+  %one = llvm.mlir.constant(1 : i64) : i64
+  %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
+  %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
+  %thread = llvm.load %frame : !llvm.ptr -> i64
+  llvm.store %thread, %objects : i64, !llvm.ptr
+  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
+  %calls_at = llvm.getelementptr %meter[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %calls = llvm.load %calls_at : !llvm.ptr -> i64
+  %more = llvm.add %calls, %one : i64
+  llvm.store %more, %calls_at : i64, !llvm.ptr
+  %result = llvm.call @PyObject_Vectorcall(%model, %objects, %count, %zero)
+      : (i64, !llvm.ptr, i64, i64) -> i64
+  llvm.store %frame, %current : !llvm.ptr, !llvm.ptr
+  %raised = llvm.icmp "eq" %result, %zero : i64
+  llvm.cond_br %raised, ^unwind, ^done
+^unwind:
+  %jump = llvm.getelementptr %frame[4] : (!llvm.ptr) -> !llvm.ptr, i64
+  %jumped = llvm.mlir.constant(1 : i32) : i32
+  llvm.call @_longjmp(%jump, %jumped) : (!llvm.ptr, i32) -> ()
+  llvm.unreachable
+^done:
+  llvm.return %result : i64
+}
+
+// Counts a loop iteration, and says whether it is time to let other threads run.
+llvm.func internal @sim.iterate() -> i1 {
+  %zero = llvm.mlir.constant(0 : i64) : i64
+  %one = llvm.mlir.constant(1 : i64) : i64
+  %mask = llvm.mlir.constant(TICK_MASK : i64) : i64
+  %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
+  %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
+  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
+  %iterations = llvm.load %meter : !llvm.ptr -> i64
+  %more = llvm.add %iterations, %one : i64
+  llvm.store %more, %meter : i64, !llvm.ptr
+  %rest = llvm.and %more, %mask : i64
+  %due = llvm.icmp "eq" %rest, %zero : i64
+  llvm.return %due : i1
+}
+
+// Whether an access is misaligned, or lies in none of the regions.
+llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: i64) -> i1 {
+  %zero = llvm.mlir.constant(0 : i64) : i64
+  %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
+  %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
+  %regions_at = llvm.getelementptr %frame[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %regions = llvm.load %regions_at : !llvm.ptr -> !llvm.ptr
+  %end = llvm.intr.uadd.sat(%start, %size) : (i64, i64) -> i64
+  %low_bits = llvm.and %start, %misfit : i64
+  %misaligned = llvm.icmp "ne" %low_bits, %zero : i64
+  llvm.cond_br %misaligned, ^done(%misaligned : i1), ^try(%regions : !llvm.ptr)
+^try(%region: !llvm.ptr):
+  %last_at = llvm.getelementptr %region[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %writable_at = llvm.getelementptr %region[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %next = llvm.getelementptr %region[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %first = llvm.load %region : !llvm.ptr -> i64
+  %last = llvm.load %last_at : !llvm.ptr -> i64
+  %writable = llvm.load %writable_at : !llvm.ptr -> i64
+  %above = llvm.icmp "uge" %start, %first : i64
+  %below = llvm.icmp "ule" %end, %last : i64
+  %allowed = llvm.icmp "ule" %writes, %writable : i64
+  %inside = llvm.and %above, %below : i1
+  %found = llvm.and %inside, %allowed : i1
+  %exhausted = llvm.icmp "eq" %last, %zero : i64
+  %stop = llvm.or %found, %exhausted : i1
+  llvm.cond_br %stop, ^done(%exhausted : i1), ^try(%next : !llvm.ptr)
+^done(%unusual: i1):
+  llvm.return %unusual : i1
+}
+""".replace("TICK_MASK", str(ITERATIONS_PER_TICK - 1))
+
+# LLVM's code for bf16 calls these, and few C libraries have them.
+_MATH = """
+llvm.func @__truncsfbf2(%x: f32) -> bf16 {
+  %one = llvm.mlir.constant(1 : i32) : i32
+  %shift = llvm.mlir.constant(16 : i32) : i32
+  %half = llvm.mlir.constant(0x7fff : i32) : i32
+  %bits = llvm.bitcast %x : f32 to i32
+  %kept = llvm.lshr %bits, %shift : i32
+  %odd = llvm.and %kept, %one : i32
+  %bias = llvm.add %half, %odd : i32
+  %sum = llvm.add %bits, %bias : i32
+  %rounded = llvm.lshr %sum, %shift : i32
+  %is_nan = llvm.fcmp "uno" %x, %x : f32
+  %wide = llvm.select %is_nan, %half, %rounded : i1, i32
+  %narrow = llvm.trunc %wide : i32 to i16
+  %result = llvm.bitcast %narrow : i16 to bf16
+  llvm.return %result : bf16
+}
+llvm.func @__truncdfbf2(%x: f64) -> bf16 {
+  %single = llvm.fptrunc %x : f64 to f32
+  %result = llvm.call @__truncsfbf2(%single) : (f32) -> bf16
+  llvm.return %result : bf16
+}
+"""
+
+
+def _caller(arity: int) -> str:
+    """A function that calls a model with `arity` words, if `%when`."""
+    words = range(arity)
+    parameters = "".join(f", %word{i}: i64" for i in words)
+    box = "".join(
+        f"""
+  %object{i} = llvm.call @PyLong_FromUnsignedLongLong(%word{i}) : (i64) -> i64
+  %at{i} = llvm.getelementptr %objects[{i + 2}] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %object{i}, %at{i} : i64, !llvm.ptr"""
+        for i in words
+    )
+    release = "".join(f"\n  llvm.call @Py_DecRef(%object{i}) : (i64) -> ()" for i in words)
+    return f"""
+llvm.func internal @sim.call{arity}(%when: i1, %model: i64, %site: i64{parameters}) -> i64 {{
+  %zero = llvm.mlir.constant(0 : i64) : i64
+  %none = llvm.mlir.constant({id(None)} : i64) : i64
+  %count = llvm.mlir.constant({arity + 2} : i64) : i64
+  %objects = llvm.alloca %count x i64 : (i64) -> !llvm.ptr
+  llvm.cond_br %when, ^call, ^done(%zero : i64)
+^call:
+  %site_at = llvm.getelementptr %objects[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %site, %site_at : i64, !llvm.ptr{box}
+  %result = llvm.call @sim.invoke(%model, %objects, %count) : (i64, !llvm.ptr, i64) -> i64{release}
+  %is_none = llvm.icmp "eq" %result, %none : i64
+  llvm.cond_br %is_none, ^release(%zero : i64), ^unbox
+^unbox:
+  %unboxed = llvm.call @PyLong_AsUnsignedLongLongMask(%result) : (i64) -> i64
+  llvm.br ^release(%unboxed : i64)
+^release(%word: i64):
+  llvm.call @Py_DecRef(%result) : (i64) -> ()
+  llvm.br ^done(%word : i64)
+^done(%answer: i64):
+  llvm.return %answer : i64
+}}"""
+
+
+def runtime_text(arities: Iterable[int]) -> str:
+    """The runtime, with empty bodies for `sim.kernel` and `sim.describe`."""
+    return (
+        _COMMON
+        + _MATH
+        + "".join(map(_caller, sorted(arities)))
+        + """
+llvm.func internal @sim.kernel(%arguments: !llvm.ptr) { llvm.return }
+llvm.func @sim.describe(%words: !llvm.ptr) { llvm.return }
+"""
+    )

@@ -1,0 +1,91 @@
+"""Where a kernel's variables lie during one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import LaunchError
+from ..targets import Target
+from .shared import SharedMemory, Span, garbage
+from .threads import Block
+
+PRIVATE_SPACE = -1
+_SHARED_SPACE = 3
+_GAP = 1024
+"""Between shared variables, so that an overrun of one does not land in the next."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A global, or an alloca. Dynamic shared memory has size 0."""
+
+    name: str
+    space: int
+    size: int
+    alignment: int | None
+    value: bytes
+    is_constant: bool
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A stretch of global memory."""
+
+    name: str
+    array: np.ndarray
+    is_pending: bool = False
+    """Whether the previous kernel may be writing it until `griddepcontrol.wait`."""
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return np.lib.array_utils.byte_bounds(self.array)
+
+
+class Layout:
+    def __init__(
+        self, variables: Sequence[Variable], dynamic_bytes: int, threads: int, target: Target
+    ) -> None:
+        self.dynamic_bytes = dynamic_bytes
+        self.static_bytes = sum(it.size for it in variables if it.space == _SHARED_SPACE)
+        if self.static_bytes + dynamic_bytes > target.shared_memory_bytes:
+            raise LaunchError(
+                f"{self.static_bytes} bytes of static and {dynamic_bytes} of dynamic shared memory "
+                f"are more than the {target.shared_memory_bytes} of {target.name}; use less"
+            )
+        self.buffers: list[Buffer] = []
+        self.private_bytes = 0
+        self._spans = [Span("dynamic shared memory", _GAP, dynamic_bytes)]
+        self.places = [self._place(variable) for variable in variables]
+        """Each variable's address space, and its address or its offset there."""
+        private = garbage(threads * self.private_bytes)
+        self.private_start = private.ctypes.data
+        if self.private_bytes:
+            self.buffers.append(Buffer("private memory", private))
+
+    def shared_memory(self, blocks: Sequence[Block]) -> SharedMemory:
+        return SharedMemory(blocks, self._spans)
+
+    def _place(self, variable: Variable) -> tuple[int, int]:
+        if variable.space == PRIVATE_SPACE:
+            offset = self.private_bytes
+            self.private_bytes += _round_up(variable.size, 16)
+            return PRIVATE_SPACE, offset
+        if variable.space != _SHARED_SPACE:
+            array = np.frombuffer(variable.value, np.uint8).copy()
+            array.flags.writeable = not variable.is_constant
+            self.buffers.append(Buffer(f"@{variable.name}", array))
+            return 0, array.ctypes.data
+        if variable.size == 0:
+            return _SHARED_SPACE, _GAP
+        last = self._spans[-1]
+        # A stated alignment is met and no more, so that one that is too small shows.
+        offset = _round_up(last.offset + last.size + _GAP, _GAP) + (variable.alignment or 0) % _GAP
+        self._spans.append(Span(f"@{variable.name}", offset, variable.size))
+        return _SHARED_SPACE, offset
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

@@ -1,0 +1,162 @@
+"""The event loop: gives warps their turns, lands transfers, and notices a hang."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from greenlet import getcurrent, greenlet
+
+from .host.runtime import Meter
+from .rules import RuleError
+from .schedule import Schedule
+from .sites import Site
+from .threads import Thread, Warp, describe
+
+if TYPE_CHECKING:
+    from .launch import Launch
+
+_CYCLES_PER_ITERATION = 8
+_ITERATIONS_PER_STEP = 256
+_IDLE_POLLS = 10_000
+"""How many waits may fail with nothing else to run, before that counts as a deadlock."""
+_TURNS_PER_CONTENTION = 4096
+"""How long contenders are held back at most, since others may be spinning on them."""
+
+
+class Machine:
+    """Runs launches side by side, under one schedule."""
+
+    def __init__(self, schedule: Schedule, max_steps: int) -> None:
+        self.schedule = schedule
+        self.meter = Meter()
+        self.now = 0.0
+        self.resume = getcurrent().switch
+        """Called by a thread, to sleep."""
+        self.pollers: dict[Thread, None] = {}
+        """Threads asleep in a wait that may also time out."""
+        self._max_steps = max_steps
+        self._steps = self._idle_polls = 0
+        self._events: list[tuple[float, int, Any]] = []
+        self._order = itertools.count()
+        self._contenders: list[Callable[[], None]] = []
+        self._carriers: list[greenlet] = []
+        self._idle_carriers: list[greenlet] = []
+
+    @property
+    def cycles(self) -> int:
+        return int(self.now * self.schedule.clock_rate)
+
+    def enqueue(self, warp: Warp) -> None:
+        time = self.now + self.schedule.delay(warp.pace)
+        heapq.heappush(self._events, (time, next(self._order), warp))
+
+    def later(self, action: Callable[[], None]) -> None:
+        """Do what an asynchronous op does, after its latency."""
+        time = self.now + self.schedule.latency()
+        heapq.heappush(self._events, (time, next(self._order), action))
+
+    def contend(self, action: Callable[[], None]) -> None:
+        """Do something whose order among clusters matters."""
+        if self.schedule.is_enumerated:
+            self._contenders.append(action)
+        else:
+            self.later(action)
+
+    def progress(self) -> None:
+        """Note something that can only happen a finite number of times."""
+        self._steps = self._idle_polls = 0
+
+    def run(self, launches: Sequence[Launch]) -> None:
+        try:
+            for launch in launches:
+                launch.start()
+            while self._run_events() or self._time_out_pollers():
+                pass
+            if stuck := [it for launch in launches for it in launch.live_threads()]:
+                raise _deadlock(stuck)
+            for launch in launches:
+                launch.finish()
+        except RuleError as error:
+            error.seed = self.schedule.seed
+            raise error.with_traceback(None) from None
+        finally:
+            for carrier in self._carriers:
+                carrier.throw()
+
+    def _run_events(self) -> bool:
+        """Run until nothing is due, and say whether a contender has been let go since."""
+        events = self._events
+        for _ in range(_TURNS_PER_CONTENTION):
+            if not events:
+                break
+            self.now, _, event = heapq.heappop(events)
+            if type(event) is not Warp:
+                event()
+            elif event.busy_until > self.now:
+                heapq.heappush(events, (event.busy_until, next(self._order), event))
+            else:
+                self._take_turn(event)
+        if self._contenders:
+            self._contenders.pop(self.schedule.choose(len(self._contenders)))()
+            return True
+        return bool(events)
+
+    def _take_turn(self, warp: Warp) -> None:
+        lanes, warp.ready = warp.ready, []
+        if self.schedule.reverses_lanes():
+            lanes.reverse()
+        for thread in lanes:
+            if thread.carrier is not None:
+                thread.carrier.switch()
+            else:
+                thread.carrier = (
+                    self._idle_carriers.pop() if self._idle_carriers else self._new_carrier()
+                )
+                thread.carrier.switch(thread)
+        meter = self.meter
+        warp.busy_until = self.now + meter.iterations * _CYCLES_PER_ITERATION / len(lanes)
+        self._steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
+        meter.calls = meter.iterations = 0
+        if self._steps > self._max_steps and (thread := lanes[0]).site and not thread.has_exited:
+            message = f"in {thread} is still running after {self._max_steps} steps"
+            raise RuleError("endless-loop", thread.site, message)
+
+    def _new_carrier(self) -> greenlet:
+        self._carriers.append(greenlet(self._carry))
+        return self._carriers[-1]
+
+    def _carry(self, thread: Thread) -> None:
+        """Run one thread after another, since a new greenlet costs more than most threads do."""
+        carrier, idle = getcurrent(), self._idle_carriers
+        while True:
+            thread.cluster.launch.run_thread(thread)
+            idle.append(carrier)
+            thread = self.resume()
+
+    def _time_out_pollers(self) -> bool:
+        pollers, self.pollers = self.pollers, {}
+        self._idle_polls += len(pollers)
+        if self._idle_polls > _IDLE_POLLS:
+            return False
+        for thread in pollers:
+            thread.wake()
+        return bool(pollers)
+
+
+def _deadlock(threads: list[Thread]) -> RuleError:
+    groups: dict[Site, list[Thread]] = {}
+    for thread in threads:
+        assert thread.site is not None
+        groups.setdefault(thread.site, []).append(thread)
+    # Those at a plain barrier are most often waiting for those at an mbarrier.
+    first, *others = sorted(groups, key=lambda site: "mbarrier" not in site.name)
+    notes = [(site, f"{describe(groups[site])} at '{site.name}'") for site in others]
+    notes += [
+        (barrier.init_site, barrier.describe())
+        for barrier in dict.fromkeys(thread.polled for thread in threads)
+        if barrier is not None
+    ][:4]
+    return RuleError("deadlock", first, f"keeps {describe(groups[first])} waiting for ever", notes)

@@ -1,0 +1,5 @@
+"""What each hardware op does. Importing a module registers its models."""
+
+from . import barriers, clc, copies, faults, fences, mbarriers, registers, warps
+
+__all__ = ["barriers", "clc", "copies", "faults", "fences", "mbarriers", "registers", "warps"]

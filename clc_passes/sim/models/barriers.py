@@ -1,0 +1,168 @@
+"""The block's named barriers, and the cluster's barrier."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..ordering import Publication, Signal, View, joined, synchronise
+from ..rules import RuleError
+from ..sites import Site, models
+from ..threads import Block, Cluster, Thread, describe
+from .warps import ALL_LANES, Meeting, meet, wake_all
+
+_BARRIERS_PER_BLOCK = 16
+
+
+@dataclass
+class NamedBarrier:
+    """One use of a barrier. The hardware counts whole warps."""
+
+    site: Site
+    count: int | None
+    """In threads; None for the whole block."""
+    warps: int = 0
+    waiting: list[list[Thread]] = field(default_factory=list)
+    published: list[View] = field(default_factory=list)
+    """By the warps that arrived without waiting."""
+
+
+@models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier")
+def block_barrier(thread: Thread, site: Site) -> None:
+    meet(thread, site, ALL_LANES, _warp_arrives, (0, None, 0))
+
+
+@models("nvvm.barrier")
+def named_barrier(
+    thread: Thread, site: Site, number: int | None, count: int | None, predicate: int | None
+) -> int | None:
+    result = meet(thread, site, ALL_LANES, _warp_arrives, (number or 0, count, predicate))
+    return None if predicate is None else result
+
+
+@models("nvvm.barrier.arrive")
+def named_arrive(thread: Thread, site: Site, *operands: int) -> None:
+    number, count = (0, *operands)[-2:]
+    meet(thread, site, ALL_LANES, _warp_arrives, (number, count, 0))
+
+
+def _warp_arrives(meeting: Meeting) -> None:
+    threads, site = meeting.threads, meeting.site
+    block, (number, count, _) = threads[0].block, threads[0].value
+    for other in threads:
+        if other.site is not site and other.site is not None:
+            note = other.site, f"{other} is at this one"
+            raise RuleError(
+                "divergent-barrier", site, f"holds {threads[0]}, but not its whole warp", [note]
+            )
+    lanes = block.cluster.launch.target.warp_size
+    barrier = block.barriers.setdefault(number, NamedBarrier(site, count))
+    warps = len(block.warps) if count is None else count / lanes
+    if number >= _BARRIERS_PER_BLOCK or warps % 1 or not warps:
+        message = f"in {threads[0]} uses barrier {number} for {count} threads, but there are {_BARRIERS_PER_BLOCK} barriers, and they count whole warps"
+        raise RuleError("divergent-barrier", site, message)
+    if (count or len(block.warps) * lanes) != (barrier.count or len(block.warps) * lanes):
+        note = barrier.site, f"this one counts {barrier.count or 'all'} threads"
+        message = f"in {threads[0]} counts {count or 'all'} threads at barrier {number}"
+        raise RuleError("divergent-barrier", site, message, [note])
+    barrier.warps += 1
+    if site.name == "nvvm.barrier.arrive":
+        barrier.published.append(synchronise(block.cluster, threads))
+        wake_all(threads)
+    else:
+        barrier.waiting.append(threads)
+    if count is None and block.live < block.size:
+        raise _abandoned(barrier, block)
+    if barrier.warps == warps:
+        _release(block.barriers.pop(number), block)
+
+
+def _release(barrier: NamedBarrier, block: Block) -> None:
+    threads = [thread for warp in barrier.waiting for thread in warp]
+    if not threads:
+        return
+    view = synchronise(block.cluster, threads)
+    if barrier.published:
+        view = View(joined(block.cluster, (view, *barrier.published)))
+    for thread in threads:
+        thread.view = view
+    if kind := barrier.site.attributes.get("reductionOp"):
+        ayes = sum(bool(thread.value[2]) for thread in threads)
+        result = {"popc": ayes, "or": ayes > 0, "and": ayes == len(threads)}[kind]
+        for thread in threads:
+            thread.value = result
+    for warp in barrier.waiting:
+        wake_all(warp)
+
+
+def _abandoned(barrier: NamedBarrier, block: Block) -> RuleError:
+    gone = describe(it for warp in block.warps for it in warp.threads if it.has_exited)
+    waiting = describe(it for warp in barrier.waiting for it in warp)
+    message = f"would deadlock or be undefined: it holds {waiting}, and {gone} exited without it"
+    return RuleError("divergent-barrier", barrier.site, message)
+
+
+class ClusterBarrier:
+    """Threads that have exited count as arrived, but a whole block may not slip away."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.phase = 0
+        self.missing = cluster.live
+        self.signal = Signal(cluster)
+        self.arrived: dict[Block, Site] = {}
+        self.waiting: list[Thread] = []
+        self.last: Publication | None = None
+
+    def count_one(self) -> None:
+        self.missing -= 1
+        if self.missing or not self.arrived:
+            return
+        for block in self.cluster.blocks:
+            if block not in self.arrived:
+                other, site = next(iter(self.arrived.items()))
+                message = f"would deadlock or be undefined: {other} arrives, and {block} exited without it"
+                raise RuleError("divergent-barrier", site, message)
+        self.last = Publication(self.cluster, self.signal.view())
+        for thread in self.waiting:
+            thread.wake()
+        self.phase += 1
+        self.missing, self.signal = self.cluster.live, Signal(self.cluster)
+        self.arrived, self.waiting = {}, []
+
+
+@models("nvvm.cluster.arrive", "nvvm.cluster.arrive.relaxed")
+def cluster_arrive(thread: Thread, site: Site) -> None:
+    cluster = thread.cluster
+    barrier = cluster.barrier = cluster.barrier or ClusterBarrier(cluster)
+    if thread.cluster_phase is not None:
+        raise RuleError(
+            "divergent-barrier", site, f"in {thread} arrives again before it has waited"
+        )
+    thread.cluster_phase = barrier.phase
+    barrier.signal.add(thread, relaxed=site.name.endswith("relaxed"))
+    barrier.arrived[thread.block] = site
+    barrier.count_one()
+
+
+@models("nvvm.cluster.wait")
+def cluster_wait(thread: Thread, site: Site) -> None:
+    barrier = thread.cluster.barrier
+    if barrier is None or thread.cluster_phase is None:
+        raise RuleError(
+            "deadlock", site, f"keeps {thread} waiting for ever, since it has not arrived"
+        )
+    if thread.cluster_phase == barrier.phase:
+        barrier.waiting.append(thread)
+        thread.sleep(site)
+    assert barrier.last is not None
+    thread.cluster_phase = None
+    barrier.last.acquire(thread)
+
+
+def leave(thread: Thread) -> None:
+    for barrier in thread.block.barriers.values():
+        if barrier.count is None:
+            raise _abandoned(barrier, thread.block)
+    whole = thread.cluster.barrier
+    if whole is not None and thread.cluster_phase != whole.phase:
+        whole.count_one()

@@ -1,0 +1,73 @@
+"""Ops that stop a kernel, the checks that are put before risky ops, and printing."""
+
+import re
+import sys
+
+import numpy as np
+
+from ..rules import RuleError
+from ..sites import Site, models, models_asm, signed
+from ..threads import Thread
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)[hlzjt]*([diuoxXcfFeEgGp%])")
+
+
+def tick(thread: Thread, site: Site) -> None:
+    """Called now and then from every loop, so that none can keep the others from running."""
+    thread.pause(site)
+
+
+@models("llvm.intr.trap", "llvm.intr.debugtrap", "llvm.trap", "nvvm.breakpoint")
+@models_asm(r"trap;")
+def trap(thread: Thread, site: Site) -> None:
+    raise RuleError("trap", site, f"is reached by {thread}")
+
+
+def assertion(thread: Thread, site: Site) -> None:
+    raise RuleError("trap", site, f"fails in {thread}: {site.attributes['msg']}")
+
+
+def division_by_zero(thread: Thread, site: Site) -> None:
+    raise RuleError("division-by-zero", site, f"in {thread} divides by zero")
+
+
+def index_out_of_bounds(
+    thread: Thread, site: Site, axis: int, index: int, extent: int, size: int
+) -> None:
+    first = signed(index, 64)
+    indices = f"index {first}" if extent == 1 else f"indices {first} to {first + extent - 1}"
+    raise RuleError(
+        "out-of-bounds",
+        site,
+        f"in {thread} is out of bounds: {indices} on axis {axis} of "
+        f"{site.attributes['memref']}, whose size is {size}",
+    )
+
+
+@models("gpu.printf")
+def printf(thread: Thread, site: Site, *operands: int) -> None:
+    values = zip(operands, site.types, strict=True)
+
+    def convert(found: re.Match[str]) -> str:
+        flags, letter = found.groups()
+        if letter == "%" or (value := next(values, None)) is None:
+            return letter if letter == "%" else found[0]
+        number = _number(*value, is_signed=letter in "di")
+        if letter in "fFeEgG":
+            return f"%{flags}{letter}" % number
+        whole = int(number) if isinstance(number, int) else value[0]
+        return (
+            chr(whole & 0xFF) if letter == "c" else f"%{flags}{letter}".replace("p", "#x") % whole
+        )
+
+    sys.stdout.write(_CONVERSION.sub(convert, site.attributes["format"]))
+
+
+def _number(bits: int, type_: str, is_signed: bool) -> int | float:
+    if type_ == "bf16":
+        bits, type_ = bits << 16, "f32"
+    if type_ in ("f16", "f32", "f64"):
+        size = int(type_[1:]) // 8
+        return float(np.array(bits, f"u{size}").view(f"f{size}"))
+    width = int(type_[1:]) if type_[1:].isdigit() else 64
+    return signed(bits, width) if is_signed and width > 1 else bits

@@ -1,0 +1,238 @@
+"""mbarriers: their phases, their counts, and what a completed phase publishes."""
+
+from __future__ import annotations
+
+from ..ordering import CAUSAL, NEVER, VISIBLE, Publication, Signal, View
+from ..races import visit, write
+from ..rules import RuleError
+from ..shared import SHARED_WINDOW, Cell, Touches, Transfer
+from ..sites import Site, models
+from ..threads import Thread
+
+_BYTES = 8
+_LIMIT = 2**20 - 1
+
+
+class MBarrier:
+    def __init__(self, thread: Thread, site: Site, cell: Cell, count: int) -> None:
+        self.cluster, self.block, self.cell = thread.cluster, cell.block, cell
+        self.agent = self.cluster.agent_for(cell.address)
+        self.initialiser, self.init_site, self.init_time = thread, site, self.cluster.time
+        self.init_fence: tuple[int, int] | None = None
+        """The agent and the time of the `fence.mbarrier_init` that covers it."""
+        self.usable_by: View | None = None
+        self.expected = self.pending = count
+        self.bytes = self.phase = 0
+        self.signal = Signal(self.cluster)
+        self.hears_cluster = self.heard_cluster = False
+        """Whether this phase, and the last, took part in traffic between blocks."""
+        self.last = Publication(self.cluster, View.blank(0))
+        self.last_time = 0
+        self.sleepers: Touches = {}
+        self.observers: Touches = {}
+        """Those that wait for the last phase. Each must be done before this one can end."""
+
+    def describe(self) -> str:
+        return (
+            f"the mbarrier at {self.cell} is in phase {self.phase}, and lacks {self.pending} of "
+            f"{self.expected} arrivals and {self.bytes} bytes"
+        )
+
+    def is_initialised_for(self, thread: Thread) -> bool:
+        return thread is self.initialiser or self._is_initialised_in(thread.view)
+
+    def _is_initialised_in(self, view: View) -> bool:
+        if view.covers(VISIBLE, self.initialiser.agent, self.init_time) or (
+            self.init_fence is not None and view.covers(CAUSAL, *self.init_fence)
+        ):
+            self.usable_by = view
+        return self.usable_by is view
+
+    def check_phase(self, thread: Thread, site: Site, view: View) -> None:
+        """Whoever adds to a phase must know that the last one is over."""
+        if self.phase and not view.covers(CAUSAL, self.agent, self.last_time):
+            raise self.error(
+                "mbarrier-phase",
+                site,
+                f"in {thread} adds to phase {self.phase}, but nothing orders that after a wait "
+                f"for phase {self.phase - 1}",
+            )
+
+    def add_bytes(self, thread: Thread, site: Site, count: int) -> None:
+        self.bytes += count
+        if abs(self.bytes) > _LIMIT:
+            raise self.error(
+                "mbarrier-count", site, f"in {thread} takes the byte count past {_LIMIT}"
+            )
+
+    def arrive(self, thread: Thread, site: Site, count: int) -> None:
+        if not 1 <= count <= self.pending:
+            raise self.error("mbarrier-count", site, f"in {thread} arrives with a count of {count}")
+        self.pending -= count
+        self.signal.add(thread, relaxed=bool(site.attributes.get("relaxed")))
+
+    def land(self, transfer: Transfer, view: View, size: int, crosses_blocks: bool) -> None:
+        """Complete a transfer whose issuer knew `view`."""
+        self.check_phase(transfer.issuer, transfer.site, view)
+        transfer.time = self.cluster.time
+        self.hears_cluster |= crosses_blocks
+        self.signal.add_cause(view)
+        self.add_bytes(transfer.issuer, transfer.site, -size)
+        self.settle()
+
+    def settle(self) -> None:
+        """End the phase if nothing is missing."""
+        if self.pending or self.bytes:
+            return
+        self.last_time = self.cluster.advance()
+        self.signal.stamp(self.agent, self.last_time)
+        view = self.signal.view()
+        known = view.times.item
+        for thread, (time, site) in self.observers.items():
+            if known(CAUSAL, thread.agent) < time:
+                message = f"in {thread} can miss phase {self.phase - 1}, since the next can end before it looks"
+                raise self.error("mbarrier-phase", site, message)
+        self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
+        self.heard_cluster, self.hears_cluster = self.hears_cluster, False
+        self.phase += 1
+        self.pending = self.expected
+        self.observers, self.sleepers = self.sleepers, {}
+        pollers = self.cluster.machine.pollers
+        for thread in self.observers:
+            if thread in pollers:
+                del pollers[thread]
+                thread.wake()
+
+    def error(self, rule: str, site: Site, message: str) -> RuleError:
+        return RuleError(rule, site, message, [(self.init_site, self.describe())])
+
+
+def barrier_at(thread: Thread, site: Site, address: int, reaches_cluster: bool = False) -> MBarrier:
+    cluster = thread.cluster
+    barrier = cluster.mbarriers.get(address & ~SHARED_WINDOW)
+    if barrier is None:
+        cell = cluster.shared.find(thread, site, address, _BYTES, _BYTES)[0]
+        if cell.block is not thread.block:
+            visit(thread, site, cell.block, not reaches_cluster)
+        message = f"in {thread} finds no initialised mbarrier at {cell}"
+        raise RuleError("mbarrier-lifetime", site, message)
+    if barrier.block is not thread.block and not reaches_cluster:
+        visit(thread, site, barrier.block, is_local_op=True)
+    if barrier.usable_by is not thread.view and not barrier.is_initialised_for(thread):
+        message = f"in {thread} is not ordered after the mbarrier's initialisation"
+        raise barrier.error("mbarrier-lifetime", site, message)
+    return barrier
+
+
+def _signalled(thread: Thread, site: Site, address: int) -> MBarrier:
+    """The barrier that a thread is about to add to, which may be another block's."""
+    thread.pause(site)
+    barrier = barrier_at(thread, site, address, site.types[0] != "!llvm.ptr<3>")
+    if barrier.block is not thread.block:
+        visit(thread, site, barrier.block)
+        if site.attributes.get("scope") != "cluster":
+            message = f"in {thread} signals {barrier.block} with block scope"
+            raise barrier.error("mbarrier-scope", site, message)
+        barrier.hears_cluster = True
+    barrier.check_phase(thread, site, thread.view)
+    return barrier
+
+
+@models("nvvm.mbarrier.init")
+def init(thread: Thread, site: Site, address: int, count: int, predicate: int = 1) -> None:
+    if not predicate:
+        return
+    if not 1 <= count <= _LIMIT:
+        message = f"in {thread} expects {count} arrivals, but the range is 1 to {_LIMIT}"
+        raise RuleError("mbarrier-count", site, message)
+    cells = thread.cluster.shared.find(thread, site, address, _BYTES, _BYTES)
+    if cells[0].block is not thread.block:
+        visit(thread, site, cells[0].block, is_local_op=True)
+    barrier = MBarrier(thread, site, cells[0], count)
+    for cell in cells:
+        write(thread, site, cell)
+        cell.barrier = barrier
+    thread.cluster.mbarriers[cells[0].address] = barrier
+
+
+@models("nvvm.mbarrier.inval")
+def invalidate(thread: Thread, site: Site, address: int) -> None:
+    barrier = barrier_at(thread, site, address)
+    for other, (time, other_site) in (barrier.observers | barrier.sleepers).items():
+        if other is not thread and not thread.view.covers(CAUSAL, other.agent, time):
+            note = other_site, f"{other} may still be waiting here"
+            raise RuleError("mbarrier-lifetime", site, f"in {thread} comes too early", [note])
+    del thread.cluster.mbarriers[barrier.cell.address]
+    for cell in thread.cluster.shared.find(thread, site, address, _BYTES, _BYTES):
+        cell.barrier = None
+        write(thread, site, cell)
+
+
+@models(
+    "nvvm.mbarrier.arrive",
+    "nvvm.mbarrier.arrive.nocomplete",
+    "nvvm.mbarrier.arrive_drop",
+    "nvvm.mbarrier.arrive_drop.nocomplete",
+)
+def arrive(thread: Thread, site: Site, address: int, count: int = 1, size: int = 0) -> int:
+    """Returns the state token, which is the phase."""
+    barrier = _signalled(thread, site, address)
+    phase = barrier.phase
+    barrier.add_bytes(thread, site, size)
+    barrier.arrive(thread, site, count)
+    if "drop" in site.name:
+        barrier.expected -= count
+    barrier.settle()
+    if "nocomplete" in site.name and barrier.phase != phase:
+        raise barrier.error("mbarrier-count", site, f"in {thread} completes the phase")
+    return phase
+
+
+@models("nvvm.mbarrier.arrive.expect_tx", "nvvm.mbarrier.arrive_drop.expect_tx")
+def arrive_expecting(
+    thread: Thread, site: Site, address: int, size: int, predicate: int = 1
+) -> int:
+    return arrive(thread, site, address, 1, size) if predicate else 0
+
+
+@models("nvvm.mbarrier.expect_tx", "nvvm.mbarrier.complete_tx")
+def change_bytes(thread: Thread, site: Site, address: int, size: int) -> None:
+    barrier = _signalled(thread, site, address)
+    barrier.add_bytes(thread, site, size if site.name.endswith("expect_tx") else -size)
+    barrier.signal.add(thread, relaxed=True)
+    barrier.settle()
+
+
+@models("nvvm.mbarrier.try_wait", "nvvm.mbarrier.test.wait")
+def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 0) -> bool:
+    """The first wait for an unfinished phase fails at once, so that a missing loop shows."""
+    barrier = barrier_at(thread, site, address)
+    if not (barrier.phase ^ phase) & 1:
+        if thread.polled is None:
+            thread.polled = barrier
+            return False
+        thread.polled = barrier
+        barrier.sleepers[thread] = NEVER, site
+        thread.cluster.machine.pollers[thread] = None
+        thread.sleep(site)
+        if not (barrier.phase ^ phase) & 1:
+            del barrier.sleepers[thread]
+            return False
+    thread.polled = None
+    stated = site.attributes
+    if barrier.heard_cluster and stated.get("scope") != "cluster":
+        message = f"in {thread} has block scope, but the phase was signalled across the cluster"
+        raise barrier.error("mbarrier-scope", site, message)
+    barrier.observers[thread] = thread.cluster.time, site
+    if stated.get("relaxed"):
+        barrier.last.observe(thread)
+    else:
+        barrier.last.acquire(thread)
+    return True
+
+
+@models("nvvm.mbarrier.try_wait.parity")
+def wait(thread: Thread, site: Site, address: int, parity: int, ticks: int) -> None:
+    """Upstream lowers this op to a loop."""
+    while not try_wait(thread, site, address, parity):
+        pass

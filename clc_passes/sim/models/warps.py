@@ -1,0 +1,170 @@
+"""Ops that the lanes of a warp run together."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ordering import synchronise
+from ..rules import RuleError
+from ..sites import Site, models, signed
+from ..threads import Thread
+
+ALL_LANES = -1
+_UNDEFINED = 0x7FFF7FFF
+"""What a lane reads from one that is not taking part."""
+
+
+@dataclass(slots=True)
+class Meeting:
+    """Lanes that wait for the rest of their mask. Lanes that have exited are not waited for."""
+
+    site: Site
+    missing: int
+    threads: list[Thread] = field(default_factory=list)
+
+
+def meet(
+    thread: Thread, site: Site, mask: int, finish: Callable[[Meeting], None], value: Any = None
+) -> Any:
+    """Sleep until `finish`, called once all have come, wakes the thread. Returns its value then."""
+    warp, key = thread.warp, (mask, finish)
+    meeting = warp.meetings.get(key)
+    if meeting is None:
+        meeting = warp.meetings[key] = Meeting(site, (mask & warp.live_mask).bit_count())
+    if mask != ALL_LANES and not mask >> thread.index - warp.first_index & 1:
+        raise RuleError("warp-mask", site, f"in {thread} has the mask {mask:#x}")
+    thread.value, thread.site = value, site
+    meeting.threads.append(thread)
+    meeting.missing -= 1
+    if not meeting.missing:
+        del warp.meetings[key]
+        finish(meeting)
+    thread.cluster.to_machine()
+    return thread.value
+
+
+def leave(thread: Thread) -> None:
+    warp = thread.warp
+    lane = 1 << thread.index - warp.first_index
+    warp.live_mask ^= lane
+    if warp.meetings:
+        for (mask, finish), meeting in list(warp.meetings.items()):
+            meeting.missing -= bool(mask & lane)
+            if not meeting.missing:
+                del warp.meetings[mask, finish]
+                finish(meeting)
+
+
+def wake_all(threads: list[Thread]) -> None:
+    """Wake lanes of one warp."""
+    threads[0].wake()
+    threads[0].warp.ready += threads[1:]
+
+
+def _finish_sync(meeting: Meeting) -> None:
+    view = synchronise(meeting.threads[0].cluster, meeting.threads)
+    for thread in meeting.threads:
+        thread.view = view
+    wake_all(meeting.threads)
+
+
+@models("nvvm.bar.warp.sync")
+def warp_sync(thread: Thread, site: Site, mask: int) -> None:
+    meet(thread, site, mask, _finish_sync)
+
+
+def _share(meeting: Meeting) -> None:
+    """Give every lane the values of all, by lane."""
+    first = meeting.threads[0].warp.first_index
+    values = {thread.index - first: thread.value for thread in meeting.threads}
+    for thread in meeting.threads:
+        thread.value = values
+    wake_all(meeting.threads)
+
+
+def _share_in_order(meeting: Meeting) -> None:
+    """A shuffle orders its lanes' accesses on the hardware, and `gpu.all_reduce` relies on it."""
+    cluster = meeting.threads[0].cluster
+    if cluster.shared.cells:
+        view = synchronise(cluster, meeting.threads)
+        for thread in meeting.threads:
+            thread.view = view
+    _share(meeting)
+
+
+def _source_lane(kind: str, lane: int, offset: int, first: int) -> int:
+    if kind == "up":
+        return lane - offset
+    if kind == "down":
+        return lane + offset
+    return first | offset if kind == "idx" else lane ^ offset
+
+
+@models("nvvm.shfl.sync")
+def shuffle(thread: Thread, site: Site, mask: int, value: int, offset: int, clamp: int) -> Any:
+    values = meet(thread, site, mask, _share_in_order, value)
+    kind, lane, segment = site.attributes["kind"], thread.lane, clamp >> 8 & 31
+    bound = lane & segment | clamp & 31 & ~segment
+    offset &= 31 & ~segment if kind == "idx" else 31
+    source = _source_lane(kind, lane, offset, lane & segment)
+    is_valid = source >= bound if kind == "up" else source <= bound
+    result = values.get(source, _UNDEFINED) if is_valid else value
+    return (result, is_valid) if "return_value_and_is_valid" in site.attributes else result
+
+
+@models("gpu.shuffle")
+def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width: int) -> Any:
+    lanes = thread.cluster.launch.target.warp_size
+    values = meet(thread, site, (1 << min(width, lanes)) - 1, _share_in_order, value)
+    source = _source_lane(site.attributes["mode"], thread.lane, offset % lanes, 0)
+    is_valid = 0 <= source < width
+    return values.get(source, _UNDEFINED) if is_valid else value, is_valid
+
+
+@models("nvvm.vote.sync")
+def vote(thread: Thread, site: Site, mask: int, predicate: int) -> int:
+    votes = meet(thread, site, mask, _share, predicate)
+    ayes, kind = sum(votes.values()), site.attributes["kind"]
+    if kind == "ballot":
+        return sum(aye << lane for lane, aye in votes.items())
+    return {"any": ayes > 0, "all": ayes == len(votes), "uni": ayes in (0, len(votes))}[kind]
+
+
+@models("nvvm.match.sync")
+def match(thread: Thread, site: Site, mask: int, value: int) -> Any:
+    values = meet(thread, site, mask, _share, value)
+    alike = sum(1 << lane for lane, other in values.items() if other == value)
+    if site.attributes["kind"] == "any":
+        return alike
+    all_alike = alike.bit_count() == len(values)
+    return mask * all_alike, all_alike
+
+
+@models("nvvm.elect.sync")
+def elect(thread: Thread, site: Site, mask: int = 0xFFFFFFFF) -> int:
+    return min(meet(thread, site, mask, _share)) == thread.lane
+
+
+_REDUCTIONS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "umin": min,
+    "umax": max,
+    "min": lambda a, b: min(a, b, key=signed),
+    "max": lambda a, b: max(a, b, key=signed),
+}
+
+
+@models("nvvm.redux.sync")
+def reduce(thread: Thread, site: Site, value: int, mask: int) -> int:
+    kind = site.attributes["kind"]
+    if kind not in _REDUCTIONS:
+        raise RuleError("not-modelled", site, f"of kind '{kind}' is not modelled")
+    values = meet(thread, site, mask, _share_in_order, value)
+    return functools.reduce(_REDUCTIONS[kind], values.values())

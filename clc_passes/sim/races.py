@@ -1,0 +1,264 @@
+"""Checks that each access to shared memory is ordered after those that it conflicts with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .ordering import CAUSAL, FENCED, VISIBLE, Publication, View, joined
+from .rules import RuleError
+from .shared import Cell, Touches, Transfer, host_bytes
+from .sites import Site
+from .threads import Block, Thread
+
+RESPONSE_BYTES = 16
+
+
+@dataclass(eq=False)
+class Access(Site):
+    """A load, a store or an atomic."""
+
+    space: int = 0
+    alignment: int = 1
+    writes: bool = False
+    is_atomic: bool = False
+    acquires: bool = False
+    releases: bool = False
+
+
+def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
+    """A plain load. Most repeat what another thread with the same view has just done."""
+    cluster = thread.cluster
+    cell = cluster.shared.cells.get(address)
+    if (
+        cell is not None
+        and cell.readable_by is thread.view
+        and cell.size == size
+        and cell.block is thread.block
+        and address % site.alignment == 0
+    ):
+        cell.reads[thread] = cluster.time, site
+        return cell.host
+    return access_shared(thread, site, address, size)
+
+
+def access_shared(
+    thread: Thread, site: Access, address: int, size: int, stored: int | None = None
+) -> int:
+    """Check and record an access, and return its host address."""
+    cells = thread.cluster.shared.find(thread, site, address, size, site.alignment)
+    first = cells[0]
+    if first.block is not thread.block:
+        visit(thread, site, first.block, site.space == 3)
+    if site.is_atomic:
+        _order_atomic(thread, site, first)
+    if site.writes:
+        is_repeat = stored is not None and _repeats(thread, site, first, size, stored)
+        for cell in cells:
+            write(thread, site, cell, is_repeat)
+    else:
+        for cell in cells:
+            _read(thread, site, cell, size)
+    if site.is_atomic and site.writes:
+        _release_atomic(thread, site, first)
+    return first.host
+
+
+def visit(thread: Thread, site: Site, block: Block, is_local_op: bool = False) -> None:
+    """Check that a thread may reach into another block, and record that it has."""
+    if is_local_op:
+        raise RuleError("own-block", site, f"in {thread} is given an address in {block}")
+    if block.live == 0:
+        raise RuleError("absent-block", site, f"in {thread} reaches {block}, which has exited")
+    if thread not in block.visitors:
+        heard = thread.view.times[CAUSAL, block.first_agent : block.first_agent + block.size]
+        if not heard.any():
+            message = f"in {thread} reaches {block}, which may not have started"
+            raise RuleError("absent-block", site, message)
+    block.visitors[thread] = thread.cluster.time, site
+
+
+def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> None:
+    """A write by a thread. `is_repeat` if its warp has just stored the same value here."""
+    _check_not_barrier(thread, site, cell)
+    if cell.incoming or cell.outgoing:
+        _check_transfers_over(thread, site, cell)
+    if _is_atomic(site):
+        # Atomics need no order among themselves, so they are kept apart and never scanned here.
+        _check_ordered(thread, site, cell, cell.writes, "updates", "write")
+        _check_ordered(thread, site, cell, cell.reads, "updates", "read")
+        cell.updates[thread] = thread.cluster.time, site
+    elif is_repeat:
+        cell.writes[thread] = thread.cluster.time, site
+        _check_ordered(thread, site, cell, cell.reads, "writes", "read")
+    else:
+        for touches, earlier in cell.history():
+            _check_ordered(thread, site, cell, touches, "writes", earlier)
+        cell.forget()
+        cell.writes[thread] = thread.cluster.time, site
+    cell.readable_by = None
+
+
+def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = True) -> None:
+    """An asynchronous write, which may land at any time from now on."""
+    thread, site = transfer.issuer, transfer.site
+    for cell in cells:
+        _check_not_barrier(thread, site, cell)
+        _check_transfers_over(thread, site, cell, transfer.is_response)
+        for touches, earlier in cell.history():
+            _check_ordered(thread, site, cell, touches, "overwrites", earlier)
+            if needs_fence:
+                _check_fenced(thread, site, cell, touches, "overwrites", earlier)
+        cell.forget()
+        cell.incoming = transfer
+    _attach(transfer, cells[0].block)
+
+
+def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
+    """A read through the async proxy, which may happen at any time from now on."""
+    thread, site = transfer.issuer, transfer.site
+    for cell in cells:
+        _check_not_barrier(thread, site, cell)
+        _check_landed(thread, site, cell)
+        for touches in (cell.writes, cell.updates):
+            _check_ordered(thread, site, cell, touches, "reads", "write")
+            _check_fenced(thread, site, cell, touches, "reads", "write")
+        cell.outgoing = (*(it for it in cell.outgoing if not it.is_known_to(thread.view)), transfer)
+    _attach(transfer, cells[0].block)
+
+
+def _attach(transfer: Transfer, block: Block) -> None:
+    view = transfer.issuer.view
+    block.transfers = {it: None for it in block.transfers if not it.is_known_to(view)}
+    block.transfers[transfer] = None
+
+
+def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
+    _check_not_barrier(thread, site, cell)
+    _check_landed(thread, site, cell)
+    _check_ordered(thread, site, cell, cell.writes, "reads", "write")
+    if cell.incoming is not None and cell.incoming.is_response:
+        if size < RESPONSE_BYTES:
+            message = f"in {thread} reads {size} bytes of the response at {cell}"
+            raise RuleError("opaque-response", site, message)
+        if cell.incoming.has_failed:
+            thread.block.failure_seen = thread, site
+    if site.is_atomic:
+        cell.polls[thread] = thread.cluster.time, site
+        return
+    _check_ordered(thread, site, cell, cell.updates, "reads", "write")
+    cell.reads[thread] = thread.cluster.time, site
+    if _covers_own_writes(thread, cell):
+        cell.readable_by = thread.view
+
+
+def _covers_own_writes(thread: Thread, cell: Cell) -> bool:
+    """Whether the thread's view would do for another thread too."""
+    own = (touches[thread][0] for touches in (cell.writes, cell.updates) if thread in touches)
+    return thread.view.covers(VISIBLE, thread.agent, max(own, default=0))
+
+
+def _is_atomic(site: Site) -> bool:
+    return isinstance(site, Access) and site.is_atomic
+
+
+def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> bool:
+    if not cell.writes:
+        return False
+    other, (_, other_site) = next(reversed(cell.writes.items()))
+    return (
+        other_site is site
+        and other.warp is thread.warp
+        and other is not thread
+        and int.from_bytes(host_bytes(cell.host, size), "little") == stored
+    )
+
+
+def _check_ordered(
+    thread: Thread, site: Site, cell: Cell, touches: Touches, verb: str, earlier: str
+) -> None:
+    known = thread.view.times.item
+    for other, (time, other_site) in touches.items():
+        if known(VISIBLE, other.agent) >= time or other is thread:
+            continue
+        if earlier == "read" and known(FENCED, other.agent) >= time:
+            continue
+        message = f"in {thread} {verb} {cell}, and races with a {earlier} by {other}"
+        raise RuleError("shared-race", site, message, [(other_site, f"the {earlier} is here")])
+
+
+def _check_fenced(
+    thread: Thread, site: Site, cell: Cell, touches: Touches, verb: str, earlier: str
+) -> None:
+    known, own = thread.view.times.item, thread.cluster.fenced.item(thread.agent)
+    for other, (time, other_site) in touches.items():
+        if time > known(FENCED, other.agent) and not (other is thread and time <= own):
+            raise RuleError(
+                "proxy-fence",
+                site,
+                f"in {thread} {verb} {cell} through the async proxy, with no proxy fence since a "
+                f"{earlier} by {other}",
+                [(other_site, f"the {earlier} is here")],
+            )
+
+
+def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
+    if cell.incoming is not None and not cell.incoming.is_known_to(thread.view, VISIBLE):
+        raise _unawaited(thread, site, cell, "reads", cell.incoming)
+
+
+def _check_transfers_over(thread: Thread, site: Site, cell: Cell, is_request: bool = False) -> None:
+    for transfer in (cell.incoming, *cell.outgoing):
+        if transfer is None or transfer.is_known_to(thread.view):
+            continue
+        if is_request and transfer.is_response:
+            raise RuleError(
+                "one-issuer",
+                site,
+                f"in {thread} asks for a response at {cell}, where one may still be due",
+                [(transfer.site, f"{transfer.issuer} asked for it here")],
+            )
+        raise _unawaited(thread, site, cell, "writes", transfer)
+
+
+def _unawaited(thread: Thread, site: Site, cell: Cell, verb: str, transfer: Transfer) -> RuleError:
+    return RuleError(
+        "async-wait",
+        site,
+        f"in {thread} {verb} {cell}, which '{transfer.site.name}' may not have finished with",
+        [(transfer.site, f"{transfer.issuer} started it here")],
+    )
+
+
+def _check_not_barrier(thread: Thread, site: Site, cell: Cell) -> None:
+    if cell.barrier is not None:
+        raise RuleError(
+            "mbarrier-lifetime",
+            site,
+            f"in {thread} uses {cell}, which holds a live mbarrier",
+            [(cell.barrier.init_site, "it was initialised here")],
+        )
+
+
+def _order_atomic(thread: Thread, site: Access, cell: Cell) -> None:
+    """An atomic whose result is used learns what those before it released."""
+    if not site.result_is_used or not cell.releases:
+        return
+    times = joined(thread.cluster, {view for view, _ in cell.releases.values()})
+    for other, (_, time) in cell.releases.items():
+        for sense in (VISIBLE, CAUSAL):
+            times[sense, other.agent] = max(times.item(sense, other.agent), time)
+    view = View(times)
+    cell.releases = {thread: (view, 0)}
+    publication = Publication(thread.cluster, view)
+    (publication.acquire if site.acquires else publication.observe)(thread)
+
+
+def _release_atomic(thread: Thread, site: Access, cell: Cell) -> None:
+    if site.releases or thread.released is not None:
+        view, time = (
+            (thread.view, thread.cluster.advance()) if site.releases else (thread.released, 0)
+        )
+        if (earlier := cell.releases.get(thread)) is not None and earlier[0] is not view:
+            view = View(joined(thread.cluster, (earlier[0], view)))
+        cell.releases[thread] = view, time

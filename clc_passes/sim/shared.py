@@ -1,0 +1,164 @@
+"""A cluster's shared memory, and the record of who last touched each part of it."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .ordering import CAUSAL, NEVER, View
+from .rules import RuleError
+from .sites import Site
+from .threads import Block, Thread
+
+if TYPE_CHECKING:
+    from .models.mbarriers import MBarrier
+
+SHARED_SPACES = (3, 7)
+SHARED_WINDOW = 1 << 62
+"""Where generic pointers see shared memory."""
+RANK_SHIFT = 24
+"""A shared address is the block's rank, and an offset below this bit."""
+
+Touches: TypeAlias = dict[Thread, tuple[int, Site]]
+"""The time and the op of each thread's last access of some kind."""
+
+
+def garbage(size: int) -> np.ndarray:
+    """Bytes that read as NaN in every float type."""
+    return np.full(size // 2 + 1, 0x7FFF, np.uint16).view(np.uint8)[:size]
+
+
+class Span(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+
+@dataclass(eq=False)
+class Transfer:
+    """An asynchronous read or write. It is over for those whose view covers `agent` at `time`."""
+
+    issuer: Thread
+    site: Site
+    agent: int
+    time: int = NEVER
+    is_response: bool = False
+    has_failed: bool = False
+
+    def is_known_to(self, view: View, sense: int = CAUSAL) -> bool:
+        return view.covers(sense, self.agent, self.time)
+
+
+class Cell:
+    """Bytes that have always been accessed together."""
+
+    incoming: Transfer | None = None
+    outgoing: tuple[Transfer, ...] = ()
+    barrier: MBarrier | None = None
+    readable_by: View | None = None
+    """A view that is known to cover every write."""
+
+    def __init__(self, block: Block, span: Span, address: int, size: int, host: int) -> None:
+        self.block = block
+        self.span = span
+        self.address = address
+        self.size = size
+        self.host = host
+        self.reads: Touches = {}
+        self.writes: Touches = {}
+        self.polls: Touches = {}
+        """Atomic reads."""
+        self.updates: Touches = {}
+        """Atomic writes."""
+        self.releases: dict[Thread, tuple[View, int]] = {}
+        """What releasing atomics have published here."""
+
+    def history(self) -> list[tuple[Touches, str]]:
+        kinds = (
+            (self.writes, "write"),
+            (self.updates, "write"),
+            (self.reads, "read"),
+            (self.polls, "read"),
+        )
+        return [kind for kind in kinds if kind[0]]
+
+    def forget(self) -> None:
+        """Drop the history, once a write has been found to follow all of it."""
+        self.reads, self.writes, self.polls, self.updates, self.releases = {}, {}, {}, {}, {}
+        self.incoming, self.outgoing, self.readable_by = None, (), None
+
+    def split(self, address: int) -> Cell:
+        """Keep the bytes below `address`, and return the rest."""
+        kept = address - self.address
+        rest = Cell(self.block, self.span, address, self.size - kept, self.host + kept)
+        rest.reads, rest.writes = dict(self.reads), dict(self.writes)
+        rest.polls, rest.updates = dict(self.polls), dict(self.updates)
+        rest.incoming, rest.outgoing, rest.barrier = self.incoming, self.outgoing, self.barrier
+        self.size = kept
+        return rest
+
+    def __str__(self) -> str:
+        offset = self.address % (1 << RANK_SHIFT) - self.span.offset
+        return f"byte {offset} of {self.span.name} in {self.block}"
+
+
+class SharedMemory:
+    def __init__(self, blocks: Sequence[Block], spans: Sequence[Span]) -> None:
+        self.cells: dict[int, Cell] = {}
+        size = spans[-1].offset + spans[-1].size
+        self._storage = [garbage(size) for _ in blocks]
+        for block, storage in zip(blocks, self._storage, strict=True):
+            for span in spans:
+                if span.size:
+                    address = (block.rank << RANK_SHIFT) + span.offset
+                    host = storage.ctypes.data + span.offset
+                    self.cells[address] = Cell(block, span, address, span.size, host)
+        self._starts = sorted(self.cells)
+
+    def find(
+        self, thread: Thread, site: Site, address: int, size: int, alignment: int
+    ) -> list[Cell]:
+        """The cells that make up exactly these bytes, of which there is at least one."""
+        address &= ~SHARED_WINDOW
+        cell = self.cells.get(address)
+        if cell is not None and cell.size == size and address % alignment == 0:
+            return [cell]
+        index = max(bisect.bisect_right(self._starts, address) - 1, 0)
+        near = self.cells[self._starts[index]] if self._starts else None
+        offset = address - (near.block.rank << RANK_SHIFT) - near.span.offset if near else 0
+        if near is None or offset < 0 or offset + size > near.span.size:
+            where = (
+                f"at byte {offset} of {near.span.name}, which has {near.span.size}"
+                if near
+                else "of shared memory, and the block has none"
+            )
+            raise RuleError("out-of-bounds", site, f"in {thread} accesses {size} bytes {where}")
+        if address % alignment:
+            raise RuleError(
+                "misaligned",
+                site,
+                f"in {thread} needs an address aligned to {alignment} bytes, but byte {offset} of "
+                f"{near.span.name} is only sure to be aligned to {address & -address}",
+            )
+        first, last = self._cut(address), self._cut(address + size)
+        return [self.cells[start] for start in self._starts[first:last]]
+
+    def _cut(self, address: int) -> int:
+        """Let no cell cross `address`, and return the number of cells below it."""
+        index = bisect.bisect_left(self._starts, address)
+        if index:
+            below = self.cells[self._starts[index - 1]]
+            if below.address + below.size > address:
+                self.cells[address] = below.split(address)
+                self._starts.insert(index, address)
+        return index
+
+
+def host_bytes(address: int, size: int) -> np.ndarray:
+    """A writable window on host memory that has been checked."""
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)

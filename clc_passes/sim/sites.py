@@ -1,0 +1,58 @@
+"""The table of models, and what a model knows about the op that it stands for.
+
+A model is called as `model(thread, site, *operands)`. Every operand is an unsigned int that holds
+the value's bits, whatever its type, and an absent operand group is None. The model returns the
+result's bits, a tuple of them for a struct or several results, or None.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+Model: TypeAlias = Callable[..., Any]
+_M = TypeVar("_M", bound=Model)
+
+OPS: dict[str, Model] = {}
+ASM: dict[re.Pattern[str], Model] = {}
+
+
+@dataclass(eq=False)
+class Site:
+    """One op of the kernel."""
+
+    name: str
+    location: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Ints and strings as such, a unit attribute as True, an enum by name, an asm's groups."""
+    types: tuple[str, ...] = ()
+    """Of the operands."""
+    result_is_used: bool = False
+
+
+def models(*names: str) -> Callable[[_M], _M]:
+    """Register the model of ops, of LLVM intrinsics, or of external functions."""
+
+    def register(model: _M) -> _M:
+        OPS.update(dict.fromkeys(names, model))
+        return model
+
+    return register
+
+
+def models_asm(pattern: str) -> Callable[[_M], _M]:
+    """Register the model of the inline asm that `pattern` matches in full.
+
+    It is matched with each run of white space as one space, and without a leading predicate. Its
+    named groups become the site's attributes.
+    """
+
+    def register(model: _M) -> _M:
+        ASM[re.compile(pattern)] = model
+        return model
+
+    return register
+
+
+def signed(bits: int, width: int = 32) -> int:
+    return bits - (bits >> (width - 1) << width)

@@ -61,7 +61,16 @@ def is_canceled(response: Expr) -> Expr:
 
 
 def first_cta_id(response: Expr, axis: int) -> Expr:
-    return _query(response, f"get_first_cta_id_{'xyz'[axis]}", "i32")
+    # LLVM would hoist the query out of the success branch, but not past an empty asm.
+    builder = response.builder
+    pinned = builder.expr(
+        "llvm.inline_asm",
+        [response],
+        "i128",
+        asm_string=builder.string(""),
+        constraints=builder.string("=q,0"),
+    )
+    return _query(pinned, f"get_first_cta_id_{'xyz'[axis]}", "i32")
 
 
 def _query(response: Expr, what: str, result: str) -> Expr:

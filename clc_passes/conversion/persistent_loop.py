@@ -54,7 +54,7 @@ class LowerPersistentLoop(Pass):
         verifier.verify_ops(root)
         chosen = find_target(self.target) if self.target else None
         launches = _launches(root)
-        for kernel in verifier.persistent_kernels(root, chosen and chosen.warp_size):
+        for kernel in verifier.persistent_kernels(root, chosen.warp_size if chosen else None):
             target = chosen or attached_target(kernel.op)
             convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
             if convention.takes_grid:

@@ -43,7 +43,7 @@ def configure(
     if convention.takes_grid:
         words += logical
     if convention.takes_counter:
-        counter = np.zeros(COUNTER_BYTES // 4, np.uint32) if counter is None else counter
+        counter = np.zeros(COUNTER_BYTES // 8, np.uint64) if counter is None else counter
         buffers.append(Buffer("the tile counter", counter, convention.dependent_launch))
         words.append(counter.ctypes.data)
     if dynamic_shared_memory is None:

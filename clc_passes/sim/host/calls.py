@@ -31,7 +31,7 @@ def site_of(op: Operation, name: str | None = None) -> Site:
 def location_of(op: Operation) -> str:
     if not (found := _FILE_LOCATION.search(str(op.location))):
         return "<unknown>"
-    name = ir.Attribute.parse(f'"{found[1]}"', op.context).value
+    name = ir.Attribute.parse(f'"{found[1]}"', op.location.context).value
     return f"{name}:{found[2]}:{found[3]}"
 
 

@@ -73,6 +73,8 @@ class Instrumenter:
         site = site_of(op)
         text = " ".join(site.attributes["asm_string"].split())
         operands, when = builder_before(op).wrap(op.operands), None
+        if not text and [it.type for it in op.results] in ([], [it.type for it in operands]):
+            return replace_op(op, plain(op.operands)[: len(op.results)])  # An optimiser's fence.
         if predicated := _PREDICATED.fullmatch(text):
             when, text = operands[-1], predicated[2]
             operands = operands[:-1]
@@ -113,7 +115,7 @@ class Instrumenter:
         function = self.symbols.get(callee or "")
         if callee is None:
             raise refusal(op, "through a pointer")
-        if callee.startswith("sim.call") or libdevice.expand(op, callee):
+        if callee.startswith("sim.call"):
             return
         if function is not None and len(function.regions[0].blocks) > 0:
             if callee in self._callers:
@@ -124,6 +126,9 @@ class Instrumenter:
         elif callee in OPS:
             operands = builder_before(op).wrap(op.operands)
             self.calls.replace(op, OPS[callee], site_of(op, callee), operands)
+        elif callee in libdevice.NOT_IN_C:
+            b = builder_before(op)
+            replace_op(op, [libdevice.NOT_IN_C[callee](b, *b.wrap(op.operands)).value])
         elif function is not None and (c_name := libdevice.c_name(callee)):
             self.externals[c_name] = function
             op.attributes["callee"] = ir.FlatSymbolRefAttr.get(c_name, op.context)

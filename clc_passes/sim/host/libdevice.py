@@ -1,27 +1,43 @@
 """Stands the C library's math functions in for libdevice's."""
 
 import re
+from collections.abc import Callable
 
-from ...bindings import Operation, replace_op
-from .calls import builder_before
+from ...builder import Expr
+from .calls import HostBuilder
 
 _IN_C = re.compile(
-    r"__nv_(?:fast_)?((?:a?(?:sin|cos|tan)h?|atan2|cbrt|ceil|copysign|erfc?|exp|exp2|expm1|fabs|"
-    r"floor|fma|fmax|fmin|fmod|hypot|lgamma|log|log10|log1p|log2|nearbyint|pow|remainder|rint|"
-    r"round|sqrt|tgamma|trunc)f?)"
+    r"__nv_(?:fast_)?((?:a?(?:sin|cos|tan)h?|abs|atan2|cbrt|ceil|copysign|erfc?|exp|exp2|expm1|"
+    r"fabs|floor|fma|fmax|fmin|fmod|hypot|lgamma|log|log10|log1p|log2|nearbyint|pow|remainder|rint|"
+    r"round|sincos|sqrt|tgamma|trunc)f?)"
 )
+_NAN, _INFINITE, _FINITE = 0x003, 0x204, 0x1F8  # LLVM's classes of floats.
 
 
 def c_name(callee: str) -> str | None:
     return found[1] if (found := _IN_C.fullmatch(callee)) else None
 
 
-def expand(call: Operation, callee: str) -> bool:
-    """Replace the call of a function that C lacks, if it is one that we know."""
-    if callee not in ("__nv_rsqrt", "__nv_rsqrtf"):
-        return False
-    b = builder_before(call)
-    [x] = b.wrap(call.operands)
+def _reciprocal_root(b: HostBuilder, x: Expr) -> Expr:
     one = b.expr("llvm.mlir.constant", [], x.type, value=f"1.0 : {x.type}")
-    replace_op(call, [b.binary("fdiv", one, b.expr("llvm.intr.sqrt", [x], x.type)).value])
-    return True
+    return b.binary("fdiv", one, b.expr("llvm.intr.sqrt", [x], x.type))
+
+
+def _integer_power(b: HostBuilder, x: Expr, n: Expr) -> Expr:
+    return b.expr("llvm.intr.pow", [x, b.expr("llvm.sitofp", [n], x.type)], x.type)
+
+
+def _is_in(classes: int) -> Callable[[HostBuilder, Expr], Expr]:
+    return lambda b, x: b.resize(
+        b.expr("llvm.intr.is.fpclass", [x], "i1", bit=f"{classes} : i32"), 32
+    )
+
+
+NOT_IN_C: dict[str, Callable[..., Expr]] = {
+    **dict.fromkeys(("__nv_rsqrt", "__nv_rsqrtf"), _reciprocal_root),
+    **dict.fromkeys(("__nv_powi", "__nv_powif"), _integer_power),
+    **dict.fromkeys(("__nv_isnand", "__nv_isnanf"), _is_in(_NAN)),
+    **dict.fromkeys(("__nv_isinfd", "__nv_isinff"), _is_in(_INFINITE)),
+    **dict.fromkeys(("__nv_isfinited", "__nv_finitef"), _is_in(_FINITE)),
+    "__nv_fast_fdividef": lambda b, x, y: b.binary("fdiv", x, y),
+}

@@ -12,8 +12,8 @@ _TO_MEMREF_ACCESSES = (
 )
 _TO_LLVM = """gpu.module(
     convert-nvgpu-to-nvvm, expand-strided-metadata, lower-affine, convert-scf-to-cf,
-    convert-vector-to-llvm, convert-math-to-llvm, arith-expand,
-    convert-gpu-to-nvvm, reconcile-unrealized-casts)"""
+    convert-gpu-to-nvvm, convert-vector-to-llvm, arith-expand, convert-arith-to-llvm,
+    convert-math-to-llvm, convert-ub-to-llvm, reconcile-unrealized-casts)"""
 
 # The position of the memref among an op's operands. Its indices follow it.
 _MEMREF_OPERAND = {

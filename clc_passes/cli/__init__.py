@@ -1,0 +1,1 @@
+"""The command-line tools: `clc-opt` and `clc-run`."""

@@ -1,0 +1,147 @@
+"""`clc-opt`: mlir-opt with the clc passes, and the way from there to a GPU binary."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..bindings import Operation
+from ..compiler import pipeline, source
+from ..compiler.diagnostics import Diagnostic, DiagnosticError, reporting
+from ..targets import find_target
+from . import registry, tool
+from .expectations import disagreements, parse_expectations
+from .opt_flags import SPLIT_MARKER, parse_flags
+from .pass_runner import Job, Timer, dump_pipeline, make_job, run_jobs
+from .pipeline_text import parse_pipeline
+from .tool import STANDARD_STREAM, UsageError
+
+_BINARY_FORMATS = ("cubin", "hsaco")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = sys.argv[1:] if arguments is None else arguments
+    return tool.exit_status("clc-opt", lambda: _run(parse_flags(given)))
+
+
+def _run(flags: argparse.Namespace) -> bool:
+    if flags.list_passes:
+        listing = f"Passes of clc-passes:\n{registry.our_passes()}\n{registry.upstream_passes()}"
+        tool.write(STANDARD_STREAM, listing)
+        return True
+    if flags.show_dialects:
+        tool.write(STANDARD_STREAM, f"Available Dialects: {','.join(registry.dialect_names())}\n")
+        return True
+    _check_output(flags)
+    driver = _Driver(flags)
+    if flags.input == STANDARD_STREAM and os.isatty(0):
+        print("(reading from stdin: Ctrl-D ends the input)", file=sys.stderr)
+    text = tool.read_text(flags.input, source.MAX_INPUT_CHARACTERS)
+    outputs, verdicts = zip(
+        *map(driver.process, _chunks(text, flags.split_input_file)), strict=True
+    )
+    if all(verdicts) or flags.output == STANDARD_STREAM:
+        tool.write(flags.output, f"{SPLIT_MARKER}\n".encode().join(outputs))
+    if flags.mlir_timing:
+        print(driver.timer.report(), file=sys.stderr)
+    return all(verdicts)
+
+
+def _check_output(flags: argparse.Namespace) -> None:
+    if flags.emit in _BINARY_FORMATS:
+        if flags.output == STANDARD_STREAM and os.isatty(1):
+            raise UsageError(f"a {flags.emit} is binary and would garble the terminal; add -o FILE")
+        if flags.split_input_file and not flags.verify_diagnostics:
+            raise UsageError(f"one {flags.emit} cannot hold several chunks; split the file itself")
+    # With --verify-diagnostics, a run that succeeds may have no output.
+    keeps_source = flags.emit == "mlir" and not flags.verify_diagnostics
+    if not keeps_source and tool.is_same_file(flags.input, flags.output):
+        raise UsageError(f"-o would overwrite the input '{flags.input}'; name another file")
+
+
+def _chunks(text: str, marker: str | None) -> Iterator[str]:
+    """Each chunk behind blank space, so that its lines and columns are those of the whole file."""
+    padding = ""
+    for chunk in text.split(marker) if marker else [text]:
+        yield padding + chunk
+        passed = f"{padding}{chunk}{marker}"
+        padding = "\n" * passed.count("\n") + " " * len(passed.rpartition("\n")[2])
+
+
+class _Driver:
+    """Checks the passes and the target once, then takes each chunk through them."""
+
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self.flags = flags
+        self.filename = tool.display_name(flags.input)
+        self.timer = Timer()
+        self.target = None if flags.target is None else find_target(flags.target)
+        lowering = pipeline.lowering_passes(flags.strategy or "auto") if self.target else []
+        self.lowering = [Job.of(it) for it in lowering]
+        self.jobs = self._jobs()
+        for name in (*flags.mlir_print_ir_before, *flags.mlir_print_ir_after):
+            registry.check_pass(name)
+        if flags.dump_pass_pipeline:
+            dump_pipeline(self.jobs + self.lowering)
+
+    def _jobs(self) -> list[Job]:
+        text = self.flags.pass_pipeline
+        steps = self.flags.passes if text is None else parse_pipeline(text)
+        context = source.new_context() if steps else None
+        return [make_job(step, context, nest=text is None) for step in steps]
+
+    def process(self, chunk: str) -> tuple[bytes, bool]:
+        """The chunk's output, empty after an error, and whether it counts as a success."""
+        diagnostics: list[Diagnostic] = []
+        output, succeeded = b"", False
+        try:
+            with reporting():
+                output, succeeded = self._compile(chunk, diagnostics), True
+        except DiagnosticError as error:
+            diagnostics += error.diagnostics
+        if mode := self.flags.verify_diagnostics:
+            with reporting({self.filename: chunk}):
+                expectations = parse_expectations(chunk, self.filename)
+            diagnostics = disagreements(expectations, diagnostics, mode == "only-expected")
+            succeeded = not diagnostics
+        for diagnostic in diagnostics:
+            print(diagnostic.render({self.filename: chunk}), file=sys.stderr)
+        return output, succeeded
+
+    def _compile(self, chunk: str, warnings: list[Diagnostic]) -> bytes:
+        def collect(diagnostic: Any) -> bool:
+            warnings.append(Diagnostic.from_mlir(diagnostic))
+            return True
+
+        with self.timer.timing("Parser"):
+            module = source.parse(chunk, self.filename, self.flags.allow_unregistered_dialect)
+        handler = module.context.attach_diagnostic_handler(collect)
+        try:
+            self._transform(module)
+        finally:
+            handler.detach()
+        with self.timer.timing("Output"):
+            output = self._emit(module)
+        return output.encode() if isinstance(output, str) else output
+
+    def _transform(self, module: Operation) -> None:
+        run_jobs(self.jobs, module, self.flags, self.timer)
+        if self.target:
+            pipeline.attach_target(module, self.target)
+            run_jobs(self.lowering, module, self.flags, self.timer)
+
+    def _emit(self, module: Operation) -> str | bytes:
+        if self.target and self.flags.emit != "mlir":
+            return pipeline.emit(module, self.target, self.flags.emit)
+        text = module.get_asm(
+            binary=True,
+            enable_debug_info=self.flags.mlir_print_debuginfo,
+            print_generic_op_form=self.flags.mlir_print_op_generic,
+            use_local_scope=self.flags.mlir_print_local_scope,
+        )
+        return text + b"\n"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

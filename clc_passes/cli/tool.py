@@ -1,0 +1,125 @@
+"""What both tools share: flag errors, the exit status, and reading and writing files."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..errors import Error
+
+STANDARD_STREAM = "-"
+
+
+class UsageError(Error):
+    """A flag, an argument or a file that the tool cannot use."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, and fails with status 1 like any other error."""
+
+    def __init__(self, prog: str, **settings: Any) -> None:
+        super().__init__(
+            prog,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **settings,
+        )
+        self.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return self._option_string_actions
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see '{self.prog} --help'")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata  # too slow to import for every run
+
+        try:
+            print(parser.prog, metadata.version("clc-passes"))
+        except metadata.PackageNotFoundError:
+            print(parser.prog, "(from a checkout that is not installed)")
+        parser.exit()
+
+
+def exit_status(prog: str, job: Callable[[], bool]) -> int:
+    """Run a tool's job, which says whether it succeeded, and report what stops it."""
+    try:
+        return 0 if job() else 1
+    except Error as error:
+        report(prog, error)
+        return 1
+    except MemoryError:
+        report(prog, "out of memory; use a smaller input")
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def report(prog: str, error: object) -> None:
+    """Print an error, under the tool's name unless it has a place of its own."""
+    text = str(error).rstrip("\n")
+    is_located = "error: " in text.partition("\n")[0]
+    print(text if is_located else f"{prog}: error: {text}", file=sys.stderr)
+
+
+def display_name(path: str) -> str:
+    """The name of an input in diagnostics. MLIR takes only valid UTF-8."""
+    return "<stdin>" if path == STANDARD_STREAM else os.fsencode(path).decode(errors="replace")
+
+
+def read_text(path: str, limit: int) -> str:
+    """A text file or standard input, up to one character past `limit`: enough to refuse it."""
+    is_file = path != STANDARD_STREAM
+    try:
+        with open(path if is_file else 0, encoding="utf-8-sig", closefd=is_file) as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read '{display_name(path)}': {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"cannot read '{display_name(path)}': byte {error.object[error.start]:#04x} is not "
+            "UTF-8; give MLIR as text, saved as UTF-8"
+        ) from None
+
+
+def write(path: str, content: str | bytes) -> None:
+    """Write to standard output, or to a file that is replaced only once all of it is there."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if path == STANDARD_STREAM:
+            # Not through sys.stdout, which would fail once more on a closed pipe as Python exits.
+            with open(1, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)
+        else:
+            with _replacing(Path(os.path.realpath(path))) as draft:
+                draft.write_bytes(data)
+    except OSError as error:
+        name = "to standard output" if path == STANDARD_STREAM else f"'{path}'"
+        raise UsageError(f"cannot write {name}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    draft = path.parent / f".clc-{os.urandom(8).hex()}.tmp"
+    try:
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def is_same_file(first: str, second: str) -> bool:
+    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)

@@ -70,9 +70,7 @@ class Kernel:
     ) -> None:
         self.target = target
         self.signature = Signature.of(function)
-        self.mlir: str = module.get_asm(enable_debug_info=True)
-        """The module once every `clc.*` op is lowered, with its source locations."""
-        self._module = module  # Owns the device module.
+        self._module = module
         self._device = function.parent
         self._sources = sources
         if target.vendor == "nvidia":
@@ -89,6 +87,11 @@ class Kernel:
     def strategy(self) -> str:
         """The strategy in use, never "auto". A kernel without a loop has "grid"."""
         return self.signature.convention.strategy
+
+    @cached_property
+    def mlir(self) -> str:
+        """The module once every `clc.*` op is lowered, with its source locations."""
+        return self._module.get_asm(enable_debug_info=True)
 
     @cached_property
     def llvm(self) -> str:
@@ -143,11 +146,14 @@ class Kernel:
         early_failure_rate: float = 0.0,
         block: int | Sequence[int] | None = None,
         dynamic_shared_memory: int | None = None,
+        max_steps: int | None = None,
+        pending: Sequence[int] = (),
     ) -> Any:
         """Run the lowered kernel on the CPU, on NumPy arrays in place. Raises `SimulationError`.
 
         `workers` are resident at once, `seed` picks the schedule, and `early_failure_rate` is how
-        often a request fails although tiles are left.
+        often a request fails although tiles are left. `max_steps` bounds an endless loop.
+        `pending` are the positions of arguments that a dependent launch's predecessor writes.
         """
         return self.simulator.run(
             *arguments,
@@ -157,13 +163,17 @@ class Kernel:
             early_failure_rate=early_failure_rate,
             block=block,
             dynamic_shared_memory=dynamic_shared_memory,
+            max_steps=max_steps,
+            pending=pending,
         )
 
     @cached_property
     def simulator(self) -> Simulator:
         from ..sim import Simulator
 
-        return Simulator(self.mlir, self.signature, self.target)
+        # In generic form, since some upstream ops cannot parse their own custom form.
+        text = self._module.get_asm(enable_debug_info=True, print_generic_op_form=True)
+        return Simulator(text, self.signature, self.target)
 
     @cached_property
     def _launcher(self) -> Launcher:
@@ -179,7 +189,7 @@ class Kernel:
     @cached_property
     def _binary(self) -> bytes:
         with reporting(self._sources):
-            return pipeline.binary(self._assembly, self._device, self.target)
+            return pipeline.binary(lambda: self._assembly, self._device, self.target)
 
     def _require(self, vendor: str, format: str) -> None:
         if self.target.vendor != vendor:

@@ -1,5 +1,6 @@
 """The whole way from verified IR to what a driver loads."""
 
+import io
 from collections.abc import Callable
 
 from ..bindings import UPSTREAM, Operation, children
@@ -8,10 +9,10 @@ from ..errors import CompileError, OpError, suggestion
 from ..pass_base import Pass
 from ..passes import LowerHelpers, LowerPersistentLoop
 from ..targets import Target
-from . import nvidia
+from . import nvidia, worker
 from .diagnostics import reporting
-from .isolation import isolated
 from .resources import check_resources
+from .source import new_context
 
 FORMATS = ("mlir", "llvm", "ptx", "cubin", "amdgcn", "hsaco")
 _VENDOR_FORMATS = {"nvidia": ("ptx", "cubin"), "amd": ("amdgcn", "hsaco")}
@@ -72,8 +73,9 @@ def emit(module: Operation, target: Target, format: str) -> str | bytes:
             )
         if format == "llvm":
             return llvm_ir(devices[0], target)
-        text = assembly(devices[0], target)
-        return text if format == formats[2] else binary(text, devices[0], target)
+        if format == formats[2]:
+            return assembly(devices[0], target)
+        return binary(lambda: assembly(devices[0], target), devices[0], target)
 
 
 def llvm_ir(device: Operation, target: Target) -> str:
@@ -85,24 +87,31 @@ def assembly(device: Operation, target: Target) -> str:
     return _translate(device, target, _BACKENDS[target.vendor].to_assembly)
 
 
-def binary(assembly: str, device: Operation, target: Target) -> bytes:
-    """A cubin or an hsaco. `device` is only there to be blamed."""
-    return _BACKENDS[target.vendor].assemble(assembly, device, target)
+def binary(make_assembly: Callable[[], str], device: Operation, target: Target) -> bytes:
+    """A cubin or an hsaco. The assembler may start up while its input is being made."""
+    return _BACKENDS[target.vendor].assemble(make_assembly, device, target)
 
 
 def _translate(
     device: Operation, target: Target, translate: Callable[[Operation, Target], str]
 ) -> str:
-    def work() -> str:
-        with reporting():
-            return translate(device, target)
-
-    def on_crash(cause: str) -> CompileError:
-        return OpError(
+    check_resources(device, target)
+    bytecode = io.BytesIO()
+    device.write_bytecode(bytecode)
+    try:
+        return worker.call(_translate_copy, bytecode.getvalue(), target, translate)
+    except worker.WorkerDied as cause:
+        raise OpError(
             device,
             f"could not be compiled for {target.name} ({cause}); "
             "check that this chip has each of its ops, and that its inline assembly is well formed",
-        )
+        ) from None
 
-    check_resources(device, target)
-    return isolated(work, on_crash)
+
+def _translate_copy(
+    bytecode: bytes, target: Target, translate: Callable[[Operation, Target], str]
+) -> str:
+    with reporting():
+        module = UPSTREAM.ir.Module.parse(bytecode, new_context())
+        (device,) = children(module.operation)
+        return translate(device, target)

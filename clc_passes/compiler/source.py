@@ -12,11 +12,15 @@ MAX_NESTING = 256
 """MLIR's parser, verifier and printer recurse, and would overflow the stack."""
 
 _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
+_EMITTED_DIALECTS = ("arith", "gpu", "llvm", "memref", "nvvm", "rocdl", "scf", "vector")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def new_context() -> Context:
-    context = UPSTREAM.ir.Context()
+    context = UPSTREAM.ir.Context(load_on_create_dialects=[])
+    # Loading every dialect takes as long as lowering a kernel. The parser loads those it meets.
+    for name in _EMITTED_DIALECTS:
+        context.get_dialect_descriptor(name)
     context.allow_unregistered_dialects = True
     # Python passes hold the interpreter's lock, so a pool of threads has nothing to gain.
     context.enable_multithreading(False)

@@ -27,7 +27,7 @@ class NvidiaMachine(Machine):
 
     def barrier(self, scope: Scope) -> None:
         if scope == Scope.BLOCK:
-            self.builder.op("nvvm.barrier")
+            self.builder.op("nvvm.barrier0")
         elif scope == Scope.CLUSTER:
             self.builder.op("nvvm.cluster.arrive")
             self.builder.op("nvvm.cluster.wait")

@@ -1,0 +1,69 @@
+"""Runs ptxas, and blames its errors on a kernel."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ..bindings import Operation
+from ..dialect.kernel import kernels_in, symbol_name
+from ..errors import CompileError, OpError
+from ..targets import Target
+
+_GET_PTXAS = "run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME to a toolkit of CUDA 13 or later"
+_TIMEOUT_SECONDS = 600
+# On a small kernel, ptxas spends a third of its time faulting in heap pages.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
+_ERROR = re.compile(r"^ptxas (?:\S+, line (\d+); )?(?:error|fatal)\s*: (.*)", re.MULTILINE)
+
+
+def assemble(make_ptx: Callable[[], str], device: Operation, target: Target) -> bytes:
+    """ptxas starts first, since on a small kernel its start-up is half of its time."""
+    from cuda import pathfinder
+
+    ptxas = pathfinder.find_nvidia_binary_utility("ptxas")
+    if ptxas is None:
+        raise CompileError(f"ptxas was not found; {_GET_PTXAS}")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            with subprocess.Popen(
+                [ptxas, f"-arch={target.name}", "/dev/stdin", "-o", "kernel.cubin"],
+                cwd=folder,
+                env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            ) as process:
+                try:
+                    ptx = make_ptx()
+                    log, _ = process.communicate(ptx, timeout=_TIMEOUT_SECONDS)
+                finally:
+                    process.kill()
+            if process.returncode == 0:
+                return Path(folder, "kernel.cubin").read_bytes()
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise CompileError(f"{ptxas} failed: {error}; {_GET_PTXAS}") from None
+    if (found := _ERROR.search(log)) and "gpu-name" not in log:
+        raise _blame(found, ptx, device, target)
+    raise CompileError(
+        f"{ptxas} failed with status {process.returncode}: {log.strip()}; {_GET_PTXAS}"
+    )
+
+
+def _blame(found: re.Match[str], ptx: str, device: Operation, target: Target) -> OpError:
+    """Find the kernel that ptxas names, or the one around the line that it names."""
+    line, cause = found.groups()
+    lines = ptx.split("\n")[: int(line or 0)]
+    names = re.findall(r"\.entry (\S+)\(", "\n".join(lines))[-1:] or re.findall(r"'(\S+)'", cause)
+    culprit = next((it for it in kernels_in(device) if symbol_name(it) in names), device)
+    fix = "change that instruction, or the target"
+    if "too much shared" in cause:
+        fix = "use less, or move it to 'gpu.dynamic_shared_memory'"
+    elif not lines:
+        fix = "see the PTX with --emit ptx"
+    where = f" at `{' '.join(lines[-1].split())}`" if lines else ""
+    return OpError(culprit, f"was refused by ptxas for {target.name}{where}: {cause}; {fix}")

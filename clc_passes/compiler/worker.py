@@ -1,0 +1,104 @@
+"""Runs LLVM's back end in a helper process, where it cannot take the caller with it.
+
+LLVM answers code that it cannot select with abort(), and no handler can recover from that. Helpers
+stay alive between calls, since starting one takes longer than a compile.
+"""
+
+import atexit
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class WorkerDied(Exception):
+    """Its text is the first line that the process printed."""
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C is for the caller.
+        )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: object) -> Any:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None and replies is not None
+        start = self._log.seek(0, os.SEEK_END)
+        try:
+            pickle.dump(request, requests)
+            requests.flush()
+            return pickle.load(replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = self._process.wait()
+            self._log.seek(start)
+            printed = self._log.readline().decode(errors="replace").strip()
+            raise WorkerDied(printed or f"the back end ended with status {status}") from None
+
+    def stop(self) -> None:
+        with suppress(BrokenPipeError), self._log, self._process:
+            self._process.kill()
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def _stop_all() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def _take() -> _Worker:
+    with suppress(IndexError):
+        while not (worker := _idle.pop()).is_alive:
+            worker.stop()
+        return worker
+    return _Worker()
+
+
+def call(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a module-level function in a helper, under this process's environment variables."""
+    worker = _take()
+    try:
+        result, error = worker.ask((function, arguments, dict(os.environ)))
+    except BaseException:
+        worker.stop()
+        raise
+    _idle.append(worker)
+    if error is not None:
+        raise error
+    return result
+
+
+def _serve() -> None:
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while requests.peek(1):
+        function, arguments, environment = pickle.load(requests)
+        if environment != os.environ:
+            os.environ.clear()
+            os.environ.update(environment)
+        try:
+            reply = function(*arguments), None
+        except Exception as error:
+            reply = None, error
+        pickle.dump(reply, replies)
+        replies.flush()

@@ -4,16 +4,19 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from ..bindings import Operation
+from ..bindings import Context, Operation
 from ..compiler import pipeline, source
 from ..compiler.diagnostics import Diagnostic, DiagnosticError, reporting
+from ..errors import CompileError
 from ..targets import find_target
 from . import registry, tool
 from .expectations import disagreements, parse_expectations
 from .opt_flags import SPLIT_MARKER, parse_flags
-from .pass_runner import Job, Timer, dump_pipeline, make_job, run_jobs
+from .pass_runner import Job, PassError, dump_pipeline, make_job, run_jobs
+from .phases import Phases
 from .pipeline_text import parse_pipeline
 from .tool import STANDARD_STREAM, UsageError
 
@@ -34,7 +37,12 @@ def _run(flags: argparse.Namespace) -> bool:
         tool.write(STANDARD_STREAM, f"Available Dialects: {','.join(registry.dialect_names())}\n")
         return True
     _check_output(flags)
-    driver = _Driver(flags)
+    phases = Phases()
+    return phases.guard(lambda: tool.exit_status("clc-opt", lambda: _process(flags, phases))) == 0
+
+
+def _process(flags: argparse.Namespace, phases: Phases) -> bool:
+    driver = _Driver(flags, phases)
     if flags.input == STANDARD_STREAM and os.isatty(0):
         print("(reading from stdin: Ctrl-D ends the input)", file=sys.stderr)
     text = tool.read_text(flags.input, source.MAX_INPUT_CHARACTERS)
@@ -44,7 +52,7 @@ def _run(flags: argparse.Namespace) -> bool:
     if all(verdicts) or flags.output == STANDARD_STREAM:
         tool.write(flags.output, f"{SPLIT_MARKER}\n".encode().join(outputs))
     if flags.mlir_timing:
-        print(driver.timer.report(), file=sys.stderr)
+        print(phases.report(), file=sys.stderr)
     return all(verdicts)
 
 
@@ -69,13 +77,28 @@ def _chunks(text: str, marker: str | None) -> Iterator[str]:
         padding = "\n" * passed.count("\n") + " " * len(passed.rpartition("\n")[2])
 
 
+@contextmanager
+def _collecting(context: Context, diagnostics: list[Diagnostic]) -> Iterator[None]:
+    def collect(diagnostic: Any) -> bool:
+        diagnostics.append(Diagnostic.from_mlir(diagnostic))
+        return True
+
+    # Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds.
+    context.emit_error_diagnostics = True
+    try:
+        with context.attach_diagnostic_handler(collect):
+            yield
+    finally:
+        context.emit_error_diagnostics = False
+
+
 class _Driver:
     """Checks the passes and the target once, then takes each chunk through them."""
 
-    def __init__(self, flags: argparse.Namespace) -> None:
+    def __init__(self, flags: argparse.Namespace, phases: Phases) -> None:
         self.flags = flags
         self.filename = tool.display_name(flags.input)
-        self.timer = Timer()
+        self.phases = phases
         self.target = None if flags.target is None else find_target(flags.target)
         lowering = pipeline.lowering_passes(flags.strategy or "auto") if self.target else []
         self.lowering = [Job.of(it) for it in lowering]
@@ -94,12 +117,16 @@ class _Driver:
     def process(self, chunk: str) -> tuple[bytes, bool]:
         """The chunk's output, empty after an error, and whether it counts as a success."""
         diagnostics: list[Diagnostic] = []
-        output, succeeded = b"", False
+        output = None
         try:
             with reporting():
-                output, succeeded = self._compile(chunk, diagnostics), True
+                output = self._compile(chunk, diagnostics)
         except DiagnosticError as error:
             diagnostics += error.diagnostics
+        except CompileError as error:
+            tool.report("clc-opt", error)
+            return b"", False
+        succeeded = output is not None
         if mode := self.flags.verify_diagnostics:
             with reporting({self.filename: chunk}):
                 expectations = parse_expectations(chunk, self.filename)
@@ -107,29 +134,24 @@ class _Driver:
             succeeded = not diagnostics
         for diagnostic in diagnostics:
             print(diagnostic.render({self.filename: chunk}), file=sys.stderr)
-        return output, succeeded
+        return output or b"", succeeded
 
-    def _compile(self, chunk: str, warnings: list[Diagnostic]) -> bytes:
-        def collect(diagnostic: Any) -> bool:
-            warnings.append(Diagnostic.from_mlir(diagnostic))
-            return True
-
-        with self.timer.timing("Parser"):
+    def _compile(self, chunk: str, diagnostics: list[Diagnostic]) -> bytes | None:
+        with self.phases.during("Parser"):
             module = source.parse(chunk, self.filename, self.flags.allow_unregistered_dialect)
-        handler = module.context.attach_diagnostic_handler(collect)
         try:
-            self._transform(module)
-        finally:
-            handler.detach()
-        with self.timer.timing("Output"):
+            with _collecting(module.context, diagnostics):
+                run_jobs(self.jobs, module, self.flags, self.phases)
+                if self.target:
+                    pipeline.attach_target(module, self.target)
+                    run_jobs(self.lowering, module, self.flags, self.phases)
+        except PassError as name:
+            if not any(it.severity == "error" for it in diagnostics):
+                diagnostics.append(Diagnostic.at(module.location, f"pass '{name}' failed"))
+            return None
+        with self.phases.during("Output"):
             output = self._emit(module)
         return output.encode() if isinstance(output, str) else output
-
-    def _transform(self, module: Operation) -> None:
-        run_jobs(self.jobs, module, self.flags, self.timer)
-        if self.target:
-            pipeline.attach_target(module, self.target)
-            run_jobs(self.lowering, module, self.flags, self.timer)
 
     def _emit(self, module: Operation) -> str | bytes:
         if self.target and self.flags.emit != "mlir":

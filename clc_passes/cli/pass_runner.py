@@ -7,22 +7,35 @@ A Python pass can be neither named in a pipeline string nor nested, so each pass
 import argparse
 import re
 import sys
-import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..bindings import UPSTREAM, Context, Operation, children
+from ..bindings import (
+    UPSTREAM,
+    Context,
+    Operation,
+    attribute_names,
+    children,
+    descendants,
+    replace_op,
+)
+from ..dialect.loop import LOOP
 from ..dialect.verifier import verify
 from ..pass_base import Pass
 from ..passes import PASSES
 from . import registry
+from .phases import Phases
 from .pipeline_text import Step, closing_brace, make_pass, option_fields
 from .tool import UsageError
 
 _TOP = "builtin.module"
+_SYMBOL_PASSES = ("inline", "symbol-dce", "duplicate-function-elimination")
+
+
+class PassError(Exception):
+    """The named pass failed. What it had to say went to the context's diagnostic handler."""
 
 
 @dataclass(frozen=True)
@@ -76,40 +89,15 @@ def dump_pipeline(jobs: list[Job]) -> None:
     print(f"Pass Manager with {len(jobs)} passes:\n{_TOP}(\n{steps}\n)\n", file=sys.stderr)
 
 
-class Timer:
-    def __init__(self) -> None:
-        self._seconds: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self._seconds[name] += time.perf_counter() - start
-
-    def report(self) -> str:
-        """In mlir-opt's layout. A pass that ran several times has one row."""
-        total = sum(self._seconds.values())
-        rule = f"==={'-' * 73}==="
-        rows = [
-            f"  {seconds:8.4f} ({100 * seconds / total:5.1f}%)  {name}"
-            for name, seconds in (*self._seconds.items(), ("Total", total))
-        ]
-        heading = [rule, "... Execution time report ...".center(79).rstrip(), rule]
-        heading += [f"  Total Execution Time: {total:.4f} seconds", ""]
-        return "\n".join([*heading, "  ----Wall Time----  ----Name----", *rows])
-
-
 def run_jobs(
-    jobs: Iterable[Job], module: Operation, flags: argparse.Namespace, timer: Timer
+    jobs: Iterable[Job], module: Operation, flags: argparse.Namespace, phases: Phases
 ) -> None:
     for job in jobs:
-        with timer.timing(job.step.name):
+        with phases.during(job.step.name):
             for root in _anchored(module, job.step.anchors) if job.ours else [module]:
                 _run_job(job, root, flags)
         if flags.verify_each:
-            with timer.timing("Verifier"):
+            with phases.during("Verifier"):
                 verify(module)
 
 
@@ -148,4 +136,33 @@ def _run_job(job: Job, root: Operation, flags: argparse.Namespace) -> None:
             enable_debug_info=flags.mlir_print_debuginfo,
             print_generic_op_form=flags.mlir_print_op_generic,
         )
-    manager.run(root)
+    try:
+        with _loops_open_to_symbols(root) if job.step.name in _SYMBOL_PASSES else nullcontext():
+            manager.run(root)
+    except UPSTREAM.ir.MLIRError:
+        raise PassError(job.step.name) from None
+
+
+@contextmanager
+def _loops_open_to_symbols(root: Operation) -> Iterator[None]:
+    """MLIR takes an unregistered op with just one region for a symbol table that it cannot read."""
+    _set_loop_regions(root, 2)
+    yield
+    _set_loop_regions(root, 1)
+
+
+def _set_loop_regions(root: Operation, count: int) -> None:
+    ir = UPSTREAM.ir
+    for loop in [op for op in descendants(root) if op.name == LOOP.name]:
+        rebuilt = ir.Operation.create(
+            LOOP.name,
+            results=[it.type for it in loop.results],
+            operands=list(loop.operands),
+            attributes={name: loop.attributes[name] for name in attribute_names(loop)},
+            regions=count,
+            loc=loop.location,
+            ip=ir.InsertionPoint(loop),
+        )
+        for block in list(loop.regions[0].blocks):
+            block.append_to(rebuilt.regions[0])
+        replace_op(loop, rebuilt.results)

@@ -1,0 +1,125 @@
+"""Where and how `clc-run` runs its kernel."""
+
+import argparse
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..compiler import source
+from ..compiler.kernel import Kernel, compile
+from ..errors import LaunchError
+from ..runtime import DeviceArray
+from ..runtime.device import Device, current_device
+from ..sim import Report, RuleError
+from ..targets import find_target
+from . import tool
+from .arrays import make_argument
+from .results import MismatchError, Results
+from .run_flags import SIMULATOR_DEFAULTS
+from .tool import UsageError
+
+_SIMULATED_TARGET = "sm_100a"
+_DEFAULT_SCHEDULES = 100
+
+
+def execute(flags: argparse.Namespace) -> bool:
+    text = tool.read_text(flags.input, source.MAX_INPUT_CHARACTERS)
+    device, target, place = _choose_place(flags)
+    kernel = compile(
+        text,
+        target,
+        flags.strategy,
+        kernel=flags.kernel,
+        make_persistent=flags.make_persistent,
+        filename=tool.display_name(flags.input),
+    )
+    arguments = _make_arguments(kernel, flags)
+    results = Results(arguments, flags)
+    _say(f"running '{kernel.name}' ({target}, strategy {kernel.strategy}) {place}")
+    launch = {name: getattr(flags, name) for name in ("grid", "block", "dynamic_shared_memory")}
+    simulation = launch | {name: getattr(flags, name) for name in SIMULATOR_DEFAULTS}
+    if device:
+        _launch(kernel, arguments, launch)
+    elif not flags.check:
+        kernel.simulate(*arguments, **simulation)
+    elif not _check(kernel, arguments, simulation, flags.schedules or _DEFAULT_SCHEDULES, results):
+        return False
+    results.deliver()
+    return True
+
+
+def _say(text: str) -> None:
+    print(f"clc-run: {text}", file=sys.stderr)
+
+
+def _choose_place(flags: argparse.Namespace) -> tuple[Device | None, str, str]:
+    """The GPU or None, the target, and words for the user."""
+    simulated = flags.target or _SIMULATED_TARGET
+    if flags.on == "simulator":
+        return None, simulated, "in the simulator"
+    try:
+        device = current_device()
+    except LaunchError:
+        obstacle = "there is no NVIDIA GPU"
+    else:
+        target = find_target(flags.target) if flags.target else device.target
+        if target is None or not device.runs(target):
+            obstacle = f"the {device.name} cannot run {flags.target or 'any known target'}"
+        elif flags.strategy == "clc" and not target.has_clc and not flags.target:
+            obstacle = f"the {device.name} has no cluster launch control"
+        else:
+            return device, target.name, f"on the {device.name}"
+    if flags.on == "gpu":
+        raise UsageError(f"--on gpu: {obstacle}; drop the flag to use the simulator")
+    return None, simulated, f"in the simulator, since {obstacle}"
+
+
+def _make_arguments(kernel: Kernel, flags: argparse.Namespace) -> list[Any]:
+    arguments = []
+    for position, parameter in enumerate(kernel.signature.check_count(flags.arguments)):
+        random = np.random.default_rng([flags.input_seed, position])
+        try:
+            arguments.append(make_argument(flags.arguments[position], parameter, random))
+        except UsageError as error:
+            raise kernel.signature.argument_error(position, error) from None
+    return arguments
+
+
+def _launch(kernel: Kernel, arguments: list[Any], options: dict[str, Any]) -> None:
+    copies = [DeviceArray(it) if isinstance(it, np.ndarray) else it for it in arguments]
+    kernel.launch(*copies, **options)
+    for argument, copy in zip(arguments, copies, strict=True):
+        if isinstance(copy, DeviceArray):
+            argument[...] = copy.numpy()
+
+
+def _check(
+    kernel: Kernel, arguments: list[Any], options: dict[str, Any], schedules: int, results: Results
+) -> bool:
+    from tqdm import tqdm
+
+    seeds: list[int] = []
+
+    def after_each(report: Report) -> None:
+        seeds.append(report.seed)
+        results.compare()
+        if bar.n == schedules:
+            bar.total = None  # How many orders there are is not known before the last.
+        bar.update()
+
+    simulator = kernel.simulator
+    try:
+        with tqdm(total=schedules, unit=" schedules", leave=False, disable=None) as bar:
+            found = simulator.explore(
+                *arguments, schedules=schedules, after_each=after_each, **options
+            )
+    except (RuleError, MismatchError) as error:
+        if isinstance(error, RuleError) and error.seed is not None:
+            seeds.append(error.seed)
+        tool.report("clc-run", error)
+        if seeds:
+            _say(f"schedule {len(seeds)} failed; replay it with --seed={seeds[-1]} for --check")
+        return False
+    _say(str(found))
+    return True

@@ -1,0 +1,115 @@
+"""What `clc-run` does with a kernel's arrays afterwards: compare, print and save them."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error
+from . import tool
+from .arrays import is_float, make_array
+from .tool import UsageError
+
+_SUMMARY_THRESHOLD = 256
+
+
+class MismatchError(Error):
+    """An array is not what `--expect` said."""
+
+
+class Results:
+    """Made before the kernel runs, so that a bad flag costs no run."""
+
+    def __init__(self, arguments: Sequence[Any], flags: argparse.Namespace) -> None:
+        self._flags = flags
+        self._arrays = {i: it for i, it in enumerate(arguments) if isinstance(it, np.ndarray)}
+        for position in flags.print:
+            self._array("--print", position)
+        for position, path in flags.save:
+            self._array("--save", position)
+            self._check_destination(path)
+        self._expected = [(i, text, self._make_expected(i, text)) for i, text in flags.expect]
+        prints_changes = not (flags.print or flags.save or flags.expect or flags.check)
+        self._before = {i: it.tobytes() for i, it in self._arrays.items() if prints_changes}
+
+    def compare(self) -> None:
+        for position, text, expected in self._expected:
+            found = self._arrays[position]
+            wrong = np.argwhere(~_agrees(found, expected, self._flags.rtol, self._flags.atol))
+            if len(wrong):
+                first = tuple(wrong[0].tolist())
+                raise MismatchError(
+                    f"argument {position} differs from '{text}' in {len(wrong)} of {found.size} "
+                    f"elements; at {list(first)}, expected {expected[first]!s}, "
+                    f"found {found[first]!s}"
+                )
+
+    def deliver(self) -> None:
+        """Print and save, even what then turns out wrong: that is when it is needed."""
+        changed = [i for i, before in self._before.items() if self._arrays[i].tobytes() != before]
+        if self._before and not changed:
+            print("clc-run: no array changed", file=sys.stderr)
+        for position in changed:
+            self._print(position, _SUMMARY_THRESHOLD)
+        for position in self._flags.print:
+            self._print(position, sys.maxsize)
+        for position, path in self._flags.save:
+            content = io.BytesIO()
+            np.save(content, self._arrays[position])
+            tool.write(path, content.getvalue())
+        self.compare()
+        for position, text, _ in self._expected:
+            print(f"clc-run: argument {position} matches '{text}'", file=sys.stderr)
+
+    def _print(self, position: int, threshold: int) -> None:
+        array = self._arrays[position]
+        layout = f"{array.dtype.name}[{', '.join(map(str, array.shape))}]"
+        values = np.array2string(array, threshold=threshold, max_line_width=100)
+        tool.write(tool.STANDARD_STREAM, f"argument {position}: {layout}\n{values}\n")
+
+    def _array(self, flag: str, position: int) -> np.ndarray:
+        if position not in self._arrays:
+            arrays = ", ".join(map(str, self._arrays)) or "none"
+            raise UsageError(f"{flag}: argument {position} is no array; the arrays are: {arrays}")
+        return self._arrays[position]
+
+    def _check_destination(self, path: str) -> None:
+        references = [text for _, text in self._flags.expect]
+        if any(tool.is_same_file(path, it) for it in (self._flags.input, *references)):
+            raise UsageError(f"--save would overwrite the input '{path}'; name another file")
+        if [other for _, other in self._flags.save].count(path) > 1:
+            raise UsageError(f"--save names '{path}' twice; give each array its own file")
+
+    def _make_expected(self, position: int, text: str) -> np.ndarray:
+        array = self._array("--expect", position)
+        random = np.random.default_rng([self._flags.input_seed, position])
+        try:
+            expected = make_array(text, array.dtype, array.shape, random)
+        except UsageError as error:
+            raise UsageError(f"--expect {position}: {error}") from None
+        if expected.shape != array.shape:
+            raise UsageError(
+                f"--expect {position}: '{text}' has shape {expected.shape}, "
+                f"but the argument has {array.shape}"
+            )
+        return expected
+
+
+def _agrees(
+    found: np.ndarray, expected: np.ndarray, rtol: float | None, atol: float | None
+) -> np.ndarray:
+    if is_float(found.dtype):
+        default = 1e-5 if found.itemsize >= 4 else 1e-2
+        rtol, atol = (default if it is None else it for it in (rtol, atol))
+        wide = found.astype(np.float64), expected.astype(np.float64)
+        return np.isclose(*wide, rtol, atol, equal_nan=True)
+    # Integers are signless: the expected array says which way to read them.
+    if {found.dtype.kind, expected.dtype.kind} == {
+        "i",
+        "u",
+    } and found.itemsize == expected.itemsize:
+        found = found.view(expected.dtype)
+    return found == expected

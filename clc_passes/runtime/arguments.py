@@ -18,7 +18,7 @@ from ..signature import (
     Signature,
 )
 from .device import DEFAULT_STREAM
-from .frameworks import EXPORTED, HOST, Framework, Layout, export, framework_of
+from .frameworks import EXPORTED, HOST, IN_HOST_MEMORY, Framework, Layout, export, framework_of
 
 _CACHED_LAYOUTS = 4096
 _FLOAT_SLOTS = {"f32": "f4x", "f64": "d"}
@@ -31,28 +31,24 @@ class _TensorEncoder:
     def __init__(self, parameter: PointerParameter | MemrefParameter) -> None:
         self._parameter = parameter
         self._alignment = parameter.alignment
-        self._checked: dict[Layout, tuple[int, tuple[int, ...]]] = {}
+        self._any_length = getattr(parameter, "shape", ())[:1] in ((), (None,))
+        self._checked: dict[Any, tuple[int, tuple[int, ...], tuple[int, ...]]] = {}
 
     def words(self, framework: Framework, address: int, layout: Layout) -> tuple[int, ...]:
-        known = self._checked.get(layout)
+        dtype, shape, strides = layout
+        # Ragged data has a new length at every launch, and that cannot change the verdict.
+        long = self._any_length and shape and shape[0] > 1
+        key = framework.view, dtype, shape[1:] if long else shape, strides
+        known = self._checked.get(key)
         if known is None or address % self._alignment:
             words = self._parameter.check(framework.view(address, layout))
             if len(self._checked) >= _CACHED_LAYOUTS:
                 self._checked.clear()
-            self._checked[layout] = address - words[0], words[2:]
+            self._checked[key] = address - words[0], words[2:3], words[3 + len(shape) :]
             return words
-        offset, rest = known
-        return (address - offset, address - offset, *rest) if rest else (address,)
-
-
-class _TensorEncoders(dict[Framework, _TensorEncoder]):
-    """One for each library, since equal layouts need not mean the same to two of them."""
-
-    def __init__(self, parameter: PointerParameter | MemrefParameter) -> None:
-        self._parameter = parameter
-
-    def __missing__(self, framework: Framework) -> _TensorEncoder:
-        return self.setdefault(framework, _TensorEncoder(self._parameter))
+        offset_bytes, offset, element_strides = known
+        base = address - offset_bytes
+        return (base, base, *offset, *shape, *element_strides) if offset else (address,)
 
 
 def _scalar_encoder(parameter: ScalarParameter) -> Callable[[Any], int | float]:
@@ -95,7 +91,7 @@ class Encoder:
     def __init__(self, signature: Signature, parameters: Sequence[Parameter]) -> None:
         self._signature = signature
         self._encoders: list[Any] = [
-            _scalar_encoder(it) if isinstance(it, ScalarParameter) else _TensorEncoders(it)
+            _scalar_encoder(it) if isinstance(it, ScalarParameter) else _TensorEncoder(it)
             for it in parameters
         ]
         convention = signature.convention
@@ -116,7 +112,7 @@ class Encoder:
         try:
             for index, encoder in enumerate(self._encoders):
                 argument = arguments[index]
-                if type(encoder) is not _TensorEncoders:
+                if type(encoder) is not _TensorEncoder:
                     words.append(encoder(argument))
                     continue
                 framework = framework_of(argument.__class__)
@@ -128,7 +124,7 @@ class Encoder:
                 if ordinal != device:
                     device = _only_device(ordinal, device)
                     stream = stream or framework.current_stream(device) or DEFAULT_STREAM
-                words += encoder[framework].words(framework, address, layout)
+                words += encoder.words(framework, address, layout)
         except LaunchError as error:
             raise self._signature.argument_error(index, error) from None
         return words, device, stream or DEFAULT_STREAM, exports
@@ -144,9 +140,7 @@ def _current_stream(arguments: Sequence[Any]) -> int:
 
 def _only_device(ordinal: int, earlier: int | None) -> int:
     if ordinal == HOST:
-        raise LaunchError(
-            "is in host memory; move it to the GPU, or run NumPy arrays with `kernel.simulate`"
-        )
+        raise LaunchError(IN_HOST_MEMORY)
     if earlier is not None:
         raise LaunchError(
             f"is on GPU {ordinal}, but the tensors before it are on GPU {earlier}; move it there"

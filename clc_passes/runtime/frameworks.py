@@ -17,6 +17,8 @@ from .device import DEFAULT_STREAM
 from .memory import DeviceArray
 
 HOST = -1
+IN_HOST_MEMORY = "is in host memory; move it to the GPU, or run NumPy arrays with `kernel.simulate`"
+_DLPACK_CPU = 1
 
 Layout: TypeAlias = tuple[Any, Any, Any]
 """A dtype, a shape and strides, as the library states them. It is hashable."""
@@ -98,9 +100,11 @@ def export(tensor: Any, stream: int) -> Any:
     if not (hasattr(tensor, "__dlpack__") or hasattr(tensor, "__cuda_array_interface__")):
         raise LaunchError(f"expected a tensor of torch, CuPy, JAX or DLPack, found {name}")
     try:
-        return StridedMemoryView.from_any_interface(tensor, stream_ptr=stream)
+        if not hasattr(tensor, "__dlpack__") or tensor.__dlpack_device__()[0] != _DLPACK_CPU:
+            return StridedMemoryView.from_any_interface(tensor, stream_ptr=stream)
     except Exception as error:  # Each library has exceptions of its own.
         raise LaunchError(f"cannot share this {name} without a copy: {error}") from None
+    raise LaunchError(IN_HOST_MEMORY)
 
 
 def stream_handle(stream: Any) -> int:

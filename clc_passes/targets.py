@@ -2,12 +2,20 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .bindings import Operation, ancestors, attribute
 from .errors import CompileError, OpError, suggestion
 
 _KIB = 1024
+
+
+class Field(NamedTuple):
+    """Some bits of an AMD hardware register, or of the answer to a message."""
+
+    source: Literal["HW_ID", "HW_ID1", "XCC_ID", "GET_SE_AID_ID"]
+    offset: int
+    width: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,10 @@ class Target:
     ptx_version: int = 0
     """PTX ISA version times ten that we emit for this chip."""
     has_clc_multicast: bool = False
+    tick_ns: int = 1
+    """The nominal period of `clc.realtime`."""
+    placement: tuple[Field, ...] = ()
+    """On AMD, the fields that together name a CU or WGP across the device, lowest first."""
 
     @property
     def has_clc(self) -> bool:
@@ -30,6 +42,11 @@ class Target:
     @property
     def has_clusters(self) -> bool:
         """Clusters come with mbarrier transactions, bulk copies and dependent launch."""
+        return self.sm >= 90
+
+    @property
+    def has_vector_atomics(self) -> bool:
+        """Whether one `red` adds up to 128 bits, and takes bf16."""
         return self.sm >= 90
 
 
@@ -48,6 +65,19 @@ def _nvidia(sm: int, shared_kib: int, ptx_version: int, *suffixes: str) -> list[
     ]
 
 
+def _amd(chips: str, wave_size: int, shared_kib: int, *placement: Field) -> list[Target]:
+    return [
+        Target(f"gfx{chip}", "amd", wave_size, shared_kib * _KIB, tick_ns=10, placement=placement)
+        for chip in chips.split()
+    ]
+
+
+# The CU, its shader array and its shader engine lie side by side; from gfx10 on they do not.
+_CU_IN_DEVICE = Field("HW_ID", 8, 8)
+_CU_IN_DIE = Field("HW_ID", 8, 7)
+_WGP_IN_ENGINE = (Field("HW_ID1", 10, 4), Field("HW_ID1", 16, 1))
+_ENGINE_AND_DIE = (Field("GET_SE_AID_ID", 0, 4), Field("GET_SE_AID_ID", 16, 4))
+
 TARGETS = {
     target.name: target
     for target in (
@@ -62,6 +92,13 @@ TARGETS = {
         *_nvidia(110, 227, 90, "a", "f"),
         *_nvidia(120, 99, 88, "a", "f"),
         *_nvidia(121, 99, 88, "a", "f"),
+        *_amd("900 906 908 90a", 64, 64, _CU_IN_DEVICE),
+        *_amd("942", 64, 64, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
+        *_amd("950", 64, 160, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
+        *_amd("1010 1030 1031 1032", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
+        *_amd("1100 1101 1102 1103 1150 1151", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 3)),
+        *_amd("1200 1201", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
+        *_amd("1250", 32, 320, *_WGP_IN_ENGINE, *_ENGINE_AND_DIE),
     )
 }
 
@@ -87,6 +124,7 @@ def attached_target(op: Operation) -> Target:
                 targets.append(find_target(chip[1] if chip else _DEFAULT_CHIPS[dialect[1]]))
             except CompileError as error:
                 raise OpError(module, f"has an {error}") from None
+            _check_wave_size(module, text, targets[-1])
     if not targets:
         raise OpError(
             op,
@@ -95,4 +133,16 @@ def attached_target(op: Operation) -> Target:
         )
     if len({target.vendor for target in targets}) > 1:
         raise OpError(module, "targets both NVIDIA and AMD; give each its own 'gpu.module'")
+    if len({target.placement for target in targets}) > 1:
+        raise OpError(module, "targets AMD chips of two families; give each its own 'gpu.module'")
     return min(targets, key=lambda target: (target.has_clc_multicast, target.sm))
+
+
+def _check_wave_size(module: Operation, attached: str, target: Target) -> None:
+    asked = re.search(r"\+wavefrontsize(\d+)", attached)
+    if asked and int(asked[1]) != target.warp_size:
+        raise OpError(
+            module,
+            f"asks for waves of {asked[1]}, but those of {target.name} have {target.warp_size} "
+            f"threads; remove '{asked[0]}'",
+        )

@@ -9,14 +9,14 @@ from ..errors import CompileError, OpError, suggestion
 from ..pass_base import Pass
 from ..passes import LowerHelpers, LowerPersistentLoop
 from ..targets import Target
-from . import nvidia, worker
+from . import amd, nvidia, worker
 from .diagnostics import reporting
 from .resources import check_resources
 from .source import new_context
 
 FORMATS = ("mlir", "llvm", "ptx", "cubin", "amdgcn", "hsaco")
 _VENDOR_FORMATS = {"nvidia": ("ptx", "cubin"), "amd": ("amdgcn", "hsaco")}
-_BACKENDS = {"nvidia": nvidia}
+_BACKENDS = {"nvidia": nvidia, "amd": amd}
 
 
 def device_modules(module: Operation) -> list[Operation]:

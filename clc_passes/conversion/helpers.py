@@ -10,7 +10,7 @@ from ..dialect import cancel, verifier
 from ..errors import OpError
 from ..pass_base import Pass, option
 from ..targets import Target, attached_target, find_target
-from . import nvvm
+from . import helper_ops, nvvm
 
 Lowering: TypeAlias = Callable[[Operation, Builder, Target], Exprs]
 
@@ -57,6 +57,7 @@ LOWERINGS: dict[str, Lowering] = {
     cancel.LOAD_RESULT.name: _load_result,
     cancel.IS_CANCELED.name: _is_canceled,
     cancel.FIRST_CTA_ID.name: _first_cta_id,
+    **helper_ops.LOWERINGS,
 }
 
 

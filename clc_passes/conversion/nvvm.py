@@ -1,9 +1,16 @@
 """NVIDIA's side of the lowering: each instruction of the protocol, as an upstream op."""
 
+from ..asm import Asm
 from ..builder import Builder, Expr
 from .machine import Machine, Scope
 
 RESPONSE_BYTES = 16
+
+_STORE_ASYNC = Asm(
+    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
+    "[$slot], {$low, $high}, [$barrier];",
+    {"slot": "!llvm.ptr<7>", "low": "i64", "high": "i64", "barrier": "!llvm.ptr<7>"},
+)
 
 
 class NvidiaMachine(Machine):
@@ -129,20 +136,7 @@ def wait(barrier: Expr, parity: Expr, scope: Scope) -> None:
 
 def store_async(slot: Expr, barrier: Expr, response: Expr) -> None:
     """Write a response into a block of the cluster, and count its bytes on that one's barrier."""
-    builder = slot.builder
-    slot_address, barrier_address = (
-        builder.expr("llvm.ptrtoint", [pointer], "i32") for pointer in (slot, barrier)
-    )
-    builder.op(
-        "llvm.inline_asm",
-        [slot_address, response.to("i64"), (response >> 64).to("i64"), barrier_address],
-        asm_string=builder.string(
-            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
-            "[$0], {$1, $2}, [$3];"
-        ),
-        constraints=builder.string("r,l,l,r,~{memory}"),
-        has_side_effects="unit",
-    )
+    _STORE_ASYNC.emit(slot.builder, slot, response.to("i64"), (response >> 64).to("i64"), barrier)
 
 
 def grid_dependency(builder: Builder, action: str) -> None:

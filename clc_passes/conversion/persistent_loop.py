@@ -13,7 +13,7 @@ from ..dialect.shared_memory import SharedMemoryUse
 from ..errors import CompileError, OpError
 from ..pass_base import Pass, option
 from ..targets import Target, attached_target, find_target
-from . import nvvm
+from . import nvvm, rocdl
 from .grid_ids import replace_grid_id
 from .host_launch import rewrite_launch
 from .machine import Machine, Scope
@@ -22,7 +22,7 @@ from .skeleton import LoopSkeleton
 from .strategy import check_strategy_name, choose_strategy
 from .tile_space import TileSpace
 
-MACHINES: dict[str, type[Machine]] = {"nvidia": nvvm.NvidiaMachine}
+MACHINES: dict[str, type[Machine]] = {"nvidia": nvvm.NvidiaMachine, "amd": rocdl.AmdMachine}
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from ..bindings import Operation, ancestors, attribute, attribute_names, bindings_of, descendants
 from ..errors import CompileError, OpError, suggestion
 from ..targets import attached_target
-from . import cancel, loop
+from . import cancel, helpers, loop
 from . import kernel as kernel_ops
 from .definition import AttributeDefinition, i32_attribute
 from .grid_ids import Callees
 from .persistent_kernel import PersistentKernel, analyze
 
-OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS)}
+OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helpers.OPS)}
 
 _MAX_CLUSTER_BLOCKS = 16
 _DEFAULT_WARP_SIZE = 32

@@ -59,9 +59,10 @@ class Asm:
         POPCOUNT = Asm("popc.b32 $count, $bits;", {"bits": "i32"}, {"count": "i32"}, pure=True)
         count = POPCOUNT(bits)
 
-    `$name` stands for an input or output, and `$$` for a dollar. In PTX, a vector of more than 32
-    bits becomes a list in braces. The assembly has side effects and may touch memory, unless it
-    is `pure`. On AMD, operands are in vector registers, but for those named in `scalar`.
+    `$name` stands for an input or output, and `$$` for a dollar. A name that is both is updated in
+    place. In PTX, a vector of more than 32 bits becomes a list in braces. The assembly has side
+    effects and may touch memory, unless it is `pure`. On AMD, operands are in vector registers,
+    but for those named in `scalar`.
     """
 
     def __init__(
@@ -137,7 +138,7 @@ class Asm:
         return operand
 
     def _check_names(
-        self, inputs: Collection[str], outputs: Collection[str], scalar: Collection[str]
+        self, inputs: Mapping[str, str], outputs: Mapping[str, str], scalar: Collection[str]
     ) -> None:
         names, template = [*outputs, *inputs], string.Template(self.template)
         if self.vendor not in _SHORT_ADDRESS_SPACES:
@@ -153,9 +154,9 @@ class Asm:
             if name not in names:
                 raise self._error(f"has no operand '{name}'; {suggestion(name, names)}")
         for name in names:
-            if names.count(name) > 1:
-                raise self._error(f"has '{name}' as input and as output; give them two names")
-            if name not in template.get_identifiers():
+            if names.count(name) > 1 and str(inputs[name]) != str(outputs[name]):
+                raise self._error(f"has '{name}' with two types; give the output its own name")
+            if names.count(name) == 1 and name not in template.get_identifiers():
                 raise self._error(f"never uses '${name}'; use it, or remove the operand")
 
     def _registers(self, name: str, type_: str, is_scalar: bool) -> Registers:
@@ -181,25 +182,31 @@ class Asm:
             return f"vector<{words}xi32>", 1
         return (element, length) if _bits(element) >= 32 else ("i32", words)
 
-    def _numbered(self) -> str:
-        slots, first = {}, 0
-        for name, registers in (self.outputs | self.inputs).items():
-            numbers = ", ".join(f"${first + index}" for index in range(registers.count))
-            slots[name] = numbers if registers.count == 1 else f"{{{numbers}}}"
+    def _numbers(self) -> dict[str, range]:
+        """The operand numbers of each name. Outputs come first, and win where a name is both."""
+        numbers: dict[str, range] = {}
+        first = 0
+        for name, registers in (*self.outputs.items(), *self.inputs.items()):
+            numbers.setdefault(name, range(first, first + registers.count))
             first += registers.count
+        return numbers
+
+    def _numbered(self) -> str:
+        slots = {}
+        for name, numbers in self._numbers().items():
+            listed = ", ".join(f"${number}" for number in numbers)
+            slots[name] = listed if len(numbers) == 1 else f"{{{listed}}}"
         # LLVM has the same escape for a dollar.
         return "$$".join(string.Template(it).substitute(slots) for it in self.template.split("$$"))
 
     def _constraints(self) -> str:
         # AMD's registers are real ones, and an output may be written while inputs are still needed.
         written = "=&" if self.vendor == "amd" and self.inputs else "="
-        constraints = [
-            prefix + registers.constraint
-            for prefix, side in ((written, self.outputs), ("", self.inputs))
-            for registers in side.values()
-            for _ in range(registers.count)
-        ]
-        return ",".join(constraints + ["~{memory}"] * (not self.pure))
+        found = [written + it.constraint for it in self.outputs.values() for _ in range(it.count)]
+        for name, registers in self.inputs.items():
+            is_tied = name in self.outputs
+            found += [str(it) if is_tied else registers.constraint for it in self._numbers()[name]]
+        return ",".join(found + ["~{memory}"] * (not self.pure))
 
 
 def _bits(type_: str) -> int:

@@ -7,9 +7,17 @@ from .conversion.helpers import LowerHelpers
 from .conversion.persistent_loop import LowerPersistentLoop
 from .dialect.verifier import verify
 from .pass_base import Pass
+from .transforms.instrument import Instrument
 from .transforms.make_persistent import MakePersistent
 
-__all__ = ["PASSES", "LowerHelpers", "LowerPersistentLoop", "MakePersistent", "Verify"]
+__all__ = [
+    "PASSES",
+    "Instrument",
+    "LowerHelpers",
+    "LowerPersistentLoop",
+    "MakePersistent",
+    "Verify",
+]
 
 
 @dataclass(frozen=True)
@@ -23,5 +31,5 @@ class Verify(Pass):
 
 
 PASSES: dict[str, type[Pass]] = {
-    it.name: it for it in (Verify, MakePersistent, LowerPersistentLoop, LowerHelpers)
+    it.name: it for it in (Verify, MakePersistent, Instrument, LowerPersistentLoop, LowerHelpers)
 }

@@ -16,7 +16,7 @@ _WORD_BYTES = 4
 _AMD_ATOMIC_PROMISES = ("rocdl.no_fine_grained_memory", "rocdl.ignore_denormal_mode")
 
 # Upstream's op is pure, which would merge the reads at the start and the end of a tile.
-SM_ID = Asm("mov.u32 $id, %smid;", outputs={"id": "i32"})
+_SM_ID = Asm("mov.u32 $id, %smid;", outputs={"id": "i32"})
 
 
 def _cvta_shared(op: Operation, builder: Builder, target: Target) -> Exprs:
@@ -41,7 +41,8 @@ def _bulk_reduce(op: Operation, builder: Builder, target: Target) -> Exprs:
     for pointer in (destination, source):
         _align_global(pointer)
     Asm(
-        f"cp.reduce.async.bulk.global.shared::cta.bulk_group.{kind}.{suffix} [$to], [$from], $size;",
+        f"cp.reduce.async.bulk.global.shared::cta.bulk_group.{kind}.{suffix} "
+        "[$to], [$from], $size;",
         {"to": "!llvm.ptr<1>", "from": "!llvm.ptr<3>", "size": "i32"},
     ).emit(builder, destination, source, size)
     return []
@@ -125,7 +126,7 @@ def _realtime(op: Operation, builder: Builder, target: Target) -> Exprs:
 
 
 def _sm_id(op: Operation, builder: Builder, target: Target) -> Exprs:
-    return [rocdl.sm_id(builder, target)] if target.vendor == "amd" else SM_ID.emit(builder)
+    return [rocdl.sm_id(builder, target)] if target.vendor == "amd" else _SM_ID.emit(builder)
 
 
 def _machine(op: Operation, builder: Builder, target: Target) -> Machine:

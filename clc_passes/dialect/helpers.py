@@ -13,6 +13,7 @@ from .definition import (
     unit_attribute,
 )
 
+INSTRUMENTED = "clc.instrumented"
 BULK_ALIGNMENT = 16
 _MAX_PENDING_GROUPS = 63
 

@@ -8,7 +8,7 @@ from ..errors import CompileError, OpError, suggestion
 from ..targets import attached_target
 from . import cancel, helpers, loop
 from . import kernel as kernel_ops
-from .definition import AttributeDefinition, i32_attribute
+from .definition import AttributeDefinition, i32_attribute, unit_attribute
 from .grid_ids import Callees
 from .persistent_kernel import PersistentKernel, analyze
 
@@ -29,6 +29,9 @@ def _is_launch_convention(found: object) -> bool:
 KERNEL_ATTRIBUTES = {
     kernel_ops.DYNAMIC_SHARED_MEMORY: i32_attribute(
         0, 2**31 - 1, "Bytes of dynamic shared memory that a launch gives each block by default."
+    ),
+    helpers.INSTRUMENTED: unit_attribute(
+        "The author's last parameter takes the tiles' times. `--clc-instrument` writes it."
     ),
     kernel_ops.LAUNCH: AttributeDefinition(
         "a dictionary of 'strategy', 'max_workers' and 'dependent_launch'",

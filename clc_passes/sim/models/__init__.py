@@ -1,5 +1,15 @@
 """What each hardware op does. Importing a module registers its models."""
 
-from . import barriers, clc, copies, faults, fences, mbarriers, registers, warps
+from . import barriers, clc, copies, faults, fences, helpers, mbarriers, registers, warps
 
-__all__ = ["barriers", "clc", "copies", "faults", "fences", "mbarriers", "registers", "warps"]
+__all__ = [
+    "barriers",
+    "clc",
+    "copies",
+    "faults",
+    "fences",
+    "helpers",
+    "mbarriers",
+    "registers",
+    "warps",
+]

@@ -1,0 +1,54 @@
+"""Adds a helper op of your own to the verifier, the lowering and the simulator."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .asm import Asm
+from .bindings import Operation
+from .builder import Builder, Exprs
+from .conversion.helpers import LOWERINGS
+from .dialect.definition import OpDefinition
+from .dialect.verifier import OPS
+from .errors import CompileError, OpError
+from .targets import Target
+
+__all__ = ["Asm", "define_helper"]
+
+_PREFIX = "clc.user."
+"""No op of the library will ever have it."""
+
+
+def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = None) -> None:
+    """Make `name`, which starts with "clc.user.", an op that lowers to its vendor's form.
+
+    The op's operands and results are the forms' inputs and outputs. `simulate` is what one thread
+    computes, from and to NumPy values; a pointer is its address. A later definition replaces this.
+    """
+    if not re.fullmatch(rf"{re.escape(_PREFIX)}\w[\w.]*", str(name), re.ASCII):
+        raise CompileError(f"helper '{name}' must be named as in '{_PREFIX}popcount'")
+    by_vendor = {form.vendor: form for form in forms if isinstance(form, Asm)}
+    if not forms or len(by_vendor) != len(forms):
+        raise CompileError(f"helper '{name}' takes one Asm for each vendor that it runs on")
+    (operands, results), *others = set(map(_signature, forms))
+    if others:
+        raise CompileError(f"helper '{name}' has forms of different types; make them agree")
+
+    def lower(op: Operation, builder: Builder, target: Target) -> Exprs:
+        if target.vendor not in by_vendor:
+            raise OpError(
+                op, f"has no form for {target.name}; define one with vendor='{target.vendor}'"
+            )
+        return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands))
+
+    if simulate is not None:
+        from .sim.models.user import model_asm
+
+        for form in forms:
+            model_asm(form, simulate)
+    OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results)
+    LOWERINGS[name] = lower
+
+
+def _signature(form: Asm) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(it.type for it in side.values()) for side in (form.inputs, form.outputs))

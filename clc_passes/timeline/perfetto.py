@@ -1,0 +1,45 @@
+"""A timeline in the JSON trace format, which ui.perfetto.dev and chrome://tracing open."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from . import intervals
+
+if TYPE_CHECKING:
+    from .timeline import Timeline
+
+
+def lines(timeline: Timeline) -> Iterator[str]:
+    about = json.dumps({"summary": str(timeline)})
+    yield f'{{"displayTimeUnit": "ns", "otherData": {about}, "traceEvents": ['
+    for index, event in enumerate(_events(timeline)):
+        yield f"{',' if index else ''}\n{json.dumps(event)}"
+    yield "\n]}\n"
+
+
+def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    """An SM is a process. Its tiles overlap, which a thread's slices may not, so it has several."""
+    first_thread = 1  # Viewers keep 0 for the idle task, and want no thread id in two processes.
+    for tiles in intervals.by_key(timeline.sm, timeline.start):
+        sm, starts, ends = int(timeline.sm[tiles[0]]), timeline.start[tiles], timeline.end[tiles]
+        lanes, process = intervals.lanes(starts, ends).tolist(), first_thread
+        yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": f"SM {sm}"}}
+        for lane in range(max(lanes) + 1):
+            place = {"pid": process, "tid": process + lane}
+            yield {"ph": "M", "name": "thread_name", **place, "args": {"name": f"lane {lane}"}}
+        for (x, y, z), lane, start, end in zip(
+            timeline.tile[tiles].tolist(), lanes, starts.tolist(), ends.tolist(), strict=True
+        ):
+            yield {
+                "ph": "X",
+                "name": f"tile ({x}, {y}, {z})",
+                "pid": process,
+                "tid": process + lane,
+                "ts": start / 1000,
+                "dur": (end - start) / 1000,
+                "args": {"sm": sm},
+            }
+        first_thread += max(lanes) + 1

@@ -1,0 +1,62 @@
+"""Runs an instrumented kernel and collects its records."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..compiler.kernel import Kernel
+from ..dialect.helpers import INSTRUMENTED
+from ..errors import LaunchError
+from ..transforms.instrument import RECORD_FIELDS, UNWRITTEN
+from .timeline import Timeline
+
+MAX_TRACED_TILES = 2**22
+"""Their trace is about as large as Perfetto can open."""
+
+
+def record(
+    kernel: Kernel,
+    *arguments: Any,
+    grid: int | Sequence[int],
+    simulate: bool = False,
+    **options: Any,
+) -> Timeline:
+    """Run a kernel that was compiled with `instrument=True` once, and wait for its timeline.
+
+    `options` go to `kernel.launch`, or with `simulate` to `kernel.simulate`.
+    """
+    if INSTRUMENTED not in kernel.mlir:
+        raise LaunchError(f"kernel '{kernel.name}' times no tiles; compile it with instrument=True")
+    signature = kernel.signature
+    replace(signature, parameters=signature.parameters[:-1]).check_count(arguments)
+    sizes = signature.check_grid(grid)
+    if math.prod(sizes) > MAX_TRACED_TILES:
+        raise LaunchError(
+            f"kernel '{kernel.name}': grid {sizes} has more than the {MAX_TRACED_TILES} tiles "
+            "that a timeline holds; trace a smaller problem"
+        )
+    records = np.full((math.prod(sizes), len(RECORD_FIELDS)), UNWRITTEN, np.int64)
+    if simulate:
+        kernel.simulate(*arguments, records, grid=sizes, **options)
+        machine = f"simulated {kernel.target.name}"
+    else:
+        from ..runtime import DeviceArray
+        from ..runtime.device import current_device
+
+        on_device = DeviceArray(records)
+        kernel.launch(*arguments, on_device, grid=sizes, **options)
+        records, machine = on_device.numpy(), current_device().name
+
+    (ran,) = np.nonzero(records[:, 0] != UNWRITTEN)
+    sm, start, end = records[ran].T
+    origin, tick_ns = (start.min() if len(ran) else 0), kernel.target.tick_ns
+    return Timeline(
+        title=f"{kernel.name} ({kernel.strategy}, {machine})",
+        tile=np.stack(np.unravel_index(ran, sizes, order="F"), axis=1),
+        sm=sm,
+        start=(start - origin) * tick_ns,
+        end=(end - origin) * tick_ns,
+    )

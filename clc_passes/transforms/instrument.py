@@ -1,0 +1,99 @@
+"""The pass that makes a kernel time its tiles."""
+
+from dataclasses import dataclass
+
+from ..bindings import Operation, children, descendants
+from ..builder import Builder, Expr, Exprs
+from ..conversion.persistent_loop import make_machine
+from ..dialect import helpers, verifier
+from ..dialect.control_flow import terminator
+from ..dialect.kernel import LAUNCH, kernels_in, symbol_name
+from ..dialect.loop import LOOP, YIELD
+from ..dialect.persistent_kernel import REQUESTS
+from ..errors import OpError
+from ..pass_base import Pass
+from ..targets import TARGETS
+
+RECORD_FIELDS = ("sm", "start", "end")
+UNWRITTEN = -1
+"""As unsigned it is above every time, and as signed below, so the first warp's values replace it."""
+
+_FIELD_BYTES = 8
+_SIGNED_MAX, _UNSIGNED_MIN, _MONOTONIC = "7", "10", "2"
+_ENDS = (YIELD.name, "gpu.return", "llvm.return", "func.return")
+
+
+@dataclass(frozen=True)
+class Instrument(Pass):
+    """Record each tile's SM, start and end, for a timeline.
+
+    Each kernel gets a last parameter: a pointer to three i64 for each block of the logical grid,
+    x fastest, all -1 at the launch. A tile lasts from its first warp's start to its last warp's
+    end, by `clc.realtime`. In a kernel without a loop, each block is a tile.
+    """
+
+    name = "clc-instrument"
+
+    def apply(self, root: Operation) -> None:
+        root.context.allow_unregistered_dialects = True
+        verifier.verify(root)
+        kernels = [it for it in kernels_in(root) if helpers.INSTRUMENTED not in it.attributes]
+        _check_can_instrument(root, kernels)
+        for kernel in kernels:
+            # Parameters are added alike on every chip, and none need be attached yet.
+            machine = make_machine(kernel, TARGETS["sm_75"])
+            (records,) = machine.add_parameters(["!llvm.ptr<1>"])
+            kernel.attributes[helpers.INSTRUMENTED] = machine.builder.attribute("unit")
+            loops = [op for op in descendants(kernel) if op.name == LOOP.name]
+            for body in [it for it in loops if not _only_schedules(it)] or loops or [kernel]:
+                _time(body, records)
+
+
+def _check_can_instrument(root: Operation, kernels: list[Operation]) -> None:
+    for kernel in kernels:
+        if LAUNCH in kernel.attributes or any(op.name in REQUESTS for op in descendants(kernel)):
+            raise OpError(
+                kernel,
+                "schedules its own tiles, so they cannot be told apart; instrument a kernel with "
+                "a 'clc.persistent_loop', before that is lowered",
+            )
+    names = set(map(symbol_name, kernels))
+    for op in descendants(root):
+        if op.name == "gpu.launch_func" and op.attributes["kernel"].value[-1] in names:
+            raise OpError(
+                op,
+                "has no buffer to pass for the tiles' times; instrument the 'gpu.module' without "
+                "its host code",
+            )
+
+
+def _only_schedules(loop: Operation) -> bool:
+    return all(op.name == YIELD.name for op in children(loop))
+
+
+def _time(body: Operation, records: Expr) -> None:
+    """Only the start is read before the tile's work, so that it holds just two registers."""
+    blocks = list(body.regions[0].blocks)
+    start = Builder.at_start(blocks[0], body.location).expr(helpers.REALTIME.name, [], "i64")
+    for end in map(terminator, blocks):
+        if end.name in _ENDS:
+            builder = Builder.before(end)
+            with builder.when(builder.expr("gpu.lane_id", [], "index").eq(0)):
+                _record(builder, *builder.wrap([records.value, start.value]))
+
+
+def _record(builder: Builder, records: Expr, start: Expr) -> None:
+    end = builder.expr(helpers.REALTIME.name, [], "i64")
+    sm = builder.expr(helpers.SM_ID.name, [], "i32").to("i64")
+    x, y, z = _per_axis(builder, "gpu.block_id", "xyz")
+    width, height = _per_axis(builder, "gpu.grid_dim", "xy")
+    tile = (x + width * (y + height * z)).to("i64")
+    record = builder.offset(records, tile * (len(RECORD_FIELDS) * _FIELD_BYTES))
+    updates = ((sm, _SIGNED_MAX), (start, _UNSIGNED_MIN), (end, _SIGNED_MAX))
+    for index, (value, kind) in enumerate(updates):
+        field = builder.offset(record, index * _FIELD_BYTES)
+        builder.op("llvm.atomicrmw", [field, value], ["i64"], bin_op=kind, ordering=_MONOTONIC)
+
+
+def _per_axis(builder: Builder, name: str, axes: str) -> Exprs:
+    return [builder.expr(name, [], "index", dimension=f"#gpu<dim {axis}>") for axis in axes]

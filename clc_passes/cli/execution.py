@@ -16,7 +16,7 @@ from ..targets import find_target
 from . import tool
 from .arrays import make_argument
 from .results import MismatchError, Results
-from .run_flags import SIMULATOR_DEFAULTS
+from .run_flags import SIMULATOR_DEFAULTS, replay_command
 from .tool import UsageError
 
 _SIMULATED_TARGET = "sm_100a"
@@ -43,7 +43,7 @@ def execute(flags: argparse.Namespace) -> bool:
         _launch(kernel, arguments, launch)
     elif not flags.check:
         kernel.simulate(*arguments, **simulation)
-    elif not _check(kernel, arguments, simulation, flags.schedules or _DEFAULT_SCHEDULES, results):
+    elif not _check(kernel, arguments, simulation, flags, results):
         return False
     results.deliver()
     return True
@@ -89,16 +89,22 @@ def _make_arguments(kernel: Kernel, flags: argparse.Namespace) -> list[Any]:
 def _launch(kernel: Kernel, arguments: list[Any], options: dict[str, Any]) -> None:
     copies = [DeviceArray(it) if isinstance(it, np.ndarray) else it for it in arguments]
     kernel.launch(*copies, **options)
+    DeviceArray(np.empty(0)).numpy()  # Waits for the kernel, even for one that takes no array.
     for argument, copy in zip(arguments, copies, strict=True):
         if isinstance(copy, DeviceArray):
             argument[...] = copy.numpy()
 
 
 def _check(
-    kernel: Kernel, arguments: list[Any], options: dict[str, Any], schedules: int, results: Results
+    kernel: Kernel,
+    arguments: list[Any],
+    options: dict[str, Any],
+    flags: argparse.Namespace,
+    results: Results,
 ) -> bool:
     from tqdm import tqdm
 
+    schedules = flags.schedules or _DEFAULT_SCHEDULES
     seeds: list[int] = []
 
     def after_each(report: Report) -> None:
@@ -119,7 +125,8 @@ def _check(
             seeds.append(error.seed)
         tool.report("clc-run", error)
         if seeds:
-            _say(f"schedule {len(seeds)} failed; replay it with --seed={seeds[-1]} for --check")
+            replay = replay_command(flags, seeds[-1])
+            _say(f"schedule {len(seeds)} failed; replay it with:\n  {replay}")
         return False
     _say(str(found))
     return True

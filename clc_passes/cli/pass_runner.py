@@ -21,7 +21,8 @@ from ..bindings import (
     descendants,
     replace_op,
 )
-from ..dialect.loop import LOOP
+from ..builder import Builder
+from ..dialect.loop import LOOP, expose_symbols
 from ..dialect.verifier import verify
 from ..pass_base import Pass
 from ..passes import PASSES
@@ -146,23 +147,24 @@ def _run_job(job: Job, root: Operation, flags: argparse.Namespace) -> None:
 @contextmanager
 def _loops_open_to_symbols(root: Operation) -> Iterator[None]:
     """MLIR takes an unregistered op with just one region for a symbol table that it cannot read."""
-    _set_loop_regions(root, 2)
+    for loop in _loops(root):
+        _remake(loop, regions=2)
     yield
-    _set_loop_regions(root, 1)
+    for loop in _loops(root):
+        expose_symbols(_remake(loop, regions=1))
 
 
-def _set_loop_regions(root: Operation, count: int) -> None:
-    ir = UPSTREAM.ir
-    for loop in [op for op in descendants(root) if op.name == LOOP.name]:
-        rebuilt = ir.Operation.create(
-            LOOP.name,
-            results=[it.type for it in loop.results],
-            operands=list(loop.operands),
-            attributes={name: loop.attributes[name] for name in attribute_names(loop)},
-            regions=count,
-            loc=loop.location,
-            ip=ir.InsertionPoint(loop),
-        )
-        for block in list(loop.regions[0].blocks):
-            block.append_to(rebuilt.regions[0])
-        replace_op(loop, rebuilt.results)
+def _loops(root: Operation) -> list[Operation]:
+    return [op for op in descendants(root) if op.name == LOOP.name]
+
+
+def _remake(loop: Operation, regions: int) -> Operation:
+    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
+    types = [result.type for result in loop.results]
+    remade = Builder.before(loop).op(
+        LOOP.name, list(loop.operands), types, regions=regions, extra=attributes
+    )
+    for block in list(loop.regions[0].blocks):
+        block.append_to(remade.regions[0])
+    replace_op(loop, remade.results)
+    return remade

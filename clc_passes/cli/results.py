@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -80,6 +81,8 @@ class Results:
         references = [text for _, text in self._flags.expect]
         if any(tool.is_same_file(path, it) for it in (self._flags.input, *references)):
             raise UsageError(f"--save would overwrite the input '{path}'; name another file")
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise UsageError(f"--save: the folder of '{path}' does not exist; make it first")
         if [other for _, other in self._flags.save].count(path) > 1:
             raise UsageError(f"--save names '{path}' twice; give each array its own file")
 

@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import shlex
 from collections.abc import Sequence
 
 from ..errors import suggestion
@@ -84,7 +85,19 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     if flags.schedules == 0:
         raise UsageError("--schedules must be at least 1")
     _choose_simulator(flags)
+    flags.given = list(arguments)
     return flags
+
+
+def replay_command(flags: argparse.Namespace, seed: int) -> str:
+    """The command that was given, for just one of the schedules that `--check` tried."""
+    kept, remaining = ["clc-run", f"--seed={seed}"], iter(flags.given)
+    for argument in remaining:
+        if argument in ("--seed", "--schedules"):
+            next(remaining, None)
+        elif argument.partition("=")[0] not in ("--check", "--seed", "--schedules"):
+            kept.append(argument)
+    return shlex.join(kept)
 
 
 def _choose_simulator(flags: argparse.Namespace) -> None:

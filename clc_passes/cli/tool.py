@@ -77,11 +77,11 @@ def display_name(path: str) -> str:
 
 
 def read_text(path: str, limit: int) -> str:
-    """A text file or standard input, up to one character past `limit`: enough to refuse it."""
+    """A text file or standard input, of at most `limit` characters."""
     is_file = path != STANDARD_STREAM
     try:
         with open(path if is_file else 0, encoding="utf-8-sig", closefd=is_file) as file:
-            return file.read(limit + 1)
+            text = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read '{display_name(path)}': {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -89,6 +89,9 @@ def read_text(path: str, limit: int) -> str:
             f"cannot read '{display_name(path)}': byte {error.object[error.start]:#04x} is not "
             "UTF-8; give MLIR as text, saved as UTF-8"
         ) from None
+    if len(text) > limit:
+        raise UsageError(f"'{display_name(path)}' has more than {limit} characters; split it")
+    return text
 
 
 def write(path: str, content: str | bytes) -> None:

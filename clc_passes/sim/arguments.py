@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (gives NumPy the names of the narrow float types)
 import numpy as np
 
 from ..dialect.kernel import COUNTER_BYTES
@@ -75,6 +74,8 @@ def _words(parameter: Parameter, argument: Any) -> Sequence[int]:
         number = parameter.check(argument)
         if isinstance(number, int):
             return [number]
+        if parameter.type not in ("f16", "f32", "f64"):
+            import ml_dtypes  # noqa: F401 (slow to import; it gives NumPy the other dtypes' names)
         with np.errstate(over="ignore"):
             scalar = np.array(number, ELEMENT_TYPES[parameter.type][1][0])
         return [int.from_bytes(scalar.tobytes(), "little")]

@@ -16,7 +16,7 @@ from .host.runtime import LaunchData, Region
 from .layout import Buffer, Layout
 from .machine import Machine
 from .models import barriers, warps
-from .ordering import CAUSAL, View, joined
+from .ordering import CAUSAL, VISIBLE, View, joined
 from .rules import RuleError
 from .threads import Block, Cluster, Thread, coordinates
 
@@ -118,7 +118,7 @@ class Launch:
         block.live -= 1
         cluster.live -= 1
         warps.leave(thread)
-        if block.barriers or cluster.barrier:
+        if block.barriers or cluster.barrier or thread.warp.at_barrier:
             barriers.leave(thread)
         if block.live == 0:
             _check_exit(block)
@@ -127,8 +127,8 @@ class Launch:
             self._retire(cluster)
 
     def _retire(self, cluster: Cluster) -> None:
-        for site, tile in cluster.undecoded.values():
-            message = f"won the cluster at block {tile}, but no thread of {cluster.blocks[0]} decodes that"
+        for tile, site in cluster.unread.items():
+            message = f"wins block {tile} for {cluster.blocks[0]}, but the response is never read"
             raise RuleError("lost-tile", site, message)
         del self._resident[cluster.slot]
         self._refill(cluster.slot)
@@ -161,7 +161,20 @@ def _check_exit(block: Block) -> None:
             rule = "exit-in-flight" if transfer.issuer.block is block else "absent-block"
             message = f"in {transfer.issuer} may still be in flight when {block} exits"
             raise RuleError(rule, transfer.site, message)
-    for visitor, (time, site) in block.visitors.items():
-        if not view.covers(CAUSAL, visitor.agent, time):
-            message = f"in {visitor} reaches {block}, which may have exited by then"
-            raise RuleError("absent-block", site, message)
+    late = [
+        (visitor, site)
+        for visitor, (time, site) in block.visitors.items()
+        if not view.covers(CAUSAL, visitor.agent, time)
+    ] + [
+        (visitor, site)
+        for (visitor, barrier), (time, site) in block.signals.items()
+        if not view.covers(CAUSAL, barrier, time)
+        and not view.covers(VISIBLE, visitor.agent, time)
+        and not (
+            visitor.cluster_arrival > time
+            and view.covers(CAUSAL, visitor.agent, visitor.cluster_arrival)
+        )
+    ]
+    for visitor, site in late:
+        message = f"in {visitor} reaches {block}, which may have exited by then"
+        raise RuleError("absent-block", site, message)

@@ -37,6 +37,7 @@ class Machine:
         """Called by a thread, to sleep."""
         self.pollers: dict[Thread, None] = {}
         """Threads asleep in a wait that may also time out."""
+        self.looping_waits: set[Site] = set()
         self._max_steps = max_steps
         self._steps = self._idle_polls = 0
         self._events: list[tuple[float, int, Any]] = []

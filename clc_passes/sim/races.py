@@ -141,8 +141,10 @@ def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
         if size < RESPONSE_BYTES:
             message = f"in {thread} reads {size} bytes of the response at {cell}"
             raise RuleError("opaque-response", site, message)
-        if cell.incoming.has_failed:
+        if cell.incoming.tile is None:
             thread.block.failure_seen = thread, site
+        else:
+            thread.cluster.unread.pop(cell.incoming.tile, None)
     if site.is_atomic:
         cell.polls[thread] = thread.cluster.time, site
         return

@@ -36,7 +36,7 @@ RULES = {
     "opaque-response": "load all 128 bits at once, and decode them with query_cancel only",
     "request-after-failure": "stop issuing once the block has read a failed response",
     "failed-response": "read the coordinates only where is_canceled is true",
-    "lost-tile": "decode every response, and run the tile of each success",
+    "lost-tile": "read every response, and run the tile of each success",
     "target": "choose a target that has the op",
     "dependent-launch": "run griddepcontrol.wait first, in every thread that touches it",
     "dirty-counter": "give each launch in flight a counter of its own, and leave it as zeroes",

@@ -42,7 +42,7 @@ class SeededSchedule:
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self._random = random.Random(seed).random
-        self._straggler_rate, self._lag = self._pick(0, 0.1, 0.4), self._pick(4, 50)
+        self._straggler_rate, self._lag = self._pick(0, 0.1, 0.4), self._pick(4, 30, 200)
         self._latency = _CYCLES * self._pick(0, 1, 10, 100)
         self.clock_rate = self._pick(1, 1, 4, 16)
 

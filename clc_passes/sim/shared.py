@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..dialect.kernel import Dim3
 from .ordering import CAUSAL, NEVER, View
 from .rules import RuleError
 from .sites import Site
@@ -48,7 +49,8 @@ class Transfer:
     agent: int
     time: int = NEVER
     is_response: bool = False
-    has_failed: bool = False
+    tile: Dim3 | None = None
+    """What a response grants, if anything."""
 
     def is_known_to(self, view: View, sense: int = CAUSAL) -> bool:
         return view.covers(sense, self.agent, self.time)

@@ -43,6 +43,8 @@ class Thread:
     """The barrier that its last wait failed on."""
     cluster_phase: int | None = None
     """The phase of the cluster barrier that it has arrived at and not yet waited for."""
+    cluster_arrival = 0
+    """The time of its last arrival there."""
     awaited_grid = False
     has_exited = False
 
@@ -83,7 +85,8 @@ class Warp:
         self.block = block
         self.first_index = first_index
         self.threads = [Thread(self, first_index + lane, view) for lane in range(size)]
-        self.live_mask = (1 << size) - 1
+        self.live, self.live_mask = size, (1 << size) - 1
+        self.at_barrier: list[Thread] = []
         self.ready: list[Thread] = []
         self.meetings: dict[tuple[int, Callable[[Meeting], None]], Meeting] = {}
         self.pace = block.cluster.machine.schedule.pace() * block.pace
@@ -112,6 +115,8 @@ class Block:
         self.failure_seen: tuple[Thread, Site] | None = None
         self.visitors: dict[Thread, tuple[int, Site]] = {}
         """Each thread of another block that has touched this one, and when it last did."""
+        self.signals: dict[tuple[Thread, int], tuple[int, Site]] = {}
+        """The same for their arrivals, by mbarrier. Relaxed ones may land in any order."""
         self.transfers: dict[Transfer, None] = {}
         """Those that use its shared memory, less some that are known to have been awaited."""
         self.final_views: set[View] = set()
@@ -140,8 +145,8 @@ class Cluster:
         self.barrier: ClusterBarrier | None = None
         self.mbarriers: dict[int, MBarrier] = {}
         self.queues: dict[tuple[Thread, str], CopyQueue] = {}
-        self.undecoded: dict[int, tuple[Site, Dim3]] = {}
-        """The responses that granted a cluster, until a thread decodes them."""
+        self.unread: dict[Dim3, Site] = {}
+        """The first block of each cluster that a request has won, until its response is read."""
         self._agent_numbers: dict[object, int] = {}
 
     def advance(self) -> int:

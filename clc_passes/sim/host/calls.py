@@ -5,7 +5,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...bindings import UPSTREAM, Attribute, Operation, Type, attribute, attribute_names, plain
+from ...bindings import (
+    UPSTREAM,
+    Attribute,
+    Block,
+    Location,
+    Operation,
+    Type,
+    attribute,
+    attribute_names,
+    plain,
+)
 from ...builder import Builder, Expr
 from ..rules import RuleError
 from ..sites import Model, Site
@@ -72,6 +82,10 @@ def bit_width(type_: Type) -> int:
 
 class HostBuilder(Builder):
     """Adds the `llvm` ops that move values in and out of models."""
+
+    @classmethod
+    def at_start(cls, block: Block, location: Location) -> "HostBuilder":
+        return cls(location, ir.InsertionPoint.at_block_begin(block))
 
     def word(self, number: int, type_: Type | str = "i64") -> Expr:
         type_ = self.type(type_)

@@ -18,9 +18,10 @@ from ...builder import Expr
 from ...dialect.kernel import symbol_name
 from ..memory import variable_address
 from ..models import faults
-from ..sites import ASM, OPS, Site
-from . import accesses, libdevice
-from .calls import Calls, bit_width, builder_before, ir, refusal, site_of
+from ..models.registers import FIXED
+from ..sites import ASM, OPS, Model, Site
+from . import accesses, libdevice, queries
+from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
 _HINTS = re.compile(r"llvm\.intr\.(assume|prefetch|lifetime\..*|dbg\..*|stackrestore)")
@@ -51,6 +52,7 @@ class Instrumenter:
         self.externals: dict[str, Operation] = {}
         self.variables: list[Declared] = []
         self._callers: list[str] = []
+        self._hoisted: dict[tuple[object, ...], Expr] = {}
         self._variable_numbers: dict[str, int] = {}
 
     def function(self, name: str) -> None:
@@ -86,7 +88,11 @@ class Instrumenter:
 
     def _rewrite(self, op: Operation) -> None:
         name = op.name
-        if name in OPS:
+        if name in FIXED:
+            self._hoist(op, name, OPS[name])
+        elif name == "nvvm.clusterlaunchcontrol.query.cancel":
+            queries.query_cancel(op, self.calls)
+        elif name in OPS:
             self.calls.replace(op, OPS[name], site_of(op), _grouped_operands(op))
         elif name in accesses.REWRITES:
             accesses.REWRITES[name](op, self.calls)
@@ -145,7 +151,18 @@ class Instrumenter:
             self.variables.append(Declared(site_of(op), element, count.attributes["value"].value))
         else:
             number = self._global_number(op)
-        self.calls.replace(op, variable_address, site_of(op), [builder_before(op).word(number)])
+        self._hoist(op, "variable", variable_address, number)
+
+    def _hoist(self, op: Operation, name: str, model: Model, *numbers: int) -> None:
+        """Ask for what never changes in a thread just once, as the function starts."""
+        key = self._callers[-1], name, *numbers
+        if key not in self._hoisted:
+            entry = self.symbols[key[0]].regions[0].blocks[0]
+            b = HostBuilder.at_start(entry, op.location)
+            operands = [b.word(number) for number in numbers]
+            [self._hoisted[key]] = self.calls.emit(b, model, site_of(op), operands, ["i64"])
+        value = builder_before(op).from_bits(self._hoisted[key], op.results[0].type)
+        replace_op(op, [value.value])
 
     def _global_number(self, op: Operation) -> int:
         name = op.attributes["global_name"].value

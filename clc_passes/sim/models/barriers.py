@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ..ordering import Publication, Signal, View, joined, synchronise
 from ..rules import RuleError
 from ..sites import Site, models
-from ..threads import Block, Cluster, Thread, describe
-from .warps import ALL_LANES, Meeting, meet, wake_all
+from ..threads import Block, Cluster, Thread, Warp, describe
+from .warps import wake_all
 
 _BARRIERS_PER_BLOCK = 16
 
@@ -28,25 +28,36 @@ class NamedBarrier:
 
 @models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier")
 def block_barrier(thread: Thread, site: Site) -> None:
-    meet(thread, site, ALL_LANES, _warp_arrives, (0, None, 0))
+    _arrive(thread, site, (0, None, 0))
 
 
 @models("nvvm.barrier")
 def named_barrier(
     thread: Thread, site: Site, number: int | None, count: int | None, predicate: int | None
 ) -> int | None:
-    result = meet(thread, site, ALL_LANES, _warp_arrives, (number or 0, count, predicate))
-    return None if predicate is None else result
+    _arrive(thread, site, (number or 0, count, predicate))
+    return None if predicate is None else thread.value
 
 
 @models("nvvm.barrier.arrive")
 def named_arrive(thread: Thread, site: Site, *operands: int) -> None:
     number, count = (0, *operands)[-2:]
-    meet(thread, site, ALL_LANES, _warp_arrives, (number, count, 0))
+    _arrive(thread, site, (number, count, 0))
 
 
-def _warp_arrives(meeting: Meeting) -> None:
-    threads, site = meeting.threads, meeting.site
+def _arrive(thread: Thread, site: Site, operands: tuple[int, int | None, int | None]) -> None:
+    warp = thread.warp
+    thread.site, thread.value = site, operands
+    warp.at_barrier.append(thread)
+    if len(warp.at_barrier) == warp.live:
+        _warp_arrives(warp)
+    thread.cluster.to_machine()
+
+
+def _warp_arrives(warp: Warp) -> None:
+    threads, warp.at_barrier = warp.at_barrier, []
+    site = threads[0].site
+    assert site is not None
     block, (number, count, _) = threads[0].block, threads[0].value
     for other in threads:
         if other.site is not site and other.site is not None:
@@ -138,7 +149,7 @@ def cluster_arrive(thread: Thread, site: Site) -> None:
         raise RuleError(
             "divergent-barrier", site, f"in {thread} arrives again before it has waited"
         )
-    thread.cluster_phase = barrier.phase
+    thread.cluster_phase, thread.cluster_arrival = barrier.phase, cluster.time
     barrier.signal.add(thread, relaxed=site.name.endswith("relaxed"))
     barrier.arrived[thread.block] = site
     barrier.count_one()
@@ -160,6 +171,8 @@ def cluster_wait(thread: Thread, site: Site) -> None:
 
 
 def leave(thread: Thread) -> None:
+    if thread.warp.at_barrier and len(thread.warp.at_barrier) == thread.warp.live:
+        _warp_arrives(thread.warp)
     for barrier in thread.block.barriers.values():
         if barrier.count is None:
             raise _abandoned(barrier, thread.block)

@@ -1,7 +1,13 @@
-"""Cluster Launch Control: requests, responses and their decoding."""
+"""Cluster Launch Control: requests and their responses."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...dialect.kernel import Dim3
 from ..races import RESPONSE_BYTES
 from ..rules import RuleError
 from ..sites import Site, models
@@ -9,10 +15,12 @@ from ..threads import Thread
 from .copies import at_rank, own_cells, send
 from .mbarriers import barrier_at
 
-# A response is scrambled, so that decoding it by hand gives nonsense. Its top word tells the outcome.
-_SCRAMBLE = 0x5A5A5A5A_3C3C3C3C_69696969
-_GRANTED, _FAILED = 0xC1C0600D, 0xC1C0FA11
-_AXES = {f"get_first_cta_id_{letter}": 32 * axis for axis, letter in enumerate("xyz")}
+if TYPE_CHECKING:
+    from ..launch import Launch
+
+# A response is x, y and z, scrambled so that decoding by hand gives nonsense, and the outcome.
+SCRAMBLE = 0x5A3C695A
+GRANTED, FAILED = 0x01C0600D, 0x01C0FA11
 
 
 @models("nvvm.clusterlaunchcontrol.try.cancel")
@@ -36,11 +44,14 @@ def try_cancel(thread: Thread, site: Site, slot: int, barrier: int) -> None:
     ]
 
     def answer() -> None:
-        response = _decide(thread, site)
-        data = np.frombuffer(response.to_bytes(RESPONSE_BYTES, "little"), np.uint8)
+        tile = _decide(cluster.launch)
+        words = [it ^ SCRAMBLE for it in tile or (0, 0, 0)] + [GRANTED if tile else FAILED]
+        data = np.array(words, np.uint32).view(np.uint8)
+        if tile:
+            cluster.unread[tile] = site
         for transfer, land in deliveries:
-            transfer.has_failed = response >> 96 == _FAILED
-            cluster.machine.later(lambda land=land: land(data))  # type: ignore[misc]
+            transfer.tile = tile
+            cluster.machine.later(partial(land, data))
 
     cluster.machine.contend(answer)
 
@@ -56,30 +67,20 @@ def _check_request(thread: Thread, site: Site, is_multicast: bool) -> None:
         raise RuleError("request-after-failure", site, message, [(read, f"{reader} read it here")])
 
 
-def _decide(thread: Thread, site: Site) -> int:
-    launch = thread.cluster.launch
-    if not launch.pending or launch.machine.schedule.happens(launch.given.early_failure_rate):
-        launch.early_failures += bool(launch.pending)
-        return _FAILED << 96 | _SCRAMBLE
+def _decide(launch: Launch) -> Dim3 | None:
+    if not launch.pending:
+        return None
+    if launch.machine.schedule.happens(launch.given.early_failure_rate):
+        launch.early_failures += 1
+        return None
     launch.grants += 1
-    x, y, z = tile = launch.take()
-    response = _GRANTED << 96 | (z << 64 | y << 32 | x) ^ _SCRAMBLE
-    thread.cluster.undecoded[response] = site, tile
-    return response
+    return launch.take()
 
 
-@models("nvvm.clusterlaunchcontrol.query.cancel")
-def query_cancel(thread: Thread, site: Site, response: int) -> int:
-    outcome, query = response >> 96, site.attributes["query_type"]
-    if outcome == _GRANTED:
-        if query == "is_canceled":
-            thread.cluster.undecoded.pop(response, None)
-            return True
-        return (response ^ _SCRAMBLE) >> _AXES[query] & 0xFFFFFFFF
-    if outcome != _FAILED:
-        raise RuleError(
-            "opaque-response", site, f"in {thread} is given a value that is no response"
-        )
-    if query != "is_canceled":
+def check_query(thread: Thread, site: Site, outcome: int) -> None:
+    """Called for every query of anything but a success."""
+    if outcome != FAILED:
+        message = f"in {thread} is given a value that is no response"
+        raise RuleError("opaque-response", site, message)
+    if site.attributes["query_type"] != "is_canceled":
         raise RuleError("failed-response", site, f"in {thread} reads a coordinate of a failure")
-    return False

@@ -26,6 +26,8 @@ class MBarrier:
         self.signal = Signal(self.cluster)
         self.hears_cluster = self.heard_cluster = False
         """Whether this phase, and the last, took part in traffic between blocks."""
+        self.narrow_arming: tuple[Thread, Site] | None = None
+        """An `expect_tx` of this phase that has block scope."""
         self.last = Publication(self.cluster, View.blank(0))
         self.last_time = 0
         self.sleepers: Touches = {}
@@ -84,7 +86,11 @@ class MBarrier:
         """End the phase if nothing is missing."""
         if self.pending or self.bytes:
             return
-        self.last_time = self.cluster.advance()
+        if self.hears_cluster and self.narrow_arming:
+            thread, site = self.narrow_arming
+            message = f"in {thread} has block scope, but the phase is signalled across the cluster"
+            raise self.error("mbarrier-scope", site, message)
+        self.last_time, self.narrow_arming = self.cluster.advance(), None
         self.signal.stamp(self.agent, self.last_time)
         view = self.signal.view()
         known = view.times.item
@@ -134,6 +140,9 @@ def _signalled(thread: Thread, site: Site, address: int) -> MBarrier:
             message = f"in {thread} signals {barrier.block} with block scope"
             raise barrier.error("mbarrier-scope", site, message)
         barrier.hears_cluster = True
+        barrier.block.signals[thread, barrier.agent] = thread.cluster.time, site
+    elif site.name.endswith("expect_tx") and site.attributes.get("scope") != "cluster":
+        barrier.narrow_arming = thread, site
     barrier.check_phase(thread, site, thread.view)
     return barrier
 
@@ -205,30 +214,40 @@ def change_bytes(thread: Thread, site: Site, address: int, size: int) -> None:
 
 @models("nvvm.mbarrier.try_wait", "nvvm.mbarrier.test.wait")
 def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 0) -> bool:
-    """The first wait for an unfinished phase fails at once, so that a missing loop shows."""
-    barrier = barrier_at(thread, site, address)
-    if not (barrier.phase ^ phase) & 1:
-        if thread.polled is None:
-            thread.polled = barrier
-            return False
-        thread.polled = barrier
-        barrier.sleepers[thread] = NEVER, site
-        thread.cluster.machine.pollers[thread] = None
-        thread.sleep(site)
-        if not (barrier.phase ^ phase) & 1:
-            del barrier.sleepers[thread]
-            return False
+    cluster = thread.cluster
+    barrier = cluster.mbarriers.get(address)
+    if barrier is None or barrier.usable_by is not thread.view or barrier.block is not thread.block:
+        barrier = barrier_at(thread, site, address)
+    if not (barrier.phase ^ phase) & 1 and not _sleep_on(barrier, thread, site):
+        return False
     thread.polled = None
-    stated = site.attributes
-    if barrier.heard_cluster and stated.get("scope") != "cluster":
+    if barrier.heard_cluster and site.attributes.get("scope") != "cluster":
         message = f"in {thread} has block scope, but the phase was signalled across the cluster"
         raise barrier.error("mbarrier-scope", site, message)
-    barrier.observers[thread] = thread.cluster.time, site
-    if stated.get("relaxed"):
+    barrier.observers[thread] = cluster.time, site
+    if site.attributes.get("relaxed"):
         barrier.last.observe(thread)
     else:
         barrier.last.acquire(thread)
     return True
+
+
+def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
+    """Whether the phase has ended. Until a wait is seen to loop it fails, so a missing loop shows."""
+    machine = thread.cluster.machine
+    if site not in machine.looping_waits:
+        if thread.polled is None:
+            thread.polled = barrier
+            thread.pause(site)
+            return False
+        machine.looping_waits.add(site)
+    phase, thread.polled, thread.site = barrier.phase, barrier, site
+    barrier.sleepers[thread] = NEVER, site
+    machine.pollers[thread] = None
+    machine.resume()
+    if barrier.phase == phase:
+        del barrier.sleepers[thread]
+    return barrier.phase != phase
 
 
 @models("nvvm.mbarrier.try_wait.parity")

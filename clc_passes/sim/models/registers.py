@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..shared import RANK_SHIFT
-from ..sites import OPS, Site, models
+from ..sites import OPS, Model, Site, models
 from ..threads import Thread, coordinates
 
 _SREG = "nvvm.read.ptx.sreg."
@@ -46,23 +47,33 @@ _SCALARS: dict[str, Callable[[Thread], int]] = {
     "dynamic.smem.size": lambda t: t.cluster.launch.layout.dynamic_bytes,
 }
 
-
-def _register_all() -> None:
-    for names, triple in _TRIPLES.items():
-        for axis, letter in enumerate("xyz"):
-            for name in names:
-                OPS[f"{name}.{letter}"] = lambda thread, site, read=triple, axis=axis: read(thread)[
-                    axis
-                ]
-    for name, scalar in _SCALARS.items():
-        OPS[_SREG + name] = lambda thread, site, read=scalar: read(thread)
-    OPS["gpu.lane_id"] = OPS[_SREG + "laneid"]
-    OPS["gpu.subgroup_id"] = OPS[_SREG + "warpid"]
-    OPS["gpu.num_subgroups"] = OPS[_SREG + "nwarpid"]
-    OPS["gpu.subgroup_size"] = OPS["rocdl.wavefrontsize"] = OPS[_SREG + "warpsize"]
+_PORTABLE = {
+    "gpu.lane_id": "laneid",
+    "gpu.subgroup_id": "warpid",
+    "gpu.num_subgroups": "nwarpid",
+    "gpu.subgroup_size": "warpsize",
+    "rocdl.wavefrontsize": "warpsize",
+}
 
 
-_register_all()
+def _reading(read: Callable[[Thread], Any], axis: int | None = None) -> Model:
+    if axis is None:
+        return lambda thread, site: read(thread)
+    return lambda thread, site: read(thread)[axis]
+
+
+FIXED: dict[str, Model] = {
+    **{
+        f"{name}.{letter}": _reading(read, axis)
+        for names, read in _TRIPLES.items()
+        for name in names
+        for axis, letter in enumerate("xyz")
+    },
+    **{_SREG + name: _reading(read) for name, read in _SCALARS.items()},
+    **{name: _reading(_SCALARS[same]) for name, same in _PORTABLE.items()},
+}
+"""The ops whose result never changes in a thread."""
+OPS.update(FIXED)
 
 
 @models(_SREG + "clock", _SREG + "clock64", _SREG + "globaltimer", _SREG + "globaltimer.lo")

@@ -13,7 +13,6 @@ from ..rules import RuleError
 from ..sites import Site, models, signed
 from ..threads import Thread
 
-ALL_LANES = -1
 _UNDEFINED = 0x7FFF7FFF
 """What a lane reads from one that is not taking part."""
 
@@ -35,7 +34,7 @@ def meet(
     meeting = warp.meetings.get(key)
     if meeting is None:
         meeting = warp.meetings[key] = Meeting(site, (mask & warp.live_mask).bit_count())
-    if mask != ALL_LANES and not mask >> thread.index - warp.first_index & 1:
+    if not mask >> thread.index - warp.first_index & 1:
         raise RuleError("warp-mask", site, f"in {thread} has the mask {mask:#x}")
     thread.value, thread.site = value, site
     meeting.threads.append(thread)
@@ -51,6 +50,7 @@ def leave(thread: Thread) -> None:
     warp = thread.warp
     lane = 1 << thread.index - warp.first_index
     warp.live_mask ^= lane
+    warp.live -= 1
     if warp.meetings:
         for (mask, finish), meeting in list(warp.meetings.items()):
             meeting.missing -= bool(mask & lane)

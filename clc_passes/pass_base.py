@@ -27,7 +27,10 @@ class Pass(abc.ABC):
         """Rewrite everything inside `root`, in any MLIR package. Raises `CompileError`."""
 
     def add_to(self, pass_manager: Any) -> None:
-        """Append this pass to a `PassManager`, where its errors become located diagnostics."""
+        """Append this pass to a `PassManager`, where its errors become located diagnostics.
+
+        The manager's context must allow unregistered dialects.
+        """
 
         def run(root: Operation, handle: Any) -> None:
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..bindings import Operation
 from ..dialect.kernel import kernels_in, symbol_name
 from ..errors import CompileError, suggestion
-from ..passes import MakePersistent
+from ..passes import Instrument, MakePersistent
 from ..signature import Signature
 from ..targets import Target, find_target
 from . import pipeline, source
@@ -27,12 +27,14 @@ def compile(
     *,
     kernel: str | None = None,
     make_persistent: bool = False,
+    instrument: bool = False,
     filename: str = "<string>",
 ) -> Kernel:
     """Compile one kernel of an MLIR module. No GPU is needed. Raises `CompileError`.
 
     `kernel` names it, where the module has several. `make_persistent` first wraps an ordinary
-    kernel in the loop. `filename` is what errors call the text.
+    kernel in the loop. `instrument` adds a last parameter in which each tile is timed: see
+    `clc_passes.timeline`. `filename` is what errors call the text.
     """
     if not isinstance(text, str):
         raise CompileError(
@@ -44,6 +46,8 @@ def compile(
     with reporting(sources):
         if make_persistent:
             MakePersistent().apply(module)
+        if instrument:
+            Instrument().apply(module)
         pipeline.lower(module, chip, strategy)
     return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
 

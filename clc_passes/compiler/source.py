@@ -5,13 +5,13 @@ import re
 from ..bindings import UPSTREAM, Context, Operation, descendants
 from ..dialect.verifier import OPS, verify
 from ..errors import CompileError, OpError
+from . import brackets
 from .diagnostics import Diagnostic, DiagnosticError, reporting
 
 MAX_INPUT_CHARACTERS = 16 * 2**20
 MAX_NESTING = 256
 """MLIR's parser, verifier and printer recurse, and would overflow the stack."""
 
-_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
 _EMITTED_DIALECTS = ("arith", "gpu", "llvm", "memref", "nvvm", "rocdl", "scf", "vector")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
@@ -32,7 +32,7 @@ def parse(text: str, filename: str = "<string>", allow_unregistered: bool = Fals
     text = text.removeprefix("\ufeff")
     with reporting({filename: text}):
         _check_limits(text, filename)
-        module = _parse_module(text, filename)
+        module = _parse_module(brackets.expose_symbols(text), filename)
         verify(module)
         if not allow_unregistered:
             _refuse_unregistered(module)
@@ -64,7 +64,7 @@ def _parse_loose_ops(text: str, filename: str, context: Context) -> Operation:
             unnamed = ir.Module.parse(text, context)
     except DiagnosticError as error:
         raise DiagnosticError(it.renamed("-", filename) for it in error.diagnostics) from None
-    printed = unnamed.operation.get_asm(enable_debug_info=True)
+    printed = unnamed.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     named = printed.replace('loc("-":', f"loc({ir.StringAttr.get(filename, context)}:")
     return ir.Operation.parse(named, source_name=filename, context=context).operation
 
@@ -78,15 +78,10 @@ def _check_limits(text: str, filename: str) -> None:
     if binary := _NOT_TEXT.search(text):
         line = text.count("\n", 0, binary.start()) + 1
         raise CompileError(f"{filename}:{line}: error: this is binary data; expected MLIR text")
-    depth = 0
-    for token in _BRACKETS.finditer(text):
-        if token.lastgroup == "close":
-            depth = max(depth - 1, 0)
-        elif token.lastgroup == "open" and (depth := depth + 1) > MAX_NESTING:
-            start = token.start()
-            line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
-            message = f"brackets nest more than {MAX_NESTING} deep; flatten them"
-            raise DiagnosticError([Diagnostic("error", message, filename, line, column)])
+    if (start := brackets.first_too_deep(text, MAX_NESTING)) is not None:
+        line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
+        message = f"brackets nest more than {MAX_NESTING} deep; flatten them"
+        raise DiagnosticError([Diagnostic("error", message, filename, line, column)])
 
 
 def _refuse_unregistered(module: Operation) -> None:

@@ -111,8 +111,7 @@ class Ring(Mailbox):
         nvvm.init_barrier(self._empty(turn), warps * self.machine.cluster_blocks)
 
     def acquire(self, turn: Expr) -> None:
-        # On the first lap this names the phase before the first, which counts as ended.
-        nvvm.wait(self._empty(turn), self._parity(turn) ^ 1, self.scope)
+        self._wait_until_free(turn)
 
     def release(self, turn: Expr) -> None:
         builder = self.builder
@@ -121,11 +120,16 @@ class Ring(Mailbox):
         builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
         with builder.when((self.machine.thread_index() % self.machine.target.warp_size).eq(0)):
             empty = self._empty(turn)
-            nvvm.arrive(
-                nvvm.in_block(empty, 0) if self.scope == Scope.CLUSTER else empty, self.scope
-            )
+            leaders = nvvm.in_block(empty, 0) if self.has_remote_readers else empty
+            # The fence has ordered the read. A cluster-wide release would also wait for all of
+            # the tile's global stores.
+            nvvm.arrive(leaders, self.scope, relaxed=self._async_writes)
 
     def drain(self, turn: Expr) -> None:
         # Nobody releases the failure's slot, but the slots before it may have arrivals to come.
         for ahead in range(self.stages - 1):
-            self.acquire(turn + ahead)
+            self._wait_until_free(turn + ahead, relaxed=True)
+
+    def _wait_until_free(self, turn: Expr, relaxed: bool = False) -> None:
+        # On the first lap this names the phase before the first, which counts as ended.
+        nvvm.wait(self._empty(turn), self._parity(turn) ^ 1, self.scope, relaxed)

@@ -1,11 +1,14 @@
 """NVIDIA's side of the lowering: each instruction of the protocol, as an upstream op."""
 
+from typing import Any
+
 from ..asm import Asm
 from ..builder import Builder, Expr
 from .machine import Machine, Scope
 
 RESPONSE_BYTES = 16
 
+_IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
 _STORE_ASYNC = Asm(
     "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
     "[$slot], {$low, $high}, [$barrier];",
@@ -69,14 +72,7 @@ def is_canceled(response: Expr) -> Expr:
 
 def first_cta_id(response: Expr, axis: int) -> Expr:
     # LLVM would hoist the query out of the success branch, but not past an empty asm.
-    builder = response.builder
-    pinned = builder.expr(
-        "llvm.inline_asm",
-        [response],
-        "i128",
-        asm_string=builder.string(""),
-        constraints=builder.string("=q,0"),
-    )
+    (pinned,) = _IDENTITY.emit(response.builder, response)
     return _query(pinned, f"get_first_cta_id_{'xyz'[axis]}", "i32")
 
 
@@ -114,21 +110,25 @@ def expect_response(barrier: Expr, scope: Scope) -> None:
     """Arrive, and hold the phase open until a response's bytes have landed."""
     builder = barrier.builder
     operands = [barrier, builder.const(RESPONSE_BYTES)]
-    builder.op("nvvm.mbarrier.arrive.expect_tx", operands, scope=_scope(scope), relaxed="true")
+    builder.op("nvvm.mbarrier.arrive.expect_tx", operands, **_ordering(scope, relaxed=True))
 
 
-def arrive(barrier: Expr, scope: Scope) -> None:
-    # A releasing arrive at cluster scope would wait for all of the tile's global stores.
-    relaxed = "true" if scope == Scope.CLUSTER else None
-    barrier.builder.op("nvvm.mbarrier.arrive", [barrier], scope=_scope(scope), relaxed=relaxed)
+def _ordering(scope: Scope, relaxed: bool) -> dict[str, Any]:
+    return {"scope": _scope(scope), "relaxed": "true" if relaxed else None}
 
 
-def wait(barrier: Expr, parity: Expr, scope: Scope) -> None:
-    """Spin until the phase of this parity has ended, with acquire ordering."""
+def arrive(barrier: Expr, scope: Scope, relaxed: bool = False) -> None:
+    barrier.builder.op("nvvm.mbarrier.arrive", [barrier], **_ordering(scope, relaxed))
+
+
+def wait(barrier: Expr, parity: Expr, scope: Scope, relaxed: bool = False) -> None:
+    """Spin until the phase of this parity has ended."""
     builder = barrier.builder
 
     def poll(_: object) -> tuple[Expr, list[Expr]]:
-        done = builder.expr("nvvm.mbarrier.try_wait", [barrier, parity], "i1", scope=_scope(scope))
+        done = builder.expr(
+            "nvvm.mbarrier.try_wait", [barrier, parity], "i1", **_ordering(scope, relaxed)
+        )
         return done.eq(0), []
 
     builder.repeat([], poll)

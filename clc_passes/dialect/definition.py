@@ -45,7 +45,7 @@ class OpDefinition:
     """The operand types, or None when `check` decides."""
     results: tuple[str, ...] | None = ()
     attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
-    regions: int = 0
+    has_regions: bool = False
     check: Callable[[Operation], None] = lambda op: None
     """Further checks, run once all of the above hold. Raises `OpError`."""
 
@@ -56,8 +56,8 @@ class OpDefinition:
         ):
             if wanted is not None and (found := type_names(values)) != wanted:
                 raise OpError(op, f"expects {role} {type_list(wanted)}, found {type_list(found)}")
-        if len(op.regions) != self.regions:
-            raise OpError(op, f"expects {self.regions} regions, found {len(op.regions)}")
+        if (len(op.regions) > 0) != self.has_regions:
+            raise OpError(op, "needs a body; add one" if self.has_regions else "takes no region")
         if len(op.successors) > 0:
             raise OpError(op, "takes no successors; remove them")
         self._verify_attributes(op)

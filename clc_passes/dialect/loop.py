@@ -11,9 +11,11 @@ from ..bindings import (
     Location,
     Operation,
     Value,
+    attribute_names,
     bindings_of,
     descendants,
     plain,
+    replace_op,
 )
 from ..builder import Builder
 from ..errors import CompileError, OpError, suggestion
@@ -26,6 +28,7 @@ from .definition import (
     type_names,
     unit_attribute,
 )
+from .grid_ids import referenced_symbol
 from .kernel import MAX_TILES
 
 STRATEGIES = ("auto", "clc", "atomic", "static", "grid", "clc-standin")
@@ -41,7 +44,9 @@ def _check_loop(loop: Operation) -> None:
             f"expects results of its operands' types {type_list(carried)}, "
             f"found {type_list(results)}",
         )
-    blocks = list(loop.regions[0].blocks)
+    blocks, *spare = (list(region.blocks) for region in loop.regions)
+    if spare not in ([], [[]]):
+        raise OpError(loop, "has more than one body; put all of a tile's work in the first region")
     if not blocks:
         raise OpError(loop, "has an empty region; give it a block that ends in 'clc.yield'")
     wanted = ("index", "index", "index", *carried)
@@ -112,10 +117,14 @@ LOOP = OpDefinition(
     In the body, `gpu.block_id` and its relatives mean the tile. `gpu.grid_dim` is the logical grid
     everywhere. Code before and after the loop runs once per worker. If the body may write shared
     memory, a barrier ends each tile.
+
+    MLIR takes an unregistered op with one region for a symbol table, which hides the module's
+    functions and globals from the body. So a loop that names a symbol has a second, empty region.
+    The parser, the builder and `--clc-make-persistent` add it.
     """,
     operands=None,
     results=None,
-    regions=1,
+    has_regions=True,
     attributes={
         "strategy": choice_attribute(
             STRATEGIES, "This kernel's scheduler, unless the lowering is given one other than auto."
@@ -194,6 +203,20 @@ def create_loop(builder: Builder, carried: Sequence[Value], **options: Any) -> O
     return loop
 
 
+def expose_symbols(loop: Operation) -> Operation:
+    """The loop, remade with an empty second region if its finished body names a symbol."""
+    if not any(map(referenced_symbol, descendants(loop))):
+        return loop
+    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
+    carried = plain(loop.operands)
+    types = [value.type for value in carried]
+    remade = Builder.before(loop).op(LOOP.name, carried, types, regions=2, extra=attributes)
+    for block in list(loop.regions[0].blocks):
+        block.append_to(remade.regions[0])
+    replace_op(loop, plain(remade.results))
+    return remade
+
+
 def _as_attribute(builder: Builder, name: str, value: Any) -> Attribute:
     def is_i32(item: Any) -> bool:
         return type(item) is int and abs(item) <= MAX_TILES
@@ -231,7 +254,9 @@ class PersistentLoop:
         known = [loc] if loc is not None else values
         ir = (bindings_of(known[0]) if known else UPSTREAM).ir
         self._builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
-        self._builder.context.allow_unregistered_dialects = True
+        # Inside a pass, MLIR aborts on any write to this flag.
+        if not self._builder.context.allow_unregistered_dialects:
+            self._builder.context.allow_unregistered_dialects = True
         self.operation = create_loop(self._builder, values, **options)
         self._body = self.operation.regions[0].blocks[0]
         self._inside = ir.InsertionPoint(self._body)
@@ -264,3 +289,4 @@ class PersistentLoop:
         if last is None or not (last.name == YIELD.name or last.successors):
             self.yield_()
         self._inside.__exit__(kind, error, traceback)
+        self.operation = expose_symbols(self.operation)

@@ -7,7 +7,7 @@ from ..builder import Builder
 from ..dialect import verifier
 from ..dialect.control_flow import terminator
 from ..dialect.kernel import LAUNCH, MAX_TILES
-from ..dialect.loop import LOOP, YIELD, create_loop
+from ..dialect.loop import LOOP, YIELD, create_loop, expose_symbols
 from ..dialect.persistent_kernel import REQUESTS
 from ..errors import CompileError, OpError
 from ..pass_base import Pass, option
@@ -35,14 +35,19 @@ class MakePersistent(Pass):
             raise CompileError(f"swizzle must be from 0 to {MAX_TILES}, found {self.swizzle}")
 
     def apply(self, root: Operation) -> None:
-        root.context.allow_unregistered_dialects = True
+        if not root.context.allow_unregistered_dialects:
+            raise CompileError(
+                "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
+            )
         for kernel, callees in verifier.kernels_with_callees(root):
             ops = descendants(kernel)
             if LAUNCH in kernel.attributes or any(op.name in (LOOP.name, *REQUESTS) for op in ops):
                 continue
             called = callees.ops_reached_from(ops)
             _check_can_repeat(ops + called)
-            hoist_set_up(wrap_in_loop(kernel, swizzle=self.swizzle or None), called)
+            loop = wrap_in_loop(kernel, swizzle=self.swizzle or None)
+            hoist_set_up(loop, called)
+            expose_symbols(loop)
         verifier.verify(root)
 
 

@@ -1,6 +1,6 @@
 """What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
 
-from ..bindings import UPSTREAM, Operation, descendants
+from ..bindings import UPSTREAM, Operation, attribute, children, descendants
 from ..errors import OpError
 
 TO_CONTROL_FLOW = (
@@ -24,6 +24,23 @@ def check_is_lowered(device: Operation, dialect: str) -> None:
             f"has no lowering to {dialect} with these types; rewrite it in arith, math, scf, cf, "
             f"memref, vector, gpu or {dialect} ops that have one",
         )
+
+
+def place_dynamic_shared_memory(device: Operation, alignment: int) -> None:
+    """Upstream leaves it unaligned, and as a static array of no bytes that overlaps the others."""
+    ir, context = UPSTREAM.ir, device.context
+    for op in children(device):
+        if op.name == "llvm.mlir.global" and _is_dynamic_shared_memory(op):
+            stated = attribute(op, "alignment")
+            wanted = max(alignment, 0 if stated is None else stated.value)
+            op.attributes["alignment"] = ir.Attribute.parse(str(wanted), context)
+            op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<external>", context)
+
+
+def _is_dynamic_shared_memory(variable: Operation) -> bool:
+    is_empty = str(variable.attributes["global_type"]).startswith("!llvm.array<0 x")
+    is_defined = "value" in variable.attributes or len(variable.regions[0].blocks) > 0
+    return is_empty and not is_defined and variable.attributes["addr_space"].value == 3
 
 
 def llvm_ir(device: Operation, triple: str) -> str:

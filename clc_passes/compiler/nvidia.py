@@ -1,6 +1,6 @@
 """From a lowered `gpu.module` to LLVM IR, PTX and a cubin."""
 
-from ..bindings import UPSTREAM, Operation, children
+from ..bindings import UPSTREAM, Operation, children, descendants
 from ..dialect.kernel import cluster_size, kernels_in, symbol_name
 from ..errors import CompileError
 from ..targets import Target
@@ -11,6 +11,9 @@ TO_NVVM = (
     f"convert-nvgpu-to-nvvm,{backend.TO_CONTROL_FLOW},convert-gpu-to-nvvm,"
     "convert-vector-to-llvm,convert-nvvm-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 )
+
+# Their operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
+_SWIZZLING_OPS = ("nvvm.cp.async.bulk.tensor", "nvvm.wgmma", "nvvm.tcgen05", "nvgpu.")
 
 __all__ = ["TO_NVVM", "assemble", "target_attribute", "to_assembly", "to_llvm"]
 
@@ -47,8 +50,10 @@ def _to_nvvm(device: Operation) -> None:
             kernel.attributes["nvvm.kernel"] = ir.UnitAttr.get(context)
             if (cluster := cluster_size(kernel)) != (1, 1, 1):
                 kernel.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(cluster, context)
+    swizzles = any(op.name.startswith(_SWIZZLING_OPS) for op in descendants(device))
     backend.run_pipeline(device, TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
+    backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)
 
 
 def _calls_libdevice(device: Operation) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from ..bindings import Operation, attribute, plain
+from ..bindings import Operation, attribute, descendants, plain
 from ..builder import Builder, Expr
 from ..dialect import kernel as kernel_ops
 from ..targets import Target
@@ -105,14 +105,21 @@ class Machine(abc.ABC):
 
     def reserve_state(self, byte_count: int) -> None:
         """Set aside shared memory for the scheduler, aligned to 16."""
+        self._declare_shared(self._state_symbol, byte_count, "internal")
+        if any(op.name == "gpu.dynamic_shared_memory" for op in descendants(self.kernel)):
+            # Upstream's conversion would make it an internal array of no bytes, on top of our
+            # state. It reuses this declaration instead, which lies past all static memory.
+            self._declare_shared(f"{self._state_symbol}_end", 0, "external")
+
+    def _declare_shared(self, name: str, byte_count: int, linkage: str) -> None:
         builder = self.builder
         with builder.at(self.kernel):
             builder.op(
                 "llvm.mlir.global",
                 regions=1,
-                sym_name=builder.string(self._state_symbol),
+                sym_name=builder.string(name),
                 global_type=f"!llvm.array<{byte_count} x i8>",
-                linkage="#llvm.linkage<internal>",
+                linkage=f"#llvm.linkage<{linkage}>",
                 addr_space="3 : i32",
                 alignment="16",
             )

@@ -107,23 +107,30 @@ class Ring(Mailbox):
 
     def _init_stage(self, turn: Expr) -> None:
         super()._init_stage(turn)
-        warps = self._role_warps or self.machine.warp_count()
-        nvvm.init_barrier(self._empty(turn), warps * self.machine.cluster_blocks)
+        nvvm.init_barrier(self._empty(turn), self._readers())
+
+    def _readers(self) -> Expr | int:
+        """Within a block each thread arrives, which racecheck can follow; across one, each warp."""
+        machine = self.machine
+        if self.has_remote_readers:
+            return (self._role_warps or machine.warp_count()) * machine.cluster_blocks
+        return self._role_warps * machine.target.warp_size or machine.thread_count()
 
     def acquire(self, turn: Expr) -> None:
         self._wait_until_free(turn)
 
     def release(self, turn: Expr) -> None:
-        builder = self.builder
+        # A proxy fence orders the read, so the arrive after it is relaxed. A cluster-wide release
+        # would also wait for all of the tile's global stores.
+        builder, machine = self.builder, self.machine
         if self._async_writes:
             nvvm.fence_async_proxy(builder)
+        if not self.has_remote_readers:
+            nvvm.arrive(self._empty(turn), self.scope, relaxed=self._async_writes)
+            return
         builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
-        with builder.when((self.machine.thread_index() % self.machine.target.warp_size).eq(0)):
-            empty = self._empty(turn)
-            leaders = nvvm.in_block(empty, 0) if self.has_remote_readers else empty
-            # The fence has ordered the read. A cluster-wide release would also wait for all of
-            # the tile's global stores.
-            nvvm.arrive(leaders, self.scope, relaxed=self._async_writes)
+        with builder.when((machine.thread_index() % machine.target.warp_size).eq(0)):
+            nvvm.arrive(nvvm.in_block(self._empty(turn), 0), self.scope, relaxed=True)
 
     def drain(self, turn: Expr) -> None:
         # Nobody releases the failure's slot, but the slots before it may have arrivals to come.

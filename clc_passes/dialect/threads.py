@@ -112,7 +112,12 @@ _ON_NATURALS: dict[str, Callable[..., int]] = {
     )
     for name in names.split()
 }
-_WARP_BROADCASTS = {"nvvm.shfl.sync": 1, "gpu.shuffle": 0, "gpu.subgroup_broadcast": 0}
+_WARP_BROADCASTS = {
+    "nvvm.shfl.sync": 1,
+    "gpu.shuffle": 0,
+    "gpu.subgroup_broadcast": 0,
+    "cute_nvgpu.arch.make_warp_uniform": 0,
+}
 
 
 class ThreadEvaluator:

@@ -1,10 +1,10 @@
 // RUN: clc-opt %s --clc-lower-persistent-loop='target=sm_100a' --canonicalize | filecheck %s
 
 gpu.module @kernels {
-  // Three warps read each response, so that is the empty barriers' count.
+  // Three warps read each response, so the empty barriers count 96 threads.
   // CHECK-LABEL:   gpu.func @roles
-  // CHECK:         %[[THREE:.*]] = arith.constant 3 : i32
-  // CHECK:         nvvm.mbarrier.init %{{.*}}, %[[THREE]]
+  // CHECK:         %[[READERS:.*]] = arith.constant 96 : i32
+  // CHECK:         nvvm.mbarrier.init %{{.*}}, %[[READERS]]
   // CHECK:         nvvm.barrier0
   // CHECK-NOT:     try.cancel
   // CHECK:         memref.store

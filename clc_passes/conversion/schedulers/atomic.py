@@ -6,6 +6,7 @@ from ..counter import worker_count, worker_index
 from ..machine import Scope
 from ..mailbox import Ring
 from .base import RunTile, Scheduler, State
+from .row import along_row
 
 _CLAIM_BYTES = 8
 
@@ -67,13 +68,10 @@ class AtomicScheduler(Scheduler):
             end_x, next_index = first_x + length, index + length
             more_rows = next_index < end
 
-            def tile(values: Exprs) -> tuple[Expr, Exprs]:
-                x, *carried = values
-                next_x = x + 1
-                more = next_x < end_x
-                return more, [next_x, *run_tile(space.origin([x, y, z]), carried, more | more_rows)]
+            def tile(x: Expr, carried: Exprs, more: Expr) -> Exprs:
+                return run_tile(space.origin([x, y, z]), carried, more | more_rows)
 
-            return more_rows, [next_index, *builder.repeat([first_x, *carried], tile)[1:]]
+            return more_rows, [next_index, *along_row(self, first_x, end_x, 1, carried, tile)]
 
         return builder.repeat([first, *carried], row)[1:]
 

@@ -3,16 +3,28 @@
 from ...builder import Expr, Exprs
 from ..counter import worker_count, worker_index
 from .base import RunTile, Scheduler, State
+from .row import along_row
 
 
 class StaticScheduler(Scheduler):
+    """A claim is the worker's tiles in one row, from `index` on."""
+
     def first(self) -> tuple[Expr | None, State]:
         index = worker_index(self.machine)
         return index < self.space.size(), {"index": index}
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
-        return run_tile(self.space.origin(self.space.position(state["index"])), carried, None)
+        space = self.space
+        first_x, y, z = space.position(state["index"])
+        (stride,) = self.machine.step("stride", lambda: [worker_count(self.machine)])
+
+        def tile(x: Expr, carried: Exprs, _: Expr) -> Exprs:
+            return run_tile(space.origin([x, y, z]), carried, None)
+
+        return along_row(self, first_x, space.extent(0), stride, carried, tile)
 
     def decode(self, state: State) -> tuple[Expr, State]:
-        index = state["index"] + worker_count(self.machine)
-        return index < self.space.size(), {"index": index}
+        space, stride = self.space, worker_count(self.machine)
+        rest_of_row = space.extent(0) - space.position(state["index"])[0]
+        index = state["index"] + (rest_of_row + stride - 1) // stride * stride
+        return index < space.size(), {"index": index}

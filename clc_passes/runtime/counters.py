@@ -97,9 +97,10 @@ class _Pool:
     def counter_for(self, stream: int) -> Counter:
         if stream <= DEFAULT_STREAM:  # It is never captured, and never destroyed.
             return self._default
-        if check(cuda.cuStreamIsCapturing(stream), "use the stream"):
+        failed, capturing = cuda.cuStreamIsCapturing(stream)
+        if failed or capturing:
             capture = cuda.cuStreamGetCaptureInfo(stream)
-            check(capture, "capture the launch")
+            check(capture, "use the stream")
             with self._lock:
                 return self._lend(_GraphCounter(self._take(), graph=capture[3]))
         # A handle may be reused while the destroyed stream's kernels still run. An id never is.

@@ -38,17 +38,23 @@ def framework_of(tensor_type: type) -> Framework | None:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and issubclass(tensor_type, torch.Tensor):
         # `torch.cuda.current_stream` builds an object, which takes as long as the launch.
-        return Framework(_locate_torch, _view, lambda it: torch._C._cuda_getCurrentRawStream(it))
+        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _default_stream)
+        return Framework(_locate_torch, _view, raw_stream)
     if cupy and issubclass(tensor_type, cupy.ndarray):
         return Framework(_locate_cupy, _view_of_bytes, lambda it: _cupy_stream(cupy, it))
     if issubclass(tensor_type, DeviceArray):
-        return Framework(DeviceArray._locate, _view_of_bytes, lambda _: DEFAULT_STREAM)
+        return Framework(DeviceArray._locate, _view_of_bytes, _default_stream)
     return None
+
+
+def _default_stream(device: int) -> int:
+    return DEFAULT_STREAM
 
 
 def _locate_torch(tensor: Any) -> tuple[int, int, Layout]:
     try:
-        return tensor.data_ptr(), tensor.get_device(), (tensor.dtype, tensor.shape, tensor.stride())
+        layout = tensor.dtype, tuple(tensor.shape), tensor.stride()
+        return tensor.data_ptr(), tensor.get_device(), layout
     except RuntimeError as error:
         raise LaunchError(f"expected a dense tensor, but torch says: {error}") from None
 
@@ -64,7 +70,7 @@ def _cupy_stream(cupy: Any, device: int) -> int:
 
 def _view(address: int, layout: Layout) -> ArrayView:
     dtype, shape, strides = layout
-    return ArrayView(address, _dtype_name(dtype), tuple(shape), strides)
+    return ArrayView(address, _dtype_name(dtype), shape, strides)
 
 
 @functools.lru_cache(maxsize=64)
@@ -89,7 +95,7 @@ def _locate_export(export: Any) -> tuple[int, int, Layout]:
     return export.ptr, device, (export.dtype, shape, strides)
 
 
-EXPORTED = Framework(_locate_export, _view, lambda _: DEFAULT_STREAM)
+EXPORTED = Framework(_locate_export, _view, _default_stream)
 
 
 def export(tensor: Any, stream: int) -> Any:

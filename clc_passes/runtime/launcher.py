@@ -64,6 +64,18 @@ class Launcher:
         dynamic_shared_memory: int | None = None,
         max_workers: int | None = None,
     ) -> None:
+        self.launch(arguments, grid, stream, block, dynamic_shared_memory, max_workers)
+
+    def launch(
+        self,
+        arguments: Sequence[Any],
+        grid: Any,
+        stream: Any,
+        block: Any,
+        dynamic_shared_memory: Any,
+        max_workers: Any,
+    ) -> None:
+        """The same without keywords, which are a tenth of a launch's cost to pass on."""
         encoder = self._encoder
         if encoder is None or len(arguments) != len(self._signature.parameters):
             parameters = self._signature.check_count(arguments)
@@ -82,12 +94,12 @@ class Launcher:
         # tensors, too early. A caller who names a stream has taken that on.
         wait = bool(exports) and stream is None
         if plan.device.is_current():
-            self._launch(plan, words, grid, handle, wait)
+            self._queue(plan, words, grid, handle, wait)
         else:
             with plan.device.current():
-                self._launch(plan, words, grid, handle, wait)
+                self._queue(plan, words, grid, handle, wait)
 
-    def _launch(self, plan: _Plan, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
+    def _queue(self, plan: _Plan, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
         try:
             grids = plan.grids.get(grid)
         except TypeError:
@@ -95,17 +107,17 @@ class Launcher:
         logical, launched = grids or self._grids(plan, grid)
         if 0 in logical:
             return
-        config = plan.config
+        device, function, config, buffer, _, _ = plan
         config.gridDimX, config.gridDimY, config.gridDimZ = launched
         config.hStream = stream
         if self._takes_grid:
             words += logical
         if self._takes_counter:
-            with counter_for(plan.device, stream) as address:
+            with counter_for(device, stream) as address:
                 words.append(address)
-                result = cuda.cuLaunchKernelEx(config, plan.function, plan.buffer.fill(words), 0)
+                result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         else:
-            result = cuda.cuLaunchKernelEx(config, plan.function, plan.buffer.fill(words), 0)
+            result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         if result[0]:
             check(result, f"launch kernel '{self._signature.name}'")
         if wait:

@@ -1,4 +1,4 @@
-"""The example kernels are clean under compute-sanitizer, with every strategy."""
+"""The example kernels are clean under compute-sanitizer."""
 
 import shutil
 import subprocess
@@ -18,6 +18,8 @@ def test_examples_are_clean(tool):
     sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
     tests = f"{Path(__file__).with_name('test_kernels.py')}::test_few_tiles"
     command = [*sanitizer, "--error-exitcode", "1", sys.executable, "-m", "pytest", "-q", tests]
+    if tool == "racecheck":  # It cannot follow the stand-in's fence and `mbarrier.complete_tx`.
+        command += ["-k", "not standin"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert " passed" in result.stdout

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,38 +14,47 @@ from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
 from ..sim import Report, RuleError
 from ..targets import find_target
+from ..timeline import Timeline, record
 from . import tool
 from .arrays import make_argument
+from .phases import Phases
 from .results import MismatchError, Results
 from .run_flags import SIMULATOR_DEFAULTS, replay_command
 from .tool import UsageError
 
 _SIMULATED_TARGET = "sm_100a"
 _DEFAULT_SCHEDULES = 100
+_LAUNCH_OPTIONS = ("grid", "block", "dynamic_shared_memory")
 
 
-def execute(flags: argparse.Namespace) -> bool:
+def execute(flags: argparse.Namespace, phases: Phases) -> bool:
     text = tool.read_text(flags.input, source.MAX_INPUT_CHARACTERS)
     device, target, place = _choose_place(flags)
-    kernel = compile(
-        text,
-        target,
-        flags.strategy,
-        kernel=flags.kernel,
-        make_persistent=flags.make_persistent,
-        filename=tool.display_name(flags.input),
-    )
+    with phases.during("the compiler"):
+        kernel = compile(
+            text,
+            target,
+            flags.strategy,
+            kernel=flags.kernel,
+            make_persistent=flags.make_persistent,
+            instrument=flags.trace is not None,
+            filename=tool.display_name(flags.input),
+        )
     arguments = _make_arguments(kernel, flags)
     results = Results(arguments, flags)
     _say(f"running '{kernel.name}' ({target}, strategy {kernel.strategy}) {place}")
-    launch = {name: getattr(flags, name) for name in ("grid", "block", "dynamic_shared_memory")}
-    simulation = launch | {name: getattr(flags, name) for name in SIMULATOR_DEFAULTS}
-    if device:
-        _launch(kernel, arguments, launch)
-    elif not flags.check:
-        kernel.simulate(*arguments, **simulation)
-    elif not _check(kernel, arguments, simulation, flags, results):
-        return False
+    names = (*_LAUNCH_OPTIONS, *(() if device else SIMULATOR_DEFAULTS))
+    options = {name: getattr(flags, name) for name in names}
+    with phases.during("the GPU's driver" if device else "the simulator"):
+        if flags.check:
+            if not _check(kernel, arguments, options, flags, results):
+                return False
+        elif device:
+            _launch(kernel, arguments, options, flags.trace)
+        elif flags.trace:
+            _write_trace(record(kernel, *arguments, simulate=True, **options), flags.trace)
+        else:
+            kernel.simulate(*arguments, **options)
     results.deliver()
     return True
 
@@ -76,23 +86,38 @@ def _choose_place(flags: argparse.Namespace) -> tuple[Device | None, str, str]:
 
 
 def _make_arguments(kernel: Kernel, flags: argparse.Namespace) -> list[Any]:
-    arguments = []
-    for position, parameter in enumerate(kernel.signature.check_count(flags.arguments)):
+    signature, arguments = kernel.signature, []
+    if flags.trace:
+        signature = replace(signature, parameters=signature.parameters[:-1])
+    for position, parameter in enumerate(signature.check_count(flags.arguments)):
         random = np.random.default_rng([flags.input_seed, position])
         try:
             arguments.append(make_argument(flags.arguments[position], parameter, random))
         except UsageError as error:
-            raise kernel.signature.argument_error(position, error) from None
+            raise signature.argument_error(position, error) from None
     return arguments
 
 
-def _launch(kernel: Kernel, arguments: list[Any], options: dict[str, Any]) -> None:
+def _launch(
+    kernel: Kernel, arguments: list[Any], options: dict[str, Any], trace: str | None
+) -> None:
     copies = [DeviceArray(it) if isinstance(it, np.ndarray) else it for it in arguments]
-    kernel.launch(*copies, **options)
+    if trace:
+        _write_trace(record(kernel, *copies, **options), trace)
+    else:
+        kernel.launch(*copies, **options)
     DeviceArray(np.empty(0)).numpy()  # Waits for the kernel, even for one that takes no array.
     for argument, copy in zip(arguments, copies, strict=True):
         if isinstance(copy, DeviceArray):
             argument[...] = copy.numpy()
+
+
+def _write_trace(timeline: Timeline, path: str) -> None:
+    try:
+        trace, picture = timeline.write(path)
+    except OSError as error:
+        raise UsageError(f"cannot write '{error.filename or path}': {error.strerror}") from None
+    _say(f"{timeline}; wrote '{trace}' and '{picture}'")
 
 
 def _check(

@@ -38,7 +38,7 @@ def _run(flags: argparse.Namespace) -> bool:
         return True
     _check_output(flags)
     phases = Phases()
-    return phases.guard(lambda: tool.exit_status("clc-opt", lambda: _process(flags, phases))) == 0
+    return phases.guard("clc-opt", lambda: _process(flags, phases))
 
 
 def _process(flags: argparse.Namespace, phases: Phases) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..compiler.pipeline import FORMATS
 from . import registry
 from .pipeline_text import Step, parse_boolean
-from .tool import STANDARD_STREAM, Parser, UsageError
+from .tool import STANDARD_STREAM, Parser, UsageError, as_utf8
 
 SPLIT_MARKER = "// -----"
 
@@ -43,7 +43,13 @@ def make_parser() -> Parser:
     add = parser.add_argument
     add("input", nargs="?", default=STANDARD_STREAM, metavar="FILE", help="default: stdin")
     add("-o", dest="output", default=STANDARD_STREAM, metavar="FILE", help="default: stdout")
-    add("-p", "--pass-pipeline", metavar="TEXT", help="such as 'builtin.module(cse,p{a=1})'")
+    add(
+        "-p",
+        "--pass-pipeline",
+        type=as_utf8,
+        metavar="TEXT",
+        help="such as 'builtin.module(cse,p{a=1})'",
+    )
     add("--allow-unregistered-dialect", action="store_true", help="accept ops of unknown dialects")
     add("--list-passes", action="store_true", help="list our passes and MLIR's, and exit")
     add("--show-dialects", action="store_true", help="list the dialects, and exit")
@@ -117,7 +123,7 @@ def _separate(parser: Parser, arguments: Sequence[str]) -> tuple[list[str], list
         name, equals, value = argument.removeprefix("-").removeprefix("-").partition("=")
         flag = f"-{name}" if len(name) == 1 else f"--{name}"
         if flag not in parser.flags:
-            passes.append(Step(name, value))
+            passes.append(Step(name, as_utf8(value)))
         elif parser.flags[flag].nargs == 0:
             own += [flag] if not equals or parse_boolean(flag, value) else []
         elif flag in _IMPLIED_VALUES:

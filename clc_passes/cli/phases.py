@@ -1,5 +1,6 @@
-"""What `clc-opt` is doing at each moment: for `--mlir-timing`, and to name it after a crash."""
+"""What a tool is doing at each moment: for `--mlir-timing`, and to name it after a crash."""
 
+import ctypes
 import faulthandler
 import mmap
 import os
@@ -10,8 +11,10 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from ..errors import CompileError
+from .tool import exit_status
 
 _NAME_BYTES = 128
 
@@ -30,18 +33,17 @@ class Phases:
         finally:
             self._seconds[name] += time.perf_counter() - start
 
-    def guard(self, job: Callable[[], int]) -> int:
-        """The exit status of `job`, run in a child: MLIR's passes may abort on unexpected IR."""
+    def guard(self, prog: str, job: Callable[[], bool]) -> bool:
+        """Run `job` in a child, since MLIR's parser and passes abort on some input."""
         if (child := os.fork()) == 0:
             status = 1
             try:
                 faulthandler.disable()
-                status = job()
+                status = exit_status(prog, job)
             except BaseException:
                 traceback.print_exc()
             finally:
-                sys.stderr.flush()
-                os._exit(status)
+                _leave(status)
         # Passed on, so that a timeout leaves no child running.
         previous = signal.signal(signal.SIGTERM, lambda number, _: os.kill(child, number))
         try:
@@ -52,8 +54,8 @@ class Phases:
             name = self._current[:].rstrip(b"\0").decode() or "start-up"
             if -status in (signal.SIGTERM, signal.SIGKILL):
                 raise CompileError(f"stopped in '{name}' by {signal.Signals(-status).name}")
-            raise CompileError(f"MLIR crashed in '{name}', which cannot handle this input")
-        return status
+            raise CompileError(f"crashed in '{name}', which cannot handle this input")
+        return status == 0
 
     def report(self) -> str:
         """In mlir-opt's layout. A pass that ran several times has one row."""
@@ -66,3 +68,13 @@ class Phases:
         heading = [rule, "... Execution time report ...".center(79).rstrip(), rule]
         heading += [f"  Total Execution Time: {total:.4f} seconds", ""]
         return "\n".join([*heading, "  ----Wall Time----  ----Name----", *rows])
+
+
+def _leave(status: int) -> NoReturn:
+    """End the child, with all that Python and a kernel's printf have buffered written out."""
+    try:
+        sys.stderr.flush()
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+    finally:
+        os._exit(status)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from . import tool
+from .phases import Phases
 from .run_flags import parse_flags
 
 
@@ -12,7 +13,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
         from .execution import execute  # after the flags, so that --help need not load NumPy
 
-        return execute(flags)
+        phases = Phases()
+        return phases.guard("clc-run", lambda: execute(flags, phases))
 
     return tool.exit_status("clc-run", job)
 

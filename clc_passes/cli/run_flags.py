@@ -55,6 +55,7 @@ def make_parser() -> Parser:
         ("--expect", "N=ARRAY", "fail unless an array equals this one, such as 2=y.npy"),
     ):
         add(flag, type=_numbered, action="append", default=[], metavar=metavar, help=description)
+    add("--trace", metavar="FILE.json", help="write a Perfetto trace of the tiles, and an SVG")
     for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
         add(flag, type=_tolerance, help=f"{kind} tolerance: 1e-5, or 1e-2 below 32 bits")
 
@@ -84,6 +85,10 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
         raise UsageError("--schedules counts the schedules of --check; add --check")
     if flags.schedules == 0:
         raise UsageError("--schedules must be at least 1")
+    if flags.trace is not None and flags.check:
+        raise UsageError("--trace shows one run and --check makes many; use one of the two")
+    if flags.trace is not None and not flags.trace.lower().endswith(".json"):
+        raise UsageError(f"--trace writes JSON; name it as in 'trace.json', not '{flags.trace}'")
     _choose_simulator(flags)
     flags.given = list(arguments)
     return flags

@@ -35,6 +35,9 @@ class Parser(argparse.ArgumentParser):
     def flags(self) -> dict[str, argparse.Action]:
         return self._option_string_actions
 
+    def print_help(self, file: Any = None) -> None:
+        write(STANDARD_STREAM, self.format_help())
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see '{self.prog} --help'")
 
@@ -44,9 +47,10 @@ class _Version(argparse.Action):
         from importlib import metadata  # too slow to import for every run
 
         try:
-            print(parser.prog, metadata.version("clc-passes"))
+            version = metadata.version("clc-passes")
         except metadata.PackageNotFoundError:
-            print(parser.prog, "(from a checkout that is not installed)")
+            version = "(from a checkout that is not installed)"
+        write(STANDARD_STREAM, f"{parser.prog} {version}\n")
         parser.exit()
 
 
@@ -72,8 +76,12 @@ def report(prog: str, error: object) -> None:
 
 
 def display_name(path: str) -> str:
-    """The name of an input in diagnostics. MLIR takes only valid UTF-8."""
-    return "<stdin>" if path == STANDARD_STREAM else os.fsencode(path).decode(errors="replace")
+    return "<stdin>" if path == STANDARD_STREAM else as_utf8(path)
+
+
+def as_utf8(argument: str) -> str:
+    """A command-line argument may hold any bytes, but MLIR takes only valid UTF-8."""
+    return os.fsencode(argument).decode(errors="replace")
 
 
 def read_text(path: str, limit: int) -> str:

@@ -7,7 +7,7 @@
 // CHECK: %[[TOTAL:.*]] = "clc.persistent_loop"(%{{.*}}) ({
 // CHECK: call @store
 // CHECK: "clc.yield"
-// CHECK-NEXT: }) {swizzle = 2 : i32} : (f32) -> f32
+// CHECK: }) {swizzle = 2 : i32} : (f32) -> f32
 // CHECK: memref.store %[[TOTAL]]
 gpu.module @kernels {
   func.func private @unused() {

@@ -26,21 +26,24 @@ def _call(main, capture, *arguments):
 
 
 @pytest.fixture
-def clc_opt(capfdbinary, monkeypatch, tmp_path):
-    """In this process, where MLIR and the back end stay warm. It works in an empty folder."""
+def _in_process(monkeypatch, tmp_path):
+    """The tools run in this process, where MLIR and the back end stay warm, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Phases, "guard", lambda self, job: job())
+    monkeypatch.setattr(Phases, "guard", lambda self, prog, job: job())
+
+
+@pytest.fixture
+def clc_opt(capfdbinary, _in_process):
     return functools.partial(_call, opt.main, capfdbinary)
 
 
 @pytest.fixture
-def clc_run(capfdbinary, monkeypatch, tmp_path):
-    """As on a machine with no GPU. It works in an empty folder."""
+def clc_run(capfdbinary, monkeypatch, _in_process):
+    """As on a machine with no GPU."""
 
     def no_device():
         raise LaunchError("no GPU")
 
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(execution, "current_device", no_device)
     return functools.partial(_call, run.main, capfdbinary)
 

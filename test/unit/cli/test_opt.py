@@ -234,7 +234,7 @@ def test_a_crash_in_a_pass_is_an_error(axpy, tmp_path):
     command = [sys.executable, "-c", script, axpy, "--clc-verify", "-o", tmp_path / "out"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert "MLIR crashed in 'clc-verify'" in result.stderr
+    assert "crashed in 'clc-verify'" in result.stderr
     assert not (tmp_path / "out").exists()
 
 

@@ -1,4 +1,7 @@
+import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +123,8 @@ def test_a_broken_rule_is_located_and_nothing_is_saved(clc_run, axpy, flags):
         ("1 ones:4 ones:4 --grid 1 --on gpu", "there is no NVIDIA GPU"),
         ("1 ones:4 ones:4 --grid 1 --on gpu --check", "--check is for the simulator"),
         ("1 ones:4 ones:4 --grid 1 --schedules 5", "add --check"),
+        ("1 ones:4 ones:4 --grid 1 --trace k.mlir", "--trace writes JSON"),
+        ("1 ones:4 ones:4 --grid 1 --trace no/t.json", "cannot write 'no/t.json'"),
         ("1 ones:4 ones:4 --grid 1 --workers 0", "at least 1"),
         ("1 ones:4 ones:4 --grid 1 --kernel axpi", "did you mean 'axpy'?"),
     ],
@@ -129,6 +134,22 @@ def test_bad_arguments(clc_run, axpy, arguments, message):
     result = clc_run("k.mlir", *arguments.split())
     assert (result.status, result.out) == (1, "")
     assert message in result.err
+
+
+def test_trace(clc_run, axpy):
+    result = clc_run(
+        axpy, 2, "ones:3000", "ones:3000", "--grid=3", "--trace=t.json", "--expect=2=3"
+    )
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert result.status == 0
+    assert sum(event["ph"] == "X" for event in events) == 3
+    assert "<svg" in Path("t.svg").read_text()
+
+
+def test_as_a_command_on_stdin(axpy):
+    command = [sys.executable, "-m", "clc_passes.cli.run", "-", "2", "1,2", "0,1", "--grid=1"]
+    result = subprocess.run(command, input=axpy.read_text(), capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "argument 2: float32[2]\n[2. 5.]\n")
 
 
 class HostArray:

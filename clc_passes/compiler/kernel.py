@@ -132,14 +132,7 @@ class Kernel:
         max_workers: int | None = None,
     ) -> None:
         """Queue the kernel over the logical `grid`, on DLPack tensors. Raises `LaunchError`."""
-        self._launcher(
-            *arguments,
-            grid=grid,
-            stream=stream,
-            block=block,
-            dynamic_shared_memory=dynamic_shared_memory,
-            max_workers=max_workers,
-        )
+        self._launcher.launch(arguments, grid, stream, block, dynamic_shared_memory, max_workers)
 
     def simulate(
         self,

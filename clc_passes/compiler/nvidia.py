@@ -12,6 +12,7 @@ TO_NVVM = (
     "convert-vector-to-llvm,convert-nvvm-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 )
 
+_DATA_LAYOUT = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"
 # Their operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
 _SWIZZLING_OPS = ("nvvm.cp.async.bulk.tensor", "nvvm.wgmma", "nvvm.tcgen05", "nvgpu.")
 
@@ -51,6 +52,8 @@ def _to_nvvm(device: Operation) -> None:
             if (cluster := cluster_size(kernel)) != (1, 1, 1):
                 kernel.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(cluster, context)
     swizzles = any(op.name.startswith(_SWIZZLING_OPS) for op in descendants(device))
+    # Under LLVM's default layout an i64 is aligned to 4, and is loaded in two halves.
+    device.attributes["llvm.data_layout"] = ir.StringAttr.get(_DATA_LAYOUT, context)
     backend.run_pipeline(device, TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)

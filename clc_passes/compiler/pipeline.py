@@ -1,9 +1,10 @@
 """The whole way from verified IR to what a driver loads."""
 
 import io
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
-from ..bindings import UPSTREAM, Operation, children
+from ..bindings import UPSTREAM, Context, Operation, children
 from ..dialect.kernel import is_kernel
 from ..errors import CompileError, OpError, suggestion
 from ..pass_base import Pass
@@ -15,6 +16,7 @@ from .resources import check_resources
 from .source import new_context
 
 FORMATS = ("mlir", "llvm", "ptx", "cubin", "amdgcn", "hsaco")
+_TRANSLATIONS_PER_CONTEXT = 16
 _VENDOR_FORMATS = {"nvidia": ("ptx", "cubin"), "amd": ("amdgcn", "hsaco")}
 _BACKENDS = {"nvidia": nvidia, "amd": amd}
 
@@ -108,10 +110,19 @@ def _translate(
         ) from None
 
 
+def _recycled_contexts() -> Iterator[Context]:
+    """A new context costs a third of a small translation, but an old one only ever grows."""
+    while True:
+        yield from itertools.repeat(new_context(), _TRANSLATIONS_PER_CONTEXT)
+
+
+_contexts = _recycled_contexts()
+
+
 def _translate_copy(
     bytecode: bytes, target: Target, translate: Callable[[Operation, Target], str]
 ) -> str:
     with reporting():
-        module = UPSTREAM.ir.Module.parse(bytecode, new_context())
+        module = UPSTREAM.ir.Module.parse(bytecode, next(_contexts))
         (device,) = children(module.operation)
         return translate(device, target)

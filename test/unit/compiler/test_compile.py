@@ -50,6 +50,15 @@ def test_math_is_linked_from_libdevice():
     assert ".extern" not in ptx
 
 
+def test_64_bit_loads_stay_whole():
+    body = """%v = memref.load %out[%x] : memref<?xi64>
+      memref.store %v, %out[%y] : memref<?xi64>"""
+    assert (
+        "ld.global.b64"
+        in clc.compile(kernel_text(body, header="(%out: memref<?xi64>)"), "sm_90").ptx
+    )
+
+
 def test_text_as_editors_save_it_compiles_alike():
     clean = kernel_text()
     saved = codecs.BOM_UTF8.decode() + "// größe → 块\r\n" + clean.replace("\n", "\r\n")

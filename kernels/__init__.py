@@ -12,6 +12,8 @@ EXAMPLES = {
         Example("spmv", references.spmv),
         Example("histogram", references.histogram),
         Example("softmax", references.softmax),
+        Example("scatter_add", references.scatter_add),
+        Example("scatter_add_bulk", references.scatter_add, needs_clusters=True),
         Example("cluster_norm", references.cluster_norm, needs_clusters=True),
         Example("embedding_bag", references.embedding_bag, needs_clusters=True),
     )

@@ -89,3 +89,16 @@ def embedding_bag(rng: Generator, tiles: int) -> Problem:
     keys = rng.integers(0, len(table), offsets[-1], np.int32)
     sums = _segment_sums(offsets, table[keys])
     return Problem([offsets, keys, table, _unwritten(tiles, 256)], {3: sums})
+
+
+def scatter_add(rng: Generator, tiles: int) -> Problem:
+    """f16 in two passes, if the tiles allow. Half of the indices name row 1."""
+    passes, batch, packs, rows = 2 - tiles % 2, 16, 3, 50 + tiles
+    count = max(tiles // passes * batch - 5, 0)  # The last batch is short.
+    index = np.where(rng.random(count) < 0.5, 1, rng.integers(0, rows, count))
+    # Sums of these are exact in f16, in any order.
+    out, source = (rng.integers(-1, 2, (it, packs * 8)).astype(np.float16) for it in (rows, count))
+    expected = out.astype(np.float64)
+    np.add.at(expected, index, source)
+    sizes = [rows, packs, packs, packs, packs, batch, passes]
+    return Problem([out, index, source, np.zeros(1, np.int64), *sizes], {0: expected})

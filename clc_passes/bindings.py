@@ -65,7 +65,20 @@ def _segments(bindings: Bindings, dialect: str) -> dict[str, list[int]]:
 
 def plain(values: Iterable[Any]) -> list[Value]:
     """Operands, results or block arguments, without the wrappers that a DSL casts them to."""
-    return [value if hasattr(value, "uses") else value.value for value in values]
+    return [value if _is_native(type(value)) else _unwrap(value) for value in values]
+
+
+@functools.cache
+def _is_native(value_class: Any) -> bool:
+    return "._mlir_libs" in value_class.__module__
+
+
+def _unwrap(value: Any) -> Value:
+    """A wrapper either holds its value, or derives from `Value` and gives `==` a new meaning."""
+    for base in type(value).__mro__:
+        if _is_native(base) and base.__name__ == "Value":
+            return base(value)
+    return plain([value.value])[0]
 
 
 def children(op: Operation) -> Iterator[Operation]:

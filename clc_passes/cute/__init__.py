@@ -1,0 +1,47 @@
+"""The persistent loop and the helper ops, for kernels written in CuTe DSL."""
+
+import importlib.util
+
+if importlib.util.find_spec("cutlass") is None:
+    raise ModuleNotFoundError(
+        "clc_passes.cute needs CuTe DSL; get it with: pip install 'clc-passes[cute]'",
+        name="cutlass",
+    )
+
+from .helpers import (
+    bulk_commit,
+    bulk_reduce,
+    bulk_wait,
+    cvta_shared,
+    first_cta_id,
+    is_canceled,
+    load_result,
+    num_threads,
+    num_warps,
+    packed_atomic_add,
+    realtime,
+    sm_id,
+    try_cancel,
+)
+from .host_code import expose_driver as _expose_driver
+from .loop import tile_count, tiles
+
+__all__ = [
+    "bulk_commit",
+    "bulk_reduce",
+    "bulk_wait",
+    "cvta_shared",
+    "first_cta_id",
+    "is_canceled",
+    "load_result",
+    "num_threads",
+    "num_warps",
+    "packed_atomic_add",
+    "realtime",
+    "sm_id",
+    "tile_count",
+    "tiles",
+    "try_cancel",
+]
+
+_expose_driver()

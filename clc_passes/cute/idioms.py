@@ -1,0 +1,46 @@
+"""Restates what CuTe DSL emits so that the passes recognise it."""
+
+import re
+
+from ..bindings import Operation, descendants, plain
+from ..builder import Builder
+from ..conversion import nvvm
+from ..dialect.grid_ids import assembly, grid_id
+from ..dialect.kernel import Dim3
+from ..dialect.loop import LOOP
+from .marker import constant, users
+
+_GRID_DEPENDENCY = re.compile(r"\s*griddepcontrol\.(wait|launch_dependents);\s*")
+_SHARED = re.compile(r"smem|tmem|ptr<[367]>|, 3>")
+
+
+def normalize(kernel: Operation, cluster: Dim3) -> None:
+    ops = descendants(kernel)
+    if not any(map(_may_use_shared_memory, ops)):
+        # The lowering cannot see into CuTe's ops, and would put a barrier between all tiles.
+        for loop in (op for op in ops if op.name == LOOP.name):
+            loop.attributes["overlap_tiles"] = Builder.before(loop).attribute("unit")
+    for op in ops:
+        if dependency := _GRID_DEPENDENCY.fullmatch(assembly(op) or ""):
+            nvvm.grid_dependency(Builder.before(op), dependency[1])
+            op.erase()
+        elif (found := grid_id(op)) and found.meaning == "block":
+            _use_place_in_cluster(op, found.axis, cluster[found.axis])
+
+
+def _may_use_shared_memory(op: Operation) -> bool:
+    if op.name.endswith(("call", "inline_asm", "inline_ptx")):
+        text = assembly(op)
+        return text is None or "shared" in text or "smem" in text
+    return any(_SHARED.search(str(type_)) for type_ in op.results.types)
+
+
+def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
+    """`block_idx() % 2` names a block of a pair and no tile, so it may stand outside the loop."""
+    (value,) = plain(block_id.results)
+    for user in users(value):
+        if user.name in ("arith.remsi", "arith.remui"):
+            divisor = constant(plain(user.operands)[1])
+            if divisor is not None and divisor > 0 and blocks % divisor == 0:
+                place = nvvm.register(Builder.before(user), "cluster.ctaid", axis)
+                user.operands[0] = place.value

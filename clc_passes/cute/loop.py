@@ -1,0 +1,48 @@
+"""What a kernel author calls to get a persistent loop."""
+
+from typing import Any, Literal
+
+import cutlass
+
+from ..bindings import attribute_names, plain
+from ..dialect.loop import TILE_COUNT, create_loop
+from ..errors import CompileError
+from .errors import located
+from .marker import MARKER
+from .tracing import builder_for
+
+
+def tiles(
+    *,
+    strategy: str | None = None,
+    swizzle: int | None = None,
+    claim: Literal["early", "late"] | None = None,
+    stages: int | None = None,
+    max_workers: int | None = None,
+    dependent_launch: bool = False,
+    overlap_tiles: bool = False,
+    warps: tuple[int, int] | None = None,
+    issuer: bool = False,
+) -> Any:
+    """Makes `for _ in range(tiles()):` run once for each block index of the launch's grid.
+
+    In the loop, `cute.arch.block_idx()` is the tile, and the loop variable is its linear index.
+    The options are the attributes of `clc.persistent_loop`; `warps` is (first, count).
+    """
+    options = dict(locals())
+    builder = builder_for("tiles")
+    try:
+        loop = create_loop(builder, [], **options)
+    except CompileError as error:
+        raise located(error, builder.location) from None
+    # CuTe DSL finds the carried variables while it builds an scf.for, which later becomes the loop.
+    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
+    loop.erase()
+    return cutlass.Int32(builder.op(MARKER, [], ["i32"], extra=attributes).result)
+
+
+def tile_count(count: Any) -> None:
+    """Skips the tiles whose x is `count` or more. Call it once, before the loops."""
+    builder = builder_for("tile_count")
+    value = plain([cutlass.Int64(count).ir_value()])
+    builder.op(TILE_COUNT.name, [builder.expr("arith.index_cast", value, "index")])

@@ -1,0 +1,104 @@
+"""The rewritten host launch, exported to C and run against a fake CUDA."""
+
+import ctypes
+import shutil
+from pathlib import Path
+
+import pytest
+
+from clc_passes.cute.counters import COUNTERS, STREAM_COUNTERS
+from kernels.cute import library
+
+pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
+
+FIELDS = """capturing has_context resident stream_id_offset launches queries allocated zeroed freed
+early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
+
+
+class Fake(ctypes.Structure):
+    _fields_ = tuple(
+        (name.rstrip("*"), ctypes.c_int64 * 3 if "*" in name else ctypes.c_int64)
+        for name in FIELDS.split()
+    )
+
+
+@pytest.fixture
+def start(tmp_path):
+    def build(added_parameters, target="sm_90a", **options):
+        compiled = library.compile_example("kernels.cute.census", target, **options)
+        path = tmp_path / "census.so"
+        library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
+        fake, kernel = Fake.in_dll(ctypes.CDLL(str(path)), "fake"), library.Library(path)
+        fake.added_parameters = added_parameters
+
+        def launch(*grid, stream=0):
+            kernel(0, 0, *grid, 0, stream=stream)
+            return fake.ticket
+
+        return launch, fake
+
+    return build
+
+
+def test_blackwell_launches_the_logical_grid(start):
+    launch, fake = start(0, "sm_100a")
+    launch(100, 7, 3)
+    assert (list(fake.launched), fake.queries) == ([100, 7, 3], 0)
+
+
+def test_hopper_launches_the_workers_that_fit(start):
+    launch, fake = start(4)
+    fake.has_context = 0
+    launch(100, 7, 3)
+    assert (list(fake.launched), list(fake.logical)) == ([6, 1, 1], [100, 7, 3])
+    launch(2, 2, 1)
+    assert list(fake.launched) == [4, 1, 1]
+    assert (fake.queries, fake.queried_threads, fake.has_context, fake.early_start) == (1, 96, 1, 0)
+
+
+def test_clusters_and_the_worker_cap(start):
+    launch, fake = start(3, strategy="static", cluster=(2, 2, 1), max_workers=5)
+    launch(100, 8, 3)
+    assert (list(fake.launched), list(fake.queried_cluster)) == ([10, 2, 1], [2, 2, 1])
+    launch(2, 4, 1)
+    assert list(fake.launched) == [4, 2, 1]
+
+
+@pytest.mark.parametrize(("target", "added"), [("sm_90a", 4), ("sm_100a", 0)])
+def test_both_chips_take_the_same_grids(start, capfd, target, added):
+    launch, fake = start(added, target, cluster=(2, 1, 1), dependent_launch=True)
+    launch(0, 4, 4)
+    for grid in ((3, 1, 1), (-2, 1, 1), (2, 65536, 1), (2**30, 2, 1)):
+        with pytest.raises(RuntimeError, match="CUDA error 9"):
+            launch(*grid)
+    ctypes.CDLL(None).fflush(None)
+    assert (
+        "grid (3, 1, 1) must be a multiple of the cluster shape (2, 1, 1)" in capfd.readouterr()[0]
+    )
+    assert fake.launches == 0
+    launch(2**31 - 2, 1, 1)
+    assert (fake.launches, fake.early_start) == (1, 1)
+
+
+def test_a_kernel_that_does_not_fit(start, capfd):
+    launch, fake = start(4)
+    fake.resident = 0
+    with pytest.raises(RuntimeError, match="CUDA error 9"):
+        launch(8, 1, 1)
+    ctypes.CDLL(None).fflush(None)
+    assert "no worker fits on this GPU with 384 bytes" in capfd.readouterr()[0]
+
+
+def test_launches_that_can_overlap_never_share_a_counter(start):
+    launch, fake = start(4)
+    owned = [launch(8, 1, 1, stream=stream) for stream in range(STREAM_COUNTERS)]
+    assert launch(8, 1, 1, stream=5) == owned[5]
+    fake.capturing = 1
+    captured = [launch(8, 1, 1, stream=5) for _ in range(COUNTERS - STREAM_COUNTERS)]
+    assert sorted(owned + captured) == list(range(COUNTERS))
+    assert (fake.allocated, fake.freed) == (0, 0)
+
+    assert launch(8, 1, 1, stream=5) == fake.allocated == fake.zeroed == fake.freed != 0
+    # A new stream under an old one's handle.
+    fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, STREAM_COUNTERS
+    assert launch(8, 1, 1, stream=5) == fake.allocated == fake.freed

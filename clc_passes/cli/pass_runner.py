@@ -16,13 +16,10 @@ from ..bindings import (
     UPSTREAM,
     Context,
     Operation,
-    attribute_names,
     children,
     descendants,
-    replace_op,
 )
-from ..builder import Builder
-from ..dialect.loop import LOOP, expose_symbols
+from ..dialect.loop import LOOP, expose_symbols, with_regions
 from ..dialect.verifier import verify
 from ..pass_base import Pass
 from ..passes import PASSES
@@ -148,23 +145,11 @@ def _run_job(job: Job, root: Operation, flags: argparse.Namespace) -> None:
 def _loops_open_to_symbols(root: Operation) -> Iterator[None]:
     """MLIR takes an unregistered op with just one region for a symbol table that it cannot read."""
     for loop in _loops(root):
-        _remake(loop, regions=2)
+        with_regions(loop, count=2)
     yield
     for loop in _loops(root):
-        expose_symbols(_remake(loop, regions=1))
+        expose_symbols(with_regions(loop, count=1))
 
 
 def _loops(root: Operation) -> list[Operation]:
     return [op for op in descendants(root) if op.name == LOOP.name]
-
-
-def _remake(loop: Operation, regions: int) -> Operation:
-    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
-    types = [result.type for result in loop.results]
-    remade = Builder.before(loop).op(
-        LOOP.name, list(loop.operands), types, regions=regions, extra=attributes
-    )
-    for block in list(loop.regions[0].blocks):
-        block.append_to(remade.regions[0])
-    replace_op(loop, remade.results)
-    return remade

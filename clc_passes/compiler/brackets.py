@@ -5,17 +5,22 @@ from dataclasses import dataclass
 
 from ..dialect.loop import LOOP
 
-_TOKENS = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|@|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
+_TOKENS = re.compile(
+    r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|@|(?P<open>[(\[{<])|(?P<close>[)\]}>])'
+    r"|(?P<index_array>\barray\s*<\s*index\b)"
+)
 
 
-def first_too_deep(text: str, limit: int) -> int | None:
-    """The offset of the first bracket that is nested deeper than `limit`."""
+def first_fault(text: str, max_depth: int) -> tuple[int, str] | None:
+    """Where and why MLIR's parser would crash."""
     depth = 0
     for token in _TOKENS.finditer(text):
         if token.lastgroup == "close":
             depth = max(depth - 1, 0)
-        elif token.lastgroup == "open" and (depth := depth + 1) > limit:
-            return token.start()
+        elif token.lastgroup == "open" and (depth := depth + 1) > max_depth:
+            return token.start(), f"brackets nest more than {max_depth} deep; flatten them"
+        elif token.lastgroup == "index_array":
+            return token.start(), "a dense array cannot hold 'index'; write array<i32: ...>"
     return None
 
 

@@ -90,6 +90,11 @@ def reporting(sources: Mapping[str, str] | None = None) -> Iterator[None]:
     except OpError as error:
         raise DiagnosticError([Diagnostic.at(error.location, str(error))], sources) from None
     except Exception as error:
+        if isinstance(error, UnicodeDecodeError) or "conversion error" in str(error):
+            raise CompileError(
+                f"{next(iter(sources or {}), 'the input')}: error: a name's escapes are not UTF-8; "
+                "spell symbols, ops and locations as text"
+            ) from None
         # MLIRError, of whichever package.
         if not hasattr(error, "error_diagnostics"):
             raise

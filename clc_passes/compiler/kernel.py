@@ -49,7 +49,7 @@ def compile(
         if instrument:
             Instrument().apply(module)
         pipeline.lower(module, chip, strategy)
-    return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
+        return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
 
 
 def _find_kernel(module: Operation, name: str | None, filename: str) -> Operation:

@@ -78,9 +78,9 @@ def _check_limits(text: str, filename: str) -> None:
     if binary := _NOT_TEXT.search(text):
         line = text.count("\n", 0, binary.start()) + 1
         raise CompileError(f"{filename}:{line}: error: this is binary data; expected MLIR text")
-    if (start := brackets.first_too_deep(text, MAX_NESTING)) is not None:
+    if fault := brackets.first_fault(text, MAX_NESTING):
+        start, message = fault
         line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
-        message = f"brackets nest more than {MAX_NESTING} deep; flatten them"
         raise DiagnosticError([Diagnostic("error", message, filename, line, column)])
 
 

@@ -8,21 +8,28 @@ from ..dialect.kernel import COUNTER_BYTES, Dim3, LaunchConvention
 from ..errors import OpError
 
 _TOKEN = "!gpu.async.token"
-_DEPENDENCIES, _GRID, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), 11, 12
+_DEPENDENCIES, _GRID, _CLUSTER_X, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), 7, 11, 12
 
 
 def rewrite_launch(
     launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
 ) -> None:
-    """Launch at most `workers` workers, and pass the logical grid and a fresh counter."""
+    """Under a software strategy: launch at most `workers`, and pass the grid and a counter."""
+    if launch.attributes["operandSegmentSizes"][_CLUSTER_X] and cluster == (1, 1, 1):
+        raise OpError(
+            launch,
+            "launches clusters, but the kernel's scheduler was not told of them; "
+            "give the kernel a 'known_cluster_size'",
+        )
+    if not convention.takes_grid:
+        return
     builder = Builder.before(launch)
     operands = iter(builder.wrap(launch.operands))
     groups = [[next(operands) for _ in range(n)] for n in launch.attributes["operandSegmentSizes"]]
     grid = [size for (size,) in groups[_GRID]]
 
     tiles = grid[0] * grid[1] * grid[2] // math.prod(cluster)
-    # One idle worker for an empty grid, since a launch cannot be empty.
-    width = tiles.min(convention.max_workers or workers).max(1) * cluster[0]
+    width = tiles.min(convention.max_workers or workers) * cluster[0]
     groups[_GRID] = [[width], *([builder.const(size, width.type)] for size in cluster[1:])]
     groups[_KERNEL_OPERANDS] += [size.to("i32") for size in grid]
 

@@ -57,9 +57,8 @@ class LowerPersistentLoop(Pass):
         for kernel in verifier.persistent_kernels(root, chosen.warp_size if chosen else None):
             target = chosen or attached_target(kernel.op)
             convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
-            if convention.takes_grid:
-                for launch in launches.get(_symbol_path(kernel.op), ()):
-                    rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
+            for launch in launches.get(_symbol_path(kernel.op), ()):
+                rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
 
 
 def make_machine(kernel: Operation, target: Target) -> Machine:

@@ -205,12 +205,16 @@ def create_loop(builder: Builder, carried: Sequence[Value], **options: Any) -> O
 
 def expose_symbols(loop: Operation) -> Operation:
     """The loop, remade with an empty second region if its finished body names a symbol."""
-    if not any(map(referenced_symbol, descendants(loop))):
-        return loop
+    names_symbol = any(map(referenced_symbol, descendants(loop)))
+    return with_regions(loop, count=2) if names_symbol else loop
+
+
+def with_regions(loop: Operation, count: int) -> Operation:
+    """Replace the loop by one with the same body and `count` regions."""
     attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
     carried = plain(loop.operands)
     types = [value.type for value in carried]
-    remade = Builder.before(loop).op(LOOP.name, carried, types, regions=2, extra=attributes)
+    remade = Builder.before(loop).op(LOOP.name, carried, types, regions=count, extra=attributes)
     for block in list(loop.regions[0].blocks):
         block.append_to(remade.regions[0])
     replace_op(loop, plain(remade.results))

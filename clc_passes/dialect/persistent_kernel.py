@@ -79,7 +79,9 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     outside = [op for op in ops if op not in in_loops]
     called = callees.ops_reached_from(ops)
     check_grid_ids(outside, inside, called)
-    _check_no_escape(inside + callees.ops_reached_from(inside))
+    before = ops[: ops.index(loops[-1])]
+    _check_no_exit(before + inside + callees.ops_reached_from(before + inside))
+    _check_no_signal(inside + callees.ops_reached_from(inside))
     _check_barriers(roles)
     for op in ops + called:
         if op.name in REQUESTS:
@@ -228,13 +230,19 @@ def _check_role_is_reached(
     return len(reaching) > len(own)
 
 
-def _check_no_escape(body: list[Operation]) -> None:
-    for op in body:
+def _check_no_exit(ops: list[Operation]) -> None:
+    for op in ops:
         words = (assembly(op) or "").replace(";", " ").split()
         if op.name == "nvvm.exit" or "exit" in words or "s_endpgm" in words:
             raise OpError(
-                op, "ends the thread inside a persistent loop, which loses tiles; use 'clc.yield'"
+                op,
+                "ends the thread before its persistent loop is done, which loses tiles; "
+                "end the tile with 'clc.yield' instead",
             )
+
+
+def _check_no_signal(body: list[Operation]) -> None:
+    for op in body:
         if op.name == "nvvm.griddepcontrol" and "launch_dependents" in str(op.attributes["kind"]):
             raise OpError(
                 op,

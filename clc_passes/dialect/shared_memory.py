@@ -9,7 +9,7 @@ from .threads import is_pure
 
 LOADS = ("memref.load", "vector.load", "vector.maskedload", "vector.transfer_read", "llvm.load")
 
-_SHARED = re.compile(r"(address_space<workgroup>|, [37]( : i\d+)?|\.ptr<[37])>$")
+_SHARED = re.compile(r"address_space<workgroup>|ptr<[37]>|, [37]( : i\d+)?>$")
 _GENERIC = re.compile(r"!llvm\.ptr$|memref<(?!.*(address_space<\w+>|, \d+( : i\d+)?)>$)")
 _KNOWN_DIALECTS = frozenset(
     "affine amdgpu arith builtin cf clc complex func gpu index llvm math memref nvgpu nvvm rocdl "  # noqa: SIM905

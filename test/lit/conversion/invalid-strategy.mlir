@@ -138,3 +138,23 @@ func.func @not_outlined(%n: index) {
   }
   return
 }
+
+// -----
+
+module attributes {gpu.container_module} {
+  gpu.module @kernels [#nvvm.target<chip = "sm_100a">] {
+    gpu.func @unaware() kernel {
+      "clc.persistent_loop"() ({
+      ^bb0(%x: index, %y: index, %z: index):
+        "clc.yield"() : () -> ()
+      }) : () -> ()
+      gpu.return
+    }
+  }
+  func.func @launches_clusters(%n: index) {
+    // expected-error @below {{give the kernel a 'known_cluster_size'}}
+    gpu.launch_func @kernels::@unaware clusters in (%n, %n, %n)
+        blocks in (%n, %n, %n) threads in (%n, %n, %n)
+    return
+  }
+}

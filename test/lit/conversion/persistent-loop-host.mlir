@@ -25,7 +25,7 @@ module attributes {gpu.container_module} {
   // CHECK-LABEL: func.func @blocking
   // CHECK-SAME:  %[[N:[a-z0-9]*]]: index
   // CHECK:       arith.constant 264
-  // CHECK:       %[[WORKERS:.*]] = arith.maxui
+  // CHECK:       %[[WORKERS:.*]] = arith.minui
   // CHECK:       %[[GRID_X:.*]] = arith.index_castui %[[N]]
   // CHECK:       %[[COUNTER:.*]] = gpu.alloc
   // CHECK:       gpu.memset %[[COUNTER]]

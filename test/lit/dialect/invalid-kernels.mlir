@@ -190,7 +190,7 @@ gpu.module @kernels {
   gpu.func @exits() kernel {
     "clc.persistent_loop"() ({
     ^bb0(%x: index, %y: index, %z: index):
-      // expected-error @below {{ends the thread inside a persistent loop}}
+      // expected-error @below {{ends the thread before its persistent loop is done}}
       nvvm.exit
       "clc.yield"() : () -> ()
     }) : () -> ()

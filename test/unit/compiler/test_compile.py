@@ -97,6 +97,9 @@ def test_one_of_several_kernels_is_picked_by_name():
         (kernel_text(), {"strategy": "atomics"}, "did you mean 'atomic'?"),
         (b"module {}", {}, "expected MLIR text, found bytes"),
         ("", {}, "no kernel found"),
+        ("module attributes {a.b = array<index: 1>} {}", {}, ":1:26: error: a dense array cannot"),
+        ('gpu.module @m { gpu.func @"\\FF"() kernel { gpu.return } }', {}, "are not UTF-8"),
+        ('"a\\FF.b"() : () -> ()', {}, "are not UTF-8"),
         ("module {}\n\0", {}, "my kernel.mlir:2: error: this is binary data"),
         (kernel_text()[:-30], {}, "my kernel.mlir:7:"),
         (
@@ -115,7 +118,7 @@ def test_one_of_several_kernels_is_picked_by_name():
             "my kernel.mlir:",
         ),
     ],
-    ids=range(10),
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_input(text, options, message):
     assert message in error_of(text, **options)

@@ -76,19 +76,23 @@ _IDLE_LOOP = """
 _EXCHANGE = """%names = llvm.mlir.addressof @names : !llvm.ptr<3>
       %thread = nvvm.read.ptx.sreg.tid.x : i32
       %own = llvm.getelementptr %names[%thread] : (!llvm.ptr<3>, i32) -> !llvm.ptr<3>, i32
-      llvm.store %name, %own : i32, !llvm.ptr<3>
-      {read}
+      {write}
+      %heard = llvm.load %names : !llvm.ptr<3> -> i32
       %agree = arith.cmpi eq, %heard, %name : i32
       cf.assert %agree, "threads of one worker are on different tiles"
 """
 
-_READ_IN_BLOCK = """gpu.barrier
-      %heard = llvm.load %names : !llvm.ptr<3> -> i32"""
+_WRITE_IN_BLOCK = """llvm.store %name, %own : i32, !llvm.ptr<3>
+      gpu.barrier"""
 
-_READ_IN_CLUSTER = """nvvm.cluster.arrive
-      nvvm.cluster.wait
-      %second = nvvm.mapa %names, %one : !llvm.ptr<3> -> !llvm.ptr<7>
-      %heard = llvm.load %second : !llvm.ptr<7> -> i32"""
+_WRITE_IN_CLUSTER = """%rank = nvvm.read.ptx.sreg.cluster.ctarank : i32
+      %ranks = nvvm.read.ptx.sreg.cluster.nctarank : i32
+      %above = arith.addi %rank, %one : i32
+      %neighbour = arith.remui %above, %ranks : i32
+      %theirs = nvvm.mapa %own, %neighbour : !llvm.ptr<3> -> !llvm.ptr<7>
+      llvm.store %name, %theirs : i32, !llvm.ptr<7>
+      nvvm.cluster.arrive
+      nvvm.cluster.wait"""
 
 
 @dataclass(frozen=True)
@@ -125,8 +129,8 @@ class Form:
         )
 
     def _loops(self) -> Iterator[str]:
-        read = _READ_IN_BLOCK if self.cluster == (1, 1, 1) else _READ_IN_CLUSTER
-        exchange = _EXCHANGE.format(read=read) * self.uses_shared_memory
+        write = _WRITE_IN_BLOCK if self.cluster == (1, 1, 1) else _WRITE_IN_CLUSTER
+        exchange = _EXCHANGE.format(write=write) * self.uses_shared_memory
         for role, threads in enumerate(self.working_threads):
             loop = _LOOP if threads else _IDLE_LOOP
             attributes = ", ".join(self._attributes(role))
@@ -249,7 +253,8 @@ def main() -> None:
                 sys.exit("\n".join([str(error), *error.__notes__]))
     seconds = time.process_time() - start
     print(
-        f"{total} schedules of {options.forms} forms: no rule broken, no tile lost or repeated ({seconds:.0f} s of CPU)"
+        f"{total} schedules of {options.forms} forms: no rule broken, no tile lost or repeated "
+        f"({seconds:.0f} s of CPU)"
     )
 
 

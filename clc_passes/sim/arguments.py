@@ -26,7 +26,8 @@ def configure(
     pending: Collection[int] = (),
     counter: np.ndarray | None = None,
 ) -> Configuration:
-    words, buffers = [], []
+    words: list[int] = []
+    buffers = []
     for index, parameter in enumerate(signature.check_count(arguments)):
         try:
             words += _words(parameter, arguments[index])
@@ -89,7 +90,8 @@ def _words(parameter: Parameter, argument: Any) -> Sequence[int]:
         or any(it % dtype.itemsize for it in argument.strides)
     ):
         raise LaunchError(
-            f"expected numbers in native byte order and whole strides, found dtype {dtype.str} with strides {argument.strides}; pass a converted copy"
+            f"expected numbers in native byte order and whole strides, found dtype {dtype.str} "
+            f"with strides {argument.strides}; pass a converted copy"
         )
     strides = tuple(stride // dtype.itemsize for stride in argument.strides)
     return parameter.check(ArrayView(argument.ctypes.data, dtype.name, argument.shape, strides))

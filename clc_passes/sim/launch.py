@@ -18,7 +18,7 @@ from .machine import Machine
 from .models import barriers, warps
 from .ordering import CAUSAL, VISIBLE, View, joined
 from .rules import RuleError
-from .threads import Block, Cluster, Thread, coordinates
+from .threads import Block, Cluster, Thread, ThreadExit, coordinates
 
 if TYPE_CHECKING:
     from .host.program import Program
@@ -111,7 +111,10 @@ class Launch:
             self.machine.contend(start_cluster)
 
     def run_thread(self, thread: Thread) -> None:
-        self.program.entry(thread, self._data_address)
+        try:  # noqa: SIM105 (contextlib.suppress would cost more than most threads do)
+            self.program.entry(thread, self._data_address)
+        except ThreadExit:
+            pass
         thread.has_exited = True
         block, cluster = thread.block, thread.cluster
         block.final_views.add(thread.view)

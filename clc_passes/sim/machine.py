@@ -22,7 +22,9 @@ _CYCLES_PER_ITERATION = 8
 _ITERATIONS_PER_STEP = 256
 _IDLE_POLLS = 10_000
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
-_TURNS_PER_CONTENTION = 4096
+_POLLS_PER_ROUND = 100
+"""The most that one round counts for, so that in a large block each thread gets its tries."""
+_TURNS_PER_CONTENTION = 2**14
 """How long contenders are held back at most, since others may be spinning on them."""
 
 
@@ -38,8 +40,11 @@ class Machine:
         self.pollers: dict[Thread, None] = {}
         """Threads asleep in a wait that may also time out."""
         self.looping_waits: set[Site] = set()
+        self.steps = 0
+        self.was_hurried = False
+        """Whether a contender was let go while others could still have joined it."""
         self._max_steps = max_steps
-        self._steps = self._idle_polls = 0
+        self._last_progress = self._idle_polls = 0
         self._events: list[tuple[float, int, Any]] = []
         self._order = itertools.count()
         self._contenders: list[Callable[[], None]] = []
@@ -68,7 +73,7 @@ class Machine:
 
     def progress(self) -> None:
         """Note something that can only happen a finite number of times."""
-        self._steps = self._idle_polls = 0
+        self._last_progress, self._idle_polls = self.steps, 0
 
     def run(self, launches: Sequence[Launch]) -> None:
         try:
@@ -101,6 +106,7 @@ class Machine:
             else:
                 self._take_turn(event)
         if self._contenders:
+            self.was_hurried |= bool(events)
             self._contenders.pop(self.schedule.choose(len(self._contenders)))()
             return True
         return bool(events)
@@ -119,11 +125,13 @@ class Machine:
                 thread.carrier.switch(thread)
         meter = self.meter
         warp.busy_until = self.now + meter.iterations * _CYCLES_PER_ITERATION / len(lanes)
-        self._steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
+        self.steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
         meter.calls = meter.iterations = 0
-        if self._steps > self._max_steps and (thread := lanes[0]).site and not thread.has_exited:
-            message = f"in {thread} is still running after {self._max_steps} steps"
-            raise RuleError("endless-loop", thread.site, message)
+        if self.steps - self._last_progress > self._max_steps:
+            for thread in lanes:
+                if thread.site and not thread.has_exited:
+                    message = f"in {thread} is still running after {self._max_steps} steps"
+                    raise RuleError("endless-loop", thread.site, message)
 
     def _new_carrier(self) -> greenlet:
         self._carriers.append(greenlet(self._carry))
@@ -139,7 +147,7 @@ class Machine:
 
     def _time_out_pollers(self) -> bool:
         pollers, self.pollers = self.pollers, {}
-        self._idle_polls += len(pollers)
+        self._idle_polls += min(len(pollers), _POLLS_PER_ROUND)
         if self._idle_polls > _IDLE_POLLS:
             return False
         for thread in pollers:

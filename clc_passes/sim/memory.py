@@ -62,7 +62,8 @@ def check_global(
             "out-of-bounds", site, f"in {thread} {verb} {size} bytes {_where(thread, address)}"
         )
     if address % alignment:
-        message = f"in {thread} {verb} {_where(thread, address)}, which is not aligned to {alignment} bytes"
+        where = _where(thread, address)
+        message = f"in {thread} {verb} {where}, which is not aligned to {alignment} bytes"
         raise RuleError("misaligned", site, message)
     if writes and not any(buffer.array.flags.writeable for buffer in around):
         raise RuleError(

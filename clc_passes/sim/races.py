@@ -106,7 +106,9 @@ def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = T
         _check_not_barrier(thread, site, cell)
         _check_transfers_over(thread, site, cell, transfer.is_response)
         for touches, earlier in cell.history():
-            _check_ordered(thread, site, cell, touches, "overwrites", earlier)
+            # A read that is sure to come first lacks only its fence, which is the better hint.
+            sense = CAUSAL if needs_fence and earlier == "read" else VISIBLE
+            _check_ordered(thread, site, cell, touches, "overwrites", earlier, sense)
             if needs_fence:
                 _check_fenced(thread, site, cell, touches, "overwrites", earlier)
         cell.forget()
@@ -128,9 +130,11 @@ def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
 
 
 def _attach(transfer: Transfer, block: Block) -> None:
-    view = transfer.issuer.view
-    block.transfers = {it: None for it in block.transfers if not it.is_known_to(view)}
-    block.transfers[transfer] = None
+    if len(block.transfers) > 2 * block.transfers_kept:
+        view = transfer.issuer.view
+        block.transfers = [it for it in block.transfers if not it.is_known_to(view)]
+        block.transfers_kept = len(block.transfers)
+    block.transfers.append(transfer)
 
 
 def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
@@ -177,11 +181,17 @@ def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> 
 
 
 def _check_ordered(
-    thread: Thread, site: Site, cell: Cell, touches: Touches, verb: str, earlier: str
+    thread: Thread,
+    site: Site,
+    cell: Cell,
+    touches: Touches,
+    verb: str,
+    earlier: str,
+    sense: int = VISIBLE,
 ) -> None:
     known = thread.view.times.item
     for other, (time, other_site) in touches.items():
-        if known(VISIBLE, other.agent) >= time or other is thread:
+        if known(sense, other.agent) >= time or other is thread:
             continue
         if earlier == "read" and known(FENCED, other.agent) >= time:
             continue
@@ -257,10 +267,10 @@ def _order_atomic(thread: Thread, site: Access, cell: Cell) -> None:
 
 
 def _release_atomic(thread: Thread, site: Access, cell: Cell) -> None:
-    if site.releases or thread.released is not None:
-        view, time = (
-            (thread.view, thread.cluster.advance()) if site.releases else (thread.released, 0)
-        )
-        if (earlier := cell.releases.get(thread)) is not None and earlier[0] is not view:
-            view = View(joined(thread.cluster, (earlier[0], view)))
-        cell.releases[thread] = view, time
+    view = thread.view if site.releases else thread.released
+    if view is None:
+        return
+    earlier, time = cell.releases.get(thread, (view, 0))
+    if earlier is not view:
+        view = View(joined(thread.cluster, (earlier, view)))
+    cell.releases[thread] = view, thread.cluster.advance() if site.releases else time

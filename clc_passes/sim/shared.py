@@ -163,4 +163,4 @@ class SharedMemory:
 
 def host_bytes(address: int, size: int) -> np.ndarray:
     """A writable window on host memory that has been checked."""
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

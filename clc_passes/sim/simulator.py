@@ -13,7 +13,9 @@ from .launch import Configuration, Launch
 from .machine import Machine
 from .schedule import EnumeratedSchedule, Schedule, SeededSchedule, schedule_for
 
-_MAX_ENUMERATED = 5000
+# What one exploration may spend on enumerating: about half a minute.
+_MAX_PATHS = 5000
+_MAX_PATH_STEPS = 2**23
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Simulator:
             dynamic_shared_memory=dynamic_shared_memory,
             pending=pending,
         )
-        return self._run([given], schedule_for(check_integer("seed", seed)), max_steps)
+        schedule = schedule_for(check_integer("seed", seed))
+        return self._run([given], _machine([given], schedule, max_steps))
 
     def explore(
         self,
@@ -98,49 +101,53 @@ class Simulator:
         saved = [(it.array, it.array.copy()) for it in given.buffers if it.array.flags.writeable]
         seed, count = check_integer("seed", seed, 0), check_integer("schedules", schedules, 0)
 
-        def attempt(schedule: Schedule) -> None:
+        def attempt(schedule: Schedule) -> Machine:
             for array, original in saved:
                 array[...] = original
-            report = self._run([given], schedule, max_steps)
+            machine = _machine([given], schedule, max_steps)
+            report = self._run([given], machine)
             if after_each is not None:
                 after_each(report)
+            return machine
 
         for offset in range(count):
             attempt(SeededSchedule(seed + offset))
         # Clusters can start in any order, so there are at least that many paths.
-        if math.prod(given.grid) // math.prod(given.cluster) > 6 and count:
+        clusters = math.prod(given.grid) // math.prod(given.cluster)
+        if count and math.factorial(min(clusters, 10)) > _MAX_PATHS:
             return Exploration(count, exhaustive=False)
-        enumerated, is_complete = _enumerate(attempt)
-        return Exploration(count + enumerated, is_complete)
+        paths, is_complete = _enumerate(attempt)
+        return Exploration(count + paths, is_complete)
 
-    def _run(
-        self, launches: Sequence[Configuration], schedule: Schedule, max_steps: int | None
-    ) -> Report:
-        if max_steps is None:
-            max_steps = sum(map(_step_limit, launches))
-        machine = Machine(schedule, check_integer("max_steps", max_steps, 1))
+    def _run(self, launches: Sequence[Configuration], machine: Machine) -> Report:
+        """Run launches side by side, and report on the first."""
         running = [Launch(machine, self._program, self._target, given) for given in launches]
         machine.run(running)
-        first = running[0]
-        return Report(
-            schedule.seed, first.started, first.grants, first.early_failures, machine.cycles
-        )
+        first, seed = running[0], machine.schedule.seed
+        return Report(seed, first.started, first.grants, first.early_failures, machine.cycles)
 
 
-def _enumerate(attempt: Callable[[Schedule], None]) -> tuple[int, bool]:
+def _enumerate(attempt: Callable[[Schedule], Machine]) -> tuple[int, bool]:
     """How many paths were tried, and whether those were all."""
-    schedule = EnumeratedSchedule()
-    for count in range(1, _MAX_ENUMERATED + 1):
-        attempt(schedule)
-        if (following := schedule.following()) is None:
-            return count, True
-        if count == 1 and schedule.estimated_paths > _MAX_ENUMERATED:
-            break
+    schedule, paths, steps = EnumeratedSchedule(), 0, 0
+    while True:
+        machine = attempt(schedule)
+        paths, steps = paths + 1, steps + machine.steps
+        following = schedule.following()
+        if following is None or machine.was_hurried:
+            return paths, not machine.was_hurried
+        expected = schedule.estimated_paths if paths == 1 else paths
+        if expected > _MAX_PATHS or expected * steps // paths > _MAX_PATH_STEPS:
+            return paths, False
         schedule = following
-    return count, False
 
 
-def _step_limit(given: Configuration) -> int:
-    """Far more than a kernel of this size should need, yet soon reached by a small one."""
-    elements = sum(buffer.array.size for buffer in given.buffers)
-    return 2**21 + 128 * given.tiles * math.prod(given.block) + 32 * elements
+def _machine(
+    launches: Sequence[Configuration], schedule: Schedule, max_steps: int | None
+) -> Machine:
+    if max_steps is None:
+        # Far more than kernels of this size should need, yet soon reached by small ones.
+        elements = sum(buffer.array.size for given in launches for buffer in given.buffers)
+        threads = sum(given.tiles * math.prod(given.block) for given in launches)
+        max_steps = 2**20 + 128 * threads + 32 * elements
+    return Machine(schedule, check_integer("max_steps", max_steps, 1))

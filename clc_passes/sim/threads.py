@@ -25,6 +25,10 @@ def coordinates(index: int, shape: Dim3) -> Dim3:
     return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
 
 
+class ThreadExit(Exception):
+    """Ends a thread from inside a model."""
+
+
 class Thread:
     # Threads are made by the million, so what few of them use has a default here.
     carrier: Any = None
@@ -49,12 +53,12 @@ class Thread:
     has_exited = False
 
     def __init__(self, warp: Warp, index: int, view: View) -> None:
-        self.warp = warp
-        self.block = block = warp.block
-        self.cluster = block.cluster
-        self.index = index
-        self.agent = block.first_agent + index
-        self.view = view
+        self.warp: Warp = warp
+        self.block: Block = warp.block
+        self.cluster: Cluster = self.block.cluster
+        self.index: int = index
+        self.agent: int = self.block.first_agent + index
+        self.view: View = view
 
     @property
     def lane(self) -> int:
@@ -105,7 +109,7 @@ class Block:
         self.id = [
             first + own for first, own in zip(cluster.first_block, self.id_in_cluster, strict=True)
         ]
-        self.pace = cluster.machine.schedule.pace()
+        self.pace: float = cluster.machine.schedule.pace()
         lanes = launch.target.warp_size
         self.warps = [
             Warp(self, first, min(lanes, self.size - first), view)
@@ -117,7 +121,8 @@ class Block:
         """Each thread of another block that has touched this one, and when it last did."""
         self.signals: dict[tuple[Thread, int], tuple[int, Site]] = {}
         """The same for their arrivals, by mbarrier. Relaxed ones may land in any order."""
-        self.transfers: dict[Transfer, None] = {}
+        self.transfers_kept = 0
+        self.transfers: list[Transfer] = []
         """Those that use its shared memory, less some that are known to have been awaited."""
         self.final_views: set[View] = set()
 

@@ -77,7 +77,9 @@ class Instrumenter:
         operands, when = builder_before(op).wrap(op.operands), None
         if not text and [it.type for it in op.results] in ([], [it.type for it in operands]):
             return replace_op(op, plain(op.operands)[: len(op.results)])  # An optimiser's fence.
-        if predicated := _PREDICATED.fullmatch(text):
+        outputs = site.attributes["constraints"].count("=")
+        predicated = _PREDICATED.fullmatch(text)
+        if predicated and int(predicated[1]) == outputs + len(operands) - 1:
             when, text = operands[-1], predicated[2]
             operands = operands[:-1]
         for pattern, model in ASM.items():
@@ -157,7 +159,7 @@ class Instrumenter:
         """Ask for what never changes in a thread just once, as the function starts."""
         key = self._callers[-1], name, *numbers
         if key not in self._hoisted:
-            entry = self.symbols[key[0]].regions[0].blocks[0]
+            entry = self.symbols[self._callers[-1]].regions[0].blocks[0]
             b = HostBuilder.at_start(entry, op.location)
             operands = [b.word(number) for number in numbers]
             [self._hoisted[key]] = self.calls.emit(b, model, site_of(op), operands, ["i64"])

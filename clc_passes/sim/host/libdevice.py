@@ -33,11 +33,12 @@ def _is_in(classes: int) -> Callable[[HostBuilder, Expr], Expr]:
     )
 
 
-NOT_IN_C: dict[str, Callable[..., Expr]] = {
-    **dict.fromkeys(("__nv_rsqrt", "__nv_rsqrtf"), _reciprocal_root),
-    **dict.fromkeys(("__nv_powi", "__nv_powif"), _integer_power),
-    **dict.fromkeys(("__nv_isnand", "__nv_isnanf"), _is_in(_NAN)),
-    **dict.fromkeys(("__nv_isinfd", "__nv_isinff"), _is_in(_INFINITE)),
-    **dict.fromkeys(("__nv_isfinited", "__nv_finitef"), _is_in(_FINITE)),
-    "__nv_fast_fdividef": lambda b, x, y: b.binary("fdiv", x, y),
+_EXPANSIONS: dict[tuple[str, ...], Callable[..., Expr]] = {
+    ("rsqrt", "rsqrtf"): _reciprocal_root,
+    ("powi", "powif"): _integer_power,
+    ("isnand", "isnanf"): _is_in(_NAN),
+    ("isinfd", "isinff"): _is_in(_INFINITE),
+    ("isfinited", "finitef"): _is_in(_FINITE),
+    ("fast_fdividef",): lambda b, x, y: b.binary("fdiv", x, y),
 }
+NOT_IN_C = {f"__nv_{name}": build for names, build in _EXPANSIONS.items() for name in names}

@@ -7,13 +7,13 @@ from ..rules import RuleError
 from ..sites import OPS, Site
 from .calls import Calls, builder_before, ir, location_of, refusal, site_of
 
-_TO_MEMREF_ACCESSES = (
-    "gpu.module(lower-affine,convert-vector-to-scf{full-unroll=true},lower-affine)"
-)
+# These drop no dead code, so an unused load is still checked and an idle spin is still run.
+_TO_BRANCHES = "gpu.module(lower-affine,convert-scf-to-cf)"
 _TO_LLVM = """gpu.module(
-    convert-nvgpu-to-nvvm, expand-strided-metadata, lower-affine, convert-scf-to-cf,
-    convert-gpu-to-nvvm, convert-vector-to-llvm, arith-expand, convert-arith-to-llvm,
-    convert-math-to-llvm, convert-ub-to-llvm, reconcile-unrealized-casts)"""
+    convert-nvgpu-to-nvvm, convert-vector-to-scf{full-unroll}, expand-strided-metadata,
+    lower-affine, convert-scf-to-cf, convert-gpu-to-nvvm, convert-vector-to-llvm, arith-expand,
+    convert-to-llvm{filter-dialects=arith,cf,complex,func,index,math,memref,ub,vector},
+    reconcile-unrealized-casts)"""
 
 # The position of the memref among an op's operands. Its indices follow it.
 _MEMREF_OPERAND = {
@@ -45,7 +45,7 @@ def parse_kernel(text: str, name: str) -> tuple[Operation, Operation]:
 
 
 def lower(module: Operation, device: Operation, calls: Calls) -> None:
-    _run(module, _TO_MEMREF_ACCESSES)
+    _run(module, _TO_BRANCHES)
     for op in descendants(device):
         if op.name in _MEMREF_OPERAND:
             _check_indices(op, calls)

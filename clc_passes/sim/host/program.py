@@ -1,10 +1,12 @@
 """A kernel, compiled for the host."""
 
 import ctypes
+from typing import Any
 
-from ...bindings import UPSTREAM, Operation, attribute_names, children, descendants
+from ...bindings import UPSTREAM, Module, Operation, attribute_names, children, descendants
 from ...dialect.kernel import kernels_in, symbol_name
 from ..layout import PRIVATE_SPACE, Variable
+from ..rules import RuleError
 from . import lowering, runtime
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
 from .instrument import PREFIX, Declared, Instrumenter
@@ -21,10 +23,7 @@ class Program:
             found.function(name)
             _model_inline_ptx(module, found)
             host = _host_module(found, name)
-        # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
-        self._engine = UPSTREAM.submodule("execution_engine").ExecutionEngine(host, opt_level=0)
-        for external, address in runtime.EXTERNALS.items():
-            self._engine.raw_register_runtime(external, address)
+        self._engine = self._compile(host)
         entry, *facts = self._describe(1 + 2 * len(found.variables))
         self.entry = runtime.Entry(entry)
         self.variables = [
@@ -33,6 +32,21 @@ class Program:
                 found.variables, facts[::2], facts[1::2], strict=True
             )
         ]
+
+    def _compile(self, host: Module) -> Any:
+        try:
+            host.operation.verify()
+            # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
+            engine = UPSTREAM.submodule("execution_engine").ExecutionEngine(host, opt_level=0)
+        except (ir.MLIRError, RuntimeError) as error:
+            message = f"cannot be compiled for this CPU: {error}"
+            raise RuleError("not-modelled", self.site, message) from None
+        for external, address in runtime.EXTERNALS.items():
+            engine.raw_register_runtime(external, address)
+        if not engine.raw_lookup("sim.describe"):
+            message = "needs a function that this machine's C library lacks"
+            raise RuleError("not-modelled", self.site, message)
+        return engine
 
     def _describe(self, count: int) -> list[int]:
         words = (ctypes.c_uint64 * count)()
@@ -52,7 +66,7 @@ def _model_inline_ptx(module: Operation, found: Instrumenter) -> None:
             found.inline_asm(op)
 
 
-def _host_module(found: Instrumenter, name: str) -> Operation:
+def _host_module(found: Instrumenter, name: str) -> Module:
     host = ir.Module.parse(runtime.runtime_text(found.calls.arities))
     stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
     for symbol, function in found.functions.items():
@@ -63,11 +77,10 @@ def _host_module(found: Instrumenter, name: str) -> Operation:
         builder_before(stubs["sim.kernel"]), stubs["sim.kernel"], found.functions[name], name
     )
     _describe(host, stubs["sim.describe"], found.variables)
-    host.operation.verify()
     return host
 
 
-def _adopt(host: Operation, op: Operation, symbol: str, kept: tuple[str, ...]) -> None:
+def _adopt(host: Module, op: Operation, symbol: str, kept: tuple[str, ...]) -> None:
     """Copy a function or a global, less the attributes that are meant for a GPU."""
     copy = op.clone(ir.InsertionPoint(host.body)).operation
     for name in attribute_names(copy):
@@ -87,7 +100,7 @@ def _call_kernel(b: HostBuilder, stub: Operation, kernel: Operation, name: str) 
     b.call(PREFIX + name, arguments)
 
 
-def _describe(host: Operation, stub: Operation, variables: list[Declared]) -> None:
+def _describe(host: Module, stub: Operation, variables: list[Declared]) -> None:
     """Write out the entry's address, then each variable's size and the address of its value."""
     b = builder_before(stub)
     [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)

@@ -1,6 +1,17 @@
 """What each hardware op does. Importing a module registers its models."""
 
-from . import barriers, clc, copies, faults, fences, helpers, mbarriers, registers, warps
+from . import (
+    barriers,
+    clc,
+    copies,
+    faults,
+    fences,
+    helpers,
+    mbarriers,
+    reductions,
+    registers,
+    warps,
+)
 
 __all__ = [
     "barriers",
@@ -10,6 +21,7 @@ __all__ = [
     "fences",
     "helpers",
     "mbarriers",
+    "reductions",
     "registers",
     "warps",
 ]

@@ -56,25 +56,10 @@ def _arrive(thread: Thread, site: Site, operands: tuple[int, int | None, int | N
 
 def _warp_arrives(warp: Warp) -> None:
     threads, warp.at_barrier = warp.at_barrier, []
-    site = threads[0].site
+    site, block, (number, count, _) = threads[0].site, warp.block, threads[0].value
     assert site is not None
-    block, (number, count, _) = threads[0].block, threads[0].value
-    for other in threads:
-        if other.site is not site and other.site is not None:
-            note = other.site, f"{other} is at this one"
-            raise RuleError(
-                "divergent-barrier", site, f"holds {threads[0]}, but not its whole warp", [note]
-            )
-    lanes = block.cluster.launch.target.warp_size
     barrier = block.barriers.setdefault(number, NamedBarrier(site, count))
-    warps = len(block.warps) if count is None else count / lanes
-    if number >= _BARRIERS_PER_BLOCK or warps % 1 or not warps:
-        message = f"in {threads[0]} uses barrier {number} for {count} threads, but there are {_BARRIERS_PER_BLOCK} barriers, and they count whole warps"
-        raise RuleError("divergent-barrier", site, message)
-    if (count or len(block.warps) * lanes) != (barrier.count or len(block.warps) * lanes):
-        note = barrier.site, f"this one counts {barrier.count or 'all'} threads"
-        message = f"in {threads[0]} counts {count or 'all'} threads at barrier {number}"
-        raise RuleError("divergent-barrier", site, message, [note])
+    warps = _check_arrival(barrier, threads, site)
     barrier.warps += 1
     if site.name == "nvvm.barrier.arrive":
         barrier.published.append(synchronise(block.cluster, threads))
@@ -85,6 +70,30 @@ def _warp_arrives(warp: Warp) -> None:
         raise _abandoned(barrier, block)
     if barrier.warps == warps:
         _release(block.barriers.pop(number), block)
+
+
+def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> int:
+    """Returns the number of warps that the barrier counts."""
+    first, (number, count, _) = threads[0], threads[0].value
+    for other in threads:
+        if other.site is not site and other.site is not None:
+            note = other.site, f"{other} is at this one"
+            message = f"holds {first}, but not its whole warp"
+            raise RuleError("divergent-barrier", site, message, [note])
+    lanes = first.cluster.launch.target.warp_size
+    whole = len(first.block.warps) * lanes
+    if number >= _BARRIERS_PER_BLOCK or count == 0 or (count or 0) % lanes:
+        raise RuleError(
+            "divergent-barrier",
+            site,
+            f"in {first} uses barrier {number} for {count} threads, but there are "
+            f"{_BARRIERS_PER_BLOCK} barriers, and they count whole warps",
+        )
+    if (count or whole) != (barrier.count or whole):
+        note = barrier.site, f"this one counts {barrier.count or 'all'} threads"
+        message = f"in {first} counts {count or 'all'} threads at barrier {number}"
+        raise RuleError("divergent-barrier", site, message, [note])
+    return (count or whole) // lanes
 
 
 def _release(barrier: NamedBarrier, block: Block) -> None:
@@ -108,7 +117,7 @@ def _release(barrier: NamedBarrier, block: Block) -> None:
 def _abandoned(barrier: NamedBarrier, block: Block) -> RuleError:
     gone = describe(it for warp in block.warps for it in warp.threads if it.has_exited)
     waiting = describe(it for warp in barrier.waiting for it in warp)
-    message = f"would deadlock or be undefined: it holds {waiting}, and {gone} exited without it"
+    message = f"can deadlock: it holds {waiting}, and {gone} exited without it"
     return RuleError("divergent-barrier", barrier.site, message)
 
 
@@ -131,7 +140,7 @@ class ClusterBarrier:
         for block in self.cluster.blocks:
             if block not in self.arrived:
                 other, site = next(iter(self.arrived.items()))
-                message = f"would deadlock or be undefined: {other} arrives, and {block} exited without it"
+                message = f"can deadlock: {other} arrives, and {block} exited without it"
                 raise RuleError("divergent-barrier", site, message)
         self.last = Publication(self.cluster, self.signal.view())
         for thread in self.waiting:

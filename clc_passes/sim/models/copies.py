@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -96,7 +97,7 @@ def bulk_load(
         targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in chosen]
     for address, its_barrier in targets:
         _, land = send(thread, site, address, size, its_barrier)
-        thread.cluster.machine.later(lambda land=land: land(host_bytes(source, size)))  # type: ignore[misc]
+        thread.cluster.machine.later(partial(land, host_bytes(source, size)))
 
 
 @models("nvvm.cp.async.bulk.shared.cluster.shared.cta")
@@ -193,7 +194,7 @@ def wait_group(thread: Thread, site: Site) -> None:
     queue, cluster = CopyQueue.of(thread, site), thread.cluster
     thread.pause(site)
     now = cluster.advance()
-    while len(queue.groups) > site.attributes.get("group", site.attributes.get("n")):
+    while len(queue.groups) > site.attributes["group" if "bulk" in site.name else "n"]:
         for transfer, carry_out in queue.groups.popleft():
             transfer.time = now
             carry_out()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..rules import RuleError
 from ..sites import Site, models, models_asm, signed
-from ..threads import Thread
+from ..threads import Thread, ThreadExit
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)[hlzjt]*([diuoxXcfFeEgGp%])")
 
@@ -21,6 +21,11 @@ def tick(thread: Thread, site: Site) -> None:
 @models_asm(r"trap;")
 def trap(thread: Thread, site: Site) -> None:
     raise RuleError("trap", site, f"is reached by {thread}")
+
+
+@models("nvvm.exit")
+def exit_thread(thread: Thread, site: Site) -> None:
+    raise ThreadExit
 
 
 def assertion(thread: Thread, site: Site) -> None:

@@ -38,7 +38,7 @@ def half_proxy_fence(thread: Thread, site: Site) -> None:
 
 @models("nvvm.memory.barrier", "nvvm.fence.sc.cluster", "nvvm.fence.sync_restrict", "llvm.fence")
 def memory_fence(thread: Thread, site: Site) -> None:
-    """Turns the relaxed waits before it into acquires, and the relaxed arrives after it into releases."""
+    """Makes earlier relaxed waits acquire, and later relaxed arrives release."""
     stated = site.attributes
     order = stated.get("order") or _LLVM_ORDERINGS.get(stated.get("ordering", 0))
     if order != "release" and thread.observed is not None:

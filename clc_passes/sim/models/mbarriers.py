@@ -96,7 +96,7 @@ class MBarrier:
         known = view.times.item
         for thread, (time, site) in self.observers.items():
             if known(CAUSAL, thread.agent) < time:
-                message = f"in {thread} can miss phase {self.phase - 1}, since the next can end before it looks"
+                message = f"in {thread} can miss phase {self.phase - 1}: the next may end first"
                 raise self.error("mbarrier-phase", site, message)
         self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
         self.heard_cluster, self.hears_cluster = self.hears_cluster, False
@@ -233,7 +233,7 @@ def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 
 
 
 def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
-    """Whether the phase has ended. Until a wait is seen to loop it fails, so a missing loop shows."""
+    """Whether the phase has ended. A wait fails at once until it is seen to be in a loop."""
     machine = thread.cluster.machine
     if site not in machine.looping_waits:
         if thread.polled is None:

@@ -18,7 +18,7 @@ def _cluster_id(thread: Thread) -> Sequence[int]:
     ]
 
 
-_TRIPLES: dict[tuple[str, ...], Callable[[Thread], Sequence[int]]] = {
+_TRIPLES: dict[tuple[str, ...], Callable[[Any], Sequence[int]]] = {
     (_SREG + "tid", "rocdl.workitem.id"): lambda t: coordinates(t.index, t.cluster.launch.block),
     (_SREG + "ntid", "rocdl.workgroup.dim"): lambda t: t.cluster.launch.block,
     (_SREG + "ctaid", "rocdl.workgroup.id"): lambda t: t.block.id,
@@ -29,7 +29,7 @@ _TRIPLES: dict[tuple[str, ...], Callable[[Thread], Sequence[int]]] = {
     (_SREG + "cluster.nctaid",): lambda t: t.cluster.launch.cluster,
 }
 
-_SCALARS: dict[str, Callable[[Thread], int]] = {
+_SCALARS: dict[str, Callable[[Any], int]] = {
     "laneid": lambda t: t.lane,
     "warpid": lambda t: t.index // t.cluster.launch.target.warp_size,
     "nwarpid": lambda t: len(t.block.warps),

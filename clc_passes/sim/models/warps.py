@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..ordering import synchronise
 from ..rules import RuleError
-from ..sites import Site, models, signed
+from ..sites import Site, models
 from ..threads import Thread
 
 _UNDEFINED = 0x7FFF7FFF
@@ -86,7 +84,7 @@ def _share(meeting: Meeting) -> None:
     wake_all(meeting.threads)
 
 
-def _share_in_order(meeting: Meeting) -> None:
+def share_in_order(meeting: Meeting) -> None:
     """A shuffle orders its lanes' accesses on the hardware, and `gpu.all_reduce` relies on it."""
     cluster = meeting.threads[0].cluster
     if cluster.shared.cells:
@@ -106,22 +104,27 @@ def _source_lane(kind: str, lane: int, offset: int, first: int) -> int:
 
 @models("nvvm.shfl.sync")
 def shuffle(thread: Thread, site: Site, mask: int, value: int, offset: int, clamp: int) -> Any:
-    values = meet(thread, site, mask, _share_in_order, value)
-    kind, lane, segment = site.attributes["kind"], thread.lane, clamp >> 8 & 31
+    # `gpu.all_reduce` becomes these on AMD too, where it treats a wave as two halves.
+    half, lane = thread.lane & 32, thread.lane & 31
+    values = meet(thread, site, mask << half, share_in_order, value)
+    kind, segment = site.attributes["kind"], clamp >> 8 & 31
     bound = lane & segment | clamp & 31 & ~segment
     offset &= 31 & ~segment if kind == "idx" else 31
     source = _source_lane(kind, lane, offset, lane & segment)
     is_valid = source >= bound if kind == "up" else source <= bound
-    result = values.get(source, _UNDEFINED) if is_valid else value
+    result = values.get(half + source, _UNDEFINED) if is_valid else value
     return (result, is_valid) if "return_value_and_is_valid" in site.attributes else result
 
 
 @models("gpu.shuffle")
 def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width: int) -> Any:
-    lanes = thread.cluster.launch.target.warp_size
-    values = meet(thread, site, (1 << min(width, lanes)) - 1, _share_in_order, value)
-    source = _source_lane(site.attributes["mode"], thread.lane, offset % lanes, 0)
-    is_valid = 0 <= source < width
+    """On NVIDIA only the first `width` lanes take part; on AMD each run of so many does."""
+    target, lane = thread.cluster.launch.target, thread.lane
+    width = min(width, target.warp_size)
+    first = lane // width * width if target.vendor == "amd" and width else 0
+    values = meet(thread, site, (1 << width) - 1 << first, share_in_order, value)
+    source = _source_lane(site.attributes["mode"], lane, offset % target.warp_size, 0)
+    is_valid = 0 <= source < first + width
     return values.get(source, _UNDEFINED) if is_valid else value, is_valid
 
 
@@ -147,24 +150,3 @@ def match(thread: Thread, site: Site, mask: int, value: int) -> Any:
 @models("nvvm.elect.sync")
 def elect(thread: Thread, site: Site, mask: int = 0xFFFFFFFF) -> int:
     return min(meet(thread, site, mask, _share)) == thread.lane
-
-
-_REDUCTIONS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "umin": min,
-    "umax": max,
-    "min": lambda a, b: min(a, b, key=signed),
-    "max": lambda a, b: max(a, b, key=signed),
-}
-
-
-@models("nvvm.redux.sync")
-def reduce(thread: Thread, site: Site, value: int, mask: int) -> int:
-    kind = site.attributes["kind"]
-    if kind not in _REDUCTIONS:
-        raise RuleError("not-modelled", site, f"of kind '{kind}' is not modelled")
-    values = meet(thread, site, mask, _share_in_order, value)
-    return functools.reduce(_REDUCTIONS[kind], values.values())

@@ -1,0 +1,230 @@
+"""A faulty kernel or call gets a located error, and never hangs or crashes the process."""
+
+import numpy as np
+import pytest
+
+from clc_passes.errors import LaunchError
+from clc_passes.sim import RuleError
+
+POINTER = "%p: !llvm.ptr<1>"
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        "%v = memref.load %out[%c64] : memref<?xi32>",
+        "memref.store %i1, %out[%minus] : memref<?xi32>",
+        "%v = memref.atomic_rmw addi %i1, %out[%huge] : (i32, memref<?xi32>) -> i32",
+        "%v = vector.load %out[%near] : memref<?xi32>, vector<4xi32>",
+        "vector.store %ones, %out[%near] : memref<?xi32>, vector<4xi32>",
+        "vector.maskedstore %out[%near], %yes, %ones : memref<?xi32>, vector<4xi1>, vector<4xi32>",
+        "vector.scatter %out[%c64][%ones], %yes, %ones "
+        ": memref<?xi32>, vector<4xi32>, vector<4xi1>, vector<4xi32>",
+        "vector.transfer_write %ones, %out[%near] {in_bounds = [true]} "
+        ": vector<4xi32>, memref<?xi32>",
+    ],
+)
+def test_memref_access_out_of_bounds(kernel, access):
+    padded = np.zeros(128, np.int32)
+    kernel(f"""
+        %minus = arith.constant -1 : index
+        %huge = arith.constant 0x4000000000000000 : index
+        %near = arith.constant 61 : index
+        %ones = arith.constant dense<1> : vector<4xi32>
+        %yes = arith.constant dense<true> : vector<4xi1>
+        {access} // here
+    """).breaks("out-of-bounds", padded[32:96])
+    assert not padded.any()
+
+
+def test_each_axis_is_checked_by_itself(kernel):
+    load = kernel("%v = memref.load %m[%c0, %c4] : memref<?x4xi32> // here", "%m: memref<?x4xi32>")
+    message = load.breaks("out-of-bounds", np.zeros((8, 4), np.int32))
+    assert "index 4 on axis 1 of memref<?x4xi32>, whose size is 4" in message
+    assert "of block (0, 0, 0)" in message and "seed 3 replays" in message
+
+
+@pytest.mark.parametrize(
+    ("offset", "rule", "words"),
+    [
+        (256, "out-of-bounds", "4 bytes at byte 256 of argument 0 (256 bytes)"),
+        (-4, "out-of-bounds", "at byte -4 of argument 0"),
+        (2, "misaligned", "not aligned to 4 bytes"),
+    ],
+)
+def test_raw_global_pointer(kernel, offset, rule, words):
+    body = f"""
+        %q = llvm.getelementptr %p[{offset}] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i8
+        llvm.store %i1, %q : i32, !llvm.ptr<1> // here
+    """
+    assert words in kernel(body, POINTER).breaks(rule)
+
+
+@pytest.mark.parametrize("space", ["", "<1>", "<3>"])
+@pytest.mark.parametrize("address", [0, -4])
+def test_wild_pointer(kernel, space, address):
+    kernel(f"""
+        %n = arith.constant {address} : i64
+        %p = llvm.inttoptr %n : i64 to !llvm.ptr{space}
+        llvm.store %i1, %p : i32, !llvm.ptr{space} // here
+    """).breaks("out-of-bounds")
+
+
+def test_raw_shared_pointer(kernel):
+    message = kernel("""
+        %p = llvm.getelementptr %slot[64] : (!llvm.ptr<3>) -> !llvm.ptr<3>, i32
+        llvm.store %i1, %p : i32, !llvm.ptr<3> // here
+    """).breaks("out-of-bounds")
+    assert "at byte 256 of @smem, which has 256" in message
+
+
+def test_read_only_array(kernel):
+    frozen = np.zeros(4, np.int32)
+    frozen.flags.writeable = False
+    kernel("memref.store %i1, %out[%c0] : memref<?xi32> // here").breaks("read-only", frozen)
+    assert not frozen.any()
+
+
+@pytest.mark.parametrize("op", ["divui", "divsi", "remui", "remsi"])
+def test_division_by_zero(kernel, op):
+    kernel(f"""
+        %q = arith.{op} %i1, %tid : i32 // here
+        memref.store %q, %out[%t] : memref<?xi32>
+    """).breaks("division-by-zero")
+
+
+def test_signed_division_overflow_wraps(kernel):
+    divide = kernel(
+        """
+        %v = vector.load %out[%c0] : memref<?xi32>, vector<2xi32>
+        %w = vector.load %out[%c2] : memref<?xi32>, vector<2xi32>
+        %q = arith.divsi %v, %w : vector<2xi32>
+        vector.store %q, %out[%c0] : memref<?xi32>, vector<2xi32>
+    """,
+        block=1,
+    )
+    assert divide.run(np.array([-(2**31), 6, -1, -1], np.int32))[:2].tolist() == [-(2**31), -6]
+    divide.breaks("division-by-zero", np.array([1, 1, 1, 0], np.int32))
+
+
+def test_trap_and_assertion(kernel):
+    kernel("llvm.intr.trap // here").breaks("trap")
+    assert "only the first" in kernel('cf.assert %first, "only the first" // here').breaks("trap")
+
+
+SPIN = """
+    scf.while : () -> () {{ // here
+      {step}
+      %v = memref.load %out[%c0] : memref<?xi32>
+      %again = arith.cmpi eq, %v, %i0 : i32
+      scf.condition(%again)
+    }} do {{ scf.yield }}
+"""
+
+
+def test_endless_loop_ends_by_default(kernel):
+    message = kernel(SPIN.format(step="").replace("// here", "")).breaks("endless-loop", seeds=[0])
+    assert "max_steps" in message
+
+
+def test_endless_loop_through_a_barrier(kernel):
+    kernel(SPIN.format(step="gpu.barrier // here")).breaks("endless-loop", max_steps=5000)
+
+
+def test_spin_ends_once_another_block_runs(kernel):
+    waits_for_block_1 = kernel(f"""
+        %b = gpu.block_id x
+        %late = arith.cmpi eq, %b, %c1 : index
+        scf.if %late {{ memref.store %i1, %out[%c0] : memref<?xi32> }}
+        {SPIN.format(step="")}
+    """)
+    for seed in (0, 1, -1):
+        assert waits_for_block_1.run(grid=2, seed=seed)[0] == 1
+
+
+@pytest.mark.parametrize("block", [2, 64])
+def test_barrier_that_some_threads_skip(kernel, block):
+    kernel("scf.if %first { gpu.barrier } // here", block=block).breaks("divergent-barrier")
+
+
+def test_one_warp_at_two_barriers(kernel):
+    store = "memref.store %i1, %out[%t] : memref<?xi32>"
+    kernel(f"scf.if %first {{ gpu.barrier\n{store} }} else {{ gpu.barrier }}").breaks(
+        "divergent-barrier"
+    )
+
+
+def test_deadlock_names_every_waiter_and_the_barrier(kernel):
+    message = kernel(
+        """
+        scf.if %first { nvvm.mbarrier.init %full, %i1 : !llvm.ptr<3>, i32 }
+        gpu.barrier
+        %low = arith.cmpi ult, %tid, %i32 : i32
+        scf.if %low {
+          nvvm.mbarrier.try_wait.parity %full, %i0, %i64 : !llvm.ptr<3>, i32, i32 // here
+        }
+        gpu.barrier
+    """,
+        block=64,
+    ).breaks("deadlock", seeds=[0])
+    assert "keeps threads 0-31 of block (0, 0, 0) waiting" in message
+    assert "threads 32-63 of block (0, 0, 0) at 'nvvm.barrier0'" in message
+    assert "is in phase 0, and lacks 1 of 1 arrivals" in message
+
+
+def test_lane_outside_its_mask(kernel):
+    kernel("nvvm.bar.warp.sync %i1 : i32 // here").breaks("warp-mask")
+
+
+@pytest.mark.parametrize(
+    ("body", "declarations", "name"),
+    [
+        ("nvvm.tcgen05.relinquish_alloc_permit", "", "tcgen05.relinquish_alloc_permit"),
+        ('llvm.inline_asm has_side_effects "pmevent 1;", "" : () -> ()', "", "pmevent 1;"),
+        ('nvvm.inline_ptx "pmevent 2;"', "", "pmevent 2;"),
+        ('llvm.call_intrinsic "llvm.nvvm.exit"() : () -> ()', "", "llvm.nvvm.exit"),
+        ("llvm.call @abort() : () -> ()", "llvm.func @abort()", "abort"),
+        (
+            "llvm.call @f() : () -> ()",
+            "llvm.func @f() { llvm.call @f() : () -> ()\nllvm.return }",
+            "recursive",
+        ),
+        (
+            "%p = llvm.alloca %tid x i32 : (i32) -> !llvm.ptr\nllvm.store %i1, %p : i32, !llvm.ptr",
+            "",
+            "dynamic size",
+        ),
+    ],
+)
+def test_what_is_not_modelled_is_refused_by_name(kernel, body, declarations, name):
+    with pytest.raises(RuleError, match=name) as caught:
+        kernel(body, declarations=declarations)
+    assert (caught.value.rule, caught.value.seed) == ("not-modelled", None)
+    assert caught.value.location.startswith("hand.mlir:")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        ([[1, 2]], {}, "argument 0 .* expected a NumPy array, found list"),
+        ([np.zeros(4)], {}, "expected dtype int32 or uint32, found float64"),
+        ([np.zeros(4, ">i4")], {}, "native byte order"),
+        ([np.zeros(8, np.int32)[::2]], {}, "expected strides"),
+        ([1, 2], {}, "takes 1 arguments"),
+        ([], {"workers": 0}, "workers must be an integer of at least 1"),
+        ([], {"seed": "a"}, "seed must be an integer"),
+        ([], {"early_failure_rate": 1.5}, "from 0 to 1"),
+        ([], {"dynamic_shared_memory": 2**20}, "more than the 232448 of sm_100a"),
+        ([], {"pending": [1]}, "positions of array arguments"),
+        ([], {"grid": -1}, "grid size x"),
+    ],
+)
+def test_bad_call(kernel, arguments, options, words):
+    with pytest.raises(LaunchError, match=words):
+        kernel("").run(*arguments, **options)
+
+
+def test_simulator_is_usable_after_an_error(kernel):
+    fill = kernel("gpu.barrier\nmemref.store %i1, %out[%t] : memref<?xi32>", block=64)
+    fill.breaks("out-of-bounds", size=63)
+    assert fill.run(size=64).all()

@@ -1,0 +1,108 @@
+"""Seeds, the property that every tile runs once, and the exploration of many schedules."""
+
+import gc
+import itertools
+import weakref
+
+import numpy as np
+import pytest
+
+from clc_passes.sim import RuleError
+from clc_passes.sim.threads import Cluster
+from tools.check_schedules import Form, Tally, check_form
+
+LOGS_ITS_TILES = """
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      %n = memref.atomic_rmw addi %i1, %out[%c0] : (i32, memref<?xi32>) -> i32
+      %before = arith.index_cast %n : i32 to index
+      %at = arith.addi %before, %c1 : index
+      %name = arith.index_cast %x : index to i32
+      memref.store %name, %out[%at] : memref<?xi32>
+      "clc.yield"() : () -> ()
+    }) : () -> ()
+"""
+
+
+@pytest.mark.parametrize("form", range(32))
+def test_every_tile_runs_once(form):
+    check_form(form, schedules=10)
+
+
+def test_seed_fixes_the_schedule(kernel):
+    log = kernel(LOGS_ITS_TILES, block=1)
+    orders = [tuple(log.run(grid=40, seed=seed, early_failure_rate=0.1)) for seed in (0, 1, 2, 0)]
+    assert orders[0] == orders[3]
+    assert len(set(orders)) == 3
+
+
+@pytest.mark.parametrize(("rate", "workers"), [(0, 3), (1, 20)])
+def test_early_failures_start_new_workers(rate, workers):
+    form = Form()
+    report = Tally(form, (20, 1, 1)).run(form.simulator(), workers=3, early_failure_rate=rate)
+    assert (report.workers, report.grants) == (workers, 20 - workers)
+
+
+def test_only_resident_workers_are_kept(monkeypatch):
+    alive, peaks, init = weakref.WeakSet(), [], Cluster.__init__
+
+    def counting(self, *arguments):
+        alive.add(self)
+        peaks.append(len(alive))
+        init(self, *arguments)
+
+    monkeypatch.setattr(Cluster, "__init__", counting)
+    form = Form("grid", uses_shared_memory=True)
+    simulator = form.simulator()
+    gc.disable()
+    try:
+        Tally(form, (300, 1, 1)).run(simulator, workers=2)
+    finally:
+        gc.enable()
+    assert len(peaks) == 300 and max(peaks) <= 8
+
+
+def test_small_configuration_is_explored_exhaustively(kernel):
+    out, orders, seeds = np.zeros(4, np.int32), set(), []
+
+    def record(report):
+        assert out[0] == 3, "the arguments were not restored"
+        orders.add((tuple(out[1:]), report.early_failures))
+        seeds.append(report.seed)
+
+    found = kernel(LOGS_ITS_TILES, block=1).simulator.explore(
+        out, grid=3, workers=1, early_failure_rate=0.1, schedules=2, after_each=record
+    )
+    assert found.exhaustive
+    assert orders == set(itertools.product(itertools.permutations(range(3)), range(3)))
+    assert len(set(seeds)) == found.schedules
+    assert "every order" in str(found)
+
+
+def test_large_configuration_is_only_sampled():
+    form = Form()
+    tally = Tally(form, (30, 1, 1))
+    found = form.simulator().explore(
+        *tally.arguments, grid=tally.grid, schedules=5, after_each=lambda _: tally.check()
+    )
+    assert (found.exhaustive, found.schedules) == (False, 5)
+    assert "a sample" in str(found)
+
+
+def test_enumerated_failure_has_a_seed_that_replays_it(kernel):
+    needs_order = kernel(
+        LOGS_ITS_TILES
+        + """
+        %second = memref.load %out[%c2] : memref<?xi32>
+        %fine = arith.cmpi ne, %second, %i2 : i32
+        cf.assert %fine, "tile 2 ran second"
+    """,
+        block=1,
+    )
+    with pytest.raises(RuleError) as caught:
+        needs_order.simulator.explore(np.zeros(4, np.int32), grid=3, workers=1, schedules=0)
+    assert caught.value.seed < -1
+    assert needs_order.breaks("trap", seeds=[caught.value.seed], grid=3, workers=1) == str(
+        caught.value
+    )
+    assert needs_order.run(grid=3, workers=1, seed=-1)[:4].tolist() == [3, 0, 1, 2]

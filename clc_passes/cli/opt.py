@@ -4,12 +4,10 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
 
-from ..bindings import Context, Operation
+from ..bindings import Operation
 from ..compiler import pipeline, source
-from ..compiler.diagnostics import Diagnostic, DiagnosticError, reporting
+from ..compiler.diagnostics import Diagnostic, DiagnosticError, collecting, reporting
 from ..errors import CompileError
 from ..targets import find_target
 from . import registry, tool
@@ -77,21 +75,6 @@ def _chunks(text: str, marker: str | None) -> Iterator[str]:
         padding = "\n" * passed.count("\n") + " " * len(passed.rpartition("\n")[2])
 
 
-@contextmanager
-def _collecting(context: Context, diagnostics: list[Diagnostic]) -> Iterator[None]:
-    def collect(diagnostic: Any) -> bool:
-        diagnostics.append(Diagnostic.from_mlir(diagnostic))
-        return True
-
-    # Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds.
-    context.emit_error_diagnostics = True
-    try:
-        with context.attach_diagnostic_handler(collect):
-            yield
-    finally:
-        context.emit_error_diagnostics = False
-
-
 class _Driver:
     """Checks the passes and the target once, then takes each chunk through them."""
 
@@ -140,7 +123,7 @@ class _Driver:
         with self.phases.during("Parser"):
             module = source.parse(chunk, self.filename, self.flags.allow_unregistered_dialect)
         try:
-            with _collecting(module.context, diagnostics):
+            with collecting(module.context, diagnostics):
                 run_jobs(self.jobs, module, self.flags, self.phases)
                 if self.target:
                     pipeline.attach_target(module, self.target)

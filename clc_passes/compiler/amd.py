@@ -93,11 +93,7 @@ def _to_rocdl(device: Operation, target: Target) -> None:
     for op in descendants(device):
         if op.name == "cf.assert":
             _assert_by_trap(op)
-    backend.run_pipeline(
-        device,
-        f"{backend.TO_CONTROL_FLOW},convert-gpu-to-rocdl{{chipset={target.name} runtime=HIP}},"
-        "convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts",
-    )
+    backend.convert(device, target, f"convert-gpu-to-rocdl{{chipset={target.name} runtime=HIP}}")
     backend.check_is_lowered(device, "rocdl")
     for kernel in kernels_in(device):
         _mark_kernel(kernel)

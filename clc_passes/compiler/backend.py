@@ -1,16 +1,36 @@
 """What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
 
 from ..bindings import UPSTREAM, Operation, attribute, children, descendants
+from ..conversion.vectors import lower_vector_transfers
 from ..errors import OpError
+from ..targets import Target
+from .diagnostics import Diagnostic, DiagnosticError, collecting
+from .subgroups import expand_subgroup_ops
 
-TO_CONTROL_FLOW = (
-    "convert-vector-to-scf{full-unroll},expand-strided-metadata,lower-affine,convert-scf-to-cf"
-)
+_TO_CONTROL_FLOW = "expand-strided-metadata,lower-affine,convert-scf-to-cf"
 
 
 def run_pipeline(device: Operation, pipeline: str) -> None:
     passmanager = UPSTREAM.submodule("passmanager")
-    passmanager.PassManager.parse(f"{device.name}({pipeline})", device.context).run(device)
+    manager = passmanager.PassManager.parse(f"{device.name}({pipeline})", device.context)
+    diagnostics: list[Diagnostic] = []
+    try:
+        with collecting(device.context, diagnostics):
+            manager.run(device)
+    except UPSTREAM.ir.MLIRError:
+        failure = Diagnostic.at(device.location, f"'{pipeline}' failed")
+        raise DiagnosticError(diagnostics or [failure]) from None
+
+
+def convert(device: Operation, target: Target, vendor_pipeline: str) -> None:
+    """Run a vendor's conversions between the standard ones."""
+    expand_subgroup_ops(device, target)
+    lower_vector_transfers(device)
+    run_pipeline(
+        device,
+        f"{_TO_CONTROL_FLOW},{vendor_pipeline},convert-vector-to-llvm,convert-to-llvm,"
+        "reconcile-unrealized-casts",
+    )
 
 
 def check_is_lowered(device: Operation, dialect: str) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..bindings import Location
+from ..bindings import Context, Location
 from ..errors import CompileError, OpError
 
 _MAX_SHOWN = 400
@@ -78,6 +78,21 @@ def source_position(location: Location) -> tuple[str, int, int]:
         elif current.is_a_fused():
             pending += reversed(current.locations)
     return "<unknown>", 0, 0
+
+
+@contextmanager
+def collecting(context: Context, diagnostics: list[Diagnostic]) -> Iterator[None]:
+    def collect(diagnostic: Any) -> bool:
+        diagnostics.append(Diagnostic.from_mlir(diagnostic))
+        return True
+
+    # Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds.
+    context.emit_error_diagnostics = True
+    try:
+        with context.attach_diagnostic_handler(collect):
+            yield
+    finally:
+        context.emit_error_diagnostics = False
 
 
 @contextmanager

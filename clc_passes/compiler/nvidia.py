@@ -7,16 +7,12 @@ from ..targets import Target
 from . import backend
 from .ptxas import assemble
 
-TO_NVVM = (
-    f"convert-nvgpu-to-nvvm,{backend.TO_CONTROL_FLOW},convert-gpu-to-nvvm,"
-    "convert-vector-to-llvm,convert-nvvm-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
-)
-
+_TO_NVVM = "convert-gpu-to-nvvm,convert-nvvm-to-llvm"
 _DATA_LAYOUT = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"
 # Their operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
 _SWIZZLING_OPS = ("nvvm.cp.async.bulk.tensor", "nvvm.wgmma", "nvvm.tcgen05", "nvgpu.")
 
-__all__ = ["TO_NVVM", "assemble", "target_attribute", "to_assembly", "to_llvm"]
+__all__ = ["assemble", "target_attribute", "to_assembly", "to_llvm"]
 
 
 def target_attribute(target: Target) -> str:
@@ -24,13 +20,13 @@ def target_attribute(target: Target) -> str:
 
 
 def to_llvm(device: Operation, target: Target) -> str:
-    _to_nvvm(device)
+    _to_nvvm(device, target)
     return backend.llvm_ir(device, "nvptx64-nvidia-cuda")
 
 
 def to_assembly(device: Operation, target: Target) -> str:
     """This consumes `device`, which is alone in its module."""
-    _to_nvvm(device)
+    _to_nvvm(device, target)
     ir, context = UPSTREAM.ir, device.context
     holder = device.parent
     if _calls_libdevice(device):
@@ -43,7 +39,7 @@ def to_assembly(device: Operation, target: Target) -> str:
     return assembly.rstrip(b"\0").decode()
 
 
-def _to_nvvm(device: Operation) -> None:
+def _to_nvvm(device: Operation, target: Target) -> None:
     ir, context = UPSTREAM.ir, device.context
     for kernel in kernels_in(device):
         # Only a gpu.func gets these from upstream's conversion.
@@ -54,7 +50,8 @@ def _to_nvvm(device: Operation) -> None:
     swizzles = any(op.name.startswith(_SWIZZLING_OPS) for op in descendants(device))
     # Under LLVM's default layout an i64 is aligned to 4, and is loaded in two halves.
     device.attributes["llvm.data_layout"] = ir.StringAttr.get(_DATA_LAYOUT, context)
-    backend.run_pipeline(device, TO_NVVM)
+    backend.run_pipeline(device, "convert-nvgpu-to-nvvm")
+    backend.convert(device, target, _TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from ..bindings import Operation, attribute, descendants, plain
+from ..bindings import Operation, descendants
 from ..builder import Builder, Expr
 from ..dialect import kernel as kernel_ops
 from ..targets import Target
@@ -30,7 +30,7 @@ class Machine(abc.ABC):
     device_scope: ClassVar[str]
     """LLVM's name for the scope of all threads on the device."""
     batch_ticks: ClassVar[int]
-    """About four microseconds on `clock`."""
+    """Three to four microseconds on `clock`."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel
@@ -130,23 +130,4 @@ class Machine(abc.ABC):
 
     def add_parameters(self, types: Sequence[str]) -> list[Expr]:
         """Give the kernel more parameters, after its own."""
-        builder, attributes = self.builder, self.kernel.attributes
-        function_type = attributes["function_type"].value
-        arguments = plain(self.entry.arguments)
-        count = len(getattr(function_type, "inputs", arguments))
-        added = [self.entry.add_argument(builder.type(it), self.kernel.location) for it in types]
-        # A gpu.func keeps its memory attributions after its parameters.
-        for attribution in arguments[count:]:
-            moved = self.entry.add_argument(attribution.type, attribution.location)
-            attribution.replace_all_uses_with(moved)
-            self.entry.erase_argument(count)
-
-        inputs = [argument.type for argument in (*arguments[:count], *added)]
-        if self.kernel.name == "llvm.func":
-            function_type = builder.type(f"!llvm.func<void ({', '.join(map(str, inputs))})>")
-        else:
-            function_type = builder.ir.FunctionType.get(inputs, [], builder.context)
-        attributes["function_type"] = builder.ir.TypeAttr.get(function_type, builder.context)
-        if (existing := attribute(self.kernel, "arg_attrs")) is not None:
-            attributes["arg_attrs"] = existing + [builder.attribute("{}")] * len(added)
-        return builder.wrap(added)
+        return self.builder.wrap(kernel_ops.add_parameters(self.kernel, types))

@@ -1,9 +1,11 @@
 """What a kernel says about itself, as a `gpu.func`, an `llvm.func` or a DSL's own function op."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..bindings import Operation, attribute, bindings_of, children
+from ..bindings import Operation, Value, attribute, bindings_of, children, plain
+from ..builder import Builder
 from ..errors import OpError
 
 Dim3: TypeAlias = tuple[int, int, int]
@@ -62,6 +64,31 @@ def cluster_size(kernel: Operation) -> Dim3:
 def dynamic_shared_memory(kernel: Operation) -> int:
     size = attribute(kernel, DYNAMIC_SHARED_MEMORY)
     return 0 if size is None else size.value
+
+
+def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
+    """Give the kernel more parameters, after its own."""
+    builder, attributes = Builder.before(kernel), kernel.attributes
+    entry = kernel.regions[0].blocks[0]
+    function_type = attributes["function_type"].value
+    arguments = plain(entry.arguments)
+    count = len(getattr(function_type, "inputs", arguments))
+    added = [entry.add_argument(builder.type(it), kernel.location) for it in types]
+    # A gpu.func keeps its memory attributions after its parameters.
+    for attribution in arguments[count:]:
+        moved = entry.add_argument(attribution.type, attribution.location)
+        attribution.replace_all_uses_with(moved)
+        entry.erase_argument(count)
+
+    inputs = [argument.type for argument in (*arguments[:count], *added)]
+    if kernel.name == "llvm.func":
+        function_type = builder.type(f"!llvm.func<void ({', '.join(map(str, inputs))})>")
+    else:
+        function_type = builder.ir.FunctionType.get(inputs, [], builder.context)
+    attributes["function_type"] = builder.ir.TypeAttr.get(function_type, builder.context)
+    if (existing := attribute(kernel, "arg_attrs")) is not None:
+        attributes["arg_attrs"] = existing + [builder.attribute("{}")] * len(added)
+    return added
 
 
 @dataclass(frozen=True)

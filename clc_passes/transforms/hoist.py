@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 
 from ..bindings import Operation, Value, attribute, defining_op, descendants, plain
+from ..dialect.body_rules import is_block_barrier
 from ..dialect.grid_ids import grid_id, referenced_symbol
-from ..dialect.persistent_kernel import is_block_barrier
 from ..dialect.shared_memory import LOADS, SharedMemoryUse, is_shared
 from ..dialect.threads import is_pure, is_worker_id
 

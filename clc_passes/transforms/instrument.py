@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from ..bindings import Operation, children, descendants
 from ..builder import Builder, Expr, Exprs
-from ..conversion.persistent_loop import make_machine
 from ..dialect import helpers, verifier
 from ..dialect.control_flow import terminator
-from ..dialect.kernel import LAUNCH, kernels_in, symbol_name
+from ..dialect.kernel import LAUNCH, add_parameters, kernels_in, symbol_name
 from ..dialect.loop import LOOP, YIELD
 from ..dialect.persistent_kernel import REQUESTS
 from ..errors import OpError
 from ..pass_base import Pass
-from ..targets import TARGETS
 
 RECORD_FIELDS = ("sm", "start", "end")
 UNWRITTEN = -1
@@ -35,15 +33,13 @@ class Instrument(Pass):
     name = "clc-instrument"
 
     def apply(self, root: Operation) -> None:
-        root.context.allow_unregistered_dialects = True
         verifier.verify(root)
         kernels = [it for it in kernels_in(root) if helpers.INSTRUMENTED not in it.attributes]
         _check_can_instrument(root, kernels)
         for kernel in kernels:
-            # Parameters are added alike on every chip, and none need be attached yet.
-            machine = make_machine(kernel, TARGETS["sm_75"])
-            (records,) = machine.add_parameters(["!llvm.ptr<1>"])
-            kernel.attributes[helpers.INSTRUMENTED] = machine.builder.attribute("unit")
+            builder = Builder.before(kernel)
+            (records,) = builder.wrap(add_parameters(kernel, ["!llvm.ptr<1>"]))
+            kernel.attributes[helpers.INSTRUMENTED] = builder.attribute("unit")
             loops = [op for op in descendants(kernel) if op.name == LOOP.name]
             for body in [it for it in loops if not _only_schedules(it)] or loops or [kernel]:
                 _time(body, records)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 from ...builder import Expr, Exprs
-from ...dialect.persistent_kernel import PersistentKernel, Role
+from ...dialect.persistent_kernel import PersistentKernel
+from ...dialect.roles import Role
 from .. import nvvm
 from ..counter import Counter
 from ..machine import Machine, Scope

@@ -1,25 +1,30 @@
-"""How many tiles `atomic` claims at once."""
+"""How many tiles `atomic` claims at once. docs/benchmarks.md has the figures behind the numbers."""
 
 from ..builder import Expr
 
 MAX_BATCH = 128
-"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
-_MAX_GROWTH = 4
+"""Bounds the damage when heavy tiles follow light ones, and so land in one batch. It also keeps
+the counter, which each worker overshoots by one batch, below 2^32."""
+_MAX_GROWTH = 16
+_SHARE_IN_SIXTEENTHS = 5
+_SMALLEST_PART_OF_BUDGET = 16
 
 
 def next_batch(count: Expr, elapsed: Expr, budget: int, remaining: Expr, workers: Expr) -> Expr:
     """The size of the next claim, after `count` tiles took `elapsed` ticks.
 
-    It aims at `budget` ticks of work, and takes at most half of a fair share of the tiles that
-    were `remaining` at the last claim. That share also keeps the counter below 2^32.
+    It aims at `budget` ticks of work. Near the end it takes only part of a fair share of the tiles
+    that were `remaining` at the last claim, so that workers finish together, but never so little
+    that claiming is all they do.
     """
     builder = count.builder
     affordable = count * budget
 
     def several() -> list[Expr]:
         by_time = affordable // elapsed.max(1)
-        share = (remaining >> 1) // workers
-        return [by_time.min(count * _MAX_GROWTH).min(share).min(MAX_BATCH).max(1)]
+        share = (remaining >> 4) * _SHARE_IN_SIXTEENTHS // workers
+        wanted = by_time.min(share.max(by_time // _SMALLEST_PART_OF_BUDGET))
+        return [wanted.min(count * _MAX_GROWTH).min(MAX_BATCH).max(1)]
 
     # Long tiles are claimed one by one, without paying for the divisions.
     return builder.update_if(elapsed <= affordable >> 1, several, [builder.const(1)])[0]

@@ -18,7 +18,7 @@ _STORE_ASYNC = Asm(
 
 class NvidiaMachine(Machine):
     device_scope = "device"
-    batch_ticks = 8192
+    batch_ticks = 6144
 
     def thread_id(self, axis: int) -> Expr:
         return register(self.builder, "tid", axis)

@@ -29,7 +29,8 @@ class Target:
     """Compute capability times ten; 0 on AMD."""
     ptx_version: int = 0
     """PTX ISA version times ten that we emit for this chip."""
-    has_clc_multicast: bool = False
+    suffix: str = ""
+    """`a` unlocks one chip's own features, and `f` those of its family."""
     tick_ns: int = 1
     """The nominal period of `clc.realtime`."""
     placement: tuple[Field, ...] = ()
@@ -38,6 +39,10 @@ class Target:
     @property
     def has_clc(self) -> bool:
         return self.sm >= 100
+
+    @property
+    def has_clc_multicast(self) -> bool:
+        return self.has_clc and self.suffix != ""
 
     @property
     def has_clusters(self) -> bool:
@@ -59,7 +64,7 @@ def _nvidia(sm: int, shared_kib: int, ptx_version: int, *suffixes: str) -> list[
             shared_memory_bytes=shared_kib * _KIB,
             sm=sm,
             ptx_version=ptx_version,
-            has_clc_multicast=sm >= 100 and suffix != "",
+            suffix=suffix,
         )
         for suffix in ("", *suffixes)
     ]

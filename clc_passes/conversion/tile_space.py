@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ..builder import Expr, Exprs
-from . import nvvm
 from .machine import Machine
 
 
@@ -60,10 +59,11 @@ class TileSpace:
         machine = self._machine
         if machine.cluster_blocks == 1:
             return origin
+        # Not %cluster_ctaid, which ptxas works out by a float division.
         return machine.step(
             "own_block",
             lambda: [
-                first + nvvm.register(machine.builder, "cluster.ctaid", axis) if size > 1 else first
+                first + machine.block_id(axis) % size if size > 1 else first
                 for axis, (first, size) in enumerate(zip(origin, machine.cluster, strict=True))
             ],
         )

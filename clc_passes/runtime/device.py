@@ -37,7 +37,7 @@ class Device:
 
     def runs(self, target: Target) -> bool:
         """Machine code also runs on later chips of its generation, unless it is an `a` target's."""
-        if target.name.endswith("a"):
+        if target.suffix == "a":
             return target.sm == self.sm
         return target.sm // 10 == self.sm // 10 and target.sm <= self.sm
 
@@ -45,7 +45,7 @@ class Device:
     def target(self) -> Target | None:
         """The most capable target that runs here."""
         fitting = filter(self.runs, TARGETS.values())
-        return max(fitting, key=lambda it: (it.sm, it.name.endswith("a"), it.name), default=None)
+        return max(fitting, key=lambda it: (it.sm, it.suffix == "a", it.name), default=None)
 
     def is_current(self) -> bool:
         return int(cuda.cuCtxGetCurrent()[1] or 0) == self.context

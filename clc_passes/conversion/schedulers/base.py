@@ -82,11 +82,23 @@ class Scheduler(abc.ABC):
 
     def is_issuer(self) -> Expr:
         """Whether this is the worker's one thread that claims tiles. Only for the issuing role."""
-        first_warp = self.role.warps.start if self.role.warps else 0
-        is_first = self.machine.thread_index().eq(first_warp * self.machine.target.warp_size)
+        return self._in_first_block(self.leads_role())
+
+    def is_issuing_warp(self) -> Expr:
+        warp = self.machine.thread_index() // self.machine.target.warp_size
+        return self._in_first_block(warp.eq(self._first_warp))
+
+    def leads_role(self) -> Expr:
+        return self.machine.thread_index().eq(self._first_warp * self.machine.target.warp_size)
+
+    @property
+    def _first_warp(self) -> int:
+        return self.role.warps.start if self.role.warps else 0
+
+    def _in_first_block(self, condition: Expr) -> Expr:
         if self.machine.cluster_blocks == 1:
-            return is_first
-        return is_first & nvvm.register(self.builder, "cluster.ctarank").eq(0)
+            return condition
+        return condition & nvvm.register(self.builder, "cluster.ctarank").eq(0)
 
     def in_issuer(self, build: Callable[[], object]) -> None:
         if self.role.is_issuer:

@@ -1,5 +1,7 @@
 """Cluster Launch Control: a worker cancels clusters that have not started, and runs their tiles."""
 
+from contextlib import nullcontext
+
 from ...builder import Expr
 from .. import nvvm
 from ..mailbox import Mailbox, Ring
@@ -48,12 +50,12 @@ class ClcScheduler(Scheduler):
 
     def before_tiles(self, state: State) -> State:
         if self._claims_early:
-            self.in_issuer(lambda: self._request(state["turn"]))
+            self._request(state["turn"])
         return {}
 
     def after_tiles(self, state: State) -> State:
         if not self._claims_early:
-            self.in_issuer(lambda: self._request(state["turn"]))
+            self._request(state["turn"])
         self.mailbox.wait(state["turn"])
         return {}
 
@@ -76,9 +78,15 @@ class ClcScheduler(Scheduler):
             self.in_issuer(lambda: self.mailbox.drain(state["turn"]))
 
     def _request(self, turn: Expr) -> None:
-        self.mailbox.acquire(turn)
-        self.mailbox.expect(turn, self._hearers)
-        self.issue(turn, self._hearers)
+        if not self.role.is_issuer:
+            return
+        # A ring's wait spins, and one lane spinning alone costs more code than its whole warp.
+        builder, spins = self.builder, isinstance(self.mailbox, Ring)
+        with builder.when(self.is_issuing_warp() if spins else self.is_issuer()):
+            self.mailbox.acquire(turn)
+            with builder.when(self.leads_role()) if spins else nullcontext():
+                self.mailbox.expect(turn, self._hearers)
+                self.issue(turn, self._hearers)
 
     def _forward(self, turn: Expr, response: Expr) -> None:
         self.mailbox.expect(turn, self._forward_to)

@@ -15,7 +15,7 @@ class StandInScheduler(ClcScheduler):
 
     def can_multicast(self) -> bool:
         # As on Blackwell, the plain target forwards: both paths get to run on Hopper.
-        return self.machine.target.name.endswith(("a", "f"))
+        return self.machine.target.suffix != ""
 
     def first(self) -> tuple[Expr | None, State]:
         valid, origin = self._tile(worker_index(self.machine))

@@ -1,11 +1,13 @@
 // out[indices[i], :] += source[i, :], by vector atomics. scatter_add.py sets the types below and
 // picks the sizes. Widths and strides count packs, and `indices` is not empty.
 //
-// Two things make it fast:
+// Three things make it fast:
 // - It goes over the indices in several passes, each for one range of the rows of `out` that fits
 //   in the L2 cache. A row of `out` then crosses the memory bus once, not once for each index.
 // - Each worker finds the most frequent index in a sample. It sums that row in registers from tile
 //   to tile, and adds it to `out` once.
+// - Adds to one row queue up, so other frequent rows must not each hold up a pass of their own.
+//   The indices of any row in a larger sample are spread over all passes.
 //
 // A tile is `batch` indices, in one pass, for one slab of `lanes` columns. An index that is out of
 // range is skipped, and leaves its position plus one in `fault`.
@@ -15,6 +17,7 @@
 !index = i64
 !partials = memref<256x!sums, #gpu.address_space<workgroup>>
 !list = memref<256xindex, #gpu.address_space<workgroup>>
+!bitmap = memref<1024xi32, #gpu.address_space<workgroup>>
 
 gpu.module @kernels {
   func.func private @add(%to: !llvm.ptr<1>, %pack: !pack) {
@@ -33,27 +36,65 @@ gpu.module @kernels {
     return %at : !llvm.ptr<1>
   }
 
-  // The row that most of 64 scattered indices name, if at least 3 do, or else -1.
+  // The nth of a sequence of indices that is scattered evenly, and the same in every worker.
+  func.func private @sample(%indices: memref<?x!index>, %n: index) -> index {
+    %c0 = arith.constant 0 : index
+    %c32 = arith.constant 32 : index
+    %golden = arith.constant 2654435769 : i32
+    %n32 = arith.index_castui %n : index to i32
+    %fraction32 = arith.muli %n32, %golden : i32
+    %fraction = arith.index_castui %fraction32 : i32 to index
+    %count = memref.dim %indices, %c0 : memref<?x!index>
+    %scaled = arith.muli %fraction, %count : index
+    %position = arith.shrui %scaled, %c32 : index
+    %stored = memref.load %indices[%position] : memref<?x!index>
+    %row = arith.index_cast %stored : !index to index
+    return %row : index
+  }
+
+  // A row's word and bit in a bitmap. Rows that share a bit lose only some cache hits.
+  func.func private @bit_of(%row: index) -> (index, i32) {
+    %c32 = arith.constant 32 : index
+    %c1024 = arith.constant 1024 : index
+    %one = arith.constant 1 : i32
+    %word = arith.remui %row, %c1024 : index
+    %lap = arith.divui %row, %c1024 : index
+    %shift = arith.remui %lap, %c32 : index
+    %shift32 = arith.index_castui %shift : index to i32
+    %bit = arith.shli %one, %shift32 : i32
+    return %word, %bit : index, i32
+  }
+
+  func.func private @mark_sampled_rows(%indices: memref<?x!index>, %bitmap: !bitmap) {
+    %c256 = arith.constant 256 : index
+    %c512 = arith.constant 512 : index
+    %c1024 = arith.constant 1024 : index
+    %zero = arith.constant 0 : i32
+    %thread = gpu.thread_id x
+    scf.for %word = %thread to %c1024 step %c256 {
+      memref.store %zero, %bitmap[%word] : !bitmap
+    }
+    gpu.barrier
+    scf.for %n = %thread to %c512 step %c256 {
+      %row = func.call @sample(%indices, %n) : (memref<?x!index>, index) -> index
+      %word, %bit = func.call @bit_of(%row) : (index) -> (index, i32)
+      %old = memref.atomic_rmw ori %bit, %bitmap[%word] : (i32, !bitmap) -> i32
+    }
+    return
+  }
+
+  // The row that most of 64 samples name, if at least 3 do, or else -1.
   func.func private @find_hot_row(%indices: memref<?x!index>, %out_rows: index, %samples: !list,
                                   %scores: !list) -> index {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
-    %c32 = arith.constant 32 : index
     %c64 = arith.constant 64 : index
     %none = arith.constant -1 : index
     %enough = arith.constant 192 : index
-    %golden = arith.constant 2654435769 : i32
     %thread = gpu.thread_id x
     %is_sampler = arith.cmpi ult, %thread, %c64 : index
     scf.if %is_sampler {
-      %thread32 = arith.index_castui %thread : index to i32
-      %fraction32 = arith.muli %thread32, %golden : i32
-      %fraction = arith.index_castui %fraction32 : i32 to index
-      %count = memref.dim %indices, %c0 : memref<?x!index>
-      %scaled = arith.muli %fraction, %count : index
-      %position = arith.shrui %scaled, %c32 : index
-      %stored = memref.load %indices[%position] : memref<?x!index>
-      %sample = arith.index_cast %stored : !index to index
+      %sample = func.call @sample(%indices, %thread) : (memref<?x!index>, index) -> index
       memref.store %sample, %samples[%thread] : !list
     }
     gpu.barrier
@@ -112,7 +153,7 @@ gpu.module @kernels {
                         %fault: memref<1xi64>, %out_rows32: i32, %width32: i32,
                         %out_stride32: i32, %source_stride32: i32, %lanes32: i32,
                         %batch32: i32, %passes32: i32)
-      workgroup(%positions: !list, %rows: !list, %partials: !partials,
+      workgroup(%positions: !list, %rows: !list, %partials: !partials, %sampled: !bitmap,
                 %listed: memref<1xi32, #gpu.address_space<workgroup>>)
       kernel attributes {known_block_size = array<i32: 256, 1, 1>, nvvm.minctasm = 4 : i32} {
     %c0 = arith.constant 0 : index
@@ -141,7 +182,7 @@ gpu.module @kernels {
     %batches = arith.ceildivui %count32, %batch32 : i32
     %rows_per_pass32 = arith.ceildivui %out_rows32, %passes32 : i32
     %rows_per_pass = arith.index_castui %rows_per_pass32 : i32 to index
-    %pass_for_hot = arith.remui %thread, %passes : index
+    %pass_for_spread = arith.remui %thread, %passes : index
     // A group of `lanes` threads takes a row. Threads that make no whole group take none.
     %groups = arith.divui %c256, %lanes : index
     %group = arith.divui %thread, %lanes : index
@@ -153,6 +194,7 @@ gpu.module @kernels {
     scf.if %is_leader {
       memref.store %zero, %listed[%c0] : memref<1xi32, #gpu.address_space<workgroup>>
     }
+    func.call @mark_sampled_rows(%indices, %sampled) : (memref<?x!index>, !bitmap) -> ()
     %hot = func.call @find_hot_row(%indices, %out_rows, %rows, %positions)
         : (memref<?x!index>, index, !list, !list) -> index
     %has_hot = arith.cmpi ne, %hot, %none : index
@@ -183,7 +225,7 @@ gpu.module @kernels {
       }
       %start = arith.select %is_new_slab, %nothing, %carried : !sums
 
-      // List the batch's indices that belong to this pass. The hot row's are spread over all.
+      // List the batch's indices that belong to this pass.
       %batch_start32 = arith.muli %own_batch, %batch32 : i32
       %batch_start = arith.index_castui %batch_start32 : i32 to index
       %position = arith.addi %batch_start, %thread : index
@@ -198,9 +240,12 @@ gpu.module @kernels {
           %pass_start = arith.muli %pass, %rows_per_pass : index
           %within = arith.subi %row, %pass_start : index
           %is_in_range = arith.cmpi ult, %within, %rows_per_pass : index
-          %is_hot = arith.cmpi eq, %row, %hot : index
-          %is_turn = arith.cmpi eq, %pass, %pass_for_hot : index
-          %is_taken = arith.select %is_hot, %is_turn, %is_in_range : i1
+          %word, %bit = func.call @bit_of(%row) : (index) -> (index, i32)
+          %bits = memref.load %sampled[%word] : !bitmap
+          %mark = arith.andi %bits, %bit : i32
+          %is_spread = arith.cmpi ne, %mark, %zero : i32
+          %is_turn = arith.cmpi eq, %pass, %pass_for_spread : index
+          %is_taken = arith.select %is_spread, %is_turn, %is_in_range : i1
           scf.if %is_taken {
             %ticket = memref.atomic_rmw addi %one, %listed[%c0]
                 : (i32, memref<1xi32, #gpu.address_space<workgroup>>) -> i32

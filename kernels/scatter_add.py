@@ -1,5 +1,6 @@
 """`out[index[i], :] += source[i, :]`, for f32, f16 and bf16: picks a kernel's form, and runs it."""
 
+import ctypes
 import functools
 import re
 from dataclasses import dataclass
@@ -7,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cuda.bindings import driver as cuda
 
 import clc_passes as clc
-from clc_passes.runtime import DeviceArray, present_target
+from clc_passes.helpers import Asm, define_helper
+from clc_passes.runtime import DeviceArray
+from clc_passes.runtime.device import check, current_device
 from clc_passes.runtime.frameworks import EXPORTED, export, framework_of
-from clc_passes.signature import ArrayView
+from clc_passes.signature import ELEMENT_TYPES, ArrayView
 from clc_passes.targets import find_target
 
 FORMS = ("vector", "bulk")
@@ -23,13 +27,29 @@ _FULL_PACK_BYTES = 16
 _SIMULATED_TARGET = "sm_100a"
 # For each form: the most packs in a slab, and indices in a batch.
 _LIMITS = {"vector": (256, 256), "bulk": (128, 32)}
-_PASS_BYTES = 16 * 2**20
-"""The share of `out` that one pass adds to. It must stay in the L2 cache while the source streams."""
-_MAX_PASSES = 16
+_SIMULATED_CACHE_BYTES = 50 * 2**20
+_CACHE_SHARE = 3
+"""A pass adds to rows that fill a third of the L2 cache, since the source streams through too."""
+_MAX_PASSES = 32
+_MIN_BULK_BYTES = 512
 _TILE_BYTES = 64 * 2**10
 
 _SCALAR_ADD = """%value = llvm.bitcast %pack : !pack to !element
     %old = llvm.atomicrmw fadd %to, %value {scope} monotonic : !llvm.ptr<1>, !element"""
+_STREAMING_LOAD = """%words = "clc.user.load_once"(%from) : (!llvm.ptr<1>) -> vector<4xi32>
+            %loaded = llvm.bitcast %words : vector<4xi32> to !pack"""
+
+# The cache gives up such a line first, and so keeps the rows of `out`.
+define_helper(
+    "clc.user.load_once",
+    Asm(
+        "ld.global.cs.v4.b32 $words, [$address];",
+        {"address": "!llvm.ptr<1>"},
+        {"words": "vector<4xi32>"},
+        pure=True,
+    ),
+    simulate=lambda address: np.frombuffer(ctypes.string_at(address, _FULL_PACK_BYTES), np.uint32),
+)
 
 
 @dataclass(frozen=True)
@@ -49,30 +69,52 @@ def _ceil(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def choose(
-    out: ArrayView, index: ArrayView, source: ArrayView, target: str, form: str | None = None
-) -> Plan:
-    """The widest pack that the layout allows, and as many passes as make `out` fit the cache."""
-    element, size = _ELEMENTS[out.dtype]
-    (count, width), rows = source.shape, out.shape[0]
-    offsets = [it.address for it in (out, source)] + [width * size]
+def _pack_bytes(out: ArrayView, source: ArrayView) -> int:
+    """The widest access that every row starts and ends on."""
+    size = _ELEMENTS[out.dtype][1]
+    offsets = [out.address, source.address, out.shape[1] * size]
     offsets += [it.strides[0] * size for it in (out, source) if it.shape[0] > 1]
-    pack_bytes = next(it for it in (16, 8, 4, 2) if not any(at % it for at in offsets))
-    can_bulk = pack_bytes == _FULL_PACK_BYTES and find_target(target).has_clusters
-    form = form or "vector"
-    if form not in FORMS or (form == "bulk" and not can_bulk):
+    return next(it for it in (16, 8, 4, 2) if not any(offset % it for offset in offsets))
+
+
+def _passes(rows: int, count: int, row_bytes: int, cache_bytes: int) -> int | None:
+    """How many keep the rows of `out` in the cache, or None if that does not pay."""
+    passes = max(_ceil(rows * row_bytes * _CACHE_SHARE, cache_bytes), 1)
+    # Each pass reads all indices again, and only a row that is met again gains.
+    pays = count >= rows and passes <= min(_MAX_PASSES, row_bytes // _FULL_PACK_BYTES)
+    return passes if pays or passes == 1 else None
+
+
+def choose(
+    out: ArrayView,
+    index: ArrayView,
+    source: ArrayView,
+    target: str,
+    form: str | None = None,
+    cache_bytes: int = _SIMULATED_CACHE_BYTES,
+) -> Plan:
+    """Vector atomics are faster within the cache, and bulk reductions on wide rows beyond it."""
+    element, size = _ELEMENTS[out.dtype]
+    (count, width), rows, pack_bytes = source.shape, out.shape[0], _pack_bytes(out, source)
+    packs = max(width * size // pack_bytes, 1)
+    can_bulk = width > 0 and pack_bytes == _FULL_PACK_BYTES and find_target(target).has_clusters
+    if form not in (None, *FORMS) or (form == "bulk" and not can_bulk):
         raise ValueError(
-            f"form must be 'vector', or 'bulk' on sm_90 or later for rows that start and end at "
+            "form must be 'vector', or 'bulk' on sm_90 or later for rows that start and end at "
             f"multiples of 16 bytes, found {form!r}"
         )
-    max_slab, max_batch = _LIMITS[form]
-    packs = max(width * size // pack_bytes, 1)
-    slab = _ceil(packs, _ceil(packs, max_slab))
-    passes = max(_ceil(rows * slab * pack_bytes, _PASS_BYTES), 1)
-    if passes > _MAX_PASSES or count < rows:  # Too many, or too little is added to each row.
-        passes = 1
-    batch = min(_ceil(_TILE_BYTES * passes, slab * pack_bytes), max_batch)
-    return Plan(form, element, _INDICES[index.dtype], pack_bytes // size, slab, batch, passes)
+
+    def plan(form: str) -> tuple[Plan, bool]:
+        max_slab, max_batch = _LIMITS[form]
+        slab = _ceil(packs, _ceil(packs, max_slab))
+        passes = _passes(rows, count, slab * pack_bytes, cache_bytes)
+        batch = min(_ceil(_TILE_BYTES * (passes or 1), slab * pack_bytes), max_batch)
+        types = element, _INDICES[index.dtype], pack_bytes // size
+        return Plan(form, *types, slab, batch, passes or 1), passes is not None
+
+    first, is_cached = plan(form or "vector")
+    prefers_bulk = can_bulk and not is_cached and width * size >= _MIN_BULK_BYTES
+    return plan("bulk")[0] if form is None and prefers_bulk else first
 
 
 def specialize(form: str, element: str, index: str, pack: int, target: str) -> tuple[str, Path]:
@@ -84,10 +126,12 @@ def specialize(form: str, element: str, index: str, pack: int, target: str) -> t
     text = re.sub(rf"(?m)^!({'|'.join(types)}) = .*", lambda it: f"!{it[1]} = {types[it[1]]}", text)
     if element == "f32":
         text = re.sub(r"arith\.(extf|truncf)", "arith.bitcast", text)
+    is_nvidia = find_target(target).vendor == "nvidia"
     if pack == 1:
-        scope = "agent" if find_target(target).vendor == "amd" else "device"
-        add = _SCALAR_ADD.format(scope=f'syncscope("{scope}")')
+        add = _SCALAR_ADD.format(scope=f'syncscope("{"device" if is_nvidia else "agent"}")')
         text = re.sub(r'"clc\.packed_atomic_add".*', add, text)
+    elif is_nvidia and pack * ELEMENT_TYPES[element][0] == _FULL_PACK_BYTES:
+        text = re.sub(r"%loaded = llvm\.load .*", _STREAMING_LOAD, text)
     return text, path
 
 
@@ -97,8 +141,19 @@ def _compile(form: str, element: str, index: str, pack: int, target: str, strate
     return clc.compile(text, target, strategy, filename=str(path))
 
 
+def _present_gpu() -> tuple[str, int]:
+    """Its target, and the bytes of its L2 cache."""
+    device = current_device()
+    if device.target is None:
+        raise clc.LaunchError(f"no target runs on {device.name}; pass NumPy arrays to simulate")
+    size = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+    return device.target.name, check(cuda.cuDeviceGetAttribute(size, device.ordinal))
+
+
 def _view(array: Any) -> ArrayView:
     if isinstance(array, np.ndarray):
+        if not array.flags.aligned:
+            raise ValueError("an array's elements are not aligned; pass a contiguous copy")
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return ArrayView(array.ctypes.data, array.dtype.name, array.shape, strides)
     framework = framework_of(array.__class__)
@@ -138,15 +193,19 @@ class ScatterAdd:
         *,
         form: str | None = None,
         target: str | None = None,
-        strategy: str = "auto",
+        strategy: str | None = None,
     ) -> None:
         self._arrays = out, index, source
         self._views = out_view, index_view, source_view = tuple(map(_view, self._arrays))
         _check(out_view, index_view, source_view)
         self._simulates = isinstance(out, np.ndarray)
-        present = None if self._simulates else present_target()
-        target = target or (present.name if present else _SIMULATED_TARGET)
-        self.plan = plan = choose(out_view, index_view, source_view, target, form)
+        present, cache_bytes = (
+            (_SIMULATED_TARGET, _SIMULATED_CACHE_BYTES) if self._simulates else _present_gpu()
+        )
+        target = target or present
+        self.plan = plan = choose(out_view, index_view, source_view, target, form, cache_bytes)
+        # The bulk form's tiles are alike, and too short to pay for a claim.
+        strategy = strategy or ("static" if plan.form == "bulk" else "auto")
         self.kernel = _compile(plan.form, plan.element, plan.index, plan.pack, target, strategy)
         fault = np.zeros(1, np.int64)
         self._fault: Any = fault if self._simulates else DeviceArray(fault)

@@ -1,5 +1,5 @@
 // out[indices[i], :] += source[i, :], by bulk copies into shared memory and bulk reductions out of
-// it. It has the arguments, the passes and the hot row of scatter_add.mlir.
+// it. It has the arguments, the passes and the hot row of scatter_add.mlir, but spreads no others.
 //
 // A worker is one warp, and each lane moves the row of one index, so `batch` is at most 32. A slab
 // has at most 128 packs.
@@ -103,6 +103,7 @@ gpu.module @kernels {
     %pack_bytes = arith.constant 16 : i32
     %stage_packs = arith.constant 512 : i32
     %patience = arith.constant 10000000 : i32
+    %evict_first = arith.constant 0x12F0000000000000 : i64  // What `createpolicy` makes of it.
     %stage = llvm.mlir.addressof @stage : !llvm.ptr<3>
     %landed = llvm.mlir.addressof @landed : !llvm.ptr<3>
     // Sizes come as i32, so that LLVM knows it can work them in 32 bits.
@@ -216,11 +217,12 @@ gpu.module @kernels {
         %slot = arith.subi %entry, %first : i32
         %has_slot = arith.cmpi ult, %slot, %slots : i32
         %slot_start = arith.muli %slot, %slab_packs32 : i32
-        %staged = llvm.getelementptr %stage[%slot_start] : (!llvm.ptr<3>, i32) -> !llvm.ptr<3>, !pack
+        %staged = llvm.getelementptr %stage[%slot_start]
+            : (!llvm.ptr<3>, i32) -> !llvm.ptr<3>, !pack
         %loads = arith.andi %is_taken, %has_slot : i1
         scf.if %loads {
           nvvm.cp.async.bulk.shared.cluster.global %staged, %from, %landed, %bytes
-              : !llvm.ptr<3>, !llvm.ptr<1>
+              l2_cache_hint = %evict_first : !llvm.ptr<3>, !llvm.ptr<1>
         }
         nvvm.mbarrier.try_wait.parity %landed, %phase, %patience : !llvm.ptr<3>, i32, i32
         %sends = arith.andi %is_sent, %has_slot : i1

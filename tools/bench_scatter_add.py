@@ -6,15 +6,12 @@ Needs an NVIDIA GPU and torch.
 import itertools
 import statistics
 import sys
-from pathlib import Path
 from typing import Any
 
-import timing
-
 from clc_passes.targets import find_target
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from kernels.scatter_add import FORMS, ScatterAdd
+
+from . import timing
 
 try:
     import torch
@@ -23,15 +20,16 @@ except ImportError:
 
 COUNT, ROWS = 500_000, 100_000
 _HEADLINE = ("uniform", "half on one row")
+_OTHERS = {"Zipf": ROWS, "uniform, into 2,000,000": 2_000_000}
 _COPY_BYTES = 2**30
 
 
-def make_index(kind: str) -> Any:
-    index = torch.randint(ROWS, (COUNT,), device="cuda")
+def make_index(kind: str, rows: int) -> Any:
+    index = torch.randint(rows, (COUNT,), device="cuda")
     if kind == "half on one row":
-        index[torch.rand(COUNT, device="cuda") < 0.5] = ROWS // 3
+        index[torch.rand(COUNT, device="cuda") < 0.5] = rows // 3
     elif kind == "Zipf":
-        weights = 1 / (1 + torch.randperm(ROWS, device="cuda"))
+        weights = 1 / (1 + torch.randperm(rows, device="cuda"))
         index = torch.multinomial(weights, COUNT, replacement=True)
     return index
 
@@ -50,8 +48,9 @@ def least_bytes(index: Any, source: Any) -> int:
 
 def measure(kind: str, dtype: Any, width: int, bandwidth: float) -> float:
     """Prints one row, and gives the speed-up over the faster of torch's."""
-    index, source = make_index(kind), torch.randn(COUNT, width, device="cuda", dtype=dtype)
-    start = torch.randn(ROWS, width, device="cuda", dtype=dtype)
+    rows = _OTHERS.get(kind, ROWS)
+    index, source = make_index(kind, rows), torch.randn(COUNT, width, device="cuda", dtype=dtype)
+    start = torch.randn(rows, width, device="cuda", dtype=dtype)
     out, spread = start.clone(), index[:, None].expand(COUNT, width)
     forms = FORMS if find_target(timing.gpu_target()).has_clusters else ["vector"]
     ours = {form: ScatterAdd(out, index, source, form=form) for form in forms}
@@ -89,11 +88,11 @@ def main() -> None:
     columns = ["Indices", "Type", "Width", "vector", *["bulk"] * has_bulk, "index_add_"]
     columns += ["scatter_add_", "Speed-up", "Of the floor", "Error", "Torch's error"]
     print("|", " | ".join(columns), "|\n|" + "---|" * len(columns))
-    cases = itertools.product((*_HEADLINE, "Zipf"), (torch.float32, torch.bfloat16), (128, 512))
+    cases = itertools.product((*_HEADLINE, *_OTHERS), (torch.float32, torch.bfloat16), (128, 512))
     speed_ups = {case: measure(case[0], case[1], case[2], bandwidth) for case in cases}
     headline = [it for case, it in speed_ups.items() if case[0] in _HEADLINE]
     print(
-        f"\nWithout Zipf: geometric mean {statistics.geometric_mean(headline):.2f}, "
+        f"\nFirst {len(headline)} rows: geometric mean {statistics.geometric_mean(headline):.2f}, "
         f"least {min(headline):.2f}"
     )
 

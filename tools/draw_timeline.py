@@ -1,14 +1,16 @@
 """Draws `static` beside `auto` on ragged sums, from the GPU: docs/images/timeline.svg."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import timing
 
 import clc_passes as clc
 from clc_passes.runtime import DeviceArray
 from clc_passes.timeline import Timeline, picture, record
+
+from . import timing
 
 _ROOT = Path(__file__).parents[1]
 _SEGMENTS = 16384
@@ -33,7 +35,8 @@ def median_run(strategy: str, arguments: list[DeviceArray]) -> Timeline:
         {strategy: lambda: plain.launch(*arguments, grid=_SEGMENTS)}
     ).values()
     print(f"{timeline}; {bare:.1f} us without instrumentation")
-    return timeline
+    name = strategy if strategy == plain.strategy else f"{strategy} ({plain.strategy})"
+    return replace(timeline, title=f"{name}, {timing.gpu_name()}")
 
 
 def main() -> None:

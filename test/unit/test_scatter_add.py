@@ -48,10 +48,13 @@ def test_any_width(dtype, width):
 @pytest.mark.parametrize("hot", [0, 0.5, 1])
 @pytest.mark.parametrize("form", FORMS)
 def test_passes_and_slabs(form, hot):
-    out, index, source = problem(np.float32, 44, rows=3000, hot=hot)
+    """With more indices than the sample takes, so that some go by their range."""
+    out, index, source = problem(np.float32, 20, rows=3000, count=900, hot=hot)
     expected = reference(out, index, source)
-    operation = ScatterAdd(out, index, source, form=form)
-    operation.plan = dataclasses.replace(operation.plan, slab=3, batch=29, passes=3)
+    operation = ScatterAdd(out, index, source, form=form, strategy="clc")
+    operation.plan = dataclasses.replace(
+        operation.plan, slab=3, batch=29 if form == "bulk" else 250, passes=3
+    )
     operation.run(workers=2, early_failure_rate=0.2)
     np.testing.assert_array_equal(out, expected)
 
@@ -106,6 +109,7 @@ def test_no_rows_to_add_to(form):
         (lambda o, i, s: (o[0], i, s), "must have shapes"),
         (lambda o, i, s: (o[:, ::2], i, s[:, :4]), "out has strides .*contiguous copy"),
         (lambda o, i, s: (o, i, s[::-1]), "source has strides"),
+        (lambda o, i, s: (o, i, np.zeros(70, [("a", "8f4"), ("b", "i2")])["a"]), "not aligned"),
     ],
 )
 def test_bad_arguments(spoil, message):
@@ -128,8 +132,13 @@ def test_passes_only_where_rows_are_met_again():
     assert plan(count=1000).passes == 1
 
 
+def test_bulk_is_for_wide_rows_beyond_the_cache():
+    plans = plan(), plan(rows=2_000_000), plan(32, rows=2_000_000)
+    assert [it.form for it in plans] == ["vector", "bulk", "vector"]
+
+
 @pytest.mark.parametrize("unfit", [{"width": 126}, {"address": 8}, {"target": "sm_80"}])
 def test_bulk_needs_hopper_and_alignment(unfit):
-    assert plan(**unfit).form == "vector"
+    assert plan(**unfit, rows=2_000_000).form == "vector"
     with pytest.raises(ValueError, match="multiples of 16 bytes"):
         plan(**unfit, form="bulk")

@@ -13,7 +13,7 @@ from . import intervals, perfetto, svg
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each array has an entry for each tile that ran. Times are nanoseconds from the first start."""
+    """An array has an entry for each tile that ran. Times count ns from the first start."""
 
     title: str
     tile: np.ndarray

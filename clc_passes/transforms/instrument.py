@@ -9,12 +9,12 @@ from ..dialect.control_flow import terminator
 from ..dialect.kernel import LAUNCH, add_parameters, kernels_in, symbol_name
 from ..dialect.loop import LOOP, YIELD
 from ..dialect.persistent_kernel import REQUESTS
-from ..errors import OpError
+from ..errors import CompileError, OpError
 from ..pass_base import Pass
 
 RECORD_FIELDS = ("sm", "start", "end")
 UNWRITTEN = -1
-"""As unsigned it is above every time, and as signed below, so the first warp's values replace it."""
+"""Above every time if unsigned, and below if signed, so the first warp's values replace it."""
 
 _FIELD_BYTES = 8
 _SIGNED_MAX, _UNSIGNED_MIN, _MONOTONIC = "7", "10", "2"
@@ -33,6 +33,10 @@ class Instrument(Pass):
     name = "clc-instrument"
 
     def apply(self, root: Operation) -> None:
+        if not root.context.allow_unregistered_dialects:
+            raise CompileError(
+                "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
+            )
         verifier.verify(root)
         kernels = [it for it in kernels_in(root) if helpers.INSTRUMENTED not in it.attributes]
         _check_can_instrument(root, kernels)

@@ -1,0 +1,10 @@
+"""Gives Triton kernels the persistent loop: see docs/triton.md."""
+
+from .version import check_triton
+
+check_triton()
+
+from .api import compile, persistent  # noqa: E402
+from .internals import tiles  # noqa: E402
+
+__all__ = ["compile", "persistent", "tiles"]

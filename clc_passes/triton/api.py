@@ -1,0 +1,97 @@
+"""`persistent` and `compile`."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import CompileError, suggestion
+from ..targets import find_target
+from . import internals
+from .options import LoopOptions
+
+
+def persistent(
+    kernel: Any = None,
+    /,
+    *,
+    strategy: str = "auto",
+    swizzle: int | None = None,
+    max_workers: int | None = None,
+    claim: str | None = None,
+) -> Any:
+    """Make a `@triton.jit` kernel persistent. It is launched as before, with the same grid.
+
+    The options are those of `clc.persistent_loop`. A launch, or a `triton.Config`, may override
+    each by a keyword of the same name. `kernel` itself stays as it was.
+    """
+    options = LoopOptions(strategy, swizzle, max_workers, claim).checked()
+    if kernel is None:
+        return functools.partial(persistent, **options._asdict())
+    if internals.is_interpreted(kernel):
+        return kernel
+    return internals.PersistentFunction(_checked(kernel), options)
+
+
+def compile(
+    kernel: Any,
+    signature: Mapping[str, Any],
+    constexprs: Mapping[str, Any] | None = None,
+    target: str = "sm_100a",
+    **options: Any,
+) -> Any:
+    """Compile a kernel's persistent form with no GPU, to Triton's `CompiledKernel`.
+
+    `signature` gives each run-time parameter's type, such as "*fp16" or "i32". A suffix ":16" says
+    that 16 divides the value or the address. `options` are those of `persistent`, and Triton's
+    own, such as `num_warps`.
+    """
+    if internals.is_interpreted(kernel):
+        raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
+    defaults = getattr(_checked(kernel), "loop_options", LoopOptions())
+    chosen = {name: options.pop(name) for name in LoopOptions._fields if name in options}
+    function = internals.PersistentFunction(kernel, defaults._replace(**chosen).checked())
+    types, values, divisors = _specialization(kernel, signature, dict(constexprs or {}))
+    return internals.compile_for(function, types, values, divisors, find_target(target), options)
+
+
+def _checked(kernel: Any) -> Any:
+    if not internals.is_compilable(kernel):
+        raise CompileError(
+            f"expected a @triton.jit function, found {type(kernel).__name__}; put @persistent "
+            "directly over @triton.jit, and @triton.autotune or @triton.heuristics over both"
+        )
+    return kernel
+
+
+def _specialization(
+    kernel: Any, signature: Mapping[str, Any], constexprs: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
+    """The type of every parameter, in order; the constexprs; and the known divisors."""
+    parameters = internals.parameters(kernel)
+    for name in (*signature, *constexprs):
+        if name not in parameters:
+            raise CompileError(
+                f"kernel '{kernel.__name__}' has no parameter '{name}'; "
+                f"{suggestion(str(name), parameters)}"
+            )
+    types, divisors = {}, {}
+    for name, parameter in parameters.items():
+        spelling = signature.get(name, "constexpr")
+        if name not in constexprs and spelling == "constexpr":
+            if parameter.default is parameter.empty:
+                raise CompileError(
+                    f"parameter '{name}' of kernel '{kernel.__name__}' is not given; "
+                    "put its type in the signature, or its value in the constexprs"
+                )
+            constexprs[name] = parameter.default
+        if name in constexprs:
+            spelling = "constexpr"
+        elif isinstance(spelling, str) and spelling.endswith(":16"):
+            spelling, divisors[name] = spelling.removesuffix(":16"), 16
+        if not internals.is_type(spelling):
+            raise CompileError(
+                f"parameter '{name}' of kernel '{kernel.__name__}' has unknown type {spelling!r}; "
+                "write it as Triton does, such as '*fp16', 'i32' or '*fp16:16'"
+            )
+        types[name] = spelling
+    return types, constexprs, divisors

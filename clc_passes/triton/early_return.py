@@ -1,0 +1,91 @@
+"""Turns the branches that `return` leaves in a Triton kernel into nested `scf.if`.
+
+Triton cannot hold branches inside a loop. They form no cycle, since its own loops are `scf`.
+"""
+
+import graphlib
+from typing import TypeAlias
+
+from ..bindings import Block, Operation, plain
+from ..builder import Builder, Expr
+from . import ttir
+
+Edges: TypeAlias = dict[Block, list[Expr]]
+"""For each block still to come: whether control goes there, and then its arguments."""
+
+
+def move_body(function: Operation, builder: Builder, body: list[Operation]) -> None:
+    """Move the entry block's ops `body` and all later blocks to the builder, less the returns."""
+    entry, *others = function.regions[0].blocks
+    mover = _Mover(builder, entry, body, others)
+    mover.move(entry)
+    for end in mover.ends.values():
+        end.erase()
+
+
+class _Mover:
+    """Nests each block in its nearest dominator, so that every value stays in scope."""
+
+    def __init__(
+        self, builder: Builder, entry: Block, body: list[Operation], others: list[Block]
+    ) -> None:
+        self._builder = builder
+        self._ops = {entry: body} | {it: [op.operation for op in it.operations] for it in others}
+        self.ends = {block: ops.pop() for block, ops in self._ops.items()}
+        sources = {
+            block: [it for it, end in self.ends.items() if block in list(end.successors)]
+            for block in self.ends
+        }
+        self._dominators: dict[Block, list[Block]] = {}
+        for block in graphlib.TopologicalSorter(sources).static_order():
+            first, *rest = [self._dominators[it] for it in sources[block]] or [[]]
+            shared = [it for it in first if all(it in chain for chain in rest)]
+            self._dominators[block] = [*shared, block]
+
+    def move(self, block: Block) -> Edges:
+        """Move `block` and all that it dominates. Gives the edges that leave those."""
+        self._builder.move_here(self._ops[block])
+        edges = self._edges_of(self.ends[block])
+        for child, chain in self._dominators.items():
+            if chain[-2:-1] == [block]:
+                self._move_if_reached(child, edges)
+        return edges
+
+    def _move_if_reached(self, block: Block, edges: Edges) -> None:
+        reached, *arguments = edges.pop(block)
+        for argument, value in zip(plain(block.arguments), arguments, strict=True):
+            argument.replace_all_uses_with(value.value)
+        exits = self._exits(block)
+        before = [value for it in exits for value in edges.get(it) or self._not_taken(it)]
+
+        def run() -> list[Expr]:
+            taken = self.move(block)
+            return [value for it in exits for value in taken[it]]
+
+        after = iter(self._builder.update_if(reached, run, before))
+        for target in exits:
+            edges[target] = [next(after) for _ in range(1 + len(target.arguments))]
+
+    def _exits(self, block: Block) -> list[Block]:
+        inside = [it for it, chain in self._dominators.items() if block in chain]
+        targets = [target for it in inside for target in self.ends[it].successors]
+        return [target for target in dict.fromkeys(targets) if target not in inside]
+
+    def _not_taken(self, block: Block) -> list[Expr]:
+        builder = self._builder
+        unset = [builder.expr(ttir.POISON, [], it.type) for it in block.arguments]
+        return [builder.const(0, "i1"), *unset]
+
+    def _edges_of(self, end: Operation) -> Edges:
+        builder = self._builder
+        operands = builder.wrap(end.operands)
+        if end.name == ttir.RETURN:
+            return {}
+        if end.name == ttir.BRANCH:
+            return {end.successors[0]: [builder.const(1, "i1"), *operands]}
+        if_true, if_false = end.successors
+        count = 1 + len(if_true.arguments)
+        condition, first, second = operands[0], operands[1:count], operands[count:]
+        if if_true == if_false:
+            return {if_true: [builder.const(1, "i1"), *map(condition.select, first, second)]}
+        return {if_true: [condition, *first], if_false: [condition.eq(0), *second]}

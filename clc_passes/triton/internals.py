@@ -1,0 +1,263 @@
+"""All use of Triton's internals. Nothing here changes Triton itself, or any other kernel.
+
+A `PersistentFunction` compiles through a private copy of `triton.compile`, whose back end lowers
+the loop before the `ttir` stage and links the scheduler's steps in the `llir` stage.
+"""
+
+import collections
+import copy
+import functools
+import hashlib
+import inspect
+import re
+import tempfile
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton._C.libtriton import ir, passes
+from triton.backends.compiler import GPUTarget
+from triton.compiler import compiler
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
+
+from ..dialect.kernel import LaunchConvention
+from ..errors import CompileError
+from ..targets import Target, find_target
+from . import launch
+from .library import LIBRARY_NAME, place_state
+from .lowering import Lowered, lower
+from .options import LoopOptions
+from .ttir import TILES_SYMBOL
+
+_OPTIONS = "clc_options"
+"""Where `LoopOptions` lie among Triton's options, and so in its cache keys and metadata."""
+_INVALID_ATTRIBUTE = "clc_has_no_dialect"
+_REFUSED_OPTIONS = {
+    "num_ctas": (1, "a persistent Triton kernel has no clusters"),
+    "launch_cooperative_grid": (False, "a persistent kernel's programs do not all run at once"),
+    "clc": (False, "@persistent already schedules the kernel, with CLC where the GPU has it"),
+}
+
+
+def tiles(_semantic: Any = None) -> Any:
+    """Marks the loop over a worker's tiles: `for _ in range(tiles()):`.
+
+    Code before and after the loop runs once for each worker. In the body, `tl.program_id` is the
+    tile. Under `TRITON_INTERPRET=1` each worker has one tile.
+    """
+    if _semantic is None and triton.knobs.runtime.interpret:
+        return 1
+    if _semantic is None or not hasattr(_semantic.builder.options, _OPTIONS):
+        raise CompileError("tiles() is only for a kernel that has @persistent over its @triton.jit")
+    builder = _semantic.builder
+    operands, result = [builder.get_int32(0)], builder.get_int32_ty()
+    marker = builder.create_extern_elementwise("", "", TILES_SYMBOL, operands, result, False)
+    return tl.tensor(marker, tl.int32)
+
+
+tiles.__triton_builtin__ = True  # type: ignore[attr-defined]
+
+
+def is_interpreted(kernel: object) -> bool:
+    # Importing the class would need NumPy and more of Triton than a compile does.
+    return type(kernel).__name__ == "InterpretedFunction"
+
+
+def is_compilable(kernel: object) -> bool:
+    return isinstance(kernel, JITFunction) and not kernel.is_gluon()
+
+
+def parameters(kernel: JITFunction) -> Mapping[str, inspect.Parameter]:
+    return kernel.signature.parameters
+
+
+def is_type(spelling: Any) -> bool:
+    try:
+        tl.str_to_ty(spelling, None)
+    except (KeyError, TypeError, IndexError, AttributeError, ValueError):
+        return False
+    return True
+
+
+class PersistentFunction(JITFunction):
+    """A copy of a `@triton.jit` function, with caches of its own."""
+
+    def __init__(self, kernel: JITFunction, options: LoopOptions) -> None:
+        vars(self).update(vars(kernel))
+        self.device_caches = collections.defaultdict(self.create_binder)
+        self.pre_run_hooks = list(kernel.pre_run_hooks)
+        self.loop_options = options
+
+    @property
+    def cache_key(self) -> str:
+        key = f"{super().cache_key}-{self.loop_options}-{_package_hash()}"
+        return hashlib.sha256(key.encode()).hexdigest()
+
+    def create_binder(self) -> tuple[Any, ...]:
+        kernels, keys, target, _, binder = super().create_binder()
+        self.compile = _compile
+        return kernels, keys, target, _make_backend(target), binder
+
+    def _pack_args(
+        self, backend: Any, kwargs: dict[str, Any], bound: Any, specialization: Any, options: Any
+    ) -> tuple[Any, ...]:
+        """`options` are the keywords that name no parameter of the kernel."""
+        chosen = {name: options[name] for name in LoopOptions._fields if name in options}
+        others = {name: value for name, value in kwargs.items() if name not in chosen}
+        others[_OPTIONS] = self.loop_options._replace(**chosen).checked()
+        return super()._pack_args(backend, others, bound, specialization, options)
+
+
+def compile_for(
+    kernel: PersistentFunction,
+    signature: dict[str, Any],
+    constexprs: dict[str, Any],
+    divisors: dict[str, int],
+    target: Target,
+    options: dict[str, Any],
+) -> Any:
+    """Compile with no GPU. `divisors` are known to divide those arguments, or their addresses."""
+    gpu = gpu_target(target)
+    known = vars(_make_backend(gpu).parse_options({}))
+    if unknown := [name for name in options if name not in known]:
+        raise CompileError(
+            f"'{unknown[0]}' is no option of the loop, or of Triton on {target.name}"
+        )
+    attributes = {
+        (kernel.arg_names.index(name),): [["tt.divisibility", divisor]]
+        for name, divisor in divisors.items()
+    }
+    source = compiler.ASTSource(kernel, signature, constexprs, attributes)
+    return _compile(source, target=gpu, options={**options, _OPTIONS: kernel.loop_options})
+
+
+def gpu_target(target: Target) -> GPUTarget:
+    if target.vendor == "nvidia":
+        return GPUTarget("cuda", target.sm, target.warp_size)
+    return GPUTarget("hip", target.name, target.warp_size)
+
+
+@functools.cache
+def _package_hash() -> str:
+    """Keeps Triton's cache from serving a kernel that another version of the lowering made."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _Stages:
+    """Our additions to one compile."""
+
+    lowered: Lowered
+
+    def __init__(self, stages: dict[str, Callable[..., Any]], options: Any) -> None:
+        self._make_ttir, self._make_llir = stages["ttir"], stages["llir"]
+        self._options = options
+
+    def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
+        options = self._options
+        _inline(module)
+        self.lowered = lower(
+            _generic_text(module),
+            find_target(options.arch.replace("sm", "sm_")),
+            options.num_warps * options.warp_size,
+            getattr(options, _OPTIONS),
+            dependent_launch=bool(getattr(options, "launch_pdl", False)),
+        )
+        metadata["clc_strategy"] = self.lowered.convention.strategy
+        with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
+            print(self.lowered.ttir, file=file, flush=True)
+            persistent = ir.parse_mlir_module(file.name, module.context)
+        persistent.context = module.context
+        return self._make_ttir(persistent, metadata)
+
+    def llir(self, module: Any, metadata: dict[str, Any]) -> str:
+        if self.lowered.library is None:
+            return self._make_llir(module, metadata)
+        with tempfile.NamedTemporaryFile("w", suffix=".ll", encoding="utf-8") as file:
+            print(self.lowered.library, file=file, flush=True)
+            libraries = (*self._options.extern_libs, (LIBRARY_NAME, file.name))
+            vars(self._options)["extern_libs"] = libraries
+            text = self._make_llir(module, metadata)
+        if state_bytes := self.lowered.state_bytes:
+            text, metadata["shared"] = place_state(text, metadata["shared"], state_bytes)
+        return text
+
+
+def _inline(module: Any) -> None:
+    """No more of Triton's passes than this: its later ones would hoist `tl.program_id`."""
+    manager = ir.pass_manager(module.context)
+    passes.common.add_inliner(manager)
+    passes.common.add_canonicalizer(manager)
+    passes.common.add_symbol_dce(manager)
+    manager.run(module, "clc_inline")
+
+
+def _generic_text(module: Any) -> str:
+    """Triton has no flag for it, but MLIR prints invalid IR generically. This spoils `module`."""
+    module.set_attr(_INVALID_ATTRIBUTE, ir.builder(module.context).get_unit_attr())
+    return re.sub(rf"(?m)^(\}}\) \{{){_INVALID_ATTRIBUTE}(, )?", r"\1", module.str())
+
+
+@functools.cache
+def _backend_class(base: type) -> type:
+    class Backend(base):
+        def parse_options(self, given: dict[str, Any]) -> Any:
+            for name, (allowed, reason) in _REFUSED_OPTIONS.items():
+                if given.get(name) not in (None, allowed):
+                    raise CompileError(f"cannot use {name}={given[name]}: {reason}; leave it out")
+            options = super().parse_options(given)
+            vars(options)[_OPTIONS] = LoopOptions(*given.get(_OPTIONS, ()))
+            return options
+
+        def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
+            super().add_stages(stages, options, language)
+            ours = _Stages(stages, options)
+            stages.update(ttir=ours.ttir, llir=ours.llir)
+
+    return Backend
+
+
+def _make_backend(target: GPUTarget) -> Any:
+    return _backend_class(type(compiler.make_backend(target)))(target)
+
+
+class PersistentCompiledKernel(compiler.CompiledKernel):
+    """Is launched with the logical grid and the kernel's own arguments, under any strategy."""
+
+    def __init__(self, source: Any, *others: Any) -> None:
+        super().__init__(copy.copy(source), *others)
+        max_workers = LoopOptions(*getattr(self.metadata, _OPTIONS)).max_workers
+        self._convention = LaunchConvention(self.metadata.clc_strategy, max_workers)
+        self.src.signature = source.signature | launch.added_parameters(self._convention)
+
+    def _init_handles(self) -> None:
+        if self.module is not None:
+            return
+        # Another thread may launch meanwhile, and must never see the launcher unwrapped.
+        loaded = copy.copy(self)
+        compiler.CompiledKernel._init_handles(loaded)
+        if self._convention.takes_grid:
+            loaded._run = loaded._launch_workers()
+        vars(self).update(vars(loaded))
+        loaded.module = None  # or it would unload the binary when it dies
+
+    def _launch_workers(self) -> launch.Launch:
+        run, convention, metadata = self._run, self._convention, self.metadata
+        device = driver.active.get_current_device()
+        if metadata.target.backend == "hip":
+            properties = driver.active.utils.get_device_properties(device)
+            return launch.on_amd(run, convention, properties, metadata.num_warps, metadata.shared)
+        threads = metadata.num_warps * metadata.warp_size
+        return launch.on_nvidia(run, convention, device, self.function, threads, metadata.shared)
+
+
+# Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
+_compile = types.FunctionType(
+    compiler.compile.__code__,
+    vars(compiler) | {"make_backend": _make_backend, "CompiledKernel": PersistentCompiledKernel},
+    argdefs=compiler.compile.__defaults__,
+)

@@ -1,0 +1,137 @@
+"""The LLVM IR that Triton links into a kernel: one function for each outlined step."""
+
+import re
+
+from ..bindings import UPSTREAM, Context, Operation, descendants, plain, replace_op
+from ..builder import Builder, Expr, Exprs
+from ..compiler import backend
+from ..targets import Target
+
+LIBRARY_NAME = "clc"
+"""Triton's AMD back end links a library only if its name is part of a called symbol."""
+STATE_SYMBOL = "__clc_state"
+
+_STATE_ALIGNMENT = 16
+_TRITON_SHARED = "@global_smem"
+_TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
+_TO_LLVM = "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm"
+
+# The LLVM in Triton 3.6 has no intrinsics for these. Each result is `$0`, and operands follow.
+_AS_PTX = {
+    "nvvm.fence.proxy": "fence.proxy.async.shared::cta;",
+    "nvvm.mbarrier.arrive.expect_tx": (
+        "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$0], $1;"
+    ),
+    "nvvm.mbarrier.complete_tx": "mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$0], $1;",
+    "nvvm.mbarrier.try_wait": "mbarrier.try_wait.parity.shared::cta.b64 $0, [$1], $2;",
+}
+
+# By the text before conversion. Most kernels of a process have the same steps.
+_translated: dict[tuple[str, str], str] = {}
+
+
+class Library:
+    def __init__(self, context: Context, target: Target) -> None:
+        location = UPSTREAM.ir.Location.unknown(context)
+        self._module = UPSTREAM.ir.Module.create(location)
+        self._builder = Builder(location, UPSTREAM.ir.InsertionPoint(self._module.body))
+        self._triple = _TRIPLES[target.vendor]
+        self._function_count = 0
+
+    def declare_state(self, byte_count: int) -> None:
+        """Only `place_state` can say where it lies."""
+        self._builder.op(
+            "llvm.mlir.global",
+            regions=1,
+            sym_name=self._builder.string(STATE_SYMBOL),
+            global_type=f"!llvm.array<{byte_count} x i8>",
+            linkage="#llvm.linkage<external>",
+            addr_space="3 : i32",
+            alignment=str(_STATE_ALIGNMENT),
+        )
+
+    def add(self, name: str, holder: Operation, captured: Exprs, results: Exprs) -> str:
+        """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
+        builder = self._builder
+        symbol = f"__{LIBRARY_NAME}_{name}_{self._function_count}"
+        self._function_count += 1
+        types = [it.type for it in captured]
+        function = builder.op(
+            "llvm.func",
+            regions=1,
+            sym_name=builder.string(symbol),
+            function_type=f"!llvm.func<i64 ({', '.join(map(str, types))})>",
+            always_inline="unit",
+            convergent="unit",
+        )
+        body = builder.block(function, types)
+        with builder.at(holder.regions[0].blocks[0]):
+            packed = builder.const(0, "i64")
+            for half, result in enumerate(results):
+                packed |= Expr(builder, result.value).to("i64") << 32 * half
+            end = builder.op("llvm.return", [packed])
+        copy = holder.clone(UPSTREAM.ir.InsertionPoint(body)).operation
+        end.erase()
+        arguments = dict(zip((it.value for it in captured), plain(body.arguments), strict=True))
+        for op in descendants(copy):
+            for index, operand in enumerate(plain(op.operands)):
+                if operand in arguments:
+                    op.operands[index] = arguments[operand]
+        with builder.at(body):
+            builder.move_here([op.operation for op in copy.regions[0].blocks[0].operations])
+        copy.erase()
+        return symbol
+
+    def llvm_ir(self) -> str | None:
+        """None if no step was outlined."""
+        if not self._function_count:
+            return None
+        module = self._module.operation
+        key = self._triple, module.get_asm(print_generic_op_form=True)
+        if key not in _translated:
+            _translated[key] = _translate(module, self._triple)
+        return _translated[key]
+
+
+def _translate(module: Operation, triple: str) -> str:
+    for op in descendants(module):
+        if op.name in _AS_PTX:
+            _spell_as_ptx(op)
+    backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
+    text = backend.llvm_ir(module, triple)
+    # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.
+    text = re.sub(r"^(declare .*) #\d+$", r"\1", text, flags=re.M)
+    return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)
+
+
+def _spell_as_ptx(op: Operation) -> None:
+    builder = Builder.before(op)
+    operands = [
+        builder.expr("llvm.ptrtoint", [it], "i32") if str(it.type) != "i32" else it
+        for it in builder.wrap(op.operands)
+    ]
+    constraints = ["=b"] * len(op.results) + ["r"] * len(operands) + ["~{memory}"]
+    spelt = builder.op(
+        "llvm.inline_asm",
+        operands,
+        [it.type for it in op.results],
+        asm_string=builder.string(_AS_PTX[op.name]),
+        constraints=builder.string(",".join(constraints)),
+        has_side_effects="unit",
+    )
+    replace_op(op, plain(spelt.results))
+
+
+def place_state(llvm_ir: str, shared_bytes: int, state_bytes: int) -> tuple[str, int]:
+    """Put the state after the kernel's `shared_bytes`. Gives the new IR and the new size.
+
+    As a static variable it would come first, and move Triton's buffers off their alignment.
+    """
+    offset = -(-shared_bytes // _STATE_ALIGNMENT) * _STATE_ALIGNMENT
+    declaration = f"{_TRITON_SHARED} = external addrspace(3) global [0 x i8], align 16\n"
+    if f"\n{_TRITON_SHARED} = " in llvm_ir:
+        declaration = ""
+    llvm_ir = re.sub(rf"^@{STATE_SYMBOL} = .*\n", declaration, llvm_ir, flags=re.M)
+    address = f"getelementptr (i8, ptr addrspace(3) {_TRITON_SHARED}, i32 {offset})"
+    llvm_ir = re.sub(rf"@{STATE_SYMBOL}\b", address, llvm_ir)
+    return llvm_ir, offset + state_bytes

@@ -1,0 +1,86 @@
+"""From a Triton kernel's IR to that of its persistent form, through `clc.persistent_loop`."""
+
+import linecache
+from dataclasses import dataclass
+
+from ..bindings import Operation, attribute, children, descendants, plain
+from ..builder import Builder
+from ..compiler.diagnostics import DiagnosticError, reporting
+from ..conversion.grid_ids import replace_grid_id
+from ..conversion.persistent_loop import lower_kernel
+from ..conversion.tile_space import TileSpace
+from ..dialect.grid_ids import Callees, grid_id
+from ..dialect.kernel import LAUNCH, LaunchConvention
+from ..dialect.persistent_kernel import analyze
+from ..targets import Target
+from . import ttir
+from .machine import MACHINES, TritonMachine
+from .options import LoopOptions
+from .raising import raise_kernel
+
+_BLOCK_SIZE = "gpu.known_block_size"
+
+
+@dataclass(frozen=True)
+class Lowered:
+    ttir: str
+    library: str | None
+    """The LLVM IR that `ttir` calls, if any."""
+    state_bytes: int
+    convention: LaunchConvention
+
+
+def lower(
+    text: str, target: Target, threads: int, options: LoopOptions, dependent_launch: bool
+) -> Lowered:
+    """`text` is a module of Triton IR in generic form."""
+    try:
+        with reporting():
+            return _lower(text, target, threads, options, dependent_launch)
+    except DiagnosticError as error:
+        sources = {it.file: "".join(linecache.getlines(it.file)) for it in error.diagnostics}
+        raise DiagnosticError(error.diagnostics, sources) from None
+
+
+def _lower(
+    text: str, target: Target, threads: int, options: LoopOptions, dependent_launch: bool
+) -> Lowered:
+    module = ttir.parse(text)
+    functions = [op for op in children(module.operation) if op.name == ttir.FUNC]
+    (kernel,) = filter(_is_public, functions)
+    raise_kernel(
+        kernel,
+        [function for function in functions if function != kernel],
+        **options._asdict(),
+        dependent_launch=dependent_launch,
+        # Triton sees the loop, and adds the barriers that its shared memory needs.
+        overlap_tiles=True,
+    )
+    kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {threads}>")
+    analyzed = analyze(kernel, Callees(module.operation), target.warp_size)
+    assert analyzed is not None
+    machine = MACHINES[target.vendor](kernel, target)
+    convention = lower_kernel(analyzed, machine, "auto")
+    _restore_spelling(kernel, machine, convention)
+    return Lowered(ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention)
+
+
+def _is_public(function: Operation) -> bool:
+    visibility = attribute(function, "sym_visibility")
+    return visibility is None or visibility.value == "public"
+
+
+def _restore_spelling(
+    kernel: Operation, machine: TritonMachine, convention: LaunchConvention
+) -> None:
+    """Take out what is left that Triton does not know."""
+    del kernel.attributes[_BLOCK_SIZE], kernel.attributes[LAUNCH]
+    if not convention.takes_grid:
+        for op in descendants(kernel):
+            if found := grid_id(op):
+                replace_grid_id(op, found, machine, TileSpace(machine, None, None))
+    if convention.takes_counter:
+        builder, arguments = machine.builder, plain(machine.entry.arguments)
+        arguments[-1].set_type(builder.type("!tt.ptr<i64>"))
+        signature = builder.ir.FunctionType.get([it.type for it in arguments], [], kernel.context)
+        kernel.attributes["function_type"] = builder.ir.TypeAttr.get(signature, kernel.context)

@@ -1,0 +1,27 @@
+"""The options that `persistent` takes, and that a launch or an autotuner's config may override."""
+
+from typing import NamedTuple
+
+from ..conversion.strategy import check_strategy_name
+from ..dialect.kernel import MAX_TILES
+from ..errors import CompileError
+
+
+class LoopOptions(NamedTuple):
+    """Attributes of `clc.persistent_loop`. A tuple, since Triton keeps its options as JSON."""
+
+    strategy: str = "auto"
+    swizzle: int | None = None
+    max_workers: int | None = None
+    claim: str | None = None
+
+    def checked(self) -> "LoopOptions":
+        check_strategy_name(self.strategy)
+        for name, value in (("swizzle", self.swizzle), ("max_workers", self.max_workers)):
+            if value is not None and not (type(value) is int and 1 <= value <= MAX_TILES):
+                raise CompileError(
+                    f"{name} must be None or an int from 1 to {MAX_TILES}, found {value!r}"
+                )
+        if self.claim not in (None, "early", "late"):
+            raise CompileError(f"claim must be None, 'early' or 'late', found {self.claim!r}")
+        return self

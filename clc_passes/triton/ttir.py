@@ -1,0 +1,63 @@
+"""Carries Triton's IR into upstream MLIR and back, as generic text.
+
+Triton has its own MLIR, of another version. So on the way in, all its ops get a prefix that makes
+them opaque, even those of `arith` and `scf`: upstream can then neither refuse nor drop a property.
+"""
+
+import re
+
+from ..bindings import UPSTREAM, Module, Operation
+from ..builder import Builder, Expr
+from ..compiler.diagnostics import Diagnostic, DiagnosticError
+from ..compiler.source import new_context
+
+_PREFIX = "triton."
+_OP_START = r'^( +(?:%\S+ = )?")'
+
+FUNC = f"{_PREFIX}tt.func"
+RETURN = f"{_PREFIX}tt.return"
+PROGRAM_ID = f"{_PREFIX}tt.get_program_id"
+NUM_PROGRAMS = f"{_PREFIX}tt.get_num_programs"
+EXTERN = f"{_PREFIX}tt.extern_elementwise"
+INLINE_ASM = f"{_PREFIX}tt.elementwise_inline_asm"
+CONSTANT = f"{_PREFIX}arith.constant"
+FOR = f"{_PREFIX}scf.for"
+BRANCH = f"{_PREFIX}cf.br"
+POISON = f"{_PREFIX}ub.poison"
+ASSUME = f"{_PREFIX}llvm.intr.assume"
+
+TILES_SYMBOL = "__clc_tiles"
+"""`tiles()` is a call of this function, which does not exist."""
+
+
+def opaque(name: str) -> str:
+    return _PREFIX + name
+
+
+def parse(text: str) -> Module:
+    prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", text, flags=re.M)
+    return UPSTREAM.ir.Module.parse(prefixed, new_context())
+
+
+def to_text(module: Module) -> str:
+    text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+    return re.sub(_OP_START + re.escape(_PREFIX), r"\1", text, flags=re.M)
+
+
+def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:
+    """Call a linked function that has effects and gives an i64, in every thread."""
+    nothing = builder.string("")
+    return builder.expr(
+        EXTERN,
+        operands,
+        "i64",
+        libname=nothing,
+        libpath=nothing,
+        symbol=builder.string(symbol),
+        pure="false",
+    )
+
+
+def refusal(op: Operation, message: str) -> DiagnosticError:
+    """An error at the Python line that `op` came from."""
+    return DiagnosticError([Diagnostic.at(op.location, message)])

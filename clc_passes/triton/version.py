@@ -1,0 +1,25 @@
+"""The releases of Triton whose internals the adapter knows."""
+
+OLDEST, NEWEST = (3, 6), (3, 9)
+_FIX = "run `pip install 'clc-passes[triton]'`"
+
+
+def triton_release() -> tuple[int, int]:
+    try:
+        import triton
+    except ModuleNotFoundError as error:
+        if error.name != "triton":
+            raise
+        raise ModuleNotFoundError(f"clc_passes.triton needs Triton; {_FIX}") from None
+    major, minor, *_ = triton.__version__.split(".")
+    return int(major), int(minor)
+
+
+def check_triton() -> None:
+    if not OLDEST <= (found := triton_release()) <= NEWEST:
+        raise ImportError(
+            "clc_passes.triton knows Triton {}.{} to {}.{}, found {}.{}; ".format(
+                *OLDEST, *NEWEST, *found
+            )
+            + f"{_FIX} to get one of those"
+        )

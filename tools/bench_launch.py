@@ -22,8 +22,8 @@ except ImportError as missing:
     sys.exit(f"error: this benchmark needs {missing.name}; install it")
 
 _AXPY = Path(__file__).parents[1] / "kernels" / "axpy.mlir"
-_ROUNDS = 21
-_LAUNCHES = 500  # few enough to fit the driver's queue, so that the host never waits for the GPU
+_ROUNDS = 101
+_LAUNCHES = 200  # few enough to fit the driver's queue, so that the host never waits for the GPU
 
 
 @triton.jit

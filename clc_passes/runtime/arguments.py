@@ -32,7 +32,7 @@ class _TensorEncoder:
         self._parameter = parameter
         self._alignment = parameter.alignment
         self._any_length = getattr(parameter, "shape", ())[:1] in ((), (None,))
-        self._checked: dict[Any, tuple[int, tuple[int, ...], tuple[int, ...]]] = {}
+        self._checked: dict[Any, tuple[int, int | None, tuple[int, ...]]] = {}
 
     def words(self, framework: Framework, address: int, layout: Layout) -> tuple[int, ...]:
         dtype, shape, strides = layout
@@ -44,11 +44,14 @@ class _TensorEncoder:
             words = self._parameter.check(framework.view(address, layout))
             if len(self._checked) >= _CACHED_LAYOUTS:
                 self._checked.clear()
-            self._checked[key] = address - words[0], words[2:3], words[3 + len(shape) :]
+            offset = words[2] if len(words) > 1 else None
+            self._checked[key] = address - words[0], offset, words[3 + len(shape) :]
             return words
         offset_bytes, offset, element_strides = known
         base = address - offset_bytes
-        return (base, base, *offset, *shape, *element_strides) if offset else (address,)
+        if offset is None:
+            return (address,)
+        return (base, base, offset) + shape + element_strides  # noqa: RUF005 (faster)
 
 
 def _scalar_encoder(parameter: ScalarParameter) -> Callable[[Any], int | float]:
@@ -122,7 +125,9 @@ class Encoder:
                     exports.append(argument)
                 address, ordinal, layout = framework.locate(argument)
                 if ordinal != device:
-                    device = _only_device(ordinal, device)
+                    if device is not None or ordinal == HOST:
+                        raise _misplaced(ordinal, device)
+                    device = ordinal
                     stream = stream or framework.current_stream(device) or DEFAULT_STREAM
                 words += encoder.words(framework, address, layout)
         except LaunchError as error:
@@ -138,14 +143,12 @@ def _current_stream(arguments: Sequence[Any]) -> int:
     return DEFAULT_STREAM
 
 
-def _only_device(ordinal: int, earlier: int | None) -> int:
+def _misplaced(ordinal: int, earlier: int | None) -> LaunchError:
     if ordinal == HOST:
-        raise LaunchError(IN_HOST_MEMORY)
-    if earlier is not None:
-        raise LaunchError(
-            f"is on GPU {ordinal}, but the tensors before it are on GPU {earlier}; move it there"
-        )
-    return ordinal
+        return LaunchError(IN_HOST_MEMORY)
+    return LaunchError(
+        f"is on GPU {ordinal}, but the tensors before it are on GPU {earlier}; move it there"
+    )
 
 
 class ParameterBuffer:

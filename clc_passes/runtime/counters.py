@@ -35,7 +35,7 @@ class Counter:
     def __enter__(self) -> int:
         return self.address
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         pass
 
     def reclaim(self) -> bool:
@@ -72,7 +72,7 @@ class _BorrowedCounter(Counter):
         self._stream = stream
         self._finished: Any = None
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         event = check(cuda.cuEventCreate(int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
         check(cuda.cuEventRecord(event, self._stream))
         self._finished = event
@@ -84,7 +84,9 @@ class _BorrowedCounter(Counter):
         return True
 
 
-class _Pool:
+class Pool:
+    """The counters of one GPU."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._lock = threading.Lock()
@@ -104,7 +106,8 @@ class _Pool:
             with self._lock:
                 return self._lend(_GraphCounter(self._take(), graph=capture[3]))
         # A handle may be reused while the destroyed stream's kernels still run. An id never is.
-        identity = int(check(cuda.cuStreamGetId(stream), "use the stream"))
+        failed, boxed = result = cuda.cuStreamGetId(stream)
+        identity = int(check(result, "use the stream") if failed else boxed)
         return self._owned.get(identity) or self._for_new_stream(stream, identity)
 
     def _for_new_stream(self, stream: int, identity: int) -> Counter:
@@ -148,9 +151,9 @@ class _Pool:
         self.capacity += count
 
 
-_pool_of = functools.cache(_Pool)
+pool_of = functools.cache(Pool)
 
 
 def counter_for(device: Device, stream: int) -> Counter:
     """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
-    return _pool_of(device).counter_for(stream)
+    return pool_of(device).counter_for(stream)

@@ -7,7 +7,8 @@ also have a current stream, are read directly.
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from cuda.bindings import driver as cuda
 
@@ -24,7 +25,8 @@ Layout: TypeAlias = tuple[Any, Any, Any]
 """A dtype, a shape and strides, as the library states them. It is hashable."""
 
 
-class Framework(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Framework:
     locate: Callable[[Any], tuple[int, int, Layout]]
     """A tensor's address, the ordinal of its GPU or `HOST`, and its layout."""
     view: Callable[[int, Layout], ArrayView]
@@ -86,7 +88,7 @@ def _view_of_bytes(address: int, layout: Layout) -> ArrayView:
 
 
 def _locate_export(export: Any) -> tuple[int, int, Layout]:
-    shape, strides = export.shape, export.strides
+    shape, strides = tuple(export.shape), export.strides
     if strides is None:
         strides, step = (), 1
         for extent in reversed(shape):

@@ -12,7 +12,7 @@ from ..errors import LaunchError
 from ..signature import Signature
 from ..targets import Target
 from .arguments import Encoder, ParameterBuffer
-from .counters import counter_for
+from .counters import Pool, pool_of
 from .device import Device, check, current_device, device_at
 from .frameworks import stream_handle
 from .function import Function
@@ -28,6 +28,7 @@ class _Plan(NamedTuple):
     function: Any
     config: Any
     buffer: ParameterBuffer
+    counters: Pool | None
     workers: int
     grids: dict[Any, tuple[Dim3, Dim3]]
     """For a grid as the caller gives it: the logical grid, and the one to launch."""
@@ -51,7 +52,6 @@ class Launcher:
             )
         self._signature, self._target, self._cubin = signature, target, cubin
         self._takes_grid = signature.convention.takes_grid
-        self._takes_counter = signature.convention.takes_counter
         self._encoder: Encoder | None = None
         self._plans = _Plans()
 
@@ -92,7 +92,7 @@ class Launcher:
             plan = self._plan(encoder, ordinal, block, dynamic_shared_memory, max_workers)
         # An exporter knows nothing of our stream: it would read the results, or free the
         # tensors, too early. A caller who names a stream has taken that on.
-        wait = bool(exports) and stream is None
+        wait = stream is None and exports != []
         if plan.device.is_current():
             self._queue(plan, words, grid, handle, wait)
         else:
@@ -100,20 +100,20 @@ class Launcher:
                 self._queue(plan, words, grid, handle, wait)
 
     def _queue(self, plan: _Plan, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
+        _, function, config, buffer, counters, _, known_grids = plan
         try:
-            grids = plan.grids.get(grid)
+            grids = known_grids.get(grid)
         except TypeError:
             grids = None
         logical, launched = grids or self._grids(plan, grid)
         if 0 in logical:
             return
-        device, function, config, buffer, _, _ = plan
         config.gridDimX, config.gridDimY, config.gridDimZ = launched
         config.hStream = stream
         if self._takes_grid:
             words += logical
-        if self._takes_counter:
-            with counter_for(device, stream) as address:
+        if counters:
+            with counters.counter_for(stream) as address:
                 words.append(address)
                 result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         else:
@@ -143,8 +143,9 @@ class Launcher:
         config = launch_config(
             threads, shared_bytes, signature.cluster, convention.dependent_launch
         )
-        workers = min(resident, cap or resident)
-        plan = _Plan(device, function.handle, config, ParameterBuffer(encoder.slots), workers, {})
+        workers, buffer = min(resident, cap or resident), ParameterBuffer(encoder.slots)
+        counters = pool_of(device) if convention.takes_counter else None
+        plan = _Plan(device, function.handle, config, buffer, counters, workers, {})
         _remember(self._plans.by_options, key, plan)
         return plan
 

@@ -18,7 +18,7 @@ def counter(request, census):
 
 
 def _pool_capacity():
-    return counters._pool_of(current_device()).capacity
+    return counters.pool_of(current_device()).capacity
 
 
 def _tensors(torch, counter, tiles):

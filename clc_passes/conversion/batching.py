@@ -3,8 +3,9 @@
 from ..builder import Expr
 
 MAX_BATCH = 128
-"""Bounds the damage when heavy tiles follow light ones, and so land in one batch. It also keeps
-the counter, which each worker overshoots by one batch, below 2^32."""
+"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
+MAX_WORKERS = 2**30 // MAX_BATCH
+"""Each worker overshoots the counter by one batch, and the counter must stay below 2^32."""
 _MAX_GROWTH = 16
 _SHARE_IN_SIXTEENTHS = 5
 _SMALLEST_PART_OF_BUDGET = 16

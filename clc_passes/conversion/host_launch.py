@@ -6,6 +6,7 @@ from ..bindings import Operation, Value, attribute_names, plain, replace_op
 from ..builder import Builder, Expr
 from ..dialect.kernel import COUNTER_BYTES, Dim3, LaunchConvention
 from ..errors import OpError
+from .batching import MAX_WORKERS
 
 _TOKEN = "!gpu.async.token"
 _DEPENDENCIES, _GRID, _CLUSTER_X, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), 7, 11, 12
@@ -29,7 +30,7 @@ def rewrite_launch(
     grid = [size for (size,) in groups[_GRID]]
 
     tiles = grid[0] * grid[1] * grid[2] // math.prod(cluster)
-    width = tiles.min(convention.max_workers or workers) * cluster[0]
+    width = tiles.min(min(convention.max_workers or workers, MAX_WORKERS)) * cluster[0]
     groups[_GRID] = [[width], *([builder.const(size, width.type)] for size in cluster[1:])]
     groups[_KERNEL_OPERANDS] += [size.to("i32") for size in grid]
 

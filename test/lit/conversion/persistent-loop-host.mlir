@@ -3,6 +3,10 @@
 // RUN: clc-opt %s --nvvm-attach-target='chip=sm_90 features=+ptx88' --clc-lower-persistent-loop \
 // RUN:   --gpu-async-region --gpu-lower-to-nvvm-pipeline='cubin-format=isa cubin-chip=sm_90 cubin-features=+ptx88' \
 // RUN:   | filecheck %s --check-prefix=UPSTREAM
+// RUN: clc-opt %s --clc-lower-persistent-loop='target=sm_90 launch-workers=2000000000' | filecheck %s --check-prefix=MANY
+
+// More workers than this could wrap the counter.
+// MANY:     arith.constant 8388608 : index
 
 // CLC-NOT:  gpu.alloc
 // CLC:      gpu.launch_func @kernels::@fill blocks in (%arg1,

@@ -43,12 +43,12 @@ UPSTREAM = Bindings("mlir")
 
 def bindings_of(mlir_object: Any) -> Bindings:
     """The package that an op, block, value, type or attribute belongs to."""
-    return _bindings_of_class(type(mlir_object.context))
+    return _bindings_of_module(type(mlir_object.context).__module__)
 
 
 @functools.cache
-def _bindings_of_class(context_class: type) -> Bindings:
-    return Bindings(context_class.__module__.split("._mlir_libs")[0])
+def _bindings_of_module(name: str) -> Bindings:
+    return Bindings(name.split("._mlir_libs")[0])
 
 
 @functools.cache
@@ -68,8 +68,7 @@ def plain(values: Iterable[Any]) -> list[Value]:
     return [value if _is_native(type(value)) else _unwrap(value) for value in values]
 
 
-@functools.cache
-def _is_native(value_class: Any) -> bool:
+def _is_native(value_class: type) -> bool:
     return "._mlir_libs" in value_class.__module__
 
 

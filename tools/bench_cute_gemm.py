@@ -2,14 +2,11 @@
 
 import functools
 import sys
-from pathlib import Path
 from typing import Any
 
-import timing
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from kernels.cute import library
+
+from . import timing
 
 STRATEGIES = ("auto", "static", "grid")
 SIZES = (4096, 8192)

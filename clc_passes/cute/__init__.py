@@ -23,7 +23,7 @@ from .helpers import (
     sm_id,
     try_cancel,
 )
-from .host_code import expose_driver as _expose_driver
+from .host_code import expose_cuda_runtime as _expose_cuda_runtime
 from .loop import tile_count, tiles
 
 __all__ = [
@@ -44,4 +44,4 @@ __all__ = [
     "try_cancel",
 ]
 
-_expose_driver()
+_expose_cuda_runtime()

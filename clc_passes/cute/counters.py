@@ -37,7 +37,7 @@ def acquire(host: HostCode, stream: Expr) -> list[Expr]:
     builder = host.builder
     none = builder.const(COUNTERS, "i64")
     capturing, identity, address = host.local(builder.const(0)), *map(host.local, [none] * 2)
-    status = host.driver("cuStreamIsCapturing", stream, capturing)
+    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
     is_captured = host.load(capturing, "i32").ne(0)
     (ticket,) = builder.update_if(is_captured, lambda: [_fresh_ticket(host)], [none])
     (ticket,) = builder.update_if(
@@ -55,7 +55,7 @@ def acquire(host: HostCode, stream: Expr) -> list[Expr]:
 def release(host: HostCode, stream: Expr, ticket: Expr) -> None:
     """After the launch, even if it failed."""
     with host.builder.when(ticket >= COUNTERS):
-        host.driver("cuMemFreeAsync", ticket, stream)
+        host.cuda("cudaFreeAsync", ticket, stream)
 
 
 def _fresh_ticket(host: HostCode) -> Expr:
@@ -84,13 +84,13 @@ def _stream_ticket(host: HostCode, stream: Expr, identity: Expr) -> Expr:
         owner = builder.expr("llvm.extractvalue", [exchange], "i64", position="array<i64: 0>")
         return [(owner.eq(nobody) | owner.eq(own)).select(index, none)]
 
-    return builder.update_if(host.driver("cuStreamGetId", stream, identity).eq(0), claim, [none])[0]
+    return builder.update_if(host.cuda("cudaStreamGetId", stream, identity).eq(0), claim, [none])[0]
 
 
 def _allocate(host: HostCode, stream: Expr, address: Expr) -> list[Expr]:
-    size, zero = host.builder.const(COUNTER_BYTES, "i64"), host.builder.const(0, "i8")
+    size = host.builder.const(COUNTER_BYTES, "i64")
     status = host.in_turn(
-        lambda: host.driver("cuMemAllocAsync", address, size, stream),
-        lambda: host.driver("cuMemsetD8Async", host.load(address, "i64"), zero, size, stream),
+        lambda: host.cuda("cudaMallocAsync", address, size, stream),
+        lambda: host.cuda("cudaMemsetAsync", host.load(address, "i64"), 0, size, stream),
     )
     return [status, host.load(address, "i64")]

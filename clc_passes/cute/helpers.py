@@ -7,7 +7,7 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
-from ..bindings import Attribute, Value, plain
+from ..bindings import Value, plain
 from ..builder import Builder, Operand
 from ..dialect.verifier import OPS
 from ..errors import CompileError
@@ -41,17 +41,22 @@ class _Call:
             return pointer
         return self.builder.expr("llvm.addrspacecast", [pointer], _ADDRESS_SPACES[space])
 
-    def number(self, role: str, given: Any, type_: Any) -> Value:
+    def number(self, role: str, given: Any) -> Value:
         if not isinstance(given, int | cutlass.Integer):
             raise self.error(f"expects its {role} to be an integer, found {type(given).__name__}")
-        return plain([type_(given).ir_value()])[0]
+        return plain([cutlass.Int32(given).ir_value()])[0]
+
+    def result(self, given: Any) -> Value:
+        if not isinstance(given, cutlass.Int128):
+            raise self.error(f"expects what load_result() gives, found {type(given).__name__}")
+        return plain([given.ir_value()])[0]
 
     def small_int(self, role: str, given: Any) -> str:
         if type(given) is not int or not 0 <= given < 2**31:
             raise self.error(f"expects '{role}' to be a small Python int, found {given!r}")
         return f"{given} : i32"
 
-    def emit(self, *operands: Operand, **attributes: Attribute | str | None) -> Any:
+    def emit(self, *operands: Operand, **attributes: Any) -> Any:
         definition = OPS[f"clc.{self._name}"]
         op = self.builder.op(definition.name, operands, definition.results or (), **attributes)
         definition.verify(op)
@@ -86,13 +91,13 @@ def load_result(response: cute.Pointer) -> cutlass.Int128:
 def is_canceled(result: cutlass.Int128) -> cutlass.Boolean:
     """Whether the request won a cluster."""
     with _call("is_canceled") as call:
-        return cutlass.Boolean(call.emit(call.number("result", result, cutlass.Int128)))
+        return cutlass.Boolean(call.emit(call.result(result)))
 
 
 def first_cta_id(result: cutlass.Int128, dim: int) -> cutlass.Int32:
     """One coordinate of the first block of the cluster that was won. Only after a success."""
     with _call("first_cta_id") as call:
-        response = call.number("result", result, cutlass.Int128)
+        response = call.result(result)
         return cutlass.Int32(call.emit(response, dim=call.small_int("dim", dim)))
 
 
@@ -103,23 +108,36 @@ def cvta_shared(pointer: cute.Pointer) -> cutlass.Int64:
 
 
 def bulk_reduce(
-    destination: cute.Pointer, source: cute.Pointer, byte_count: Any, *, kind: str = "add"
+    destination: cute.Pointer,
+    source: cute.Pointer,
+    byte_count: Any,
+    *,
+    kind: str = "add",
+    dtype: Any = None,
 ) -> None:
-    """Starts to combine shared memory into global memory, by elements of the pointers' type."""
+    """Starts to combine shared memory into global memory, by elements of the pointers' type.
+
+    A pointer forgets whether its integers have a sign, so `min` and `max` of those need `dtype`.
+    """
     with _call("bulk_reduce") as call:
         operands = (
             call.pointer("destination", destination, "gmem"),
             call.pointer("source", source, "smem"),
-            call.number("byte count", byte_count, cutlass.Int32),
+            call.number("byte count", byte_count),
         )
-        dtype = destination.dtype
-        if source.dtype is not dtype:
-            raise call.error(f"expects one element type, found {dtype} and {source.dtype}")
-        element = str(dtype.mlir_type)
-        # An i64 add is the same for either sign, and PTX has only the unsigned one.
-        if dtype.is_integer and (kind, dtype.width) != ("add", 64):
-            element = f"{'s' if dtype.signed else 'u'}i{dtype.width}"
+        types = {_signless(it) for it in (destination.dtype, source.dtype, dtype or source.dtype)}
+        if len(types) > 1:
+            raise call.error(f"expects one element type, found {' and '.join(sorted(types))}")
+        (element,) = types
+        if source.dtype.is_integer and kind in ("min", "max"):
+            if dtype is None:
+                raise call.error(f"needs a sign for '{kind}'; pass dtype=cutlass.Int32 or the like")
+            element = f"{'s' if dtype.signed else 'u'}{element}"
         call.emit(*operands, kind=call.builder.string(str(kind)), type=element)
+
+
+def _signless(dtype: Any) -> str:
+    return f"i{dtype.width}" if dtype.is_integer else str(dtype.mlir_type)
 
 
 def bulk_commit() -> None:

@@ -1,28 +1,28 @@
-"""Emits host code that calls the CUDA driver.
+"""Emits host code that calls CUDA.
 
 It becomes part of the compiled function, so it also works where Python does not: in CuTe DSL's
 file cache, through TVM FFI and in what `export_to_c` writes.
 """
 
-import contextlib
 import ctypes
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from ..bindings import Attribute, Operation, ancestors, attribute, children
 from ..builder import Builder, Expr
 
 POINTER = "!llvm.ptr"
-RELAXED = {"ordering": "2", "alignment": "8"}
+RELAXED: dict[str, Any] = {"ordering": "2", "alignment": "8"}
 
 Step: TypeAlias = Callable[[], Expr]
 """Emits something that can fail, and gives its status: a CUDA error code, or 0."""
 
 
-def expose_driver() -> None:
-    """Let CuTe DSL's JIT find the driver's functions. Compiling alone needs no driver."""
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+def expose_cuda_runtime() -> None:
+    """Let CuTe DSL's JIT find the functions that we call. The library loads without a driver."""
+    ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path, ctypes.RTLD_GLOBAL)
 
 
 def defines(module: Operation, symbol: str) -> bool:
@@ -68,7 +68,7 @@ class HostCode:
         return self.builder.expr("llvm.mlir.addressof", [], POINTER, global_name=symbol)
 
     def local(self, initial: Expr) -> Expr:
-        """A stack slot, for the driver to write to."""
+        """A stack slot, for CUDA to write to."""
         builder = self.builder
         with builder.at(self._entry.operations[0]):
             one, type_ = builder.const(1), str(initial.type)
@@ -86,8 +86,8 @@ class HostCode:
             (status,) = self.builder.update_if(status.eq(0), lambda it=step: [it()], [status])  # type: ignore[misc]
         return status
 
-    def driver(self, name: str, *arguments: Expr | int) -> Expr:
-        """Call the driver, since CuTe DSL's runtime library passes on only part of CUDA's API.
+    def cuda(self, name: str, *arguments: Expr | int) -> Expr:
+        """Call CUDA's runtime, of which CuTe DSL's own library passes on only a part.
 
         The call is by name: CuTe DSL's pipeline and exporter both fail on an indirect one.
         """

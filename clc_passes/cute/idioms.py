@@ -15,6 +15,7 @@ _SHARED = re.compile(r"smem|tmem|ptr<[367]>|, 3>")
 
 
 def normalize(kernel: Operation, cluster: Dim3) -> None:
+    _erase_dead_arithmetic(descendants(kernel))
     ops = descendants(kernel)
     if not any(map(_may_use_shared_memory, ops)):
         # The lowering cannot see into CuTe's ops, and would put a barrier between all tiles.
@@ -44,3 +45,10 @@ def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
             if divisor is not None and divisor > 0 and blocks % divisor == 0:
                 place = nvvm.register(Builder.before(user), "cluster.ctaid", axis)
                 user.operands[0] = place.value
+
+
+def _erase_dead_arithmetic(ops: list[Operation]) -> None:
+    """CuTe DSL's pipelines work out coordinates from the block index that they never use."""
+    for op in reversed(ops):
+        if op.name.startswith("arith.") and not any(map(users, plain(op.results))):
+            op.erase()

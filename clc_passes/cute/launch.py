@@ -8,7 +8,7 @@ from ..builder import Builder, Expr
 from ..dialect.kernel import MAX_TILES, Dim3, LaunchConvention
 from ..errors import OpError
 from . import counters, occupancy
-from .host_code import POINTER, HostCode
+from .host_code import POINTER, HostCode, reference
 from .marker import constant, users
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
@@ -33,7 +33,7 @@ class Launch:
         self._op = op
         self._kernel_name = op.attributes["callee"].value[-1]
         (config,) = plain([op.operands[0]])
-        self._config = defining_op(config)
+        self._config: Operation = defining_op(config)
         self._settings = {it.name.removeprefix("cuda.launch_cfg."): it for it in users(config)}
 
     def _setting(self, name: str, default: list[int]) -> list[int | None]:
@@ -98,8 +98,9 @@ class Launch:
     def _launch_workers(self, host: HostCode, blocks: Expr, max_workers: int | None) -> None:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
-        callee = self._op.attributes["callee"]
-        symbol = builder.expr("cuda.addressof", [], "!ptr.ptr<#ptr.generic_space>", symname=callee)
+        # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
+        handle = reference(builder, "_".join(self._op.attributes["callee"].value))
+        symbol = builder.expr("cuda.addressof", [], "!ptr.ptr<#ptr.generic_space>", symname=handle)
         kernel = host.load(_as_pointer(symbol), POINTER)
         shared_bytes = operands[_SHARED_BYTES].to("i64")
         status, resident = occupancy.resident_workers(

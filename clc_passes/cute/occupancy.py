@@ -4,7 +4,7 @@ import math
 
 from ..builder import Expr
 from ..dialect.kernel import Dim3
-from .host_code import POINTER, RELAXED, HostCode
+from .host_code import RELAXED, HostCode
 
 _MULTIPROCESSOR_COUNT = 16
 _CLUSTER_DIMENSION = 4
@@ -17,7 +17,9 @@ def resident_workers(
 ) -> list[Expr]:
     """A status, and the blocks or clusters that fit. The last answer is kept under `name`."""
     builder = host.builder
-    status, device = _current_device(host)
+    current = host.local(builder.const(0))
+    status = host.cuda("cudaGetDevice", current)
+    device = host.load(current, "i32")
     threads = block[0] * block[1] * block[2]
     # With the answer, the question fits one word, so threads need no lock to share it.
     question = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
@@ -38,32 +40,14 @@ def resident_workers(
     return builder.update_if(is_new, ask, [status, (last % (1 << _WORKER_BITS)).to("i32")])
 
 
-def _current_device(host: HostCode) -> list[Expr]:
-    builder = host.builder
-    device, context = host.local(builder.const(0)), host.local(builder.const(0, "i64"))
-
-    def bind_first_device() -> list[Expr]:
-        """What the launch would do a moment later, on a thread that has not used CUDA yet."""
-        return [
-            host.in_turn(
-                lambda: host.driver("cuDevicePrimaryCtxRetain", context, 0),
-                lambda: host.driver("cuCtxSetCurrent", host.load(context, POINTER)),
-            )
-        ]
-
-    status = host.driver("cuCtxGetDevice", device)
-    (status,) = builder.update_if(status.ne(0), bind_first_device, [status])
-    return [status, host.load(device, "i32")]
-
-
 def _blocks(
     host: HostCode, kernel: Expr, threads: Expr, shared_bytes: Expr, device: Expr
 ) -> list[Expr]:
     each, multiprocessors = (host.local(host.builder.const(0)) for _ in range(2))
     status = host.in_turn(
-        lambda: host.driver("cuDeviceGetAttribute", multiprocessors, _MULTIPROCESSOR_COUNT, device),
-        lambda: host.driver(
-            "cuOccupancyMaxActiveBlocksPerMultiprocessor", each, kernel, threads, shared_bytes
+        lambda: host.cuda("cudaDeviceGetAttribute", multiprocessors, _MULTIPROCESSOR_COUNT, device),
+        lambda: host.cuda(
+            "cudaOccupancyMaxActiveBlocksPerMultiprocessor", each, kernel, threads, shared_bytes
         ),
     )
     return [status, host.load(each, "i32") * host.load(multiprocessors, "i32")]
@@ -81,11 +65,11 @@ def _clusters(
             builder.op("llvm.store", [builder.coerce(field), builder.offset(address, offset)])
         return address
 
-    # A CUlaunchAttribute, and a CUlaunchConfig of one cluster.
+    # A cudaLaunchAttribute, and a cudaLaunchConfig_t of one cluster.
     x, y, z = cluster
     shape = struct(_ATTRIBUTE_BYTES, {0: _CLUSTER_DIMENSION, 8: x, 12: y, 16: z})
-    sizes: list[Expr | int] = [*cluster, *block, shared_bytes.to("i32")]
+    sizes: list[Expr | int] = [*cluster, *block, shared_bytes]
     config = struct(_CONFIG_BYTES, {4 * at: it for at, it in enumerate(sizes)} | {40: shape, 48: 1})
     count = host.local(builder.const(0))
-    status = host.driver("cuOccupancyMaxActiveClusters", count, kernel, config)
+    status = host.cuda("cudaOccupancyMaxActiveClusters", count, kernel, config)
     return [status, host.load(count, "i32")]

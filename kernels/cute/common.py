@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import cutlass
 from cutlass import BFloat16, Int32, Int64, cute
+from cutlass.cute.nvgpu import cpasync, warpgroup
 
-# CuTe DSL 4.8 moved the allocators, and warns at their old place.
+# CuTe DSL 4.8 moved the allocator, and warns at its old place.
 try:
-    from cutlass.memory import SmemAllocator, TmemAllocator
+    from cutlass.memory import SmemAllocator
 except ImportError:
-    from cutlass.utils import SmemAllocator, TmemAllocator
-
-__all__ = ["SPAN", "SmemAllocator", "TmemAllocator", "allocate_tiles", "matrix", "tiles_layout"]
+    from cutlass.utils import SmemAllocator
 
 SPAN = 64
 """The bf16s in the 128 bytes that TMA swizzles: the K of a stage, and the N of a store."""
@@ -25,10 +23,24 @@ def matrix(pointer: cute.Pointer, rows: Int32, columns: Int32) -> cute.Tensor:
 
 def tiles_layout(rows: int, count: int) -> Any:
     """(row, column, tile), for `count` swizzled tiles of `rows` by `SPAN`."""
-    kind = cute.nvgpu.warpgroup.SmemLayoutAtomKind.K_SW128
-    atom = cute.nvgpu.warpgroup.make_smem_layout_atom(kind, BFloat16)
+    kind = warpgroup.SmemLayoutAtomKind.K_SW128
+    atom = warpgroup.make_smem_layout_atom(kind, BFloat16)
     return cute.tile_to_shape(atom, (rows, SPAN, count), order=(0, 1, 2))
 
 
 def allocate_tiles(smem: SmemAllocator, layout: Any) -> cute.Tensor:
-    return smem.allocate_tensor(cutlass.BFloat16, layout.outer, 1024, swizzle=layout.inner)
+    return smem.allocate_tensor(BFloat16, layout.outer, 1024, swizzle=layout.inner)
+
+
+def tma(operation: Any, whole: cute.Tensor, rows: int, blocks: int = 1) -> Any:
+    layout = cute.slice_(tiles_layout(rows, 1), (None, None, 0))
+    return cpasync.make_tiled_tma_atom(operation, whole, layout, (rows, SPAN), blocks)
+
+
+def partition(
+    atom: cute.CopyAtom, shared: cute.Tensor, whole: cute.Tensor, part: Any = 0, parts: int = 1
+) -> Any:
+    """Both sides of a TMA copy, as (tile, stage) and (tile, row of tiles, column of tiles)."""
+    tiled = cute.flat_divide(whole, (cute.size(shared, [0]), SPAN))
+    views = (cute.group_modes(it, 0, 2) for it in (shared, tiled))
+    return cpasync.tma_partition(atom, part, cute.make_layout(parts), *views)

@@ -5,7 +5,6 @@ The blocks of a cluster lie along m, and each loads a share of their B tile for 
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import cutlass
 from cuda.bindings.driver import CUstream
@@ -15,7 +14,7 @@ from cutlass.pipeline import PipelineUserType, make_pipeline_state
 
 from clc_passes.cute import tiles
 
-from .common import SPAN, SmemAllocator, allocate_tiles, matrix, tiles_layout
+from .common import SPAN, SmemAllocator, allocate_tiles, matrix, partition, tiles_layout, tma
 
 GROUP_M = 64
 TILE_M = 2 * GROUP_M
@@ -40,15 +39,6 @@ def _wgmma(columns: int) -> cute.TiledMma:
     return cute.make_tiled_mma(
         warpgroup.MmaF16BF16Op(BFloat16, Float32, shape, shared, k_major, k_major)
     )
-
-
-def _partition(
-    atom: cute.CopyAtom, shared: cute.Tensor, whole: cute.Tensor, part: Any = 0, parts: int = 1
-) -> Any:
-    """Both sides of a TMA copy, as (tile, stage) and (tile, row of tiles, column of tiles)."""
-    tiled = cute.flat_divide(whole, (cute.size(shared, [0]), SPAN))
-    views = (cute.group_modes(it, 0, 2) for it in (shared, tiled))
-    return cpasync.tma_partition(atom, part, cute.make_layout(parts), *views)
 
 
 @cute.kernel
@@ -110,8 +100,8 @@ def _load(
     config: Constexpr,
 ) -> None:
     rank = cute.arch.block_idx_in_cluster()
-    a_to, a_from = _partition(load_a, a_stages, a)
-    b_to, b_from = _partition(load_b, b_stages, b, rank, config.cluster)
+    a_to, a_from = partition(load_a, a_stages, a)
+    b_to, b_from = partition(load_b, b_stages, b, rank, config.cluster)
     to_all = {"mcast_mask": cutlass.Int16(2**config.cluster - 1)} if config.cluster > 1 else {}
     stage_bytes = (TILE_M + config.tile_n) * SPAN * 2
     ring = make_pipeline_state(PipelineUserType.Producer, config.stages)
@@ -196,7 +186,7 @@ def _store(
     to_shared = cute.make_tiled_copy_C(stmatrix, _wgmma(SPAN))
     own_places = to_shared.get_slice(cute.arch.thread_idx()[0] % 128).partition_D(c_buffers)
     rounded = cute.make_rmem_tensor(own_places[None, None, None, 0].shape, BFloat16)
-    c_from, c_to = _partition(store_c, c_buffers, c)
+    c_from, c_to = partition(store_c, c_buffers, c)
     spans = config.tile_n // SPAN
 
     for span in cutlass.range_constexpr(spans):
@@ -211,11 +201,6 @@ def _store(
         if cute.arch.warp_idx() % 4 == 0:
             cute.copy(store_c, c_from[None, buffer], c_to[None, 2 * m + group, n * spans + span])
             cute.arch.cp_async_bulk_commit_group()
-
-
-def _tma(operation: Any, whole: cute.Tensor, rows: int, blocks: int = 1) -> Any:
-    layout = cute.slice_(tiles_layout(rows, 1), (None, None, 0))
-    return cpasync.make_tiled_tma_atom(operation, whole, layout, (rows, SPAN), blocks)
 
 
 @cute.jit
@@ -233,9 +218,9 @@ def launch(
     load_b = multicast if cutlass.const_expr(config.cluster > 1) else load
     clusters = cute.ceil_div(m, TILE_M * config.cluster)
     hopper_gemm(
-        *_tma(load, matrix(a, m, k), TILE_M),
-        *_tma(load_b, matrix(b, n, k), config.tile_n, config.cluster),
-        *_tma(cpasync.CopyBulkTensorTileS2GOp(), matrix(c, m, n), GROUP_M),
+        *tma(load, matrix(a, m, k), TILE_M),
+        *tma(load_b, matrix(b, n, k), config.tile_n, config.cluster),
+        *tma(cpasync.CopyBulkTensorTileS2GOp(), matrix(c, m, n), GROUP_M),
         config,
     ).launch(
         grid=(clusters * config.cluster, cute.ceil_div(n, config.tile_n), 1),

@@ -39,7 +39,7 @@ def _folder() -> Any:
 
 
 def build(module: str, target: str, **options: Any) -> Path:
-    """The library's path. It leaves the symbols of CUDA's runtime and driver to its loader."""
+    """The library's path. It leaves the symbols of CUDA's runtime to its loader."""
     folder = Path(getattr(_folder(), "name", _folder()))
     words = [module, target, *(f"{name}={value}" for name, value in sorted(options.items()))]
     library = folder / f"{'-'.join(words).replace(' ', '')}.so"
@@ -85,6 +85,5 @@ def load(module: str, target: str, **options: Any) -> Library:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     path = build(module, target, **options)
-    for needed in ("libcuda.so.1", load_nvidia_dynamic_lib("cudart").abs_path):
-        ctypes.CDLL(needed, ctypes.RTLD_GLOBAL)
+    ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path, ctypes.RTLD_GLOBAL)
     return Library(path)

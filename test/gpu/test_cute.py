@@ -105,7 +105,7 @@ def test_threads_that_have_not_used_cuda(torch, load):
     census.check(96 * 8)
 
 
-@pytest.mark.parametrize("launches", [2, 1100], ids=["few", "more-than-have-a-counter"])
+@pytest.mark.parametrize("launches", [2, 970], ids=["few", "more-than-have-a-counter"])
 def test_graphs_of_one_stream_replay_together(torch, load, launches):
     census = Census(torch, load("census", **FEW_WORKERS), (20000 // launches, 1, 1))
     captured, graphs = torch.cuda.Stream(), [torch.cuda.CUDAGraph() for _ in range(4)]

@@ -1,11 +1,11 @@
-// Stands in for CuTe DSL's runtime library and the CUDA driver, and notes what a launch asks.
+// Stands in for CuTe DSL's runtime library and CUDA's, and notes what a launch asks.
 #include <stdint.h>
 
 struct {
-  int64_t capturing, has_context, resident, stream_id_offset;
+  int64_t capturing, device, resident, stream_id_offset;
   int64_t launches, queries, allocated, zeroed, freed, early_start;
   int64_t launched[3], queried_cluster[3], queried_threads, logical[3], ticket, added_parameters;
-} fake = {.has_context = 1, .resident = 6};
+} fake = {.resident = 6};
 
 typedef struct { int id, pad, value[16]; } Attribute;
 typedef struct { unsigned grid[3], block[3]; int64_t shared; void *stream; Attribute *attributes; unsigned count; } Config;
@@ -32,19 +32,17 @@ int _cuKernelGetAttribute(int *value) { *value = 0; return 0; }
 int _cudaFuncSetAttribute(void) { return 0; }
 int _cudaKernelSetAttributeForDevice(void) { return 0; }
 
-int cuCtxGetDevice(int *device) { *device = 0; return fake.has_context ? 0 : 201; }
-int cuDevicePrimaryCtxRetain(int64_t *context) { *context = 1; return 0; }
-int cuCtxSetCurrent(int64_t context) { fake.has_context = context; return 0; }
-int cuDeviceGetAttribute(int *multiprocessors) { *multiprocessors = 2; return 0; }
+int cudaGetDevice(int *device) { *device = fake.device; return 0; }
+int cudaDeviceGetAttribute(int *multiprocessors) { *multiprocessors = 2; return 0; }
 
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *kernel, int threads) {
+int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *kernel, int threads) {
   fake.queries++;
   fake.queried_threads = threads;
   *blocks = fake.resident / 2;
   return kernel != KERNEL;
 }
 
-int cuOccupancyMaxActiveClusters(int *clusters, void *kernel, Config *config) {
+int cudaOccupancyMaxActiveClusters(int *clusters, void *kernel, Config *config) {
   fake.queries++;
   fake.queried_threads = config->block[0] * config->block[1] * config->block[2];
   for (int axis = 0; axis < 3; axis++) fake.queried_cluster[axis] = config->attributes->value[axis];
@@ -52,8 +50,8 @@ int cuOccupancyMaxActiveClusters(int *clusters, void *kernel, Config *config) {
   return kernel != KERNEL || config->count != 1 || config->attributes->id != CLUSTER_DIMENSION;
 }
 
-int cuStreamIsCapturing(void *stream, int *status) { *status = fake.capturing; return 0; }
-int cuStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id_offset; return 0; }
-int cuMemAllocAsync(int64_t *address) { *address = fake.allocated = 0x7000000000; return 0; }
-int cuMemsetD8Async(int64_t address, char value, int64_t size) { fake.zeroed = address; return value || size != 8; }
-int cuMemFreeAsync(int64_t address) { fake.freed = address; return 0; }
+int cudaStreamIsCapturing(void *stream, int *status) { *status = fake.capturing; return 0; }
+int cudaStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id_offset; return 0; }
+int cudaMallocAsync(int64_t *address) { *address = fake.allocated = 0x7000000000; return 0; }
+int cudaMemsetAsync(int64_t address, int value, int64_t size) { fake.zeroed = address; return value || size != 8; }
+int cudaFreeAsync(int64_t address) { fake.freed = address; return 0; }

@@ -11,7 +11,7 @@ from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
-FIELDS = """capturing has_context resident stream_id_offset launches queries allocated zeroed freed
+FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed freed
 early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
 
 
@@ -48,12 +48,14 @@ def test_blackwell_launches_the_logical_grid(start):
 
 def test_hopper_launches_the_workers_that_fit(start):
     launch, fake = start(4)
-    fake.has_context = 0
     launch(100, 7, 3)
     assert (list(fake.launched), list(fake.logical)) == ([6, 1, 1], [100, 7, 3])
     launch(2, 2, 1)
     assert list(fake.launched) == [4, 1, 1]
-    assert (fake.queries, fake.queried_threads, fake.has_context, fake.early_start) == (1, 96, 1, 0)
+    assert (fake.queries, fake.queried_threads, fake.early_start) == (1, 96, 0)
+    fake.device, fake.resident = 1, 10
+    launch(100, 7, 3)
+    assert list(fake.launched) == [10, 1, 1]
 
 
 def test_clusters_and_the_worker_cap(start):

@@ -1,0 +1,202 @@
+"""What `tiles()` and the helpers accept in a CuTe DSL kernel, and how they refuse the rest."""
+
+import runpy
+import subprocess
+import sys
+import textwrap
+
+import cutlass
+import pytest
+from cutlass import cute
+
+import clc_passes as clc
+
+pytestmark = pytest.mark.filterwarnings("ignore:Dynamic variable in block size")
+
+PROGRAM = """\
+import cutlass
+from cutlass import Float32, Int32, Int64, cute
+from clc_passes.cute import *
+from kernels.cute.common import SmemAllocator
+
+@cute.kernel
+def kernel(x: cute.Tensor):
+    t = cute.arch.thread_idx()[0]
+{body}
+
+@cute.jit
+def launch(x: cute.Tensor):
+    n = cute.size(x)
+{host}
+"""
+LAUNCH = "kernel(x).launch(grid=(n, 1, 1), block=(64, 1, 1))"
+LOOP = "for i in range(tiles()):\n    x[i] = 1.0"
+INTEGERS = """source = SmemAllocator().allocate_array(Int32, 4)
+integers = cute.recast_ptr(x.iterator, dtype=Int32)
+"""
+
+
+@pytest.fixture
+def compile_(tmp_path):
+    def run(body, host=LAUNCH, target="sm_100a"):
+        body, host = (textwrap.indent(textwrap.dedent(it).strip(), "    ") for it in (body, host))
+        path = tmp_path / f"núcleo{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(PROGRAM.format(body=body, host=host), encoding="utf-8")
+        x = cute.runtime.make_fake_compact_tensor(cutlass.Float32, (cute.sym_int(),))
+        options = f"--gpu-arch {target} --keep-ptx --dump-dir {tmp_path}"
+        return cute.compile(runpy.run_path(str(path))["launch"], x, options=options).__ptx__
+
+    return run
+
+
+def launch_with(option):
+    return f"{LAUNCH[:-1]}, {option})"
+
+
+def barriers(ptx):
+    return ptx.count("bar.sync") + ptx.count("barrier.sync")
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100a", "sm_120"])
+def test_carries_numbers_vectors_and_tensors(compile_, target):
+    ptx = compile_(
+        """
+        total, sums, view = Int64(0), cute.full(4, 0.0, Float32), x
+        for i in cutlass.range(tiles()):
+            total += i
+            sums += view[t]
+            view = cute.make_tensor(view.iterator + 1, view.layout)
+            while total > 99:
+                total -= 7
+        view[t] = Float32(total) + sums[3]
+        """,
+        target=target,
+    )
+    assert "add.f32" in ptx or "add.rn.f32" in ptx
+    assert ("try_cancel" in ptx) == (target in ("sm_100a", "sm_120"))
+
+
+def test_only_tiles_with_shared_memory_end_in_a_barrier(compile_):
+    body = """
+        buffer = {}
+        for i in range(tiles(strategy="static", overlap_tiles={})):
+            buffer[t] = x[i]
+            x[i] = buffer[i]
+        """
+    shared = "SmemAllocator().allocate_tensor(Float32, cute.make_layout(64))"
+    cases = [(shared, False), (shared, True), ("x", False)]
+    assert [barriers(compile_(body.format(*case))) for case in cases] == [1, 0, 0]
+
+
+def test_launches_in_host_control_flow(compile_):
+    host = f"""
+        {LAUNCH}
+        for _ in range(n):
+            if n > 3:
+                kernel(x).launch(grid=(4, 2, 1), block=(n, 1, 1), cluster=(2, 1, 1))
+        """
+    assert compile_(LOOP, host, "sm_90a").count(".entry") == 2
+
+
+def test_a_counter_is_not_touched_while_the_previous_kernel_runs(compile_):
+    ptx = compile_(LOOP, launch_with("use_pdl=True"), "sm_90a")
+    assert ptx.index("griddepcontrol.wait") < ptx.index("atom")
+    assert "griddepcontrol" not in compile_(LOOP, launch_with("use_pdl=True"), "sm_100a")
+
+
+def test_the_place_in_a_cluster_may_be_read_before_the_loop(compile_):
+    body = "half = cute.arch.block_idx()[0] % 2\nfor i in range(tiles()):\n    x[i + half] = 1.0"
+    assert "try_cancel" in compile_(body, launch_with("cluster=(4, 1, 1)"))
+    with pytest.raises(clc.CompileError, match=r"block_idx\(\) is outside"):
+        compile_(body, launch_with("cluster=(3, 1, 1)"))
+
+
+def test_raw_ops(compile_):
+    ptx = compile_(
+        """
+        response = SmemAllocator().allocate_array(Int64, 3, byte_alignment=16)
+        try_cancel(response, response + 2, multicast=True)
+        result = load_result(response)
+        if is_canceled(result):
+            x[first_cta_id(result, 1)] = Float32(cvta_shared(response))
+        """
+    )
+    order = [ptx.index(it) for it in ("multicast", "is_canceled", "bra", "get_first_ctaid::y")]
+    assert order == sorted(order)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "suffix"),
+    [("Int32", "min", "s32"), ("Uint32", "max", "u32"), ("Int64", "add", "u64")],
+)
+def test_bulk_reduce_of_integers(compile_, dtype, kind, suffix):
+    body = f"""
+        source = SmemAllocator().allocate_array(cutlass.{dtype}, 4, byte_alignment=16)
+        destination = cute.recast_ptr(x.iterator, dtype=cutlass.{dtype})
+        bulk_reduce(destination, source, 16, kind="{kind}", dtype=cutlass.{dtype})
+        """
+    assert f"bulk_group.{kind}.{suffix}" in compile_(body)
+
+
+def test_other_kernels_are_left_alone(compile_):
+    before = compile_("x[cute.arch.block_idx()[0]] = 1.0")
+    compile_(LOOP)
+    assert compile_("x[cute.arch.block_idx()[0]] = 1.0") == before
+    assert "clc" not in before
+
+
+def loop_with(options):
+    return LOOP.replace("tiles()", f"tiles({options})")
+
+
+@pytest.mark.parametrize(
+    ("body", "host", "message"),
+    [
+        (loop_with("strategy='fast'"), LAUNCH, "option 'strategy' must be one of"),
+        (loop_with("swizzle=t"), LAUNCH, "option 'swizzle' must be an i32"),
+        (loop_with("strategy='clc'"), LAUNCH, "it needs sm_100 or later"),
+        (loop_with("warps=(1, 2)"), LAUNCH, "needs threads up to 96, but the block has 64"),
+        (loop_with("warps=(0, 1)"), LAUNCH.replace("64", "n"), "needs a constant block size"),
+        ("x[0] = Float32(tiles())", LAUNCH, "must be written `for _ in range(tiles()):`"),
+        (LOOP.replace("range(", "range(1, "), LAUNCH, "must be written `for _ in range(tiles()):`"),
+        (f"{LOOP}\n{LOOP}", LAUNCH, "is one of 2 loops"),
+        (f"if t < 5:\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "is under a condition"),
+        (f"for _ in range(2):\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "it can run twice"),
+        (f"{LOOP}\nx[cute.arch.block_idx()[0]] = 1.0", LAUNCH, "block_idx() is outside"),
+        (f"{LOOP}\n    cute.arch.griddepcontrol_launch_dependents()", LAUNCH, "would signal"),
+        (LOOP, launch_with("cluster=(n, 1, 1)"), "needs a constant cluster shape"),
+        (LOOP, launch_with("cooperative=True"), "cannot be cooperative"),
+        ("pass", LOOP, "tiles() is called outside a kernel"),
+        ("tile_count(3)", LAUNCH, "tile_count() has no tiles() to limit"),
+        ("bulk_reduce(x, x, 16)", LAUNCH, "pass tensor.iterator"),
+        ("bulk_reduce(x.iterator, x.iterator, 16)", LAUNCH, "source to point to smem, found gmem"),
+        ("packed_atomic_add(x.iterator, cute.full(3, 1.0, Float32))", LAUNCH, "vector<3xf32>"),
+        (f"{INTEGERS}bulk_reduce(x.iterator, source, 16)", LAUNCH, "found f32 and i32"),
+        (f"{INTEGERS}bulk_reduce(integers, source, 16, kind='min')", LAUNCH, "needs a sign"),
+        ("bulk_wait(t)", LAUNCH, "'pending' to be a small Python int"),
+        ("is_canceled(0)", LAUNCH, "expects what load_result() gives, found int"),
+        (f"{INTEGERS}load_result(source)", LAUNCH, "load_result() needs sm_100 or later"),
+    ],
+)
+def test_errors(compile_, body, host, message):
+    with pytest.raises(clc.CompileError, match=r"núcleo\d\.py:\d+: error: ") as error:
+        compile_(body, host, "sm_90a")
+    assert message in str(error.value)
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+
+
+def test_upstream_mlir_is_never_imported():
+    done = python(
+        "import sys; sys.modules['mlir'] = None\n"
+        "from kernels.cute.library import compile_example\n"
+        "compile_example('kernels.cute.scatter_add', 'sm_90a')"
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_missing_cute_dsl_names_the_extra():
+    done = python("import sys; sys.modules['cutlass'] = None; import clc_passes.cute")
+    assert "pip install 'clc-passes[cute]'" in done.stderr

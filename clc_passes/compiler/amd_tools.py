@@ -10,6 +10,7 @@ from pathlib import Path
 from ..errors import CompileError
 
 _TIMEOUT_SECONDS = 600
+_OLDEST_LLVM = 19
 _ADVICE = (
     "install LLVM 22 (on Debian or Ubuntu: `apt install llvm-22 lld-22`), or set ROCM_PATH to a "
     "ROCm installation"
@@ -30,17 +31,23 @@ def _candidates(name: str) -> Iterator[Path]:
             yield Path(found)
 
 
+def _is_fit(llc: Path) -> bool:
+    """Systems often have an old llc on the path, and MLIR's wheel has one without AMDGPU."""
+    about = _output([llc, "--version"]).decode(errors="replace")
+    version = re.search(r"LLVM version (\d+)", about)
+    return "amdgcn" in about and version is not None and int(version[1]) >= _OLDEST_LLVM
+
+
 def _find(name: str) -> Path:
     """`opt` and `llvm-mc` are taken from beside `llc`, so that all are of one version."""
     if name == "ld.lld":
         found = next(_candidates(name), None)
-    else:
-        llc = next(
-            (it for it in _candidates("llc") if b"amdgcn" in _output([it, "--version"])), None
-        )
-        if llc is None:
-            raise CompileError(f"no llc with the AMDGPU target was found; {_ADVICE}")
+    elif llc := next(filter(_is_fit, _candidates("llc")), None):
         found = llc.resolve().with_name(name)
+    else:
+        raise CompileError(
+            f"found no llc of version {_OLDEST_LLVM} or later with the AMDGPU target; {_ADVICE}"
+        )
     if found is None or not found.exists():
         raise CompileError(f"{found or name} was not found; {_ADVICE}")
     return found
@@ -56,9 +63,9 @@ def _output(command: list[str | Path], source: bytes = b"") -> bytes:
     if "is not a recognized processor" in log:
         raise CompileError(f"{command[0]} is too old: {log.splitlines()[0]}; {_ADVICE}")
     if done.returncode != 0:
-        error = re.search(r"(?:error|ERROR): (.*)(?:\n(.*)\n\s*\^)?", log)
-        cause = error[1] if error else log.partition("\n")[0] or f"status {done.returncode}"
-        quoted = f" at `{' '.join(error[2].split())}`" if error and error[2] else ""
+        found = re.search(r"(?:error|ERROR): (.*)(?:\n(.*)\n\s*\^)?", log)
+        cause = found[1] if found else log.partition("\n")[0] or f"status {done.returncode}"
+        quoted = f" at `{' '.join(found[2].split())}`" if found and found[2] else ""
         raise ToolFailed(f"{Path(command[0]).name}{quoted}: {cause}")
     return done.stdout
 

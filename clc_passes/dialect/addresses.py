@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..bindings import Operation, Value, ancestors, attribute, children, defining_op, plain
 from ..errors import OpError
 from .grid_ids import referenced_symbol
+from .kernel import symbol_name
 
 _DYNAMIC_INDEX = -(2**31)
 _ELEMENT = re.compile(r"(?:!llvm\.array<\d+ x )?(?:i|f|bf)(8|16|32|64)>?")
@@ -52,8 +53,7 @@ def global_at(base: Value) -> Operation | None:
         return None
     module = next(it for it in ancestors(op) if it.name in ("gpu.module", "builtin.module"))
     for candidate in children(module):
-        name = attribute(candidate, "sym_name")
-        if candidate.name == "llvm.mlir.global" and name.value == referenced_symbol(op):
+        if candidate.name == "llvm.mlir.global" and symbol_name(candidate) == referenced_symbol(op):
             return candidate
     return None
 

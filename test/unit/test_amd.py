@@ -135,12 +135,16 @@ def test_a_kernel_that_llc_drops_is_noticed():
         _ = kernel.hsaco
 
 
-def test_missing_tools_say_what_to_install(monkeypatch, tmp_path):
+@pytest.mark.parametrize("unfit_llc", [None, "LLVM version 14.0 amdgcn", "LLVM version 22.1 nvptx"])
+def test_missing_tools_say_what_to_install(monkeypatch, tmp_path, unfit_llc):
     kernel = compile_body("")
+    if unfit_llc:
+        (tmp_path / "llc").write_text(f"#!/bin/sh\necho {unfit_llc}\n")
+        (tmp_path / "llc").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     assert "amdgpu_kernel" in kernel.llvm
-    with pytest.raises(clc.CompileError, match="apt install llvm-22 lld-22"):
+    with pytest.raises(clc.CompileError, match=r"found no llc.*apt install llvm-22 lld-22"):
         _ = kernel.hsaco
 
 

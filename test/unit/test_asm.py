@@ -83,7 +83,7 @@ def test_a_call_builds_at_the_insertion_point():
 
 
 KERNEL = """
-gpu.func @apply(%place: !llvm.ptr<1>) kernel attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
+gpu.func @f(%place: !llvm.ptr<1>) kernel attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
   %old = llvm.load %place : !llvm.ptr<1> -> {type}
   %new = "clc.user.{name}"(%old) : ({type}) -> {type}
   llvm.store %new, %place : {type}, !llvm.ptr<1>

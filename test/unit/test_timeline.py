@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.sim.schedule import SeededSchedule
 from clc_passes.timeline import Timeline, picture, record
 from kernels import EXAMPLES
 
@@ -53,11 +52,8 @@ def test_a_fixed_stride_idles_where_claims_do_not():
     """Every fourth segment is long, and a stride of four gives them all to one worker."""
     offsets = np.append(0, np.cumsum([200_000, 1, 1, 1] * 16)).astype(np.int32)
     arguments = offsets, np.ones(offsets[-1], np.float32), np.zeros(64, np.float32)
-    schedules = map(SeededSchedule, range(100))
-    even = next(it.seed for it in schedules if all(it.pace() == 1 for _ in range(200)))
-    options = {"grid": 64, "simulate": True, "seed": even}
     static, atomic = (
-        record(instrumented("segment_sum", "sm_90", it), *arguments, **options)
+        record(instrumented("segment_sum", "sm_90", it), *arguments, grid=64, simulate=True)
         for it in ("static", "atomic")
     )
     assert len(set(static.sm[::4])) == 1

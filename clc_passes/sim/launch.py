@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -59,6 +60,7 @@ class Launch:
         self.buffers = [(it, *it.bounds) for it in (*given.buffers, *self.layout.buffers)]
         self.started = self.grants = self.early_failures = 0
         self._resident: dict[int, Cluster] = {}
+        self._free_slots: deque[int] = deque()
         self._candidates: list[int] = []
         self._unlisted = self._scattered()
         self._data = self._native_data()
@@ -98,17 +100,19 @@ class Launch:
             self._refill(slot)
 
     def _refill(self, slot: int) -> None:
-        def start_cluster() -> None:
-            if self.pending:
-                self.started += 1
-                self._resident[slot] = Cluster(self, self.take(), slot)
-                for block in self._resident[slot].blocks:
-                    for warp in block.warps:
-                        warp.ready = list(warp.threads)
-                        self.machine.enqueue(warp)
+        self._free_slots.append(slot)
+        self.machine.contend(self._start_cluster, self)
 
-        if self.pending:
-            self.machine.contend(start_cluster)
+    def _start_cluster(self) -> None:
+        if not self.pending:
+            return
+        self.started += 1
+        slot = self._free_slots.popleft()
+        cluster = self._resident[slot] = Cluster(self, self.take(), slot)
+        for block in cluster.blocks:
+            for warp in block.warps:
+                warp.ready = list(warp.threads)
+                self.machine.enqueue(warp)
 
     def run_thread(self, thread: Thread) -> None:
         try:  # noqa: SIM105 (contextlib.suppress would cost more than most threads do)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _CYCLES_PER_ITERATION = 8
 _ITERATIONS_PER_STEP = 256
+_MANY_LANES = 24
 _IDLE_POLLS = 10_000
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
 _POLLS_PER_ROUND = 100
@@ -47,7 +48,7 @@ class Machine:
         self._last_progress = self._idle_polls = 0
         self._events: list[tuple[float, int, Any]] = []
         self._order = itertools.count()
-        self._contenders: list[Callable[[], None]] = []
+        self._contenders: list[tuple[Callable[[], None], Launch | None]] = []
         self._carriers: list[greenlet] = []
         self._idle_carriers: list[greenlet] = []
 
@@ -64,10 +65,10 @@ class Machine:
         time = self.now + self.schedule.latency()
         heapq.heappush(self._events, (time, next(self._order), action))
 
-    def contend(self, action: Callable[[], None]) -> None:
-        """Do something whose order among clusters matters."""
+    def contend(self, action: Callable[[], None], takes_from: Launch | None = None) -> None:
+        """Do something whose order among clusters matters, if only while a launch has some left."""
         if self.schedule.is_enumerated:
-            self._contenders.append(action)
+            self._contenders.append((action, takes_from))
         else:
             self.later(action)
 
@@ -107,26 +108,47 @@ class Machine:
                 self._take_turn(event)
         if self._contenders:
             self.was_hurried |= bool(events)
-            self._contenders.pop(self.schedule.choose(len(self._contenders)))()
+            self._let_one_contend()
             return True
         return bool(events)
+
+    def _let_one_contend(self) -> None:
+        distinct = list(dict.fromkeys(self._contenders))
+        moot = [(action, launch) for action, launch in distinct if launch and not launch.pending]
+        chosen = moot[0] if moot else distinct[self.schedule.choose(len(distinct))]
+        self._contenders.remove(chosen)
+        chosen[0]()
 
     def _take_turn(self, warp: Warp) -> None:
         lanes, warp.ready = warp.ready, []
         if self.schedule.reverses_lanes():
             lanes.reverse()
+        self._run_lanes(lanes[:1])
+        if len(lanes) > _MANY_LANES and lanes[0] in self.pollers:
+            # The others would most likely fall asleep too, which costs more than coming later.
+            lanes[1].wake()
+            warp.ready += lanes[2:]
+            del lanes[1:]
+        self._run_lanes(lanes[1:])
+        self._charge(warp, lanes)
+
+    def _run_lanes(self, lanes: list[Thread]) -> None:
+        idle = self._idle_carriers
         for thread in lanes:
             if thread.carrier is not None:
                 thread.carrier.switch()
             else:
-                thread.carrier = (
-                    self._idle_carriers.pop() if self._idle_carriers else self._new_carrier()
-                )
+                thread.carrier = idle.pop() if idle else self._new_carrier()
                 thread.carrier.switch(thread)
+
+    def _charge(self, warp: Warp, lanes: list[Thread]) -> None:
+        """Account for the work of a turn."""
         meter = self.meter
         warp.busy_until = self.now + meter.iterations * _CYCLES_PER_ITERATION / len(lanes)
         self.steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
-        meter.calls = meter.iterations = 0
+        if meter.new_lines:
+            self.progress()
+        meter.calls = meter.iterations = meter.new_lines = 0
         if self.steps - self._last_progress > self._max_steps:
             for thread in lanes:
                 if thread.site and not thread.has_exited:

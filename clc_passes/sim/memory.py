@@ -55,6 +55,7 @@ def check_global(
     thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
 ) -> None:
     launch = thread.cluster.launch
+    launch.machine.meter.touch(address)
     verb = "writes" if writes else "reads"
     around = [it for it, start, end in launch.buffers if start <= address <= end - size]
     if not around:

@@ -35,7 +35,10 @@ class Schedule(Protocol):
 
 
 class SeededSchedule:
-    """Each seed has a character: even or lopsided warps, and instant or late transfers."""
+    """Each seed has a character: even or lopsided warps, and instant or late transfers.
+
+    The default seed is calm, so that a timeline of it shows the kernel rather than the stragglers.
+    """
 
     is_enumerated = False
 
@@ -45,6 +48,8 @@ class SeededSchedule:
         self._straggler_rate, self._lag = self._pick(0, 0.1, 0.4), self._pick(4, 30, 200)
         self._latency = _CYCLES * self._pick(0, 1, 10, 100)
         self.clock_rate = self._pick(1, 1, 4, 16)
+        if seed == 0:
+            self._straggler_rate, self._latency, self.clock_rate = 0, _CYCLES, 1
 
     def _pick(self, *options: float) -> float:
         return options[self.choose(len(options))]
@@ -89,8 +94,9 @@ class EnumeratedSchedule:
         return _seed_of(self.path)
 
     @property
-    def estimated_paths(self) -> int:
-        return math.prod(count for _, count in self.path)
+    def share(self) -> float:
+        """The part of the tree that this path stands for."""
+        return 1 / math.prod(count for _, count in self.path)
 
     def following(self) -> "EnumeratedSchedule | None":
         """The next path in depth-first order, once this one has been run."""

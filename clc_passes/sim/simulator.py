@@ -13,9 +13,9 @@ from .launch import Configuration, Launch
 from .machine import Machine
 from .schedule import EnumeratedSchedule, Schedule, SeededSchedule, schedule_for
 
-# What one exploration may spend on enumerating: about half a minute.
+# The most that may be left to enumerate, for an exploration to go on with it.
 _MAX_PATHS = 5000
-_MAX_PATH_STEPS = 2**23
+_MAX_PATH_STEPS = 2**22
 
 
 @dataclass(frozen=True)
@@ -129,15 +129,18 @@ class Simulator:
 
 def _enumerate(attempt: Callable[[Schedule], Machine]) -> tuple[int, bool]:
     """How many paths were tried, and whether those were all."""
-    schedule, paths, steps = EnumeratedSchedule(), 0, 0
+    schedule, paths, steps, share = EnumeratedSchedule(), 0, 0, 0.0
     while True:
         machine = attempt(schedule)
-        paths, steps = paths + 1, steps + machine.steps
+        paths, steps, share = paths + 1, steps + machine.steps, share + schedule.share
         following = schedule.following()
         if following is None or machine.was_hurried:
             return paths, not machine.was_hurried
-        expected = schedule.estimated_paths if paths == 1 else paths
-        if expected > _MAX_PATHS or expected * steps // paths > _MAX_PATH_STEPS:
+        # Give up as soon as the rest, at this rate, would cost too much.
+        if (
+            paths * (1 - share) > _MAX_PATHS * share
+            or steps * (1 - share) > _MAX_PATH_STEPS * share
+        ):
             return paths, False
         schedule = following
 
@@ -146,8 +149,6 @@ def _machine(
     launches: Sequence[Configuration], schedule: Schedule, max_steps: int | None
 ) -> Machine:
     if max_steps is None:
-        # Far more than kernels of this size should need, yet soon reached by small ones.
-        elements = sum(buffer.array.size for given in launches for buffer in given.buffers)
-        threads = sum(given.tiles * math.prod(given.block) for given in launches)
-        max_steps = 2**20 + 128 * threads + 32 * elements
+        # A software scheduler shows no progress on tiles that touch no new memory.
+        max_steps = 2**21 + 8 * sum(given.tiles * math.prod(given.block) for given in launches)
     return Machine(schedule, check_integer("max_steps", max_steps, 1))

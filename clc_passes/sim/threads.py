@@ -170,11 +170,9 @@ class Cluster:
 
     def dismantle(self) -> None:
         """Break the cycles, so that a worker's memory is freed as it exits."""
-        for block in self.blocks:
-            for warp in block.warps:
-                vars(warp).clear()
-            vars(block).clear()
-        vars(self).clear()
+        warps = [warp for block in self.blocks for warp in block.warps]
+        for part in (*self.mbarriers.values(), *warps, *self.blocks, self):
+            vars(part).clear()
 
 
 def describe(threads: Iterable[Thread]) -> str:

@@ -1,6 +1,9 @@
 """Takes a kernel down to the `llvm` and `nvvm` dialects, checking memref indices on the way."""
 
+from typing import Any
+
 from ...bindings import UPSTREAM, Operation, children, defining_op, descendants, plain
+from ...conversion.vectors import lower_vector_transfers
 from ...dialect.kernel import kernels_in, symbol_name
 from ..models import faults
 from ..rules import RuleError
@@ -10,7 +13,7 @@ from .calls import Calls, builder_before, ir, location_of, refusal, site_of
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.
 _TO_BRANCHES = "gpu.module(lower-affine,convert-scf-to-cf)"
 _TO_LLVM = """gpu.module(
-    convert-nvgpu-to-nvvm, convert-vector-to-scf{full-unroll}, expand-strided-metadata,
+    convert-nvgpu-to-nvvm, expand-strided-metadata,
     lower-affine, convert-scf-to-cf, convert-gpu-to-nvvm, convert-vector-to-llvm, arith-expand,
     convert-to-llvm{filter-dialects=arith,cf,complex,func,index,math,memref,ub,vector},
     reconcile-unrealized-casts)"""
@@ -45,6 +48,7 @@ def parse_kernel(text: str, name: str) -> tuple[Operation, Operation]:
 
 
 def lower(module: Operation, device: Operation, calls: Calls) -> None:
+    lower_vector_transfers(device)
     _run(module, _TO_BRANCHES)
     for op in descendants(device):
         if op.name in _MEMREF_OPERAND:
@@ -71,16 +75,24 @@ def _run(module: Operation, pipeline: str) -> None:
         f"builtin.module({pipeline})", module.context
     )
     manager.enable_verifier(False)
+    errors: list[tuple[str, str]] = []
+
+    def collect(diagnostic: Any) -> bool:
+        if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
+            errors.append((location_of(diagnostic), diagnostic.message))
+        return True
+
+    # Left to hold the errors themselves, the bindings abort if a pass reports one and succeeds.
+    module.context.emit_error_diagnostics = True
     try:
-        manager.run(module)
-    except ir.MLIRError as error:
-        causes = "; ".join(it.message for it in error.error_diagnostics)
-        place = location_of(error.error_diagnostics[0]) if error.error_diagnostics else "<unknown>"
-        raise RuleError(
-            "not-modelled",
-            Site("gpu.module", place),
-            f"has IR that cannot run on the host: {causes}",
-        ) from None
+        with module.context.attach_diagnostic_handler(collect):
+            manager.run(module)
+    except ir.MLIRError:
+        place, cause = errors[-1] if errors else (location_of(module), "a conversion failed")
+        message = f"cannot be lowered for the CPU: {cause}"
+        raise RuleError("not-modelled", Site("gpu.module", place), message) from None
+    finally:
+        module.context.emit_error_diagnostics = False
 
 
 def _declare_callers(device: Operation, calls: Calls) -> None:

@@ -7,7 +7,8 @@ kernel's frames, and ctypes raises the exception again where the thread was star
 import ctypes
 from collections.abc import Iterable
 
-ITERATIONS_PER_TICK = 512
+_ITERATIONS_PER_TICK = 512
+_LINE_SHIFT, _LINES = 8, 2**18
 
 EXTERNALS = {
     name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
@@ -26,7 +27,17 @@ Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
 class Meter(ctypes.Structure):
     """The work that threads have done since it was last read."""
 
-    _fields_ = (("iterations", ctypes.c_uint64), ("calls", ctypes.c_uint64))
+    _fields_ = (
+        ("iterations", ctypes.c_uint64),
+        ("calls", ctypes.c_uint64),
+        ("new_lines", ctypes.c_uint64),  # Of global memory, touched for the first time.
+        ("touched", ctypes.c_uint8 * _LINES),
+    )
+
+    def touch(self, address: int) -> None:
+        line = (address >> _LINE_SHIFT) % _LINES
+        self.new_lines += not self.touched[line]
+        self.touched[line] = 1
 
 
 class Region(ctypes.Structure):
@@ -121,11 +132,34 @@ llvm.func internal @sim.iterate() -> i1 {
   llvm.return %due : i1
 }
 
+// As `Meter.touch`.
+llvm.func internal @sim.touch(%frame: !llvm.ptr, %address: i64) {
+  %one = llvm.mlir.constant(1 : i8) : i8
+  %shift = llvm.mlir.constant(LINE_SHIFT : i64) : i64
+  %mask = llvm.mlir.constant(LINE_MASK : i64) : i64
+  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
+  %count_at = llvm.getelementptr %meter[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %lines = llvm.getelementptr %meter[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %shifted = llvm.lshr %address, %shift : i64
+  %line = llvm.and %shifted, %mask : i64
+  %line_at = llvm.getelementptr %lines[%line] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+  %touched = llvm.load %line_at : !llvm.ptr -> i8
+  llvm.store %one, %line_at : i8, !llvm.ptr
+  %is_new = llvm.xor %touched, %one : i8
+  %new = llvm.zext %is_new : i8 to i64
+  %count = llvm.load %count_at : !llvm.ptr -> i64
+  %more = llvm.add %count, %new : i64
+  llvm.store %more, %count_at : i64, !llvm.ptr
+  llvm.return
+}
+
 // Whether an access is misaligned, or lies in none of the regions.
 llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: i64) -> i1 {
   %zero = llvm.mlir.constant(0 : i64) : i64
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
   %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
+  llvm.call @sim.touch(%frame, %start) : (!llvm.ptr, i64) -> ()
   %regions_at = llvm.getelementptr %frame[2] : (!llvm.ptr) -> !llvm.ptr, i64
   %regions = llvm.load %regions_at : !llvm.ptr -> !llvm.ptr
   %end = llvm.intr.uadd.sat(%start, %size) : (i64, i64) -> i64
@@ -150,7 +184,7 @@ llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: 
 ^done(%unusual: i1):
   llvm.return %unusual : i1
 }
-""".replace("TICK_MASK", str(ITERATIONS_PER_TICK - 1))
+"""
 
 # LLVM's code for bf16 calls these, and few C libraries have them.
 _MATH = """
@@ -217,7 +251,9 @@ llvm.func internal @sim.call{arity}(%when: i1, %model: i64, %site: i64{parameter
 def runtime_text(arities: Iterable[int]) -> str:
     """The runtime, with empty bodies for `sim.kernel` and `sim.describe`."""
     return (
-        _COMMON
+        _COMMON.replace("TICK_MASK", str(_ITERATIONS_PER_TICK - 1))
+        .replace("LINE_SHIFT", str(_LINE_SHIFT))
+        .replace("LINE_MASK", str(_LINES - 1))
         + _MATH
         + "".join(map(_caller, sorted(arities)))
         + """

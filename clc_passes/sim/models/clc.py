@@ -53,7 +53,7 @@ def try_cancel(thread: Thread, site: Site, slot: int, barrier: int) -> None:
             transfer.tile = tile
             cluster.machine.later(partial(land, data))
 
-    cluster.machine.contend(answer)
+    cluster.machine.contend(answer, cluster.launch)
 
 
 def _check_request(thread: Thread, site: Site, is_multicast: bool) -> None:

@@ -128,6 +128,13 @@ def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width:
     return values.get(source, _UNDEFINED) if is_valid else value, is_valid
 
 
+@models("gpu.subgroup_broadcast")
+def broadcast(thread: Thread, site: Site, value: int, lane: int | None = None) -> int:
+    lanes = thread.cluster.launch.target.warp_size
+    values = meet(thread, site, (1 << lanes) - 1, share_in_order, value)
+    return values.get(min(values) if lane is None else lane, _UNDEFINED)
+
+
 @models("nvvm.vote.sync")
 def vote(thread: Thread, site: Site, mask: int, predicate: int) -> int:
     votes = meet(thread, site, mask, _share, predicate)

@@ -14,8 +14,8 @@ from clc_passes.builder import Builder
 from clc_passes.sim import RuleError
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.machine import Machine
-from clc_passes.sim.models.mbarriers import MBarrier
 from clc_passes.sim.schedule import SeededSchedule
+from clc_passes.sim.threads import Cluster
 from tools.check_schedules import Form, Tally
 
 PAIR = (2, 1, 1)
@@ -102,12 +102,13 @@ def test_only_the_leader_is_armed(monkeypatch):
         if str(op.operands[0].type) == "!llvm.ptr<7>":
             op.erase()
 
-    form, barriers, init = Form(cluster=PAIR, stages=1), [], MBarrier.__init__
-    monkeypatch.setattr(
-        MBarrier, "__init__", lambda self, *rest: barriers.append(self) or init(self, *rest)
-    )
+    def record(cluster):
+        phases.extend(it.phase for it in cluster.mbarriers.values() if it.expected == 1)
+
+    form, phases = Form(cluster=PAIR, stages=1), []
+    monkeypatch.setattr(Cluster, "dismantle", record)
     run_staged(form, (4, 1, 1), Staged())
-    assert [barrier.phase for barrier in barriers if barrier.expected == 1] == [4, 4]
+    assert phases == [4, 4]
     unarmed = broken(form, "nvvm.mbarrier.arrive.expect_tx", skip_followers)
     assert rule_broken(form, (4, 1, 1), Staged(), unarmed) == "deadlock"
 

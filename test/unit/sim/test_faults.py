@@ -1,10 +1,14 @@
 """A faulty kernel or call gets a located error, and never hangs or crashes the process."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from clc_passes.errors import LaunchError
 from clc_passes.sim import RuleError
+from clc_passes.sim.rules import RULES
 
 POINTER = "%p: !llvm.ptr<1>"
 
@@ -127,6 +131,22 @@ def test_endless_loop_ends_by_default(kernel):
     assert "max_steps" in message
 
 
+def test_touching_new_memory_is_progress(kernel):
+    sweep = kernel(
+        """
+        %size = memref.dim %out, %c0 : memref<?xi32>
+        scf.for %i = %c0 to %size step %c16 {
+          %at = arith.remui %i, %period : index
+          memref.store %i1, %out[%at] : memref<?xi32>
+          gpu.barrier
+        }
+    """,
+        "%out: memref<?xi32>, %period: index",
+    )
+    assert sweep.run(np.zeros(16_000, np.int32), 16_000, max_steps=100).sum() == 1000
+    sweep.breaks("endless-loop", np.zeros(16_000, np.int32), 64, max_steps=100)
+
+
 def test_endless_loop_through_a_barrier(kernel):
     kernel(SPIN.format(step="gpu.barrier // here")).breaks("endless-loop", max_steps=5000)
 
@@ -228,3 +248,9 @@ def test_simulator_is_usable_after_an_error(kernel):
     fill = kernel("gpu.barrier\nmemref.store %i1, %out[%t] : memref<?xi32>", block=64)
     fill.breaks("out-of-bounds", size=63)
     assert fill.run(size=64).all()
+
+
+def test_the_manual_lists_every_rule():
+    manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text("utf-8")
+    table = manual.partition("| Rule | Broken when |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(RULES)

@@ -82,6 +82,7 @@ def test_float_classes(kernel, op, expected):
         ("%r = gpu.all_reduce add %tid uniform {} : (i32) -> i32", LANES * 0 + 496),
         ("%r = gpu.subgroup_reduce add %tid : (i32) -> i32", LANES * 0 + 496),
         ("%r = gpu.subgroup_reduce maxui %tid cluster(size = 4) : (i32) -> i32", LANES | 3),
+        ("%r = gpu.subgroup_broadcast %tid, specific_lane %i3 : i32", LANES * 0 + 3),
         ("%r = nvvm.redux.sync umax %tid, %all : i32 -> i32", LANES * 0 + 31),
         ("%r = nvvm.vote.sync ballot %all, %first -> i32", LANES * 0 + 1),
         ("%p = nvvm.vote.sync any %all, %first -> i1\n%r = arith.extui %p : i1 to i32", LANES >= 0),
@@ -189,6 +190,22 @@ def test_masked_access_touches_only_its_active_elements(kernel):
         "%slots: memref<4xi32>, %out: memref<?xi32>",
     ).run(np.zeros(4, np.int32), np.arange(3, dtype=np.int32))
     assert found.tolist() == [1, 2, 4, 4]
+
+
+def test_vector_transfers_on_shared_memory(kernel):
+    shared = "memref<2x3xi32, #gpu.address_space<workgroup>>"
+    body = f"""
+        %m = memref.get_global @tile : {shared}
+        %v = arith.constant dense<[[1, 2, 3], [4, 5, 6]]> : vector<2x3xi32>
+        vector.transfer_write %v, %m[%c0, %c0] : vector<2x3xi32>, {shared}
+        %w = vector.transfer_read %m[%c0, %c1], %i64 : {shared}, vector<2x4xi32>
+        %zeros = arith.constant dense<0> : vector<4xi32>
+        %sums = vector.multi_reduction <add>, %w, %zeros [0] : vector<2x4xi32> to vector<4xi32>
+        vector.store %sums, %out[%c0] : memref<?xi32>, vector<4xi32>
+    """
+    declarations = f'memref.global "private" @tile : {shared}'
+    assert kernel(body, block=1, declarations=declarations).run(size=4).tolist() == [7, 9, 128, 128]
+    kernel(body, declarations=declarations).breaks("shared-race")
 
 
 def test_remote_atomics_and_generic_pointers(kernel):

@@ -79,6 +79,22 @@ def test_small_configuration_is_explored_exhaustively(kernel):
     assert "every order" in str(found)
 
 
+@pytest.mark.parametrize("strategy", ["clc", "clc-standin"])
+def test_no_seed_finds_an_outcome_that_enumeration_misses(strategy):
+    form = Form(strategy)
+    tally, outcomes = Tally(form, (3, 1, 1)), {True: set(), False: set()}
+    found = form.simulator().explore(
+        *tally.arguments,
+        grid=tally.grid,
+        workers=2,
+        early_failure_rate=0.3,
+        schedules=200,
+        after_each=lambda report: outcomes[report.seed < 0].add(tally.previous.tobytes()),
+    )
+    assert found.exhaustive
+    assert len(outcomes[False]) > 1 and outcomes[False] <= outcomes[True]
+
+
 def test_large_configuration_is_only_sampled():
     form = Form()
     tally = Tally(form, (30, 1, 1))

@@ -11,7 +11,7 @@ from greenlet import getcurrent, greenlet
 
 from .host.runtime import Meter
 from .rules import RuleError
-from .schedule import Schedule
+from .schedule import SLOWEST_PACE, Schedule
 from .sites import Site
 from .threads import Thread, Warp, describe
 
@@ -57,7 +57,9 @@ class Machine:
         return int(self.now * self.schedule.clock_rate)
 
     def enqueue(self, warp: Warp) -> None:
-        time = self.now + self.schedule.delay(warp.pace)
+        # Warps that spin on a straggler must not use up the steps, so in the end all are slow.
+        is_suspect = self.steps - self._last_progress > self._max_steps // 4
+        time = self.now + self.schedule.delay(SLOWEST_PACE if is_suspect else warp.pace)
         heapq.heappush(self._events, (time, next(self._order), warp))
 
     def later(self, action: Callable[[], None]) -> None:

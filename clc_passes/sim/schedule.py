@@ -7,6 +7,9 @@ from typing import Protocol
 
 _CYCLES = 30.0
 """A typical warp's time between two synchronising ops."""
+_LAGS = (4, 30, 200)
+SLOWEST_PACE = max(_LAGS) ** 2
+"""Of a slow warp in a slow block."""
 
 
 class Schedule(Protocol):
@@ -45,7 +48,7 @@ class SeededSchedule:
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self._random = random.Random(seed).random
-        self._straggler_rate, self._lag = self._pick(0, 0.1, 0.4), self._pick(4, 30, 200)
+        self._straggler_rate, self._lag = self._pick(0, 0.1, 0.4), self._pick(*_LAGS)
         self._latency = _CYCLES * self._pick(0, 1, 10, 100)
         self.clock_rate = self._pick(1, 1, 4, 16)
         if seed == 0:

@@ -254,3 +254,23 @@ def test_the_manual_lists_every_rule():
     manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text("utf-8")
     table = manual.partition("| Rule | Broken when |")[2].partition("\n\n")[0]
     assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(RULES)
+
+
+def test_spinning_on_a_straggler_is_not_endless(kernel):
+    waits_for_warp_1 = kernel(
+        """
+        %late = arith.cmpi eq, %tid, %i32 : i32
+        scf.if %late {
+          scf.for %i = %c0 to %c16 step %c1 { nvvm.nanosleep %i1 }
+          memref.store %i1, %out[%c0] : memref<?xi32>
+        }
+        scf.while : () -> () {
+          nvvm.nanosleep %i1
+          %v = memref.load %out[%c0] : memref<?xi32>
+          %again = arith.cmpi eq, %v, %i0 : i32
+          scf.condition(%again)
+        } do { scf.yield }
+    """,
+        block=33,
+    )
+    assert all(waits_for_warp_1.run(seed=seed, max_steps=20_000)[0] == 1 for seed in range(60))

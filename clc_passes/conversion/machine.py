@@ -10,6 +10,7 @@ from ..bindings import Operation, descendants
 from ..builder import Builder, Expr
 from ..dialect import kernel as kernel_ops
 from ..targets import Target
+from .batching import MAX_BATCH
 
 
 class Scope(enum.IntEnum):
@@ -29,8 +30,10 @@ class Machine(abc.ABC):
 
     device_scope: ClassVar[str]
     """LLVM's name for the scope of all threads on the device."""
-    batch_ticks: ClassVar[int]
+    batch_ticks: int
     """Three to four microseconds on `clock`."""
+    max_batch = MAX_BATCH
+    """An adapter that knows more of its kernel may lower this, or change `batch_ticks`."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel

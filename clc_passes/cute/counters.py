@@ -4,7 +4,7 @@ The counters are an array in the kernel's own module, so each device has its own
 allocates nothing. The host picks one and passes its index, the *ticket*:
 - Launches on one stream cannot overlap, so a stream owns a counter.
 - A captured launch is replayed on any stream, so it gets a counter of its own.
-- When none is left, the launch allocates one in stream order, and the ticket is its address.
+- Any other launch allocates one in stream order, and the ticket is its address.
 """
 
 from ..bindings import Operation
@@ -19,6 +19,7 @@ _SPACING = 32
 _ARRAY = "__clc_counters"
 _GLOBAL_POINTER = "!llvm.ptr<1>"
 _ATOMIC_ADD = "1"
+_PER_THREAD_STREAM = 2
 
 
 def redeem(ticket: Expr, kernel: Operation) -> Expr:
@@ -35,27 +36,30 @@ def redeem(ticket: Expr, kernel: Operation) -> Expr:
 def acquire(host: HostCode, stream: Expr) -> list[Expr]:
     """Before a launch: a status, and the ticket."""
     builder = host.builder
-    none = builder.const(COUNTERS, "i64")
-    capturing, identity, address = host.local(builder.const(0)), *map(host.local, [none] * 2)
-    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
-    is_captured = host.load(capturing, "i32").ne(0)
-    (ticket,) = builder.update_if(is_captured, lambda: [_fresh_ticket(host)], [none])
-    (ticket,) = builder.update_if(
-        status.eq(0) & is_captured.eq(0),
-        lambda: [_stream_ticket(host, stream, identity)],
-        [ticket],
-    )
-    return builder.update_if(
-        status.eq(0) & (ticket >= COUNTERS),
-        lambda: _allocate(host, stream, address),
-        [status, ticket],
-    )
+    no_ticket = [builder.const(0), builder.const(COUNTERS, "i64")]
+    # Asking about the per-thread stream can deadlock driver 580 when the thread later exits.
+    may_ask = builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
+    status, ticket = builder.update_if(may_ask, lambda: _ticket(host, stream), no_ticket)
+    needs_memory = status.eq(0) & (ticket >= COUNTERS)
+    return builder.update_if(needs_memory, lambda: _allocate(host, stream), [status, ticket])
 
 
 def release(host: HostCode, stream: Expr, ticket: Expr) -> None:
     """After the launch, even if it failed."""
     with host.builder.when(ticket >= COUNTERS):
         host.cuda("cudaFreeAsync", ticket, stream)
+
+
+def _ticket(host: HostCode, stream: Expr) -> list[Expr]:
+    """A status, and an index that is past the array if no counter is free."""
+    builder = host.builder
+    capturing = host.local(builder.const(0))
+    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
+    is_captured = host.load(capturing, "i32").ne(0)
+    ticket = [builder.const(COUNTERS, "i64")]
+    ticket = builder.update_if(is_captured, lambda: [_fresh_ticket(host)], ticket)
+    is_eager = status.eq(0) & is_captured.eq(0)
+    return [status, *builder.update_if(is_eager, lambda: [_stream_ticket(host, stream)], ticket)]
 
 
 def _fresh_ticket(host: HostCode) -> Expr:
@@ -65,10 +69,11 @@ def _fresh_ticket(host: HostCode) -> Expr:
     return taken + STREAM_COUNTERS
 
 
-def _stream_ticket(host: HostCode, stream: Expr, identity: Expr) -> Expr:
+def _stream_ticket(host: HostCode, stream: Expr) -> Expr:
     """A handle may be reused while a destroyed stream's kernels still run. An id never is."""
     builder = host.builder
     none, nobody = builder.const(COUNTERS, "i64"), builder.const(0, "i64")
+    identity = host.local(nobody)
 
     def claim() -> list[Expr]:
         own = host.load(identity, "i64") + 1
@@ -87,7 +92,8 @@ def _stream_ticket(host: HostCode, stream: Expr, identity: Expr) -> Expr:
     return builder.update_if(host.cuda("cudaStreamGetId", stream, identity).eq(0), claim, [none])[0]
 
 
-def _allocate(host: HostCode, stream: Expr, address: Expr) -> list[Expr]:
+def _allocate(host: HostCode, stream: Expr) -> list[Expr]:
+    address = host.local(host.builder.const(0, "i64"))
     size = host.builder.const(COUNTER_BYTES, "i64")
     status = host.in_turn(
         lambda: host.cuda("cudaMallocAsync", address, size, stream),

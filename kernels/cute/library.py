@@ -1,7 +1,8 @@
 """Compiles an example, or exports it as a small C library that runs without CuTe DSL.
 
 With CLC_CUTE_LIBRARIES set to a folder, libraries are kept there and found there again. So a
-folder filled on one machine serves another that has a GPU but not CuTe DSL.
+folder filled on one machine serves another that has a GPU but not CuTe DSL. Empty it after a
+change to the code.
 """
 
 import ctypes

@@ -3,7 +3,7 @@
 import importlib.util
 import math
 import os
-import threading
+from threading import Thread
 
 import pytest
 
@@ -94,15 +94,16 @@ def test_more_streams_than_own_a_counter(torch, load):
         driver.cuStreamDestroy(stream)
 
 
-def test_threads_that_have_not_used_cuda(torch, load):
+def test_short_lived_threads_on_their_own_default_streams(torch, load):
     census = Census(torch, load("census", **FEW_WORKERS), (3000, 1, 1))
     per_thread_stream = 2
-    threads = [threading.Thread(target=census.launch, args=[per_thread_stream]) for _ in range(8)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    census.check(96 * 8)
+    for _ in range(50):
+        threads = [Thread(target=census.launch, args=[per_thread_stream]) for _ in range(8)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    census.check(96 * 8 * 50)
 
 
 @pytest.mark.parametrize("launches", [2, 970], ids=["few", "more-than-have-a-counter"])

@@ -12,7 +12,12 @@ _SMALLEST_PART_OF_BUDGET = 16
 
 
 def next_batch(
-    count: Expr, elapsed: Expr, budget: int, remaining: Expr, workers: Expr, limit: int = MAX_BATCH
+    count: Expr,
+    elapsed: Expr,
+    budget: int,
+    remaining: Expr,
+    workers: Expr,
+    limit: int | None = None,
 ) -> Expr:
     """The size of the next claim, after `count` tiles took `elapsed` ticks.
 
@@ -27,7 +32,7 @@ def next_batch(
         by_time = affordable // elapsed.max(1)
         share = (remaining >> 4) * _SHARE_IN_SIXTEENTHS // workers
         wanted = by_time.min(share.max(by_time // _SMALLEST_PART_OF_BUDGET))
-        return [wanted.min(count * _MAX_GROWTH).min(limit).max(1)]
+        return [wanted.min(count * _MAX_GROWTH).min(limit or MAX_BATCH).max(1)]
 
     # Long tiles are claimed one by one, without paying for the divisions.
     return builder.update_if(elapsed <= affordable >> 1, several, [builder.const(1)])[0]

@@ -10,7 +10,6 @@ from ..bindings import Operation, descendants
 from ..builder import Builder, Expr
 from ..dialect import kernel as kernel_ops
 from ..targets import Target
-from .batching import MAX_BATCH
 
 
 class Scope(enum.IntEnum):
@@ -32,8 +31,8 @@ class Machine(abc.ABC):
     """LLVM's name for the scope of all threads on the device."""
     batch_ticks: int
     """Three to four microseconds on `clock`."""
-    max_batch = MAX_BATCH
-    """An adapter that knows more of its kernel may lower this, or change `batch_ticks`."""
+    max_batch: int | None = None
+    """An adapter that knows more of its kernel may set a lower cap, or change `batch_ticks`."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel

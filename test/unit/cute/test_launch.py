@@ -11,8 +11,8 @@ from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
-FIELDS = """capturing device resident stream_id_offset questions launches queries allocated zeroed freed
-early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
+FIELDS = """capturing device resident stream_id_offset questions launches queries allocated zeroed
+freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
 
 
 class Fake(ctypes.Structure):

@@ -25,7 +25,7 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from ..dialect.kernel import LaunchConvention
-from ..errors import CompileError
+from ..errors import CompileError, suggestion
 from ..targets import Target, find_target
 from . import launch
 from .library import LIBRARY_NAME, place_state
@@ -87,8 +87,8 @@ class PersistentFunction(JITFunction):
     """A copy of a `@triton.jit` function, with caches of its own."""
 
     def __init__(self, kernel: JITFunction, options: LoopOptions) -> None:
-        vars(self).update(vars(kernel))
-        self.device_caches = collections.defaultdict(self.create_binder)
+        self.__dict__.update(vars(kernel))
+        self.device_caches: dict[int, Any] = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)
         self.loop_options = options
 
@@ -96,6 +96,10 @@ class PersistentFunction(JITFunction):
     def cache_key(self) -> str:
         key = f"{super().cache_key}-{self.loop_options}-{_package_hash()}"
         return hashlib.sha256(key.encode()).hexdigest()
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        # Quicker than Triton's closure, which pays for some of what a launch of workers adds.
+        return functools.partial(self.run, grid=grid, warmup=False)
 
     def create_binder(self) -> tuple[Any, ...]:
         kernels, keys, target, _, binder = super().create_binder()
@@ -122,11 +126,9 @@ def compile_for(
 ) -> Any:
     """Compile with no GPU. `divisors` are known to divide those arguments, or their addresses."""
     gpu = gpu_target(target)
-    known = vars(_make_backend(gpu).parse_options({}))
-    if unknown := [name for name in options if name not in known]:
-        raise CompileError(
-            f"'{unknown[0]}' is no option of the loop, or of Triton on {target.name}"
-        )
+    known = [*vars(compiler.make_backend(gpu).parse_options({})), *LoopOptions._fields]
+    for name in options.keys() - {*known, *_REFUSED_OPTIONS}:
+        raise CompileError(f"unknown option '{name}' for {target.name}; {suggestion(name, known)}")
     attributes = {
         (kernel.arg_names.index(name),): [["tt.divisibility", divisor]]
         for name, divisor in divisors.items()
@@ -222,7 +224,8 @@ def _backend_class(base: type) -> type:
 
 
 def _make_backend(target: GPUTarget) -> Any:
-    return _backend_class(type(compiler.make_backend(target)))(target)
+    base: Any = type(compiler.make_backend(target))
+    return _backend_class(base)(target)
 
 
 class PersistentCompiledKernel(compiler.CompiledKernel):
@@ -234,6 +237,14 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         self._convention = LaunchConvention(self.metadata.clc_strategy, max_workers)
         self.src.signature = source.signature | launch.added_parameters(self._convention)
 
+    def launch_metadata(self, *arguments: Any) -> Any:
+        # Triton builds it even for no listener. Sparing that pays for finding the counter.
+        knobs = triton.knobs.runtime
+        enter, leave = knobs.launch_enter_hook, knobs.launch_exit_hook
+        if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
+            return super().launch_metadata(*arguments)
+        return None
+
     def _init_handles(self) -> None:
         if self.module is not None:
             return
@@ -242,7 +253,7 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         compiler.CompiledKernel._init_handles(loaded)
         if self._convention.takes_grid:
             loaded._run = loaded._launch_workers()
-        vars(self).update(vars(loaded))
+        self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
 
     def _launch_workers(self) -> launch.Launch:

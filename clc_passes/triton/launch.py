@@ -86,10 +86,10 @@ def _worker_limit(convention: LaunchConvention, resident: int) -> int:
 
 
 def _workers(x: int, y: int, z: int, limit: int) -> int:
-    tiles = int(x) * int(y) * int(z)
-    if x < 0 or y < 0 or z < 0 or tiles > MAX_TILES:
+    tiles = 1.0 * x * y * z  # A product of NumPy's integers would wrap.
+    if tiles > MAX_TILES or x < 0 or y < 0 or z < 0:
         raise LaunchError(
             f"a persistent kernel's grid must have no negative size and at most {MAX_TILES} "
             f"programs, found {(x, y, z)}; use larger blocks, or several launches"
         )
-    return tiles if tiles < limit else limit
+    return x * y * z if tiles < limit else limit

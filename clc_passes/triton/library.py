@@ -2,6 +2,7 @@
 
 import re
 
+from ..asm import Asm
 from ..bindings import UPSTREAM, Context, Operation, descendants, plain, replace_op
 from ..builder import Builder, Expr, Exprs
 from ..compiler import backend
@@ -16,14 +17,21 @@ _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
 _TO_LLVM = "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm"
 
-# The LLVM in Triton 3.6 has no intrinsics for these. Each result is `$0`, and operands follow.
+# The LLVM in Triton 3.6 has no intrinsics for these. They only ever have a block's scope here.
+_OPERANDS = {"barrier": "!llvm.ptr<3>", "value": "i32"}
 _AS_PTX = {
-    "nvvm.fence.proxy": "fence.proxy.async.shared::cta;",
-    "nvvm.mbarrier.arrive.expect_tx": (
-        "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$0], $1;"
+    "nvvm.fence.proxy": Asm("fence.proxy.async.shared::cta;"),
+    "nvvm.mbarrier.arrive.expect_tx": Asm(
+        "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$barrier], $value;", _OPERANDS
     ),
-    "nvvm.mbarrier.complete_tx": "mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$0], $1;",
-    "nvvm.mbarrier.try_wait": "mbarrier.try_wait.parity.shared::cta.b64 $0, [$1], $2;",
+    "nvvm.mbarrier.complete_tx": Asm(
+        "mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$barrier], $value;", _OPERANDS
+    ),
+    "nvvm.mbarrier.try_wait": Asm(
+        "mbarrier.try_wait.parity.shared::cta.b64 $done, [$barrier], $value;",
+        _OPERANDS,
+        {"done": "i1"},
+    ),
 }
 
 # By the text before conversion. Most kernels of a process have the same steps.
@@ -96,30 +104,14 @@ class Library:
 def _translate(module: Operation, triple: str) -> str:
     for op in descendants(module):
         if op.name in _AS_PTX:
-            _spell_as_ptx(op)
+            builder = Builder.before(op)
+            results = _AS_PTX[op.name].emit(builder, *builder.wrap(op.operands))
+            replace_op(op, [it.value for it in results])
     backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
     text = backend.llvm_ir(module, triple)
     # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.
     text = re.sub(r"^(declare .*) #\d+$", r"\1", text, flags=re.M)
     return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)
-
-
-def _spell_as_ptx(op: Operation) -> None:
-    builder = Builder.before(op)
-    operands = [
-        builder.expr("llvm.ptrtoint", [it], "i32") if str(it.type) != "i32" else it
-        for it in builder.wrap(op.operands)
-    ]
-    constraints = ["=b"] * len(op.results) + ["r"] * len(operands) + ["~{memory}"]
-    spelt = builder.op(
-        "llvm.inline_asm",
-        operands,
-        [it.type for it in op.results],
-        asm_string=builder.string(_AS_PTX[op.name]),
-        constraints=builder.string(",".join(constraints)),
-        has_side_effects="unit",
-    )
-    replace_op(op, plain(spelt.results))
 
 
 def place_state(llvm_ir: str, shared_bytes: int, state_bytes: int) -> tuple[str, int]:

@@ -19,6 +19,7 @@ from .options import LoopOptions
 from .raising import raise_kernel
 
 _BLOCK_SIZE = "gpu.known_block_size"
+_CONTROL_FLOW = {"scf.if", *map(ttir.opaque, ("scf.if", "scf.for", "scf.while", "tt.call"))}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def _lower(
     raise_kernel(
         kernel,
         [function for function in functions if function != kernel],
+        target,
         **options._asdict(),
         dependent_launch=dependent_launch,
         # Triton sees the loop, and adds the barriers that its shared memory needs.
@@ -60,6 +62,8 @@ def _lower(
     analyzed = analyze(kernel, Callees(module.operation), target.warp_size)
     assert analyzed is not None
     machine = MACHINES[target.vendor](kernel, target)
+    body = descendants(analyzed.issuer.loop)
+    machine.tune_batches(tiles_may_differ=any(op.name in _CONTROL_FLOW for op in body))
     convention = lower_kernel(analyzed, machine, "auto")
     _restore_spelling(kernel, machine, convention)
     return Lowered(ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention)

@@ -14,6 +14,8 @@ from .version import triton_release
 
 _NATIVE = ("arith.", "scf.")
 _VALUES_PER_CALL = 2
+_MAX_UNEVEN_BATCH = 4
+_EVEN_BATCH_FACTOR = 4
 
 
 class TritonMachine(Machine):
@@ -23,6 +25,17 @@ class TritonMachine(Machine):
         super().__init__(kernel, target)
         self.library = Library(kernel.context, target)
         self.state_bytes = 0
+
+    def tune_batches(self, tiles_may_differ: bool) -> None:
+        """Triton's blocks are small, so its kernels have many workers for one counter to serve.
+
+        Equal tiles can take long batches. But a tile that returns at once, as in ragged attention,
+        says nothing of the next ones, which may be the heaviest of all.
+        """
+        if tiles_may_differ:
+            self.max_batch = _MAX_UNEVEN_BATCH
+        else:
+            self.batch_ticks *= _EVEN_BATCH_FACTOR
 
     def block_id(self, axis: int) -> Expr:
         return self._read_grid(ttir.PROGRAM_ID, axis)

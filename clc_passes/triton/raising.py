@@ -16,15 +16,19 @@ from ..bindings import (
 from ..builder import Builder
 from ..conversion import nvvm
 from ..dialect.loop import YIELD, create_loop
+from ..targets import Target
 from . import early_return, ttir
 
 _FORM = "`for _ in range(tiles()):`"
+_HOPPER = 90
 _SIGNED_GE = "5"
 _GRID_REGISTER = re.compile(r"%n?(ctaid|clusterid)\b")
 _GRID_READS = {ttir.PROGRAM_ID: "tl.program_id", ttir.NUM_PROGRAMS: "tl.num_programs"}
 
 
-def raise_kernel(kernel: Operation, helpers: list[Operation], **options: Any) -> None:
+def raise_kernel(
+    kernel: Operation, helpers: list[Operation], target: Target, **options: Any
+) -> None:
     """Wrap the whole kernel, or else replace its loop over `tiles()`.
 
     `helpers` are the functions that Triton did not inline. `options` are the loop's attributes.
@@ -33,6 +37,7 @@ def raise_kernel(kernel: Operation, helpers: list[Operation], **options: Any) ->
     called = [op for helper in helpers for op in descendants(helper)]
     _check_called(called)
     _check_assembly(ops + called)
+    _check_warp_specialization(ops + called, target)
     if markers := list(filter(_is_marker, ops)):
         loop = _replace_for(kernel, markers, options)
     else:
@@ -160,6 +165,17 @@ def _check_called(called: list[Operation]) -> None:
                 f"{name} is in a function that Triton does not inline (it is `noinline`, or "
                 "returns early inside a loop or an `if`), where the tile is unknown; "
                 "move it into the kernel",
+            )
+
+
+def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
+    """Inside the loop, Triton's pass for Hopper either fails or silently does nothing."""
+    for op in ops:
+        if target.sm == _HOPPER and "tt.warp_specialize" in op.attributes:
+            raise ttir.refusal(
+                op,
+                f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
+                "remove warp_specialize=True, or @persistent",
             )
 
 

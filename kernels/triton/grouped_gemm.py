@@ -10,7 +10,7 @@ import triton.language as tl
 
 from clc_passes.triton import persistent
 
-from .matmul import CONFIG, SWIZZLE, multiply_tile
+from .matmul import CONFIG, SWIZZLE, describe_operands, multiply_tile
 
 
 @triton.jit
@@ -31,15 +31,15 @@ def find_group(
 @persistent(swizzle=SWIZZLE)
 @triton.jit
 def grouped_gemm_kernel(
-    x: tl.tensor, weights: tl.tensor, y: tl.tensor, offsets: tl.tensor, n: tl.tensor, k: tl.tensor,
+    x: tl.tensor_descriptor, weights: tl.tensor_descriptor, y: tl.tensor,
+    offsets: tl.tensor, n: tl.tensor, k: tl.tensor,
     GROUPS: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
 ) -> None:  # fmt: skip
-    group, first_row, end = find_group(offsets, tl.program_id(1), GROUPS, BLOCK_M)
-    if first_row >= end:
+    group, row, end = find_group(offsets, tl.program_id(1), GROUPS, BLOCK_M)
+    if row >= end:
         return
-    weight = weights + group.to(tl.int64) * k * n
-    first_column = tl.program_id(0) * BLOCK_N
-    multiply_tile(x, weight, y, end, n, k, first_row, first_column, BLOCK_M, BLOCK_N, BLOCK_K)
+    column = tl.program_id(0) * BLOCK_N
+    multiply_tile(x, weights, y, end, n, k, row, column, group * k, BLOCK_M, BLOCK_N, BLOCK_K)
 
 
 def grouped_gemm_grid(rows: int, n: int, groups: int) -> tuple[int, int]:
@@ -47,9 +47,10 @@ def grouped_gemm_grid(rows: int, n: int, groups: int) -> tuple[int, int]:
 
 
 def grouped_gemm(x: Any, weights: Any, offsets: Any, **options: Any) -> Any:
-    """`x[offsets[g]:offsets[g + 1]] @ weights[g]` for each g, for contiguous torch tensors."""
+    """`x[offsets[g]:offsets[g + 1]] @ weights[g]` for each g, for finite torch tensors."""
     groups, k, n = weights.shape
     y = x.new_empty(len(x), n)
     grid = grouped_gemm_grid(len(x), n, groups)
-    grouped_gemm_kernel[grid](x, weights, y, offsets, n, k, groups, **CONFIG | options)
+    operands = describe_operands(x, weights.flatten(0, 1))
+    grouped_gemm_kernel[grid](*operands, y, offsets, n, k, groups, **CONFIG, **options)
     return y

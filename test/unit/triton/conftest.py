@@ -1,0 +1,66 @@
+import contextlib
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+
+RESIDENT_WORKERS = 264
+
+
+@pytest.fixture(scope="package", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton-cache")))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton 3.9 warns
+        yield
+
+
+@dataclass
+class MockGpu:
+    """Stands in for Triton's driver, and records each launch."""
+
+    target: object
+    stream: int = 0
+    launches: list = field(default_factory=list)
+
+    utils = SimpleNamespace(
+        load_binary=lambda *_: (1, 2, 32, 0, 1024),
+        unload_module=lambda _: None,
+        get_device_properties=lambda _: {"max_shared_mem": 65536, "multiprocessor_count": 10},
+    )
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, _):
+        return self.stream
+
+    def get_current_target(self):
+        return self.target
+
+    def launcher_cls(self, source, metadata):
+        def launch(x, y, z, stream, _function, _packed, _metadata, _enter, _exit, *arguments):
+            assert len(arguments) == len(source.signature)
+            seen = SimpleNamespace(grid=(x, y, z), arguments=arguments, metadata=metadata)
+            self.launches.append(seen)
+
+        return launch
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A Hopper that holds 264 workers. A stream's counter is at 1000 plus its handle."""
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+
+    from clc_passes.runtime import counters, device, occupancy
+
+    mock = MockGpu(GPUTarget("cuda", 90, 32))
+    # It stays the active driver, since a compiled kernel unloads itself whenever it dies.
+    driver.set_active(mock)
+    monkeypatch.setattr(device, "device_at", lambda ordinal: ordinal)
+    monkeypatch.setattr(occupancy, "resident_workers", lambda *_: RESIDENT_WORKERS)
+    monkeypatch.setattr(
+        counters, "counter_for", lambda _, stream: contextlib.nullcontext(1000 + stream)
+    )
+    return mock

@@ -1,0 +1,26 @@
+"""The suite that test/gpu/test_triton_conformance.py runs, compiled for three chips."""
+
+import pytest
+
+pytest.importorskip("triton")
+
+from triton_conformance import CASES, SIGNATURE
+
+from clc_passes.triton import compile
+
+_SCHEDULERS = {
+    "sm_90": ("atomic", "ptx", "%clock"),
+    "sm_100": ("clc", "ptx", "clusterlaunchcontrol.try_cancel"),
+    "gfx942": ("atomic", "amdgcn", "s_memrealtime"),
+}
+
+
+@pytest.mark.parametrize("target", _SCHEDULERS)
+@pytest.mark.parametrize("case", CASES)
+def test_compiles_with_its_scheduler(case, target):
+    kernel, dtype = CASES[case]
+    strategy, format, instruction = _SCHEDULERS[target]
+    compiled = compile(kernel, SIGNATURE, {"DTYPE": dtype}, target)
+    assert compiled.metadata.clc_strategy == strategy
+    assert instruction in compiled.asm[format]
+    assert compiled.kernel.startswith(b"\x7fELF")

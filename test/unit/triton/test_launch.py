@@ -1,0 +1,164 @@
+"""What reaches Triton's launcher, on a mock of its driver."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+pytest.importorskip("triton")
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+import clc_passes as clc
+from clc_passes.triton import internals, persistent
+
+OUT = triton.MockTensor(tl.int32)
+
+
+@triton.jit
+def fill(out, BLOCK: tl.constexpr = 32):
+    tl.store(out + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1))
+
+
+@pytest.mark.parametrize(
+    ("options", "grid", "launched", "added"),
+    [
+        ({}, (1000,), (264, 1, 1), (1000, 1, 1, 1000)),
+        ({}, (5, 4, 3), (60, 1, 1), (5, 4, 3, 1000)),
+        ({}, (5, 0), (0, 1, 1), (5, 0, 1, 1000)),
+        ({"max_workers": 7}, (5, 4), (7, 1, 1), (5, 4, 1, 1000)),
+        ({"strategy": "static"}, (50, 40), (264, 1, 1), (50, 40, 1)),
+        ({"strategy": "grid"}, (50, 40), (50, 40, 1), ()),
+    ],
+)
+def test_workers_and_added_arguments(gpu, options, grid, launched, added):
+    persistent(fill, **options)[grid](OUT)
+    persistent(fill)[grid](OUT, **options)
+    assert [(it.grid, it.arguments) for it in gpu.launches] == [(launched, (OUT, 32, *added))] * 2
+
+
+def test_blackwell_launches_the_grid_as_it_is(gpu):
+    gpu.target = GPUTarget("cuda", 100, 32)
+    assert persistent(fill)[5000, 2](OUT).metadata.clc_strategy == "clc"
+    assert (gpu.launches[0].grid, gpu.launches[0].arguments) == ((5000, 2, 1), (OUT, 32))
+
+
+def test_amd_takes_a_zeroed_counter_from_torch(gpu, monkeypatch):
+    gpu.target, torch = GPUTarget("hip", "gfx942", 64), mock.MagicMock()
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    pointer = triton.MockTensor(tl.int32)
+    pointer.ptr_range = lambda: 4096
+    persistent(fill)[(5000,)](pointer)
+    (launch,) = gpu.launches
+    assert launch.grid == (10 * 32 // 4, 1, 1)
+    assert launch.arguments[2:] == (5000, 1, 1, torch.zeros.return_value)
+
+
+def test_each_launch_asks_for_its_streams_counter(gpu):
+    kernel = persistent(fill)
+    for gpu.stream in (7, 9, 7):
+        kernel[(8,)](OUT)
+    assert [it.arguments[-1] for it in gpu.launches] == [1007, 1009, 1007]
+
+
+def test_callable_grid_and_heuristics(gpu):
+    kernel = triton.heuristics({"BLOCK": lambda _: 64})(persistent(fill))
+    kernel[lambda meta: (6400 // meta["BLOCK"], 2)](OUT)
+    assert gpu.launches[0].arguments[1:5] == (64, 100, 2, 1)
+
+
+def test_a_warmed_up_kernel_takes_the_logical_grid(gpu):
+    compiled = persistent(fill).warmup(OUT, grid=(1,))
+    assert not gpu.launches
+    compiled[900, 2, 1](OUT, 32)
+    assert gpu.launches[0].grid == (264, 1, 1)
+
+
+def test_a_profilers_hook_gets_its_metadata(gpu):
+    compiled, hooks = persistent(fill)[(1,)](OUT), triton.knobs.runtime.launch_enter_hook
+    hooks.add(print)
+    try:
+        assert compiled.launch_metadata((1,), 0, OUT, 32).get()["name"] == "fill"
+    finally:
+        hooks.remove(print)
+
+
+def test_autotune_tunes_the_strategy(gpu):
+    def time(launch, quantiles):
+        launch()
+        return [1 if gpu.launches[-1].metadata.clc_strategy == "static" else 2] * len(quantiles)
+
+    configs = [triton.Config({"strategy": it}) for it in ("atomic", "static", "grid")]
+    triton.autotune(configs, key=[], do_bench=time)(persistent(fill))[(1000,)](OUT)
+    strategies = [it.metadata.clc_strategy for it in gpu.launches]
+    assert strategies == ["atomic", "static", "grid", "static"]
+
+
+def test_a_kernels_own_parameter_wins_over_an_option(gpu):
+    @persistent(swizzle=4)
+    @triton.jit
+    def kernel(out, swizzle: tl.constexpr, strategy):
+        tl.store(out, swizzle + strategy)
+
+    kernel[(3,)](OUT, swizzle=-1, strategy=5)
+    assert gpu.launches[0].arguments[1:3] == (-1, 5)
+    assert gpu.launches[0].metadata.clc_options[:2] == ["auto", 4]
+
+
+def test_the_disk_cache_is_hit_by_equal_options_only(gpu):
+    persistent(fill, swizzle=3)[(1000,)](OUT)
+    with mock.patch.object(internals, "lower", wraps=internals.lower) as lower:
+        persistent(fill, swizzle=3)[(1000,)](OUT)
+        assert not lower.called
+        persistent(fill, swizzle=3)[(1000,)](OUT, swizzle=5)
+        assert lower.call_count == 1
+    assert gpu.launches[0] == gpu.launches[1]
+
+
+def test_cache_keys_tell_the_options_and_the_librarys_version(monkeypatch):
+    keys = {fill.cache_key, persistent(fill).cache_key, persistent(fill, swizzle=2).cache_key}
+    monkeypatch.setattr(internals, "_package_hash", lambda: "another")
+    assert len(keys | {persistent(fill).cache_key}) == 4
+
+
+def test_preload_keeps_a_launchs_options(gpu, monkeypatch):
+    recorded = []
+
+    def record(compile, **_):
+        recorded.append(compile["specialization_data"])
+
+    monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", record)
+    persistent(fill)[(9,)](OUT, strategy="static")
+    assert json.loads(recorded[0])["options"]["clc_options"][0] == "static"
+    assert persistent(fill).preload(recorded[0]).metadata.clc_strategy == "static"
+
+
+def test_other_kernels_are_left_alone_even_while_compiling(gpu):
+    plain = triton.jit(fill.fn)
+    kernels = [plain, persistent(plain)]
+    with ThreadPoolExecutor(2) as threads, triton.AsyncCompileMode(threads):
+        for kernel in kernels:
+            kernel.warmup(OUT, 128, grid=(1,))
+    compiled = [kernel[(1000,)](OUT, 128) for kernel in kernels]
+    assert [it.grid[0] for it in gpu.launches] == [1000, 264]
+    assert ["scf.while" in it.asm["ttir"] for it in compiled] == [False, True]
+    assert triton.knobs.runtime.add_stages_inspection_hook is None
+
+
+def test_the_schedulers_state_counts_against_shared_memory(gpu, monkeypatch):
+    monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda _: 8)
+    kernel = persistent(fill)
+    for _ in range(2):
+        with pytest.raises(triton.OutOfResources, match="Required: 16"):
+            kernel[(1,)](OUT)
+
+
+@pytest.mark.parametrize("grid", [(-1,), (-2, -2), (2**16, 2**15)])
+def test_a_grid_that_cannot_be_counted_is_refused(gpu, grid):
+    with pytest.raises(clc.LaunchError, match="at most 2147483647 programs"):
+        persistent(fill)[grid](OUT)
+    assert not gpu.launches

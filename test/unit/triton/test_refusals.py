@@ -1,0 +1,138 @@
+"""What the adapter cannot do, it refuses with the place and the reason."""
+
+import runpy
+import sys
+
+import pytest
+
+pytest.importorskip("triton")
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+import clc_passes as clc
+from clc_passes.triton import compile, persistent, tiles, version
+
+SIGNATURE = {"out": "*i32", "n": "i32"}
+
+_PREAMBLE = """\
+import triton
+import triton.language as tl
+from clc_passes.triton import tiles
+
+@triton.jit(noinline=True)
+def far(out):
+    tl.store(out, tl.program_id(0))  # in far
+
+@triton.jit
+def kernel(out, n):
+"""
+_LOOP = "for _ in range(tiles()):\n    tl.atomic_add(out, 1)"
+_ASM = "tl.store(out, tl.inline_asm_elementwise('{}', '=r', [], tl.int32, False, 1))  # here"
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "message"),
+    [
+        (f"tl.store(out, tl.program_id(0))  # here\n{_LOOP}", "here", "outside the loop"),
+        (f"{_LOOP}\ntl.store(out, tl.program_id(1))  # here", "here", "outside the loop"),
+        (f"{_LOOP}\n{_LOOP}", "for _", "second loop"),
+        (f"if n == 0:\n    return\n{_LOOP}", "for _", "after a `return`"),
+        ("if n > 0:\n for _ in range(tiles()):\n  tl.store(out, n)", "for _", "exactly once"),
+        ("for i in range(n):\n for _ in range(tiles()):\n  tl.store(out, i)", "for _", "once"),
+        ("tl.store(out, tiles())  # here", "here", "not a number"),
+        ("for _ in range(1, tiles()):\n    tl.store(out, n)", "for _", "not a number"),
+        ("for _ in range(0, tiles(), 2):\n    tl.store(out, n)", "for _", "not a number"),
+        ("for _ in tl.range(tiles(), num_stages=2):\n tl.store(out, n)", "for _", "no options"),
+        ("far(out)", "in far", "does not inline"),
+        (_ASM.format("mov.u32 $0, %ctaid.x;"), "here", "reads '%ctaid'"),
+        (_ASM.format("mov.u32 $0, 0; exit;"), "here", "ends the worker"),
+    ],
+)
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_kernel(tmp_path, body, line, message, target):
+    path = tmp_path / "noyau é.py"
+    path.write_text(_PREAMBLE + "".join(f"    {it}\n" for it in body.split("\n")), "utf-8")
+    with pytest.raises(clc.CompileError, match=message) as raised:
+        compile(runpy.run_path(str(path))["kernel"], SIGNATURE, target=target)
+    heading, quoted, _ = str(raised.value).split("\n")
+    assert heading.startswith(f"{path}:") and line in quoted
+
+
+@triton.jit
+def store(out, n, BLOCK: tl.constexpr = 1):
+    tl.store(out + tl.program_id(0) * BLOCK, n)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"strategy": "atomc"}, "did you mean 'atomic'"),
+        ({"strategy": "clc", "target": "sm_90"}, "needs sm_100 or later"),
+        ({"strategy": "clc", "max_workers": 4}, "'max_workers' cannot hold"),
+        ({"swizzle": 0}, "swizzle must be None or an int from 1"),
+        ({"max_workers": True}, "max_workers must be"),
+        ({"claim": "soon"}, "'early' or 'late'"),
+        ({"num_ctas": 2}, "no clusters"),
+        ({"launch_cooperative_grid": True}, "do not all run at once"),
+        ({"clc": True}, "already schedules"),
+        ({"num_warp": 4}, "did you mean 'num_warps'"),
+        ({"target": "sm_91"}, "unknown target"),
+        ({"signature": {"out": "*i32"}}, "'n' of kernel 'store' is not given"),
+        ({"signature": {"out": "*i32", "n": "int"}}, "unknown type 'int'"),
+        ({"constexprs": {"BLOK": 2}}, "did you mean 'BLOCK'"),
+    ],
+)
+def test_argument(arguments, message):
+    with pytest.raises(clc.CompileError, match=message):
+        compile(store, **{"signature": SIGNATURE} | arguments)
+
+
+@pytest.mark.parametrize("wrong", [store.fn, triton.autotune([], [])(store), "static"])
+def test_decorating_something_else(wrong):
+    with pytest.raises(clc.CompileError, match=r"directly over @triton\.jit"):
+        persistent(wrong)
+
+
+def test_warp_specialization_on_hopper():
+    @triton.jit
+    def kernel(out, n):
+        for index in tl.range(n, warp_specialize=True):
+            tl.store(out + index, n)
+
+    with pytest.raises(clc.CompileError, match="remove warp_specialize=True"):
+        compile(kernel, SIGNATURE, target="sm_90")
+    assert compile(kernel, SIGNATURE, target="sm_100").metadata.clc_strategy == "clc"
+
+
+def test_gluon():
+    from triton.experimental import gluon
+
+    with pytest.raises(clc.CompileError, match="found GluonJITFunction"):
+        persistent(gluon.jit(store.fn))
+
+
+def test_tiles_without_the_decorator():
+    @triton.jit
+    def kernel(out, n):
+        for _ in range(tiles()):
+            tl.store(out, n)
+
+    with pytest.raises(triton.CompilationError, match="has @persistent"):
+        triton.compile(triton.compiler.ASTSource(kernel, SIGNATURE), GPUTarget("cuda", 90, 32))
+    with pytest.raises(clc.CompileError, match="has @persistent"):
+        tiles()
+
+
+@pytest.mark.parametrize("release", ["3.5.1", "3.10.0+git1234", "4.0.0"])
+def test_unknown_triton(monkeypatch, release):
+    monkeypatch.setattr(triton, "__version__", release)
+    with pytest.raises(ImportError, match=r"knows Triton 3\.6 to 3\.9, found"):
+        version.check_triton()
+
+
+def test_missing_triton(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(ImportError, match=r"pip install 'clc-passes\[triton\]'"):
+        version.check_triton()

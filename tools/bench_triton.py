@@ -1,0 +1,91 @@
+"""Times `persistent` Triton kernels against plain grids, static strides and torch. Needs a GPU."""
+
+import statistics
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from . import timing
+
+if TYPE_CHECKING:
+    from .triton_workloads import Launch, Workload
+
+_HELD_SMS = 16
+_LAUNCHES, _ROUNDS = 200, 31
+
+
+def _checked_launches(workload: "Workload") -> dict[tuple[str, int], "Launch"]:
+    forms = {"plain": workload.plain, "static": workload.static, "ours": workload.persistent}
+    launches = {(name, i): it for name, own in forms.items() for i, it in enumerate(own)}
+    expected = workload.library().float()
+    for (name, _), launch in launches.items():
+        workload.output.fill_(float("nan"))
+        launch()
+        error = (workload.output.float() - expected).norm() / expected.norm()
+        if not error < 2e-3:
+            sys.exit(f"error: the {name} kernel is off by {error:.2g} of torch's result")
+    return launches | {("torch", 0): workload.library}
+
+
+def _fastest(launches: dict[tuple[str, int], "Launch"], held_sms: int) -> dict[str, float]:
+    times = timing.median_us(launches, held_sms=held_sms)
+    return {name: min(us for (own, _), us in times.items() if own == name) for name, _ in times}
+
+
+def compare_kernels() -> None:
+    from .triton_workloads import WORKLOADS
+
+    print(f"{'':30}{'idle GPU, us':^46}|{f'{_HELD_SMS} SMs held, us':^38}")
+    columns = f"{'plain':>8}{'static':>8}{'ours':>8}"
+    print(f"{'':30}{columns}{'torch':>8}{'best / ours':>13} |{columns}{'static / ours':>15}")
+    for name, build in WORKLOADS.items():
+        launches = _checked_launches(build())
+        idle, held = _fastest(launches, 0), _fastest(launches, _HELD_SMS)
+        print(
+            f"{name:30}{''.join(f'{us:8.1f}' for us in idle.values())}"
+            f"{min(idle['plain'], idle['static']) / idle['ours']:13.3f} |"
+            f"{''.join(f'{held[it]:8.1f}' for it in ('plain', 'static', 'ours'))}"
+            f"{held['static'] / held['ours']:15.2f}"
+        )
+
+
+def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[float]:
+    times: list[list[float]] = [[] for _ in kernels]
+    for _ in range(_ROUNDS):
+        for kernel, own in zip(kernels, times, strict=True):
+            timing.synchronize()
+            start = time.perf_counter()
+            for _ in range(_LAUNCHES):
+                kernel[(4,)](*arguments)
+            own.append((time.perf_counter() - start) / _LAUNCHES * 1e6)
+    return [statistics.median(own) for own in times]
+
+
+def compare_launches() -> None:
+    import torch
+
+    from clc_passes.triton import persistent
+
+    from .triton_peers import add
+
+    arguments = (*torch.randn(3, 4096, device="cuda"), 4096, 1024)
+    for name, stream in (("default", torch.cuda.default_stream()), ("own", torch.cuda.Stream())):
+        with torch.cuda.stream(stream):
+            plain, ours = _host_us([add, persistent(add)], arguments)
+        print(
+            f"host time of a launch, {name} stream: "
+            f"plain {plain:.2f} us, ours {ours:.2f} us, ratio {ours / plain:.2f}"
+        )
+
+
+def main() -> None:
+    timing.gpu_target()
+    import triton
+
+    print(f"{timing.gpu_name()}, Triton {triton.__version__}")
+    compare_kernels()
+    compare_launches()
+
+
+if __name__ == "__main__":
+    main()

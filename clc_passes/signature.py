@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from .bindings import Operation, Value, attribute, bindings_of, plain
+from .bindings import Operation, Value, attribute, bindings_of
 from .dialect import kernel as kernel_ops
-from .dialect.kernel import MAX_THREADS, MAX_TILES, Dim3, LaunchConvention
+from .dialect.kernel import MAX_GRID, MAX_THREADS, MAX_TILES, Dim3, LaunchConvention
+from .dialect.shared_memory import is_shared
 from .errors import LaunchError
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 
 # MLIR type: its size, and the NumPy names of the dtypes it accepts. Integers are signless.
@@ -140,10 +140,8 @@ class Signature:
     @classmethod
     def of(cls, kernel: Operation) -> "Signature":
         convention = LaunchConvention.of(kernel)
-        function_type = kernel.attributes["function_type"].value
-        arguments = plain(kernel.regions[0].blocks[0].arguments)
-        count = len(getattr(function_type, "inputs", arguments))
-        count -= 3 * convention.takes_grid + convention.takes_counter
+        arguments = kernel_ops.parameters(kernel)
+        count = len(arguments) - len(convention.parameters)
         argument_attributes = attribute(kernel, "arg_attrs") or [{}] * count
         return cls(
             kernel_ops.symbol_name(kernel),
@@ -165,7 +163,9 @@ class Signature:
         for index, parameter in enumerate(self.parameters):
             if isinstance(parameter, str):
                 raise self.argument_error(
-                    index, "cannot be passed from Python; use scalars, pointers and ranked memrefs"
+                    index,
+                    "cannot be passed from Python; use scalars, and pointers or ranked memrefs "
+                    "to global memory",
                 )
         return [it for it in self.parameters if not isinstance(it, str)]
 
@@ -176,7 +176,7 @@ class Signature:
 
     def check_grid(self, grid: int | Sequence[int]) -> Dim3:
         """The logical grid, as three sizes."""
-        sizes = self._sizes("grid", grid, 0, _MAX_GRID)
+        sizes = self._sizes("grid", grid, 0, MAX_GRID)
         if any(size % blocks for size, blocks in zip(sizes, self.cluster, strict=True)):
             raise LaunchError(
                 f"kernel '{self.name}': grid {sizes} is no multiple of the cluster shape "
@@ -241,6 +241,11 @@ def _parameter(argument: Value, attributes: Any) -> Parameter | str:
     type_, name = argument.type, str(argument.type)
     if name in ELEMENT_TYPES:
         return ScalarParameter(name)
+    for in_place in ("llvm.byval", "llvm.byref"):
+        if in_place in attributes:
+            return f"{name} {{{in_place}}}"
+    if is_shared(argument):
+        return name
     if name in ("!llvm.ptr", "!llvm.ptr<1>"):
         return PointerParameter(name, _alignment(argument, attributes))
     if not isinstance(type_, ir.MemRefType) or str(type_.element_type) not in ELEMENT_TYPES:

@@ -1,4 +1,4 @@
-"""What must be done to the text before MLIR parses it, which needs only its brackets."""
+"""What must be done to the text before MLIR parses it, which needs little but its brackets."""
 
 import re
 from dataclasses import dataclass
@@ -7,20 +7,46 @@ from ..dialect.loop import LOOP
 
 _TOKENS = re.compile(
     r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|@|(?P<open>[(\[{<])|(?P<close>[)\]}>])'
-    r"|(?P<index_array>\barray\s*<\s*index\b)"
+    r"|(?P<index_array>\barray\s*<\s*index\b)|(?P<operator>[-+*]|\b(?:floordiv|ceildiv|mod)\b)"
 )
+_END_OF_EXPRESSION = re.compile(r"[,=:]")
+_ALIAS_DEFINITION = re.compile(r"^[ \t]*([#!][\w$.-]+)[ \t]*=(.*)", re.MULTILINE)
+_ALIAS = re.compile(r"[#!][\w$.-]+")
+_OPERANDS_FOLLOW = re.compile(r"\s*[(/]")
+_MAX_OPERATORS = 1024
 
 
 def first_fault(text: str, max_depth: int) -> tuple[int, str] | None:
     """Where and why MLIR's parser would crash."""
-    depth = 0
+    depth, operators, last_operator = 0, 0, 0
     for token in _TOKENS.finditer(text):
-        if token.lastgroup == "close":
+        if token.lastgroup == "operator":
+            is_new = _END_OF_EXPRESSION.search(text, last_operator, token.start())
+            operators, last_operator = 1 if is_new else operators + 1, token.end()
+            if operators > _MAX_OPERATORS:
+                return token.start(), f"an expression has over {_MAX_OPERATORS} operators; split it"
+        elif token.lastgroup == "close":
             depth = max(depth - 1, 0)
         elif token.lastgroup == "open" and (depth := depth + 1) > max_depth:
             return token.start(), f"brackets nest more than {max_depth} deep; flatten them"
         elif token.lastgroup == "index_array":
             return token.start(), "a dense array cannot hold 'index'; write array<i32: ...>"
+    return None
+
+
+def first_alias_fault(text: str, max_depth: int, max_size: int) -> tuple[int, str] | None:
+    """Aliases of aliases nest, and grow, without brackets to show for it."""
+    depths: dict[str, int] = {}
+    sizes: dict[str, int] = {}
+    for definition in _ALIAS_DEFINITION.finditer(text):
+        name, value = definition.groups()
+        used = [it for it in _ALIAS.findall(value) if it in depths]
+        depths[name] = 1 + max((depths[it] for it in used), default=0)
+        sizes[name] = len(value) + sum(sizes[it] for it in used)
+        if depths[name] > max_depth:
+            return definition.start(1), f"aliases nest more than {max_depth} deep; flatten them"
+        if sizes[name] > max_size:
+            return definition.start(1), f"this alias stands for over {max_size} characters; trim it"
     return None
 
 
@@ -38,7 +64,7 @@ def expose_symbols(text: str) -> str:
     pieces = []
     for token in _TOKENS.finditer(text):
         symbols += token[0] == "@"
-        if token[0] == f'"{LOOP.name}"':
+        if token[0] == f'"{LOOP.name}"' and _OPERANDS_FOLLOW.match(text, token.end()):
             loops.append(_OpenLoop(depth, symbols))
         elif token.lastgroup == "open":
             depth += 1

@@ -40,7 +40,7 @@ def compile(
         raise CompileError(
             f"expected MLIR text, found {type(text).__name__}; pass str(module) or path.read_text()"
         )
-    chip = find_target(target)
+    chip, filename = find_target(str(target)), str(filename)
     module = source.parse(text, filename)
     sources = {filename: text}
     with reporting(sources):

@@ -102,6 +102,11 @@ def _translate(
     device.write_bytecode(bytecode)
     try:
         return worker.call(_translate_copy, bytecode.getvalue(), target, translate)
+    except OSError as cause:
+        raise CompileError(
+            f"could not start LLVM's back end in a helper process ({cause}); check that "
+            "`sys.executable` is a Python, and that the working and temporary directories exist"
+        ) from None
     except worker.WorkerDied as cause:
         raise OpError(
             device,

@@ -1,25 +1,31 @@
-"""Refuses a kernel that asks for more than its chip has."""
+"""Refuses a kernel that its chip cannot start, or that asks for more than it has."""
 
 import math
+import re
 
-from ..bindings import Operation, Type, bindings_of, descendants, plain
+from ..bindings import Operation, Type, bindings_of, children, descendants, plain
 from ..dialect.grid_ids import referenced_symbol
-from ..dialect.kernel import cluster_size, dynamic_shared_memory, kernels_in
+from ..dialect.kernel import cluster_size, dynamic_shared_memory, kernels_in, symbol_name
 from ..dialect.shared_memory import is_shared
 from ..errors import OpError
 from ..signature import ELEMENT_TYPES
 from ..targets import Target
 
+_PTX_NAME = re.compile(r"[a-zA-Z][\w$]*|[_$][\w$]+", re.ASCII)
+_FLAT_ARRAY = re.compile(r"!llvm\.array<(\d+) x (\w+)>")
+
 
 def check_resources(device: Operation, target: Target) -> None:
+    variables = _shared_variables(device)
     for kernel in kernels_in(device):
+        _check_is_entry_point(kernel, target)
         if cluster_size(kernel) != (1, 1, 1) and not target.has_clusters:
             raise OpError(
                 kernel,
                 f"has a cluster shape, which {target.name} cannot launch; "
                 "remove it, or compile for sm_90 or later",
             )
-        needed = _static_shared_memory(kernel) + dynamic_shared_memory(kernel)
+        needed = _static_shared_memory(kernel, variables) + dynamic_shared_memory(kernel)
         if needed > target.shared_memory_bytes:
             raise OpError(
                 kernel,
@@ -28,15 +34,34 @@ def check_resources(device: Operation, target: Target) -> None:
             )
 
 
-def _static_shared_memory(kernel: Operation) -> int:
-    """The bytes of the kernel's own memrefs. The assembler has the last word on the rest."""
-    buffers = {
-        referenced_symbol(op): op.result
-        for op in descendants(kernel)
-        if op.name == "memref.get_global"
+def _check_is_entry_point(kernel: Operation, target: Target) -> None:
+    if kernel.name == "func.func":
+        raise OpError(kernel, "cannot be compiled as a kernel; make it a 'gpu.func'")
+    if target.vendor == "nvidia" and not _PTX_NAME.fullmatch(symbol_name(kernel)):
+        raise OpError(kernel, "has a name that PTX cannot spell; use letters, digits and '_'")
+
+
+def _shared_variables(device: Operation) -> dict[str, int]:
+    """The bytes of each flat llvm array in shared memory, such as the scheduler's state."""
+    return {
+        symbol_name(op): int(array[1]) * ELEMENT_TYPES.get(array[2], (0,))[0]
+        for op in children(device)
+        if op.name == "llvm.mlir.global"
+        and op.attributes["addr_space"].value == 3
+        and (array := _FLAT_ARRAY.fullmatch(str(op.attributes["global_type"])))
     }
-    values = [*buffers.values(), *plain(kernel.regions[0].blocks[0].arguments)]
-    return sum(_bytes(value.type) for value in values if is_shared(value))
+
+
+def _static_shared_memory(kernel: Operation, variables: dict[str, int]) -> int:
+    """The bytes that the kernel itself names. The assembler has the last word on the rest."""
+    named = {
+        referenced_symbol(op) or "": op.result
+        for op in descendants(kernel)
+        if op.name in ("memref.get_global", "llvm.mlir.addressof")
+    }
+    values = [*named.values(), *plain(kernel.regions[0].blocks[0].arguments)]
+    in_memrefs = sum(_bytes(value.type) for value in values if is_shared(value))
+    return in_memrefs + sum(variables.get(name, 0) for name in named)
 
 
 def _bytes(type_: Type) -> int:

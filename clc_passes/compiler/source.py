@@ -78,7 +78,8 @@ def _check_limits(text: str, filename: str) -> None:
     if binary := _NOT_TEXT.search(text):
         line = text.count("\n", 0, binary.start()) + 1
         raise CompileError(f"{filename}:{line}: error: this is binary data; expected MLIR text")
-    if fault := brackets.first_fault(text, MAX_NESTING):
+    fault = brackets.first_fault(text, MAX_NESTING)
+    if fault := fault or brackets.first_alias_fault(text, MAX_NESTING, MAX_INPUT_CHARACTERS):
         start, message = fault
         line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
         raise DiagnosticError([Diagnostic("error", message, filename, line, column)])

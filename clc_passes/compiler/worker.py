@@ -89,13 +89,14 @@ def call(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _serve() -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while requests.peek(1):
         function, arguments, environment = pickle.load(requests)
         if environment != os.environ:
             os.environ.clear()
             os.environ.update(environment)
+        reply: tuple[Any, Exception | None]
         try:
             reply = function(*arguments), None
         except Exception as error:

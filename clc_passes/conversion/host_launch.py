@@ -4,30 +4,27 @@ import math
 
 from ..bindings import Operation, Value, attribute_names, plain, replace_op
 from ..builder import Builder, Expr
-from ..dialect.kernel import COUNTER_BYTES, Dim3, LaunchConvention
+from ..dialect.addresses import constant
+from ..dialect.kernel import COUNTER_BYTES, MAX_GRID, MAX_TILES, Dim3, LaunchConvention
 from ..errors import OpError
 from .batching import MAX_WORKERS
 
 _TOKEN = "!gpu.async.token"
-_DEPENDENCIES, _GRID, _CLUSTER_X, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), 7, 11, 12
+_DEPENDENCIES, _GRID, _CLUSTER, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), slice(7, 10), 11, 12
 
 
 def rewrite_launch(
     launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
 ) -> None:
     """Under a software strategy: launch at most `workers`, and pass the grid and a counter."""
-    if launch.attributes["operandSegmentSizes"][_CLUSTER_X] and cluster == (1, 1, 1):
-        raise OpError(
-            launch,
-            "launches clusters, but the kernel's scheduler was not told of them; "
-            "give the kernel a 'known_cluster_size'",
-        )
-    if not convention.takes_grid:
-        return
     builder = Builder.before(launch)
     operands = iter(builder.wrap(launch.operands))
     groups = [[next(operands) for _ in range(n)] for n in launch.attributes["operandSegmentSizes"]]
     grid = [size for (size,) in groups[_GRID]]
+    _check_cluster(launch, [size for group in groups[_CLUSTER] for size in group], cluster)
+    _check_grid(launch, grid, cluster)
+    if not convention.takes_grid:
+        return
 
     tiles = grid[0] * grid[1] * grid[2] // math.prod(cluster)
     width = tiles.min(min(convention.max_workers or workers, MAX_WORKERS)) * cluster[0]
@@ -57,6 +54,32 @@ def rewrite_launch(
     if convention.takes_counter:
         tokens = plain(builder.op("gpu.dealloc", [*tokens, counter], [_TOKEN] * is_async).results)
     replace_op(launch, tokens)
+
+
+def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> None:
+    sizes = tuple(constant(size.value) for size in launched)
+    if sizes and cluster == (1, 1, 1) != sizes:
+        raise OpError(
+            launch,
+            "launches clusters, but the kernel's scheduler was not told of them; "
+            "give the kernel a 'known_cluster_size'",
+        )
+    if any(size not in (None, known) for size, known in zip(sizes, cluster, strict=False)):
+        raise OpError(launch, f"launches other clusters than the kernel's {cluster}; use those")
+
+
+def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
+    """As far as it is constant. The hardware never sees a software scheduler's grid."""
+    sizes = [constant(size.value) for size in grid]
+    for axis, size, limit, blocks in zip("xyz", sizes, MAX_GRID, cluster, strict=True):
+        if size is not None and not 0 <= size <= limit:
+            raise OpError(launch, f"has grid size {axis} = {size}; keep it from 0 to {limit}")
+        if size is not None and size % blocks:
+            raise OpError(
+                launch, f"has grid size {axis} = {size}; round it up to clusters of {blocks} blocks"
+            )
+    if math.prod(1 if size is None else size for size in sizes) > MAX_TILES:
+        raise OpError(launch, f"has more than {MAX_TILES} tiles; use larger tiles or more launches")
 
 
 def _zeroed_counter(

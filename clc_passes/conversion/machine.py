@@ -111,7 +111,9 @@ class Machine(abc.ABC):
         if any(op.name == "gpu.dynamic_shared_memory" for op in descendants(self.kernel)):
             # Upstream's conversion would make it an internal array of no bytes, on top of our
             # state. It reuses this declaration instead, which lies past all static memory.
-            self._declare_shared(f"{self._state_symbol}_end", 0, "external")
+            self._declare_shared(
+                f"__clc_dynamic_{kernel_ops.symbol_name(self.kernel)}", 0, "external"
+            )
 
     def _declare_shared(self, name: str, byte_count: int, linkage: str) -> None:
         builder = self.builder

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..bindings import Operation, ancestors, children, defining_op, descendants, plain
+from ..bindings import Operation, ancestors, children, descendants
 from ..builder import Expr
 from ..dialect import verifier
 from ..dialect.grid_ids import grid_id
@@ -19,6 +19,7 @@ from .host_launch import rewrite_launch
 from .machine import Machine, Scope
 from .schedulers import SCHEDULERS
 from .skeleton import LoopSkeleton
+from .stack import settle_allocas
 from .strategy import check_strategy_name, choose_strategy
 from .tile_space import TileSpace
 
@@ -72,9 +73,8 @@ def lower_kernel(kernel: PersistentKernel, machine: Machine, strategy: str) -> L
     convention = LaunchConvention(strategy, schedule.max_workers, schedule.dependent_launch)
     tile_barrier = _tile_barrier(kernel, machine)
     needs_grid_wait = _needs_grid_wait(kernel)
-    _hoist_allocas(kernel, machine)
 
-    added = ["i32"] * 3 * convention.takes_grid + ["!llvm.ptr<1>"] * convention.takes_counter
+    added = convention.parameters
     parameters = machine.add_parameters(added) if added else []
     counter = parameters[3] if convention.takes_counter else None
     space = TileSpace(machine, parameters[:3] or None, _tile_count(kernel, machine))
@@ -91,6 +91,7 @@ def lower_kernel(kernel: PersistentKernel, machine: Machine, strategy: str) -> L
             nvvm.wait_for_cluster_start(builder)
         if needs_grid_wait:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
+    settle_allocas(kernel, machine)
 
     def epilogue() -> None:
         if schedule.dependent_launch:
@@ -138,19 +139,6 @@ def _needs_grid_wait(kernel: PersistentKernel) -> bool:
         if any(inner.name == LOOP.name for inner in (op.operation, *descendants(op))):
             break
     return kernel.schedule.dependent_launch or any(map(_is_grid_wait, descendants(kernel.op)))
-
-
-def _hoist_allocas(kernel: PersistentKernel, machine: Machine) -> None:
-    """Move the body's fixed-size stack slots to the entry block, lest each tile get new ones."""
-    for op in [op for role in kernel.roles for op in children(role.loop)]:
-        if op.name in ("memref.alloca", "llvm.alloca"):
-            sizes = [defining_op(size) for size in plain(op.operands)]
-            if all(size is not None and size.name.endswith(".constant") for size in sizes):
-                for moved in (op, *sizes):
-                    if moved is not None and moved != (
-                        first := machine.entry.operations[0].operation
-                    ):
-                        moved.move_before(first)
 
 
 def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:

@@ -1,17 +1,35 @@
 """What a tile may not do, since its threads outlive it."""
 
-from ..bindings import Operation, descendants, plain
+import re
+
+from ..bindings import Operation
 from ..errors import OpError
-from . import control_flow, threads
-from .grid_ids import assembly
-from .placement import enclosing
-from .roles import Role
+from .grid_ids import assembly, intrinsic
+
+_EXIT = re.compile(r"(^|[\s{;])(exit\s*;|s_endpgm\b)|^(nvvm\.exit|amdgcn\.endpgm)$")
+_SIGNAL = re.compile(r"griddepcontrol\.launch[_.]dependents")
+_REQUEST = re.compile(r"(clc|clusterlaunchcontrol)\.try[_.]cancel")
+
+
+def _spelling(op: Operation) -> str:
+    """What names the instruction, be it an op, an intrinsic or inline assembly."""
+    if op.name == "nvvm.griddepcontrol":
+        return f"{op.name}.{str(op.attributes['kind']).split()[-1]}"
+    return assembly(op) or intrinsic(op) or op.name
+
+
+def is_request(op: Operation) -> bool:
+    """Whether the op asks the hardware for a tile."""
+    return _REQUEST.search(_spelling(op)) is not None
+
+
+def is_exit(op: Operation) -> bool:
+    return _EXIT.search(_spelling(op)) is not None
 
 
 def check_no_exit(ops: list[Operation]) -> None:
     for op in ops:
-        words = (assembly(op) or "").replace(";", " ").split()
-        if op.name == "nvvm.exit" or "exit" in words or "s_endpgm" in words:
+        if is_exit(op):
             raise OpError(
                 op,
                 "ends the thread before its persistent loop is done, which loses tiles; "
@@ -21,35 +39,9 @@ def check_no_exit(ops: list[Operation]) -> None:
 
 def check_no_signal(body: list[Operation]) -> None:
     for op in body:
-        if op.name == "nvvm.griddepcontrol" and "launch_dependents" in str(op.attributes["kind"]):
+        if _SIGNAL.search(_spelling(op)):
             raise OpError(
                 op,
                 "would signal on the worker's first tile; remove it, and give the loop the "
                 "'dependent_launch' attribute",
             )
-
-
-def is_block_barrier(op: Operation) -> bool:
-    if op.name == "nvvm.barrier":
-        return len(op.operands) == 0 or len(op.results) > 0
-    return op.name in ("gpu.barrier", "gpu.all_reduce", "nvvm.barrier0", "rocdl.barrier")
-
-
-def check_barriers(roles: tuple[Role, ...]) -> None:
-    """Refuse block barriers that some threads would miss, and meet the scheduler's instead."""
-    barriers = [list(filter(is_block_barrier, descendants(role.loop))) for role in roles]
-    for role, own in zip(roles, barriers, strict=True):
-        if own and not all(barriers):
-            raise OpError(
-                own[0],
-                "waits for the whole block, but another role never arrives; use 'nvvm.barrier' "
-                "with an id and this role's thread count",
-            )
-        blocks = [enclosing(barrier, role.loop)[-1].block for barrier in own]
-        for branch in control_flow.deciding_branches(blocks):
-            if any(map(threads.depends_on_thread, plain(branch.operands)[:1])):
-                raise OpError(
-                    branch,
-                    "lets some threads end the tile before a barrier that the others wait at; "
-                    "guard the work with the condition, and let every thread reach the barrier",
-                )

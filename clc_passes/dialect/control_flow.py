@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..bindings import Block, Operation
+from .body_rules import is_exit
 
 
 def terminator(block: Block) -> Operation:
@@ -28,13 +29,16 @@ def blocks_before(targets: Iterable[Block]) -> set[Block]:
 def deciding_branches(targets: list[Block]) -> list[Operation]:
     """The branches that can still lead to one of `targets`, but can also leave them all behind."""
     before = blocks_before(targets)
-    on_the_way = before.union(targets)
+    blocks = list(targets[0].region.blocks) if before else []
+    on_the_way = before.union(targets, filter(_ends_launch, blocks))
     return [
         terminator(block)
-        for block in (targets[0].region.blocks if targets else ())
-        if block in before
-        and any(
-            successor not in on_the_way and terminator(successor).name != "llvm.unreachable"
-            for successor in terminator(block).successors
-        )
+        for block in blocks
+        if block in before and not on_the_way.issuperset(terminator(block).successors)
     ]
+
+
+def _ends_launch(block: Block) -> bool:
+    """Whether it is a trap, after which nobody is left to wait."""
+    is_dead_end = terminator(block).name == "llvm.unreachable"
+    return is_dead_end and not any(is_exit(op.operation) for op in block.operations)

@@ -80,7 +80,11 @@ class OpDefinition:
 
 def _header(op: Operation) -> str:
     """The op up to its first region or attribute. Only printing shows an op's properties."""
-    text = op.get_asm(assume_verified=True, use_local_scope=True, skip_regions=True)
+    # Printed in place, each op would number all of its function's values.
+    shown = op if len(op.regions) else op.clone(ip=False).operation
+    text = shown.get_asm(assume_verified=True, use_local_scope=True, skip_regions=True)
+    if shown is not op:
+        shown.erase()
     return text.partition("{")[0] + "{"
 
 

@@ -47,14 +47,18 @@ def grid_id(op: Operation) -> GridId | None:
     name = op.name
     if name in _GPU_OPS:
         return GridId(_GPU_OPS[name], gpu_axis(op))
-    if name == "llvm.call_intrinsic":
-        name = op.attributes["intrin"].value.removeprefix("llvm.")
-    elif name == "llvm.call":
-        name = (referenced_symbol(op) or "").removeprefix("llvm.")
-    register, _, axis = name.rpartition(".")
+    register, _, axis = (intrinsic(op) or name).rpartition(".")
     if register in _REGISTERS and axis in ("x", "y", "z"):
         return GridId(_REGISTERS[register], "xyz".index(axis))
     return None
+
+
+def intrinsic(op: Operation) -> str | None:
+    """The LLVM intrinsic that `op` calls, less its "llvm."."""
+    if op.name == "llvm.call_intrinsic":
+        return op.attributes["intrin"].value.removeprefix("llvm.")
+    callee = (referenced_symbol(op) or "") if op.name == "llvm.call" else ""
+    return callee.removeprefix("llvm.") if callee.startswith("llvm.") else None
 
 
 def assembly(op: Operation) -> str | None:
@@ -77,13 +81,16 @@ def referenced_symbol(op: Operation) -> str | None:
 
 
 class Callees:
-    """The functions of one module, indexed once for all of its kernels."""
+    """One module's functions, and the globals that may point to them, indexed once."""
 
     def __init__(self, module: Operation) -> None:
         self._defined = {
             symbol_name(op): op
             for op in children(module)
-            if "function_type" in op.attributes and len(op.regions) and len(op.regions[0].blocks)
+            if ("function_type" in op.attributes or op.name == "llvm.mlir.global")
+            and "sym_name" in op.attributes
+            and len(op.regions)
+            and len(op.regions[0].blocks)
         }
 
     def ops_reached_from(self, ops: list[Operation]) -> list[Operation]:

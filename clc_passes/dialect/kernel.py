@@ -14,6 +14,7 @@ LAUNCH = "clc.launch"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
 COUNTER_BYTES = 8
 MAX_TILES = 2**31 - 1
+MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_THREADS = 1024
 
 _KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
@@ -66,13 +67,17 @@ def dynamic_shared_memory(kernel: Operation) -> int:
     return 0 if size is None else size.value
 
 
+def parameters(kernel: Operation) -> list[Value]:
+    """The entry block's arguments, less the memory attributions that a gpu.func keeps there."""
+    arguments = plain(kernel.regions[0].blocks[0].arguments)
+    return arguments[: len(getattr(kernel.attributes["function_type"].value, "inputs", arguments))]
+
+
 def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
     """Give the kernel more parameters, after its own."""
     builder, attributes = Builder.before(kernel), kernel.attributes
     entry = kernel.regions[0].blocks[0]
-    function_type = attributes["function_type"].value
-    arguments = plain(entry.arguments)
-    count = len(getattr(function_type, "inputs", arguments))
+    arguments, count = plain(entry.arguments), len(parameters(kernel))
     added = [entry.add_argument(builder.type(it), kernel.location) for it in types]
     # A gpu.func keeps its memory attributions after its parameters.
     for attribution in arguments[count:]:
@@ -108,6 +113,11 @@ class LaunchConvention:
     def takes_counter(self) -> bool:
         """Whether a pointer to `COUNTER_BYTES` of zeroes follows the grid. They end as zeroes."""
         return self.takes_grid and self.strategy != "static"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The types that follow the author's parameters."""
+        return ("i32",) * 3 * self.takes_grid + ("!llvm.ptr<1>",) * self.takes_counter
 
     @classmethod
     def of(cls, kernel: Operation) -> "LaunchConvention":

@@ -6,8 +6,10 @@ from typing import Any
 
 from ..bindings import Operation, attribute, descendants
 from ..errors import OpError
-from .body_rules import check_barriers, check_no_exit, check_no_signal
+from .barriers import check_barriers
+from .body_rules import check_no_exit, check_no_signal, is_request
 from .grid_ids import Callees, check_grid_ids
+from .kernel import LAUNCH
 from .loop import LOOP, TILE_COUNT
 from .placement import check_tile_count
 from .roles import Role, find_roles
@@ -56,6 +58,8 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
         if counts:
             raise OpError(counts[0], "has no 'clc.persistent_loop' to limit; add one, or remove it")
         return None
+    if LAUNCH in kernel.attributes:
+        raise OpError(kernel, f"has a loop and '{LAUNCH}', which its lowering writes; remove that")
     roles = find_roles(kernel, loops, warp_size)
     inside = [op for loop in loops for op in descendants(loop)]
     in_loops = set(inside)
@@ -65,9 +69,9 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     before = ops[: ops.index(loops[-1])]
     check_no_exit(before + inside + callees.ops_reached_from(before + inside))
     check_no_signal(inside + callees.ops_reached_from(inside))
-    check_barriers(roles)
+    check_barriers(kernel, ops, roles, callees, warp_size)
     for op in ops + called:
-        if op.name in REQUESTS:
+        if is_request(op):
             raise OpError(
                 op, "would take tiles from the kernel's persistent loop; use one or the other"
             )

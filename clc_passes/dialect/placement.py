@@ -5,7 +5,8 @@ from typing import Any
 
 from ..bindings import Operation, ancestors, plain
 from ..errors import OpError
-from . import control_flow, threads
+from . import control_flow
+from .divergence import Provenance, thread_dependent
 from .loop import LOOP
 
 _REPEATING = ("scf.for", "scf.while", "scf.parallel", "scf.forall", "affine.for", "affine.parallel")
@@ -16,6 +17,7 @@ def thread_conditions(
 ) -> list[tuple[Any, bool]]:
     """The conditions around `loop`, and the truth each must have, less the harmless ones."""
     conditions = []
+    uniformity = Provenance.grid_uniform(kernel)
     inner = loop
     for outer in itertools.takewhile(lambda op: op != kernel, ancestors(loop)):
         if outer.name == LOOP.name:
@@ -28,10 +30,10 @@ def thread_conditions(
         arm = inner.block
         (condition,) = plain(outer.operands)
         holds_all = all(any(op.block == arm for op in enclosing(it, kernel)) for it in loops)
-        if not (holds_all and threads.is_grid_uniform(condition, kernel)):
+        if not (holds_all and uniformity.holds_for(condition)):
             conditions.append((condition, arm == outer.regions[0].blocks[0]))
         inner = outer
-    _check_branches(loop, inner, kernel)
+    _check_branches(loop, inner, uniformity)
     if inner.block != enclosing(loops[0], kernel)[-1].block:
         raise OpError(loop, "is in another block than the first role; put the roles side by side")
     return conditions
@@ -42,12 +44,12 @@ def enclosing(op: Operation, kernel: Operation) -> list[Operation]:
     return [op, *itertools.takewhile(lambda outer: outer != kernel, ancestors(op))]
 
 
-def _check_branches(loop: Operation, top_level: Operation, kernel: Operation) -> None:
+def _check_branches(loop: Operation, top_level: Operation, uniformity: Provenance) -> None:
     block = top_level.block
     if block in control_flow.blocks_before([block]):
         raise OpError(loop, "is in a cycle of branches, so it can run twice; move it out")
     for branch in control_flow.deciding_branches([block]):
-        if not all(threads.is_grid_uniform(it, kernel) for it in plain(branch.operands)[:1]):
+        if not all(map(uniformity.holds_for, plain(branch.operands)[:1])):
             raise OpError(
                 branch,
                 "lets some threads skip the persistent loop, which all of them must enter; "
@@ -67,5 +69,5 @@ def check_tile_count(
         comes_first = count.block == kernel.regions[0].blocks[0]
     if not comes_first:
         raise OpError(count, "must come before the loop, at the kernel's top level; move it there")
-    if threads.depends_on_thread(plain(count.operands)[0], or_block=True):
+    if plain(count.operands)[0] in thread_dependent(kernel, or_block=True):
         raise OpError(count, "has a count that differs between threads; give all the same one")

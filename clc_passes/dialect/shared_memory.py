@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterable
 
 from ..bindings import Operation, Value, plain
-from .grid_ids import assembly
+from .grid_ids import assembly, intrinsic
 from .threads import is_pure
 
 LOADS = ("memref.load", "vector.load", "vector.maskedload", "vector.transfer_read", "llvm.load")
 
-_SHARED = re.compile(r"address_space<workgroup>|ptr<[37]>|, [37]( : i\d+)?>$")
-_GENERIC = re.compile(r"!llvm\.ptr$|memref<(?!.*(address_space<\w+>|, \d+( : i\d+)?)>$)")
+_SHARED = re.compile(r"space<(workgroup|shared\w*|[37])>|ptr<[37]>|, [37]( : \w+)?>$")
+_GENERIC = re.compile(
+    r"(vector<.*)?!llvm\.ptr>?$|"
+    r"memref<(?!.*(space<(?!generic|0)\w+>|, [1-9]\d*( : \w+)?)>$)"
+)
 _KNOWN_DIALECTS = frozenset(
     "affine amdgpu arith builtin cf clc complex func gpu index llvm math memref nvgpu nvvm rocdl "  # noqa: SIM905
     "scf ub vector".split()
@@ -18,7 +21,7 @@ _KNOWN_DIALECTS = frozenset(
 _HARMLESS = (*LOADS, "affine.load", "vector.gather", "clc.yield", "clc.cvta_shared", "nvvm.mapa")
 _CASTS = ("memref.memory_space_cast", "llvm.addrspacecast", "builtin.unrealized_conversion_cast")
 _ESCAPES = (*_CASTS, "llvm.inttoptr", "llvm.ptrtoint", "memref.extract_aligned_pointer_as_index")
-_REMOTE_ASSEMBLY = re.compile(r"mapa|shared::cluster")
+_REMOTE_ASSEMBLY = re.compile(r"mapa|shared(::|\.)cluster")
 
 
 def is_shared(value: Value) -> bool:
@@ -70,7 +73,8 @@ class SharedMemoryUse:
             or op.name == "nvvm.mapa"
             or (op.name.startswith(("nvvm.", "nvgpu.")) and _is_multicast(op))
             or _REMOTE_ASSEMBLY.search(assembly(op) or "")
-            or (op.name == "llvm.call_intrinsic" and "mapa" in op.attributes["intrin"].value)
+            or _REMOTE_ASSEMBLY.search(intrinsic(op) or "")
+            or any(str(it.type) == "!llvm.ptr<7>" for it in plain(op.operands))
             for op in self._ops
         )
 

@@ -1,8 +1,9 @@
-"""Which threads a value is the same in, and which of them a condition lets through."""
+"""Ops that no tile affects, and which threads a condition lets through."""
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 
 from ..bindings import Operation, Value, defining_op, plain
 from .grid_ids import gpu_axis, grid_id
@@ -27,7 +28,7 @@ _PURE_OPS = frozenset(
     llvm.zext nvvm.read.ptx.sreg.ntid.x nvvm.read.ptx.sreg.ntid.y
     nvvm.read.ptx.sreg.ntid.z""".split()  # noqa: SIM905
 )
-_THREAD_IDS = (
+THREAD_IDS = (
     "gpu.thread_id",
     "gpu.lane_id",
     "gpu.subgroup_id",
@@ -35,8 +36,7 @@ _THREAD_IDS = (
     "nvvm.read.ptx.sreg.laneid",
     "rocdl.workitem.id.",
 )
-_PLACE_IN_CLUSTER = ("gpu.cluster_block_id", "nvvm.read.ptx.sreg.cluster.cta")
-_BLOCK_REDUCTIONS = ("gpu.all_reduce", "nvvm.barrier")
+PLACE_IN_CLUSTER = ("gpu.cluster_block_id", "nvvm.read.ptx.sreg.cluster.cta")
 
 
 def is_pure(op: Operation) -> bool:
@@ -48,34 +48,7 @@ def is_pure(op: Operation) -> bool:
 
 def is_worker_id(op: Operation) -> bool:
     """Whether the op reads a thread's place in its worker, which no tile changes."""
-    return op.name.startswith(_THREAD_IDS + _PLACE_IN_CLUSTER)
-
-
-def _sources(value: Value) -> Iterator[Value]:
-    """`value` and all that it is computed from, as far as block arguments."""
-    seen, pending = {value}, [value]
-    while pending:
-        yield (current := pending.pop())
-        if (op := defining_op(current)) is not None and op.name not in _BLOCK_REDUCTIONS:
-            fresh = set(plain(op.operands)) - seen
-            seen |= fresh
-            pending += fresh
-
-
-def is_grid_uniform(value: Value, kernel: Operation) -> bool:
-    """Whether `value` is surely the same in every thread of the launch."""
-    entry = kernel.regions[0].blocks[0]
-    return all(
-        source.owner == entry if (op := defining_op(source)) is None else is_pure(op)
-        for source in _sources(value)
-    )
-
-
-def depends_on_thread(value: Value, or_block: bool = False) -> bool:
-    names = (*_THREAD_IDS, "gpu.global_id", "nvvm.elect.sync", *_PLACE_IN_CLUSTER * or_block)
-    return any(
-        op is not None and op.name.startswith(names) for op in map(defining_op, _sources(value))
-    )
+    return op.name.startswith(THREAD_IDS + PLACE_IN_CLUSTER)
 
 
 def _unsigned(number: int) -> int:
@@ -108,6 +81,9 @@ _ON_NATURALS: dict[str, Callable[..., int]] = {
         ("divui divsi floordivsi udiv sdiv divu divs", operator.floordiv),
         ("remui remsi urem srem remu rems", operator.mod),
         ("shrui shrsi lshr ashr shru shrs", operator.rshift),
+        ("shli shl", lambda number, by: number << min(by, 64)),
+        ("minui minsi minu mins", min),
+        ("maxui maxsi maxu maxs", max),
         ("extsi sext", int),
     )
     for name in names.split()
@@ -159,8 +135,9 @@ class ThreadEvaluator:
             if predicate >= _FIRST_UNSIGNED_COMPARISON:
                 inputs = [list(map(_unsigned, lanes)) for lanes in inputs]
             return list(map(_COMPARISONS[predicate], *inputs))
-        if name in _ON_NATURALS and min(map(min, inputs)) >= 0 and 0 not in sum(inputs[1:], []):  # noqa: RUF017
-            return list(map(_ON_NATURALS[name], *inputs))
+        if name in _ON_NATURALS and min(map(min, inputs)) >= 0:
+            with suppress(ZeroDivisionError):
+                return list(map(_ON_NATURALS[name], *inputs))
         return list(map(_ARITHMETIC[name], *inputs)) if name in _ARITHMETIC else None
 
     def _leaf(self, op: Operation) -> list[int] | None:
@@ -168,12 +145,14 @@ class ThreadEvaluator:
         if name.endswith(".constant"):
             number = getattr(op.attributes["value"], "value", None)
             return [int(number)] * len(self._threads) if isinstance(number, int) else None
+        if name in ("gpu.subgroup_size", "nvvm.read.ptx.sreg.warpsize"):
+            return [self._warp_size] * len(self._threads)
         if name == "gpu.subgroup_id":
             return [thread // self._warp_size for thread in self._threads]
         if name in ("gpu.lane_id", "nvvm.read.ptx.sreg.laneid"):
             return [thread % self._warp_size for thread in self._threads]
         is_size = name.startswith(("gpu.block_dim", "nvvm.read.ptx.sreg.ntid."))
-        if not (is_size or name.startswith(_THREAD_IDS)):
+        if not (is_size or name.startswith(THREAD_IDS)):
             return None
         axis = gpu_axis(op) if name.startswith("gpu.") else "xyz".index(name[-1])
         size, stride = self._block[axis], math.prod(self._block[:axis])

@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..bindings import Operation, ancestors, attribute, attribute_names, bindings_of, descendants
 from ..errors import CompileError, OpError, suggestion
 from ..targets import attached_target
 from . import cancel, helpers, loop
 from . import kernel as kernel_ops
-from .definition import AttributeDefinition, i32_attribute, unit_attribute
+from .definition import AttributeDefinition, i32_attribute, type_list, type_names, unit_attribute
 from .grid_ids import Callees
 from .persistent_kernel import PersistentKernel, analyze
 
 OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helpers.OPS)}
 
+_KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
 _MAX_CLUSTER_BLOCKS = 16
-_DEFAULT_WARP_SIZE = 32
+_NVIDIA_WARP_SIZE, _WIDE_WAVE_SIZE = 32, 64
 
 
 def _is_launch_convention(found: object) -> bool:
     if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
         return False
     known = {name: loop.LOOP.attributes[name] for name in vars(kernel_ops.LaunchConvention())}
+    if str(found["strategy"]) == '"auto"':
+        return False
     entries = [found[index] for index in range(len(found))]
     return all(it.name in known and known[it.name].accepts(it.attr) for it in entries)
 
@@ -60,12 +64,13 @@ def verify_ops(root: Operation) -> None:
             _check_kernel_attributes(op)
     for kernel in kernel_ops.kernels_in(root):
         _check_shape(kernel)
+        _check_follows_convention(kernel)
 
 
 def persistent_kernels(root: Operation, warp_size: int | None = None) -> Iterator[PersistentKernel]:
     """The kernels that have a loop, each checked as a whole just before it is given."""
     for kernel, callees in kernels_with_callees(root):
-        if found := analyze(kernel, callees, warp_size or _warp_size(kernel)):
+        if found := _analyze(kernel, callees, warp_size or _warp_size(kernel)):
             yield found
 
 
@@ -78,11 +83,22 @@ def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]
         yield kernel, callees[module]
 
 
-def _warp_size(kernel: Operation) -> int:
+def _warp_size(kernel: Operation) -> int | None:
     try:
         return attached_target(kernel).warp_size
     except CompileError:
-        return _DEFAULT_WARP_SIZE  # The lowering checks again, once there is a target.
+        return None
+
+
+def _analyze(kernel: Operation, callees: Callees, warp_size: int | None) -> PersistentKernel | None:
+    """With no target yet, either warp size will do. The lowering checks again."""
+    try:
+        return analyze(kernel, callees, warp_size or _NVIDIA_WARP_SIZE)
+    except OpError:
+        if warp_size is None:
+            with suppress(OpError):
+                return analyze(kernel, callees, _WIDE_WAVE_SIZE)
+        raise
 
 
 def _check_is_in_kernel(op: Operation) -> None:
@@ -108,7 +124,23 @@ def _check_kernel_attributes(op: Operation) -> None:
             )
 
 
+def _check_follows_convention(kernel: Operation) -> None:
+    added = kernel_ops.LaunchConvention.of(kernel).parameters
+    if added and type_names(kernel_ops.parameters(kernel)[-len(added) :]) != added:
+        raise OpError(
+            kernel,
+            f"has '{kernel_ops.LAUNCH}', but its parameters do not end in {type_list(added)}; "
+            "leave that attribute to the lowering, and those parameters as it made them",
+        )
+
+
 def _check_shape(kernel: Operation) -> None:
+    for name in attribute_names(kernel):
+        # MLIR keeps any attribute, so a slip here would silently give another shape.
+        if name.removeprefix("gpu.").startswith("known_") and not name.endswith(_KNOWN_SIZES):
+            raise OpError(
+                kernel, f"has unknown attribute '{name}'; {suggestion(name, _KNOWN_SIZES)}"
+            )
     cluster = kernel_ops.cluster_size(kernel)
     if min(cluster) < 1 or math.prod(cluster) > _MAX_CLUSTER_BLOCKS:
         raise OpError(

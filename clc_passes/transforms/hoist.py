@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from ..bindings import Operation, Value, attribute, defining_op, descendants, plain
-from ..dialect.body_rules import is_block_barrier
+from ..dialect.barriers import is_block_barrier
 from ..dialect.grid_ids import grid_id, referenced_symbol
 from ..dialect.shared_memory import LOADS, SharedMemoryUse, is_shared
 from ..dialect.threads import is_pure, is_worker_id
@@ -45,18 +45,22 @@ def _invariant_ops(
     entry = loop.regions[0].blocks[0]
     varying = set(plain(entry.arguments))
     invariant: list[Operation] = []
-    effects_may_move = True
+    effects_may_move = barriers_may_move = True
     for op in (view.operation for view in entry.operations):
         nested = [op, *descendants(op)]
         effects = [it for it in nested if not _has_no_effect(it)]
         is_global_load = [_is_plain(it, LOADS) and not _touches(it, use) for it in effects]
         is_set_up = with_shared_memory and all(map(_is_set_up_effect, effects))
+        is_set_up &= barriers_may_move or not any(map(is_block_barrier, effects))
         can_move = not effects or (effects_may_move and (all(is_global_load) or is_set_up))
         if can_move and not any(varying.intersection(plain(it.operands)) for it in nested):
             invariant.append(op)
         else:
             varying.update(plain(op.results))
-            effects_may_move &= all(is_global_load) or all(_is_tile_id(it) for it in effects)
+            accesses_nothing = all(map(_is_tile_id, effects))
+            effects_may_move &= accesses_nothing or all(is_global_load)
+            # A barrier keeps a load that stays in the body from the stores that follow it.
+            barriers_may_move &= accesses_nothing
     return invariant
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from ..bindings import Operation, descendants
 from ..builder import Builder
 from ..dialect import verifier
+from ..dialect.body_rules import is_request
 from ..dialect.control_flow import terminator
 from ..dialect.kernel import LAUNCH, MAX_TILES
 from ..dialect.loop import LOOP, YIELD, create_loop, expose_symbols
-from ..dialect.persistent_kernel import REQUESTS
 from ..errors import CompileError, OpError
 from ..pass_base import Pass, option
 from .hoist import hoist_set_up
@@ -41,9 +41,10 @@ class MakePersistent(Pass):
             )
         for kernel, callees in verifier.kernels_with_callees(root):
             ops = descendants(kernel)
-            if LAUNCH in kernel.attributes or any(op.name in (LOOP.name, *REQUESTS) for op in ops):
-                continue
             called = callees.ops_reached_from(ops)
+            schedules = any(op.name == LOOP.name or is_request(op) for op in ops + called)
+            if schedules or LAUNCH in kernel.attributes:
+                continue
             _check_can_repeat(ops + called)
             loop = wrap_in_loop(kernel, swizzle=self.swizzle or None)
             hoist_set_up(loop, called)

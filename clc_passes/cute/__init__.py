@@ -4,7 +4,7 @@ import importlib.util
 
 if importlib.util.find_spec("cutlass") is None:
     raise ModuleNotFoundError(
-        "clc_passes.cute needs CuTe DSL; get it with: pip install 'clc-passes[cute]'",
+        "clc_passes.cute needs CuTe DSL; get it in a clone with: pip install '.[cute]'",
         name="cutlass",
     )
 

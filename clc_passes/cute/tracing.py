@@ -23,7 +23,7 @@ def builder_for(function: str) -> Builder:
     if not hasattr(CuTeDSL, "register_trace_finalize_hook"):
         raise CompileError(
             f"CuTe DSL {cutlass.__version__} cannot run our passes; "
-            "upgrade it with: pip install 'clc-passes[cute]'"
+            "upgrade it in a clone with: pip install '.[cute]'"
         )
     caller = _caller()
     try:

@@ -199,4 +199,4 @@ def test_upstream_mlir_is_never_imported():
 
 def test_a_missing_cute_dsl_names_the_extra():
     done = python("import sys; sys.modules['cutlass'] = None; import clc_passes.cute")
-    assert "pip install 'clc-passes[cute]'" in done.stderr
+    assert "pip install '.[cute]'" in done.stderr

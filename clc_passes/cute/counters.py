@@ -4,7 +4,7 @@ The counters are an array in the kernel's own module, so each device has its own
 allocates nothing. The host picks one and passes its index, the *ticket*:
 - Launches on one stream cannot overlap, so a stream owns a counter.
 - A captured launch is replayed on any stream, so it gets a counter of its own.
-- Any other launch allocates one in stream order, and the ticket is its address.
+- When none is left, the launch allocates one in stream order, and the ticket is its address.
 """
 
 from ..bindings import Operation
@@ -19,7 +19,6 @@ _SPACING = 32
 _ARRAY = "__clc_counters"
 _GLOBAL_POINTER = "!llvm.ptr<1>"
 _ATOMIC_ADD = "1"
-_PER_THREAD_STREAM = 2
 
 
 def redeem(ticket: Expr, kernel: Operation) -> Expr:
@@ -36,10 +35,7 @@ def redeem(ticket: Expr, kernel: Operation) -> Expr:
 def acquire(host: HostCode, stream: Expr) -> list[Expr]:
     """Before a launch: a status, and the ticket."""
     builder = host.builder
-    no_ticket = [builder.const(0), builder.const(COUNTERS, "i64")]
-    # Asking about the per-thread stream can deadlock driver 580 when the thread later exits.
-    may_ask = builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
-    status, ticket = builder.update_if(may_ask, lambda: _ticket(host, stream), no_ticket)
+    status, ticket = _ticket(host, stream)
     needs_memory = status.eq(0) & (ticket >= COUNTERS)
     return builder.update_if(needs_memory, lambda: _allocate(host, stream), [status, ticket])
 

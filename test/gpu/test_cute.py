@@ -6,6 +6,7 @@ import os
 from threading import Thread
 
 import pytest
+from cuda.bindings import driver
 
 from kernels.cute import library
 
@@ -83,8 +84,6 @@ def test_empty_and_bad_grids(torch, load, strategy):
 
 
 def test_more_streams_than_own_a_counter(torch, load):
-    from cuda.bindings import driver
-
     census = Census(torch, load("census", **FEW_WORKERS), (3000, 1, 1))
     streams = [driver.cuStreamCreate(1)[1] for _ in range(300)]
     for stream in streams * 2:
@@ -96,9 +95,14 @@ def test_more_streams_than_own_a_counter(torch, load):
 
 def test_short_lived_threads_on_their_own_default_streams(torch, load):
     census = Census(torch, load("census", **FEW_WORKERS), (3000, 1, 1))
-    per_thread_stream = 2
+
+    def work():
+        census.launch(stream=int(driver.CU_STREAM_PER_THREAD))
+        # The driver can deadlock in a thread that exits with work pending on this stream.
+        driver.cuStreamSynchronize(driver.CU_STREAM_PER_THREAD)
+
     for _ in range(50):
-        threads = [Thread(target=census.launch, args=[per_thread_stream]) for _ in range(8)]
+        threads = [Thread(target=work) for _ in range(8)]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -123,14 +127,12 @@ def test_graphs_of_one_stream_replay_together(torch, load, launches):
 
 def test_called_straight_from_python(torch, target_for):
     cutlass = pytest.importorskip("cutlass")
-    from cuda.bindings.driver import CUstream
-
     from kernels.cute import census as example
 
     def kernel(hits, totals, *sizes, stream):
         make, space = cutlass.cute.runtime.make_ptr, cutlass.AddressSpace.gmem
         pointers = [make(cutlass.Int32, it, space) for it in (hits, totals)]
-        example.launch(*pointers, *sizes, CUstream(stream), example.Config())
+        example.launch(*pointers, *sizes, driver.CUstream(stream), example.Config())
 
     target_for("auto", needs_clusters=True)
     census = Census(torch, kernel, (5000, 3, 1))

@@ -11,7 +11,7 @@ from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
-FIELDS = """capturing device resident stream_id_offset questions launches queries allocated zeroed
+FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
 freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
 
 
@@ -104,9 +104,3 @@ def test_launches_that_can_overlap_never_share_a_counter(start):
     # A new stream under an old one's handle.
     fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, STREAM_COUNTERS
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.freed
-
-
-def test_the_driver_is_never_asked_about_the_per_thread_stream(start):
-    launch, fake = start(4)
-    assert launch(8, 1, 1, stream=2) == fake.allocated == fake.zeroed == fake.freed != 0
-    assert fake.questions == 0

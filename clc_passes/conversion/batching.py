@@ -1,9 +1,8 @@
 """How many tiles `atomic` claims at once. docs/benchmarks.md has the figures behind the numbers."""
 
 from ..builder import Expr
+from ..dialect.loop import MAX_BATCH
 
-MAX_BATCH = 128
-"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
 MAX_WORKERS = 2**30 // MAX_BATCH
 """Each worker overshoots the counter by one batch, and the counter must stay below 2^32."""
 _MAX_GROWTH = 16

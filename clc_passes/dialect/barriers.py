@@ -8,7 +8,7 @@ from ..bindings import Operation, Value, attribute, plain
 from ..errors import OpError
 from . import control_flow
 from .divergence import Provenance, thread_dependent
-from .grid_ids import Callees, referenced_symbol
+from .grid_ids import Callees
 from .kernel import block_size
 from .placement import enclosing
 from .roles import Role
@@ -62,17 +62,13 @@ def check_barriers(
         _check_arms(paths, diverges, Provenance(given[0] + given[1][:3], with_ids=True))
 
 
+def _waits(op: Operation) -> bool:
+    return is_block_barrier(op) or op.name == _CLUSTER_WAIT
+
+
 def _barriers(ops: list[Operation], callees: Callees) -> list[Operation]:
     """The ops that wait for the whole block, by themselves or in a function that they call."""
-
-    def waits(op: Operation) -> bool:
-        return is_block_barrier(op) or op.name == _CLUSTER_WAIT
-
-    calls = {referenced_symbol(op): op for op in ops if op.name.endswith(".call")}
-    waiting = {
-        name for name, op in calls.items() if any(map(waits, callees.ops_reached_from([op])))
-    }
-    return [op for op in ops if waits(op) or (waiting and referenced_symbol(op) in waiting)]
+    return [op for op in ops if _waits(op) or callees.may_run(op, _waits)]
 
 
 def _divergence_test(kernel: Operation, warp_size: int) -> Callable[[Value], bool]:

@@ -1,6 +1,8 @@
 """Ops that read a block's place in the grid, which a persistent kernel must reinterpret."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..bindings import Operation, attribute, children, descendants
@@ -92,6 +94,30 @@ class Callees:
             and len(op.regions)
             and len(op.regions[0].blocks)
         }
+        self._running: dict[Callable[[Operation], bool], set[str]] = {}
+
+    def may_run(self, call: Operation, is_wanted: Callable[[Operation], bool]) -> bool:
+        """Whether `call` is a call that may come to a wanted op, at any depth."""
+        if call.name not in ("func.call", "llvm.call"):
+            return False
+        if is_wanted not in self._running:
+            self._running[is_wanted] = self._functions_running(is_wanted)
+        return referenced_symbol(call) in self._running[is_wanted]
+
+    def _functions_running(self, is_wanted: Callable[[Operation], bool]) -> set[str]:
+        callers: dict[str | None, set[str]] = defaultdict(set)
+        found = set()
+        for name, function in self._defined.items():
+            for op in descendants(function):
+                callers[referenced_symbol(op)].add(name)
+                if is_wanted(op):
+                    found.add(name)
+        pending = list(found)
+        while pending:
+            fresh = callers[pending.pop()] - found
+            found |= fresh
+            pending += fresh
+        return found
 
     def ops_reached_from(self, ops: list[Operation]) -> list[Operation]:
         """The ops of every function that `ops` may call, directly or not."""

@@ -33,6 +33,8 @@ from .kernel import MAX_TILES
 
 STRATEGIES = ("auto", "clc", "atomic", "static", "grid", "clc-standin")
 MAX_STAGES = 16
+MAX_BATCH = 128
+"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
 _MAX_WARPS = 32
 
 
@@ -143,6 +145,12 @@ LOOP = OpDefinition(
             "Slots in the ring that hands tiles to the warps. Clusters and roles default to 2.",
         ),
         "max_workers": i32_attribute(1, MAX_TILES, "The most workers that a launch may start."),
+        "max_batch": i32_attribute(
+            1,
+            MAX_BATCH,
+            "The most tiles that `atomic` claims at once. Lower it where most tiles return at once "
+            "and a few are very heavy. Other strategies have no batches.",
+        ),
         "dependent_launch": unit_attribute(
             "The kernel may start before its predecessor in the stream ends. It waits for that "
             "one at its start, and lets its own successor start after the loop."

@@ -14,8 +14,6 @@ from .loop import LOOP, TILE_COUNT
 from .placement import check_tile_count
 from .roles import Role, find_roles
 
-REQUESTS = ("clc.try_cancel", "nvvm.clusterlaunchcontrol.try.cancel")
-
 
 @dataclass(frozen=True)
 class Schedule:
@@ -26,6 +24,7 @@ class Schedule:
     claim: str | None = None
     stages: int | None = None
     max_workers: int | None = None
+    max_batch: int | None = None
     dependent_launch: bool = False
 
 

@@ -33,9 +33,14 @@ def thread_conditions(
         if not (holds_all and uniformity.holds_for(condition)):
             conditions.append((condition, arm == outer.regions[0].blocks[0]))
         inner = outer
+    for other in loops:
+        if "warps" in other.attributes and enclosing(other, kernel)[-1].block != inner.block:
+            raise OpError(
+                other,
+                "is in another block than the first role; put the roles side by side or under "
+                "'scf.if', and lower them before --convert-scf-to-cf",
+            )
     _check_branches(loop, inner, uniformity)
-    if inner.block != enclosing(loops[0], kernel)[-1].block:
-        raise OpError(loop, "is in another block than the first role; put the roles side by side")
     return conditions
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from ..bindings import Operation, children, descendants
 from ..builder import Builder, Expr, Exprs
 from ..dialect import helpers, verifier
+from ..dialect.body_rules import is_request
 from ..dialect.control_flow import terminator
 from ..dialect.kernel import LAUNCH, add_parameters, kernels_in, symbol_name
 from ..dialect.loop import LOOP, YIELD
-from ..dialect.persistent_kernel import REQUESTS
 from ..errors import CompileError, OpError
 from ..pass_base import Pass
 
@@ -51,7 +51,7 @@ class Instrument(Pass):
 
 def _check_can_instrument(root: Operation, kernels: list[Operation]) -> None:
     for kernel in kernels:
-        if LAUNCH in kernel.attributes or any(op.name in REQUESTS for op in descendants(kernel)):
+        if LAUNCH in kernel.attributes or any(map(is_request, descendants(kernel))):
             raise OpError(
                 kernel,
                 "schedules its own tiles, so they cannot be told apart; instrument a kernel with "

@@ -124,7 +124,7 @@ class AtomicScheduler(Scheduler):
             budget=machine.batch_ticks,
             remaining=self.space.size() - state["first"],
             workers=worker_count(machine),
-            limit=machine.max_batch,
+            limit=self.kernel.schedule.max_batch or machine.max_batch,
         )
 
     def _claim(self, turn: Expr, count: Expr) -> None:

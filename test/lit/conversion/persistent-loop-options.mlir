@@ -47,6 +47,19 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // CHECK-LABEL: gpu.func @small_batches
+  // CHECK-NOT:   arith.constant 128
+  // CHECK:       %[[CAP:.*]] = arith.constant 7 : i32
+  // CHECK-NOT:   arith.constant 128
+  // CHECK:       arith.minui %{{.*}}, %[[CAP]]
+  gpu.func @small_batches() kernel {
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      "clc.yield"() : () -> ()
+    }) {strategy = "atomic", max_batch = 7 : i32} : () -> ()
+    gpu.return
+  }
+
   // CHECK-LABEL: gpu.func @dependent
   // CHECK-SAME:  clc.launch = {dependent_launch, strategy = "clc"}
   // CHECK:       nvvm.griddepcontrol wait

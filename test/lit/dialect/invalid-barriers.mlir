@@ -16,6 +16,10 @@ gpu.module @kernels {
 
 gpu.module @kernels {
   func.func @sync() {
+    func.call @inner() : () -> ()
+    return
+  }
+  func.func @inner() {
     gpu.barrier
     return
   }

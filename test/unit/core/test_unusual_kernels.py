@@ -140,7 +140,17 @@ FUNCTION_TABLE = """
       llvm.return %f : !llvm.ptr
     }"""
 PAIRS = "known_cluster_size = array<i32: 2, 1, 1>"
+ROLES_AFTER_SCF_TO_CF = f"""
+    %t = nvvm.read.ptx.sreg.tid.y : i32
+    %second = arith.trunci %t : i32 to i1
+    cf.cond_br %second, ^second, ^first
+  ^first:
+    {loop("", "warps = array<i32: 0, 1>")}
+    gpu.return
+  ^second:
+    {loop("", "warps = array<i32: 1, 1>")}"""
 REFUSALS = {
+    "lower them before --convert-scf-to-cf": kernel(ROLES_AFTER_SCF_TO_CF),
     "lets some threads skip the persistent loop": kernel(EXIT_BEFORE_LOOP),
     "ends the thread": kernel(loop(asm("{exit;}"))),
     "signal on the worker's first tile": kernel(loop(asm("griddepcontrol.launch_dependents;"))),

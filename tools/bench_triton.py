@@ -3,18 +3,26 @@
 import statistics
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import timing
 
-if TYPE_CHECKING:
-    from .triton_workloads import Launch, Workload
+try:
+    import torch
+    import triton
+
+    from clc_passes.triton import persistent
+
+    from .triton_peers import add
+    from .triton_workloads import WORKLOADS, Launch, Workload
+except ImportError as missing:
+    sys.exit(f"error: this benchmark needs {missing.name}; install it")
 
 _HELD_SMS = 16
 _LAUNCHES, _ROUNDS = 200, 31
 
 
-def _checked_launches(workload: "Workload") -> dict[tuple[str, int], "Launch"]:
+def _checked_launches(workload: Workload) -> dict[tuple[str, int], Launch]:
     forms = {"plain": workload.plain, "static": workload.static, "ours": workload.persistent}
     launches = {(name, i): it for name, own in forms.items() for i, it in enumerate(own)}
     expected = workload.library().float()
@@ -27,14 +35,12 @@ def _checked_launches(workload: "Workload") -> dict[tuple[str, int], "Launch"]:
     return launches | {("torch", 0): workload.library}
 
 
-def _fastest(launches: dict[tuple[str, int], "Launch"], held_sms: int) -> dict[str, float]:
+def _fastest(launches: dict[tuple[str, int], Launch], held_sms: int) -> dict[str, float]:
     times = timing.median_us(launches, held_sms=held_sms)
     return {name: min(us for (own, _), us in times.items() if own == name) for name, _ in times}
 
 
 def compare_kernels() -> None:
-    from .triton_workloads import WORKLOADS
-
     print(f"{'':30}{'idle GPU, us':^46}|{f'{_HELD_SMS} SMs held, us':^38}")
     columns = f"{'plain':>8}{'static':>8}{'ours':>8}"
     print(f"{'':30}{columns}{'torch':>8}{'best / ours':>13} |{columns}{'static / ours':>15}")
@@ -62,12 +68,6 @@ def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[float]:
 
 
 def compare_launches() -> None:
-    import torch
-
-    from clc_passes.triton import persistent
-
-    from .triton_peers import add
-
     arguments = (*torch.randn(3, 4096, device="cuda"), 4096, 1024)
     for name, stream in (("default", torch.cuda.default_stream()), ("own", torch.cuda.Stream())):
         with torch.cuda.stream(stream):
@@ -80,8 +80,6 @@ def compare_launches() -> None:
 
 def main() -> None:
     timing.gpu_target()
-    import triton
-
     print(f"{timing.gpu_name()}, Triton {triton.__version__}")
     compare_kernels()
     compare_launches()

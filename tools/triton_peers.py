@@ -134,7 +134,7 @@ def column_sums_plain(
 def column_sums_static(
     x: tl.tensor, sums: tl.tensor, count: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr
 ) -> None:
-    total = tl.zeros([WIDTH], tl.float32)
+    total = tl.zeros([ROWS, WIDTH], tl.float32)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
-        total += tl.sum(load_rows(x, count, tile, WIDTH, ROWS), 0)
-    tl.atomic_add(sums + tl.arange(0, WIDTH), total, sem="relaxed")
+        total += load_rows(x, count, tile, WIDTH, ROWS)
+    tl.atomic_add(sums + tl.arange(0, WIDTH), tl.sum(total, 0), sem="relaxed")

@@ -1,4 +1,7 @@
-"""The sum of each column, as for a bias's gradient. A worker carries its sums from tile to tile."""
+"""The sum of each column, as for a bias's gradient.
+
+A worker carries its sums from tile to tile, so it reduces across threads and adds atomically once.
+"""
 
 from typing import Any
 
@@ -23,10 +26,10 @@ def load_rows(
 def column_sums_kernel(
     x: tl.tensor, sums: tl.tensor, count: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr
 ) -> None:
-    total = tl.zeros([WIDTH], tl.float32)
+    total = tl.zeros([ROWS, WIDTH], tl.float32)
     for _ in range(tiles()):
-        total += tl.sum(load_rows(x, count, tl.program_id(0), WIDTH, ROWS), 0)
-    tl.atomic_add(sums + tl.arange(0, WIDTH), total, sem="relaxed")
+        total += load_rows(x, count, tl.program_id(0), WIDTH, ROWS)
+    tl.atomic_add(sums + tl.arange(0, WIDTH), tl.sum(total, 0), sem="relaxed")
 
 
 def column_sums(x: Any, **options: Any) -> Any:

@@ -57,7 +57,7 @@ def test_carried_values(target, strategy, mark):
         column_sums.column_sums_kernel, signature, constexprs, target, strategy=strategy
     ).asm
     assert mark in asm.get("ptx", asm.get("amdgcn"))
-    assert re.search(r"scf\.while .* -> \(.*tensor<256xf32>", asm["ttir"])
+    assert re.search(r"scf\.while .* -> \(.*tensor<8x256xf32>", asm["ttir"])
 
 
 @triton.jit

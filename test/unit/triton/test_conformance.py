@@ -17,7 +17,9 @@ _SCHEDULERS = {
 
 @pytest.mark.parametrize("target", _SCHEDULERS)
 @pytest.mark.parametrize("case", CASES)
-def test_compiles_with_its_scheduler(case, target):
+def test_compiles_with_its_scheduler(case, target, monkeypatch):
+    # Triton's AMD back end fails on atomic_xchg as a buffer op, in plain kernels too.
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_ATOMICS", "0")
     kernel, dtype = CASES[case]
     strategy, format, instruction = _SCHEDULERS[target]
     compiled = compile(kernel, SIGNATURE, {"DTYPE": dtype}, target)

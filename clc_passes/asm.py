@@ -77,6 +77,11 @@ class Asm:
     ) -> None:
         self.template, self.vendor, self.pure = template, vendor, pure
         inputs, outputs = inputs or {}, outputs or {}
+        if not isinstance(template, str):
+            raise self._error(f"is a {type(template).__name__}; pass the assembly as one string")
+        if not (isinstance(inputs, Mapping) and isinstance(outputs, Mapping)):
+            raise self._error("needs its operands by name and type, as in {'bits': 'i32'}")
+        scalar = [scalar] if isinstance(scalar, str) else scalar
         self._check_names(inputs, outputs, scalar)
         self.inputs, self.outputs = (
             {name: self._registers(name, str(it), name in scalar) for name, it in side.items()}
@@ -91,15 +96,23 @@ class Asm:
 
         Under a DSL's own MLIR package, pass a `loc` of that package if there are no operands.
         """
-        values = plain(getattr(item, "result", item) for item in map(self._check_value, operands))
+        values = plain(map(self._as_value, operands))
         known = [loc] if loc is not None else values
         ir = (bindings_of(known[0]) if known else UPSTREAM).ir
-        builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
-        results = [result.value for result in self.emit(builder, *builder.wrap(values))]
+        try:
+            here = ir.InsertionPoint.current
+        except ValueError:
+            raise self._error(
+                "has nowhere to go; call it under an InsertionPoint, and in a DSL's kernel give "
+                "it an operand, or a 'loc' of that DSL's MLIR package"
+            ) from None
+        builder = Builder(loc or ir.Location.current or ir.Location.unknown(), here)
+        # A DSL only takes values in its own wrappers.
+        results = [it.value.maybe_downcast() for it in self.emit(builder, *builder.wrap(values))]
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def emit(self, builder: Builder, *operands: Expr) -> list[Expr]:
-        """As a call, for passes."""
+    def emit(self, builder: Builder, *operands: Expr, helper: str | None = None) -> list[Expr]:
+        """As a call, for passes. By `helper`, the simulator knows which op this stands for."""
         wanted = ", ".join(it.type for it in self.inputs.values())
         if (found := ", ".join(str(it.type) for it in operands)) != wanted:
             raise self._error(f"expects operands ({wanted}), found ({found})")
@@ -108,10 +121,10 @@ class Asm:
             for registers, operand in zip(self.inputs.values(), operands, strict=True)
             for part in registers.split(operand)
         ]
-        parts = iter(self._call(builder, arguments))
+        parts = iter(self._call(builder, arguments, helper))
         return [it.join([next(parts) for _ in range(it.count)]) for it in self.outputs.values()]
 
-    def _call(self, builder: Builder, arguments: list[Expr]) -> list[Expr]:
+    def _call(self, builder: Builder, arguments: list[Expr], helper: str | None) -> list[Expr]:
         types = [it.register for it in self.outputs.values() for _ in range(it.count)]
         op = builder.op(
             "llvm.inline_asm",
@@ -120,6 +133,7 @@ class Asm:
             asm_string=builder.string(self.text),
             constraints=builder.string(self.constraints),
             has_side_effects=None if self.pure else "unit",
+            helper=helper and builder.string(helper),
         )
         results = builder.wrap(op.results)
         if len(types) <= 1:
@@ -132,10 +146,12 @@ class Asm:
     def _error(self, message: str) -> CompileError:
         return CompileError(f"asm `{' '.join(str(self.template).split())}` {message}")
 
-    def _check_value(self, operand: Any) -> Any:
+    def _as_value(self, operand: Any) -> Any:
+        if hasattr(operand, "ir_value"):  # A number of CuTe DSL's, which may still be a constant.
+            return operand.ir_value()
         if not any(hasattr(operand, name) for name in ("uses", "result", "value")):
             raise self._error(f"expects MLIR values, found {operand!r}; make it a constant op")
-        return operand
+        return getattr(operand, "result", operand)
 
     def _check_names(
         self, inputs: Mapping[str, str], outputs: Mapping[str, str], scalar: Collection[str]
@@ -196,8 +212,15 @@ class Asm:
         for name, numbers in self._numbers().items():
             listed = ", ".join(f"${number}" for number in numbers)
             slots[name] = listed if len(numbers) == 1 else f"{{{listed}}}"
-        # LLVM has the same escape for a dollar.
-        return "$$".join(string.Template(it).substitute(slots) for it in self.template.split("$$"))
+
+        def number(found: re.Match[str]) -> str:
+            if found["escaped"]:
+                return "$$"  # LLVM has the same escape for a dollar.
+            slot = slots[found["named"] or found["braced"]]
+            runs_on = slot[0] == "$" and self.template[found.end() :][:1].isdigit()
+            return f"${{{slot[1:]}}}" if runs_on else slot
+
+        return string.Template.pattern.sub(number, self.template)
 
     def _constraints(self) -> str:
         # AMD's registers are real ones, and an output may be written while inputs are still needed.

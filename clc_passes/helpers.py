@@ -33,19 +33,20 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
     (operands, results), *others = set(map(_signature, forms))
     if others:
         raise CompileError(f"helper '{name}' has forms of different types; make them agree")
+    if simulate is not None and not callable(simulate):
+        raise CompileError(f"helper '{name}' has simulate={simulate!r}; pass a function, or None")
 
     def lower(op: Operation, builder: Builder, target: Target) -> Exprs:
         if target.vendor not in by_vendor:
             raise OpError(
                 op, f"has no form for {target.name}; define one with vendor='{target.vendor}'"
             )
-        return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands))
+        return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands), helper=name)
 
-    if simulate is not None:
-        from .sim.models.user import model_asm
+    from .sim.models.user import model_helper
 
-        for form in forms:
-            model_asm(form, simulate)
+    for form in forms:
+        model_helper(name, form, simulate)
     OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results)
     LOWERINGS[name] = lower
 

@@ -15,6 +15,8 @@ _M = TypeVar("_M", bound=Model)
 
 OPS: dict[str, Model] = {}
 ASM: dict[re.Pattern[str], Model] = {}
+HELPERS: dict[tuple[str, str], Model] = {}
+"""Of users' helpers, by name and assembly. Two may have one text, and differ in their types."""
 
 
 @dataclass(eq=False)

@@ -40,6 +40,14 @@ def test_outputs_are_numbered_first_and_a_shared_name_is_tied():
     assert asm.constraints == "=b,=f,=f,r,1,2,l"
 
 
+def test_a_digit_after_a_name_is_no_part_of_its_number():
+    assert Asm("L${b}0: $a$$", {"a": "i32", "b": "i32"}).text == "L${1}0: $0$$"
+
+
+def test_one_scalar_needs_no_list():
+    assert Asm("$id", outputs={"id": "i32"}, vendor="amd", scalar="id").constraints[:2] == "=s"
+
+
 def test_amd_outputs_share_no_register_with_inputs():
     inputs, outputs = {"a": "vector<8xf16>", "b": "i32"}, {"c": "f32"}
     asm = Asm("$c $a $b", inputs, outputs, vendor="amd", scalar=["b"], pure=True)
@@ -59,6 +67,8 @@ def test_amd_outputs_share_no_register_with_inputs():
         (("$x", {"x": "i1"}), {"vendor": "amd"}, "fits no register"),
         (("$x", {"x": "i32"}), {"pure": True}, "would be dropped"),
         (("$x", {"x": "i32"}), {"scalar": ["x"]}, "only AMD"),
+        ((["nop"],), {}, "pass the assembly as one string"),
+        (("$x", ["i32"]), {}, "operands by name and type"),
         (("nop",), {"vendor": "nvida"}, "did you mean 'nvidia'"),
     ],
 )
@@ -78,6 +88,8 @@ def test_a_call_builds_at_the_insertion_point():
                 count(result, result)
             with pytest.raises(clc.CompileError, match="expects MLIR values, found 3"):
                 count(3)
+        with pytest.raises(clc.CompileError, match="has nowhere to go"):
+            read()
         module.operation.verify()
         assert ["has_side_effects" in str(op) for op in module.body] == [True, False]
 
@@ -130,11 +142,50 @@ def test_a_users_helper_is_checked():
         compile_user("negate", "i32", "sm_90").simulate(np.zeros(1, np.int32), grid=1)
 
 
-def test_a_failing_model_is_reported():
-    asm = Asm("abs.s32 $x, $x;", {"x": "i32"}, {"x": "i32"})
-    define_helper("clc.user.abs", asm, simulate=lambda x: (x, x))
+def simulate_user(name, type_, value):
+    place = np.array([value])
+    compile_user(name, type_, "sm_90").simulate(place, grid=1)
+    return place[0]
+
+
+@pytest.mark.parametrize("model", [lambda x: (x, x), lambda x: None])
+def test_a_failing_model_is_reported(model):
+    asm = Asm("abs.f32 $x, $x;", {"x": "f32"}, {"x": "f32"})
+    define_helper("clc.user.abs", asm, simulate=model)
     with pytest.raises(clc.SimulationError, match="has a 'simulate' that failed"):
-        compile_user("abs", "i32", "sm_90").simulate(np.zeros(1, np.int32), grid=1)
+        simulate_user("abs", "f32", np.float32(0))
+
+
+def test_helpers_with_one_text_keep_their_own_models():
+    for type_, model in (("f32", lambda x: x + 1), ("i32", lambda x: x + 2)):
+        asm = Asm("mov.b32 $x, $x;", {"x": type_}, {"x": type_})
+        define_helper(f"clc.user.move_{type_}", asm, simulate=model)
+    assert simulate_user("move_f32", "f32", np.float32(5)) == 6
+    assert simulate_user("move_i32", "i32", np.int32(5)) == 7
+
+
+def test_a_new_definition_replaces_the_model():
+    asm = Asm("not.b32 $x, $x;", {"x": "i32"}, {"x": "i32"})
+    define_helper("clc.user.not", asm, simulate=np.invert)
+    assert simulate_user("not", "i32", np.int32(5)) == -6
+    define_helper("clc.user.not", asm)
+    with pytest.raises(clc.SimulationError, match="not modelled"):
+        simulate_user("not", "i32", np.int32(5))
+    with pytest.raises(clc.CompileError, match="pass a function"):
+        define_helper("clc.user.not", asm, simulate=3)
+
+
+def test_a_predicated_helper_is_simulated():
+    asm = Asm("@$if neg.s32 $x, $x; // né", {"x": "i32", "if": "i1"}, {"x": "i32"})
+    define_helper("clc.user.negate_if", asm, simulate=lambda x, negate: -x if negate else x)
+    text = KERNEL.format(name="negate_if", type="i32").replace(
+        '%new = "clc.user.negate_if"(%old) : (i32)',
+        '%if = arith.trunci %old : i32 to i1\n%new = "clc.user.negate_if"(%old, %if) : (i32, i1)',
+    )
+    kernel, places = clc.compile(f"gpu.module @m {{{text}}}", "sm_90"), np.int32([[3], [4]])
+    for place in places:
+        kernel.simulate(place, grid=1)
+    assert places.tolist() == [[-3], [4]]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from ...dialect.kernel import symbol_name
 from ..memory import variable_address
 from ..models import faults
 from ..models.registers import FIXED
-from ..sites import ASM, OPS, Model, Site
+from ..sites import ASM, HELPERS, OPS, Model, Site
 from . import accesses, libdevice, queries
 from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
@@ -75,6 +75,8 @@ class Instrumenter:
         site = site_of(op)
         text = " ".join(site.attributes["asm_string"].split())
         operands, when = builder_before(op).wrap(op.operands), None
+        if own := HELPERS.get((site.attributes.get("helper", ""), site.attributes["asm_string"])):
+            return self.calls.replace(op, own, site, operands)
         if not text and [it.type for it in op.results] in ([], [it.type for it in operands]):
             return replace_op(op, plain(op.operands)[: len(op.results)])  # An optimiser's fence.
         outputs = site.attributes["constraints"].count("=")

@@ -10,11 +10,15 @@ import numpy as np
 from ...asm import Asm, Registers
 from ...signature import ELEMENT_TYPES
 from ..rules import RuleError
-from ..sites import Site, models_asm
+from ..sites import HELPERS, Site
 from ..threads import Thread
 
 
-def model_asm(asm: Asm, function: Callable[..., Any]) -> None:
+def model_helper(name: str, asm: Asm, function: Callable[..., Any] | None) -> None:
+    if function is None:
+        HELPERS.pop((name, asm.text), None)
+        return
+
     def model(thread: Thread, site: Site, *words: int) -> Any:
         remaining = iter(words)
         arguments = [_decode(registers, remaining) for registers in asm.inputs.values()]
@@ -29,7 +33,7 @@ def model_asm(asm: Asm, function: Callable[..., Any]) -> None:
             raise RuleError("not-modelled", site, message) from error
         return results[0] if len(results) == 1 else results or None
 
-    models_asm(re.escape(" ".join(asm.text.split())))(model)
+    HELPERS[name, asm.text] = model
 
 
 def _layout(registers: Registers) -> tuple[np.dtype | None, int, int]:
@@ -52,6 +56,8 @@ def _decode(registers: Registers, words: Iterator[int]) -> Any:
 
 
 def _encode(registers: Registers, value: Any) -> list[int]:
+    if value is None:  # NumPy would make it a NaN.
+        raise TypeError(f"it returned None for an output of type {registers.type}")
     dtype, length, size = _layout(registers)
     if dtype is None:
         return [int(value) % 2 ** (8 * size)]

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ def configure(
     pending: Collection[int] = (),
     counter: np.ndarray | None = None,
 ) -> Configuration:
+    if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
+        raise LaunchError(f"pending must be a list of positions, such as [0], found {pending!r}")
     words: list[int] = []
     buffers = []
     for index, parameter in enumerate(signature.check_count(arguments)):

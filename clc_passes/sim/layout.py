@@ -14,6 +14,7 @@ from .threads import Block
 
 PRIVATE_SPACE = -1
 _SHARED_SPACE = 3
+_MAX_PRIVATE_BYTES = 512 * 1024
 _GAP = 1024
 """Between shared variables, so that an overrun of one does not land in the next."""
 
@@ -60,6 +61,11 @@ class Layout:
         self._spans = [Span("dynamic shared memory", _GAP, dynamic_bytes)]
         self.places = [self._place(variable) for variable in variables]
         """Each variable's address space, and its address or its offset there."""
+        if self.private_bytes > _MAX_PRIVATE_BYTES:
+            raise LaunchError(
+                f"the kernel's allocas take {self.private_bytes} bytes in each thread, and no GPU "
+                f"gives more than {_MAX_PRIVATE_BYTES}; pass that memory as an argument"
+            )
         private = garbage(threads * self.private_bytes)
         self.private_start = private.ctypes.data
         if self.private_bytes:

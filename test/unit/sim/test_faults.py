@@ -223,6 +223,13 @@ def test_what_is_not_modelled_is_refused_by_name(kernel, body, declarations, nam
     assert caught.value.location.startswith("hand.mlir:")
 
 
+def test_more_private_memory_than_a_gpu_gives(kernel):
+    body = """%a = memref.alloca() : memref<100000000xi32>
+        memref.store %tid, %a[%t] : memref<100000000xi32>"""
+    with pytest.raises(LaunchError, match="allocas take 400000000 bytes in each thread"):
+        kernel(body).simulator.run(np.zeros(4, np.int32), grid=1)
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [
@@ -236,6 +243,8 @@ def test_what_is_not_modelled_is_refused_by_name(kernel, body, declarations, nam
         ([], {"early_failure_rate": 1.5}, "from 0 to 1"),
         ([], {"dynamic_shared_memory": 2**20}, "more than the 232448 of sm_100a"),
         ([], {"pending": [1]}, "positions of array arguments"),
+        ([], {"pending": 0}, r"such as \[0\], found 0"),
+        ([], {"pending": [[0]]}, "must be a list of positions"),
         ([], {"grid": -1}, "grid size x"),
     ],
 )

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,9 @@ class Results:
         self._arrays = {i: it for i, it in enumerate(arguments) if isinstance(it, np.ndarray)}
         for position in flags.print:
             self._array("--print", position)
-        for position, path in flags.save:
+        for position, _ in flags.save:
             self._array("--save", position)
-            self._check_destination(path)
+        self._check_destinations()
         self._expected = [(i, text, self._make_expected(i, text)) for i, text in flags.expect]
         prints_changes = not (flags.print or flags.save or flags.expect or flags.check)
         self._before = {i: it.tobytes() for i, it in self._arrays.items() if prints_changes}
@@ -77,14 +78,23 @@ class Results:
             raise UsageError(f"{flag}: argument {position} is no array; the arrays are: {arrays}")
         return self._arrays[position]
 
-    def _check_destination(self, path: str) -> None:
-        references = [text for _, text in self._flags.expect]
-        if any(tool.is_same_file(path, it) for it in (self._flags.input, *references)):
-            raise UsageError(f"--save would overwrite the input '{path}'; name another file")
-        if not os.path.isdir(os.path.dirname(path) or "."):
-            raise UsageError(f"--save: the folder of '{path}' does not exist; make it first")
-        if [other for _, other in self._flags.save].count(path) > 1:
-            raise UsageError(f"--save names '{path}' twice; give each array its own file")
+    def _check_destinations(self) -> None:
+        flags, taken = self._flags, set()
+        inputs = [flags.input, *(text for _, text in flags.expect)]
+        destinations = [("--save", path) for _, path in flags.save]
+        if flags.trace:
+            picture = str(Path(flags.trace).with_suffix(".svg"))
+            destinations += [("--trace", flags.trace), ("--trace", picture)]
+        for flag, path in destinations:
+            if any(tool.is_same_file(path, it) for it in inputs):
+                raise UsageError(f"{flag} would overwrite the input '{path}'; name another file")
+            if not os.path.isdir(os.path.dirname(path) or "."):
+                raise UsageError(f"{flag}: the folder of '{path}' does not exist; make it first")
+            if os.path.isdir(path):
+                raise UsageError(f"{flag}: '{path}' is a folder; name a file")
+            if os.path.realpath(path) in taken:
+                raise UsageError(f"{flag} names '{path}' twice; give each output its own file")
+            taken.add(os.path.realpath(path))
 
     def _make_expected(self, position: int, text: str) -> np.ndarray:
         array = self._array("--expect", position)

@@ -55,6 +55,6 @@ class Timeline:
         return trace, trace.with_suffix(".svg")
 
 
-def picture(timelines: Sequence[Timeline]) -> str:
-    """An SVG of the timelines side by side, on one scale of time."""
-    return svg.draw(timelines)
+def picture(timelines: Timeline | Sequence[Timeline]) -> str:
+    """An SVG of one timeline, or of several side by side, on one scale of time."""
+    return svg.draw([timelines] if isinstance(timelines, Timeline) else timelines)

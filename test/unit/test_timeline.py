@@ -83,7 +83,7 @@ def test_the_trace_gives_overlapping_tiles_their_own_lanes(tmp_path):
         ("tile (3, 0, 0)", "SM 3", 0, 0.5, 0.2),
     ]
     assert drawing == tmp_path / "run.svg"
-    assert drawing.read_text("utf-8") == picture([timeline])
+    assert drawing.read_text("utf-8") == picture([timeline]) == picture(timeline)
 
 
 def test_the_picture_shades_by_load_and_keeps_titles_as_text():

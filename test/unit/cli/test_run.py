@@ -124,7 +124,6 @@ def test_a_broken_rule_is_located_and_nothing_is_saved(clc_run, axpy, flags):
         ("1 ones:4 ones:4 --grid 1 --on gpu --check", "--check is for the simulator"),
         ("1 ones:4 ones:4 --grid 1 --schedules 5", "add --check"),
         ("1 ones:4 ones:4 --grid 1 --trace k.mlir", "--trace writes JSON"),
-        ("1 ones:4 ones:4 --grid 1 --trace no/t.json", "cannot write 'no/t.json'"),
         ("1 ones:4 ones:4 --grid 1 --workers 0", "at least 1"),
         ("1 ones:4 ones:4 --grid 1 --kernel axpi", "did you mean 'axpy'?"),
     ],
@@ -144,6 +143,22 @@ def test_trace(clc_run, axpy):
     assert result.status == 0
     assert sum(event["ph"] == "X" for event in events) == 3
     assert "<svg" in Path("t.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--trace=none/t.json"], "--trace: the folder of 'none/t.json' does not exist"),
+        (["--trace=taken.json"], "--trace: 'taken.svg' is a folder"),
+        (["--trace=t.json", "--save=2=t.json"], "--trace names 't.json' twice"),
+        (["--save=1=y.npy", "--save=2=./y.npy"], "--save names './y.npy' twice"),
+    ],
+)
+def test_outputs_are_checked_before_the_run(clc_run, axpy, flags, message):
+    Path("taken.svg").mkdir()
+    result = clc_run(axpy, 2, "ones:4", "ones:4", "--grid=1", *flags)
+    assert result.status == 1 and message in result.err and "running" not in result.err
+    assert [it.name for it in Path().iterdir()] == ["taken.svg"]
 
 
 def test_as_a_command_on_stdin(axpy):

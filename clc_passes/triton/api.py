@@ -18,13 +18,14 @@ def persistent(
     swizzle: int | None = None,
     max_workers: int | None = None,
     claim: str | None = None,
+    max_batch: int | None = None,
 ) -> Any:
     """Make a `@triton.jit` kernel persistent. It is launched as before, with the same grid.
 
     The options are those of `clc.persistent_loop`. A launch, or a `triton.Config`, may override
     each by a keyword of the same name. `kernel` itself stays as it was.
     """
-    options = LoopOptions(strategy, swizzle, max_workers, claim).checked()
+    options = LoopOptions(strategy, swizzle, max_workers, claim, max_batch).checked()
     if kernel is None:
         return functools.partial(persistent, **options._asdict())
     if internals.is_interpreted(kernel):
@@ -50,6 +51,9 @@ def compile(
     defaults = getattr(_checked(kernel), "loop_options", LoopOptions())
     chosen = {name: options.pop(name) for name in LoopOptions._fields if name in options}
     function = internals.PersistentFunction(kernel, defaults._replace(**chosen).checked())
+    for role, given in (("signature", signature), ("constexprs", constexprs or {})):
+        if not isinstance(given, Mapping):
+            raise CompileError(f"the {role} must be a dict by parameter name, found {given!r}")
     types, values, divisors = _specialization(kernel, signature, dict(constexprs or {}))
     return internals.compile_for(function, types, values, divisors, find_target(target), options)
 

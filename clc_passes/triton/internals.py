@@ -43,12 +43,14 @@ _REFUSED_OPTIONS = {
 }
 
 
-def tiles(_semantic: Any = None) -> Any:
+def tiles(*arguments: Any, _semantic: Any = None, **options: Any) -> Any:
     """Marks the loop over a worker's tiles: `for _ in range(tiles()):`.
 
     Code before and after the loop runs once for each worker. In the body, `tl.program_id` is the
     tile. Under `TRITON_INTERPRET=1` each worker has one tile.
     """
+    if arguments or options:
+        raise CompileError("tiles() takes no arguments in Triton; give options to @persistent(...)")
     if _semantic is None and triton.knobs.runtime.interpret:
         return 1
     if _semantic is None or not hasattr(_semantic.builder.options, _OPTIONS):
@@ -129,6 +131,10 @@ def compile_for(
     known = [*vars(compiler.make_backend(gpu).parse_options({})), *LoopOptions._fields]
     for name in options.keys() - {*known, *_REFUSED_OPTIONS}:
         raise CompileError(f"unknown option '{name}' for {target.name}; {suggestion(name, known)}")
+    try:
+        _make_backend(gpu).parse_options(options)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise CompileError(f"Triton refuses options {options} for {target.name}: {error}") from None
     attributes = {
         (kernel.arg_names.index(name),): [["tt.divisibility", divisor]]
         for name, divisor in divisors.items()

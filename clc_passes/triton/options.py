@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from ..conversion.strategy import check_strategy_name
 from ..dialect.kernel import MAX_TILES
+from ..dialect.loop import MAX_BATCH
 from ..errors import CompileError
+
+_LIMITS = {"swizzle": MAX_TILES, "max_workers": MAX_TILES, "max_batch": MAX_BATCH}
 
 
 class LoopOptions(NamedTuple):
@@ -14,13 +17,15 @@ class LoopOptions(NamedTuple):
     swizzle: int | None = None
     max_workers: int | None = None
     claim: str | None = None
+    max_batch: int | None = None
 
     def checked(self) -> "LoopOptions":
         check_strategy_name(self.strategy)
-        for name, value in (("swizzle", self.swizzle), ("max_workers", self.max_workers)):
-            if value is not None and not (type(value) is int and 1 <= value <= MAX_TILES):
+        for name, most in _LIMITS.items():
+            value = getattr(self, name)
+            if value is not None and not (type(value) is int and 1 <= value <= most):
                 raise CompileError(
-                    f"{name} must be None or an int from 1 to {MAX_TILES}, found {value!r}"
+                    f"{name} must be None or an int from 1 to {most}, found {value!r}"
                 )
         if self.claim not in (None, "early", "late"):
             raise CompileError(f"claim must be None, 'early' or 'late', found {self.claim!r}")

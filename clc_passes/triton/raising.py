@@ -17,13 +17,18 @@ from ..builder import Builder
 from ..conversion import nvvm
 from ..dialect.loop import YIELD, create_loop
 from ..targets import Target
-from . import early_return, ttir
+from . import callees, early_return, ttir
 
 _FORM = "`for _ in range(tiles()):`"
 _HOPPER = 90
 _SIGNED_GE = "5"
 _GRID_REGISTER = re.compile(r"%n?(ctaid|clusterid)\b")
-_GRID_READS = {ttir.PROGRAM_ID: "tl.program_id", ttir.NUM_PROGRAMS: "tl.num_programs"}
+_GRID_FUNCTION = re.compile(
+    r"llvm\.(nvvm\.read\.ptx\.sreg\.n?(ctaid|clusterid)|amdgcn\.workgroup\.id)\b"
+    r"|__ockl_get_(group_id|num_groups|global_)"
+)
+_EXIT = re.compile(r"(^|[\s{;:])((exit|ret|ret\.uni)\s*;|s_endpgm\b)")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
 def raise_kernel(
@@ -33,10 +38,12 @@ def raise_kernel(
 
     `helpers` are the functions that Triton did not inline. `options` are the loop's attributes.
     """
+    callees.pass_grid_reads(kernel, helpers)
     ops = descendants(kernel)
     called = [op for helper in helpers for op in descendants(helper)]
     _check_called(called)
     _check_assembly(ops + called)
+    _check_external_calls(ops + called)
     _check_warp_specialization(ops + called, target)
     if markers := list(filter(_is_marker, ops)):
         loop = _replace_for(kernel, markers, options)
@@ -131,7 +138,7 @@ def _raise_grid_reads(kernel: Operation, loop: Operation) -> None:
     """Read each id once, at the start of the body, and each size at the start of the kernel."""
     values: dict[tuple[str, int], Value] = {}
     for op in descendants(kernel):
-        if op.name not in _GRID_READS:
+        if op.name not in ttir.GRID_READS:
             continue
         register, scope = ("ctaid", loop) if op.name == ttir.PROGRAM_ID else ("nctaid", kernel)
         if scope not in ancestors(op):
@@ -157,15 +164,12 @@ def _read_register(builder: Builder, name: str, axis: int) -> Value:
 
 
 def _check_called(called: list[Operation]) -> None:
-    for op in called:
-        if op.name in _GRID_READS or _is_marker(op):
-            name = _GRID_READS.get(op.name, "tiles()")
-            raise ttir.refusal(
-                op,
-                f"{name} is in a function that Triton does not inline (it is `noinline`, or "
-                "returns early inside a loop or an `if`), where the tile is unknown; "
-                "move it into the kernel",
-            )
+    for marker in filter(_is_marker, called):
+        raise ttir.refusal(
+            marker,
+            "tiles() is in a function that Triton does not inline (it is `noinline`, or returns "
+            "early inside a loop or an `if`); move the loop into the kernel",
+        )
 
 
 def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
@@ -183,12 +187,22 @@ def _check_assembly(ops: list[Operation]) -> None:
     for op in ops:
         if op.name != ttir.INLINE_ASM:
             continue
-        text = op.attributes["asm_string"].value
+        text = _COMMENT.sub(" ", op.attributes["asm_string"].value)
         if found := _GRID_REGISTER.search(text):
             raise ttir.refusal(
                 op,
                 f"the assembly reads '{found[0]}', which would see the worker and not the tile; "
                 "pass it tl.program_id or tl.num_programs as an argument",
             )
-        if {"exit", "s_endpgm"} & set(text.replace(";", " ").split()):
+        if _EXIT.search(text):
             raise ttir.refusal(op, "the assembly ends the worker, which loses tiles; use `return`")
+
+
+def _check_external_calls(ops: list[Operation]) -> None:
+    for op in ops:
+        if op.name == ttir.EXTERN and _GRID_FUNCTION.match(name := op.attributes["symbol"].value):
+            raise ttir.refusal(
+                op,
+                f"'{name}' would see the worker and not the tile; "
+                "use tl.program_id or tl.num_programs",
+            )

@@ -15,6 +15,7 @@ _PREFIX = "triton."
 _OP_START = r'^( +(?:%\S+ = )?")'
 
 FUNC = f"{_PREFIX}tt.func"
+CALL = f"{_PREFIX}tt.call"
 RETURN = f"{_PREFIX}tt.return"
 PROGRAM_ID = f"{_PREFIX}tt.get_program_id"
 NUM_PROGRAMS = f"{_PREFIX}tt.get_num_programs"
@@ -25,6 +26,7 @@ FOR = f"{_PREFIX}scf.for"
 BRANCH = f"{_PREFIX}cf.br"
 POISON = f"{_PREFIX}ub.poison"
 ASSUME = f"{_PREFIX}llvm.intr.assume"
+GRID_READS = (PROGRAM_ID, NUM_PROGRAMS)
 
 TILES_SYMBOL = "__clc_tiles"
 """`tiles()` is a call of this function, which does not exist."""

@@ -1,7 +1,7 @@
 """The releases of Triton whose internals the adapter knows."""
 
 OLDEST, NEWEST = (3, 6), (3, 9)
-_FIX = "run `pip install 'clc-passes[triton]'`"
+_FIX = "run `pip install '.[triton]'` in a clone"
 
 
 def triton_release() -> tuple[int, int]:

@@ -86,6 +86,35 @@ def test_batches_are_short_where_tiles_may_differ():
 
     assert limits(total, SIGNATURE, {}) == {"128"}
     assert limits(grid_ids, BYTES, {"DTYPE": tl.int32}) == {"4"}
+    assert limits(persistent(total, max_batch=3), SIGNATURE, {}) == {"3"}
+    assert limits(persistent(grid_ids, max_batch=64), BYTES, {"DTYPE": tl.int32}) == {"64"}
+
+
+@triton.jit
+def place(count):
+    if count > 3:
+        return tl.program_id(0) + tl.program_id(0)
+    return tl.program_id(1) * tl.num_programs(0)
+
+
+@triton.jit(noinline=True)
+def store_at_place(out, count):
+    if count > 1:
+        tl.store(out + place(count), 1)
+
+
+@pytest.mark.parametrize("target", ["sm_90", "sm_100a", "gfx942"])
+def test_functions_that_are_not_inlined_are_given_the_tile(target):
+    @triton.jit
+    def kernel(out, count):
+        tl.store(out + tl.program_id(0), tl.program_id(1))
+        store_at_place(out, count)
+
+    text = compile(kernel, {"out": "*i32", "count": "i32"}, target=target).asm["ttir"]
+    main, *helpers = re.sub(r" loc\(.*?\)+(?=[,)\s])", "", text).split("tt.func ")[1:]
+    assert len(helpers) == 2 and not re.search("get_program_id|get_num_programs", "".join(helpers))
+    x, y = re.search(r"tt\.addptr %out, (\S+) .*\n *tt\.store \S+, (\S+) ", main).groups()
+    assert re.search(rf"tt\.call @\S*store_at_place\S*\(%out, %count, {x}, {y}, %\w+\)", main)
 
 
 def test_a_worker_cap_makes_auto_choose_atomic():

@@ -23,7 +23,17 @@ from clc_passes.triton import tiles
 
 @triton.jit(noinline=True)
 def far(out):
-    tl.store(out, tl.program_id(0))  # in far
+    tl.store(out, tl.program_id(0))
+
+@triton.jit(noinline=True)
+def far_loop(out):
+    for _ in range(tiles()):  # in far_loop
+        tl.atomic_add(out, 1)
+
+@tl.core.extern
+def call(name, _semantic=None):
+    forms = {(tl.int32,): (name.value, tl.int32)}
+    return tl.core.extern_elementwise("", "", [0], forms, True, _semantic=_semantic)
 
 @triton.jit
 def kernel(out, n):
@@ -45,7 +55,12 @@ _ASM = "tl.store(out, tl.inline_asm_elementwise('{}', '=r', [], tl.int32, False,
         ("for _ in range(1, tiles()):\n    tl.store(out, n)", "for _", "not a number"),
         ("for _ in range(0, tiles(), 2):\n    tl.store(out, n)", "for _", "not a number"),
         ("for _ in tl.range(tiles(), num_stages=2):\n tl.store(out, n)", "for _", "no options"),
-        ("far(out)", "in far", "does not inline"),
+        (f"far(out)  # here\n{_LOOP}", "here", "outside the loop"),
+        ("far_loop(out)", "in far_loop", "does not inline"),
+        ("tl.store(out, call('__ockl_get_group_id'))  # here", "here", "would see the worker"),
+        ("tl.store(out, call('llvm.nvvm.read.ptx.sreg.ctaid.x'))  # here", "here", "the worker"),
+        (_ASM.format("{mov.u32 $0, 0;ret;}"), "here", "ends the worker"),
+        (_ASM.format("{exit;}"), "here", "ends the worker"),
         (_ASM.format("mov.u32 $0, %ctaid.x;"), "here", "reads '%ctaid'"),
         (_ASM.format("mov.u32 $0, 0; exit;"), "here", "ends the worker"),
     ],
@@ -73,10 +88,14 @@ def store(out, n, BLOCK: tl.constexpr = 1):
         ({"strategy": "clc", "max_workers": 4}, "'max_workers' cannot hold"),
         ({"swizzle": 0}, "swizzle must be None or an int from 1"),
         ({"max_workers": True}, "max_workers must be"),
+        ({"max_batch": 129}, "max_batch must be None or an int from 1 to 128"),
         ({"claim": "soon"}, "'early' or 'late'"),
         ({"num_ctas": 2}, "no clusters"),
         ({"launch_cooperative_grid": True}, "do not all run at once"),
         ({"clc": True}, "already schedules"),
+        ({"num_warps": 3}, "num_warps must be a power of 2"),
+        ({"signature": ["*i32", "i32"]}, "signature must be a dict"),
+        ({"constexprs": [2]}, "constexprs must be a dict"),
         ({"num_warp": 4}, "did you mean 'num_warps'"),
         ({"target": "sm_91"}, "unknown target"),
         ({"signature": {"out": "*i32"}}, "'n' of kernel 'store' is not given"),
@@ -125,6 +144,25 @@ def test_tiles_without_the_decorator():
         tiles()
 
 
+def test_options_of_tiles_belong_on_the_decorator():
+    @triton.jit
+    def kernel(out, n):
+        for _ in range(tiles(swizzle=4)):
+            tl.store(out, n)
+
+    with pytest.raises(triton.CompilationError, match="give options to @persistent"):
+        compile(kernel, SIGNATURE)
+
+
+def test_a_comment_in_assembly_is_no_instruction():
+    @triton.jit
+    def kernel(out, n):
+        text: tl.constexpr = "mov.u32 $0, 7; // no exit; and no %ctaid\n/* ret; */"
+        tl.store(out, tl.inline_asm_elementwise(text, "=r", [], tl.int32, False, 1))
+
+    assert "no exit" in compile(kernel, SIGNATURE).asm["ptx"]
+
+
 @pytest.mark.parametrize("release", ["3.5.1", "3.10.0+git1234", "4.0.0"])
 def test_unknown_triton(monkeypatch, release):
     monkeypatch.setattr(triton, "__version__", release)
@@ -134,5 +172,5 @@ def test_unknown_triton(monkeypatch, release):
 
 def test_missing_triton(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(ImportError, match=r"pip install 'clc-passes\[triton\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[triton\]'` in a clone"):
         version.check_triton()

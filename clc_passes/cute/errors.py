@@ -11,6 +11,8 @@ _IN_CUTE_TERMS = {
     r"'clc\.persistent_loop'": "tiles()",
     r"'nvvm\.read\.ptx\.sreg\.ctaid\.\w' op": "block_idx()",
     r"'nvvm\.read\.ptx\.sreg\.clusterid\.\w' op": "cluster_idx()",
+    r"'(llvm\.inline_asm|nvvm\.inline_ptx)' op": "inline assembly",
+    r"end the tile with 'clc\.yield' instead": "put the rest of the tile under an `if` instead",
     r"'nvvm\.barrier' op": "a barrier",
     r"'nvvm\.barrier' with": "cute.arch.barrier() with",
     r"'nvvm\.griddepcontrol' op": "griddepcontrol_launch_dependents()",

@@ -1,6 +1,6 @@
 """What a kernel author calls to get a persistent loop."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import cutlass
 
@@ -11,6 +11,16 @@ from .errors import located
 from .marker import MARKER
 from .tracing import builder_for
 
+_Int32: Any = cutlass.Int32
+
+
+class _Bound(_Int32, width=32, signed=True, mlir_type=lambda: _Int32.mlir_type):  # type: ignore[call-arg]
+    """What `tiles()` gives. It differs from an Int32 in its answer to `for _ in tiles():`."""
+
+    def __iter__(self) -> NoReturn:
+        error = CompileError("tiles() is no iterable; write `for _ in range(tiles()):`")
+        raise located(error, builder_for("tiles").location)
+
 
 def tiles(
     *,
@@ -19,6 +29,7 @@ def tiles(
     claim: Literal["early", "late"] | None = None,
     stages: int | None = None,
     max_workers: int | None = None,
+    max_batch: int | None = None,
     dependent_launch: bool = False,
     overlap_tiles: bool = False,
     warps: tuple[int, int] | None = None,
@@ -38,11 +49,14 @@ def tiles(
     # CuTe DSL finds the carried variables while it builds an scf.for, which later becomes the loop.
     attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
     loop.erase()
-    return cutlass.Int32(builder.op(MARKER, [], ["i32"], extra=attributes).result)
+    return _Bound(builder.op(MARKER, [], ["i32"], extra=attributes).result)
 
 
 def tile_count(count: Any) -> None:
     """Skips the tiles whose x is `count` or more. Call it once, before the loops."""
     builder = builder_for("tile_count")
+    if not isinstance(count, int | cutlass.Integer):
+        error = CompileError(f"tile_count() expects an integer, found {type(count).__name__}")
+        raise located(error, builder.location)
     value = plain([cutlass.Int64(count).ir_value()])
     builder.op(TILE_COUNT.name, [builder.expr("arith.index_cast", value, "index")])

@@ -26,13 +26,13 @@ def replace_marker(marker: Operation) -> None:
     index, *arguments = plain(body.arguments)
     initial, results = plain(traced.operands)[3:], plain(traced.results)
 
-    # CuTe DSL carries every object that the body names, changed or not.
+    # CuTe DSL carries every object that the body names, changed or not, and read or not.
     carried = []
     for position, yielded in enumerate(plain(end.operands)):
         if yielded == arguments[position]:
             arguments[position].replace_all_uses_with(initial[position])
             results[position].replace_all_uses_with(initial[position])
-        else:
+        elif users(arguments[position]) or users(results[position]):
             carried.append(position)
 
     builder = Builder.before(traced)

@@ -1,5 +1,7 @@
 """What `tiles()` and the helpers accept in a CuTe DSL kernel, and how they refuse the rest."""
 
+import inspect
+import re
 import runpy
 import subprocess
 import sys
@@ -10,6 +12,8 @@ import pytest
 from cutlass import cute
 
 import clc_passes as clc
+from clc_passes.cute import tiles
+from clc_passes.dialect.loop import LOOP as LOOP_OP
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dynamic variable in block size")
 
@@ -17,6 +21,7 @@ PROGRAM = """\
 import cutlass
 from cutlass import Float32, Int32, Int64, cute
 from clc_passes.cute import *
+from clc_passes.helpers import Asm
 from kernels.cute.common import SmemAllocator
 
 @cute.kernel
@@ -111,6 +116,29 @@ def test_the_place_in_a_cluster_may_be_read_before_the_loop(compile_):
         compile_(body, launch_with("cluster=(3, 1, 1)"))
 
 
+def test_a_name_that_held_a_block_index_may_be_used_again(compile_):
+    read = "b = cute.arch.block_idx()[0]"
+    loop = f"for _ in range(tiles()):\n    {read}\n    x[b] = 1.0"
+    with_stale_read, without = (compile_(it).split("{", 1)[1] for it in (f"{read}\n{loop}", loop))
+    assert with_stale_read.count("\n") == without.count("\n") and "try_cancel" in without
+
+
+def test_every_attribute_of_the_loop_is_a_keyword(compile_):
+    assert inspect.signature(tiles).parameters.keys() == LOOP_OP.attributes.keys()
+    assert re.search(r"min\.u32.*, 5;", compile_(loop_with("max_batch=5"), target="sm_90a"))
+
+
+def test_a_users_assembly_takes_and_gives_numbers(compile_):
+    ptx = compile_(
+        """
+        count = Asm("popc.b32 $count, $bits;", {"bits": "i32"}, {"count": "i32"}, pure=True)
+        for i in range(tiles()):
+            x[Int32(count(i)) + Int32(count(Int32(7)))] = 1.0
+        """
+    )
+    assert ptx.count("popc.b32") == 2
+
+
 def test_raw_ops(compile_):
     ptx = compile_(
         """
@@ -159,6 +187,9 @@ def loop_with(options):
         (loop_with("warps=(0, 1)"), LAUNCH.replace("64", "n"), "needs a constant block size"),
         ("x[0] = Float32(tiles())", LAUNCH, "must be written `for _ in range(tiles()):`"),
         (LOOP.replace("range(", "range(1, "), LAUNCH, "must be written `for _ in range(tiles()):`"),
+        (LOOP.replace("range(tiles())", "tiles()"), LAUNCH, "write `for _ in range(tiles()):`"),
+        (f"tile_count(x[0])\n{LOOP}", LAUNCH, "tile_count() expects an integer, found Float32"),
+        (f"{LOOP}\n    Asm('exit;')(loc=t.ir_value().location)", LAUNCH, "under an `if` instead"),
         (f"{LOOP}\n{LOOP}", LAUNCH, "is one of 2 loops"),
         (f"if t < 5:\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "is under a condition"),
         (f"for _ in range(2):\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "it can run twice"),

@@ -3,9 +3,7 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 from ..bindings import Operation
 from ..dialect.kernel import kernels_in, symbol_name
@@ -13,7 +11,6 @@ from ..errors import CompileError, OpError
 from ..targets import Target
 
 _GET_PTXAS = "run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME to a toolkit of CUDA 13 or later"
-_TIMEOUT_SECONDS = 600
 # On a small kernel, ptxas spends a third of its time faulting in heap pages.
 _HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _ERROR = re.compile(r"^ptxas (?:\S+, line (\d+); )?(?:error|fatal)\s*: (.*)", re.MULTILINE)
@@ -26,27 +23,25 @@ def assemble(make_ptx: Callable[[], str], device: Operation, target: Target) -> 
     ptxas = pathfinder.find_nvidia_binary_utility("ptxas")
     if ptxas is None:
         raise CompileError(f"ptxas was not found; {_GET_PTXAS}")
-    with tempfile.TemporaryDirectory() as folder:
+    try:
+        process = subprocess.Popen(
+            [ptxas, f"-arch={target.name}", "/proc/self/fd/0", "-o", "/proc/self/fd/1"],
+            env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise CompileError(f"{ptxas} failed: {error}; {_GET_PTXAS}") from None
+    with process:
         try:
-            with subprocess.Popen(
-                [ptxas, f"-arch={target.name}", "/dev/stdin", "-o", "kernel.cubin"],
-                cwd=folder,
-                env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as process:
-                try:
-                    ptx = make_ptx()
-                    log, _ = process.communicate(ptx, timeout=_TIMEOUT_SECONDS)
-                finally:
-                    process.kill()
-            if process.returncode == 0:
-                return Path(folder, "kernel.cubin").read_bytes()
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise CompileError(f"{ptxas} failed: {error}; {_GET_PTXAS}") from None
+            ptx = make_ptx()
+            cubin, printed = process.communicate(ptx.encode())
+        finally:
+            process.kill()
+    if process.returncode == 0 and cubin.startswith(b"\x7fELF"):
+        return cubin
+    log = printed.decode(errors="replace")
     if (found := _ERROR.search(log)) and "gpu-name" not in log:
         raise _blame(found, ptx, device, target)
     raise CompileError(

@@ -74,8 +74,10 @@ class LowerHelpers(Pass):
             find_target(self.target)
 
     def apply(self, root: Operation) -> None:
-        verifier.verify_ops(root)
-        for op in descendants(root):
+        ours = [op for op in descendants(root) if op.name.startswith("clc.")]
+        if ours:
+            verifier.verify_ops(root)
+        for op in ours:
             if op.name in LOWERINGS:
                 target = find_target(self.target) if self.target else attached_target(op)
                 results = LOWERINGS[op.name](op, Builder.before(op), target)

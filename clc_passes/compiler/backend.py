@@ -1,6 +1,7 @@
 """What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
 
 from ..bindings import UPSTREAM, Operation, attribute, children, descendants
+from ..conversion.booleans import widen_boolean_accesses
 from ..conversion.vectors import lower_vector_transfers
 from ..errors import OpError
 from ..targets import Target
@@ -26,10 +27,11 @@ def convert(device: Operation, target: Target, vendor_pipeline: str) -> None:
     """Run a vendor's conversions between the standard ones."""
     expand_subgroup_ops(device, target)
     lower_vector_transfers(device)
+    run_pipeline(device, _TO_CONTROL_FLOW)
+    widen_boolean_accesses(device)
     run_pipeline(
         device,
-        f"{_TO_CONTROL_FLOW},{vendor_pipeline},convert-vector-to-llvm,convert-to-llvm,"
-        "reconcile-unrealized-casts",
+        f"{vendor_pipeline},convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts",
     )
 
 

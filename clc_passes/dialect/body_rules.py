@@ -6,7 +6,7 @@ from ..bindings import Operation
 from ..errors import OpError
 from .grid_ids import assembly, intrinsic
 
-_EXIT = re.compile(r"(^|[\s{;])(exit\s*;|s_endpgm\b)|^(nvvm\.exit|amdgcn\.endpgm)$")
+EXIT = re.compile(r"(^|[\s{;:])((exit|ret|ret\.uni)\s*;|s_endpgm\b)|^(nvvm\.exit|amdgcn\.endpgm)$")
 _SIGNAL = re.compile(r"griddepcontrol\.launch[_.]dependents")
 _REQUEST = re.compile(r"(clc|clusterlaunchcontrol)\.try[_.]cancel")
 
@@ -24,7 +24,7 @@ def is_request(op: Operation) -> bool:
 
 
 def is_exit(op: Operation) -> bool:
-    return _EXIT.search(_spelling(op)) is not None
+    return EXIT.search(_spelling(op)) is not None
 
 
 def check_no_exit(ops: list[Operation]) -> None:

@@ -15,6 +15,7 @@ from ..bindings import (
 )
 from ..builder import Builder
 from ..conversion import nvvm
+from ..dialect.body_rules import EXIT
 from ..dialect.loop import YIELD, create_loop
 from ..targets import Target
 from . import callees, early_return, ttir
@@ -27,7 +28,6 @@ _GRID_FUNCTION = re.compile(
     r"llvm\.(nvvm\.read\.ptx\.sreg\.n?(ctaid|clusterid)|amdgcn\.workgroup\.id)\b"
     r"|__ockl_get_(group_id|num_groups|global_)"
 )
-_EXIT = re.compile(r"(^|[\s{;:])((exit|ret|ret\.uni)\s*;|s_endpgm\b)")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
@@ -194,7 +194,7 @@ def _check_assembly(ops: list[Operation]) -> None:
                 f"the assembly reads '{found[0]}', which would see the worker and not the tile; "
                 "pass it tl.program_id or tl.num_programs as an argument",
             )
-        if _EXIT.search(text):
+        if EXIT.search(text):
             raise ttir.refusal(op, "the assembly ends the worker, which loses tiles; use `return`")
 
 

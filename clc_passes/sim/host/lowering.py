@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...bindings import UPSTREAM, Operation, children, defining_op, descendants, plain
+from ...conversion.booleans import widen_boolean_accesses
 from ...conversion.vectors import lower_vector_transfers
 from ...dialect.kernel import kernels_in, symbol_name
 from ..models import faults
@@ -50,6 +51,7 @@ def parse_kernel(text: str, name: str) -> tuple[Operation, Operation]:
 def lower(module: Operation, device: Operation, calls: Calls) -> None:
     lower_vector_transfers(device)
     _run(module, _TO_BRANCHES)
+    widen_boolean_accesses(device)
     for op in descendants(device):
         if op.name in _MEMREF_OPERAND:
             _check_indices(op, calls)

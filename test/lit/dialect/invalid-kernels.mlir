@@ -187,6 +187,20 @@ gpu.module @kernels {
 // -----
 
 gpu.module @kernels {
+  gpu.func @returns_in_asm() kernel {
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      // expected-error @below {{ends the thread before its persistent loop is done}}
+      llvm.inline_asm has_side_effects "ret;", "" : () -> ()
+      "clc.yield"() : () -> ()
+    }) : () -> ()
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
   gpu.func @exits() kernel {
     "clc.persistent_loop"() ({
     ^bb0(%x: index, %y: index, %z: index):

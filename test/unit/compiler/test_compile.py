@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from cuda import pathfinder
 
@@ -176,3 +177,23 @@ def test_import_loads_nothing_heavy():
     script = "import sys, clc_passes; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"mlir", "numpy", "cuda", "torch", "triton", "cutlass"}.intersection(loaded)
+
+
+def test_boolean_arrays_take_a_byte_an_element():
+    body = """%v = memref.load %mask[%x] : memref<?xi1>
+      %true = arith.constant true
+      %not = arith.xori %v, %true : i1
+      memref.store %not, %mask[%x] : memref<?xi1>"""
+    kernel = clc.compile(kernel_text(body, header="(%mask: memref<?xi1>)"), "sm_90")
+    mask = np.array([True, False, False, True, True])
+    kernel.simulate(mask, grid=4, block=1)
+    assert mask.view(np.uint8).tolist() == [0, 1, 1, 0, 1]
+    assert "st.global.b8" in kernel.ptx
+
+
+def test_other_elements_below_a_byte_are_refused():
+    text = kernel_text(
+        "%v = memref.load %in[%x] : memref<?xi4>\nmemref.store %v, %in[%y] : memref<?xi4>",
+        header="(%in: memref<?xi4>)",
+    )
+    assert ":5:12: error: 'memref.load' op cannot access i4 elements" in error_of(text)

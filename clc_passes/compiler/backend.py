@@ -8,6 +8,7 @@ from ..targets import Target
 from .diagnostics import Diagnostic, DiagnosticError, collecting
 from .subgroups import expand_subgroup_ops
 
+_LOWERED = ("llvm.", "nvvm.", "rocdl.")
 _TO_CONTROL_FLOW = "expand-strided-metadata,lower-affine,convert-scf-to-cf"
 
 
@@ -29,10 +30,9 @@ def convert(device: Operation, target: Target, vendor_pipeline: str) -> None:
     lower_vector_transfers(device)
     run_pipeline(device, _TO_CONTROL_FLOW)
     widen_boolean_accesses(device)
-    run_pipeline(
-        device,
-        f"{vendor_pipeline},convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts",
-    )
+    run_pipeline(device, f"{vendor_pipeline},reconcile-unrealized-casts")
+    if any(not op.name.startswith(_LOWERED) for op in descendants(device)):
+        run_pipeline(device, "convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts")
 
 
 def check_is_lowered(device: Operation, dialect: str) -> None:

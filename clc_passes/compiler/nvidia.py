@@ -47,10 +47,12 @@ def _to_nvvm(device: Operation, target: Target) -> None:
             kernel.attributes["nvvm.kernel"] = ir.UnitAttr.get(context)
             if (cluster := cluster_size(kernel)) != (1, 1, 1):
                 kernel.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(cluster, context)
-    swizzles = any(op.name.startswith(_SWIZZLING_OPS) for op in descendants(device))
+    names = {op.name for op in descendants(device)}
+    swizzles = any(name.startswith(_SWIZZLING_OPS) for name in names)
     # Under LLVM's default layout an i64 is aligned to 4, and is loaded in two halves.
     device.attributes["llvm.data_layout"] = ir.StringAttr.get(_DATA_LAYOUT, context)
-    backend.run_pipeline(device, "convert-nvgpu-to-nvvm")
+    if any(name.startswith("nvgpu.") for name in names):
+        backend.run_pipeline(device, "convert-nvgpu-to-nvvm")
     backend.convert(device, target, _TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)

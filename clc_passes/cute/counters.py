@@ -15,6 +15,7 @@ from .host_code import RELAXED, HostCode, define_global, reference
 STREAM_COUNTERS = 256
 COUNTERS = 4096
 
+_PER_THREAD_STREAM = 2
 _SPACING = 32
 _ARRAY = "__clc_counters"
 _GLOBAL_POINTER = "!llvm.ptr<1>"
@@ -44,14 +45,28 @@ def release(host: HostCode, stream: Expr, ticket: Expr) -> None:
     """After the launch, even if it failed."""
     with host.builder.when(ticket >= COUNTERS):
         host.cuda("cudaFreeAsync", ticket, stream)
+    _finish_on_per_thread_stream(host, stream)
+
+
+def _finish_on_per_thread_stream(host: HostCode, stream: Expr) -> None:
+    """A thread that exits with such a launch pending can deadlock in libcuda, so leave none."""
+    builder = host.builder
+    is_per_thread = builder.expr("llvm.ptrtoint", [stream], "i64").eq(_PER_THREAD_STREAM)
+    with builder.when(is_per_thread), builder.when(_is_capturing(host, stream)[1].eq(0)):
+        host.cuda("cudaStreamSynchronize", stream)
+
+
+def _is_capturing(host: HostCode, stream: Expr) -> tuple[Expr, Expr]:
+    """A status, and the answer."""
+    capturing = host.local(host.builder.const(0))
+    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
+    return status, host.load(capturing, "i32").ne(0)
 
 
 def _ticket(host: HostCode, stream: Expr) -> list[Expr]:
     """A status, and an index that is past the array if no counter is free."""
     builder = host.builder
-    capturing = host.local(builder.const(0))
-    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
-    is_captured = host.load(capturing, "i32").ne(0)
+    status, is_captured = _is_capturing(host, stream)
     ticket = [builder.const(COUNTERS, "i64")]
     ticket = builder.update_if(is_captured, lambda: [_fresh_ticket(host)], ticket)
     is_eager = status.eq(0) & is_captured.eq(0)

@@ -98,8 +98,6 @@ def test_short_lived_threads_on_their_own_default_streams(torch, load):
 
     def work():
         census.launch(stream=int(driver.CU_STREAM_PER_THREAD))
-        # The driver can deadlock in a thread that exits with work pending on this stream.
-        driver.cuStreamSynchronize(driver.CU_STREAM_PER_THREAD)
 
     for _ in range(50):
         threads = [Thread(target=work) for _ in range(8)]

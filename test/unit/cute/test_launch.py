@@ -12,7 +12,8 @@ from kernels.cute import library
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
 FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
-freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
+freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters
+waits"""
 
 
 class Fake(ctypes.Structure):
@@ -104,3 +105,10 @@ def test_launches_that_can_overlap_never_share_a_counter(start):
     # A new stream under an old one's handle.
     fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, STREAM_COUNTERS
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.freed
+
+
+def test_only_an_eager_launch_on_the_per_thread_stream_is_waited_for(start):
+    launch, fake = start(4)
+    for stream, fake.capturing, waits in ((0, 0, 0), (5, 0, 0), (2, 1, 0), (2, 0, 1)):
+        launch(8, 1, 1, stream=stream)
+        assert fake.waits == waits

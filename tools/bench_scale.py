@@ -14,6 +14,7 @@ from pathlib import Path
 import clc_passes as clc
 
 _COMPILES = 1000
+_ROUNDS = 5
 _MIB = 2**20
 
 
@@ -57,27 +58,27 @@ def _memory(field: str) -> int:
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def _peak_memory() -> int:
+def _peak_memory(size: tuple[int, int]) -> int:
+    """Of a fresh process that compiles this much, with its helper and ptxas."""
+    _compile(*size)
     ptxas = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     return _memory("VmHWM") + ptxas
 
 
-def _cost(kernels: int, ops: int) -> tuple[float, int]:
-    """Seconds and peak bytes of text to cubin, in a warm process."""
-    _compile(1, 2)
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        _compile(kernels, ops)
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), _peak_memory()
+def _seconds(size: tuple[int, int], times: int) -> float:
+    start = time.perf_counter()
+    for _ in range(times):
+        _compile(*size)
+    return (time.perf_counter() - start) / times
 
 
 def _growth(what: str, small: tuple[int, int], large: tuple[int, int]) -> None:
+    """The sizes take turns of about equal length, so that a drift in speed reaches both alike."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-        (time_1, memory_1), (time_10, memory_10) = (
-            fresh.submit(_cost, *size).result() for size in (small, large)
-        )
+        memory_1, memory_10 = fresh.map(_peak_memory, (small, large))
+    _compile(1, 2)
+    rounds = [(_seconds(small, times=10), _seconds(large, times=1)) for _ in range(_ROUNDS)]
+    time_1, time_10 = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{what}: {time_10 / time_1:.1f} times the time ({time_1:.2f} s to {time_10:.2f} s), "
         f"{memory_10 / memory_1:.1f} times the peak memory ({memory_10 // _MIB} MiB)"
@@ -106,10 +107,10 @@ def _leaks() -> None:
 
 
 def main() -> None:
+    _leaks()
     _growth("20 to 200 kernels", (20, 20), (200, 20))
     _growth("2,000 to 20,000 ops in a body", (1, 2000), (1, 20_000))
     print(f"clc-opt --help: {statistics.median(_help_seconds() for _ in range(11)):.2f} s")
-    _leaks()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ given. MLIR's classes differ from package to package, hence the `Any` aliases.
 
 import functools
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -61,6 +62,22 @@ def _segments(bindings: Bindings, dialect: str) -> dict[str, list[int]]:
         for view in vars(generated).values()
         if getattr(view, "_ODS_OPERAND_SEGMENTS", None)
     }
+
+
+@contextmanager
+def handling_diagnostics(context: Context, handle: Callable[[Any], None]) -> Iterator[None]:
+    """Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds."""
+
+    def handler(diagnostic: Any) -> bool:
+        handle(diagnostic)
+        return True
+
+    context.emit_error_diagnostics = True
+    try:
+        with context.attach_diagnostic_handler(handler):
+            yield
+    finally:
+        context.emit_error_diagnostics = False
 
 
 def plain(values: Iterable[Any]) -> list[Value]:

@@ -1,11 +1,11 @@
 """Turns MLIR's diagnostics and our passes' errors into text that points at the source."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..bindings import Context, Location
+from ..bindings import Context, Location, handling_diagnostics
 from ..errors import CompileError, OpError
 
 _MAX_SHOWN = 400
@@ -80,19 +80,8 @@ def source_position(location: Location) -> tuple[str, int, int]:
     return "<unknown>", 0, 0
 
 
-@contextmanager
-def collecting(context: Context, diagnostics: list[Diagnostic]) -> Iterator[None]:
-    def collect(diagnostic: Any) -> bool:
-        diagnostics.append(Diagnostic.from_mlir(diagnostic))
-        return True
-
-    # Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds.
-    context.emit_error_diagnostics = True
-    try:
-        with context.attach_diagnostic_handler(collect):
-            yield
-    finally:
-        context.emit_error_diagnostics = False
+def collecting(context: Context, diagnostics: list[Diagnostic]) -> AbstractContextManager[None]:
+    return handling_diagnostics(context, lambda it: diagnostics.append(Diagnostic.from_mlir(it)))
 
 
 @contextmanager

@@ -5,14 +5,13 @@ from collections import defaultdict
 
 from ..bindings import Operation, attribute_names, children, defining_op, descendants, plain
 from ..builder import Builder, Expr
-from ..dialect.kernel import MAX_TILES, Dim3, LaunchConvention
+from ..dialect.kernel import MAX_GRID, MAX_TILES, Dim3, LaunchConvention
 from ..errors import OpError
 from . import counters, occupancy
 from .host_code import POINTER, HostCode, reference
 from .marker import constant, users
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _INVALID_CONFIGURATION = 9
 _EARLY_START = "programmatic_stream_serialization_allowed"
 
@@ -79,11 +78,11 @@ class Launch:
     def _check_grid(self, builder: Builder, grid: list[Expr], blocks: Expr) -> None:
         """CUDA no longer sees the logical grid under every strategy, so it cannot check it."""
         cluster, is_bad = self.cluster(), blocks > MAX_TILES
-        for size, limit, multiple in zip(grid, _MAX_GRID, cluster, strict=True):
+        for size, limit, multiple in zip(grid, MAX_GRID, cluster, strict=True):
             is_bad |= (size > limit) | (size % multiple).ne(0)
         message = (
             f"grid (%d, %d, %d) must be a multiple of the cluster shape {cluster}, within "
-            f"{_MAX_GRID}, and at most {MAX_TILES} tiles in all"
+            f"{MAX_GRID}, and at most {MAX_TILES} tiles in all"
         )
         self._fail_if(is_bad, message, grid)
 

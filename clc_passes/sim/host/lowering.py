@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from ...bindings import UPSTREAM, Operation, children, defining_op, descendants, plain
+from ...bindings import (
+    UPSTREAM,
+    Operation,
+    children,
+    defining_op,
+    descendants,
+    handling_diagnostics,
+    plain,
+)
 from ...conversion.booleans import widen_boolean_accesses
 from ...conversion.vectors import lower_vector_transfers
 from ...dialect.kernel import kernels_in, symbol_name
@@ -79,22 +87,17 @@ def _run(module: Operation, pipeline: str) -> None:
     manager.enable_verifier(False)
     errors: list[tuple[str, str]] = []
 
-    def collect(diagnostic: Any) -> bool:
+    def collect(diagnostic: Any) -> None:
         if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
             errors.append((location_of(diagnostic), diagnostic.message))
-        return True
 
-    # Left to hold the errors themselves, the bindings abort if a pass reports one and succeeds.
-    module.context.emit_error_diagnostics = True
     try:
-        with module.context.attach_diagnostic_handler(collect):
+        with handling_diagnostics(module.context, collect):
             manager.run(module)
     except ir.MLIRError:
         place, cause = errors[-1] if errors else (location_of(module), "a conversion failed")
         message = f"cannot be lowered for the CPU: {cause}"
         raise RuleError("not-modelled", Site("gpu.module", place), message) from None
-    finally:
-        module.context.emit_error_diagnostics = False
 
 
 def _declare_callers(device: Operation, calls: Calls) -> None:

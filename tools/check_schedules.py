@@ -113,6 +113,7 @@ class Form:
     uses_shared_memory: bool = False
     has_tile_count: bool = False
     dependent_launch: bool = False
+    even_tiles: bool = False
 
     @property
     def working_threads(self) -> list[int]:
@@ -150,6 +151,8 @@ class Form:
             yield f'claim = "{self.claim}"'
         if self.dependent_launch:
             yield "dependent_launch"
+        if self.even_tiles:
+            yield "even_tiles"
 
     def lowered(self) -> Operation:
         module = source.parse(self.text(), "count.mlir")
@@ -211,6 +214,7 @@ def random_form(rng: random.Random) -> Form:
         uses_shared_memory=not roles and rng.random() < 0.5,
         has_tile_count=rng.random() < 0.25,
         dependent_launch=rng.random() < 0.2,
+        even_tiles=rng.random() < 0.3,
     )
 
 

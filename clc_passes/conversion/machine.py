@@ -3,7 +3,7 @@
 import abc
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from ..bindings import Operation, descendants
@@ -33,6 +33,8 @@ class Machine(abc.ABC):
     """Three to four microseconds on `clock`."""
     max_batch: int | None = None
     """An adapter that knows more of its kernel may set a lower cap, or change `batch_ticks`."""
+    run_marks: ClassVar[Mapping[str, str]] = {}
+    """Attributes for the `scf.for` over a run of even tiles."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel

@@ -17,7 +17,7 @@ from . import nvvm, rocdl
 from .grid_ids import replace_grid_id
 from .host_launch import rewrite_launch
 from .machine import Machine, Scope
-from .schedulers import SCHEDULERS
+from .schedulers import EVEN_SCHEDULERS, SCHEDULERS
 from .skeleton import LoopSkeleton
 from .stack import settle_allocas
 from .strategy import check_strategy_name, choose_strategy
@@ -78,7 +78,8 @@ def lower_kernel(kernel: PersistentKernel, machine: Machine, strategy: str) -> L
     parameters = machine.add_parameters(added) if added else []
     counter = parameters[3] if convention.takes_counter else None
     space = TileSpace(machine, parameters[:3] or None, _tile_count(kernel, machine))
-    schedulers = [SCHEDULERS[strategy](machine, kernel, it, space, counter) for it in kernel.roles]
+    scheduler_class = (EVEN_SCHEDULERS if schedule.even_tiles else SCHEDULERS)[strategy]
+    schedulers = [scheduler_class(machine, kernel, it, space, counter) for it in kernel.roles]
 
     with builder.at(machine.entry.operations[0]):
         builder.location = kernel.issuer.loop.location

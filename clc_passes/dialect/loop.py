@@ -151,6 +151,10 @@ LOOP = OpDefinition(
             "The most tiles that `atomic` claims at once. Lower it where most tiles return at once "
             "and a few are very heavy. Other strategies have no batches.",
         ),
+        "even_tiles": unit_attribute(
+            "The tiles cost about the same. `atomic` then claims long runs, each half as long as "
+            "the last. It and `static` put a run in one `scf.for`, which a later pass can pipeline."
+        ),
         "dependent_launch": unit_attribute(
             "The kernel may start before its predecessor in the stream ends. It waits for that "
             "one at its start, and lets its own successor start after the loop."

@@ -26,6 +26,7 @@ class Schedule:
     max_workers: int | None = None
     max_batch: int | None = None
     dependent_launch: bool = False
+    even_tiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,10 @@ def _schedule(loops: list[Operation]) -> Schedule:
                     f"has {field.name} = {value}, but another role has {stated[field.name]}; "
                     "roles share one scheduler, so state it once",
                 )
+    if "even_tiles" in stated and "max_batch" in stated:
+        raise OpError(
+            next(loop for loop in loops if "max_batch" in loop.attributes),
+            "has 'max_batch', but 'even_tiles' claims long runs in place of batches; "
+            "remove one of them",
+        )
     return Schedule(**stated)

@@ -19,13 +19,15 @@ def persistent(
     max_workers: int | None = None,
     claim: str | None = None,
     max_batch: int | None = None,
+    flatten: bool = False,
 ) -> Any:
     """Make a `@triton.jit` kernel persistent. It is launched as before, with the same grid.
 
-    The options are those of `clc.persistent_loop`. A launch, or a `triton.Config`, may override
-    each by a keyword of the same name. `kernel` itself stays as it was.
+    The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
+    `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
+    `kernel` itself stays as it was.
     """
-    options = LoopOptions(strategy, swizzle, max_workers, claim, max_batch).checked()
+    options = LoopOptions(strategy, swizzle, max_workers, claim, max_batch, flatten).checked()
     if kernel is None:
         return functools.partial(persistent, **options._asdict())
     if internals.is_interpreted(kernel):

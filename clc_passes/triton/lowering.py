@@ -53,7 +53,7 @@ def _lower(
         kernel,
         [function for function in functions if function != kernel],
         target,
-        **options._asdict(),
+        **options.loop_attributes(),
         dependent_launch=dependent_launch,
         # Triton sees the loop, and adds the barriers that its shared memory needs.
         overlap_tiles=True,

@@ -1,6 +1,7 @@
 """How the schedulers' steps, barriers, state and parameters enter a Triton kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 from ..bindings import Operation, Value, descendants, plain
 from ..builder import Builder, Expr
@@ -20,6 +21,8 @@ _EVEN_BATCH_FACTOR = 4
 
 class TritonMachine(Machine):
     """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
+
+    run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         super().__init__(kernel, target)

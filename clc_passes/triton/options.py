@@ -1,6 +1,6 @@
 """The options that `persistent` takes, and that a launch or an autotuner's config may override."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..conversion.strategy import check_strategy_name
 from ..dialect.kernel import MAX_TILES
@@ -18,6 +18,7 @@ class LoopOptions(NamedTuple):
     max_workers: int | None = None
     claim: str | None = None
     max_batch: int | None = None
+    flatten: bool = False
 
     def checked(self) -> "LoopOptions":
         check_strategy_name(self.strategy)
@@ -29,4 +30,16 @@ class LoopOptions(NamedTuple):
                 )
         if self.claim not in (None, "early", "late"):
             raise CompileError(f"claim must be None, 'early' or 'late', found {self.claim!r}")
+        if type(self.flatten) is not bool:
+            raise CompileError(f"flatten must be True or False, found {self.flatten!r}")
+        if self.flatten and self.max_batch is not None:
+            raise CompileError(
+                "cannot use max_batch with flatten=True, which claims long runs of tiles in place "
+                "of batches; leave one of them out"
+            )
         return self
+
+    def loop_attributes(self) -> dict[str, Any]:
+        attributes = self._asdict()
+        attributes["even_tiles"] = attributes.pop("flatten")
+        return attributes

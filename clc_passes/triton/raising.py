@@ -106,7 +106,11 @@ def _check_is_tile_loop(op: Operation) -> None:
     if op.name != ttir.FOR or (_constant(operands[0]), _constant(operands[2])) != (0, 1):
         raise ttir.refusal(op, f"tiles() is not a number that a kernel can use; write {_FORM}")
     if attribute_names(op):
-        raise ttir.refusal(op, f"the loop over tiles() takes no options of tl.range; write {_FORM}")
+        raise ttir.refusal(
+            op,
+            f"the loop over tiles() takes no options of tl.range; write {_FORM}, "
+            "and give flatten=True to @persistent if you want it",
+        )
     for operand in operands[3:]:
         if (source := defining_op(operand)) is not None and _is_marker(source):
             raise ttir.refusal(op, f"tiles() is not a number that a loop can carry; write {_FORM}")

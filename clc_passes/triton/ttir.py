@@ -27,6 +27,7 @@ BRANCH = f"{_PREFIX}cf.br"
 POISON = f"{_PREFIX}ub.poison"
 ASSUME = f"{_PREFIX}llvm.intr.assume"
 GRID_READS = (PROGRAM_ID, NUM_PROGRAMS)
+FLATTEN = "tt.flatten"
 
 TILES_SYMBOL = "__clc_tiles"
 """`tiles()` is a call of this function, which does not exist."""

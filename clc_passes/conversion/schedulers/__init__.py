@@ -4,6 +4,7 @@ from .atomic import AtomicScheduler
 from .base import Scheduler
 from .clc import ClcScheduler
 from .grid import GridScheduler
+from .runs import HalvingScheduler, WholeColumnScheduler
 from .standin import StandInScheduler
 from .static import StaticScheduler
 
@@ -14,3 +15,5 @@ SCHEDULERS: dict[str, type[Scheduler]] = {
     "grid": GridScheduler,
     "clc-standin": StandInScheduler,
 }
+EVEN_SCHEDULERS = SCHEDULERS | {"atomic": HalvingScheduler, "static": WholeColumnScheduler}
+"""Under `even_tiles`."""

@@ -100,11 +100,15 @@ class AtomicScheduler(Scheduler):
         else:
             claim = self.builder.expr("llvm.load", [self._slot(turn)], "i64", alignment="8")
         first, count = claim.to("i32"), (claim >> 32).to("i32")
-        success = first < self.space.size()
+        success = self.first_tile(first) < self.space.size()
         if self._ring:
             with self.builder.when(success):
                 self._ring.release(turn)
         return success, {"first": first, "count": count, "turn": turn + 1}
+
+    def first_tile(self, claim: Expr) -> Expr:
+        """The index at which a value of the counter starts. It must grow with that value."""
+        return claim
 
     def drain(self, state: State) -> None:
         def sign_off() -> None:

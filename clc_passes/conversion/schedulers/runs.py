@@ -1,0 +1,71 @@
+"""The software schedulers under `even_tiles`, where a claim is a run of tiles in one `scf.for`.
+
+Think of the tiles' indices as a table with a column for each worker. A run is part of a column, so
+the tiles that run at one time are neighbours, as they are in a plain grid.
+"""
+
+from ...builder import Expr, Exprs
+from ..counter import worker_count, worker_index
+from .atomic import AtomicScheduler
+from .base import RunTile, Scheduler, State
+
+_LONGEST_SHIFT = 31
+
+
+class WholeColumnScheduler(Scheduler):
+    """`static`: worker w runs all of column w."""
+
+    repeats = False
+
+    def first(self) -> tuple[Expr | None, State]:
+        return None, {"index": worker_index(self.machine)}
+
+    def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
+        return _down_column(self, state["index"], self.space.size(), carried, run_tile)
+
+
+class HalvingScheduler(AtomicScheduler):
+    """`atomic`: the counter gives tickets, in rounds that have one for each column.
+
+    A worker starts on its tile of the first row, so one that starts late holds up only that tile.
+    Each later round covers half of the rows that are left.
+    """
+
+    def configure(self) -> None:
+        super().configure()
+        self._batches = False
+
+    def first_tile(self, claim: Expr) -> Expr:
+        return self._run(claim)[0]
+
+    def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
+        first, end = self._run(state["first"])
+        return _down_column(self, first, end.min(self.space.size()), carried, run_tile)
+
+    def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
+        """The index of a ticket's first tile, and of the row after its last."""
+        (workers,) = self.machine.step("stride", lambda: [worker_count(self.machine)])
+        last_row, round_ = (self.space.size() - 1) // workers, ticket // workers
+
+        def row_after(round_: Expr) -> Expr:
+            return last_row + 1 - (last_row >> round_.min(_LONGEST_SHIFT))
+
+        first_row = round_.ne(0).select(row_after(round_ - 1), 0)
+        return first_row * workers + ticket % workers, row_after(round_) * workers
+
+
+def _down_column(
+    scheduler: Scheduler, first: Expr, end: Expr, carried: Exprs, run_tile: RunTile
+) -> Exprs:
+    builder, machine, space = scheduler.builder, scheduler.machine, scheduler.space
+    (stride,) = machine.step("stride", lambda: [worker_count(machine)])
+    # It counts rows, since the bound is signed and an index past the last tile may not fit.
+    count = (end + stride - 1 - first) // stride
+    bounds = builder.const(0), count, builder.const(1)
+    types = [it.type for it in carried]
+    loop = builder.op("scf.for", [*bounds, *carried], types, regions=1, extra=machine.run_marks)
+    with builder.at(body := builder.block(loop, ["i32", *types])):
+        row, *values = builder.wrap(body.arguments)
+        origin = space.origin(space.position(first + row * stride))
+        builder.op("scf.yield", run_tile(origin, values, row + 1 < count))
+    return builder.wrap(loop.results)

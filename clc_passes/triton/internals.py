@@ -18,7 +18,7 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from triton._C.libtriton import ir, passes
+from triton._C.libtriton import ir, llvm, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 from triton.runtime import driver
@@ -28,7 +28,7 @@ from ..dialect.kernel import LaunchConvention
 from ..errors import CompileError, suggestion
 from ..targets import Target, find_target
 from . import launch
-from .library import LIBRARY_NAME, place_state
+from .library import LIBRARY_NAME, STEP_PREFIX, place_state
 from .lowering import Lowered, lower
 from .options import LoopOptions
 from .ttir import TILES_SYMBOL
@@ -210,9 +210,33 @@ def _generic_text(module: Any) -> str:
     return re.sub(rf"(?m)^(\}}\) \{{){_INVALID_ATTRIBUTE}(, )?", r"\1", module.str())
 
 
+def _private_copy(function: Any, **names: Any) -> Any:
+    """One of Triton's functions, with some of its globals replaced."""
+    scope = function.__globals__ | names
+    return types.FunctionType(
+        function.__code__, scope, argdefs=function.__defaults__, closure=function.__closure__
+    )
+
+
+def _link_needed(module: Any, paths: list[str]) -> None:
+    """NVIDIA's back end reads all libraries or none, and libdevice takes as long as a small kernel.
+
+    The scheduler's library is the last, and calls no other.
+    """
+    declared = [it.name for it in module.get_functions() if it.is_declaration()]
+    needs_others = any(not name.startswith(("llvm.", STEP_PREFIX)) for name in declared)
+    llvm.link_extern_libs(module, paths if needs_others else paths[-1:])
+
+
 @functools.cache
-def _backend_class(base: type) -> type:
+def _backend_class(base: Any, is_nvidia: bool) -> type:
     class Backend(base):
+        if is_nvidia:
+            make_llir = _private_copy(
+                base.make_llir,
+                llvm=types.SimpleNamespace(**vars(llvm) | {"link_extern_libs": _link_needed}),
+            )
+
         def parse_options(self, given: dict[str, Any]) -> Any:
             for name, (allowed, reason) in _REFUSED_OPTIONS.items():
                 if given.get(name) not in (None, allowed):
@@ -231,7 +255,7 @@ def _backend_class(base: type) -> type:
 
 def _make_backend(target: GPUTarget) -> Any:
     base: Any = type(compiler.make_backend(target))
-    return _backend_class(base)(target)
+    return _backend_class(base, target.backend == "cuda")(target)
 
 
 class PersistentCompiledKernel(compiler.CompiledKernel):
@@ -262,19 +286,39 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
 
-    def _launch_workers(self) -> launch.Launch:
-        run, convention, metadata = self._run, self._convention, self.metadata
+    def _launch_workers(self) -> Callable[..., None]:
+        run, metadata = self._run, self.metadata
         device = driver.active.get_current_device()
-        if metadata.target.backend == "hip":
+        is_amd = metadata.target.backend == "hip"
+        if is_amd:
             properties = driver.active.utils.get_device_properties(device)
-            return launch.on_amd(run, convention, properties, metadata.num_warps, metadata.shared)
-        threads = metadata.num_warps * metadata.warp_size
-        return launch.on_nvidia(run, convention, device, self.function, threads, metadata.shared)
+            residents = launch.amd_residents(properties, metadata.num_warps, metadata.shared)
+        else:
+            threads = metadata.num_warps * metadata.warp_size
+            residents = launch.nvidia_residents(device, self.function, threads, metadata.shared)
+        limit = launch.worker_limit(self._convention, residents)
+        counter_for = None
+        if self._convention.takes_counter:
+            counter_for = launch.amd_counter if is_amd else launch.nvidia_counters(device)
+
+        def launch_workers(
+            x: int, y: int, z: int, stream: int, function: int, packed: Any,
+            for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
+        ) -> None:  # fmt: skip
+            if for_hooks is None:  # Even an empty chain of hooks costs a call into Python.
+                enter = leave = None
+            workers = launch.worker_count(x, y, z, limit)
+            given = (workers, 1, 1, stream, function, packed, for_hooks, enter, leave, *arguments)
+            if counter_for is None:
+                run(*given, x, y, z)
+                return
+            with counter_for(stream) as counter:
+                run(*given, x, y, z, counter)
+
+        return launch_workers
 
 
 # Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
-_compile = types.FunctionType(
-    compiler.compile.__code__,
-    vars(compiler) | {"make_backend": _make_backend, "CompiledKernel": PersistentCompiledKernel},
-    argdefs=compiler.compile.__defaults__,
+_compile = _private_copy(
+    compiler.compile, make_backend=_make_backend, CompiledKernel=PersistentCompiledKernel
 )

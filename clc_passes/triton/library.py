@@ -10,6 +10,7 @@ from ..targets import Target
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
+STEP_PREFIX = f"__{LIBRARY_NAME}_"
 STATE_SYMBOL = "__clc_state"
 
 _STATE_ALIGNMENT = 16
@@ -61,7 +62,7 @@ class Library:
     def add(self, name: str, holder: Operation, captured: Exprs, results: Exprs) -> str:
         """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
         builder = self._builder
-        symbol = f"__{LIBRARY_NAME}_{name}_{self._function_count}"
+        symbol = f"{STEP_PREFIX}{name}_{self._function_count}"
         self._function_count += 1
         types = [it.type for it in captured]
         function = builder.op(

@@ -11,7 +11,9 @@ from ..builder import Builder, Expr
 from ..compiler.diagnostics import Diagnostic, DiagnosticError
 from ..compiler.source import new_context
 
-_PREFIX = "triton."
+# The bindings look for a dialect's Python module at every op, until they find one: this one.
+UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
+_PREFIX = "ttir."
 _OP_START = r'^( +(?:%\S+ = )?")'
 
 FUNC = f"{_PREFIX}tt.func"

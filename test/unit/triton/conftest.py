@@ -60,7 +60,6 @@ def gpu(monkeypatch):
     driver.set_active(mock)
     monkeypatch.setattr(device, "device_at", lambda ordinal: ordinal)
     monkeypatch.setattr(occupancy, "resident_workers", lambda *_: RESIDENT_WORKERS)
-    monkeypatch.setattr(
-        counters, "counter_for", lambda _, stream: contextlib.nullcontext(1000 + stream)
-    )
+    pool = SimpleNamespace(counter_for=lambda stream: contextlib.nullcontext(1000 + stream))
+    monkeypatch.setattr(counters, "pool_of", lambda _: pool)
     return mock

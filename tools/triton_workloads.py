@@ -16,6 +16,8 @@ from . import triton_peers as peers
 
 Launch: TypeAlias = Callable[[], object]
 
+_GEMM_CONFIGS = [matmul.CONFIG | {"num_stages": stages} for stages in (3, 4)]
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -66,14 +68,14 @@ def vector_add(*blocks: int) -> Workload:
 
 def dense_matmul(m: int, n: int, k: int) -> Workload:
     a, b, c = _random(m, k), _random(k, n), _random(m, n)
-    grid, config = matmul.matmul_grid(m, n), matmul.CONFIG
+    grid = matmul.matmul_grid(m, n)
     arguments = *matmul.describe_operands(a, b), c, m, n, k
     # A flattened loop keeps its buffers while it stores a tile, so it has room for fewer.
-    loops = (False, config), (True, config | {"num_stages": 3})
+    loops = [*((False, it) for it in _GEMM_CONFIGS), (True, _GEMM_CONFIGS[0])]
     return Workload(
         c,
-        [_launch(matmul.matmul_kernel, grid, *arguments, **config)],
-        [_launch(peers.matmul_plain, grid, *arguments, **config)],
+        [_launch(matmul.matmul_kernel, grid, *arguments, flatten=it, **own) for it, own in loops],
+        [_launch(peers.matmul_plain, grid, *arguments, **it) for it in _GEMM_CONFIGS],
         [_strided(peers.matmul_static, *arguments, FLATTEN=it, **own) for it, own in loops],
         lambda: a @ b,
     )
@@ -83,7 +85,7 @@ def experts(groups: int, rows: int, n: int, k: int) -> Workload:
     sizes, offsets = _uneven(groups, rows, 1.0)
     x, weights = _random(sum(sizes), k), _random(groups, k, n)
     y, expected = _random(2, len(x), n)
-    grid, config = grouped_gemm.grouped_gemm_grid(len(x), n, groups), matmul.CONFIG
+    grid = grouped_gemm.grouped_gemm_grid(len(x), n, groups)
     arguments = *matmul.describe_operands(x, weights.flatten(0, 1)), y, offsets, n, k, groups
     products = list(zip(x.split(sizes), weights, expected.split(sizes), strict=True))
 
@@ -94,9 +96,9 @@ def experts(groups: int, rows: int, n: int, k: int) -> Workload:
 
     return Workload(
         y,
-        [_launch(grouped_gemm.grouped_gemm_kernel, grid, *arguments, **config)],
-        [_launch(peers.grouped_plain, grid, *arguments, **config)],
-        [_strided(peers.grouped_static, *grid, *arguments, **config)],
+        [_launch(grouped_gemm.grouped_gemm_kernel, grid, *arguments, **it) for it in _GEMM_CONFIGS],
+        [_launch(peers.grouped_plain, grid, *arguments, **it) for it in _GEMM_CONFIGS],
+        [_strided(peers.grouped_static, *grid, *arguments, **it) for it in _GEMM_CONFIGS],
         one_by_one,
     )
 

@@ -35,3 +35,9 @@ def next_batch(
 
     # Long tiles are claimed one by one, without paying for the divisions.
     return builder.update_if(elapsed <= affordable >> 1, several, [builder.const(1)])[0]
+
+
+def least_batch(count: Expr, elapsed: Expr, round_ticks: Expr, limit: int | None = None) -> Expr:
+    """The fewest tiles that last `round_ticks`, in which the counter serves each worker once."""
+    ticks = elapsed.max(1)
+    return ((count * round_ticks + ticks - 1) // ticks).min(limit or MAX_BATCH)

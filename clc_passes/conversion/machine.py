@@ -33,6 +33,8 @@ class Machine(abc.ABC):
     """Three to four microseconds on `clock`."""
     max_batch: int | None = None
     """An adapter that knows more of its kernel may set a lower cap, or change `batch_ticks`."""
+    claim_ticks = 0
+    """If set, batches stay long enough that the counter has this much time for each claim."""
     run_marks: ClassVar[Mapping[str, str]] = {}
     """Attributes for the `scf.for` over a run of even tiles."""
 

@@ -27,7 +27,7 @@ _REGISTERS: dict[str, Meaning] = {
     "rocdl.grid.dim": "blocks",
     "amdgcn.workgroup.id": "block",
 }
-_IN_ASSEMBLY = re.compile(r"[%$]n?(ctaid|clusterid)\b")
+GRID_REGISTER = re.compile(r"[%$]n?(ctaid|clusterid)\b")
 _IN_LIBRARY = re.compile(r"__ockl_get_(group_id|num_groups|global_)")
 
 
@@ -49,7 +49,16 @@ def grid_id(op: Operation) -> GridId | None:
     name = op.name
     if name in _GPU_OPS:
         return GridId(_GPU_OPS[name], gpu_axis(op))
-    register, _, axis = (intrinsic(op) or name).rpartition(".")
+    return _register_id(intrinsic(op) or name)
+
+
+def is_grid_function(symbol: str) -> bool:
+    """Whether this LLVM intrinsic or library function reads the launched grid."""
+    return bool(_register_id(symbol.removeprefix("llvm.")) or _IN_LIBRARY.match(symbol))
+
+
+def _register_id(name: str) -> GridId | None:
+    register, _, axis = name.rpartition(".")
     if register in _REGISTERS and axis in ("x", "y", "z"):
         return GridId(_REGISTERS[register], "xyz".index(axis))
     return None
@@ -151,7 +160,7 @@ def check_grid_ids(
                 "and not the tile; read it in the kernel and pass it as an argument",
             )
     for op in (*outside, *inside, *called):
-        stale = _IN_ASSEMBLY.search(assembly(op) or "") or _IN_LIBRARY.match(
+        stale = GRID_REGISTER.search(assembly(op) or "") or _IN_LIBRARY.match(
             referenced_symbol(op) or ""
         )
         if stale:

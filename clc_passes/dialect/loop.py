@@ -137,7 +137,8 @@ LOOP = OpDefinition(
         "claim": choice_attribute(
             ("early", "late"),
             "Whether the next tile is claimed before the body, which hides the latency, or after "
-            "it, which balances better. The default is early for `clc` and late for `atomic`.",
+            "it, which balances better. The default is early for `clc` and late for `atomic`. "
+            "Under `even_tiles` it is early, which then means before a run's last tile.",
         ),
         "stages": i32_attribute(
             1,

@@ -16,13 +16,14 @@ from .version import triton_release
 _NATIVE = ("arith.", "scf.")
 _VALUES_PER_CALL = 2
 _MAX_UNEVEN_BATCH = 4
-_EVEN_BATCH_FACTOR = 4
+_EVEN_BATCH_FACTOR = 3
 
 
 class TritonMachine(Machine):
     """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
 
     run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
+    _even_claim_ticks = 0
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         super().__init__(kernel, target)
@@ -38,6 +39,7 @@ class TritonMachine(Machine):
         if tiles_may_differ:
             self.max_batch = _MAX_UNEVEN_BATCH
         else:
+            self.claim_ticks = self._even_claim_ticks
             self.batch_ticks *= _EVEN_BATCH_FACTOR
 
     def block_id(self, axis: int) -> Expr:
@@ -110,7 +112,8 @@ def _defined_by(ops: list[Operation]) -> set[Value]:
 
 
 class _Nvidia(TritonMachine, NvidiaMachine):
-    pass
+    # Claims block the counter's slice of L2, so more of them would slow a memory-bound kernel.
+    _even_claim_ticks = 6
 
 
 class _Amd(TritonMachine, AmdMachine):

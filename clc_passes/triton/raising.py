@@ -16,6 +16,7 @@ from ..bindings import (
 from ..builder import Builder
 from ..conversion import nvvm
 from ..dialect.body_rules import EXIT
+from ..dialect.grid_ids import GRID_REGISTER, is_grid_function
 from ..dialect.loop import YIELD, create_loop
 from ..targets import Target
 from . import callees, early_return, ttir
@@ -23,11 +24,6 @@ from . import callees, early_return, ttir
 _FORM = "`for _ in range(tiles()):`"
 _HOPPER = 90
 _SIGNED_GE = "5"
-_GRID_REGISTER = re.compile(r"%n?(ctaid|clusterid)\b")
-_GRID_FUNCTION = re.compile(
-    r"llvm\.(nvvm\.read\.ptx\.sreg\.n?(ctaid|clusterid)|amdgcn\.workgroup\.id)\b"
-    r"|__ockl_get_(group_id|num_groups|global_)"
-)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
@@ -44,7 +40,11 @@ def raise_kernel(
     _check_called(called)
     _check_assembly(ops + called)
     _check_external_calls(ops + called)
-    _check_warp_specialization(ops + called, target)
+    specialized = [op for op in ops + called if "tt.warp_specialize" in op.attributes]
+    _check_warp_specialization(specialized, target)
+    if specialized and options["even_tiles"]:
+        # Triton shares out a flattened loop's ops, and could give a claim to warps with no issuer.
+        options["claim"] = "late"
     if markers := list(filter(_is_marker, ops)):
         loop = _replace_for(kernel, markers, options)
     else:
@@ -176,15 +176,14 @@ def _check_called(called: list[Operation]) -> None:
         )
 
 
-def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
+def _check_warp_specialization(specialized: list[Operation], target: Target) -> None:
     """Inside the loop, Triton's pass for Hopper either fails or silently does nothing."""
-    for op in ops:
-        if target.sm == _HOPPER and "tt.warp_specialize" in op.attributes:
-            raise ttir.refusal(
-                op,
-                f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
-                "remove warp_specialize=True, or @persistent",
-            )
+    if specialized and target.sm == _HOPPER:
+        raise ttir.refusal(
+            specialized[0],
+            f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
+            "remove warp_specialize=True, or @persistent",
+        )
 
 
 def _check_assembly(ops: list[Operation]) -> None:
@@ -192,7 +191,7 @@ def _check_assembly(ops: list[Operation]) -> None:
         if op.name != ttir.INLINE_ASM:
             continue
         text = _COMMENT.sub(" ", op.attributes["asm_string"].value)
-        if found := _GRID_REGISTER.search(text):
+        if found := GRID_REGISTER.search(text):
             raise ttir.refusal(
                 op,
                 f"the assembly reads '{found[0]}', which would see the worker and not the tile; "
@@ -204,7 +203,7 @@ def _check_assembly(ops: list[Operation]) -> None:
 
 def _check_external_calls(ops: list[Operation]) -> None:
     for op in ops:
-        if op.name == ttir.EXTERN and _GRID_FUNCTION.match(name := op.attributes["symbol"].value):
+        if op.name == ttir.EXTERN and is_grid_function(name := op.attributes["symbol"].value):
             raise ttir.refusal(
                 op,
                 f"'{name}' would see the worker and not the tile; "

@@ -25,6 +25,7 @@ EXTRAS = list(
         [None, "swizzle = 3 : i32"],
         ['claim = "early"', 'claim = "late"'],
         [None, "dependent_launch"],
+        [None, "even_tiles"],
         [False, True],
     )
 )
@@ -32,12 +33,12 @@ TILES = [(1, 1, 1), (5, 1, 1), (20011, 1, 1), (37, 23, 7), (1, 301, 11), (0, 3, 
 
 
 def _cases():
-    """Each protocol, with a seeded three of the sixteen sets of its lesser options."""
+    """Each protocol, with a seeded four of the 32 sets of its lesser options."""
     rng = random.Random(0)
     for (strategy, plain), cluster, roles, stages in itertools.product(
         STRATEGIES, CLUSTERS, ROLES, STAGES
     ):
-        for *extras, tile_count in rng.sample(EXTRAS, 3):
+        for *extras, tile_count in rng.sample(EXTRAS, 4):
             options = [it for it in (stages, *extras) if it]
             shape = {"cluster": cluster, "roles": roles, "tile_count": tile_count, "plain": plain}
             name = f"{strategy} {shape} {options}".replace("'", "")

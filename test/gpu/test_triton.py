@@ -35,7 +35,9 @@ def _zeros(torch, *shape):
     return torch.zeros(shape, dtype=torch.int32, device="cuda")
 
 
-@pytest.mark.parametrize("options", [{}, {"swizzle": 4, "claim": "early"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"swizzle": 4, "claim": "early"}, {"flatten": True}], ids=str
+)
 def test_each_tile_runs_once(torch, strategy, options):
     for x, y, z in [(1, 1, 1), (0, 3, 1), (1 << 20, 1, 1), (37, 61, 5), (1, 5000, 2)]:
         hits = _zeros(torch, x * y * z + 1)
@@ -59,10 +61,11 @@ def carry(totals):
     tl.atomic_add(totals + 4, 1)
 
 
-def test_values_are_carried(torch, strategy):
+@pytest.mark.parametrize("flatten", [False, True])
+def test_values_are_carried(torch, strategy, flatten):
     size, totals = 100_000, _zeros(torch, 5).long()
     workers = None if strategy in ("grid", "clc") else 11
-    carry[(size,)](totals, strategy=strategy, max_workers=workers)
+    carry[(size,)](totals, strategy=strategy, max_workers=workers, flatten=flatten)
     assert totals[:4].tolist() == [sum(range(size)), size * sum(range(64)), size, size]
     assert workers in (None, totals[4])
 
@@ -140,6 +143,42 @@ def test_tensor_descriptors(torch, strategy, target_for):
     inputs = TensorDescriptor.from_tensor(a, [128, 64]), TensorDescriptor.from_tensor(b, [64, 128])
     persistent(tma_matmul, strategy=strategy)[32, 32](*inputs, c, 4096)
     assert torch.equal(c, (a.double() @ b.double()).half())
+
+
+@persistent(flatten=True)
+@triton.jit
+def pointer_matmul(a, b, c, hits, depth, SIDE: tl.constexpr):
+    """Has an effect before its inner loop, which Triton runs ahead of the previous tile's end."""
+    tl.atomic_add(hits + tl.program_id(0) * tl.num_programs(1) + tl.program_id(1), 1)
+    rows = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
+    columns = tl.program_id(1) * 64 + tl.arange(0, 64)[None, :]
+    total = tl.zeros([64, 64], tl.float32)
+    for first in range(0, depth, 32):
+        inner = first + tl.arange(0, 32)
+        left = tl.load(a + rows * SIDE + inner[None, :])
+        total = tl.dot(left, tl.load(b + inner[:, None] * SIDE + columns), total)
+    tl.store(c + rows * SIDE + columns, total)
+
+
+@pytest.mark.parametrize("claim", ["early", "late"])
+@pytest.mark.parametrize("workers", [None, 1, 7])
+def test_a_flattened_loop_of_any_length(torch, workers, claim):
+    """Also where the inner loop is empty, or shorter than its pipeline."""
+    a, b = torch.randint(-2, 3, (2, 4096, 4096), device="cuda").half()
+    for depth in (0, 32, 64, 96, 512):
+        c, hits = torch.full_like(a, torch.nan).float(), _zeros(torch, 64, 64)
+        options = {"strategy": "atomic", "max_workers": workers, "claim": claim, "num_stages": 4}
+        pointer_matmul[64, 64](a, b, c, hits, depth, len(a), **options)
+        assert (hits == 1).all()
+        assert torch.equal(c.double(), a[:, :depth].double() @ b[:depth].double())
+
+
+def test_the_most_tiles_in_runs(torch):
+    """Indices pass 2^31 on the way to finding that no tile is left."""
+    for strategy in ("atomic", "static"):
+        size, totals = 2**31 - 1, _zeros(torch, 5).long()
+        carry[(size,)](totals, strategy=strategy, flatten=True)
+        assert (totals[0], totals[2]) == (size * (size - 1) // 2, size)
 
 
 def _random(torch, *shape):

@@ -40,6 +40,7 @@ def test_matches_the_plain_kernel(case, torch, target_for):
     assert len(expected.unique(dim=0)) == _TILES, "each tile must leave a mark of its own"
     # So few workers that each runs many tiles.
     variants = [{"strategy": it, "max_workers": 7} for it in ("atomic", "static", "clc-standin")]
+    variants.append({"strategy": "atomic", "max_workers": 7, "flatten": True})
     for options in variants + [{"strategy": "clc"}] * chip.has_clc:
         wrong = (run(persistent(kernel, **options)) != expected).nonzero()
         assert not len(wrong), f"{options}: the first wrong tile and byte are {wrong[0].tolist()}"

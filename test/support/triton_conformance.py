@@ -152,6 +152,36 @@ def dot(a, b, out, DTYPE: tl.constexpr):
 
 
 @triton.jit
+def one_dot(a, b, out, DTYPE: tl.constexpr):
+    """With no loop of its own, so that `flatten` pipelines the loop over tiles."""
+    a, b, out = _enter(a, b, out, DTYPE)
+    places = tl.arange(0, 2 * SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+    _put(out, (tl.dot(tl.load(a + places), tl.load(b + places).T),))
+
+
+@triton.jit
+def _part(count):
+    if count > 3:
+        return tl.program_id(0) + 10 * tl.program_id(2)
+    return tl.program_id(1) * tl.num_programs(0)
+
+
+@triton.jit(noinline=True)
+def _store_place(out, count):
+    if count > 1:
+        tl.store(out, _part(count) + 100 * tl.num_programs(2))
+
+
+@triton.jit
+def callees(a, b, out, DTYPE: tl.constexpr):
+    """Reads the grid in functions that Triton does not inline."""
+    a, b, out = _enter(a, b, out, DTYPE)
+    words = _put(out, (tl.load(a + tl.arange(0, SIZE)),)).to(tl.pointer_type(tl.int32))
+    for count in tl.static_range(5):
+        _store_place(words + count, count + tl.program_id(0) % 2)
+
+
+@triton.jit
 def grid_ids(a, b, out, DTYPE: tl.constexpr):
     a, b, out = _enter(a, b, out, DTYPE)
     x, y, lanes = tl.program_id(0), tl.program_id(1), tl.arange(0, SIZE)
@@ -216,6 +246,8 @@ CASES = {
         (block_ops, ("int8", "uint8", "int16", "uint16", *_WIDE_INTEGERS, *_FLOATS, *_FP8)),
         (atomics, (*_WIDE_INTEGERS, *_FLOATS)),
         (dot, ("int8", "fp16", "bf16", "fp32", *_FP8)),
+        (one_dot, ("fp16",)),
+        (callees, ("int32",)),
         (grid_ids, ("int32",)),
         (early_returns, ("int32",)),
     )

@@ -107,7 +107,7 @@ class AtomicScheduler(Scheduler):
         return success, {"first": first, "count": count, "turn": turn + 1}
 
     def first_tile(self, claim: Expr) -> Expr:
-        """The index at which a value of the counter starts. It must grow with that value."""
+        """Where a claim starts. Once that is past the last tile, so it is for all later claims."""
         return claim
 
     def drain(self, state: State) -> None:
@@ -121,15 +121,14 @@ class AtomicScheduler(Scheduler):
     def _next_size(self, state: State) -> Expr:
         if not self._batches:
             return self.builder.const(1)
-        machine = self.machine
-        return batching.next_batch(
-            state["count"],
-            elapsed=machine.clock() - state["started"],
-            budget=machine.batch_ticks,
-            remaining=self.space.size() - state["first"],
-            workers=worker_count(machine),
-            limit=self.kernel.schedule.max_batch or machine.max_batch,
-        )
+        machine, count = self.machine, state["count"]
+        elapsed = machine.clock() - state["started"]
+        remaining, workers = self.space.size() - state["first"], worker_count(machine)
+        limit = self.kernel.schedule.max_batch or machine.max_batch
+        size = batching.next_batch(count, elapsed, machine.batch_ticks, remaining, workers, limit)
+        if not machine.claim_ticks:
+            return size
+        return size.max(batching.least_batch(count, elapsed, workers * machine.claim_ticks, limit))
 
     def _claim(self, turn: Expr, count: Expr) -> None:
         if self._ring:

@@ -4,6 +4,8 @@ Think of the tiles' indices as a table with a column for each worker. A run is p
 the tiles that run at one time are neighbours, as they are in a plain grid.
 """
 
+from collections.abc import Callable
+
 from ...builder import Expr, Exprs
 from ..counter import worker_count, worker_index
 from .atomic import AtomicScheduler
@@ -33,14 +35,28 @@ class HalvingScheduler(AtomicScheduler):
 
     def configure(self) -> None:
         super().configure()
-        self._batches = False
+        self._batches = self._claims_early = False
+        # Claiming before a whole run would fix the schedule too soon to balance it.
+        self._claims_in_run = self.kernel.schedule.claim != "late"
 
     def first_tile(self, claim: Expr) -> Expr:
         return self._run(claim)[0]
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
         first, end = self._run(state["first"])
-        return _down_column(self, first, end.min(self.space.size()), carried, run_tile)
+
+        def claim() -> None:
+            self.in_issuer(lambda: self._claim(state["turn"], self.builder.const(1)))
+
+        before_last = claim if self._claims_in_run and self.role.is_issuer else None
+        return _down_column(self, first, end.min(self.space.size()), carried, run_tile, before_last)
+
+    def after_tiles(self, state: State) -> State:
+        if not self._claims_in_run:
+            return super().after_tiles(state)
+        if self._ring:
+            self._ring.wait(state["turn"])
+        return {}
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
         """The index of a ticket's first tile, and of the row after its last."""
@@ -55,8 +71,14 @@ class HalvingScheduler(AtomicScheduler):
 
 
 def _down_column(
-    scheduler: Scheduler, first: Expr, end: Expr, carried: Exprs, run_tile: RunTile
+    scheduler: Scheduler,
+    first: Expr,
+    end: Expr,
+    carried: Exprs,
+    run_tile: RunTile,
+    before_last: Callable[[], None] | None = None,
 ) -> Exprs:
+    """`before_last` is a step to take before the last tile."""
     builder, machine, space = scheduler.builder, scheduler.machine, scheduler.space
     (stride,) = machine.step("stride", lambda: [worker_count(machine)])
     # It counts rows, since the bound is signed and an index past the last tile may not fit.
@@ -66,6 +88,10 @@ def _down_column(
     loop = builder.op("scf.for", [*bounds, *carried], types, regions=1, extra=machine.run_marks)
     with builder.at(body := builder.block(loop, ["i32", *types])):
         row, *values = builder.wrap(body.arguments)
+        if before_last is not None:
+            # The condition stays outside the step: a pipeliner can predicate an `if`, not a call.
+            with builder.when((row + 1).eq(count)):
+                machine.effect("before_last", before_last)
         origin = space.origin(space.position(first + row * stride))
         builder.op("scf.yield", run_tile(origin, values, row + 1 < count))
     return builder.wrap(loop.results)

@@ -60,6 +60,39 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // CHECK-LABEL: gpu.func @runs
+  // CHECK-NOT:   sreg.clock
+  // CHECK:       scf.while
+  // CHECK:       scf.for %[[ROW:.*]] = %{{.*}} to %[[COUNT:.*]] step
+  // CHECK:       %[[DONE:.*]] = arith.addi %[[ROW]],
+  // CHECK:       %[[LAST:.*]] = arith.cmpi eq, %[[DONE]], %[[COUNT]]
+  // CHECK:       scf.if %[[LAST]]
+  // CHECK:       llvm.atomicrmw add
+  // CHECK:       memref.store
+  // CHECK:       nvvm.barrier0
+  // CHECK:       scf.condition
+  gpu.func @runs(%out: memref<?xindex>) kernel {
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      memref.store %x, %out[%x] : memref<?xindex>
+      "clc.yield"() : () -> ()
+    }) {strategy = "atomic", even_tiles} : () -> ()
+    gpu.return
+  }
+
+  // CHECK-LABEL: gpu.func @one_run
+  // CHECK-NOT:   scf.while
+  // CHECK:       scf.for
+  // CHECK:       memref.store
+  gpu.func @one_run(%out: memref<?xindex>) kernel {
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      memref.store %x, %out[%x] : memref<?xindex>
+      "clc.yield"() : () -> ()
+    }) {strategy = "static", even_tiles} : () -> ()
+    gpu.return
+  }
+
   // CHECK-LABEL: gpu.func @dependent
   // CHECK-SAME:  clc.launch = {dependent_launch, strategy = "clc"}
   // CHECK:       nvvm.griddepcontrol wait

@@ -299,3 +299,16 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @runs_and_batches() kernel {
+    // expected-error @below {{'even_tiles' claims long runs in place of batches}}
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      "clc.yield"() : () -> ()
+    }) {even_tiles, max_batch = 2 : i32} : () -> ()
+    gpu.return
+  }
+}

@@ -14,10 +14,12 @@ PAIR = (2, 1, 1)
 FORMS = {
     "block-clc": Form(),
     "block-atomic": Form("atomic", "sm_90", uses_shared_memory=True),
+    "block-runs": Form("atomic", "sm_90", uses_shared_memory=True, even_tiles=True),
     "block-static": Form("static", uses_shared_memory=True),
     "cluster-multicast": Form(cluster=PAIR),
     "cluster-forwarding": Form(target="sm_120", cluster=PAIR, stages=3),
     "cluster-atomic": Form("atomic", "sm_90", cluster=PAIR),
+    "cluster-runs": Form("atomic", "sm_90", cluster=PAIR, even_tiles=True),
     "cluster-static": Form("static", cluster=PAIR, uses_shared_memory=True),
     "roles-clc": Form(roles=(0, 1), issuer=0),
     "roles-atomic": Form("atomic", "sm_90", roles=(1, 1)),

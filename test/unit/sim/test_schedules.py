@@ -29,6 +29,37 @@ def test_every_tile_runs_once(form):
     check_form(form, schedules=10)
 
 
+@pytest.mark.parametrize("strategy", ["atomic", "static"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"uses_shared_memory": True},
+        {"claim": "late", "swizzle": 2, "uses_shared_memory": True},
+        {"cluster": (2, 1, 1), "stages": 1, "uses_shared_memory": True},
+        {"roles": (0, 1), "issuer": 0},
+    ],
+    ids=str,
+)
+def test_runs_of_even_tiles_cover_any_grid(strategy, shape):
+    form = Form(strategy, "sm_90", even_tiles=True, **shape)
+    simulator = form.simulator()
+    for tiles, workers in itertools.product([0, 1, 2, 3, 4, 7, 8, 9, 17, 50], [1, 2, 3]):
+        Tally(form, (tiles, 1, 1)).run(simulator, workers=workers, seed=tiles)
+    Tally(form, (3, 5, 2)).run(simulator, workers=4)
+
+
+def test_runs_halve_and_stay_in_their_column():
+    form = Form("atomic", "sm_90", threads=1, even_tiles=True)
+    simulator, workers, rows = form.simulator(), 3, 16
+    follows_the_tile_above = np.ones(rows, bool)
+    for seed in range(20):
+        tally = Tally(form, (rows * workers, 1, 1))
+        tally.run(simulator, workers=workers, seed=seed)
+        above = np.arange(rows * workers) - workers
+        follows_the_tile_above &= (tally.previous.ravel() == above).reshape(rows, workers).all(1)
+    assert np.flatnonzero(~follows_the_tile_above).tolist() == [0, 1, 9, 13, 15]
+
+
 def test_seed_fixes_the_schedule(kernel):
     log = kernel(LOGS_ITS_TILES, block=1)
     orders = [tuple(log.run(grid=40, seed=seed, early_failure_rate=0.1)) for seed in (0, 1, 2, 0)]

@@ -39,10 +39,12 @@ class MockGpu:
         return self.target
 
     def launcher_cls(self, source, metadata):
-        def launch(x, y, z, stream, _function, _packed, _metadata, _enter, _exit, *arguments):
+        def launch(x, y, z, stream, _function, _packed, described, enter, leave, *arguments):
             assert len(arguments) == len(source.signature)
             seen = SimpleNamespace(grid=(x, y, z), arguments=arguments, metadata=metadata)
             self.launches.append(seen)
+            for hook in filter(None, (enter, leave)):
+                hook(described)
 
         return launch
 

@@ -26,3 +26,12 @@ def test_compiles_with_its_scheduler(case, target, monkeypatch):
     assert compiled.metadata.clc_strategy == strategy
     assert instruction in compiled.asm[format]
     assert compiled.kernel.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("target", _SCHEDULERS)
+@pytest.mark.parametrize("case", ["dot-fp16", "one_dot-fp16", "early_returns-int32"])
+def test_compiles_flattened(case, target):
+    kernel, dtype = CASES[case]
+    options = {"strategy": "atomic", "flatten": True}
+    compiled = compile(kernel, SIGNATURE, {"DTYPE": dtype}, target, **options)
+    assert "tt.flatten" in compiled.asm["ttir"] and "atomicrmw add" in compiled.asm["llir"]

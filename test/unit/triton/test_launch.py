@@ -78,13 +78,16 @@ def test_a_warmed_up_kernel_takes_the_logical_grid(gpu):
     assert gpu.launches[0].grid == (264, 1, 1)
 
 
-def test_a_profilers_hook_gets_its_metadata(gpu):
-    compiled, hooks = persistent(fill)[(1,)](OUT), triton.knobs.runtime.launch_enter_hook
-    hooks.add(print)
+@pytest.mark.parametrize("chain", ["launch_enter_hook", "launch_exit_hook"])
+def test_a_profilers_hook_gets_its_metadata(gpu, chain):
+    kernel, hooks, heard = persistent(fill), getattr(triton.knobs.runtime, chain), []
+    kernel[(1,)](OUT)
+    hooks.add(heard.append)
     try:
-        assert compiled.launch_metadata((1,), 0, OUT, 32).get()["name"] == "fill"
+        kernel[(1,)](OUT)
     finally:
-        hooks.remove(print)
+        hooks.remove(heard.append)
+    assert [it.get()["name"] for it in heard] == ["fill"]
 
 
 def test_autotune_tunes_the_strategy(gpu):
@@ -135,6 +138,9 @@ def test_preload_keeps_a_launchs_options(gpu, monkeypatch):
     persistent(fill)[(9,)](OUT, strategy="static")
     assert json.loads(recorded[0])["options"]["clc_options"][0] == "static"
     assert persistent(fill).preload(recorded[0]).metadata.clc_strategy == "static"
+    without_flatten = json.loads(recorded[0])
+    del without_flatten["options"]["clc_options"][5:]
+    assert persistent(fill).preload(json.dumps(without_flatten)).metadata.clc_strategy == "static"
 
 
 def test_other_kernels_are_left_alone_even_while_compiling(gpu):

@@ -1,9 +1,9 @@
 """The counter in global memory that software schedulers draw tiles from."""
 
 from ..builder import Expr
+from ..llvm_enums import AtomicOp, Ordering
 from .machine import Machine
 
-_ATOMIC_ADD, _MONOTONIC = "1", "2"
 _ONE_WORKER_DONE = 1 << 32
 
 
@@ -26,7 +26,7 @@ class Counter:
         self._builder = machine.builder
         self._address = address
         self._atomic = {
-            "ordering": _MONOTONIC,
+            "ordering": str(Ordering.MONOTONIC),
             "syncscope": self._builder.string(machine.device_scope),
             "alignment": "8",
         }
@@ -34,7 +34,7 @@ class Counter:
     def _add(self, amount: Expr) -> Expr:
         operands = [self._address, amount]
         return self._builder.expr(
-            "llvm.atomicrmw", operands, "i64", bin_op=_ATOMIC_ADD, **self._atomic
+            "llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **self._atomic
         )
 
     def draw(self, count: Expr) -> Expr:

@@ -5,12 +5,12 @@ from ..bindings import Operation, ancestors, attribute
 from ..builder import Builder, Expr, Exprs
 from ..dialect import addresses, helpers
 from ..errors import OpError
+from ..llvm_enums import AtomicOp, Ordering
 from ..targets import Target
 from . import rocdl
 from .machine import Machine
 from .persistent_loop import make_machine
 
-_ATOMIC_FADD, _MONOTONIC = "11", "2"
 _WORD_BYTES = 4
 # Without these promises LLVM takes a compare-and-swap loop on several chips that have the add.
 _AMD_ATOMIC_PROMISES = ("rocdl.no_fine_grained_memory", "rocdl.ignore_denormal_mode")
@@ -111,8 +111,8 @@ def _atomic_add(address: Expr, word: Expr, machine: Machine) -> None:
         "llvm.atomicrmw",
         [address, word],
         [word.type],
-        bin_op=_ATOMIC_FADD,
-        ordering=_MONOTONIC,
+        bin_op=str(AtomicOp.FADD),
+        ordering=str(Ordering.MONOTONIC),
         syncscope=builder.string(machine.device_scope),
         alignment=str(_WORD_BYTES),
         extra=dict.fromkeys(_AMD_ATOMIC_PROMISES * (machine.target.vendor == "amd"), "unit"),

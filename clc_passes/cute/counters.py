@@ -10,6 +10,7 @@ allocates nothing. The host picks one and passes its index, the *ticket*:
 from ..bindings import Operation
 from ..builder import Expr
 from ..dialect.kernel import COUNTER_BYTES
+from ..llvm_enums import AtomicOp
 from .host_code import RELAXED, HostCode, define_global, reference
 
 STREAM_COUNTERS = 256
@@ -19,7 +20,6 @@ _PER_THREAD_STREAM = 2
 _SPACING = 32
 _ARRAY = "__clc_counters"
 _GLOBAL_POINTER = "!llvm.ptr<1>"
-_ATOMIC_ADD = "1"
 
 
 def redeem(ticket: Expr, kernel: Operation) -> Expr:
@@ -76,7 +76,7 @@ def _ticket(host: HostCode, stream: Expr) -> list[Expr]:
 def _fresh_ticket(host: HostCode) -> Expr:
     builder = host.builder
     operands = [host.variable("captured_launches"), builder.const(1, "i64")]
-    taken = builder.expr("llvm.atomicrmw", operands, "i64", bin_op=_ATOMIC_ADD, **RELAXED)
+    taken = builder.expr("llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **RELAXED)
     return taken + STREAM_COUNTERS
 
 

@@ -12,9 +12,10 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from ..bindings import Attribute, Operation, ancestors, attribute, children
 from ..builder import Builder, Expr
+from ..llvm_enums import Ordering
 
 POINTER = "!llvm.ptr"
-RELAXED: dict[str, Any] = {"ordering": "2", "alignment": "8"}
+RELAXED: dict[str, Any] = {"ordering": str(Ordering.MONOTONIC), "alignment": "8"}
 
 Step: TypeAlias = Callable[[], Expr]
 """Emits something that can fail, and gives its status: a CUDA error code, or 0."""

@@ -3,8 +3,7 @@
 from ..bindings import Operation, attribute, descendants, replace_op
 from ..builder import Builder
 from ..dialect.grid_ids import assembly
-
-_MONOTONIC = 2
+from ..llvm_enums import Ordering
 
 
 def legalize(kernel: Operation) -> None:
@@ -20,7 +19,7 @@ def legalize(kernel: Operation) -> None:
 
 def _relaxed_to_volatile(store: Operation) -> None:
     """PTX gives a volatile store the meaning of a relaxed one at system scope."""
-    if getattr(attribute(store, "ordering"), "value", None) == _MONOTONIC:
+    if getattr(attribute(store, "ordering"), "value", None) == Ordering.MONOTONIC:
         builder = Builder.before(store)
         alignment = attribute(store, "alignment")
         builder.op(store.name, builder.wrap(store.operands), volatile_="unit", alignment=alignment)

@@ -1,12 +1,12 @@
 """The `clc` protocol on Hopper: the same slots, barriers and fences, fed by a counter."""
 
 from ...builder import Expr
+from ...llvm_enums import Ordering
 from .. import nvvm
 from ..counter import worker_index
 from .base import State, origin_state
 from .clc import ClcScheduler
 
-_RELEASE = "5"
 _SUCCESS_WORD = 3
 
 
@@ -31,7 +31,7 @@ class StandInScheduler(ClcScheduler):
             self.mailbox.send(turn, response, hearers)
             return
         self.mailbox.store(turn, response)
-        builder.op("llvm.fence", ordering=_RELEASE, syncscope=builder.string("block"))
+        builder.op("llvm.fence", ordering=str(Ordering.RELEASE), syncscope=builder.string("block"))
         landed = [self.mailbox.full(turn), builder.const(nvvm.RESPONSE_BYTES)]
         builder.op("nvvm.mbarrier.complete_tx", landed)
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from ...bindings import Operation, Type, attribute, plain, replace_op
 from ...builder import Expr
+from ...llvm_enums import Ordering
 from ..memory import access_memory, access_vector
 from ..races import Access, load_shared
 from ..shared import SHARED_SPACES, SHARED_WINDOW
 from .calls import Calls, HostBuilder, address_space, bit_width, builder_before, ir, like, site_of
 
-_ACQUIRING, _RELEASING = (4, 6, 7), (5, 6, 7)  # Of LLVM's atomic orderings.
+_TWO_WAY = Ordering.ACQUIRE_RELEASE, Ordering.SEQUENTIAL
+_ACQUIRING, _RELEASING = (Ordering.ACQUIRE, *_TWO_WAY), (Ordering.RELEASE, *_TWO_WAY)
 _LARGEST_ACCESS = 16
 
 

@@ -1,0 +1,16 @@
+"""The LLVM dialect's enums for atomics. Each prints as its number, which spells its attribute."""
+
+import enum
+
+
+class Ordering(enum.IntEnum):
+    MONOTONIC = 2
+    ACQUIRE = 4
+    RELEASE = 5
+    ACQUIRE_RELEASE = 6
+    SEQUENTIAL = 7
+
+
+class AtomicOp(enum.IntEnum):
+    ADD = 1
+    FADD = 11

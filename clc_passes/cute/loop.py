@@ -38,7 +38,7 @@ def tiles(
     """Makes `for _ in range(tiles()):` run once for each block index of the launch's grid.
 
     In the loop, `cute.arch.block_idx()` is the tile, and the loop variable is its linear index.
-    The options are the attributes of `clc.persistent_loop`; `warps` is (first, count).
+    The options are attributes of `clc.persistent_loop`; `warps` is (first, count).
     """
     options = dict(locals())
     builder = builder_for("tiles")

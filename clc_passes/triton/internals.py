@@ -305,8 +305,8 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
             x: int, y: int, z: int, stream: int, function: int, packed: Any,
             for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
         ) -> None:  # fmt: skip
-            if for_hooks is None:  # Even an empty chain of hooks costs a call into Python.
-                enter = leave = None
+            if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
+                enter = leave = None  # Even an empty chain of hooks costs a call into Python.
             workers = launch.worker_count(x, y, z, limit)
             given = (workers, 1, 1, stream, function, packed, for_hooks, enter, leave, *arguments)
             if counter_for is None:

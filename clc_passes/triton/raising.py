@@ -19,7 +19,7 @@ from ..dialect.body_rules import EXIT
 from ..dialect.grid_ids import GRID_REGISTER, is_grid_function
 from ..dialect.loop import YIELD, create_loop
 from ..targets import Target
-from . import callees, early_return, ttir
+from . import callees, early_return, flattening, ttir
 
 _FORM = "`for _ in range(tiles()):`"
 _HOPPER = 90
@@ -40,16 +40,14 @@ def raise_kernel(
     _check_called(called)
     _check_assembly(ops + called)
     _check_external_calls(ops + called)
-    specialized = [op for op in ops + called if "tt.warp_specialize" in op.attributes]
-    _check_warp_specialization(specialized, target)
-    if specialized and options["even_tiles"]:
-        # Triton shares out a flattened loop's ops, and could give a claim to warps with no issuer.
-        options["claim"] = "late"
+    _check_warp_specialization(ops + called, target)
     if markers := list(filter(_is_marker, ops)):
         loop = _replace_for(kernel, markers, options)
     else:
         loop = _wrap(kernel, options)
     _raise_grid_reads(kernel, loop)
+    if options["even_tiles"]:
+        flattening.prepare(loop)
 
 
 def _is_marker(op: Operation) -> bool:
@@ -176,14 +174,15 @@ def _check_called(called: list[Operation]) -> None:
         )
 
 
-def _check_warp_specialization(specialized: list[Operation], target: Target) -> None:
+def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
     """Inside the loop, Triton's pass for Hopper either fails or silently does nothing."""
-    if specialized and target.sm == _HOPPER:
-        raise ttir.refusal(
-            specialized[0],
-            f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
-            "remove warp_specialize=True, or @persistent",
-        )
+    for op in ops:
+        if target.sm == _HOPPER and ttir.WARP_SPECIALIZE in op.attributes:
+            raise ttir.refusal(
+                op,
+                f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
+                "remove warp_specialize=True, or @persistent",
+            )
 
 
 def _check_assembly(ops: list[Operation]) -> None:

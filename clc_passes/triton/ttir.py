@@ -25,11 +25,13 @@ EXTERN = f"{_PREFIX}tt.extern_elementwise"
 INLINE_ASM = f"{_PREFIX}tt.elementwise_inline_asm"
 CONSTANT = f"{_PREFIX}arith.constant"
 FOR = f"{_PREFIX}scf.for"
+WHILE = f"{_PREFIX}scf.while"
 BRANCH = f"{_PREFIX}cf.br"
 POISON = f"{_PREFIX}ub.poison"
 ASSUME = f"{_PREFIX}llvm.intr.assume"
 GRID_READS = (PROGRAM_ID, NUM_PROGRAMS)
 FLATTEN = "tt.flatten"
+WARP_SPECIALIZE = "tt.warp_specialize"
 
 TILES_SYMBOL = "__clc_tiles"
 """`tiles()` is a call of this function, which does not exist."""
@@ -37,6 +39,14 @@ TILES_SYMBOL = "__clc_tiles"
 
 def opaque(name: str) -> str:
     return _PREFIX + name
+
+
+def is_opaque(op: Operation) -> bool:
+    return op.name.startswith(_PREFIX)
+
+
+def own_name(op: Operation) -> str:
+    return op.name.removeprefix(_PREFIX)
 
 
 def parse(text: str) -> Module:

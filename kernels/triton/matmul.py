@@ -9,8 +9,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from clc_passes.triton import persistent
 
 CONFIG = {"BLOCK_M": 128, "BLOCK_N": 256, "BLOCK_K": 64, "num_warps": 8, "num_stages": 4}
-FLATTENED = CONFIG | {"flatten": True, "num_stages": 3}
-"""Loads a tile while the last one is stored. The store needs the room of one stage."""
 SWIZZLE = 8
 
 
@@ -56,5 +54,7 @@ def matmul(a: Any, b: Any, **options: Any) -> Any:
     """For torch matrices of under 2^31 elements, whose rows are a multiple of 16 bytes."""
     (m, k), n = a.shape, b.shape[1]
     c = a.new_empty(m, n)
-    matmul_kernel[matmul_grid(m, n)](*describe_operands(a, b), c, m, n, k, **FLATTENED | options)
+    # A flattened loop keeps its buffers while it stores a tile, so it has room for fewer.
+    config = CONFIG | {"num_stages": 3} if options.get("flatten") else CONFIG
+    matmul_kernel[matmul_grid(m, n)](*describe_operands(a, b), c, m, n, k, **config, **options)
     return c

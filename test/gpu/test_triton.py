@@ -148,8 +148,6 @@ def test_tensor_descriptors(torch, strategy, target_for):
 @persistent(flatten=True)
 @triton.jit
 def pointer_matmul(a, b, c, hits, depth, SIDE: tl.constexpr):
-    """Has an effect before its inner loop, which Triton runs ahead of the previous tile's end."""
-    tl.atomic_add(hits + tl.program_id(0) * tl.num_programs(1) + tl.program_id(1), 1)
     rows = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
     columns = tl.program_id(1) * 64 + tl.arange(0, 64)[None, :]
     total = tl.zeros([64, 64], tl.float32)
@@ -158,19 +156,45 @@ def pointer_matmul(a, b, c, hits, depth, SIDE: tl.constexpr):
         left = tl.load(a + rows * SIDE + inner[None, :])
         total = tl.dot(left, tl.load(b + inner[:, None] * SIDE + columns), total)
     tl.store(c + rows * SIDE + columns, total)
+    tl.atomic_add(hits + tl.program_id(0) * tl.num_programs(1) + tl.program_id(1), 1)
 
 
+@pytest.mark.filterwarnings("error:flatten=True is ignored")
 @pytest.mark.parametrize("claim", ["early", "late"])
 @pytest.mark.parametrize("workers", [None, 1, 7])
 def test_a_flattened_loop_of_any_length(torch, workers, claim):
     """Also where the inner loop is empty, or shorter than its pipeline."""
     a, b = torch.randint(-2, 3, (2, 4096, 4096), device="cuda").half()
-    for depth in (0, 32, 64, 96, 512):
+    for depth in (-64, -32, 0, 32, 64, 96, 512):
         c, hits = torch.full_like(a, torch.nan).float(), _zeros(torch, 64, 64)
         options = {"strategy": "atomic", "max_workers": workers, "claim": claim, "num_stages": 4}
         pointer_matmul[64, 64](a, b, c, hits, depth, len(a), **options)
         assert (hits == 1).all()
-        assert torch.equal(c.double(), a[:, :depth].double() @ b[:depth].double())
+        used = max(depth, 0)
+        assert torch.equal(c.double(), a[:, :used].double() @ b[:used].double())
+
+
+@persistent(flatten=True, strategy="atomic", max_workers=3)
+@triton.jit
+def locked_in_place(x, lock, steps):
+    tile = x + tl.program_id(0) * 4096 + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    tl.store(tile, 2 * tl.load(tile))
+    tl.debug_barrier()
+    total = tl.zeros([64, 64], tl.float32)
+    for _ in range(steps):
+        total = tl.dot(tl.load(tile), tl.load(tile), total)
+    tl.store(tile, total.to(tl.float16))
+    tl.atomic_xchg(lock, 0)
+
+
+@pytest.mark.filterwarnings("ignore:flatten=True is ignored")
+def test_flatten_keeps_a_tiles_lock_and_its_own_stores(torch):
+    x = torch.randint(-1, 2, (100, 64, 64), device="cuda").half()
+    expected = 3 * (2 * x.double()) @ (2 * x.double())
+    locked_in_place[(len(x),)](x, _zeros(torch, 1), 3)
+    assert torch.equal(x.double(), expected)
 
 
 def test_the_most_tiles_in_runs(torch):
@@ -193,25 +217,29 @@ def _assert_close(found, expected):
     assert (found.double() - expected).abs().max() < 2e-3 * expected.abs().max()
 
 
-def test_matmul(torch, strategy):
+@pytest.mark.parametrize("flatten", [False, True])
+def test_matmul(torch, strategy, flatten):
     a, b = _random(torch, 4000, 400), _random(torch, 400, 3024)
-    _assert_close(matmul(a, b, strategy=strategy), a.double() @ b.double())
+    _assert_close(matmul(a, b, strategy=strategy, flatten=flatten), a.double() @ b.double())
 
 
-def test_grouped_gemm(torch, strategy):
+@pytest.mark.parametrize("flatten", [False, True])
+def test_grouped_gemm(torch, strategy, flatten):
     sizes = [0, 1, 5000, 128, 0, 777, 3000]
     x, weights = _random(torch, sum(sizes), 208), _random(torch, len(sizes), 208, 1040)
     expected = [
         rows @ it for rows, it in zip(x.double().split(sizes), weights.double(), strict=True)
     ]
-    found = grouped_gemm(x, weights, _offsets(torch, sizes), strategy=strategy)
+    found = grouped_gemm(x, weights, _offsets(torch, sizes), strategy=strategy, flatten=flatten)
     _assert_close(found, torch.cat(expected))
 
 
-def test_attention(torch, strategy):
+@pytest.mark.parametrize("flatten", [False, True])
+def test_attention(torch, strategy, flatten):
     lengths = [1, 1500, 0, 128, 333, 2048]
     q, k, v = _random(torch, 3, sum(lengths), 8, 64)
-    found = attention(q, k, v, _offsets(torch, lengths), max(lengths), strategy=strategy)
+    offsets = _offsets(torch, lengths)
+    found = attention(q, k, v, offsets, max(lengths), strategy=strategy, flatten=flatten)
     split = [it.double().transpose(0, 1).split(lengths, 1) for it in (q, k, v, found)]
     for *inputs, own in zip(*split, strict=True):
         if own.numel():
@@ -219,6 +247,7 @@ def test_attention(torch, strategy):
             _assert_close(own, attend(*inputs, is_causal=True))
 
 
-def test_column_sums(torch, strategy):
+@pytest.mark.parametrize("flatten", [False, True])
+def test_column_sums(torch, strategy, flatten):
     x = _random(torch, 100_001, 256)
-    _assert_close(column_sums(x, strategy=strategy), x.double().sum(0))
+    _assert_close(column_sums(x, strategy=strategy, flatten=flatten), x.double().sum(0))

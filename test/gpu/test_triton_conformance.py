@@ -25,6 +25,7 @@ def _inputs(torch, dtype):
     return typed.view(torch.uint8).cuda()
 
 
+@pytest.mark.filterwarnings("ignore:flatten=True is ignored")
 @pytest.mark.parametrize("case", CASES)
 def test_matches_the_plain_kernel(case, torch, target_for):
     chip = find_target(target_for("clc-standin"))

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from ...builder import Expr, Exprs
 from ..counter import worker_count, worker_index
-from .atomic import AtomicScheduler
 from .base import RunTile, Scheduler, State
+from .drawing import DrawingScheduler
 
 _LONGEST_SHIFT = 31
 
@@ -26,37 +26,31 @@ class WholeColumnScheduler(Scheduler):
         return _down_column(self, state["index"], self.space.size(), carried, run_tile)
 
 
-class HalvingScheduler(AtomicScheduler):
+class HalvingScheduler(DrawingScheduler):
     """`atomic`: the counter gives tickets, in rounds that have one for each column.
 
     A worker starts on its tile of the first row, so one that starts late holds up only that tile.
     Each later round covers half of the rows that are left.
     """
 
-    def configure(self) -> None:
-        super().configure()
-        self._batches = self._claims_early = False
-        # Claiming before a whole run would fix the schedule too soon to balance it.
-        self._claims_in_run = self.kernel.schedule.claim != "late"
-
-    def first_tile(self, claim: Expr) -> Expr:
-        return self._run(claim)[0]
+    def first_tile(self, drawn: Expr) -> Expr:
+        return self._run(drawn)[0]
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
         first, end = self._run(state["first"])
-
-        def claim() -> None:
-            self.in_issuer(lambda: self._claim(state["turn"], self.builder.const(1)))
-
-        before_last = claim if self._claims_in_run and self.role.is_issuer else None
+        # An early claim waits for the run's last tile. Any sooner, it would balance badly.
+        is_early = self.role.is_issuer and self.kernel.schedule.claim != "late"
+        before_last = (lambda: self._draw_ticket(state)) if is_early else None
         return _down_column(self, first, end.min(self.space.size()), carried, run_tile, before_last)
 
     def after_tiles(self, state: State) -> State:
-        if not self._claims_in_run:
-            return super().after_tiles(state)
-        if self._ring:
-            self._ring.wait(state["turn"])
+        if self.kernel.schedule.claim == "late":
+            self._draw_ticket(state)
+        self.await_claim(state["turn"])
         return {}
+
+    def _draw_ticket(self, state: State) -> None:
+        self.in_issuer(lambda: self.claim(state["turn"], self.builder.const(1)))
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
         """The index of a ticket's first tile, and of the row after its last."""

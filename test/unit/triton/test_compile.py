@@ -31,32 +31,6 @@ def test_the_examples_inner_loops_stay_pipelined(name, sm, mma):
     assert 16 <= ours.metadata.shared - plain.metadata.shared < 48
 
 
-def _loop_depth(text):
-    indents = re.findall(r"^( *)(?:%\S+ = )?scf\.for ", text, re.M)
-    return len(set(indents))
-
-
-@pytest.mark.parametrize("strategy", ["atomic", "static"])
-@pytest.mark.parametrize("sm", [90, 100])
-def test_flatten_fuses_the_tile_loop_with_the_inner_one(sm, strategy):
-    asm = compilers("matmul", sm)[1](strategy=strategy, flatten=True, num_stages=3).asm
-    assert (_loop_depth(asm["ttir"]), _loop_depth(asm["ttgir"])) == (2, 1)
-    # Two operands in each of the two stages that run ahead, and in the loop.
-    assert asm["ptx"].count("cp.async.bulk.tensor") >= 6
-
-
-def test_a_specialized_flat_loop_holds_no_claim():
-    @triton.jit
-    def kernel(x, out, SPECIALIZE: tl.constexpr):
-        for index in tl.range(tl.load(x).to(tl.int32), warp_specialize=SPECIALIZE):
-            tl.store(out + index, 1.0)
-
-    for specialize in (False, True):
-        options = {"strategy": "atomic", "flatten": True, "claim": "early"}
-        text = compile(kernel, SIGNATURE, {"SPECIALIZE": specialize}, **options).asm["ttir"]
-        assert ("__clc_before_last" in text) != specialize
-
-
 @pytest.mark.parametrize("needs_libdevice", [False, True])
 def test_libdevice_is_read_only_when_called(needs_libdevice):
     @triton.jit

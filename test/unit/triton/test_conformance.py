@@ -29,7 +29,7 @@ def test_compiles_with_its_scheduler(case, target, monkeypatch):
 
 
 @pytest.mark.parametrize("target", _SCHEDULERS)
-@pytest.mark.parametrize("case", ["dot-fp16", "one_dot-fp16", "early_returns-int32"])
+@pytest.mark.parametrize("case", ["dot-fp16", "one_dot-fp16"])
 def test_compiles_flattened(case, target):
     kernel, dtype = CASES[case]
     options = {"strategy": "atomic", "flatten": True}

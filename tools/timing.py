@@ -54,6 +54,7 @@ def gpu_name() -> str:
 
 def new_stream() -> int:
     """A stream that does not wait for the default one."""
+    gpu_target()
     return int(check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
 

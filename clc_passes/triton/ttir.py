@@ -4,6 +4,7 @@ Triton has its own MLIR, of another version. So on the way in, all its ops get a
 them opaque, even those of `arith` and `scf`: upstream can then neither refuse nor drop a property.
 """
 
+import functools
 import re
 
 from ..bindings import UPSTREAM, Module, Operation
@@ -11,8 +12,6 @@ from ..builder import Builder, Expr
 from ..compiler.diagnostics import Diagnostic, DiagnosticError
 from ..compiler.source import new_context
 
-# The bindings look for a dialect's Python module at every op, until they find one: this one.
-UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
 _PREFIX = "ttir."
 _OP_START = r'^( +(?:%\S+ = )?")'
 
@@ -49,7 +48,14 @@ def own_name(op: Operation) -> str:
     return op.name.removeprefix(_PREFIX)
 
 
+@functools.cache
+def _stand_for_dialect() -> None:
+    """The bindings try to import a dialect's module at each op, until they find one: this one."""
+    UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
+
+
 def parse(text: str) -> Module:
+    _stand_for_dialect()
     prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", text, flags=re.M)
     return UPSTREAM.ir.Module.parse(prefixed, new_context())
 

@@ -156,6 +156,11 @@ def test_set_up_stays_outside_a_loop_that_triton_drops():
     assert text.index("tt.store") < text.index("scf.while")
 
 
+def test_mlir_is_loaded_only_to_compile():
+    code = "import sys, clc_passes.triton; sys.exit('mlir.ir' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_the_interpreter(tmp_path):
     script = tmp_path / "interpreted.py"
     script.write_text("""

@@ -1,5 +1,6 @@
 """Times `persistent` Triton kernels against plain grids, static strides and torch. Needs a GPU."""
 
+import operator
 import statistics
 import sys
 import time
@@ -19,7 +20,7 @@ except ImportError as missing:
     sys.exit(f"error: this benchmark needs {missing.name}; install it")
 
 _HELD_SMS = 16
-_LAUNCHES, _ROUNDS = 200, 31
+_LAUNCHES, _ROUNDS = 200, 101
 
 
 def _checked_launches(workload: Workload) -> dict[tuple[str, int], Launch]:
@@ -55,7 +56,7 @@ def compare_kernels() -> None:
         )
 
 
-def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[float]:
+def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in kernels]
     for _ in range(_ROUNDS):
         for kernel, own in zip(kernels, times, strict=True):
@@ -64,7 +65,7 @@ def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[float]:
             for _ in range(_LAUNCHES):
                 kernel[(4,)](*arguments)
             own.append((time.perf_counter() - start) / _LAUNCHES * 1e6)
-    return [statistics.median(own) for own in times]
+    return times
 
 
 def compare_launches() -> None:
@@ -72,9 +73,11 @@ def compare_launches() -> None:
     for name, stream in (("default", torch.cuda.default_stream()), ("own", torch.cuda.Stream())):
         with torch.cuda.stream(stream):
             plain, ours = _host_us([add, persistent(add)], arguments)
+        # Round by round, since the host's speed drifts.
+        ratio = statistics.median(map(operator.truediv, ours, plain))
         print(
-            f"host time of a launch, {name} stream: "
-            f"plain {plain:.2f} us, ours {ours:.2f} us, ratio {ours / plain:.2f}"
+            f"host time of a launch, {name} stream: plain {statistics.median(plain):.2f} us, "
+            f"ours {statistics.median(ours):.2f} us, median ratio {ratio:.2f}"
         )
 
 

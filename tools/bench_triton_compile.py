@@ -16,7 +16,7 @@ from kernels.triton import attention, grouped_gemm, matmul
 
 from . import triton_peers as peers
 
-_RUNS = 7
+_RUNS = 11
 _SIZES = ("size", "m", "n", "k")
 _DESCRIBED_BLOCKS: dict[str, dict[str, list[int]]] = {
     "add": {},
@@ -79,7 +79,9 @@ def main() -> None:
             both = compilers(name, sm)
             runs = [[_milliseconds(it) for it in both] for _ in range(1 + _RUNS)]
             plain, ours = map(statistics.median, zip(*runs[1:], strict=True))
-            print(f"{name:14}{f'sm_{sm}':>8}{plain:11.0f}{ours:10.0f}{ours / plain:7.2f}")
+            # Round by round, since the host's speed drifts.
+            ratio = statistics.median(second / first for first, second in runs[1:])
+            print(f"{name:14}{f'sm_{sm}':>8}{plain:11.0f}{ours:10.0f}{ratio:7.2f}")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ def tiles(
     stages: int | None = None,
     max_workers: int | None = None,
     max_batch: int | None = None,
+    even_tiles: bool = False,
     dependent_launch: bool = False,
     overlap_tiles: bool = False,
     warps: tuple[int, int] | None = None,
@@ -38,7 +39,7 @@ def tiles(
     """Makes `for _ in range(tiles()):` run once for each block index of the launch's grid.
 
     In the loop, `cute.arch.block_idx()` is the tile, and the loop variable is its linear index.
-    The options are attributes of `clc.persistent_loop`; `warps` is (first, count).
+    The options are the attributes of `clc.persistent_loop`; `warps` is (first, count).
     """
     options = dict(locals())
     builder = builder_for("tiles")

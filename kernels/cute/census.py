@@ -27,11 +27,12 @@ class Config:
     swizzle: int | None = None
     max_workers: int | None = None
     dependent_launch: bool = False
+    even_tiles: bool = False
 
     pointers = (Int32, Int32)
 
     def options(self) -> dict[str, Any]:
-        names = ("strategy", "swizzle", "max_workers", "dependent_launch")
+        names = ("strategy", "swizzle", "max_workers", "dependent_launch", "even_tiles")
         return {name: getattr(self, name) for name in names}
 
 

@@ -21,6 +21,11 @@ CENSUS = [
     for strategy in ("auto", "static", "grid", "clc-standin")
     for options in ({}, {"cluster": (2, 2, 1), "swizzle": 3}, {"roles": True, "cluster": (2, 1, 1)})
 ] + [{"max_workers": 5}, {"dependent_launch": True}, {"roles": True}]
+CENSUS += [
+    {"even_tiles": True},
+    {"even_tiles": True, "strategy": "static"},
+    {"even_tiles": True, "roles": True, "cluster": (2, 1, 1)},
+]
 FEW_WORKERS = {"max_workers": 5}
 SCATTER = [
     {"dtype": dtype, "bulk": bulk}

@@ -128,6 +128,11 @@ def test_every_attribute_of_the_loop_is_a_keyword(compile_):
     assert re.search(r"min\.u32.*, 5;", compile_(loop_with("max_batch=5"), target="sm_90a"))
 
 
+def test_even_tiles_are_not_timed(compile_):
+    ptx = compile_(loop_with("even_tiles=True"), target="sm_90a")
+    assert "atom." in ptx and "%clock" not in ptx
+
+
 def test_a_users_assembly_takes_and_gives_numbers(compile_):
     ptx = compile_(
         """

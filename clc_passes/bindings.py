@@ -140,6 +140,10 @@ def attribute_names(op: Operation) -> list[str]:
     return [attributes[index].name for index in range(len(attributes))]
 
 
+def attributes_of(op: Operation) -> dict[str, Attribute]:
+    return {name: op.attributes[name] for name in attribute_names(op)}
+
+
 def replace_op(op: Operation, values: Iterable[Value]) -> None:
     """Give the users of `op`'s results `values` instead, and erase it."""
     for old, new in zip(plain(op.results), values, strict=True):

@@ -13,4 +13,6 @@ class Ordering(enum.IntEnum):
 
 class AtomicOp(enum.IntEnum):
     ADD = 1
+    MAX = 7
+    UMIN = 10
     FADD = 11

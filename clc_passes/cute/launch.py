@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from ..bindings import Operation, attribute_names, children, defining_op, descendants, plain
+from ..bindings import Operation, attributes_of, children, defining_op, descendants, plain
 from ..builder import Builder, Expr
 from ..dialect.kernel import MAX_GRID, MAX_TILES, Dim3, LaunchConvention
 from ..errors import OpError
@@ -130,9 +130,8 @@ class Launch:
             status, ticket = counters.acquire(host, stream)
             builder.op("cuda.return_if_error", [status])
             added = [*added, ticket]
-        attributes = {name: old.attributes[name] for name in attribute_names(old)}
         operands = [*builder.wrap(old.operands), *added]
-        result = builder.expr(old.name, operands, old.result.type, extra=attributes)
+        result = builder.expr(old.name, operands, old.result.type, extra=attributes_of(old))
         if takes_counter:
             counters.release(host, stream, ticket)
         (cast,) = users(old.result)

@@ -4,7 +4,7 @@ from typing import Any, Literal, NoReturn
 
 import cutlass
 
-from ..bindings import attribute_names, plain
+from ..bindings import attributes_of, plain
 from ..dialect.loop import TILE_COUNT, create_loop
 from ..errors import CompileError
 from .errors import located
@@ -48,7 +48,7 @@ def tiles(
     except CompileError as error:
         raise located(error, builder.location) from None
     # CuTe DSL finds the carried variables while it builds an scf.for, which later becomes the loop.
-    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
+    attributes = attributes_of(loop)
     loop.erase()
     return _Bound(builder.op(MARKER, [], ["i32"], extra=attributes).result)
 

@@ -11,8 +11,9 @@ from ..bindings import (
     Location,
     Operation,
     Value,
-    attribute_names,
+    attributes_of,
     bindings_of,
+    children,
     descendants,
     plain,
     replace_op,
@@ -216,6 +217,10 @@ def create_loop(builder: Builder, carried: Sequence[Value], **options: Any) -> O
     return loop
 
 
+def has_empty_body(loop: Operation) -> bool:
+    return all(op.name == YIELD.name for op in children(loop))
+
+
 def expose_symbols(loop: Operation) -> Operation:
     """The loop, remade with an empty second region if its finished body names a symbol."""
     names_symbol = any(map(referenced_symbol, descendants(loop)))
@@ -224,7 +229,7 @@ def expose_symbols(loop: Operation) -> Operation:
 
 def with_regions(loop: Operation, count: int) -> Operation:
     """Replace the loop by one with the same body and `count` regions."""
-    attributes = {name: loop.attributes[name] for name in attribute_names(loop)}
+    attributes = attributes_of(loop)
     carried = plain(loop.operands)
     types = [value.type for value in carried]
     remade = Builder.before(loop).op(LOOP.name, carried, types, regions=count, extra=attributes)

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..bindings import Operation, attribute, children
+from ..bindings import Operation, attribute
 from ..errors import OpError
 from . import threads
 from .kernel import block_size
-from .loop import YIELD
+from .loop import has_empty_body
 from .placement import thread_conditions
 
 
@@ -25,7 +25,7 @@ class Role:
 
     @property
     def has_empty_body(self) -> bool:
-        return all(op.name == YIELD.name for op in children(self.loop))
+        return has_empty_body(self.loop)
 
 
 def find_roles(kernel: Operation, loops: list[Operation], warp_size: int) -> tuple[Role, ...]:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from ..bindings import Operation, children, descendants
+from ..bindings import Operation, descendants
 from ..builder import Builder, Expr, Exprs
 from ..dialect import helpers, verifier
 from ..dialect.body_rules import is_request
 from ..dialect.control_flow import terminator
 from ..dialect.kernel import LAUNCH, add_parameters, kernels_in, symbol_name
-from ..dialect.loop import LOOP, YIELD
+from ..dialect.loop import LOOP, YIELD, has_empty_body
 from ..errors import CompileError, OpError
+from ..llvm_enums import AtomicOp, Ordering
 from ..pass_base import Pass
 
 RECORD_FIELDS = ("sm", "start", "end")
@@ -17,7 +18,6 @@ UNWRITTEN = -1
 """Above every time if unsigned, and below if signed, so the first warp's values replace it."""
 
 _FIELD_BYTES = 8
-_SIGNED_MAX, _UNSIGNED_MIN, _MONOTONIC = "7", "10", "2"
 _ENDS = (YIELD.name, "gpu.return", "llvm.return", "func.return")
 
 
@@ -45,7 +45,7 @@ class Instrument(Pass):
             (records,) = builder.wrap(add_parameters(kernel, ["!llvm.ptr<1>"]))
             kernel.attributes[helpers.INSTRUMENTED] = builder.attribute("unit")
             loops = [op for op in descendants(kernel) if op.name == LOOP.name]
-            for body in [it for it in loops if not _only_schedules(it)] or loops or [kernel]:
+            for body in [it for it in loops if not has_empty_body(it)] or loops or [kernel]:
                 _time(body, records)
 
 
@@ -67,10 +67,6 @@ def _check_can_instrument(root: Operation, kernels: list[Operation]) -> None:
             )
 
 
-def _only_schedules(loop: Operation) -> bool:
-    return all(op.name == YIELD.name for op in children(loop))
-
-
 def _time(body: Operation, records: Expr) -> None:
     """Only the start is read before the tile's work, so that it holds just two registers."""
     blocks = list(body.regions[0].blocks)
@@ -89,10 +85,11 @@ def _record(builder: Builder, records: Expr, start: Expr) -> None:
     width, height = _per_axis(builder, "gpu.grid_dim", "xy")
     tile = (x + width * (y + height * z)).to("i64")
     record = builder.offset(records, tile * (len(RECORD_FIELDS) * _FIELD_BYTES))
-    updates = ((sm, _SIGNED_MAX), (start, _UNSIGNED_MIN), (end, _SIGNED_MAX))
+    updates = ((sm, AtomicOp.MAX), (start, AtomicOp.UMIN), (end, AtomicOp.MAX))
+    relaxed = str(Ordering.MONOTONIC)
     for index, (value, kind) in enumerate(updates):
         field = builder.offset(record, index * _FIELD_BYTES)
-        builder.op("llvm.atomicrmw", [field, value], ["i64"], bin_op=kind, ordering=_MONOTONIC)
+        builder.op("llvm.atomicrmw", [field, value], ["i64"], bin_op=str(kind), ordering=relaxed)
 
 
 def _per_axis(builder: Builder, name: str, axes: str) -> Exprs:

@@ -15,6 +15,7 @@ from ..bindings import (
 )
 from ..builder import Builder
 from ..conversion import nvvm
+from ..dialect.addresses import constant
 from ..dialect.body_rules import EXIT
 from ..dialect.grid_ids import GRID_REGISTER, is_grid_function
 from ..dialect.loop import YIELD, create_loop
@@ -101,7 +102,7 @@ def _replace_for(kernel: Operation, markers: list[Operation], options: dict[str,
 
 def _check_is_tile_loop(op: Operation) -> None:
     operands = plain(op.operands)
-    if op.name != ttir.FOR or (_constant(operands[0]), _constant(operands[2])) != (0, 1):
+    if op.name != ttir.FOR or (constant(operands[0]), constant(operands[2])) != (0, 1):
         raise ttir.refusal(op, f"tiles() is not a number that a kernel can use; write {_FORM}")
     if attribute_names(op):
         raise ttir.refusal(
@@ -112,11 +113,6 @@ def _check_is_tile_loop(op: Operation) -> None:
     for operand in operands[3:]:
         if (source := defining_op(operand)) is not None and _is_marker(source):
             raise ttir.refusal(op, f"tiles() is not a number that a loop can carry; write {_FORM}")
-
-
-def _constant(value: Value) -> int | None:
-    op = defining_op(value)
-    return op.attributes["value"].value if op is not None and op.name == ttir.CONSTANT else None
 
 
 def _convert_for(old: Operation, options: dict[str, Any]) -> Operation:

@@ -8,7 +8,7 @@ from ...builder import Expr, Exprs
 from ...dialect.persistent_kernel import PersistentKernel
 from ...dialect.roles import Role
 from .. import nvvm
-from ..counter import Counter
+from ..counter import Counter, worker_count
 from ..machine import Machine, Scope
 from ..tile_space import TileSpace
 
@@ -79,6 +79,10 @@ class Scheduler(abc.ABC):
 
     def drain(self, state: State) -> None:  # noqa: B027
         """After the loop, even if it had no tile."""
+
+    def stride(self) -> Expr:
+        """The number of workers, for use outside a step."""
+        return self.machine.step("stride", lambda: [worker_count(self.machine)])[0]
 
     def is_issuer(self) -> Expr:
         """Whether this is the worker's one thread that claims tiles. Only for the issuing role."""

@@ -7,7 +7,7 @@ the tiles that run at one time are neighbours, as they are in a plain grid.
 from collections.abc import Callable
 
 from ...builder import Expr, Exprs
-from ..counter import worker_count, worker_index
+from ..counter import worker_index
 from .base import RunTile, Scheduler, State
 from .drawing import DrawingScheduler
 
@@ -54,7 +54,7 @@ class HalvingScheduler(DrawingScheduler):
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
         """The index of a ticket's first tile, and of the row after its last."""
-        (workers,) = self.machine.step("stride", lambda: [worker_count(self.machine)])
+        workers = self.stride()
         last_row, round_ = (self.space.size() - 1) // workers, ticket // workers
 
         def row_after(round_: Expr) -> Expr:
@@ -74,7 +74,7 @@ def _down_column(
 ) -> Exprs:
     """`before_last` is a step to take before the last tile."""
     builder, machine, space = scheduler.builder, scheduler.machine, scheduler.space
-    (stride,) = machine.step("stride", lambda: [worker_count(machine)])
+    stride = scheduler.stride()
     # It counts rows, since the bound is signed and an index past the last tile may not fit.
     count = (end + stride - 1 - first) // stride
     bounds = builder.const(0), count, builder.const(1)

@@ -16,7 +16,7 @@ class StaticScheduler(Scheduler):
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
         space = self.space
         first_x, y, z = space.position(state["index"])
-        (stride,) = self.machine.step("stride", lambda: [worker_count(self.machine)])
+        stride = self.stride()
 
         def tile(x: Expr, carried: Exprs, _: Expr) -> Exprs:
             return run_tile(space.origin([x, y, z]), carried, None)

@@ -1,11 +1,12 @@
 """Memory fences and proxy fences."""
 
+from ...llvm_enums import Ordering
 from ..ordering import FENCED, VISIBLE, View, joined, snapshot
 from ..rules import RuleError
 from ..sites import Site, models
 from ..threads import Thread
 
-_LLVM_ORDERINGS = {4: "acquire", 5: "release"}
+_LLVM_ORDERINGS = {Ordering.ACQUIRE: "acquire", Ordering.RELEASE: "release"}
 
 
 def proxy_fence(thread: Thread) -> None:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .asm import Asm
-from .bindings import Operation
-from .builder import Builder, Exprs
-from .conversion.helpers import LOWERINGS
+from .conversion.lower_helpers import LOWERINGS
 from .dialect.definition import OpDefinition
 from .dialect.verifier import OPS
 from .errors import CompileError, OpError
-from .targets import Target
+from .hardware.targets import Target
+from .ir.asm import Asm
+from .ir.bindings import Operation
+from .ir.builder import Builder, Exprs
 
 __all__ = ["Asm", "define_helper"]
 

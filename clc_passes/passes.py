@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from .bindings import Operation
-from .conversion.helpers import LowerHelpers
-from .conversion.persistent_loop import LowerPersistentLoop
-from .dialect.verifier import verify
-from .pass_base import Pass
+from .analysis.verification import verify
+from .conversion.lower_helpers import LowerHelpers
+from .conversion.lower_loop import LowerPersistentLoop
+from .ir.bindings import Operation
+from .ir.pass_base import Pass
 from .transforms.instrument import Instrument
 from .transforms.make_persistent import MakePersistent
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import clc_passes as clc
-from clc_passes.dialect.kernel import Dim3
+from clc_passes.hardware.limits import Dim3
 from clc_passes.runtime import DeviceArray
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 import clc_passes as clc
+from clc_passes.contract.signature import ELEMENT_TYPES, ArrayView
+from clc_passes.hardware.targets import find_target
 from clc_passes.helpers import Asm, define_helper
 from clc_passes.runtime import DeviceArray
 from clc_passes.runtime.device import check, current_device
 from clc_passes.runtime.frameworks import EXPORTED, export, framework_of
-from clc_passes.signature import ELEMENT_TYPES, ArrayView
-from clc_passes.targets import find_target
 
 FORMS = ("vector", "bulk")
 

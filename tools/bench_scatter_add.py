@@ -8,7 +8,7 @@ import statistics
 import sys
 from typing import Any
 
-from clc_passes.targets import find_target
+from clc_passes.hardware.targets import find_target
 from kernels.scatter_add import FORMS, ScatterAdd
 
 from . import timing

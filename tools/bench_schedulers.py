@@ -12,8 +12,8 @@ from typing import Any
 from unittest import mock
 
 import clc_passes as clc
-from clc_passes.conversion import batching
-from clc_passes.targets import find_target
+from clc_passes.conversion.schedulers import batching
+from clc_passes.hardware.targets import find_target
 
 from . import timing
 from .schedulers import chart, handwritten

@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from clc_passes.bindings import Operation
 from clc_passes.compiler import pipeline, source
-from clc_passes.dialect.kernel import Dim3, kernels_in
+from clc_passes.dialect.kernel import kernels_in
+from clc_passes.dialect.parameters import signature_of
 from clc_passes.errors import SimulationError
-from clc_passes.signature import Signature
+from clc_passes.hardware.limits import Dim3
+from clc_passes.hardware.targets import find_target
+from clc_passes.ir.bindings import Operation
 from clc_passes.sim import Report, Simulator
-from clc_passes.targets import find_target
 
 _WARP = 32
 _TABLE = "memref<?x?x?x?xi32>"
@@ -162,7 +163,7 @@ class Form:
     def simulator(self, lowered: Operation | None = None) -> Simulator:
         module = self.lowered() if lowered is None else lowered
         text = module.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        return Simulator(text, Signature.of(kernels_in(module)[0]), find_target(self.target))
+        return Simulator(text, signature_of(kernels_in(module)[0]), find_target(self.target))
 
 
 class Tally:

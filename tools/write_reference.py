@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clc_passes.dialect.definition import AttributeDefinition, OpDefinition, type_list
 from clc_passes.dialect.verifier import KERNEL_ATTRIBUTES, OPS
-from clc_passes.pass_base import Pass
+from clc_passes.ir.pass_base import Pass
 from clc_passes.passes import PASSES
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference.md"

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from ..contract.signature import ELEMENT_TYPES, MemrefParameter, Parameter, ScalarParameter
 from ..errors import suggestion
-from ..signature import ELEMENT_TYPES, MemrefParameter, Parameter, ScalarParameter
 from .tool import UsageError
 
 Shape: TypeAlias = tuple[int, ...]

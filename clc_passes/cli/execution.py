@@ -10,10 +10,10 @@ import numpy as np
 from ..compiler import source
 from ..compiler.kernel import Kernel, compile
 from ..errors import LaunchError
+from ..hardware.targets import find_target
 from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
 from ..sim import Report, RuleError
-from ..targets import find_target
 from ..timeline import Timeline, record
 from . import tool
 from .arrays import make_argument

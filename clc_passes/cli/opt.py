@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from ..bindings import Operation
 from ..compiler import pipeline, source
 from ..compiler.diagnostics import Diagnostic, DiagnosticError, collecting, reporting
 from ..errors import CompileError
-from ..targets import find_target
+from ..hardware.targets import find_target
+from ..ir.bindings import Operation
 from . import registry, tool
 from .expectations import disagreements, parse_expectations
 from .opt_flags import SPLIT_MARKER, parse_flags

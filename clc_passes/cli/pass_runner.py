@@ -12,16 +12,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..bindings import (
-    UPSTREAM,
-    Context,
-    Operation,
-    children,
-    descendants,
-)
+from ..analysis.verification import verify
 from ..dialect.loop import LOOP, expose_symbols, with_regions
-from ..dialect.verifier import verify
-from ..pass_base import Pass
+from ..ir.bindings import UPSTREAM, Context, Operation
+from ..ir.pass_base import Pass
+from ..ir.traversal import children, descendants
 from ..passes import PASSES
 from . import registry
 from .phases import Phases

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ..errors import suggestion
-from ..pass_base import Pass
+from ..ir.pass_base import Pass
 from .tool import UsageError
 
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}

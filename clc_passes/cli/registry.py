@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Iterable
 
-from ..bindings import UPSTREAM
 from ..errors import suggestion
+from ..ir.bindings import UPSTREAM
 from ..passes import PASSES
 from .pipeline_text import option_fields
 from .tool import UsageError

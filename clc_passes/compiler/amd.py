@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..bindings import UPSTREAM, Operation, children, descendants, replace_op
-from ..builder import Builder
-from ..conversion.rocdl import intrinsic
-from ..dialect.grid_ids import referenced_symbol
-from ..dialect.kernel import MAX_THREADS, block_size, kernels_in, symbol_name
+from ..dialect.kernel import block_size, kernels_in
 from ..errors import OpError
-from ..targets import Target
+from ..hardware.limits import MAX_THREADS
+from ..hardware.targets import Target
+from ..ir.bindings import UPSTREAM, Operation
+from ..ir.builder import Builder
+from ..ir.symbols import intrinsic, referenced_symbol, symbol_name
+from ..ir.traversal import children, descendants, replace_op
 from . import amd_tools, backend
 
 _TRIPLE = "amdgcn-amd-amdhsa"

@@ -1,12 +1,13 @@
 """What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
 
-from ..bindings import UPSTREAM, Operation, attribute, children, descendants
-from ..conversion.booleans import widen_boolean_accesses
-from ..conversion.vectors import lower_vector_transfers
 from ..errors import OpError
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.bindings import UPSTREAM, Operation
+from ..ir.traversal import attribute, children, descendants
+from .booleans import widen_boolean_accesses
 from .diagnostics import Diagnostic, DiagnosticError, collecting
 from .subgroups import expand_subgroup_ops
+from .vectors import lower_vector_transfers
 
 _LOWERED = ("llvm.", "nvvm.", "rocdl.")
 _TO_CONTROL_FLOW = "expand-strided-metadata,lower-affine,convert-scf-to-cf"

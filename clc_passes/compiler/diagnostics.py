@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..bindings import Context, Location, handling_diagnostics
 from ..errors import CompileError, OpError
+from ..ir.bindings import Context, Location, handling_diagnostics
 
 _MAX_SHOWN = 400
 

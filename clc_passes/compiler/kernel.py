@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..bindings import Operation
-from ..dialect.kernel import kernels_in, symbol_name
+from ..dialect.kernel import kernels_in
+from ..dialect.parameters import signature_of
 from ..errors import CompileError, suggestion
+from ..hardware.targets import Target, find_target
+from ..ir.bindings import Operation
+from ..ir.symbols import symbol_name
 from ..passes import Instrument, MakePersistent
-from ..signature import Signature
-from ..targets import Target, find_target
 from . import pipeline, source
 from .diagnostics import reporting
 
@@ -73,7 +74,7 @@ class Kernel:
         self, module: Operation, function: Operation, target: Target, sources: dict[str, str]
     ) -> None:
         self.target = target
-        self.signature = Signature.of(function)
+        self.signature = signature_of(function)
         self._module = module
         self._device = function.parent
         self._sources = sources

@@ -1,9 +1,11 @@
 """From a lowered `gpu.module` to LLVM IR, PTX and a cubin."""
 
-from ..bindings import UPSTREAM, Operation, children, descendants
-from ..dialect.kernel import cluster_size, kernels_in, symbol_name
+from ..dialect.kernel import cluster_size, kernels_in
 from ..errors import CompileError
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.bindings import UPSTREAM, Operation
+from ..ir.symbols import symbol_name
+from ..ir.traversal import children, descendants
 from . import backend
 from .ptxas import assemble
 

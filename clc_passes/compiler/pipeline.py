@@ -4,12 +4,13 @@ import io
 import itertools
 from collections.abc import Callable, Iterator
 
-from ..bindings import UPSTREAM, Context, Operation, children
 from ..dialect.kernel import is_kernel
 from ..errors import CompileError, OpError, suggestion
-from ..pass_base import Pass
+from ..hardware.targets import Target
+from ..ir.bindings import UPSTREAM, Context, Operation
+from ..ir.pass_base import Pass
+from ..ir.traversal import children
 from ..passes import LowerHelpers, LowerPersistentLoop
-from ..targets import Target
 from . import amd, nvidia, worker
 from .diagnostics import reporting
 from .resources import check_resources

@@ -5,10 +5,11 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from ..bindings import Operation
-from ..dialect.kernel import kernels_in, symbol_name
+from ..dialect.kernel import kernels_in
 from ..errors import CompileError, OpError
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.bindings import Operation
+from ..ir.symbols import symbol_name
 
 _GET_PTXAS = "run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME to a toolkit of CUDA 13 or later"
 # On a small kernel, ptxas spends a third of its time faulting in heap pages.

@@ -3,13 +3,14 @@
 import math
 import re
 
-from ..bindings import Operation, Type, bindings_of, children, descendants, plain
-from ..dialect.grid_ids import referenced_symbol
-from ..dialect.kernel import cluster_size, dynamic_shared_memory, kernels_in, symbol_name
-from ..dialect.shared_memory import is_shared
+from ..contract.signature import ELEMENT_TYPES
+from ..dialect.addresses import is_shared
+from ..dialect.kernel import cluster_size, dynamic_shared_memory, kernels_in
 from ..errors import OpError
-from ..signature import ELEMENT_TYPES
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.bindings import Operation, Type, bindings_of, unwrapped
+from ..ir.symbols import referenced_symbol, symbol_name
+from ..ir.traversal import children, descendants
 
 _PTX_NAME = re.compile(r"[a-zA-Z][\w$]*|[_$][\w$]+", re.ASCII)
 _FLAT_ARRAY = re.compile(r"!llvm\.array<(\d+) x (\w+)>")
@@ -59,7 +60,7 @@ def _static_shared_memory(kernel: Operation, variables: dict[str, int]) -> int:
         for op in descendants(kernel)
         if op.name in ("memref.get_global", "llvm.mlir.addressof")
     }
-    values = [*named.values(), *plain(kernel.regions[0].blocks[0].arguments)]
+    values = [*named.values(), *unwrapped(kernel.regions[0].blocks[0].arguments)]
     in_memrefs = sum(_bytes(value.type) for value in values if is_shared(value))
     return in_memrefs + sum(variables.get(name, 0) for name in named)
 

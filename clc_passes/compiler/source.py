@@ -2,9 +2,11 @@
 
 import re
 
-from ..bindings import UPSTREAM, Context, Operation, descendants
-from ..dialect.verifier import OPS, verify
+from ..analysis.verification import verify
+from ..dialect.verifier import OPS
 from ..errors import CompileError, OpError
+from ..ir.bindings import UPSTREAM, Context, Operation
+from ..ir.traversal import descendants
 from . import brackets
 from .diagnostics import Diagnostic, DiagnosticError, reporting
 

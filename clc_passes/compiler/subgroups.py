@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Callable
 
-from ..bindings import Operation, ancestors, attribute, descendants, replace_op
-from ..builder import Expr
-from ..conversion.machine import Machine
-from ..conversion.persistent_loop import make_machine
+from ..conversion.machines import make_machine
+from ..conversion.machines.base import Machine
 from ..errors import OpError
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.bindings import Operation
+from ..ir.builder import Expr
+from ..ir.traversal import ancestors, attribute, descendants, replace_op
 
 _KINDS_WITHOUT_SUFFIX = ("add", "mul", "and", "or", "xor")
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from ..bindings import Block, Operation, descendants, plain, replace_op
-from ..builder import Expr, Exprs
-from ..dialect.control_flow import terminator
-from ..dialect.grid_ids import grid_id
+from ..analysis.grid_ids import grid_id
 from ..dialect.loop import YIELD
-from .grid_ids import replace_grid_id
-from .machine import Scope
+from ..ir.bindings import unwrapped
+from ..ir.builder import Expr, Exprs
+from ..ir.traversal import descendants, ops_of, replace_op, terminator
+from .logical_ids import replace_grid_id
+from .machines.base import Scope
 from .schedulers.base import Scheduler, State
 
 
@@ -133,27 +133,23 @@ class LoopSkeleton:
             if found := grid_id(op):
                 replace_grid_id(op, found, self._machine, self._scheduler.space, tile)
         entry, *others = loop.regions[0].blocks
-        for argument, value in zip(plain(entry.arguments), [*tile, *carried], strict=True):
+        for argument, value in zip(unwrapped(entry.arguments), [*tile, *carried], strict=True):
             if any(True for _ in argument.uses):
                 same_type = value if value.type == argument.type else value.to(argument.type)
                 argument.replace_all_uses_with(same_type.value)
         if not others and terminator(entry).name == YIELD.name:
-            *ops, end = _ops(entry)
+            *ops, end = ops_of(entry)
             builder.move_here(ops)
             return builder.wrap(end.operands)
 
         region = builder.op("scf.execute_region", [], [it.type for it in carried], regions=1)
         with builder.at(builder.block(region)):
-            builder.move_here(_ops(entry))
+            builder.move_here(ops_of(entry))
         for block in others:
             block.append_to(region.regions[0])
         for end in map(terminator, region.regions[0].blocks):
             if end.name == YIELD.name:
                 with builder.at(end):
-                    builder.op("scf.yield", plain(end.operands))
+                    builder.op("scf.yield", unwrapped(end.operands))
                 end.erase()
         return builder.wrap(region.results)
-
-
-def _ops(block: Block) -> list[Operation]:
-    return [op.operation for op in block.operations]

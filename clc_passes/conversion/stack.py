@@ -1,10 +1,10 @@
 """Keeps a worker's stack from growing with each tile."""
 
-from ..bindings import Operation, children, defining_op, descendants, plain
-from ..dialect.control_flow import terminator
+from ..analysis.persistent_kernel import PersistentKernel
 from ..dialect.loop import YIELD
-from ..dialect.persistent_kernel import PersistentKernel
-from .machine import Machine
+from ..ir.bindings import Operation, unwrapped
+from ..ir.traversal import children, defining_op, descendants, terminator
+from .machines.base import Machine
 
 _ALLOCAS = ("memref.alloca", "llvm.alloca")
 _STACK_POINTER = {"nvidia": "!llvm.ptr", "amd": "!llvm.ptr<5>"}
@@ -25,7 +25,7 @@ def _hoist_fixed(ops: list[Operation], machine: Machine) -> bool:
     """Gives whether any slot of dynamic size is left."""
     any_dynamic = False
     for op in (it for it in ops if it.name in _ALLOCAS):
-        sizes = [defining_op(size) for size in plain(op.operands)]
+        sizes = [defining_op(size) for size in unwrapped(op.operands)]
         constants = [it for it in sizes if it is not None and it.name.endswith(".constant")]
         if len(constants) < len(sizes):
             any_dynamic = True

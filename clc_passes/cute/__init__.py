@@ -8,7 +8,9 @@ if importlib.util.find_spec("cutlass") is None:
         name="cutlass",
     )
 
-from .helpers import (
+from .host.code import expose_cuda_runtime as _expose_cuda_runtime
+from .loop import tile_count, tiles
+from .ops import (
     bulk_commit,
     bulk_reduce,
     bulk_wait,
@@ -23,8 +25,6 @@ from .helpers import (
     sm_id,
     try_cancel,
 )
-from .host_code import expose_cuda_runtime as _expose_cuda_runtime
-from .loop import tile_count, tiles
 
 __all__ = [
     "bulk_commit",

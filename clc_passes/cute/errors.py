@@ -3,8 +3,8 @@
 import linecache
 import re
 
-from ..bindings import Location
 from ..errors import CompileError
+from ..ir.bindings import Location
 
 _IN_CUTE_TERMS = {
     r"'clc\.(persistent_loop|tiles)' op": "the tiles() loop",

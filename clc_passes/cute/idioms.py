@@ -2,13 +2,14 @@
 
 import re
 
-from ..bindings import Operation, descendants, plain
-from ..builder import Builder
-from ..conversion import nvvm
-from ..dialect.grid_ids import assembly, grid_id
-from ..dialect.kernel import Dim3
+from ..analysis.grid_ids import grid_id
+from ..conversion.machines import nvvm
 from ..dialect.loop import LOOP
-from .marker import constant, users
+from ..hardware.limits import Dim3
+from ..ir.bindings import Operation, unwrapped
+from ..ir.builder import Builder
+from ..ir.symbols import assembly
+from ..ir.traversal import constant, descendants, users
 
 _GRID_DEPENDENCY = re.compile(r"\s*griddepcontrol\.(wait|launch_dependents);\s*")
 _SHARED = re.compile(r"smem|tmem|ptr<[367]>|, 3>")
@@ -38,10 +39,10 @@ def _may_use_shared_memory(op: Operation) -> bool:
 
 def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
     """`block_idx() % 2` names a block of a pair and no tile, so it may stand outside the loop."""
-    (value,) = plain(block_id.results)
+    (value,) = unwrapped(block_id.results)
     for user in users(value):
         if user.name in ("arith.remsi", "arith.remui"):
-            divisor = constant(plain(user.operands)[1])
+            divisor = constant(unwrapped(user.operands)[1])
             if divisor is not None and divisor > 0 and blocks % divisor == 0:
                 place = nvvm.register(Builder.before(user), "cluster.ctaid", axis)
                 user.operands[0] = place.value
@@ -50,5 +51,5 @@ def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
 def _erase_dead_arithmetic(ops: list[Operation]) -> None:
     """CuTe DSL's pipelines work out coordinates from the block index that they never use."""
     for op in reversed(ops):
-        if op.name.startswith("arith.") and not any(map(users, plain(op.results))):
+        if op.name.startswith("arith.") and not any(map(users, unwrapped(op.results))):
             op.erase()

@@ -1,9 +1,10 @@
 """Respells the few LLVM constructs of our lowerings that CuTe DSL's back end does not take."""
 
-from ..bindings import Operation, attribute, descendants, replace_op
-from ..builder import Builder
-from ..dialect.grid_ids import assembly
-from ..llvm_enums import Ordering
+from ..ir.bindings import Operation
+from ..ir.builder import Builder
+from ..ir.llvm_enums import Ordering
+from ..ir.symbols import assembly
+from ..ir.traversal import attribute, descendants, replace_op
 
 
 def legalize(kernel: Operation) -> None:

@@ -4,9 +4,10 @@ from typing import Any, Literal, NoReturn
 
 import cutlass
 
-from ..bindings import attributes_of, plain
 from ..dialect.loop import TILE_COUNT, create_loop
 from ..errors import CompileError
+from ..ir.bindings import unwrapped
+from ..ir.traversal import attributes_of
 from .errors import located
 from .marker import MARKER
 from .tracing import builder_for
@@ -59,5 +60,5 @@ def tile_count(count: Any) -> None:
     if not isinstance(count, int | cutlass.Integer):
         error = CompileError(f"tile_count() expects an integer, found {type(count).__name__}")
         raise located(error, builder.location)
-    value = plain([cutlass.Int64(count).ir_value()])
+    value = unwrapped([cutlass.Int64(count).ir_value()])
     builder.op(TILE_COUNT.name, [builder.expr("arith.index_cast", value, "index")])

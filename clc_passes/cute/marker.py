@@ -1,34 +1,25 @@
 """Turns the `scf.for` that CuTe DSL builds from `range(tiles())` into a `clc.persistent_loop`."""
 
-from ..bindings import Operation, Value, attribute_names, defining_op, plain, replace_op
-from ..builder import Builder, Expr
-from ..conversion.nvvm import register
-from ..dialect.control_flow import terminator
+from ..conversion.machines.nvvm import register
 from ..dialect.loop import YIELD, create_loop
 from ..errors import OpError
+from ..ir.bindings import Operation, unwrapped
+from ..ir.builder import Builder, Expr
+from ..ir.traversal import attribute_names, constant, replace_op, terminator, users
 
 MARKER = "clc.tiles"
-
-
-def users(value: Value) -> list[Operation]:
-    return [use.owner.operation for use in value.uses]
-
-
-def constant(value: Value) -> int | None:
-    op = defining_op(value)
-    return op.attributes["value"].value if op and op.name == "arith.constant" else None
 
 
 def replace_marker(marker: Operation) -> None:
     traced = _traced_loop(marker)
     body = traced.regions[0].blocks[0]
     end = terminator(body)
-    index, *arguments = plain(body.arguments)
-    initial, results = plain(traced.operands)[3:], plain(traced.results)
+    index, *arguments = unwrapped(body.arguments)
+    initial, results = unwrapped(traced.operands)[3:], unwrapped(traced.results)
 
     # CuTe DSL carries every object that the body names, changed or not, and read or not.
     carried = []
-    for position, yielded in enumerate(plain(end.operands)):
+    for position, yielded in enumerate(unwrapped(end.operands)):
         if yielded == arguments[position]:
             arguments[position].replace_all_uses_with(initial[position])
             results[position].replace_all_uses_with(initial[position])
@@ -41,25 +32,25 @@ def replace_marker(marker: Operation) -> None:
     for name in attribute_names(marker):
         loop.attributes[name] = marker.attributes[name]
     new_body = loop.regions[0].blocks[0]
-    for position, new in zip(carried, plain(new_body.arguments)[3:], strict=True):
+    for position, new in zip(carried, unwrapped(new_body.arguments)[3:], strict=True):
         arguments[position].replace_all_uses_with(new)
-    for position, new in zip(carried, plain(loop.results), strict=True):
+    for position, new in zip(carried, unwrapped(loop.results), strict=True):
         results[position].replace_all_uses_with(new)
     with builder.at(new_body):
         if users(index):
             index.replace_all_uses_with(_linear_tile(builder).value)
         builder.move_here([op.operation for op in body.operations][:-1])
-        yielded = plain(end.operands)
+        yielded = unwrapped(end.operands)
         builder.op(YIELD.name, [yielded[position] for position in carried])
     replace_op(traced, initial)
     marker.erase()
 
 
 def _traced_loop(marker: Operation) -> Operation:
-    (bound,) = plain(marker.results)
+    (bound,) = unwrapped(marker.results)
     found = users(bound)
     if len(found) == 1 and found[0].name == "scf.for":
-        start, stop, step = plain(found[0].operands)[:3]
+        start, stop, step = unwrapped(found[0].operands)[:3]
         if (constant(start), constant(step)) == (0, 1) and stop == bound:
             return found[0]
     raise OpError(

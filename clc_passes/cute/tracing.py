@@ -9,11 +9,12 @@ import cutlass
 from cutlass._mlir import ir
 from cutlass.cutlass_dsl import CuTeDSL
 
-from ..bindings import Location, Module, ancestors
-from ..builder import Builder
 from ..dialect.kernel import is_kernel
 from ..errors import CompileError
-from .lowering import PENDING, lower_module
+from ..ir.bindings import Location, Module
+from ..ir.builder import Builder
+from ..ir.traversal import ancestors
+from .lower_module import PENDING, lower_module
 
 _PACKAGE = Path(__file__).parent
 

@@ -1,14 +1,15 @@
-"""What can be known of a pointer's alignment before the kernel runs."""
+"""What can be known of a pointer's memory and alignment before the kernel runs."""
 
 import re
 from typing import NamedTuple
 
-from ..bindings import Operation, Value, ancestors, attribute, children, defining_op, plain
 from ..errors import OpError
-from .grid_ids import referenced_symbol
-from .kernel import symbol_name
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.builder import DYNAMIC_INDEX
+from ..ir.symbols import referenced_symbol, symbol_name
+from ..ir.traversal import ancestors, attribute, children, constant, defining_op
 
-_DYNAMIC_INDEX = -(2**31)
+_SHARED = re.compile(r"space<(workgroup|shared\w*|[37])>|ptr<[37]>|, [37]( : \w+)?>$")
 _ELEMENT = re.compile(r"(?:!llvm\.array<\d+ x )?(?:i|f|bf)(8|16|32|64)>?")
 
 
@@ -18,28 +19,21 @@ class Origin(NamedTuple):
     """In bytes, or None when it is not a constant."""
 
 
-def constant(value: Value) -> int | None:
-    op = defining_op(value)
-    if op is None or not op.name.endswith(".constant"):
-        return None
-    return getattr(op.attributes["value"], "value", None)
-
-
 def origin(pointer: Value) -> Origin:
     """The pointer that this one is cast or offset from."""
     offset: int | None = 0
     while (op := defining_op(pointer)) and op.name in ("llvm.getelementptr", "llvm.addrspacecast"):
         step = _step(op) if op.name == "llvm.getelementptr" else 0
         offset = None if offset is None or step is None else offset + step
-        pointer = plain(op.operands)[0]
+        pointer = unwrapped(op.operands)[0]
     return Origin(pointer, offset)
 
 
 def _step(op: Operation) -> int | None:
     """The bytes that a `getelementptr` moves, over scalars or within one array of them."""
-    dynamic = map(constant, plain(op.operands)[1:])
+    dynamic = map(constant, unwrapped(op.operands)[1:])
     raw = op.attributes["rawConstantIndices"]
-    *outer, last = (next(dynamic) if index == _DYNAMIC_INDEX else index for index in raw)
+    *outer, last = (next(dynamic) if index == DYNAMIC_INDEX else index for index in raw)
     element = _ELEMENT.fullmatch(str(op.attributes["elem_type"]))
     if element is None or last is None or outer != [0] * ("array" in element[0]):
         return None
@@ -66,7 +60,7 @@ def _stated_alignment(base: Value) -> int | None:
         function = base.owner.owner.operation
         arguments = attribute(function, "arg_attrs")
         if arguments is not None and base.owner == function.regions[0].blocks[0]:
-            index = plain(base.owner.arguments).index(base)
+            index = unwrapped(base.owner.arguments).index(base)
             if index < len(arguments) and "llvm.align" in arguments[index]:
                 return arguments[index]["llvm.align"].value
     return None
@@ -88,3 +82,7 @@ def check_alignment(op: Operation, role: str, pointer: Value, alignment: int) ->
             f"needs its {role} aligned to {alignment} bytes, but that is {offset} bytes from an "
             f"aligned address; use an offset that is a multiple of {alignment}",
         )
+
+
+def is_shared(value: Value) -> bool:
+    return _SHARED.search(str(value.type)) is not None

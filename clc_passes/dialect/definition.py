@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..bindings import Attribute, Operation, Value, attribute, attribute_names, bindings_of, plain
 from ..errors import OpError, suggestion
+from ..ir.bindings import Attribute, Operation, Value, bindings_of, unwrapped
+from ..ir.traversal import attribute, attribute_names
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _header(op: Operation) -> str:
 
 
 def type_names(values: Iterable[Value]) -> tuple[str, ...]:
-    return tuple(str(value.type) for value in plain(values))
+    return tuple(str(value.type) for value in unwrapped(values))
 
 
 def type_list(names: tuple[str, ...]) -> str:

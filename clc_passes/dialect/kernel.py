@@ -1,21 +1,16 @@
 """What a kernel says about itself, as a `gpu.func`, an `llvm.func` or a DSL's own function op."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
 
-from ..bindings import Operation, Value, attribute, bindings_of, children, plain
-from ..builder import Builder
+from ..contract.convention import LaunchConvention
 from ..errors import OpError
-
-Dim3: TypeAlias = tuple[int, int, int]
+from ..hardware.limits import Dim3
+from ..ir.bindings import Operation, Value, bindings_of, unwrapped
+from ..ir.builder import Builder
+from ..ir.traversal import attribute, children
 
 LAUNCH = "clc.launch"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
-COUNTER_BYTES = 8
-MAX_TILES = 2**31 - 1
-MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_THREADS = 1024
 
 _KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
 _BLOCK_SIZES = (
@@ -38,10 +33,6 @@ def kernels_in(root: Operation) -> list[Operation]:
     if root.name in ("builtin.module", "gpu.module"):
         return [kernel for child in children(root) for kernel in kernels_in(child)]
     return [root] if is_kernel(root) else []
-
-
-def symbol_name(op: Operation) -> str:
-    return op.attributes["sym_name"].value
 
 
 def _dim3(kernel: Operation, names: tuple[str, ...]) -> Dim3 | None:
@@ -69,7 +60,7 @@ def dynamic_shared_memory(kernel: Operation) -> int:
 
 def parameters(kernel: Operation) -> list[Value]:
     """The entry block's arguments, less the memory attributions that a gpu.func keeps there."""
-    arguments = plain(kernel.regions[0].blocks[0].arguments)
+    arguments = unwrapped(kernel.regions[0].blocks[0].arguments)
     return arguments[: len(getattr(kernel.attributes["function_type"].value, "inputs", arguments))]
 
 
@@ -77,7 +68,7 @@ def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
     """Give the kernel more parameters, after its own."""
     builder, attributes = Builder.before(kernel), kernel.attributes
     entry = kernel.regions[0].blocks[0]
-    arguments, count = plain(entry.arguments), len(parameters(kernel))
+    arguments, count = unwrapped(entry.arguments), len(parameters(kernel))
     added = [entry.add_argument(builder.type(it), kernel.location) for it in types]
     # A gpu.func keeps its memory attributions after its parameters.
     for attribution in arguments[count:]:
@@ -96,44 +87,22 @@ def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
     return added
 
 
-@dataclass(frozen=True)
-class LaunchConvention:
-    """How a lowered kernel is launched. It is kept on the kernel, as `clc.launch`."""
+def convention_of(kernel: Operation) -> LaunchConvention:
+    """What `clc.launch` says. A kernel without it is a plain grid."""
+    entries = attribute(kernel, LAUNCH)
+    if entries is None:
+        return LaunchConvention()
+    max_workers = entries["max_workers"].value if "max_workers" in entries else None
+    return LaunchConvention(entries["strategy"].value, max_workers, "dependent_launch" in entries)
 
-    strategy: str = "grid"
-    max_workers: int | None = None
-    dependent_launch: bool = False
 
-    @property
-    def takes_grid(self) -> bool:
-        """Whether workers are launched along x, with the logical grid as three more i32s."""
-        return self.strategy not in ("grid", "clc")
-
-    @property
-    def takes_counter(self) -> bool:
-        """Whether a pointer to `COUNTER_BYTES` of zeroes follows the grid. They end as zeroes."""
-        return self.takes_grid and self.strategy != "static"
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The types that follow the author's parameters."""
-        return ("i32",) * 3 * self.takes_grid + ("!llvm.ptr<1>",) * self.takes_counter
-
-    @classmethod
-    def of(cls, kernel: Operation) -> "LaunchConvention":
-        entries = attribute(kernel, LAUNCH)
-        if entries is None:
-            return cls()
-        max_workers = entries["max_workers"].value if "max_workers" in entries else None
-        return cls(entries["strategy"].value, max_workers, "dependent_launch" in entries)
-
-    def record_on(self, kernel: Operation) -> None:
-        ir = bindings_of(kernel).ir
-        with kernel.context:
-            entries = {"strategy": ir.StringAttr.get(self.strategy)}
-            if self.max_workers is not None:
-                i32 = ir.IntegerType.get_signless(32)
-                entries["max_workers"] = ir.IntegerAttr.get(i32, self.max_workers)
-            if self.dependent_launch:
-                entries["dependent_launch"] = ir.UnitAttr.get()
-            kernel.attributes[LAUNCH] = ir.DictAttr.get(entries)
+def record_convention(kernel: Operation, convention: LaunchConvention) -> None:
+    ir = bindings_of(kernel).ir
+    with kernel.context:
+        entries = {"strategy": ir.StringAttr.get(convention.strategy)}
+        if convention.max_workers is not None:
+            i32 = ir.IntegerType.get_signless(32)
+            entries["max_workers"] = ir.IntegerAttr.get(i32, convention.max_workers)
+        if convention.dependent_launch:
+            entries["dependent_launch"] = ir.UnitAttr.get()
+        kernel.attributes[LAUNCH] = ir.DictAttr.get(entries)

@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, Self
 
-from ..bindings import (
+from ..errors import CompileError, OpError, suggestion
+from ..hardware.limits import MAX_TILES, MAX_WARPS
+from ..ir.bindings import (
     UPSTREAM,
     Attribute,
     Block,
     Location,
     Operation,
     Value,
-    attributes_of,
     bindings_of,
-    children,
-    descendants,
-    plain,
-    replace_op,
+    unwrapped,
 )
-from ..builder import Builder
-from ..errors import CompileError, OpError, suggestion
+from ..ir.builder import Builder
+from ..ir.symbols import referenced_symbol
+from ..ir.traversal import attributes_of, children, descendants, replace_op
 from .definition import (
     AttributeDefinition,
     OpDefinition,
@@ -29,14 +28,11 @@ from .definition import (
     type_names,
     unit_attribute,
 )
-from .grid_ids import referenced_symbol
-from .kernel import MAX_TILES
 
 STRATEGIES = ("auto", "clc", "atomic", "static", "grid", "clc-standin")
 MAX_STAGES = 16
 MAX_BATCH = 128
 """Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
-_MAX_WARPS = 32
 
 
 def _check_loop(loop: Operation) -> None:
@@ -79,17 +75,17 @@ def _last_op(block: Block) -> Operation | None:
 def _check_dominance(body: Block) -> None:
     """MLIR takes the one-block region of an unregistered op for a graph, and skips this check."""
     ops = [op.operation for op in body.operations]
-    undefined = {result for op in ops for result in plain(op.results)}
+    undefined = {result for op in ops for result in unwrapped(op.results)}
     for op in ops:
         for user in (op, *(descendants(op) if len(op.regions) else ())):
-            for index, operand in enumerate(plain(user.operands)):
+            for index, operand in enumerate(unwrapped(user.operands)):
                 if operand in undefined:
                     raise OpError(
                         user,
                         f"uses operand #{index} before its definition; define it first, or carry "
                         "it from the previous tile as an operand of the loop",
                     )
-        undefined.difference_update(plain(op.results))
+        undefined.difference_update(unwrapped(op.results))
 
 
 def _check_yield(op: Operation) -> None:
@@ -106,7 +102,7 @@ def _is_warp_range(found: Attribute) -> bool:
     if not isinstance(found, bindings_of(found).ir.DenseI32ArrayAttr) or len(found) != 2:
         return False
     first, count = found
-    return first >= 0 and count >= 1 and first + count <= _MAX_WARPS
+    return first >= 0 and count >= 1 and first + count <= MAX_WARPS
 
 
 LOOP = OpDefinition(
@@ -165,7 +161,7 @@ LOOP = OpDefinition(
             "Leaves out the barrier between tiles: the body orders its shared memory by itself."
         ),
         "warps": AttributeDefinition(
-            f"array<i32: first, count> within {_MAX_WARPS} warps",
+            f"array<i32: first, count> within {MAX_WARPS} warps",
             _is_warp_range,
             "Makes this loop a warp role: only these warps run it, and every role sees the same "
             "tiles in the same order. No barrier lies between a role's tiles.",
@@ -230,12 +226,12 @@ def expose_symbols(loop: Operation) -> Operation:
 def with_regions(loop: Operation, count: int) -> Operation:
     """Replace the loop by one with the same body and `count` regions."""
     attributes = attributes_of(loop)
-    carried = plain(loop.operands)
+    carried = unwrapped(loop.operands)
     types = [value.type for value in carried]
     remade = Builder.before(loop).op(LOOP.name, carried, types, regions=count, extra=attributes)
     for block in list(loop.regions[0].blocks):
         block.append_to(remade.regions[0])
-    replace_op(loop, plain(remade.results))
+    replace_op(loop, unwrapped(remade.results))
     return remade
 
 
@@ -272,7 +268,7 @@ class PersistentLoop:
     """
 
     def __init__(self, *carried: Value, loc: Location | None = None, **options: Any) -> None:
-        values = plain(getattr(item, "result", item) for item in carried)
+        values = unwrapped(getattr(item, "result", item) for item in carried)
         known = [loc] if loc is not None else values
         ir = (bindings_of(known[0]) if known else UPSTREAM).ir
         self._builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
@@ -298,7 +294,7 @@ class PersistentLoop:
     def yield_(self, *values: Value) -> None:
         """End the tile. A loop that carries nothing need not call this."""
         builder = Builder(self._builder.location, self._builder.ir.InsertionPoint.current)
-        builder.op(YIELD.name, plain(getattr(item, "result", item) for item in values))
+        builder.op(YIELD.name, unwrapped(getattr(item, "result", item) for item in values))
 
     def __enter__(self) -> Self:
         self._inside.__enter__()

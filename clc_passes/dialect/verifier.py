@@ -1,29 +1,25 @@
 """Verifies `clc.*` ops and attributes, which MLIR cannot since they are unregistered."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
 
-from ..bindings import Operation, ancestors, attribute, attribute_names, bindings_of, descendants
-from ..errors import CompileError, OpError, suggestion
-from ..targets import attached_target
-from . import cancel, helpers, loop
+from ..contract.convention import LaunchConvention
+from ..errors import OpError, suggestion
+from ..hardware.limits import MAX_CLUSTER_BLOCKS, MAX_THREADS
+from ..ir.bindings import Operation, bindings_of
+from ..ir.traversal import ancestors, attribute, attribute_names, descendants
+from . import cancel, helper_ops, loop
 from . import kernel as kernel_ops
 from .definition import AttributeDefinition, i32_attribute, type_list, type_names, unit_attribute
-from .grid_ids import Callees
-from .persistent_kernel import PersistentKernel, analyze
 
-OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helpers.OPS)}
+OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helper_ops.OPS)}
 
 _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
-_MAX_CLUSTER_BLOCKS = 16
-_NVIDIA_WARP_SIZE, _WIDE_WAVE_SIZE = 32, 64
 
 
 def _is_launch_convention(found: object) -> bool:
     if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
         return False
-    known = {name: loop.LOOP.attributes[name] for name in vars(kernel_ops.LaunchConvention())}
+    known = {name: loop.LOOP.attributes[name] for name in vars(LaunchConvention())}
     if str(found["strategy"]) == '"auto"':
         return False
     entries = [found[index] for index in range(len(found))]
@@ -34,7 +30,7 @@ KERNEL_ATTRIBUTES = {
     kernel_ops.DYNAMIC_SHARED_MEMORY: i32_attribute(
         0, 2**31 - 1, "Bytes of dynamic shared memory that a launch gives each block by default."
     ),
-    helpers.INSTRUMENTED: unit_attribute(
+    helper_ops.INSTRUMENTED: unit_attribute(
         "The author's last parameter takes the tiles' times. `--clc-instrument` writes it."
     ),
     kernel_ops.LAUNCH: AttributeDefinition(
@@ -43,12 +39,6 @@ KERNEL_ATTRIBUTES = {
         "How the kernel is launched. The loop's lowering writes it.",
     ),
 }
-
-
-def verify(root: Operation) -> None:
-    """Raise `OpError` at the first fault at or below `root`."""
-    verify_ops(root)
-    list(persistent_kernels(root))
 
 
 def verify_ops(root: Operation) -> None:
@@ -65,40 +55,6 @@ def verify_ops(root: Operation) -> None:
     for kernel in kernel_ops.kernels_in(root):
         _check_shape(kernel)
         _check_follows_convention(kernel)
-
-
-def persistent_kernels(root: Operation, warp_size: int | None = None) -> Iterator[PersistentKernel]:
-    """The kernels that have a loop, each checked as a whole just before it is given."""
-    for kernel, callees in kernels_with_callees(root):
-        if found := _analyze(kernel, callees, warp_size or _warp_size(kernel)):
-            yield found
-
-
-def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]:
-    callees: dict[Operation, Callees] = {}
-    for kernel in kernel_ops.kernels_in(root):
-        module = kernel.parent
-        if module not in callees:
-            callees[module] = Callees(module)
-        yield kernel, callees[module]
-
-
-def _warp_size(kernel: Operation) -> int | None:
-    try:
-        return attached_target(kernel).warp_size
-    except CompileError:
-        return None
-
-
-def _analyze(kernel: Operation, callees: Callees, warp_size: int | None) -> PersistentKernel | None:
-    """With no target yet, either warp size will do. The lowering checks again."""
-    try:
-        return analyze(kernel, callees, warp_size or _NVIDIA_WARP_SIZE)
-    except OpError:
-        if warp_size is None:
-            with suppress(OpError):
-                return analyze(kernel, callees, _WIDE_WAVE_SIZE)
-        raise
 
 
 def _check_is_in_kernel(op: Operation) -> None:
@@ -125,7 +81,7 @@ def _check_kernel_attributes(op: Operation) -> None:
 
 
 def _check_follows_convention(kernel: Operation) -> None:
-    added = kernel_ops.LaunchConvention.of(kernel).parameters
+    added = kernel_ops.convention_of(kernel).parameters
     if added and type_names(kernel_ops.parameters(kernel)[-len(added) :]) != added:
         raise OpError(
             kernel,
@@ -142,16 +98,16 @@ def _check_shape(kernel: Operation) -> None:
                 kernel, f"has unknown attribute '{name}'; {suggestion(name, _KNOWN_SIZES)}"
             )
     cluster = kernel_ops.cluster_size(kernel)
-    if min(cluster) < 1 or math.prod(cluster) > _MAX_CLUSTER_BLOCKS:
+    if min(cluster) < 1 or math.prod(cluster) > MAX_CLUSTER_BLOCKS:
         raise OpError(
             kernel,
             f"has cluster shape {cluster}; use sizes of 1 or more, with at most "
-            f"{_MAX_CLUSTER_BLOCKS} blocks in all",
+            f"{MAX_CLUSTER_BLOCKS} blocks in all",
         )
     block = kernel_ops.block_size(kernel) or (1, 1, 1)
-    if min(block) < 1 or math.prod(block) > kernel_ops.MAX_THREADS:
+    if min(block) < 1 or math.prod(block) > MAX_THREADS:
         raise OpError(
             kernel,
             f"has block size {block}; use sizes of 1 or more, with at most "
-            f"{kernel_ops.MAX_THREADS} threads in all",
+            f"{MAX_THREADS} threads in all",
         )

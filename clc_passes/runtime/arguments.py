@@ -8,8 +8,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (gives NumPy the narrow floats)
 import numpy as np
 
-from ..errors import LaunchError
-from ..signature import (
+from ..contract.signature import (
     ELEMENT_TYPES,
     MemrefParameter,
     Parameter,
@@ -17,6 +16,7 @@ from ..signature import (
     ScalarParameter,
     Signature,
 )
+from ..errors import LaunchError
 from .device import DEFAULT_STREAM
 from .frameworks import EXPORTED, HOST, IN_HOST_MEMORY, Framework, Layout, export, framework_of
 

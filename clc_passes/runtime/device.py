@@ -9,7 +9,7 @@ from typing import Any
 from cuda.bindings import driver as cuda
 
 from ..errors import LaunchError
-from ..targets import TARGETS, Target
+from ..hardware.targets import TARGETS, Target
 
 DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, which is also how DLPack names it
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 from cuda.bindings import driver as cuda
 
+from ..contract.signature import ArrayView
 from ..errors import LaunchError
-from ..signature import ArrayView
 from .device import DEFAULT_STREAM
 from .memory import DeviceArray
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from ..dialect.kernel import Dim3
+from ..contract.signature import Signature
 from ..errors import LaunchError
-from ..signature import Signature
-from ..targets import Target
+from ..hardware.limits import Dim3
+from ..hardware.targets import Target
 from .device import Device, check
 from .occupancy import resident_workers
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cuda
 
-from ..dialect.kernel import Dim3
+from ..contract.signature import Signature
 from ..errors import LaunchError
-from ..signature import Signature
-from ..targets import Target
+from ..hardware.limits import Dim3
+from ..hardware.targets import Target
 from .arguments import Encoder, ParameterBuffer
 from .counters import Pool, pool_of
 from .device import Device, check, current_device, device_at

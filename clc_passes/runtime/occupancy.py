@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from ..dialect.kernel import Dim3
+from ..hardware.limits import Dim3
 from .device import Device, check
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dialect.kernel import COUNTER_BYTES
+from ..contract.convention import COUNTER_BYTES
+from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..errors import LaunchError
-from ..signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from .launch import Configuration
 from .layout import Buffer
 

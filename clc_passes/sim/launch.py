@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dialect.kernel import Dim3
-from ..targets import Target
+from ..hardware.limits import Dim3
+from ..hardware.targets import Target
 from .host.runtime import LaunchData, Region
 from .layout import Buffer, Layout
 from .machine import Machine

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import LaunchError
-from ..targets import Target
+from ..hardware.targets import Target
 from .shared import SharedMemory, Span, garbage
 from .threads import Block
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..hardware.limits import RESPONSE_BYTES
 from .ordering import CAUSAL, FENCED, VISIBLE, Publication, View, joined
 from .rules import RuleError
 from .shared import Cell, Touches, Transfer, host_bytes
 from .sites import Site
 from .threads import Block, Thread
-
-RESPONSE_BYTES = 16
 
 
 @dataclass(eq=False)

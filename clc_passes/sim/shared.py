@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..dialect.kernel import Dim3
+from ..hardware.limits import Dim3
 from .ordering import CAUSAL, NEVER, View
 from .rules import RuleError
 from .sites import Site

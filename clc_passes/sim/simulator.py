@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..signature import Signature
-from ..targets import Target
+from ..contract.signature import Signature
+from ..hardware.targets import Target
 from .arguments import check_integer, configure
 from .host.program import Program
 from .launch import Configuration, Launch

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..dialect.kernel import Dim3
+from ..hardware.limits import Dim3
 from .ordering import View
 
 if TYPE_CHECKING:

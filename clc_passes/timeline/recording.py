@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.kernel import Kernel
-from ..dialect.helpers import INSTRUMENTED
+from ..dialect.helper_ops import INSTRUMENTED
 from ..errors import LaunchError
 from ..transforms.instrument import RECORD_FIELDS, UNWRITTEN
 from .timeline import Timeline

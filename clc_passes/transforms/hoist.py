@@ -2,11 +2,14 @@
 
 from collections.abc import Hashable
 
-from ..bindings import Operation, Value, attribute, defining_op, descendants, plain
-from ..dialect.barriers import is_block_barrier
-from ..dialect.grid_ids import grid_id, referenced_symbol
-from ..dialect.shared_memory import LOADS, SharedMemoryUse, is_shared
-from ..dialect.threads import is_pure, is_worker_id
+from ..analysis.barriers import is_block_barrier
+from ..analysis.grid_ids import grid_id
+from ..analysis.shared_memory import LOADS, SharedMemoryUse
+from ..analysis.thread_values import is_pure, is_worker_id
+from ..dialect.addresses import is_shared
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.symbols import referenced_symbol
+from ..ir.traversal import attribute, defining_op, descendants
 
 _STORES = ("memref.store", "vector.store", "vector.maskedstore", "llvm.store")
 _STRUCTURE = ("scf.for", "scf.if", "scf.yield")
@@ -43,7 +46,7 @@ def _invariant_ops(
     loop: Operation, use: SharedMemoryUse, with_shared_memory: bool
 ) -> list[Operation]:
     entry = loop.regions[0].blocks[0]
-    varying = set(plain(entry.arguments))
+    varying = set(unwrapped(entry.arguments))
     invariant: list[Operation] = []
     effects_may_move = barriers_may_move = True
     for op in (view.operation for view in entry.operations):
@@ -53,10 +56,10 @@ def _invariant_ops(
         is_set_up = with_shared_memory and all(map(_is_set_up_effect, effects))
         is_set_up &= barriers_may_move or not any(map(is_block_barrier, effects))
         can_move = not effects or (effects_may_move and (all(is_global_load) or is_set_up))
-        if can_move and not any(varying.intersection(plain(it.operands)) for it in nested):
+        if can_move and not any(varying.intersection(unwrapped(it.operands)) for it in nested):
             invariant.append(op)
         else:
-            varying.update(plain(op.results))
+            varying.update(unwrapped(op.results))
             accesses_nothing = all(map(_is_tile_id, effects))
             effects_may_move &= accesses_nothing or all(is_global_load)
             # A barrier keeps a load that stays in the body from the stores that follow it.
@@ -79,18 +82,18 @@ def _is_plain(op: Operation, names: tuple[str, ...]) -> bool:
 
 
 def _touches(op: Operation, use: SharedMemoryUse) -> bool:
-    return any(map(use.may_point_to, plain(op.operands)))
+    return any(map(use.may_point_to, unwrapped(op.operands)))
 
 
 def _is_set_up_effect(op: Operation) -> bool:
     if _is_plain(op, _STORES):
-        operands = plain(op.operands)
+        operands = unwrapped(op.operands)
         return any(map(is_shared, operands[1:]))
     return _is_plain(op, LOADS) or (is_block_barrier(op) and len(op.results) == 0)
 
 
 def _buffers(ops: list[Operation], use: SharedMemoryUse) -> set[Hashable]:
-    return {_buffer(it) for op in ops for it in plain(op.operands) if use.may_point_to(it)}
+    return {_buffer(it) for op in ops for it in unwrapped(op.operands) if use.may_point_to(it)}
 
 
 def _buffer(address: Value) -> Hashable:
@@ -102,6 +105,6 @@ def _buffer(address: Value) -> Hashable:
             return "dynamic"
         if not (op.name.startswith("memref.") and is_pure(op) and len(op.operands) > 0):
             return _ANY_BUFFER
-        address = plain(op.operands)[0]
+        address = unwrapped(op.operands)[0]
     is_attribution = address.owner.owner.operation.name == "gpu.func" and is_shared(address)
     return address if is_attribution and not list(address.owner.predecessors) else _ANY_BUFFER

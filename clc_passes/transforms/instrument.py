@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 
-from ..bindings import Operation, descendants
-from ..builder import Builder, Expr, Exprs
-from ..dialect import helpers, verifier
-from ..dialect.body_rules import is_request
-from ..dialect.control_flow import terminator
-from ..dialect.kernel import LAUNCH, add_parameters, kernels_in, symbol_name
+from ..analysis.body_rules import is_request
+from ..analysis.verification import verify
+from ..dialect import helper_ops
+from ..dialect.kernel import LAUNCH, add_parameters, kernels_in
 from ..dialect.loop import LOOP, YIELD, has_empty_body
 from ..errors import CompileError, OpError
-from ..llvm_enums import AtomicOp, Ordering
-from ..pass_base import Pass
+from ..ir.bindings import Operation
+from ..ir.builder import Builder, Expr, Exprs
+from ..ir.llvm_enums import AtomicOp, Ordering
+from ..ir.pass_base import Pass
+from ..ir.symbols import symbol_name
+from ..ir.traversal import descendants, terminator
 
 RECORD_FIELDS = ("sm", "start", "end")
 UNWRITTEN = -1
@@ -37,13 +39,13 @@ class Instrument(Pass):
             raise CompileError(
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
-        verifier.verify(root)
-        kernels = [it for it in kernels_in(root) if helpers.INSTRUMENTED not in it.attributes]
+        verify(root)
+        kernels = [it for it in kernels_in(root) if helper_ops.INSTRUMENTED not in it.attributes]
         _check_can_instrument(root, kernels)
         for kernel in kernels:
             builder = Builder.before(kernel)
             (records,) = builder.wrap(add_parameters(kernel, ["!llvm.ptr<1>"]))
-            kernel.attributes[helpers.INSTRUMENTED] = builder.attribute("unit")
+            kernel.attributes[helper_ops.INSTRUMENTED] = builder.attribute("unit")
             loops = [op for op in descendants(kernel) if op.name == LOOP.name]
             for body in [it for it in loops if not has_empty_body(it)] or loops or [kernel]:
                 _time(body, records)
@@ -70,7 +72,7 @@ def _check_can_instrument(root: Operation, kernels: list[Operation]) -> None:
 def _time(body: Operation, records: Expr) -> None:
     """Only the start is read before the tile's work, so that it holds just two registers."""
     blocks = list(body.regions[0].blocks)
-    start = Builder.at_start(blocks[0], body.location).expr(helpers.REALTIME.name, [], "i64")
+    start = Builder.at_start(blocks[0], body.location).expr(helper_ops.REALTIME.name, [], "i64")
     for end in map(terminator, blocks):
         if end.name in _ENDS:
             builder = Builder.before(end)
@@ -79,8 +81,8 @@ def _time(body: Operation, records: Expr) -> None:
 
 
 def _record(builder: Builder, records: Expr, start: Expr) -> None:
-    end = builder.expr(helpers.REALTIME.name, [], "i64")
-    sm = builder.expr(helpers.SM_ID.name, [], "i32").to("i64")
+    end = builder.expr(helper_ops.REALTIME.name, [], "i64")
+    sm = builder.expr(helper_ops.SM_ID.name, [], "i32").to("i64")
     x, y, z = _per_axis(builder, "gpu.block_id", "xyz")
     width, height = _per_axis(builder, "gpu.grid_dim", "xy")
     tile = (x + width * (y + height * z)).to("i64")

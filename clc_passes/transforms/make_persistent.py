@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from ..bindings import Operation, descendants
-from ..builder import Builder
-from ..dialect import verifier
-from ..dialect.body_rules import is_request
-from ..dialect.control_flow import terminator
-from ..dialect.kernel import LAUNCH, MAX_TILES
+from ..analysis.body_rules import is_request
+from ..analysis.verification import kernels_with_callees, verify
+from ..dialect.kernel import LAUNCH
 from ..dialect.loop import LOOP, YIELD, create_loop, expose_symbols
 from ..errors import CompileError, OpError
-from ..pass_base import Pass, option
+from ..hardware.limits import MAX_TILES
+from ..ir.bindings import Operation
+from ..ir.builder import Builder
+from ..ir.pass_base import Pass, option
+from ..ir.traversal import descendants, terminator
 from .hoist import hoist_set_up
 
 _RETURNS = ("gpu.return", "llvm.return", "func.return")
@@ -39,7 +40,7 @@ class MakePersistent(Pass):
             raise CompileError(
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
-        for kernel, callees in verifier.kernels_with_callees(root):
+        for kernel, callees in kernels_with_callees(root):
             ops = descendants(kernel)
             called = callees.ops_reached_from(ops)
             schedules = any(op.name == LOOP.name or is_request(op) for op in ops + called)
@@ -49,7 +50,7 @@ class MakePersistent(Pass):
             loop = wrap_in_loop(kernel, swizzle=self.swizzle or None)
             hoist_set_up(loop, called)
             expose_symbols(loop)
-        verifier.verify(root)
+        verify(root)
 
 
 def wrap_in_loop(kernel: Operation, **options: object) -> Operation:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import CompileError, suggestion
-from ..targets import find_target
+from ..hardware.targets import find_target
 from . import internals
 from .options import LoopOptions
 

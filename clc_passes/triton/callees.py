@@ -1,8 +1,10 @@
 """Moves `tl.program_id` and `tl.num_programs` out of the functions that Triton does not inline."""
 
-from ..bindings import Operation, descendants, plain, replace_op
-from ..builder import Builder
-from ..dialect.kernel import add_parameters, symbol_name
+from ..dialect.kernel import add_parameters
+from ..ir.bindings import Operation, unwrapped
+from ..ir.builder import Builder
+from ..ir.symbols import symbol_name
+from ..ir.traversal import descendants, replace_op
 from . import ttir
 
 
@@ -15,11 +17,11 @@ def pass_grid_reads(kernel: Operation, helpers: list[Operation]) -> None:
         for op in [op for function in (kernel, *helpers) for op in descendants(function)]:
             if op.name == ttir.CALL and op.attributes["callee"].value == symbol_name(helper):
                 builder = Builder.before(op)
-                operands = [*plain(op.operands), builder.expr(name, [], "i32", axis=axis)]
+                operands = [*unwrapped(op.operands), builder.expr(name, [], "i32", axis=axis)]
                 call = builder.op(
                     op.name, operands, op.results.types, callee=op.attributes["callee"]
                 )
-                replace_op(op, plain(call.results))
+                replace_op(op, unwrapped(call.results))
 
 
 def _reads_in(function: Operation) -> list[Operation]:
@@ -29,7 +31,7 @@ def _reads_in(function: Operation) -> list[Operation]:
 def _take_as_parameter(helper: Operation, name: str, axis: int) -> None:
     ir = Builder.before(helper).ir
     results = helper.attributes["function_type"].value.results
-    (parameter,) = plain(add_parameters(helper, ["i32"]))
+    (parameter,) = unwrapped(add_parameters(helper, ["i32"]))
     inputs = helper.attributes["function_type"].value.inputs
     with helper.context:
         helper.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))

@@ -6,8 +6,8 @@ Triton cannot hold branches inside a loop. They form no cycle, since its own loo
 import graphlib
 from typing import TypeAlias
 
-from ..bindings import Block, Operation, plain
-from ..builder import Builder, Expr
+from ..ir.bindings import Block, Operation, unwrapped
+from ..ir.builder import Builder, Expr
 from . import ttir
 
 Edges: TypeAlias = dict[Block, list[Expr]]
@@ -53,7 +53,7 @@ class _Mover:
 
     def _move_if_reached(self, block: Block, edges: Edges) -> None:
         reached, *arguments = edges.pop(block)
-        for argument, value in zip(plain(block.arguments), arguments, strict=True):
+        for argument, value in zip(unwrapped(block.arguments), arguments, strict=True):
             argument.replace_all_uses_with(value.value)
         exits = self._exits(block)
         before = [value for it in exits for value in edges.get(it) or self._not_taken(it)]

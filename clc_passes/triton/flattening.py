@@ -7,9 +7,10 @@ for aliases. So a tile may only load, compute, and then write.
 import warnings
 from collections.abc import Iterator
 
-from ..bindings import Operation, ancestors, descendants, plain
-from ..builder import Builder
 from ..compiler.diagnostics import source_position
+from ..ir.bindings import Operation, unwrapped
+from ..ir.builder import Builder
+from ..ir.traversal import ancestors, descendants
 from . import ttir
 
 
@@ -72,5 +73,5 @@ def _is_true(op: Operation, name: str) -> bool:
 
 def _keep_bounds_in_order(inner: Operation) -> None:
     """Before 3.9, Triton's fusion runs a loop once if its end lies below its start."""
-    start, end, *_ = plain(inner.operands)
+    start, end, *_ = unwrapped(inner.operands)
     inner.operands[1] = Builder.before(inner).expr("arith.maxsi", [start, end], end.type).value

@@ -24,12 +24,12 @@ from triton.compiler import compiler
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
-from ..dialect.kernel import LaunchConvention
+from ..contract.convention import LaunchConvention
 from ..errors import CompileError, suggestion
-from ..targets import Target, find_target
-from . import launch
+from ..hardware.targets import Target, find_target
+from . import workers as launch
 from .library import LIBRARY_NAME, STEP_PREFIX, place_state
-from .lowering import Lowered, lower
+from .lower_ttir import Lowered, lower
 from .options import LoopOptions
 from .ttir import TILES_SYMBOL
 

@@ -2,11 +2,12 @@
 
 import re
 
-from ..asm import Asm
-from ..bindings import UPSTREAM, Context, Operation, descendants, plain, replace_op
-from ..builder import Builder, Expr, Exprs
 from ..compiler import backend
-from ..targets import Target
+from ..hardware.targets import Target
+from ..ir.asm import Asm
+from ..ir.bindings import UPSTREAM, Context, Operation, unwrapped
+from ..ir.builder import Builder, Expr, Exprs
+from ..ir.traversal import descendants, replace_op
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
@@ -81,9 +82,9 @@ class Library:
             end = builder.op("llvm.return", [packed])
         copy = holder.clone(UPSTREAM.ir.InsertionPoint(body)).operation
         end.erase()
-        arguments = dict(zip((it.value for it in captured), plain(body.arguments), strict=True))
+        arguments = dict(zip((it.value for it in captured), unwrapped(body.arguments), strict=True))
         for op in descendants(copy):
-            for index, operand in enumerate(plain(op.operands)):
+            for index, operand in enumerate(unwrapped(op.operands)):
                 if operand in arguments:
                     op.operands[index] = arguments[operand]
         with builder.at(body):

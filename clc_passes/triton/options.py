@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ..conversion.strategy import check_strategy_name
-from ..dialect.kernel import MAX_TILES
+from ..conversion.choice import check_strategy_name
 from ..dialect.loop import MAX_BATCH
 from ..errors import CompileError
+from ..hardware.limits import MAX_TILES
 
 _LIMITS = {"swizzle": MAX_TILES, "max_workers": MAX_TILES, "max_batch": MAX_BATCH}
 

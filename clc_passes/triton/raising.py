@@ -3,23 +3,21 @@
 import re
 from typing import Any
 
-from ..bindings import (
-    Operation,
-    Value,
+from ..analysis.body_rules import EXIT
+from ..analysis.grid_ids import GRID_REGISTER, is_grid_function
+from ..conversion.machines import nvvm
+from ..dialect.loop import YIELD, create_loop
+from ..hardware.targets import Target
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.builder import Builder
+from ..ir.traversal import (
     ancestors,
     attribute_names,
+    constant,
     defining_op,
     descendants,
-    plain,
     replace_op,
 )
-from ..builder import Builder
-from ..conversion import nvvm
-from ..dialect.addresses import constant
-from ..dialect.body_rules import EXIT
-from ..dialect.grid_ids import GRID_REGISTER, is_grid_function
-from ..dialect.loop import YIELD, create_loop
-from ..targets import Target
 from . import callees, early_return, flattening, ttir
 
 _FORM = "`for _ in range(tiles()):`"
@@ -101,7 +99,7 @@ def _replace_for(kernel: Operation, markers: list[Operation], options: dict[str,
 
 
 def _check_is_tile_loop(op: Operation) -> None:
-    operands = plain(op.operands)
+    operands = unwrapped(op.operands)
     if op.name != ttir.FOR or (constant(operands[0]), constant(operands[2])) != (0, 1):
         raise ttir.refusal(op, f"tiles() is not a number that a kernel can use; write {_FORM}")
     if attribute_names(op):
@@ -118,17 +116,17 @@ def _check_is_tile_loop(op: Operation) -> None:
 def _convert_for(old: Operation, options: dict[str, Any]) -> Operation:
     """The induction variable is carried along, and so counts the worker's tiles."""
     builder = Builder.before(old)
-    start, _, _, *initial = plain(old.operands)
+    start, _, _, *initial = unwrapped(old.operands)
     loop = create_loop(builder, [start, *initial], **options)
     old_body, body = old.regions[0].blocks[0], loop.regions[0].blocks[0]
     carried = builder.wrap(body.arguments)[3:]
-    for argument, value in zip(plain(old_body.arguments), carried, strict=True):
+    for argument, value in zip(unwrapped(old_body.arguments), carried, strict=True):
         argument.replace_all_uses_with(value.value)
     *ops, end = (op.operation for op in old_body.operations)
     with builder.at(body):
         builder.move_here(ops)
-        builder.op(YIELD.name, [carried[0] + 1, *plain(end.operands)])
-    replace_op(old, plain(loop.results)[1:])
+        builder.op(YIELD.name, [carried[0] + 1, *unwrapped(end.operands)])
+    replace_op(old, unwrapped(loop.results)[1:])
     return loop
 
 

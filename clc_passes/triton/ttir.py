@@ -7,10 +7,10 @@ them opaque, even those of `arith` and `scf`: upstream can then neither refuse n
 import functools
 import re
 
-from ..bindings import UPSTREAM, Module, Operation
-from ..builder import Builder, Expr
 from ..compiler.diagnostics import Diagnostic, DiagnosticError
 from ..compiler.source import new_context
+from ..ir.bindings import UPSTREAM, Module, Operation
+from ..ir.builder import Builder, Expr
 
 _PREFIX = "ttir."
 _OP_START = r'^( +(?:%\S+ = )?")'

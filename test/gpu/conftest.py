@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
+from clc_passes.hardware.targets import find_target
 from clc_passes.runtime import DeviceArray, present_target
-from clc_passes.targets import find_target
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes the whole card
 

@@ -6,7 +6,7 @@ pytest.importorskip("triton")
 
 from triton_conformance import CASES, SIZE, TILE_BYTES
 
-from clc_passes.targets import find_target
+from clc_passes.hardware.targets import find_target
 from clc_passes.triton import persistent
 
 _GRID, _TILES = (5, 4, 3), 60

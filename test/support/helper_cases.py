@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 
 import clc_passes as clc
-from clc_passes.dialect.helpers import BULK_REDUCTIONS, PACKED_BYTES
-from clc_passes.signature import ELEMENT_TYPES
+from clc_passes.contract.signature import ELEMENT_TYPES
+from clc_passes.dialect.helper_ops import BULK_REDUCTIONS, PACKED_BYTES
 
 BULK_FORMS = [(kind, element) for kind, known in BULK_REDUCTIONS.items() for element in known]
 PACKED_FORMS = list(PACKED_BYTES)

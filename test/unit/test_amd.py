@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.targets import TARGETS
+from clc_passes.hardware.targets import TARGETS
 from kernels import EXAMPLES
 from kernels.example import simulate
 from kernels.scatter_add import specialize

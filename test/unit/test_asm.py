@@ -5,8 +5,8 @@ import pytest
 from mlir import ir
 
 import clc_passes as clc
-from clc_passes.asm import Asm
 from clc_passes.helpers import define_helper
+from clc_passes.ir.asm import Asm
 
 
 @pytest.mark.parametrize(

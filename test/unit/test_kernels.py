@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.targets import find_target
+from clc_passes.hardware.targets import find_target
 from kernels import EXAMPLES
 from kernels.example import simulate
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from clc_passes.signature import ArrayView
+from clc_passes.contract.signature import ArrayView
 from kernels.scatter_add import FORMS, ScatterAdd, choose, scatter_add
 
 DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16]

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 
-from clc_passes.dialect.kernel import LaunchConvention
-from clc_passes.runtime import DeviceArray, Launcher
-from clc_passes.signature import (
+from clc_passes.contract.convention import LaunchConvention
+from clc_passes.contract.signature import (
     MemrefParameter,
     Parameter,
     PointerParameter,
     ScalarParameter,
     Signature,
 )
-from clc_passes.targets import find_target
+from clc_passes.hardware.targets import find_target
+from clc_passes.runtime import DeviceArray, Launcher
 
 # Each hand-written scheduler, and the strategy whose launch convention it follows.
 SCHEDULERS = {

@@ -3,9 +3,9 @@
 from .atomic import AtomicScheduler
 from .base import Scheduler
 from .clc import ClcScheduler
+from .clc_standin import StandInScheduler
 from .grid import GridScheduler
 from .runs import HalvingScheduler, WholeColumnScheduler
-from .standin import StandInScheduler
 from .static import StaticScheduler
 
 SCHEDULERS: dict[str, type[Scheduler]] = {

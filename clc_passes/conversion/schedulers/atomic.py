@@ -1,10 +1,10 @@
 """A counter in global memory, claimed in batches that are sized by measured time."""
 
-from ...builder import Expr, Exprs
-from .. import batching
-from ..counter import worker_count
+from ...ir.builder import Expr, Exprs
+from . import batching
 from .base import RunTile, State
-from .drawing import DrawingScheduler
+from .counter import worker_count
+from .counter_scheduler import DrawingScheduler
 from .row import along_row
 
 

@@ -4,13 +4,13 @@ import abc
 from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
-from ...builder import Expr, Exprs
-from ...dialect.persistent_kernel import PersistentKernel
-from ...dialect.roles import Role
-from .. import nvvm
-from ..counter import Counter, worker_count
-from ..machine import Machine, Scope
-from ..tile_space import TileSpace
+from ...analysis.persistent_kernel import PersistentKernel
+from ...analysis.roles import Role
+from ...ir.builder import Expr, Exprs
+from ..machines import nvvm
+from ..machines.base import Machine, Scope
+from .counter import Counter, worker_count
+from .tile_space import TileSpace
 
 State: TypeAlias = dict[str, Expr]
 """A thread's view of the schedule, as named i32s. Those that `first` gives go round the loop."""

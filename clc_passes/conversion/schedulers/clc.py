@@ -2,10 +2,10 @@
 
 from contextlib import nullcontext
 
-from ...builder import Expr
-from .. import nvvm
-from ..mailbox import Mailbox, Ring
+from ...ir.builder import Expr
+from ..machines import nvvm
 from .base import Scheduler, State, origin_state
+from .slots import Mailbox, Ring
 
 
 class ClcScheduler(Scheduler):

@@ -1,6 +1,6 @@
 """One tile for each block: an ordinary launch."""
 
-from ...builder import Expr
+from ...ir.builder import Expr
 from .base import Scheduler, State, origin_state
 
 

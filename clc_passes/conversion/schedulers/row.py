@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ...bindings import descendants
-from ...builder import Expr, Exprs
-from .. import nvvm
+from ...ir.builder import Expr, Exprs
+from ...ir.traversal import descendants
+from ..machines import nvvm
 from .base import Scheduler
 
 _TINY_BODY_OPS = 16

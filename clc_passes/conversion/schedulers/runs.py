@@ -6,10 +6,10 @@ the tiles that run at one time are neighbours, as they are in a plain grid.
 
 from collections.abc import Callable
 
-from ...builder import Expr, Exprs
-from ..counter import worker_index
+from ...ir.builder import Expr, Exprs
 from .base import RunTile, Scheduler, State
-from .drawing import DrawingScheduler
+from .counter import worker_index
+from .counter_scheduler import DrawingScheduler
 
 _LONGEST_SHIFT = 31
 

@@ -1,8 +1,8 @@
 """A fixed stride: of W workers, worker w runs tiles w, w + W, w + 2W and so on."""
 
-from ...builder import Expr, Exprs
-from ..counter import worker_count, worker_index
+from ...ir.builder import Expr, Exprs
 from .base import RunTile, Scheduler, State
+from .counter import worker_count, worker_index
 from .row import along_row
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from ...bindings import Operation, Type, attribute, plain, replace_op
-from ...builder import Expr
-from ...llvm_enums import Ordering
+from ...ir.bindings import Operation, Type, unwrapped
+from ...ir.builder import Expr
+from ...ir.llvm_enums import Ordering
+from ...ir.traversal import attribute, replace_op
 from ..memory import access_memory, access_vector
 from ..races import Access, load_shared
 from ..shared import SHARED_SPACES, SHARED_WINDOW
@@ -84,7 +85,7 @@ def _masked(pointer_index: int) -> Callable[[Operation, Calls], None]:
         b = builder_before(op)
         pointers, mask = b.wrap(op.operands)[pointer_index : pointer_index + 2]
         writes = pointer_index == 1
-        element = plain(op.operands if writes else op.results)[0].type.element_type
+        element = unwrapped(op.operands if writes else op.results)[0].type.element_type
         access = _access(op, pointers, element, writes)
         access.alignment = min(access.alignment, (bit_width(element) + 7) // 8)
         access.attributes["gathers"] = isinstance(pointers.type, ir.VectorType)

@@ -5,18 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...bindings import (
-    UPSTREAM,
-    Attribute,
-    Block,
-    Location,
-    Operation,
-    Type,
-    attribute,
-    attribute_names,
-    plain,
-)
-from ...builder import Builder, Expr
+from ...ir.bindings import UPSTREAM, Attribute, Block, Location, Operation, Type, unwrapped
+from ...ir.builder import Builder, Expr
+from ...ir.traversal import attribute, attribute_names
 from ..rules import RuleError
 from ..sites import Model, Site
 from ..threads import Thread
@@ -34,7 +25,7 @@ def site_of(op: Operation, name: str | None = None) -> Site:
         location_of(op),
         {key: _python_value(attribute(op, key)) for key in attribute_names(op)},
         tuple(str(operand.type) for operand in op.operands),
-        any(True for result in plain(op.results) for _ in result.uses),
+        any(True for result in unwrapped(op.results) for _ in result.uses),
     )
 
 
@@ -206,7 +197,7 @@ class Calls:
         when: Expr | None = None,
     ) -> None:
         """Put a call of `model` in the place of `op`."""
-        b, results = builder_before(op), plain(op.results)
+        b, results = builder_before(op), unwrapped(op.results)
         is_struct = len(results) == 1 and isinstance(results[0].type, _LLVM.StructType)
         types = results[0].type.body if is_struct else [result.type for result in results]
         for type_ in (*types, *(it.type for it in operands if it is not None)):

@@ -4,18 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...bindings import (
-    Operation,
-    Type,
-    attribute,
-    children,
-    defining_op,
-    descendants,
-    plain,
-    replace_op,
-)
-from ...builder import Expr
-from ...dialect.kernel import symbol_name
+from ...ir.bindings import Operation, Type, unwrapped
+from ...ir.builder import Expr
+from ...ir.symbols import symbol_name
+from ...ir.traversal import attribute, children, defining_op, descendants, replace_op
 from ..memory import variable_address
 from ..models import faults
 from ..models.registers import FIXED
@@ -78,7 +70,9 @@ class Instrumenter:
         if own := HELPERS.get((site.attributes.get("helper", ""), site.attributes["asm_string"])):
             return self.calls.replace(op, own, site, operands)
         if not text and [it.type for it in op.results] in ([], [it.type for it in operands]):
-            return replace_op(op, plain(op.operands)[: len(op.results)])  # An optimiser's fence.
+            return replace_op(
+                op, unwrapped(op.operands)[: len(op.results)]
+            )  # An optimiser's fence.
         outputs = site.attributes["constraints"].count("=")
         predicated = _PREDICATED.fullmatch(text)
         if predicated and int(predicated[1]) == outputs + len(operands) - 1:
@@ -147,7 +141,7 @@ class Instrumenter:
 
     def _variable(self, op: Operation) -> None:
         if op.name == "llvm.alloca":
-            count = defining_op(plain(op.operands)[0])
+            count = defining_op(unwrapped(op.operands)[0])
             if count is None or count.name != "llvm.mlir.constant":
                 raise refusal(op, "of a dynamic size")
             number = len(self.variables)

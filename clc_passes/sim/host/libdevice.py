@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ...builder import Expr
+from ...ir.builder import Expr
 from .calls import HostBuilder
 
 _IN_C = re.compile(

@@ -2,18 +2,12 @@
 
 from typing import Any
 
-from ...bindings import (
-    UPSTREAM,
-    Operation,
-    children,
-    defining_op,
-    descendants,
-    handling_diagnostics,
-    plain,
-)
-from ...conversion.booleans import widen_boolean_accesses
-from ...conversion.vectors import lower_vector_transfers
-from ...dialect.kernel import kernels_in, symbol_name
+from ...compiler.booleans import widen_boolean_accesses
+from ...compiler.vectors import lower_vector_transfers
+from ...dialect.kernel import kernels_in
+from ...ir.bindings import UPSTREAM, Operation, handling_diagnostics, unwrapped
+from ...ir.symbols import symbol_name
+from ...ir.traversal import children, defining_op, descendants
 from ..models import faults
 from ..rules import RuleError
 from ..sites import OPS, Site
@@ -117,7 +111,7 @@ def _check_indices(op: Operation, calls: Calls) -> None:
         return  # Its descriptor holds no size.
     extents = [1] * len(indices)
     if op.name.startswith("vector.") and not isinstance(memref.type.element_type, ir.VectorType):
-        vector = plain(op.results if op.name == "vector.load" else op.operands)[0]
+        vector = unwrapped(op.results if op.name == "vector.load" else op.operands)[0]
         extents = (extents + list(vector.type.shape))[-len(indices) :] if indices else []
     site = site_of(op)
     site.attributes["memref"] = str(memref.type)

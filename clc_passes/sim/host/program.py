@@ -3,8 +3,10 @@
 import ctypes
 from typing import Any
 
-from ...bindings import UPSTREAM, Module, Operation, attribute_names, children, descendants
-from ...dialect.kernel import kernels_in, symbol_name
+from ...dialect.kernel import kernels_in
+from ...ir.bindings import UPSTREAM, Module, Operation
+from ...ir.symbols import symbol_name
+from ...ir.traversal import attribute_names, children, descendants
 from ..layout import PRIVATE_SPACE, Variable
 from ..rules import RuleError
 from . import lowering, runtime

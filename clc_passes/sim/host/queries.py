@@ -1,6 +1,7 @@
 """Decodes responses in host code, since every thread does so up to four times a tile."""
 
-from ...bindings import Operation, replace_op
+from ...ir.bindings import Operation
+from ...ir.traversal import replace_op
 from ..models import clc
 from .calls import Calls, builder_before, site_of
 

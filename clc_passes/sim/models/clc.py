@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...dialect.kernel import Dim3
-from ..races import RESPONSE_BYTES
+from ...hardware.limits import RESPONSE_BYTES, Dim3
 from ..rules import RuleError
 from ..sites import Site, models
 from ..threads import Thread

@@ -1,6 +1,6 @@
 """Memory fences and proxy fences."""
 
-from ...llvm_enums import Ordering
+from ...ir.llvm_enums import Ordering
 from ..ordering import FENCED, VISIBLE, View, joined, snapshot
 from ..rules import RuleError
 from ..sites import Site, models

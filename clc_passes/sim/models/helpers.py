@@ -5,7 +5,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from ...conversion.rocdl import MESSAGE_NUMBERS, REGISTER_NUMBERS
+from ...conversion.machines.rocdl import MESSAGE_NUMBERS, REGISTER_NUMBERS
 from ..memory import check_global
 from ..shared import host_bytes
 from ..sites import Site, models, models_asm

@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
-from ...asm import Asm, Registers
-from ...signature import ELEMENT_TYPES
+from ...contract.signature import ELEMENT_TYPES
+from ...ir.asm import Asm, Registers
 from ..rules import RuleError
 from ..sites import HELPERS, Site
 from ..threads import Thread

@@ -4,7 +4,7 @@ import pytest
 
 from clc_passes.cli.arrays import make_argument
 from clc_passes.cli.tool import UsageError
-from clc_passes.signature import MemrefParameter, PointerParameter, ScalarParameter
+from clc_passes.contract.signature import MemrefParameter, PointerParameter, ScalarParameter
 
 POINTER = PointerParameter("!llvm.ptr", 1)
 

@@ -13,10 +13,15 @@ from clc_passes.cli.arrays import make_argument
 from clc_passes.cli.expectations import parse_expectations
 from clc_passes.cli.pipeline_text import Step, make_pass, parse_pipeline
 from clc_passes.cli.run_flags import parse_flags
+from clc_passes.contract.signature import (
+    ELEMENT_TYPES,
+    MemrefParameter,
+    PointerParameter,
+    ScalarParameter,
+)
 from clc_passes.errors import Error
+from clc_passes.hardware.targets import TARGETS, find_target
 from clc_passes.passes import PASSES
-from clc_passes.signature import ELEMENT_TYPES, MemrefParameter, PointerParameter, ScalarParameter
-from clc_passes.targets import TARGETS, find_target
 
 _SCALE = int(os.environ.get("CLC_FUZZ_SCALE", "1"))
 _TOKEN = re.compile(r'[%@^#!]?[\w.]+|"[^"\n]*"|\S')

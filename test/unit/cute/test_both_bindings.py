@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from clc_passes.bindings import UPSTREAM, Bindings, bindings_of, descendants, plain
 from clc_passes.compiler import source
 from clc_passes.compiler.brackets import expose_symbols
+from clc_passes.ir.bindings import UPSTREAM, Bindings, bindings_of, unwrapped
+from clc_passes.ir.traversal import descendants
 from clc_passes.passes import LowerHelpers, LowerPersistentLoop, MakePersistent, Verify
 
 CUTE = Bindings("cutlass._mlir")
@@ -61,7 +62,7 @@ def run(bindings, text, *passes):
 def outline(module):
     numbers, lines = {}, []
     for op in descendants(module):
-        values = plain(op.operands) + plain(op.results)
+        values = unwrapped(op.operands) + unwrapped(op.results)
         wiring = [(numbers.setdefault(it, len(numbers)), str(it.type)) for it in values]
         constant = str(op.attributes["value"]) if op.name == "arith.constant" else None
         lines.append((op.name.replace("barrier0", "barrier"), wiring, constant))

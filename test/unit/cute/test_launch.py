@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clc_passes.cute.counters import COUNTERS, STREAM_COUNTERS
+from clc_passes.cute.host.counters import COUNTERS, STREAM_COUNTERS
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")

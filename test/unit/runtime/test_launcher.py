@@ -7,11 +7,16 @@ import pytest
 from cuda.bindings import driver as cuda
 
 import clc_passes as clc
-from clc_passes.dialect.kernel import LaunchConvention
+from clc_passes.contract.convention import LaunchConvention
+from clc_passes.contract.signature import (
+    MemrefParameter,
+    PointerParameter,
+    ScalarParameter,
+    Signature,
+)
+from clc_passes.hardware.targets import find_target
 from clc_passes.runtime import DeviceArray, Launcher, present_target
 from clc_passes.runtime.device import device_at
-from clc_passes.signature import MemrefParameter, PointerParameter, ScalarParameter, Signature
-from clc_passes.targets import find_target
 
 MATRIX = MemrefParameter("memref<?x3xf32>", 16, "f32", (None, 3), None, 0)
 POINTER = PointerParameter("!llvm.ptr", 1)

@@ -5,9 +5,9 @@ import pytest
 
 from clc_passes.compiler import pipeline, source
 from clc_passes.dialect.kernel import kernels_in
-from clc_passes.signature import Signature
+from clc_passes.dialect.parameters import signature_of
+from clc_passes.hardware.targets import find_target
 from clc_passes.sim import RuleError, Simulator
-from clc_passes.targets import find_target
 
 WAIT = """
   llvm.func @{name}(%barrier: !llvm.ptr<3>, %parity: i32) {{
@@ -76,7 +76,7 @@ class HandWritten:
         module = source.parse(self.text, "hand.mlir")
         pipeline.lower(module, find_target(target))
         text = module.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        self.simulator = Simulator(text, Signature.of(kernels_in(module)[0]), find_target(target))
+        self.simulator = Simulator(text, signature_of(kernels_in(module)[0]), find_target(target))
 
     def run(self, *arguments, size=64, **options):
         """Returns the first argument, which is `size` zeroes unless it is given."""

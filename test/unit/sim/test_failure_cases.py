@@ -9,8 +9,9 @@ import itertools
 import numpy as np
 import pytest
 
-from clc_passes.bindings import descendants, plain
-from clc_passes.builder import Builder
+from clc_passes.ir.bindings import unwrapped
+from clc_passes.ir.builder import Builder
+from clc_passes.ir.traversal import descendants
 from clc_passes.sim import RuleError
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.machine import Machine
@@ -120,7 +121,7 @@ def test_release_on_a_leader_that_has_exited():
         guard.operands[0] = builder.const(1, "i1").value
         for query in descendants(guard):
             if query.name.endswith("query.cancel"):
-                plain(query.results)[0].replace_all_uses_with(builder.const(0).value)
+                unwrapped(query.results)[0].replace_all_uses_with(builder.const(0).value)
                 query.erase()
 
     form, slow_follower = Form(cluster=PAIR), [1.0, 1.0, SLOW, 1.0]
@@ -157,7 +158,7 @@ def test_decoded_copy_needs_its_own_protection():
 @pytest.mark.parametrize("latency", [0.0, 1e6], ids=["instant", "late"])
 def test_response_read_word_by_word(latency):
     def read_a_word_first(load):
-        Builder.before(load).expr("llvm.load", plain(load.operands), "i32", volatile_="unit")
+        Builder.before(load).expr("llvm.load", unwrapped(load.operands), "i32", volatile_="unit")
 
     def arm_after_the_request(arm):
         if str(arm.operands[0].type) == "!llvm.ptr<7>":

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from clc_passes.bindings import descendants, plain, replace_op
-from clc_passes.builder import Builder
+from clc_passes.ir.bindings import unwrapped
+from clc_passes.ir.builder import Builder
+from clc_passes.ir.traversal import descendants, replace_op
 from clc_passes.sim import RuleError
 from tools.check_schedules import Form, Tally
 
@@ -71,7 +72,7 @@ def remove_wait(op):
 
 
 def wait_once(op):
-    plain(op.results)[0].replace_all_uses_with(Builder.before(op).const(1, "i1").value)
+    unwrapped(op.results)[0].replace_all_uses_with(Builder.before(op).const(1, "i1").value)
 
 
 # Which ops, by a pattern in their text, and what is done to them.

@@ -1,0 +1,41 @@
+"""Questions about branches between the blocks of a region."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..ir.bindings import Block, Operation
+from ..ir.traversal import terminator
+from .body_rules import is_exit
+
+
+def blocks_before(targets: Iterable[Block]) -> set[Block]:
+    """The blocks from which one or more branches lead to any of `targets`, all of one region."""
+    pending = list(targets)
+    predecessors = defaultdict(list)
+    for block in pending[0].region.blocks if pending else ():
+        for successor in terminator(block).successors:
+            predecessors[successor].append(block)
+    found: set[Block] = set()
+    while pending:
+        fresh = [block for block in predecessors[pending.pop()] if block not in found]
+        found.update(fresh)
+        pending += fresh
+    return found
+
+
+def deciding_branches(targets: list[Block]) -> list[Operation]:
+    """The branches that can still lead to one of `targets`, but can also leave them all behind."""
+    before = blocks_before(targets)
+    blocks = list(targets[0].region.blocks) if before else []
+    on_the_way = before.union(targets, filter(_ends_launch, blocks))
+    return [
+        terminator(block)
+        for block in blocks
+        if block in before and not on_the_way.issuperset(terminator(block).successors)
+    ]
+
+
+def _ends_launch(block: Block) -> bool:
+    """Whether it is a trap, after which nobody is left to wait."""
+    is_dead_end = terminator(block).name == "llvm.unreachable"
+    return is_dead_end and not any(is_exit(op.operation) for op in block.operations)

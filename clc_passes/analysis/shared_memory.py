@@ -1,0 +1,80 @@
+"""A cautious account of what ops may do to shared memory."""
+
+import re
+from collections.abc import Iterable
+
+from ..dialect.addresses import is_shared
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.symbols import assembly, intrinsic
+from .thread_values import is_pure
+
+LOADS = ("memref.load", "vector.load", "vector.maskedload", "vector.transfer_read", "llvm.load")
+
+_GENERIC = re.compile(
+    r"(vector<.*)?!llvm\.ptr>?$|"
+    r"memref<(?!.*(space<(?!generic|0)\w+>|, [1-9]\d*( : \w+)?)>$)"
+)
+_KNOWN_DIALECTS = frozenset(
+    "affine amdgpu arith builtin cf clc complex func gpu index llvm math memref nvgpu nvvm rocdl "  # noqa: SIM905
+    "scf ub vector".split()
+)
+_HARMLESS = (*LOADS, "affine.load", "vector.gather", "clc.yield", "clc.cvta_shared", "nvvm.mapa")
+_CASTS = ("memref.memory_space_cast", "llvm.addrspacecast", "builtin.unrealized_conversion_cast")
+_ESCAPES = (*_CASTS, "llvm.inttoptr", "llvm.ptrtoint", "memref.extract_aligned_pointer_as_index")
+_REMOTE_ASSEMBLY = re.compile(r"mapa|shared(::|\.)cluster")
+
+
+def _is_foreign(op: Operation) -> bool:
+    return op.name.partition(".")[0] not in _KNOWN_DIALECTS
+
+
+def _has_hidden_buffers(op: Operation) -> bool:
+    """`gpu.all_reduce` is lowered through shared memory, with no barrier after its last read."""
+    return _is_foreign(op) or op.name == "gpu.all_reduce"
+
+
+class SharedMemoryUse:
+    """How one kernel, given as all of its ops and those of its callees, uses shared memory."""
+
+    def __init__(self, ops: list[Operation]) -> None:
+        self._ops = ops
+        users = [op for op in ops if any(map(is_shared, unwrapped(op.operands)))]
+        self._has_any = bool(users) or any(
+            _has_hidden_buffers(op) or "shared" in (assembly(op) or "") for op in ops
+        )
+        self._has_generic_aliases = any(op.name in _ESCAPES or assembly(op) for op in users)
+
+    def may_point_to(self, value: Value) -> bool:
+        return is_shared(value) or (
+            self._has_generic_aliases and _GENERIC.match(str(value.type)) is not None
+        )
+
+    def writers(self, ops: Iterable[Operation]) -> list[Operation]:
+        """Those of `ops` that may write shared memory."""
+        return [op for op in ops if self._has_any and self._may_write(op)]
+
+    def _may_write(self, op: Operation) -> bool:
+        if _has_hidden_buffers(op) or assembly(op) is not None:
+            return True
+        if is_pure(op) or op.name in _HARMLESS or op.name.startswith(("scf.", "cf.")):
+            return False
+        uses_descriptor = op.name.startswith(("nvvm.wgmma", "nvvm.tcgen05", "nvgpu."))
+        return uses_descriptor or any(map(self.may_point_to, unwrapped(op.operands)))
+
+    @property
+    def reaches_other_blocks(self) -> bool:
+        """Whether a block may touch the shared memory of another in its cluster."""
+        return any(
+            _is_foreign(op)
+            or op.name == "nvvm.mapa"
+            or (op.name.startswith(("nvvm.", "nvgpu.")) and _is_multicast(op))
+            or _REMOTE_ASSEMBLY.search(assembly(op) or "")
+            or _REMOTE_ASSEMBLY.search(intrinsic(op) or "")
+            or any(str(it.type) == "!llvm.ptr<7>" for it in unwrapped(op.operands))
+            for op in self._ops
+        )
+
+
+def _is_multicast(op: Operation) -> bool:
+    """A multicast mask is the only i16 that a copy or a commit takes, but for im2col offsets."""
+    return any(str(operand.type) == "i16" for operand in unwrapped(op.operands))

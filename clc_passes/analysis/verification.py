@@ -1,0 +1,54 @@
+"""Verifies each `clc` op, and then each kernel as a whole."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ..dialect.attached_target import attached_target
+from ..dialect.kernel import kernels_in
+from ..dialect.verifier import verify_ops
+from ..errors import CompileError, OpError
+from ..ir.bindings import Operation
+from ..ir.symbols import Callees
+from .persistent_kernel import PersistentKernel, analyze
+
+_NVIDIA_WARP_SIZE, _WIDE_WAVE_SIZE = 32, 64
+
+
+def verify(root: Operation) -> None:
+    """Raise `OpError` at the first fault at or below `root`."""
+    verify_ops(root)
+    list(persistent_kernels(root))
+
+
+def persistent_kernels(root: Operation, warp_size: int | None = None) -> Iterator[PersistentKernel]:
+    """The kernels that have a loop, each checked as a whole just before it is given."""
+    for kernel, callees in kernels_with_callees(root):
+        if found := _analyze(kernel, callees, warp_size or _warp_size(kernel)):
+            yield found
+
+
+def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]:
+    callees: dict[Operation, Callees] = {}
+    for kernel in kernels_in(root):
+        module = kernel.parent
+        if module not in callees:
+            callees[module] = Callees(module)
+        yield kernel, callees[module]
+
+
+def _warp_size(kernel: Operation) -> int | None:
+    try:
+        return attached_target(kernel).warp_size
+    except CompileError:
+        return None
+
+
+def _analyze(kernel: Operation, callees: Callees, warp_size: int | None) -> PersistentKernel | None:
+    """With no target yet, either warp size will do. The lowering checks again."""
+    try:
+        return analyze(kernel, callees, warp_size or _NVIDIA_WARP_SIZE)
+    except OpError:
+        if warp_size is None:
+            with suppress(OpError):
+                return analyze(kernel, callees, _WIDE_WAVE_SIZE)
+        raise

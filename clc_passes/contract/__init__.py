@@ -1,0 +1,1 @@
+"""What every front end and launcher agrees on. Nothing here needs MLIR."""

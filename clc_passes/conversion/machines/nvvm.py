@@ -1,0 +1,142 @@
+"""NVIDIA's side of the lowering: each instruction of the protocol, as an upstream op."""
+
+from typing import Any
+
+from ...hardware.limits import RESPONSE_BYTES
+from ...ir.asm import Asm
+from ...ir.builder import Builder, Expr
+from .base import Machine, Scope
+
+_IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
+_STORE_ASYNC = Asm(
+    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
+    "[$slot], {$low, $high}, [$barrier];",
+    {"slot": "!llvm.ptr<7>", "low": "i64", "high": "i64", "barrier": "!llvm.ptr<7>"},
+)
+
+
+class NvidiaMachine(Machine):
+    device_scope = "device"
+    batch_ticks = 6144
+
+    def thread_id(self, axis: int) -> Expr:
+        return register(self.builder, "tid", axis)
+
+    def block_dim(self, axis: int) -> Expr:
+        return register(self.builder, "ntid", axis)
+
+    def block_id(self, axis: int) -> Expr:
+        return register(self.builder, "ctaid", axis)
+
+    def grid_dim(self, axis: int) -> Expr:
+        return register(self.builder, "nctaid", axis)
+
+    def clock(self) -> Expr:
+        return register(self.builder, "clock")
+
+    def barrier(self, scope: Scope) -> None:
+        if scope == Scope.BLOCK:
+            self.builder.op("nvvm.barrier0")
+        elif scope == Scope.CLUSTER:
+            self.builder.op("nvvm.cluster.arrive")
+            self.builder.op("nvvm.cluster.wait")
+
+
+def register(builder: Builder, name: str, axis: int | None = None) -> Expr:
+    suffix = "" if axis is None else f".{'xyz'[axis]}"
+    return builder.expr(f"nvvm.read.ptx.sreg.{name}{suffix}", [], "i32")
+
+
+def wait_for_cluster_start(builder: Builder) -> None:
+    """A cluster barrier that orders nothing but the mbarrier inits that were fenced before it."""
+    builder.op("nvvm.cluster.arrive.relaxed")
+    builder.op("nvvm.cluster.wait")
+
+
+def try_cancel(slot: Expr, barrier: Expr, multicast: bool) -> None:
+    slot.builder.op(
+        "nvvm.clusterlaunchcontrol.try.cancel",
+        [slot, barrier],
+        multicast="unit" if multicast else None,
+    )
+
+
+def load_response(slot: Expr) -> Expr:
+    return slot.builder.expr("llvm.load", [slot], "i128", alignment=str(RESPONSE_BYTES))
+
+
+def is_canceled(response: Expr) -> Expr:
+    return _query(response, "is_canceled", "i1")
+
+
+def first_cta_id(response: Expr, axis: int) -> Expr:
+    # LLVM would hoist the query out of the success branch, but not past an empty asm.
+    (pinned,) = _IDENTITY.emit(response.builder, response)
+    return _query(pinned, f"get_first_cta_id_{'xyz'[axis]}", "i32")
+
+
+def _query(response: Expr, what: str, result: str) -> Expr:
+    return response.builder.expr(
+        "nvvm.clusterlaunchcontrol.query.cancel",
+        [response],
+        result,
+        query_type=f"#nvvm<cluster_launch_control_query_type {what}>",
+    )
+
+
+def fence_async_proxy(builder: Builder) -> None:
+    """Order the reads of a slot so far before the hardware's next write to it."""
+    builder.op(
+        "nvvm.fence.proxy", kind="#nvvm.proxy_kind<async.shared>", space="#nvvm.shared_space<cta>"
+    )
+
+
+def in_block(address: Expr, rank: int) -> Expr:
+    """The same place in the shared memory of another block of the cluster."""
+    builder = address.builder
+    return builder.expr("nvvm.mapa", [address, builder.const(rank)], "!llvm.ptr<7>")
+
+
+def _scope(scope: Scope) -> str:
+    return f"#nvvm.mem_scope<{'cluster' if scope == Scope.CLUSTER else 'cta'}>"
+
+
+def init_barrier(barrier: Expr, arrivals: Expr | int) -> None:
+    barrier.builder.op("nvvm.mbarrier.init", [barrier, barrier.builder.coerce(arrivals)])
+
+
+def expect_response(barrier: Expr, scope: Scope) -> None:
+    """Arrive, and hold the phase open until a response's bytes have landed."""
+    builder = barrier.builder
+    operands = [barrier, builder.const(RESPONSE_BYTES)]
+    builder.op("nvvm.mbarrier.arrive.expect_tx", operands, **_ordering(scope, relaxed=True))
+
+
+def _ordering(scope: Scope, relaxed: bool) -> dict[str, Any]:
+    return {"scope": _scope(scope), "relaxed": "true" if relaxed else None}
+
+
+def arrive(barrier: Expr, scope: Scope, relaxed: bool = False) -> None:
+    barrier.builder.op("nvvm.mbarrier.arrive", [barrier], **_ordering(scope, relaxed))
+
+
+def wait(barrier: Expr, parity: Expr, scope: Scope, relaxed: bool = False) -> None:
+    """Spin until the phase of this parity has ended."""
+    builder = barrier.builder
+
+    def poll(_: object) -> tuple[Expr, list[Expr]]:
+        done = builder.expr(
+            "nvvm.mbarrier.try_wait", [barrier, parity], "i1", **_ordering(scope, relaxed)
+        )
+        return done.eq(0), []
+
+    builder.repeat([], poll)
+
+
+def store_async(slot: Expr, barrier: Expr, response: Expr) -> None:
+    """Write a response into a block of the cluster, and count its bytes on that one's barrier."""
+    _STORE_ASYNC.emit(slot.builder, slot, response.to("i64"), (response >> 64).to("i64"), barrier)
+
+
+def grid_dependency(builder: Builder, action: str) -> None:
+    builder.op("nvvm.griddepcontrol", kind=f"#nvvm<grid_dep_action {action}>")

@@ -1,0 +1,82 @@
+"""The logical grid as a scheduler sees it: a box of cluster-sized tiles, and their order."""
+
+from collections.abc import Sequence
+
+from ...ir.builder import Expr, Exprs
+from ..machines.base import Machine
+
+
+class TileSpace:
+    """Turns indices into coordinates. A tile's *origin* is its cluster's first block."""
+
+    def __init__(self, machine: Machine, grid: Exprs | None, count: Expr | None) -> None:
+        """`grid` is the logical grid, or None if that is the one launched. `count` limits x."""
+        self._machine = machine
+        self._grid = grid
+        self.count = count
+
+    def grid_dim(self, axis: int) -> Expr:
+        """The logical grid's size, in blocks."""
+        if self._grid is not None:
+            return self._grid[axis]
+        return self._machine.step("grid_dim", lambda: [self._machine.grid_dim(axis)])[0]
+
+    def unlimited(self) -> "TileSpace":
+        return TileSpace(self._machine, self._grid, None)
+
+    def extent(self, axis: int) -> Expr:
+        """How many tiles run along an axis."""
+        blocks, cluster = self.grid_dim(axis), self._machine.cluster[axis]
+        if axis == 0 and self.count is not None:
+            blocks = blocks.min(self.count) + (cluster - 1)
+        return blocks // cluster
+
+    def size(self) -> Expr:
+        return self.extent(0) * self.extent(1) * self.extent(2)
+
+    def position(self, index: Expr) -> list[Expr]:
+        """Where the tile of a linear index is, in tiles. x moves fastest."""
+        width = self.extent(0)
+
+        def divide() -> list[Expr]:
+            row, height = index // width, self.extent(1)
+            return [index % width, row % height, row // height]
+
+        # Most grids have one row, and a division costs more than a small tile.
+        zero = index.builder.const(0)
+        return index.builder.update_if(index >= width, divide, [index, zero, zero])
+
+    def origin(self, position: Exprs) -> list[Expr]:
+        return [it * size for it, size in zip(position, self._machine.cluster, strict=True)]
+
+    def launched_origin(self) -> list[Expr]:
+        """The origin of the cluster as it was launched."""
+        machine = self._machine
+        return [machine.block_id(axis) // size * size for axis, size in enumerate(machine.cluster)]
+
+    def own_block(self, origin: Exprs) -> Sequence[Expr]:
+        """This block's coordinates, when its cluster has the tile at `origin`."""
+        machine = self._machine
+        if machine.cluster_blocks == 1:
+            return origin
+        # Not %cluster_ctaid, which ptxas works out by a float division.
+        return machine.step(
+            "own_block",
+            lambda: [
+                first + machine.block_id(axis) % size if size > 1 else first
+                for axis, (first, size) in enumerate(zip(origin, machine.cluster, strict=True))
+            ],
+        )
+
+    def swizzled(self, origin: Exprs, group_rows: int) -> list[Expr]:
+        """Reorder each group of rows so that y moves fastest. The last group may be short."""
+        cluster = self._machine.cluster
+        x, y = origin[0] // cluster[0], origin[1] // cluster[1]
+        first_row = y // group_rows * group_rows
+        rows = (self.extent(1) - first_row).min(group_rows)
+        in_group = (y - first_row) * self.extent(0) + x
+        return [
+            in_group // rows * cluster[0],
+            (first_row + in_group % rows) * cluster[1],
+            origin[2],
+        ]

@@ -1,0 +1,1 @@
+"""The host code that launches a CuTe DSL kernel."""

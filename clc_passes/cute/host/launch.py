@@ -1,0 +1,145 @@
+"""Makes a `kernel(...).launch(...)` follow the convention of the kernel's scheduler."""
+
+import math
+from collections import defaultdict
+
+from ...contract.convention import LaunchConvention
+from ...errors import OpError
+from ...hardware.limits import MAX_GRID, MAX_TILES, Dim3
+from ...ir.bindings import Operation, unwrapped
+from ...ir.builder import Builder, Expr
+from ...ir.traversal import attributes_of, children, constant, defining_op, descendants, users
+from . import counters, occupancy
+from .code import POINTER, HostCode, reference
+
+_BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
+_INVALID_CONFIGURATION = 9
+_EARLY_START = "programmatic_stream_serialization_allowed"
+
+
+def launches_by_kernel(module: Operation) -> dict[str, list["Launch"]]:
+    found = defaultdict(list)
+    for function in (op for op in children(module) if op.name != "gpu.module"):
+        for op in descendants(function):
+            if op.name == "cuda.launch_ex":
+                found[op.attributes["callee"].value[-1]].append(Launch(op))
+    return found
+
+
+class Launch:
+    """A `cuda.launch_ex`, with the ops that make its configuration and check its result."""
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+        self._kernel_name = op.attributes["callee"].value[-1]
+        (config,) = unwrapped([op.operands[0]])
+        self._config: Operation = defining_op(config)
+        self._settings = {it.name.removeprefix("cuda.launch_cfg."): it for it in users(config)}
+
+    def _setting(self, name: str, default: list[int]) -> list[int | None]:
+        """Its values, with None for those that are only known at run time."""
+        if name not in self._settings:
+            return list(default)
+        return [constant(value) for value in unwrapped(self._settings[name].operands)[1:]]
+
+    def _refuse(self, message: str) -> OpError:
+        error = OpError(self._op, message)
+        error.args = (f"the launch of a kernel with a tiles() loop {message}",)
+        return error
+
+    def cluster(self) -> Dim3:
+        x, y, z = self._setting("cluster_dim", [1, 1, 1])
+        if x is None or y is None or z is None:
+            raise self._refuse("needs a constant cluster shape; pass Python ints")
+        if "preferred_cluster_dim" in self._settings:
+            raise self._refuse("needs one cluster shape; remove the fallback or preferred one")
+        return x, y, z
+
+    def may_start_early(self) -> bool:
+        return self._setting(_EARLY_START, [0]) != [0]
+
+    def follow(self, convention: LaunchConvention) -> None:
+        if self._setting("cooperative", [0]) != [0]:
+            raise self._refuse("cannot be cooperative, since tiles may not wait for each other")
+        host = HostCode(self._config)
+        builder = host.builder
+        grid = builder.wrap(self._config.operands)[_GRID]
+        blocks = grid[0].to("i64") * grid[1].to("i64") * grid[2].to("i64")
+        self._check_grid(builder, grid, blocks)
+        if convention.takes_grid:
+            self._launch_workers(host, blocks.to("i32"), convention.max_workers)
+
+        with builder.at(self._op):
+            if convention.dependent_launch:
+                self._allow_early_start(builder)
+            # An empty grid runs nothing, where CUDA would call it an error.
+            with builder.when(blocks.ne(0)):
+                self._launch(host, grid * convention.takes_grid, convention.takes_counter)
+
+    def _check_grid(self, builder: Builder, grid: list[Expr], blocks: Expr) -> None:
+        """CUDA no longer sees the logical grid under every strategy, so it cannot check it."""
+        cluster, is_bad = self.cluster(), blocks > MAX_TILES
+        for size, limit, multiple in zip(grid, MAX_GRID, cluster, strict=True):
+            is_bad |= (size > limit) | (size % multiple).ne(0)
+        message = (
+            f"grid (%d, %d, %d) must be a multiple of the cluster shape {cluster}, within "
+            f"{MAX_GRID}, and at most {MAX_TILES} tiles in all"
+        )
+        self._fail_if(is_bad, message, grid)
+
+    def _fail_if(self, is_bad: Expr, message: str, numbers: list[Expr]) -> None:
+        builder = is_bad.builder
+        text = f"error: kernel '{self._kernel_name}': {message}\n".replace("%d", "{}")
+        with builder.when(is_bad):
+            builder.op("cute.print", numbers, fmt=builder.string(text))
+        status = is_bad.select(builder.const(_INVALID_CONFIGURATION), 0)
+        builder.op("cuda.return_if_error", [status])
+
+    def _launch_workers(self, host: HostCode, blocks: Expr, max_workers: int | None) -> None:
+        builder, cluster = host.builder, self.cluster()
+        operands = builder.wrap(self._config.operands)
+        # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
+        handle = reference(builder, "_".join(self._op.attributes["callee"].value))
+        symbol = builder.expr("cuda.addressof", [], "!ptr.ptr<#ptr.generic_space>", symname=handle)
+        kernel = host.load(_as_pointer(symbol), POINTER)
+        shared_bytes = operands[_SHARED_BYTES].to("i64")
+        status, resident = occupancy.resident_workers(
+            host, self._kernel_name, kernel, operands[_BLOCK], shared_bytes, cluster
+        )
+        builder.op("cuda.return_if_error", [status])
+        self._fail_if(
+            resident.eq(0),
+            "no worker fits on this GPU with %d bytes of shared memory, beside up to 1024 for "
+            "the scheduler; use less shared memory, fewer registers or a smaller cluster",
+            [shared_bytes],
+        )
+        workers = (blocks // math.prod(cluster)).min(resident).min(max_workers or MAX_TILES)
+        worker_grid = [workers * cluster[0], *map(builder.const, cluster[1:])]
+        for position, size in enumerate(worker_grid, _GRID.start):
+            self._config.operands[position] = size.value
+
+    def _allow_early_start(self, builder: Builder) -> None:
+        if _EARLY_START in self._settings:
+            self._settings.pop(_EARLY_START).erase()
+        builder.op(f"cuda.launch_cfg.{_EARLY_START}", [*self._config.results, builder.const(1)])
+
+    def _launch(self, host: HostCode, added: list[Expr], takes_counter: bool) -> None:
+        """Launch here with more arguments, in place of the old launch and its check."""
+        builder, old = host.builder, self._op
+        if takes_counter:
+            stream = _as_pointer(builder.wrap(self._config.operands)[_STREAM])
+            status, ticket = counters.acquire(host, stream)
+            builder.op("cuda.return_if_error", [status])
+            added = [*added, ticket]
+        operands = [*builder.wrap(old.operands), *added]
+        result = builder.expr(old.name, operands, old.result.type, extra=attributes_of(old))
+        if takes_counter:
+            counters.release(host, stream, ticket)
+        (cast,) = users(old.result)
+        builder.move_here([cast, *users(cast.result)])
+        old.result.replace_all_uses_with(result.value)
+        old.erase()
+
+
+def _as_pointer(handle: Expr) -> Expr:
+    return handle.builder.expr("builtin.unrealized_conversion_cast", [handle], POINTER)

@@ -1,0 +1,121 @@
+"""Runs the passes on a module that CuTe DSL has traced, with CuTe DSL's own MLIR package."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..analysis.persistent_kernel import analyze
+from ..contract.convention import LaunchConvention
+from ..conversion.choice import choose_strategy
+from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
+from ..conversion.lower_loop import lower_kernel
+from ..conversion.machines import nvvm
+from ..dialect.kernel import LAUNCH, is_kernel
+from ..dialect.loop import TILE_COUNT
+from ..dialect.verifier import verify_ops
+from ..errors import CompileError, OpError
+from ..hardware.targets import Target, find_target
+from ..ir.bindings import Operation, bindings_of
+from ..ir.builder import Builder, Expr
+from ..ir.symbols import Callees, symbol_name
+from ..ir.traversal import children, descendants
+from . import idioms
+from .errors import located
+from .host import counters
+from .host.launch import Launch, launches_by_kernel
+from .legalize import legalize
+from .marker import MARKER, replace_marker
+
+PENDING = "clc_pending"
+"""Marks a module that has clc ops in it."""
+
+_CLUSTER_SIZE = "known_cluster_size"
+
+
+def lower_module(module: Operation, chip: str) -> None:
+    del module.attributes[PENDING]
+    launches = None
+    for device_module in (op for op in children(module) if op.name == "gpu.module"):
+        for kernel in list(filter(is_kernel, children(device_module))):
+            ours = [op for op in descendants(kernel) if op.name.startswith("clc.")]
+            if not ours:
+                continue
+            location = ours[0].location
+            try:
+                with _discarding_stray_ops(module):
+                    launches = launches or launches_by_kernel(module)
+                    _lower(kernel, ours, launches.get(symbol_name(kernel), []), find_target(chip))
+            except CompileError as error:
+                raise located(error, location) from None
+
+
+@contextmanager
+def _discarding_stray_ops(module: Operation) -> Iterator[None]:
+    """CuTe DSL wraps each tensor that is read from an op, and emits ops of its own to do so."""
+    ir = bindings_of(module).ir
+    with module.context, ir.Location.unknown():
+        scratch = ir.Module.create()
+        try:
+            with ir.InsertionPoint(scratch.body):
+                yield
+        finally:
+            for op in reversed(list(scratch.body.operations)):
+                op.erase()
+
+
+def _lower(
+    kernel: Operation, ours: list[Operation], launches: list[Launch], target: Target
+) -> None:
+    names = {op.name for op in ours}
+    for marker in [op for op in ours if op.name == MARKER]:
+        replace_marker(marker)
+    if names & {MARKER, TILE_COUNT.name}:
+        _lower_loops(kernel, launches, target)
+    if names & LOWERINGS.keys():
+        LowerHelpers(target=target.name).apply(kernel)
+    legalize(kernel)
+
+
+def _lower_loops(kernel: Operation, launches: list[Launch], target: Target) -> None:
+    shapes = {launch.cluster() for launch in launches}
+    if len(shapes) != 1:
+        raise OpError(
+            kernel, "needs one cluster shape; launch it from the @cute.jit function being compiled"
+        )
+    (cluster,) = shapes
+    builder = Builder.at_start(kernel.regions[0].blocks[0], kernel.location)
+    kernel.attributes[_CLUSTER_SIZE] = builder.ir.DenseI32ArrayAttr.get(cluster)
+    idioms.normalize(kernel, cluster)
+    verify_ops(kernel)
+    found = analyze(kernel, Callees(kernel.parent), target.warp_size)
+    assert found is not None
+
+    takes_counter = LaunchConvention(choose_strategy("auto", found, target)).takes_counter
+    may_start_early = any(launch.may_start_early() for launch in launches)
+    if takes_counter and may_start_early and not found.schedule.dependent_launch:
+        # Until it ends, the stream's previous kernel may be drawing from the same counter.
+        nvvm.grid_dependency(builder, "wait")
+    convention = lower_kernel(found, _CuteMachine(kernel, target), "auto")
+    for launch in launches:
+        launch.follow(convention)
+
+    del kernel.attributes[_CLUSTER_SIZE], kernel.attributes[LAUNCH]
+    if convention.takes_grid:
+        _forget_grid(kernel)
+
+
+def _forget_grid(kernel: Operation) -> None:
+    """CuTe DSL notes a constant grid on the kernel, and that is no longer the one launched."""
+    if "cutlass_launch_facts" in kernel.attributes:
+        facts = kernel.attributes["cutlass_launch_facts"]
+        entries = [facts[index] for index in range(len(facts))]
+        kept = {it.name: it.attr for it in entries if it.name != "exact_grid_dim"}
+        kernel.attributes["cutlass_launch_facts"] = type(facts).get(kept)
+
+
+class _CuteMachine(nvvm.NvidiaMachine):
+    def add_parameters(self, types: Sequence[str]) -> list[Expr]:
+        """The host passes a ticket in place of the counter's address."""
+        if not types[-1].startswith("!llvm.ptr"):
+            return super().add_parameters(types)
+        *grid, ticket = super().add_parameters([*types[:-1], "i64"])
+        return [*grid, counters.redeem(ticket, self.kernel)]

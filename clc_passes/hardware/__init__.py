@@ -1,0 +1,1 @@
+"""What the chips can do. Nothing here needs MLIR."""

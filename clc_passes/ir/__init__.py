@@ -1,0 +1,1 @@
+"""Reading and building IR, in any MLIR package."""

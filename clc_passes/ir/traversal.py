@@ -1,0 +1,79 @@
+"""Walks and edits ops, in any MLIR package."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .bindings import Attribute, Block, Operation, Value, bindings_of, unwrapped
+
+
+def children(op: Operation) -> Iterator[Operation]:
+    """The ops directly inside `op`, in order."""
+    for region in op.regions:
+        for block in region.blocks:
+            for child in block.operations:
+                yield child.operation
+
+
+def descendants(op: Operation) -> list[Operation]:
+    """The ops at any depth inside `op`, parents first. A list, so the caller may rewrite them."""
+    found: list[Operation] = []
+    ir = bindings_of(op).ir
+    advance = ir.WalkResult.ADVANCE
+
+    def visit(inner: Operation) -> Any:
+        found.append(inner)
+        return advance
+
+    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, innermost first."""
+    while (op := op.operation.parent) is not None:
+        yield op
+
+
+def defining_op(value: Value) -> Operation | None:
+    """The op whose result `value` is, or None for a block argument."""
+    return getattr(value.owner, "operation", None)
+
+
+def attribute(op: Operation, name: str) -> Attribute | None:
+    attributes = op.attributes
+    return attributes[name] if name in attributes else None  # noqa: SIM401 (not in every package)
+
+
+def attribute_names(op: Operation) -> list[str]:
+    attributes = op.attributes
+    return [attributes[index].name for index in range(len(attributes))]
+
+
+def attributes_of(op: Operation) -> dict[str, Attribute]:
+    return {name: op.attributes[name] for name in attribute_names(op)}
+
+
+def replace_op(op: Operation, values: Iterable[Value]) -> None:
+    """Give the users of `op`'s results `values` instead, and erase it."""
+    for old, new in zip(unwrapped(op.results), values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def terminator(block: Block) -> Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
+def users(value: Value) -> list[Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def constant(value: Value) -> int | None:
+    op = defining_op(value)
+    if op is None or not op.name.endswith(".constant"):
+        return None
+    return getattr(op.attributes["value"], "value", None)
+
+
+def ops_of(block: Block) -> list[Operation]:
+    return [op.operation for op in block.operations]

@@ -1,0 +1,127 @@
+"""How the schedulers' steps, barriers, state and parameters enter a Triton kernel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+from ..conversion.machines.base import Machine, Scope
+from ..conversion.machines.nvvm import NvidiaMachine
+from ..conversion.machines.rocdl import AmdMachine
+from ..hardware.targets import Target
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.builder import Builder, Expr
+from ..ir.traversal import descendants
+from . import ttir
+from .library import STATE_SYMBOL, Library
+from .version import triton_release
+
+_NATIVE = ("arith.", "scf.")
+_VALUES_PER_CALL = 2
+_MAX_UNEVEN_BATCH = 4
+_EVEN_BATCH_FACTOR = 3
+
+
+class TritonMachine(Machine):
+    """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
+
+    run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
+    _even_claim_ticks = 0
+
+    def __init__(self, kernel: Operation, target: Target) -> None:
+        super().__init__(kernel, target)
+        self.library = Library(kernel.context, target)
+        self.state_bytes = 0
+
+    def tune_batches(self, tiles_may_differ: bool) -> None:
+        """Triton's blocks are small, so its kernels have many workers for one counter to serve.
+
+        Equal tiles can take long batches. But a tile that returns at once, as in ragged attention,
+        says nothing of the next ones, which may be the heaviest of all.
+        """
+        if tiles_may_differ:
+            self.max_batch = _MAX_UNEVEN_BATCH
+        else:
+            self.claim_ticks = self._even_claim_ticks
+            self.batch_ticks *= _EVEN_BATCH_FACTOR
+
+    def block_id(self, axis: int) -> Expr:
+        return self._read_grid(ttir.PROGRAM_ID, axis)
+
+    def grid_dim(self, axis: int) -> Expr:
+        return self._read_grid(ttir.NUM_PROGRAMS, axis)
+
+    def _read_grid(self, name: str, axis: int) -> Expr:
+        outside = Builder.at_start(self.entry, self.builder.location)
+        return Expr(self.builder, outside.expr(name, [], "i32", axis=f"{axis} : i32").value)
+
+    def barrier(self, scope: Scope) -> None:
+        """Triton's own op, which it narrows to the right warps under warp specialization."""
+        if scope == Scope.NONE:
+            return
+        if triton_release() == (3, 6):
+            self.builder.op(ttir.opaque("gpu.barrier"))
+        else:
+            self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
+
+    def reserve_state(self, byte_count: int) -> None:
+        self.state_bytes = byte_count
+        self.library.declare_state(byte_count)
+
+    def state_address(self) -> Expr:
+        return self.builder.expr(
+            "llvm.mlir.addressof", [], "!llvm.ptr<3>", global_name=f"@{STATE_SYMBOL}"
+        )
+
+    def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
+        builder = self.builder
+        holder = builder.op(ttir.opaque("step"), regions=1)
+        block = builder.block(holder)
+        with builder.at(block):
+            results = list(build())
+        ops = descendants(holder)
+        if all(op.name.startswith(_NATIVE) for op in ops):
+            builder.move_here([op.operation for op in block.operations])
+        else:
+            results = self._outline(name, holder, ops, results)
+        holder.erase()
+        return results
+
+    def _outline(
+        self, name: str, holder: Operation, ops: list[Operation], results: list[Expr]
+    ) -> list[Expr]:
+        """A call gives one i64. A step with more new values only reads, so it can be repeated."""
+        builder = self.builder
+        defined = _defined_by(ops)
+        used = dict.fromkeys(operand for op in ops for operand in unwrapped(op.operands))
+        captured = builder.wrap(it for it in used if it not in defined) or [builder.const(0)]
+        new = list(dict.fromkeys(it.value for it in results if it.value in defined))
+        outside: dict[Value, Expr] = {}
+        for first in range(0, len(new) or 1, _VALUES_PER_CALL):
+            wanted = new[first : first + _VALUES_PER_CALL]
+            symbol = self.library.add(name, holder, captured, builder.wrap(wanted))
+            packed = ttir.call_extern(builder, symbol, captured)
+            for half, value in enumerate(wanted):
+                outside[value] = (packed >> 32 * half).to(value.type)
+        return [outside.get(it.value, it) for it in results]
+
+
+def _defined_by(ops: list[Operation]) -> set[Value]:
+    blocks = [block for op in ops for region in op.regions for block in region.blocks]
+    return {
+        *(result for op in ops for result in unwrapped(op.results)),
+        *(argument for block in blocks for argument in unwrapped(block.arguments)),
+    }
+
+
+class _Nvidia(TritonMachine, NvidiaMachine):
+    # Claims block the counter's slice of L2, so more of them would slow a memory-bound kernel.
+    _even_claim_ticks = 6
+
+
+class _Amd(TritonMachine, AmdMachine):
+    pass
+
+
+MACHINES: dict[str, Callable[[Operation, Target], TritonMachine]] = {
+    "nvidia": _Nvidia,
+    "amd": _Amd,
+}

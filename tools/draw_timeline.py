@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import clc_passes as clc
+from benchmarks.harness import timing
 from clc_passes.runtime import DeviceArray
 from clc_passes.timeline import Timeline, picture, record
-
-from . import timing
 
 _ROOT = Path(__file__).parents[1]
 _SEGMENTS = 16384

@@ -2,9 +2,9 @@
 
 import pytest
 
+from benchmarks.harness import timing
 from kernels import EXAMPLES
 from kernels.example import grid_of, launch
-from tools import timing
 
 STRATEGIES = ["atomic", "static", "grid", "clc-standin", "clc"]
 

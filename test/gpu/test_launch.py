@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
+from benchmarks.harness import timing
 from clc_passes.runtime import DeviceArray
 from clc_passes.runtime.device import current_device
 from kernels import EXAMPLES
-from tools import timing
 
 SIZE = 5000
 TILES = 5

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cuda.bindings import driver as cuda
 
+from benchmarks.harness import timing
 from clc_passes.runtime import counters
 from clc_passes.runtime.device import current_device
-from tools import timing
 
 
 @pytest.fixture(params=["atomic", "clc-standin"])

@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 import pytest
+from loop_forms import Form, Tally
 
 from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
@@ -17,7 +18,6 @@ from clc_passes.sim.arguments import configure
 from clc_passes.sim.machine import Machine
 from clc_passes.sim.schedule import SeededSchedule
 from clc_passes.sim.threads import Cluster
-from tools.check_schedules import Form, Tally
 
 PAIR = (2, 1, 1)
 SLOW = 1000.0

@@ -4,12 +4,12 @@ import itertools
 import re
 
 import pytest
+from loop_forms import Form, Tally
 
 from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import descendants, replace_op
 from clc_passes.sim import RuleError
-from tools.check_schedules import Form, Tally
 
 PAIR = (2, 1, 1)
 FORMS = {

@@ -16,9 +16,9 @@ from triton._C.libtriton import llvm
 from triton_conformance import SIGNATURE as BYTES
 from triton_conformance import dot, grid_ids
 
+from benchmarks.workloads.triton.compiles import compilers
 from clc_passes.triton import compile, persistent, tiles
 from kernels.triton import column_sums
-from tools.bench_triton_compile import compilers
 
 
 @pytest.mark.parametrize(("sm", "mma"), [(90, "wgmma.mma_async"), (100, "tcgen05.mma")])

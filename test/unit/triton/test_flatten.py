@@ -11,8 +11,8 @@ pytest.importorskip("triton")
 import triton
 import triton.language as tl
 
+from benchmarks.workloads.triton.compiles import compilers
 from clc_passes.triton import compile
-from tools.bench_triton_compile import compilers
 
 
 def _loop_depth(text):

@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 
 import clc_passes as clc
 
-from . import sass
+from .harness import sass
 
 _RUNS = 31
 

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from . import timing
+from .harness import timing
 
 try:
     import torch
@@ -14,8 +14,8 @@ try:
 
     from clc_passes.triton import persistent
 
-    from .triton_peers import add
-    from .triton_workloads import WORKLOADS, Launch, Workload
+    from .workloads.triton.launches import WORKLOADS, Launch, Workload
+    from .workloads.triton.peers import add
 except ImportError as missing:
     sys.exit(f"error: this benchmark needs {missing.name}; install it")
 

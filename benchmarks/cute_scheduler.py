@@ -16,8 +16,8 @@ import cutlass
 import triton
 from cutlass import cute
 
-from . import sass
-from .cute_schedulers import ours, plain, theirs
+from .harness import sass
+from .workloads.cute import ours, plain, theirs
 
 # For each cluster size: a name, its kernel, and our loop's stages.
 ROWS: dict[int, list[tuple[str, ModuleType, int | None]]] = {

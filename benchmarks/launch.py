@@ -12,7 +12,7 @@ from typing import Any
 
 import clc_passes as clc
 
-from . import timing
+from .harness import timing
 
 try:
     import torch

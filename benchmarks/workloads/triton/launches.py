@@ -12,7 +12,7 @@ from clc_passes.runtime.occupancy import resident_workers
 from clc_passes.triton import persistent
 from kernels.triton import attention, column_sums, grouped_gemm, matmul
 
-from . import triton_peers as peers
+from . import peers
 
 Launch: TypeAlias = Callable[[], object]
 

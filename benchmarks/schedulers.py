@@ -15,9 +15,9 @@ import clc_passes as clc
 from clc_passes.conversion.schedulers import batching
 from clc_passes.hardware.targets import find_target
 
-from . import timing
-from .schedulers import chart, handwritten
-from .schedulers.workloads import Workload, workloads
+from .harness import chart, timing
+from .workloads.schedulers import handwritten
+from .workloads.schedulers.rows import Workload, workloads
 
 _OF_BEST = 0.97
 _OVER_STATIC = ("ragged sums, sigma 1.5", 1.5)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernels.cute import library
 
-from . import timing
+from .harness import timing
 
 STRATEGIES = ("auto", "static", "grid")
 SIZES = (4096, 8192)

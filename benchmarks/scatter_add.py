@@ -11,7 +11,7 @@ from typing import Any
 from clc_passes.hardware.targets import find_target
 from kernels.scatter_add import FORMS, ScatterAdd
 
-from . import timing
+from .harness import timing
 
 try:
     import torch

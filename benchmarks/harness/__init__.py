@@ -1,0 +1,1 @@
+"""How the benchmarks measure and report: GPU timing, machine code and charts."""

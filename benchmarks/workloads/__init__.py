@@ -1,0 +1,1 @@
+"""What the benchmarks run, and the peers that they compare it with."""

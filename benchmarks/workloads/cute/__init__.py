@@ -1,0 +1,1 @@
+"""One axpy in CuTe DSL: with no scheduler, with ours and with CuTe DSL's own."""

@@ -1,0 +1,1 @@
+"""Each workload in MLIR, and in CUDA under hand-written schedulers."""

@@ -1,0 +1,1 @@
+"""The Triton example kernels beside their plain and statically strided peers."""

@@ -1,15 +1,15 @@
 """A kernel with its loops, checked as a whole: what the lowerings start from."""
 
-import itertools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
+from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
 from ..dialect.kernel import LAUNCH
-from ..dialect.loop import LOOP, TILE_COUNT
+from ..dialect.loop import LOOP, TILE_COUNT, options_of
 from ..errors import OpError
 from ..ir.bindings import Operation
 from ..ir.symbols import Callees
-from ..ir.traversal import attribute, descendants
+from ..ir.traversal import descendants
 from .barriers import check_barriers
 from .body_rules import check_no_exit, check_no_signal, is_request
 from .grid_ids import check_grid_ids
@@ -18,24 +18,11 @@ from .roles import Role, find_roles
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """The loop attributes that hold for the whole kernel. Any one role may state them."""
-
-    strategy: str | None = None
-    swizzle: int | None = None
-    claim: str | None = None
-    stages: int | None = None
-    max_workers: int | None = None
-    max_batch: int | None = None
-    dependent_launch: bool = False
-    even_tiles: bool = False
-
-
-@dataclass(frozen=True)
 class PersistentKernel:
     op: Operation
     roles: tuple[Role, ...]
-    schedule: Schedule
+    options: LoopOptions
+    """Those that hold for the whole kernel."""
     tile_count: Operation | None
     outside: list[Operation]
     """The ops outside the loops."""
@@ -80,24 +67,21 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     for count in counts:
         check_tile_count(count, counts[0], kernel, loops)
     count = counts[0] if counts else None
-    return PersistentKernel(kernel, roles, _schedule(loops), count, outside, called)
+    return PersistentKernel(kernel, roles, _kernel_options(loops), count, outside, called)
 
 
-def _schedule(loops: list[Operation]) -> Schedule:
+def _kernel_options(loops: list[Operation]) -> LoopOptions:
     stated: dict[str, Any] = {}
-    for loop, field in itertools.product(loops, fields(Schedule)):
-        if (found := attribute(loop, field.name)) is not None:
-            value = getattr(found, "value", True)
-            if stated.setdefault(field.name, value) != value:
+    for loop in loops:
+        for name, value in options_of(loop).stated().items():
+            if not OPTIONS[name].is_per_role and stated.setdefault(name, value) != value:
                 raise OpError(
                     loop,
-                    f"has {field.name} = {value}, but another role has {stated[field.name]}; "
+                    f"has {name} = {value}, but another role has {stated[name]}; "
                     "roles share one scheduler, so state it once",
                 )
-    if "even_tiles" in stated and "max_batch" in stated:
-        raise OpError(
-            next(loop for loop in loops if "max_batch" in loop.attributes),
-            "has 'max_batch', but 'even_tiles' claims long runs in place of batches; "
-            "remove one of them",
-        )
-    return Schedule(**stated)
+    options = LoopOptions(**stated)
+    if conflict := ATTRIBUTE_KEYWORDS.conflict(options):
+        name, message = conflict
+        raise OpError(next(loop for loop in loops if name in loop.attributes), message)
+    return options

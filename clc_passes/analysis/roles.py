@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dialect.kernel import block_size
-from ..dialect.loop import has_empty_body
+from ..dialect.loop import has_empty_body, options_of
 from ..errors import OpError
 from ..ir.bindings import Operation
-from ..ir.traversal import attribute
 from .placement import thread_conditions
 from .thread_values import ThreadEvaluator
 
@@ -32,7 +31,7 @@ class Role:
 def find_roles(kernel: Operation, loops: list[Operation], warp_size: int) -> tuple[Role, ...]:
     conditions = [thread_conditions(loop, loops, kernel) for loop in loops]
     warps = [_warps(loop, len(loops)) for loop in loops]
-    issuers = [loop for loop in loops if "issuer" in loop.attributes]
+    issuers = [loop for loop in loops if options_of(loop).issuer]
     if len(issuers) > 1:
         raise OpError(issuers[1], "is a second 'issuer'; only one role may claim tiles")
     if warps[0] is None:
@@ -57,7 +56,7 @@ def find_roles(kernel: Operation, loops: list[Operation], warp_size: int) -> tup
 
 
 def _warps(loop: Operation, loop_count: int) -> range | None:
-    if (found := attribute(loop, "warps")) is not None:
+    if (found := options_of(loop).warps) is not None:
         first, count = found
         return range(first, first + count)
     if loop_count > 1:

@@ -1,29 +1,69 @@
-"""How a lowered kernel is launched."""
+"""How a lowered kernel is launched: the grid to start, and the arguments after the author's."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..hardware.limits import Dim3
+from .grid import Size, block_count
+from .options import MAX_BATCH
+from .strategies import PLAIN_GRID, STRATEGIES
 
 COUNTER_BYTES = 8
+COUNTER_SPACING = 128
+"""The counters that we hand out have a cache line each, so that kernels do not contend."""
+OWNING_STREAMS = 256
+"""Nothing tells us when a stream is destroyed, so only this many keep a counter of their own."""
+MAX_WORKERS = 2**30 // MAX_BATCH
+"""Each worker overshoots the counter by one batch, and the counter must stay below 2^32."""
+
+
+class AddedParameter(NamedTuple):
+    name: str
+    type: str
+
+
+GRID = tuple(AddedParameter(f"grid_{axis}", "i32") for axis in "xyz")
+COUNTER = AddedParameter("counter", "!llvm.ptr<1>")
+"""Points to `COUNTER_BYTES` of zeroes, which the kernel leaves as zeroes."""
 
 
 @dataclass(frozen=True)
 class LaunchConvention:
-    """How a lowered kernel is launched. It is kept on the kernel, as `clc.launch`."""
+    """It is kept on the lowered kernel, as `clc.launch`."""
 
-    strategy: str = "grid"
+    strategy: str = PLAIN_GRID.name
     max_workers: int | None = None
     dependent_launch: bool = False
 
-    @property
+    @cached_property
     def takes_grid(self) -> bool:
-        """Whether workers are launched along x, with the logical grid as three more i32s."""
-        return self.strategy not in ("grid", "clc")
+        return STRATEGIES[self.strategy].takes_grid
 
-    @property
+    @cached_property
     def takes_counter(self) -> bool:
-        """Whether a pointer to `COUNTER_BYTES` of zeroes follows the grid. They end as zeroes."""
-        return self.takes_grid and self.strategy != "static"
+        return STRATEGIES[self.strategy].takes_counter
 
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The types that follow the author's parameters."""
-        return ("i32",) * 3 * self.takes_grid + ("!llvm.ptr<1>",) * self.takes_counter
+    @cached_property
+    def parameters(self) -> tuple[AddedParameter, ...]:
+        """Those that follow the author's."""
+        return GRID * self.takes_grid + (COUNTER,) * self.takes_counter
+
+    def arguments(self, grid: Sequence[Any], counter: Any = None) -> tuple[Any, ...]:
+        """The values for `parameters`. What the strategy does not take is left out."""
+        if self.takes_counter:
+            return (*grid, counter)
+        return tuple(grid) if self.takes_grid else ()
+
+    def launched_grid(
+        self, grid: Sequence[Size], cluster: Dim3, resident_workers: Size
+    ) -> tuple[Size, Size, Size]:
+        """The grid to really start, when the device holds `resident_workers` at once."""
+        if not self.takes_grid:
+            return grid[0], grid[1], grid[2]
+        workers = block_count(grid) // math.prod(cluster)
+        for limit in (resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS)):
+            workers = min(workers, limit) if isinstance(workers, int) else workers.min(limit)
+        return workers * cluster[0], cluster[1], cluster[2]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import LaunchError
-from ..hardware.limits import MAX_BLOCK, MAX_GRID, MAX_THREADS, MAX_TILES, Dim3
+from ..hardware.limits import MAX_BLOCK, MAX_THREADS, Dim3
 from .convention import LaunchConvention
+from .grid import check_grid
 
 # MLIR type: its size, and the NumPy names of the dtypes it accepts. Integers are signless.
 ELEMENT_TYPES: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -157,17 +158,8 @@ class Signature:
 
     def check_grid(self, grid: int | Sequence[int]) -> Dim3:
         """The logical grid, as three sizes."""
-        sizes = self._sizes("grid", grid, 0, MAX_GRID)
-        if any(size % blocks for size, blocks in zip(sizes, self.cluster, strict=True)):
-            raise LaunchError(
-                f"kernel '{self.name}': grid {sizes} is no multiple of the cluster shape "
-                f"{self.cluster}; round it up, and skip the padding tiles' work in the body"
-            )
-        if math.prod(sizes) > MAX_TILES:
-            raise LaunchError(
-                f"kernel '{self.name}': grid {sizes} has more than {MAX_TILES} tiles; "
-                "use larger tiles or several launches"
-            )
+        sizes = self._sizes("grid", grid)
+        check_grid(self.name, sizes, self.cluster)
         return sizes
 
     def check_block(self, block: int | Sequence[int] | None) -> Dim3:
@@ -178,7 +170,13 @@ class Signature:
                     f"kernel '{self.name}' has no 'known_block_size'; add it, or pass a block size"
                 )
             block = self.block
-        sizes = self._sizes("block", block, 1, MAX_BLOCK)
+        sizes = self._sizes("block", block)
+        for axis, size, limit in zip("xyz", sizes, MAX_BLOCK, strict=True):
+            if not 1 <= size <= limit:
+                raise LaunchError(
+                    f"kernel '{self.name}': block size {axis} must be from 1 to {limit}, "
+                    f"found {size}"
+                )
         if self.block not in (None, sizes):
             raise LaunchError(
                 f"kernel '{self.name}' was compiled for block {self.block}, not {sizes}; "
@@ -191,14 +189,9 @@ class Signature:
         return sizes
 
     def worker_grid(self, grid: Dim3, resident_workers: int) -> Dim3:
-        """The grid to really launch, when the device holds `resident_workers` at once."""
-        if not self.convention.takes_grid:
-            return grid
-        tiles = math.prod(grid) // math.prod(self.cluster)
-        workers = min(tiles, resident_workers, self.convention.max_workers or tiles)
-        return workers * self.cluster[0], self.cluster[1], self.cluster[2]
+        return self.convention.launched_grid(grid, self.cluster, resident_workers)
 
-    def _sizes(self, what: str, given: Any, lowest: int, limits: Dim3) -> Dim3:
+    def _sizes(self, what: str, given: Any) -> Dim3:
         try:
             sizes = [operator.index(it) for it in (given if hasattr(given, "__len__") else [given])]
         except TypeError:
@@ -208,10 +201,4 @@ class Signature:
                 f"kernel '{self.name}': {what} must be one to three integers, found {given!r}"
             )
         x, y, z = (*sizes, 1, 1)[:3]
-        for axis, size, limit in zip("xyz", (x, y, z), limits, strict=True):
-            if not lowest <= size <= limit:
-                raise LaunchError(
-                    f"kernel '{self.name}': {what} size {axis} must be from {lowest} to {limit}, "
-                    f"found {size}"
-                )
         return x, y, z

@@ -1,14 +1,12 @@
 """Makes `gpu.launch_func` follow a software scheduler's launch convention."""
 
-import math
-
-from ..contract.convention import COUNTER_BYTES, LaunchConvention
+from ..contract.convention import COUNTER, COUNTER_BYTES, LaunchConvention
+from ..contract.grid import grid_rules
 from ..errors import OpError
-from ..hardware.limits import MAX_GRID, MAX_TILES, Dim3
+from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.builder import Builder, Expr
-from ..ir.traversal import attribute_names, constant, replace_op
-from .schedulers.batching import MAX_WORKERS
+from ..ir.traversal import attributes_of, constant, replace_op
 
 _TOKEN = "!gpu.async.token"
 _DEPENDENCIES, _GRID, _CLUSTER, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), slice(7, 10), 11, 12
@@ -27,12 +25,11 @@ def rewrite_launch(
     if not convention.takes_grid:
         return
 
-    tiles = grid[0] * grid[1] * grid[2] // math.prod(cluster)
-    width = tiles.min(min(convention.max_workers or workers, MAX_WORKERS)) * cluster[0]
-    groups[_GRID] = [[width], *([builder.const(size, width.type)] for size in cluster[1:])]
-    groups[_KERNEL_OPERANDS] += [size.to("i32") for size in grid]
+    launched = convention.launched_grid(grid, cluster, convention.max_workers or workers)
+    groups[_GRID] = [[builder.coerce(size, grid[0].type)] for size in launched]
+    logical = [size.to("i32") for size in grid]
 
-    is_async = len(launch.results) > 0
+    is_async, pointer = len(launch.results) > 0, None
     if convention.takes_counter:
         if groups[_STREAM]:
             raise OpError(
@@ -42,11 +39,10 @@ def rewrite_launch(
             )
         counter, groups[_DEPENDENCIES] = _zeroed_counter(builder, groups[_DEPENDENCIES], is_async)
         address = builder.expr("memref.extract_aligned_pointer_as_index", [counter], "index")
-        groups[_KERNEL_OPERANDS].append(
-            builder.expr("llvm.inttoptr", [address.to("i64")], "!llvm.ptr<1>")
-        )
+        pointer = builder.expr("llvm.inttoptr", [address.to("i64")], COUNTER.type)
+    groups[_KERNEL_OPERANDS] += convention.arguments(logical, pointer)
 
-    attributes = {name: launch.attributes[name] for name in attribute_names(launch)}
+    attributes = attributes_of(launch)
     attributes["operandSegmentSizes"] = _segments(*map(len, groups))
     flat = [operand for group in groups for operand in group]
     tokens: list[Value] = unwrapped(
@@ -72,17 +68,13 @@ def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> No
 
 
 def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
-    """As far as it is constant. The hardware never sees a software scheduler's grid."""
+    """Refuse a grid whose constant sizes break a rule."""
     sizes = [constant(size.value) for size in grid]
-    for axis, size, limit, blocks in zip("xyz", sizes, MAX_GRID, cluster, strict=True):
-        if size is not None and not 0 <= size <= limit:
-            raise OpError(launch, f"has grid size {axis} = {size}; keep it from 0 to {limit}")
-        if size is not None and size % blocks:
-            raise OpError(
-                launch, f"has grid size {axis} = {size}; round it up to clusters of {blocks} blocks"
-            )
-    if math.prod(1 if size is None else size for size in sizes) > MAX_TILES:
-        raise OpError(launch, f"has more than {MAX_TILES} tiles; use larger tiles or more launches")
+    least = [blocks if it is None else it for it, blocks in zip(sizes, cluster, strict=True)]
+    for rule in grid_rules(least, cluster):
+        if rule.is_broken:
+            found = ", ".join("?" if it is None else str(it) for it in sizes)
+            raise OpError(launch, f"cannot start: its {rule.message(f'({found})')}")
 
 
 def _zeroed_counter(

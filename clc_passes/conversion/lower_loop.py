@@ -2,32 +2,22 @@
 
 from dataclasses import dataclass
 
-from ..analysis.grid_ids import grid_id
-from ..analysis.persistent_kernel import PersistentKernel
-from ..analysis.shared_memory import SharedMemoryUse
 from ..analysis.verification import persistent_kernels
-from ..contract.convention import LaunchConvention
+from ..contract.strategies import AUTO, STRATEGY_NAMES, check_strategy_name
 from ..dialect.attached_target import attached_target
-from ..dialect.kernel import cluster_size, record_convention
+from ..dialect.kernel import cluster_size
 from ..dialect.loop import LOOP
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.limits import MAX_TILES
 from ..hardware.targets import find_target
 from ..ir.bindings import Operation
-from ..ir.builder import Expr
 from ..ir.pass_base import Pass, option
 from ..ir.symbols import symbol_name
 from ..ir.traversal import ancestors, children, descendants
-from .choice import check_strategy_name, choose_strategy
 from .launch_func import rewrite_launch
-from .logical_ids import replace_grid_id
-from .machines import make_machine, nvvm
-from .machines.base import Machine, Scope
-from .schedulers import EVEN_SCHEDULERS, SCHEDULERS
-from .schedulers.tile_space import TileSpace
-from .skeleton import LoopSkeleton
-from .stack import settle_allocas
+from .lower_kernel import lower_kernel
+from .machines import make_machine
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class LowerPersistentLoop(Pass):
 
     name = "clc-lower-persistent-loop"
 
-    strategy: str = option("auto", "auto, clc, atomic, static, grid or clc-standin")
+    strategy: str = option(AUTO, f"{', '.join(STRATEGY_NAMES[:-1])} or {STRATEGY_NAMES[-1]}")
     target: str = option("", "the chip, in place of the one attached to the gpu.module")
     launch_workers: int = option(
         1024, "the workers that a gpu.launch_func starts, where the loop has no max_workers"
@@ -64,93 +54,6 @@ class LowerPersistentLoop(Pass):
             convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
             for launch in launches.get(_symbol_path(kernel.op), ()):
                 rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
-
-
-def lower_kernel(kernel: PersistentKernel, machine: Machine, strategy: str) -> LaunchConvention:
-    """Lower all loops of one kernel. DSL adapters come in here, with a machine of their own."""
-    strategy = choose_strategy(strategy, kernel, machine.target)
-    schedule, builder = kernel.schedule, machine.builder
-    convention = LaunchConvention(strategy, schedule.max_workers, schedule.dependent_launch)
-    tile_barrier = _tile_barrier(kernel, machine)
-    needs_grid_wait = _needs_grid_wait(kernel)
-
-    added = convention.parameters
-    parameters = machine.add_parameters(added) if added else []
-    counter = parameters[3] if convention.takes_counter else None
-    space = TileSpace(machine, parameters[:3] or None, _tile_count(kernel, machine))
-    scheduler_class = (EVEN_SCHEDULERS if schedule.even_tiles else SCHEDULERS)[strategy]
-    schedulers = [scheduler_class(machine, kernel, it, space, counter) for it in kernel.roles]
-
-    with builder.at(machine.entry.operations[0]):
-        builder.location = kernel.issuer.loop.location
-        if schedulers[0].state_bytes:
-            machine.reserve_state(schedulers[0].state_bytes)
-        machine.effect("init", schedulers[0].init)
-        if schedulers[0].start_barrier == Scope.BLOCK:
-            machine.barrier(Scope.BLOCK)
-        elif Scope.CLUSTER in (schedulers[0].start_barrier, tile_barrier):
-            nvvm.wait_for_cluster_start(builder)
-        if needs_grid_wait:
-            machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
-    settle_allocas(kernel, machine)
-
-    def epilogue() -> None:
-        if schedule.dependent_launch:
-            machine.effect("signal", lambda: nvvm.grid_dependency(builder, "launch_dependents"))
-
-    if convention.takes_grid:
-        for op in kernel.outside:
-            if (found := grid_id(op)) and not found.names_tile:
-                replace_grid_id(op, found, machine, space)
-        for stale in ("known_grid_size", "gpu.known_grid_size"):
-            if stale in kernel.op.attributes:
-                del kernel.op.attributes[stale]
-    if kernel.tile_count is not None:
-        kernel.tile_count.erase()
-    for scheduler in schedulers:
-        LoopSkeleton(scheduler, tile_barrier).lower(epilogue)
-    record_convention(kernel.op, convention)
-    return convention
-
-
-def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
-    """The least barrier that keeps one tile's shared-memory accesses from the next tile's."""
-    loop = kernel.issuer.loop
-    if kernel.has_warp_roles or "overlap_tiles" in loop.attributes:
-        return Scope.NONE
-    body = descendants(loop) + kernel.called
-    use = SharedMemoryUse(kernel.outside + body)
-    if not use.writers(body):
-        return Scope.NONE
-    return Scope.CLUSTER if machine.cluster_blocks > 1 and use.reaches_other_blocks else Scope.BLOCK
-
-
-def _is_grid_wait(op: Operation) -> bool:
-    return op.name == "nvvm.griddepcontrol" and "wait" in str(op.attributes["kind"])
-
-
-def _needs_grid_wait(kernel: PersistentKernel) -> bool:
-    """Whether the predecessor may still be using the counter or writing our inputs.
-
-    An author's own wait will do, if all threads pass it before any loop.
-    """
-    for op in kernel.op.regions[0].blocks[0].operations:
-        if _is_grid_wait(op.operation):
-            return False
-        if any(inner.name == LOOP.name for inner in (op.operation, *descendants(op))):
-            break
-    return kernel.schedule.dependent_launch or any(map(_is_grid_wait, descendants(kernel.op)))
-
-
-def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:
-    """The operand of `clc.tile_count`, clamped into an i32."""
-    if kernel.tile_count is None:
-        return None
-    builder = machine.builder
-    with builder.at(kernel.tile_count):
-        (count,) = builder.wrap(kernel.tile_count.operands)
-        natural = builder.expr("arith.maxsi", [count, builder.const(0, count.type)], count.type)
-        return natural.min(MAX_TILES).to("i32")
 
 
 def _symbol_path(kernel: Operation) -> tuple[Operation, str, str] | None:

@@ -9,6 +9,7 @@ from ..ir.builder import Expr, Exprs
 from ..ir.traversal import descendants, ops_of, replace_op, terminator
 from .logical_ids import replace_grid_id
 from .machines.base import Scope
+from .orders import TileOrder
 from .schedulers.base import Scheduler, State
 
 
@@ -21,15 +22,16 @@ class LoopSkeleton:
     drain()
     """
 
-    def __init__(self, scheduler: Scheduler, tile_barrier: Scope) -> None:
+    def __init__(self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope) -> None:
         self._scheduler = scheduler
         self._machine = scheduler.machine
         self._builder = scheduler.builder
         self._role = scheduler.role
+        self._order = order
         self._tile_barrier = tile_barrier
 
     def lower(self, epilogue: Callable[[], None]) -> None:
-        """`epilogue` emits what the role's threads do after their last tile."""
+        """Replace the loop. `epilogue` emits what the role's threads do after their last tile."""
         builder, loop = self._builder, self._role.loop
         builder.location = loop.location
         initial = builder.wrap(loop.operands)
@@ -107,11 +109,9 @@ class LoopSkeleton:
 
     def _run_tile(self, origin: Exprs, carried: Exprs, more_in_batch: Expr | None) -> Exprs:
         scheduler, space = self._scheduler, self._scheduler.space
-        swizzle = scheduler.kernel.schedule.swizzle or 1
 
         def run() -> Exprs:
-            placed = space.swizzled(origin, swizzle) if swizzle > 1 else origin
-            results = self._move_body(space.own_block(placed), carried)
+            results = self._move_body(space.own_block(self._order.tile_at(origin)), carried)
             self._end_tile(more_in_batch)
             return results
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..analysis.persistent_kernel import analyze
-from ..contract.convention import LaunchConvention
+from ..contract.convention import COUNTER, AddedParameter
+from ..contract.strategies import AUTO
 from ..conversion.choice import choose_strategy
 from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
-from ..conversion.lower_loop import lower_kernel
+from ..conversion.lower_kernel import lower_kernel
 from ..conversion.machines import nvvm
 from ..dialect.kernel import LAUNCH, is_kernel
 from ..dialect.loop import TILE_COUNT
@@ -21,7 +22,7 @@ from ..ir.traversal import children, descendants
 from . import idioms
 from .errors import located
 from .host import counters
-from .host.launch import Launch, launches_by_kernel
+from .host.launch import HostLaunch, launches_by_kernel
 from .legalize import legalize
 from .marker import MARKER, replace_marker
 
@@ -63,7 +64,7 @@ def _discarding_stray_ops(module: Operation) -> Iterator[None]:
 
 
 def _lower(
-    kernel: Operation, ours: list[Operation], launches: list[Launch], target: Target
+    kernel: Operation, ours: list[Operation], launches: list[HostLaunch], target: Target
 ) -> None:
     names = {op.name for op in ours}
     for marker in [op for op in ours if op.name == MARKER]:
@@ -75,7 +76,7 @@ def _lower(
     legalize(kernel)
 
 
-def _lower_loops(kernel: Operation, launches: list[Launch], target: Target) -> None:
+def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) -> None:
     shapes = {launch.cluster() for launch in launches}
     if len(shapes) != 1:
         raise OpError(
@@ -89,12 +90,12 @@ def _lower_loops(kernel: Operation, launches: list[Launch], target: Target) -> N
     found = analyze(kernel, Callees(kernel.parent), target.warp_size)
     assert found is not None
 
-    takes_counter = LaunchConvention(choose_strategy("auto", found, target)).takes_counter
+    takes_counter = choose_strategy(AUTO, found, target).takes_counter
     may_start_early = any(launch.may_start_early() for launch in launches)
-    if takes_counter and may_start_early and not found.schedule.dependent_launch:
+    if takes_counter and may_start_early and not found.options.dependent_launch:
         # Until it ends, the stream's previous kernel may be drawing from the same counter.
         nvvm.grid_dependency(builder, "wait")
-    convention = lower_kernel(found, _CuteMachine(kernel, target), "auto")
+    convention = lower_kernel(found, _CuteMachine(kernel, target))
     for launch in launches:
         launch.follow(convention)
 
@@ -113,9 +114,10 @@ def _forget_grid(kernel: Operation) -> None:
 
 
 class _CuteMachine(nvvm.NvidiaMachine):
-    def add_parameters(self, types: Sequence[str]) -> list[Expr]:
-        """The host passes a ticket in place of the counter's address."""
-        if not types[-1].startswith("!llvm.ptr"):
-            return super().add_parameters(types)
-        *grid, ticket = super().add_parameters([*types[:-1], "i64"])
-        return [*grid, counters.redeem(ticket, self.kernel)]
+    def add_parameters(self, added: Sequence[AddedParameter]) -> dict[AddedParameter, Expr]:
+        """The host passes a handle in place of the counter's address."""
+        handle = COUNTER._replace(type="i64")
+        values = super().add_parameters([handle if it == COUNTER else it for it in added])
+        if handle in values:
+            values[COUNTER] = counters.counter_address(values.pop(handle), self.kernel)
+        return values

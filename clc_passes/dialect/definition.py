@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from ..contract.values import Flag, Integer, Kind
 from ..errors import OpError, suggestion
 from ..ir.bindings import Attribute, Operation, Value, bindings_of, unwrapped
+from ..ir.builder import Builder
 from ..ir.traversal import attribute, attribute_names
 
 
@@ -17,24 +20,38 @@ class AttributeDefinition:
     required: bool = False
 
 
+def attribute_of_kind(kind: Kind, doc: str, required: bool = False) -> AttributeDefinition:
+    return AttributeDefinition(
+        kind.in_mlir, lambda found: kind.accepts(python_value(found)), doc, required
+    )
+
+
 def unit_attribute(doc: str) -> AttributeDefinition:
-    return AttributeDefinition("a unit attribute", lambda found: str(found) == "unit", doc)
+    return attribute_of_kind(Flag(), doc)
 
 
 def i32_attribute(low: int, high: int, doc: str, required: bool = False) -> AttributeDefinition:
-    def accepts(found: Attribute) -> bool:
-        is_integer = isinstance(found, bindings_of(found).ir.IntegerAttr)
-        return is_integer and str(found.type) == "i32" and low <= found.value <= high
-
-    return AttributeDefinition(f"an i32 from {low} to {high}", accepts, doc, required)
+    return attribute_of_kind(Integer(low, high), doc, required)
 
 
-def choice_attribute(
-    choices: tuple[str, ...], doc: str, required: bool = False
-) -> AttributeDefinition:
-    quoted = [f'"{choice}"' for choice in choices]
-    form = f"one of {', '.join(quoted)}"
-    return AttributeDefinition(form, lambda found: str(found) in quoted, doc, required)
+def python_value(found: Attribute) -> Any:
+    """What a unit, an i32, a string or an array of i32 stands for. None for any other attribute."""
+    ir = bindings_of(found).ir
+    if isinstance(found, ir.DenseI32ArrayAttr):
+        return tuple(found)
+    is_i32 = isinstance(found, ir.IntegerAttr) and str(found.type) == "i32"
+    if is_i32 or isinstance(found, ir.StringAttr):
+        return found.value
+    return True if str(found) == "unit" else None
+
+
+def as_attribute(builder: Builder, value: Any) -> Attribute:
+    """The inverse of `python_value`."""
+    if isinstance(value, str):
+        return builder.string(value)
+    if isinstance(value, tuple | list):
+        return builder.attribute(f"array<i32: {', '.join(map(str, value))}>")
+    return builder.attribute("unit" if value is True else f"{value} : i32")
 
 
 @dataclass(frozen=True)

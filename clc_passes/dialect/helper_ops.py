@@ -1,5 +1,6 @@
 """Typed ops for the instructions that kernels otherwise reach through pasted assembly."""
 
+from ..contract.values import Choice
 from ..errors import OpError
 from ..ir.bindings import Operation, bindings_of, unwrapped
 from ..ir.traversal import constant
@@ -7,7 +8,7 @@ from .addresses import check_alignment
 from .definition import (
     AttributeDefinition,
     OpDefinition,
-    choice_attribute,
+    attribute_of_kind,
     i32_attribute,
     type_list,
     type_names,
@@ -107,7 +108,9 @@ BULK_REDUCE = OpDefinition(
     """,
     operands=("!llvm.ptr<1>", "!llvm.ptr<3>", "i32"),
     attributes={
-        "kind": choice_attribute(tuple(BULK_REDUCTIONS), "How elements combine.", required=True),
+        "kind": attribute_of_kind(
+            Choice(tuple(BULK_REDUCTIONS)), "How elements combine.", required=True
+        ),
         "type": AttributeDefinition(
             "a type, such as f32",
             lambda found: isinstance(found, bindings_of(found).ir.TypeAttr),

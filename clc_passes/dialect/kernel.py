@@ -1,6 +1,7 @@
 """What a kernel says about itself, as a `gpu.func`, an `llvm.func` or a DSL's own function op."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from ..contract.convention import LaunchConvention
 from ..errors import OpError
@@ -8,6 +9,7 @@ from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, bindings_of, unwrapped
 from ..ir.builder import Builder
 from ..ir.traversal import attribute, children
+from .definition import as_attribute, python_value
 
 LAUNCH = "clc.launch"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
@@ -89,20 +91,12 @@ def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
 
 def convention_of(kernel: Operation) -> LaunchConvention:
     """What `clc.launch` says. A kernel without it is a plain grid."""
-    entries = attribute(kernel, LAUNCH)
-    if entries is None:
-        return LaunchConvention()
-    max_workers = entries["max_workers"].value if "max_workers" in entries else None
-    return LaunchConvention(entries["strategy"].value, max_workers, "dependent_launch" in entries)
+    recorded = attribute(kernel, LAUNCH) or ()
+    entries = [recorded[index] for index in range(len(recorded))]
+    return LaunchConvention(**{it.name: python_value(it.attr) for it in entries})
 
 
 def record_convention(kernel: Operation, convention: LaunchConvention) -> None:
-    ir = bindings_of(kernel).ir
-    with kernel.context:
-        entries = {"strategy": ir.StringAttr.get(convention.strategy)}
-        if convention.max_workers is not None:
-            i32 = ir.IntegerType.get_signless(32)
-            entries["max_workers"] = ir.IntegerAttr.get(i32, convention.max_workers)
-        if convention.dependent_launch:
-            entries["dependent_launch"] = ir.UnitAttr.get()
-        kernel.attributes[LAUNCH] = ir.DictAttr.get(entries)
+    builder = Builder.before(kernel)
+    entries = {name: as_attribute(builder, it) for name, it in asdict(convention).items() if it}
+    kernel.attributes[LAUNCH] = builder.ir.DictAttr.get(entries, builder.context)

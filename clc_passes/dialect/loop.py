@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, Self
 
-from ..errors import CompileError, OpError, suggestion
-from ..hardware.limits import MAX_TILES, MAX_WARPS
+from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
+from ..errors import OpError
 from ..ir.bindings import (
     UPSTREAM,
     Attribute,
@@ -20,19 +20,13 @@ from ..ir.builder import Builder
 from ..ir.symbols import referenced_symbol
 from ..ir.traversal import attributes_of, children, descendants, replace_op
 from .definition import (
-    AttributeDefinition,
     OpDefinition,
-    choice_attribute,
-    i32_attribute,
+    as_attribute,
+    attribute_of_kind,
+    python_value,
     type_list,
     type_names,
-    unit_attribute,
 )
-
-STRATEGIES = ("auto", "clc", "atomic", "static", "grid", "clc-standin")
-MAX_STAGES = 16
-MAX_BATCH = 128
-"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
 
 
 def _check_loop(loop: Operation) -> None:
@@ -98,13 +92,6 @@ def _check_yield(op: Operation) -> None:
         )
 
 
-def _is_warp_range(found: Attribute) -> bool:
-    if not isinstance(found, bindings_of(found).ir.DenseI32ArrayAttr) or len(found) != 2:
-        return False
-    first, count = found
-    return first >= 0 and count >= 1 and first + count <= MAX_WARPS
-
-
 LOOP = OpDefinition(
     "clc.persistent_loop",
     """Runs its body once for each block index of the logical grid.
@@ -124,53 +111,7 @@ LOOP = OpDefinition(
     operands=None,
     results=None,
     has_regions=True,
-    attributes={
-        "strategy": choice_attribute(
-            STRATEGIES, "This kernel's scheduler, unless the lowering is given one other than auto."
-        ),
-        "swizzle": i32_attribute(
-            1, MAX_TILES, "Orders the tiles in groups of this many rows (y), column by column."
-        ),
-        "claim": choice_attribute(
-            ("early", "late"),
-            "Whether the next tile is claimed before the body, which hides the latency, or after "
-            "it, which balances better. The default is early for `clc` and late for `atomic`. "
-            "Under `even_tiles` it is early, which then means before a run's last tile.",
-        ),
-        "stages": i32_attribute(
-            1,
-            MAX_STAGES,
-            "Slots in the ring that hands tiles to the warps. Clusters and roles default to 2.",
-        ),
-        "max_workers": i32_attribute(1, MAX_TILES, "The most workers that a launch may start."),
-        "max_batch": i32_attribute(
-            1,
-            MAX_BATCH,
-            "The most tiles that `atomic` claims at once. Lower it where most tiles return at once "
-            "and a few are very heavy. Other strategies have no batches.",
-        ),
-        "even_tiles": unit_attribute(
-            "The tiles cost about the same. `atomic` then claims long runs, each half as long as "
-            "the last. It and `static` put a run in one `scf.for`, which a later pass can pipeline."
-        ),
-        "dependent_launch": unit_attribute(
-            "The kernel may start before its predecessor in the stream ends. It waits for that "
-            "one at its start, and lets its own successor start after the loop."
-        ),
-        "overlap_tiles": unit_attribute(
-            "Leaves out the barrier between tiles: the body orders its shared memory by itself."
-        ),
-        "warps": AttributeDefinition(
-            f"array<i32: first, count> within {MAX_WARPS} warps",
-            _is_warp_range,
-            "Makes this loop a warp role: only these warps run it, and every role sees the same "
-            "tiles in the same order. No barrier lies between a role's tiles.",
-        ),
-        "issuer": unit_attribute(
-            "This role's first thread claims the tiles. The default is the role with the lowest "
-            "warp. An issuer with an empty body is a dedicated scheduler warp."
-        ),
-    },
+    attributes={name: attribute_of_kind(it.kind, it.doc) for name, it in OPTIONS.items()},
     check=_check_loop,
 )
 
@@ -195,22 +136,23 @@ TILE_COUNT = OpDefinition(
 )
 
 
-def create_loop(builder: Builder, carried: Sequence[Value], **options: Any) -> Operation:
-    """A loop with an empty body block. Options are its attributes, as Python values."""
-    for name in options:
-        if name not in LOOP.attributes:
-            raise CompileError(
-                f"the loop has no option '{name}'; {suggestion(name, LOOP.attributes)}"
-            )
-    attributes = {
-        name: _as_attribute(builder, name, value)
-        for name, value in options.items()
-        if value is not None and value is not False
-    }
+def create_loop(builder: Builder, carried: Sequence[Value], options: LoopOptions) -> Operation:
+    """A loop with an empty body block."""
     types = [value.type for value in carried]
+    attributes = option_attributes(builder, options)
     loop = builder.op(LOOP.name, carried, types, regions=1, extra=attributes)
     builder.block(loop, ["index", "index", "index", *types])
     return loop
+
+
+def option_attributes(builder: Builder, options: LoopOptions) -> dict[str, Attribute]:
+    return {name: as_attribute(builder, value) for name, value in options.stated().items()}
+
+
+def options_of(op: Operation) -> LoopOptions:
+    """What the attributes of a verified loop say."""
+    stated = attributes_of(op)
+    return LoopOptions(**{name: python_value(it) for name, it in stated.items() if name in OPTIONS})
 
 
 def has_empty_body(loop: Operation) -> bool:
@@ -235,25 +177,6 @@ def with_regions(loop: Operation, count: int) -> Operation:
     return remade
 
 
-def _as_attribute(builder: Builder, name: str, value: Any) -> Attribute:
-    def is_i32(item: Any) -> bool:
-        return type(item) is int and abs(item) <= MAX_TILES
-
-    found = None
-    if value is True:
-        found = builder.attribute("unit")
-    elif isinstance(value, str):
-        found = builder.string(value)
-    elif is_i32(value):
-        found = builder.attribute(f"{value} : i32")
-    elif isinstance(value, tuple | list) and len(value) == 2 and all(map(is_i32, value)):
-        found = builder.attribute(f"array<i32: {value[0]}, {value[1]}>")
-    definition = LOOP.attributes[name]
-    if found is None or not definition.accepts(found):
-        raise CompileError(f"loop option '{name}' must be {definition.form}, found {value!r}")
-    return found
-
-
 class PersistentLoop:
     """Builds a `clc.persistent_loop` at the current insertion point.
 
@@ -275,7 +198,7 @@ class PersistentLoop:
         # Inside a pass, MLIR aborts on any write to this flag.
         if not self._builder.context.allow_unregistered_dialects:
             self._builder.context.allow_unregistered_dialects = True
-        self.operation = create_loop(self._builder, values, **options)
+        self.operation = create_loop(self._builder, values, ATTRIBUTE_KEYWORDS.parse(options))
         self._body = self.operation.regions[0].blocks[0]
         self._inside = ir.InsertionPoint(self._body)
 

@@ -1,15 +1,24 @@
-"""Verifies `clc.*` ops and attributes, which MLIR cannot since they are unregistered."""
+"""Verifies each `clc.*` op and attribute by itself, as MLIR cannot for unregistered ops."""
 
 import math
+from dataclasses import fields
 
 from ..contract.convention import LaunchConvention
+from ..contract.strategies import AUTO
 from ..errors import OpError, suggestion
 from ..hardware.limits import MAX_CLUSTER_BLOCKS, MAX_THREADS
 from ..ir.bindings import Operation, bindings_of
 from ..ir.traversal import ancestors, attribute, attribute_names, descendants
 from . import cancel, helper_ops, loop
 from . import kernel as kernel_ops
-from .definition import AttributeDefinition, i32_attribute, type_list, type_names, unit_attribute
+from .definition import (
+    AttributeDefinition,
+    i32_attribute,
+    python_value,
+    type_list,
+    type_names,
+    unit_attribute,
+)
 
 OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helper_ops.OPS)}
 
@@ -19,8 +28,8 @@ _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
 def _is_launch_convention(found: object) -> bool:
     if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
         return False
-    known = {name: loop.LOOP.attributes[name] for name in vars(LaunchConvention())}
-    if str(found["strategy"]) == '"auto"':
+    known = {it.name: loop.LOOP.attributes[it.name] for it in fields(LaunchConvention)}
+    if python_value(found["strategy"]) == AUTO:
         return False
     entries = [found[index] for index in range(len(found))]
     return all(it.name in known and known[it.name].accepts(it.attr) for it in entries)
@@ -81,7 +90,7 @@ def _check_kernel_attributes(op: Operation) -> None:
 
 
 def _check_follows_convention(kernel: Operation) -> None:
-    added = kernel_ops.convention_of(kernel).parameters
+    added = tuple(it.type for it in kernel_ops.convention_of(kernel).parameters)
     if added and type_names(kernel_ops.parameters(kernel)[-len(added) :]) != added:
         raise OpError(
             kernel,

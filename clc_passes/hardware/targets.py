@@ -48,6 +48,11 @@ class Target:
         return self.sm >= 90
 
     @property
+    def has_wgmma(self) -> bool:
+        """Whether it is of the Hopper generation, the only one with warpgroup matmuls."""
+        return self.sm == 90
+
+    @property
     def has_vector_atomics(self) -> bool:
         """Whether one `red` adds up to 128 bits, and takes bf16."""
         return self.sm >= 90

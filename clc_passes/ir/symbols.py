@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from .bindings import Operation
+from .bindings import Attribute, Operation
+from .builder import Builder, Expr
 from .traversal import attribute, children, descendants
 
 
@@ -87,3 +88,28 @@ class Callees:
                     pending.append(descendants(self._defined[name]))
                     reached += pending[-1]
         return reached
+
+
+def create_global(
+    builder: Builder, name: str, type_: str, linkage: str, address_space: int, alignment: int
+) -> Operation:
+    """An `llvm.mlir.global` with no initial value."""
+    return builder.op(
+        "llvm.mlir.global",
+        regions=1,
+        sym_name=builder.string(name),
+        global_type=type_,
+        linkage=f"#llvm.linkage<{linkage}>",
+        addr_space=f"{address_space} : i32",
+        alignment=str(alignment),
+    )
+
+
+def address_of(builder: Builder, name: str, pointer_type: str) -> Expr:
+    return builder.expr(
+        "llvm.mlir.addressof", [], pointer_type, global_name=reference(builder, name)
+    )
+
+
+def reference(builder: Builder, symbol: str) -> Attribute:
+    return builder.ir.FlatSymbolRefAttr.get(symbol, builder.context)

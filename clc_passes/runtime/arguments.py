@@ -97,9 +97,8 @@ class Encoder:
             _scalar_encoder(it) if isinstance(it, ScalarParameter) else _TensorEncoder(it)
             for it in parameters
         ]
-        convention = signature.convention
         self.slots = [slot for parameter in parameters for slot in _slots(parameter)]
-        self.slots += ["q"] * (3 * convention.takes_grid + convention.takes_counter)
+        self.slots += ["q"] * len(signature.convention.parameters)
 
     def encode(
         self, arguments: Sequence[Any], stream: int | None

@@ -4,7 +4,7 @@ A kernel finds its counter zeroed and leaves it zeroed, so launches may share on
 cannot overlap. Launches on one stream cannot, so a stream owns a counter. A captured launch is
 replayed on any stream, so it gets a counter of its own until its graph is destroyed.
 
-    with counter_for(device, stream) as address:  # with the device current
+    with pool_of(device).counter_for(stream) as address:  # with the device current
         launch(..., address, stream)
 """
 
@@ -15,18 +15,16 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
+from ..contract.convention import COUNTER_SPACING, OWNING_STREAMS
 from .device import DEFAULT_STREAM, Device, check
 
-_SPACING = 128  # a cache line each, so that concurrent kernels do not contend
 _FIRST_BLOCK = 512
-# Nothing tells us when a stream is destroyed, so only this many own a counter. Later ones borrow.
-_OWNING_STREAMS = 256
 
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = ctypes.c_void_p
 
 
-class Counter:
+class CounterLease:
     """Device memory for one launch, which the caller makes inside a `with` block."""
 
     def __init__(self, address: int) -> None:
@@ -43,7 +41,7 @@ class Counter:
         return False
 
 
-class _GraphCounter(Counter):
+class _GraphLease(CounterLease):
     """Held by a graph, and by every executable and clone made from it."""
 
     def __init__(self, address: int, graph: Any) -> None:
@@ -64,7 +62,7 @@ class _GraphCounter(Counter):
         return True
 
 
-class _BorrowedCounter(Counter):
+class _LaunchLease(CounterLease):
     """Held until an event after the launch has passed."""
 
     def __init__(self, address: int, stream: int) -> None:
@@ -91,12 +89,13 @@ class Pool:
         self._device = device
         self._lock = threading.Lock()
         self._free: list[int] = []
-        self._lent: list[Counter] = []
-        self._owned: dict[int, Counter] = {}
+        self._lent: list[CounterLease] = []
+        self._owned: dict[int, CounterLease] = {}
         self.capacity = 0
-        self._default = Counter(self._take())
+        self._default = CounterLease(self._take())
 
-    def counter_for(self, stream: int) -> Counter:
+    def counter_for(self, stream: int) -> CounterLease:
+        """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
         if stream <= DEFAULT_STREAM:  # It is never captured, and never destroyed.
             return self._default
         failed, capturing = cuda.cuStreamIsCapturing(stream)
@@ -104,21 +103,21 @@ class Pool:
             capture = cuda.cuStreamGetCaptureInfo(stream)
             check(capture, "use the stream")
             with self._lock:
-                return self._lend(_GraphCounter(self._take(), graph=capture[3]))
+                return self._lend(_GraphLease(self._take(), graph=capture[3]))
         # A handle may be reused while the destroyed stream's kernels still run. An id never is.
         failed, boxed = result = cuda.cuStreamGetId(stream)
         identity = int(check(result, "use the stream") if failed else boxed)
         return self._owned.get(identity) or self._for_new_stream(stream, identity)
 
-    def _for_new_stream(self, stream: int, identity: int) -> Counter:
+    def _for_new_stream(self, stream: int, identity: int) -> CounterLease:
         with self._lock:
-            if len(self._owned) >= _OWNING_STREAMS:
-                return self._lend(_BorrowedCounter(self._take(), stream))
+            if len(self._owned) >= OWNING_STREAMS:
+                return self._lend(_LaunchLease(self._take(), stream))
             if identity not in self._owned:
-                self._owned[identity] = Counter(self._take())
+                self._owned[identity] = CounterLease(self._take())
             return self._owned[identity]
 
-    def _lend(self, counter: Counter) -> Counter:
+    def _lend(self, counter: CounterLease) -> CounterLease:
         self._lent.append(counter)
         return counter
 
@@ -140,20 +139,15 @@ class Pool:
                 self._lent.append(counter)
 
     def _grow(self, count: int) -> None:
-        size = count * _SPACING
+        size = count * COUNTER_SPACING
         block = int(check(cuda.cuMemAlloc(size), "allocate tile counters"))
         # The caller's stream may be capturing, and the default one waits for other streams.
         stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         check(cuda.cuMemsetD8Async(block, 0, size, stream))
         check(cuda.cuStreamSynchronize(stream))
         check(cuda.cuStreamDestroy(stream))
-        self._free += range(block, block + size, _SPACING)
+        self._free += range(block, block + size, COUNTER_SPACING)
         self.capacity += count
 
 
 pool_of = functools.cache(Pool)
-
-
-def counter_for(device: Device, stream: int) -> Counter:
-    """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
-    return pool_of(device).counter_for(stream)

@@ -51,7 +51,7 @@ class Launcher:
                 "can be launched on from here; load its hsaco with HIP"
             )
         self._signature, self._target, self._cubin = signature, target, cubin
-        self._takes_grid = signature.convention.takes_grid
+        self._added_arguments = signature.convention.arguments
         self._encoder: Encoder | None = None
         self._plans = _Plans()
 
@@ -110,13 +110,12 @@ class Launcher:
             return
         config.gridDimX, config.gridDimY, config.gridDimZ = launched
         config.hStream = stream
-        if self._takes_grid:
-            words += logical
         if counters:
             with counters.counter_for(stream) as address:
-                words.append(address)
+                words += self._added_arguments(logical, address)
                 result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         else:
+            words += self._added_arguments(logical)
             result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         if result[0]:
             check(result, f"launch kernel '{self._signature.name}'")
@@ -150,7 +149,7 @@ class Launcher:
         return plan
 
     def _worker_cap(self, given: Any) -> int | None:
-        if given is not None and not self._takes_grid:
+        if given is not None and not self._signature.convention.takes_grid:
             raise LaunchError(
                 f"kernel '{self._signature.name}': strategy '{self._signature.convention.strategy}'"
                 " cannot honour max_workers, since the hardware starts its workers; "

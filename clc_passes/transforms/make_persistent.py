@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from ..analysis.body_rules import is_request
 from ..analysis.verification import kernels_with_callees, verify
+from ..contract.options import LoopOptions
 from ..dialect.kernel import LAUNCH
-from ..dialect.loop import LOOP, YIELD, create_loop, expose_symbols
+from ..dialect.loop import LOOP, expose_symbols
 from ..errors import CompileError, OpError
 from ..hardware.limits import MAX_TILES
 from ..ir.bindings import Operation
-from ..ir.builder import Builder
 from ..ir.pass_base import Pass, option
-from ..ir.traversal import descendants, terminator
+from ..ir.traversal import descendants
 from .hoist import hoist_set_up
+from .wrap import wrap_in_loop
 
-_RETURNS = ("gpu.return", "llvm.return", "func.return")
 _ONCE_PER_BLOCK = ("nvvm.setmaxregister", "nvvm.tcgen05.relinquish_alloc_permit")
 
 
@@ -47,29 +47,10 @@ class MakePersistent(Pass):
             if schedules or LAUNCH in kernel.attributes:
                 continue
             _check_can_repeat(ops + called)
-            loop = wrap_in_loop(kernel, swizzle=self.swizzle or None)
+            loop = wrap_in_loop(kernel, LoopOptions(swizzle=self.swizzle or None))
             hoist_set_up(loop, called)
             expose_symbols(loop)
         verify(root)
-
-
-def wrap_in_loop(kernel: Operation, **options: object) -> Operation:
-    """Move the whole body of `kernel` into a new loop, and give that loop."""
-    entry, *others = kernel.regions[0].blocks
-    body = [op.operation for op in entry.operations]
-    builder = Builder.before(body[0])
-    loop = create_loop(builder, [], **options)
-    with builder.at(loop.regions[0].blocks[0]):
-        builder.move_here(body)
-    for block in others:
-        block.append_to(loop.regions[0])
-    for end in map(terminator, loop.regions[0].blocks):
-        if end.name in _RETURNS:
-            Builder.before(end).op(YIELD.name)
-            end.erase()
-    with builder.at(entry):
-        builder.op(f"{kernel.name.partition('.')[0]}.return")
-    return loop
 
 
 def _check_can_repeat(ops: list[Operation]) -> None:

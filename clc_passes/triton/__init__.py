@@ -5,6 +5,6 @@ from .version import check_triton
 check_triton()
 
 from .api import compile, persistent  # noqa: E402
-from .internals import tiles  # noqa: E402
+from .internals.language import tiles  # noqa: E402
 
 __all__ = ["compile", "persistent", "tiles"]

@@ -4,35 +4,27 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from ..contract.options import TRITON_KEYWORDS, LoopOptions
 from ..errors import CompileError, suggestion
 from ..hardware.targets import find_target
-from . import internals
-from .options import LoopOptions
+from .internals import jit
+from .internals.ahead_of_time import compile_for
 
 
-def persistent(
-    kernel: Any = None,
-    /,
-    *,
-    strategy: str = "auto",
-    swizzle: int | None = None,
-    max_workers: int | None = None,
-    claim: str | None = None,
-    max_batch: int | None = None,
-    flatten: bool = False,
-) -> Any:
+@TRITON_KEYWORDS.shown_on
+def persistent(kernel: Any = None, /, **options: Any) -> Any:
     """Make a `@triton.jit` kernel persistent. It is launched as before, with the same grid.
 
     The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
     `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
     `kernel` itself stays as it was.
     """
-    options = LoopOptions(strategy, swizzle, max_workers, claim, max_batch, flatten).checked()
+    parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
-        return functools.partial(persistent, **options._asdict())
-    if internals.is_interpreted(kernel):
+        return functools.partial(persistent, **options)
+    if jit.is_interpreted(kernel):
         return kernel
-    return internals.PersistentFunction(_checked(kernel), options)
+    return jit.PersistentFunction(_checked(kernel), parsed)
 
 
 def compile(
@@ -48,20 +40,20 @@ def compile(
     that 16 divides the value or the address. `options` are those of `persistent`, and Triton's
     own, such as `num_warps`.
     """
-    if internals.is_interpreted(kernel):
+    if jit.is_interpreted(kernel):
         raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
     defaults = getattr(_checked(kernel), "loop_options", LoopOptions())
-    chosen = {name: options.pop(name) for name in LoopOptions._fields if name in options}
-    function = internals.PersistentFunction(kernel, defaults._replace(**chosen).checked())
+    chosen = {name: options.pop(name) for name in TRITON_KEYWORDS.names if name in options}
+    function = jit.PersistentFunction(kernel, TRITON_KEYWORDS.parse(chosen, defaults))
     for role, given in (("signature", signature), ("constexprs", constexprs or {})):
         if not isinstance(given, Mapping):
             raise CompileError(f"the {role} must be a dict by parameter name, found {given!r}")
     types, values, divisors = _specialization(kernel, signature, dict(constexprs or {}))
-    return internals.compile_for(function, types, values, divisors, find_target(target), options)
+    return compile_for(function, types, values, divisors, find_target(target), options)
 
 
 def _checked(kernel: Any) -> Any:
-    if not internals.is_compilable(kernel):
+    if not jit.is_compilable(kernel):
         raise CompileError(
             f"expected a @triton.jit function, found {type(kernel).__name__}; put @persistent "
             "directly over @triton.jit, and @triton.autotune or @triton.heuristics over both"
@@ -73,7 +65,7 @@ def _specialization(
     kernel: Any, signature: Mapping[str, Any], constexprs: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
     """The type of every parameter, in order; the constexprs; and the known divisors."""
-    parameters = internals.parameters(kernel)
+    parameters = jit.parameters(kernel)
     for name in (*signature, *constexprs):
         if name not in parameters:
             raise CompileError(
@@ -94,7 +86,7 @@ def _specialization(
             spelling = "constexpr"
         elif isinstance(spelling, str) and spelling.endswith(":16"):
             spelling, divisors[name] = spelling.removesuffix(":16"), 16
-        if not internals.is_type(spelling):
+        if not jit.is_type(spelling):
             raise CompileError(
                 f"parameter '{name}' of kernel '{kernel.__name__}' has unknown type {spelling!r}; "
                 "write it as Triton does, such as '*fp16', 'i32' or '*fp16:16'"

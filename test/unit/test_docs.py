@@ -77,5 +77,5 @@ def test_links_lead_to_files(page):
 
 
 def test_reference_is_current():
-    current = write_reference.PAGE.read_text(encoding="utf-8")
-    assert current == write_reference.render(), "run `python -m tools.write_reference`"
+    for page, text in write_reference.pages().items():
+        assert page.read_text(encoding="utf-8") == text, "run `python -m tools.write_reference`"

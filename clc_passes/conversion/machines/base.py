@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
+from ...contract.convention import AddedParameter
 from ...dialect import kernel as kernel_ops
 from ...hardware.targets import Target
 from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr
-from ...ir.symbols import symbol_name
+from ...ir.symbols import address_of, create_global, symbol_name
 from ...ir.traversal import descendants
+
+STATE_ALIGNMENT = 16
 
 
 class Scope(enum.IntEnum):
@@ -25,18 +28,10 @@ class Scope(enum.IntEnum):
 class Machine(abc.ABC):
     """Emits hardware operations into one kernel. Ids and sizes are i32.
 
-    There is a subclass for each vendor. A DSL adapter derives from those to change how steps,
+    There is a subclass for each vendor. A DSL adapter has one of its own, to change how steps,
     barriers, shared state or parameters enter its kernels.
     """
 
-    device_scope: ClassVar[str]
-    """LLVM's name for the scope of all threads on the device."""
-    batch_ticks: int
-    """Three to four microseconds on `clock`."""
-    max_batch: int | None = None
-    """An adapter that knows more of its kernel may set a lower cap, or change `batch_ticks`."""
-    claim_ticks = 0
-    """If set, batches stay long enough that the counter has this much time for each claim."""
     run_marks: ClassVar[Mapping[str, str]] = {}
     """Attributes for the `scf.for` over a run of even tiles."""
 
@@ -49,6 +44,11 @@ class Machine(abc.ABC):
         self.entry = kernel.regions[0].blocks[0]
         self.builder = Builder.at_start(self.entry, kernel.location)
         self._state_symbol = f"__clc_state_{symbol_name(kernel)}"
+
+    @property
+    def device_scope(self) -> str:
+        """LLVM's name for the scope of all threads on the device."""
+        return "agent" if self.target.vendor == "amd" else "device"
 
     @abc.abstractmethod
     def thread_id(self, axis: int) -> Expr: ...
@@ -70,7 +70,7 @@ class Machine(abc.ABC):
 
     @abc.abstractmethod
     def barrier(self, scope: Scope) -> None:
-        """Never called inside a step."""
+        """Make all threads of `scope` wait for each other. It may not stand inside a step."""
 
     def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         """Emit one step of a scheduler. Outside of steps, the lowering emits only arith and scf.
@@ -120,22 +120,18 @@ class Machine(abc.ABC):
             self._declare_shared(f"__clc_dynamic_{symbol_name(self.kernel)}", 0, "external")
 
     def _declare_shared(self, name: str, byte_count: int, linkage: str) -> None:
-        builder = self.builder
-        with builder.at(self.kernel):
-            builder.op(
-                "llvm.mlir.global",
-                regions=1,
-                sym_name=builder.string(name),
-                global_type=f"!llvm.array<{byte_count} x i8>",
-                linkage=f"#llvm.linkage<{linkage}>",
-                addr_space="3 : i32",
-                alignment="16",
-            )
+        with self.builder.at(self.kernel):
+            create_state_global(self.builder, name, byte_count, linkage)
 
     def state_address(self) -> Expr:
-        symbol = self.builder.ir.FlatSymbolRefAttr.get(self._state_symbol, self.builder.context)
-        return self.builder.expr("llvm.mlir.addressof", [], "!llvm.ptr<3>", global_name=symbol)
+        return address_of(self.builder, self._state_symbol, "!llvm.ptr<3>")
 
-    def add_parameters(self, types: Sequence[str]) -> list[Expr]:
+    def add_parameters(self, added: Sequence[AddedParameter]) -> dict[AddedParameter, Expr]:
         """Give the kernel more parameters, after its own."""
-        return self.builder.wrap(kernel_ops.add_parameters(self.kernel, types))
+        values = kernel_ops.add_parameters(self.kernel, [it.type for it in added]) if added else []
+        return dict(zip(added, self.builder.wrap(values), strict=True))
+
+
+def create_state_global(builder: Builder, name: str, byte_count: int, linkage: str) -> None:
+    type_ = f"!llvm.array<{byte_count} x i8>"
+    create_global(builder, name, type_, linkage, address_space=3, alignment=STATE_ALIGNMENT)

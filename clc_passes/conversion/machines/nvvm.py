@@ -16,9 +16,6 @@ _STORE_ASYNC = Asm(
 
 
 class NvidiaMachine(Machine):
-    device_scope = "device"
-    batch_ticks = 6144
-
     def thread_id(self, axis: int) -> Expr:
         return register(self.builder, "tid", axis)
 

@@ -9,9 +9,6 @@ MESSAGE_NUMBERS = {"GET_SE_AID_ID": 135}
 
 
 class AmdMachine(Machine):
-    device_scope = "agent"
-    batch_ticks = 400
-
     def thread_id(self, axis: int) -> Expr:
         return self._read("workitem.id", axis)
 
@@ -48,7 +45,7 @@ def _call_intrinsic(builder: Builder, name: str, result: str, *operands: Expr) -
 
 
 def realtime(builder: Builder) -> Expr:
-    """As an intrinsic, so that LLVM adds the wait, which is on another counter in each family."""
+    """Read the constant-rate clock. LLVM adds the wait, which differs from family to family."""
     return _call_intrinsic(builder, "llvm.readsteadycounter", "i64")
 
 

@@ -1,19 +1,14 @@
-"""One scheduler for each strategy."""
+"""How a worker gets its tiles. Each strategy has a file of its name, with a `SCHEDULER` in it."""
 
-from .atomic import AtomicScheduler
+import importlib
+
+from ...contract.options import LoopOptions
+from ...contract.strategies import Strategy
 from .base import Scheduler
-from .clc import ClcScheduler
-from .clc_standin import StandInScheduler
-from .grid import GridScheduler
-from .runs import HalvingScheduler, WholeColumnScheduler
-from .static import StaticScheduler
 
-SCHEDULERS: dict[str, type[Scheduler]] = {
-    "clc": ClcScheduler,
-    "atomic": AtomicScheduler,
-    "static": StaticScheduler,
-    "grid": GridScheduler,
-    "clc-standin": StandInScheduler,
-}
-EVEN_SCHEDULERS = SCHEDULERS | {"atomic": HalvingScheduler, "static": WholeColumnScheduler}
-"""Under `even_tiles`."""
+
+def scheduler_class(strategy: Strategy, options: LoopOptions) -> type[Scheduler]:
+    """Under `even_tiles` it is the file's `EVEN_SCHEDULER`, if it has one."""
+    module = importlib.import_module(f"{__name__}.{strategy.name.replace('-', '_')}")
+    even = getattr(module, "EVEN_SCHEDULER", None) if options.even_tiles else None
+    return even or module.SCHEDULER

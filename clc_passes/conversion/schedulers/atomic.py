@@ -1,19 +1,19 @@
 """A counter in global memory, claimed in batches that are sized by measured time."""
 
 from ...ir.builder import Expr, Exprs
-from . import batching
 from .base import RunTile, State
 from .counter import worker_count
-from .counter_scheduler import DrawingScheduler
-from .row import along_row
+from .counter_scheduler import CounterScheduler
+from .row import loop_over_row
+from .runs import HalvingScheduler
 
 
-class AtomicScheduler(DrawingScheduler):
+class AtomicScheduler(CounterScheduler):
     """The counter's values are the tiles' indices."""
 
     def configure(self) -> None:
         super().configure()
-        self._claims_early = self.kernel.schedule.claim == "early"
+        self._claims_early = self.kernel.options.claim == "early"
         # A dedicated scheduler warp runs no tiles, so it has nothing to time.
         self._batches = not (self.kernel.has_warp_roles and self.kernel.issuer.has_empty_body)
 
@@ -28,7 +28,7 @@ class AtomicScheduler(DrawingScheduler):
             return {}
         changes = {"started": self.machine.clock()} if self._batches else {}
         if self._claims_early and self.ring:
-            self.in_issuer(lambda: self.claim(state["turn"], state["wanted"]))
+            self.in_issuer(lambda: self.claim(state["claim_number"], state["wanted"]))
         elif self._claims_early:
             # Storing it now would stall the warp until the atomic returns.
             (changes["drawn"],) = self.builder.update_if(
@@ -53,25 +53,25 @@ class AtomicScheduler(DrawingScheduler):
             def tile(x: Expr, carried: Exprs, more: Expr) -> Exprs:
                 return run_tile(space.origin([x, y, z]), carried, more | more_rows)
 
-            return more_rows, [next_index, *along_row(self, first_x, end_x, 1, carried, tile)]
+            return more_rows, [next_index, *loop_over_row(self, first_x, end_x, 1, carried, tile)]
 
         return builder.repeat([first, *carried], row)[1:]
 
     def after_tiles(self, state: State) -> State:
-        turn, changes = state["turn"], {}
+        claim_number, changes = state["claim_number"], {}
         if not self._claims_early:
-            self.in_issuer(lambda: self.claim(turn, self._next_size(state)))
+            self.in_issuer(lambda: self.claim(claim_number, self._next_size(state)))
         elif self.role.is_issuer:
 
             def finish_claim() -> list[Expr]:
                 if not self.ring:
-                    self.publish(turn, state["drawn"], state["wanted"])
+                    self.publish(claim_number, state["drawn"], state["wanted"])
                 return [self._next_size(state)]
 
             (changes["wanted"],) = self.builder.update_if(
                 self.is_issuer(), finish_claim, [state["wanted"]]
             )
-        self.await_claim(turn)
+        self.await_claim(claim_number)
         return changes
 
     def _next_size(self, state: State) -> Expr:
@@ -80,8 +80,8 @@ class AtomicScheduler(DrawingScheduler):
         machine, count = self.machine, state["count"]
         elapsed = machine.clock() - state["started"]
         remaining, workers = self.space.size() - state["first"], worker_count(machine)
-        limit = self.kernel.schedule.max_batch or machine.max_batch
-        size = batching.next_batch(count, elapsed, machine.batch_ticks, remaining, workers, limit)
-        if not machine.claim_ticks:
-            return size
-        return size.max(batching.least_batch(count, elapsed, workers * machine.claim_ticks, limit))
+        return self.setting.batch_policy.next_batch(count, elapsed, remaining, workers)
+
+
+SCHEDULER = AtomicScheduler
+EVEN_SCHEDULER = HalvingScheduler

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from ...analysis.persistent_kernel import PersistentKernel
@@ -9,7 +10,8 @@ from ...analysis.roles import Role
 from ...ir.builder import Expr, Exprs
 from ..machines import nvvm
 from ..machines.base import Machine, Scope
-from .counter import Counter, worker_count
+from .batching import BatchPolicy
+from .counter import TileCounter, worker_count
 from .tile_space import TileSpace
 
 State: TypeAlias = dict[str, Expr]
@@ -18,6 +20,17 @@ State: TypeAlias = dict[str, Expr]
 RunTile: TypeAlias = Callable[[Exprs, Exprs, Expr | None], Exprs]
 """Emits the body, from a tile's origin, the carried values and, in a batch, whether more of it
 follows. Gives the next carried values."""
+
+
+@dataclass(frozen=True)
+class SchedulerSetting:
+    """What the schedulers of all of a kernel's roles share."""
+
+    machine: Machine
+    kernel: PersistentKernel
+    space: TileSpace
+    counter_address: Expr | None
+    batch_policy: BatchPolicy
 
 
 class Scheduler(abc.ABC):
@@ -34,28 +47,20 @@ class Scheduler(abc.ABC):
     barrier_after_decode = False
     """Block barriers that each claim needs. Either one also ends the tile before it."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        kernel: PersistentKernel,
-        role: Role,
-        space: TileSpace,
-        counter_address: Expr | None,
-    ) -> None:
-        self.machine = machine
-        self.builder = machine.builder
-        self.kernel = kernel
+    def __init__(self, setting: SchedulerSetting, role: Role) -> None:
+        self.setting = setting
+        self.machine, self.kernel, self.space = setting.machine, setting.kernel, setting.space
+        self.builder = self.machine.builder
         self.role = role
-        self.space = space
-        if counter_address is not None:
-            self.counter = Counter(machine, counter_address)
+        if setting.counter_address is not None:
+            self.counter = TileCounter(self.machine, setting.counter_address)
         self.configure()
 
     def configure(self) -> None:  # noqa: B027
         """Set the attributes above. Emits nothing."""
 
     def init(self) -> None:  # noqa: B027
-        """Once, at the kernel's start, in all threads."""
+        """Prepare the shared state. All threads come here once, at the kernel's start."""
 
     @abc.abstractmethod
     def first(self) -> tuple[Expr | None, State]:
@@ -78,7 +83,7 @@ class Scheduler(abc.ABC):
         raise NotImplementedError(f"{type(self).__name__} does not repeat")
 
     def drain(self, state: State) -> None:  # noqa: B027
-        """After the loop, even if it had no tile."""
+        """Finish the worker's part in the protocol, even if it had no tile."""
 
     def stride(self) -> Expr:
         """The number of workers, for use outside a step."""

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from ...ir.builder import Expr
 from ..machines import nvvm
 from .base import Scheduler, State, origin_state
-from .slots import Mailbox, Ring
+from .slots import Ring, SingleSlot
 
 
 class ClcScheduler(Scheduler):
@@ -19,22 +19,24 @@ class ClcScheduler(Scheduler):
     def configure(self) -> None:
         machine = self.machine
         if Ring.is_needed(machine, self.kernel):
-            self.mailbox: Mailbox = Ring(machine, self.kernel, async_writes=True)
+            self.slots: SingleSlot = Ring(machine, self.kernel, async_writes=True)
         else:
-            self.mailbox = Mailbox(machine)
-        self.state_bytes = self.mailbox.byte_count
-        self.start_barrier = self.mailbox.scope
-        self.barrier_after_decode = self.mailbox.needs_block_barrier
-        self._claims_early = self.kernel.schedule.claim != "late"
-        hearers = machine.cluster_blocks if self.can_multicast() else 1
-        self._hearers = range(hearers)
-        self._forward_to = range(hearers, machine.cluster_blocks)
+            self.slots = SingleSlot(machine)
+        self.state_bytes = self.slots.byte_count
+        self.start_barrier = self.slots.scope
+        self.barrier_after_decode = self.slots.needs_block_barrier
+        self._claims_early = self.kernel.options.claim != "late"
+        receivers = machine.cluster_blocks if self.can_multicast() else 1
+        self._receivers = range(receivers)
+        self._forward_to = range(receivers, machine.cluster_blocks)
 
     def can_multicast(self) -> bool:
         return self.machine.target.has_clc_multicast
 
-    def issue(self, turn: Expr, hearers: range) -> None:
-        nvvm.try_cancel(self.mailbox.slot(turn), self.mailbox.full(turn), len(hearers) > 1)
+    def issue(self, claim_number: Expr, receivers: range) -> None:
+        nvvm.try_cancel(
+            self.slots.slot(claim_number), self.slots.full(claim_number), len(receivers) > 1
+        )
 
     def is_success(self, response: Expr) -> Expr:
         return nvvm.is_canceled(response)
@@ -43,51 +45,57 @@ class ClcScheduler(Scheduler):
         return nvvm.first_cta_id(response, axis)
 
     def init(self) -> None:
-        self.mailbox.init()
+        self.slots.init()
 
     def first(self) -> tuple[Expr | None, State]:
-        return None, {**origin_state(self.space.launched_origin()), "turn": self.builder.const(0)}
+        return None, {
+            **origin_state(self.space.launched_origin()),
+            "claim_number": self.builder.const(0),
+        }
 
     def before_tiles(self, state: State) -> State:
         if self._claims_early:
-            self._request(state["turn"])
+            self._request(state["claim_number"])
         return {}
 
     def after_tiles(self, state: State) -> State:
         if not self._claims_early:
-            self._request(state["turn"])
-        self.mailbox.wait(state["turn"])
+            self._request(state["claim_number"])
+        self.slots.wait(state["claim_number"])
         return {}
 
     def decode(self, state: State) -> tuple[Expr, State]:
-        turn = state["turn"]
-        response = self.mailbox.load(turn)
+        claim_number = state["claim_number"]
+        response = self.slots.load(claim_number)
         if self._forward_to:
-            self.in_issuer(lambda: self._forward(turn, response))
+            self.in_issuer(lambda: self._forward(claim_number, response))
 
         def on_success() -> list[Expr]:
-            self.mailbox.release(turn)
+            self.slots.release(claim_number)
             return [self.coordinate(response, axis) for axis in range(3)]
 
         success = self.is_success(response)
         origin = self.builder.update_if(success, on_success, [state[axis] for axis in "xyz"])
-        return success, {**origin_state(origin), "turn": turn + 1}
+        return success, {**origin_state(origin), "claim_number": claim_number + 1}
 
     def drain(self, state: State) -> None:
-        if self.mailbox.has_remote_readers:
-            self.in_issuer(lambda: self.mailbox.drain(state["turn"]))
+        if self.slots.has_remote_readers:
+            self.in_issuer(lambda: self.slots.drain(state["claim_number"]))
 
-    def _request(self, turn: Expr) -> None:
+    def _request(self, claim_number: Expr) -> None:
         if not self.role.is_issuer:
             return
         # A ring's wait spins, and one lane spinning alone costs more code than its whole warp.
-        builder, spins = self.builder, isinstance(self.mailbox, Ring)
+        builder, spins = self.builder, isinstance(self.slots, Ring)
         with builder.when(self.is_issuing_warp() if spins else self.is_issuer()):
-            self.mailbox.acquire(turn)
+            self.slots.acquire(claim_number)
             with builder.when(self.leads_role()) if spins else nullcontext():
-                self.mailbox.expect(turn, self._hearers)
-                self.issue(turn, self._hearers)
+                self.slots.expect(claim_number, self._receivers)
+                self.issue(claim_number, self._receivers)
 
-    def _forward(self, turn: Expr, response: Expr) -> None:
-        self.mailbox.expect(turn, self._forward_to)
-        self.mailbox.send(turn, response, self._forward_to)
+    def _forward(self, claim_number: Expr, response: Expr) -> None:
+        self.slots.expect(claim_number, self._forward_to)
+        self.slots.send(claim_number, response, self._forward_to)
+
+
+SCHEDULER = ClcScheduler

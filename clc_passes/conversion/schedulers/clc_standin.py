@@ -19,20 +19,20 @@ class StandInScheduler(ClcScheduler):
 
     def first(self) -> tuple[Expr | None, State]:
         valid, origin = self._tile(worker_index(self.machine))
-        return valid, {**origin_state(origin), "turn": self.builder.const(0)}
+        return valid, {**origin_state(origin), "claim_number": self.builder.const(0)}
 
-    def issue(self, turn: Expr, hearers: range) -> None:
+    def issue(self, claim_number: Expr, receivers: range) -> None:
         builder = self.builder
         valid, origin = self._tile(self.counter.draw(builder.const(1)))
         response = valid.to("i128") << 32 * _SUCCESS_WORD
         for axis, coordinate in enumerate(origin):
             response |= coordinate.to("i128") << 32 * axis
-        if len(hearers) > 1:
-            self.mailbox.send(turn, response, hearers)
+        if len(receivers) > 1:
+            self.slots.send(claim_number, response, receivers)
             return
-        self.mailbox.store(turn, response)
+        self.slots.store(claim_number, response)
         builder.op("llvm.fence", ordering=str(Ordering.RELEASE), syncscope=builder.string("block"))
-        landed = [self.mailbox.full(turn), builder.const(RESPONSE_BYTES)]
+        landed = [self.slots.full(claim_number), builder.const(RESPONSE_BYTES)]
         builder.op("nvvm.mbarrier.complete_tx", landed)
 
     def is_success(self, response: Expr) -> Expr:
@@ -53,3 +53,6 @@ class StandInScheduler(ClcScheduler):
         return valid, self.builder.update_if(
             valid, lambda: space.origin(space.position(index)), nowhere
         )
+
+
+SCHEDULER = StandInScheduler

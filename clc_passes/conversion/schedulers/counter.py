@@ -15,7 +15,7 @@ def worker_count(machine: Machine) -> Expr:
     return machine.grid_dim(0) // machine.cluster[0]
 
 
-class Counter:
+class TileCounter:
     """One 64-bit word: tiles drawn in its low half, and workers done in its high half.
 
     Sharing a word orders a worker's last draw before its sign-off without any fence.
@@ -42,7 +42,7 @@ class Counter:
         return self._add(count.to("i64")).to("i32") + worker_count(self._machine)
 
     def sign_off(self) -> None:
-        """Once per worker, after its last draw. The last worker leaves zero for the next launch."""
+        """Count the worker as done, after its last draw. The last one zeroes the counter."""
         builder = self._builder
         done = (self._add(builder.const(_ONE_WORKER_DONE, "i64")) >> 32).to("i32") + 1
         with builder.when(done.eq(worker_count(self._machine))):

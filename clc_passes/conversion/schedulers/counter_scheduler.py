@@ -10,7 +10,7 @@ from .slots import Ring
 _CLAIM_BYTES = 8
 
 
-class DrawingScheduler(Scheduler):
+class CounterScheduler(Scheduler):
     """A claim is `count` values of the counter, from `first` on.
 
     It reaches the other threads through a ring where there are clusters or roles. Otherwise it
@@ -32,27 +32,31 @@ class DrawingScheduler(Scheduler):
 
     def first(self) -> tuple[Expr | None, State]:
         first = worker_index(self.machine)
-        state = {"first": first, "count": self.builder.const(1), "turn": self.builder.const(0)}
+        state = {
+            "first": first,
+            "count": self.builder.const(1),
+            "claim_number": self.builder.const(0),
+        }
         return first < self.space.size(), state
 
     def decode(self, state: State) -> tuple[Expr, State]:
-        turn = state["turn"]
+        claim_number = state["claim_number"]
         if self.ring:
-            claim = self.ring.load(turn).to("i64")
+            claim = self.ring.load(claim_number).to("i64")
         else:
-            claim = self.builder.expr("llvm.load", [self._slot(turn)], "i64", alignment="8")
+            claim = self.builder.expr("llvm.load", [self._slot(claim_number)], "i64", alignment="8")
         first, count = claim.to("i32"), (claim >> 32).to("i32")
         success = self.first_tile(first) < self.space.size()
         if self.ring:
             with self.builder.when(success):
-                self.ring.release(turn)
-        return success, {"first": first, "count": count, "turn": turn + 1}
+                self.ring.release(claim_number)
+        return success, {"first": first, "count": count, "claim_number": claim_number + 1}
 
     def drain(self, state: State) -> None:
         def sign_off() -> None:
             self.counter.sign_off()
             if self.ring and self.ring.has_remote_readers:
-                self.ring.drain(state["turn"])
+                self.ring.drain(state["claim_number"])
 
         self.in_issuer(sign_off)
 
@@ -60,28 +64,28 @@ class DrawingScheduler(Scheduler):
         """Where a claim starts. Once that is past the last tile, so it is for all later claims."""
         return drawn
 
-    def claim(self, turn: Expr, count: Expr) -> None:
+    def claim(self, claim_number: Expr, count: Expr) -> None:
         """In the issuer: draw, and publish."""
         if self.ring:
-            self.ring.acquire(turn)
-        self.publish(turn, self.counter.draw(count), count)
+            self.ring.acquire(claim_number)
+        self.publish(claim_number, self.counter.draw(count), count)
 
-    def publish(self, turn: Expr, first: Expr, count: Expr) -> None:
+    def publish(self, claim_number: Expr, first: Expr, count: Expr) -> None:
         claim, ring = first.to("i64") | count.to("i64") << 32, self.ring
         if ring is None:
-            self.builder.op("llvm.store", [claim, self._slot(turn)], alignment="8")
+            self.builder.op("llvm.store", [claim, self._slot(claim_number)], alignment="8")
         elif ring.scope == Scope.CLUSTER:
             everyone = range(self.machine.cluster_blocks)
-            ring.expect(turn, everyone)
-            ring.send(turn, claim.to("i128"), everyone)
+            ring.expect(claim_number, everyone)
+            ring.send(claim_number, claim.to("i128"), everyone)
         else:
-            ring.store(turn, claim.to("i128"))
-            nvvm.arrive(ring.full(turn), Scope.BLOCK)
+            ring.store(claim_number, claim.to("i128"))
+            nvvm.arrive(ring.full(claim_number), Scope.BLOCK)
 
-    def await_claim(self, turn: Expr) -> None:
-        """Without a ring, the barrier before `decode` does it."""
+    def await_claim(self, claim_number: Expr) -> None:
+        """Wait until the claim is published. Without a ring, a block barrier does that."""
         if self.ring:
-            self.ring.wait(turn)
+            self.ring.wait(claim_number)
 
-    def _slot(self, turn: Expr) -> Expr:
-        return self.builder.offset(self.machine.state_address(), (turn & 1) * _CLAIM_BYTES)
+    def _slot(self, claim_number: Expr) -> Expr:
+        return self.builder.offset(self.machine.state_address(), (claim_number & 1) * _CLAIM_BYTES)

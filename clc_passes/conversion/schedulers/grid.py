@@ -10,3 +10,6 @@ class GridScheduler(Scheduler):
 
     def first(self) -> tuple[Expr | None, State]:
         return None, origin_state(self.space.launched_origin())
+
+
+SCHEDULER = GridScheduler

@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import descendants
-from ..machines import nvvm
 from .base import Scheduler
 
 _TINY_BODY_OPS = 16
 _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 
 
-def along_row(
+def loop_over_row(
     scheduler: Scheduler,
     first: Expr,
     end: Expr,
@@ -35,11 +34,12 @@ def along_row(
 
 
 def _unrolling_hurts(scheduler: Scheduler) -> bool:
-    """Left alone, ptxas copies the body eight times, and spills registers for the copies' loads.
+    """Whether to keep ptxas from unrolling the loop over a row.
 
+    Left alone, ptxas copies the body eight times, and spills registers for the copies' loads.
     That pays only where a tile costs about as little as the loop's own three instructions.
     """
-    if not isinstance(scheduler.machine, nvvm.NvidiaMachine):
+    if scheduler.machine.target.vendor != "nvidia":
         return False
     ops = descendants(scheduler.role.loop)
     return len(ops) > _TINY_BODY_OPS or any(op.name.endswith(("load", "_read")) for op in ops)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ...ir.builder import Expr, Exprs
 from .base import RunTile, Scheduler, State
 from .counter import worker_index
-from .counter_scheduler import DrawingScheduler
+from .counter_scheduler import CounterScheduler
 
 _LONGEST_SHIFT = 31
 
@@ -23,10 +23,10 @@ class WholeColumnScheduler(Scheduler):
         return None, {"index": worker_index(self.machine)}
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
-        return _down_column(self, state["index"], self.space.size(), carried, run_tile)
+        return _loop_over_column(self, state["index"], self.space.size(), carried, run_tile)
 
 
-class HalvingScheduler(DrawingScheduler):
+class HalvingScheduler(CounterScheduler):
     """`atomic`: the counter gives tickets, in rounds that have one for each column.
 
     A worker starts on its tile of the first row, so one that starts late holds up only that tile.
@@ -39,18 +39,20 @@ class HalvingScheduler(DrawingScheduler):
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
         first, end = self._run(state["first"])
         # An early claim waits for the run's last tile. Any sooner, it would balance badly.
-        is_early = self.role.is_issuer and self.kernel.schedule.claim != "late"
+        is_early = self.role.is_issuer and self.kernel.options.claim != "late"
         before_last = (lambda: self._draw_ticket(state)) if is_early else None
-        return _down_column(self, first, end.min(self.space.size()), carried, run_tile, before_last)
+        return _loop_over_column(
+            self, first, end.min(self.space.size()), carried, run_tile, before_last
+        )
 
     def after_tiles(self, state: State) -> State:
-        if self.kernel.schedule.claim == "late":
+        if self.kernel.options.claim == "late":
             self._draw_ticket(state)
-        self.await_claim(state["turn"])
+        self.await_claim(state["claim_number"])
         return {}
 
     def _draw_ticket(self, state: State) -> None:
-        self.in_issuer(lambda: self.claim(state["turn"], self.builder.const(1)))
+        self.in_issuer(lambda: self.claim(state["claim_number"], self.builder.const(1)))
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
         """The index of a ticket's first tile, and of the row after its last."""
@@ -64,7 +66,7 @@ class HalvingScheduler(DrawingScheduler):
         return first_row * workers + ticket % workers, row_after(round_) * workers
 
 
-def _down_column(
+def _loop_over_column(
     scheduler: Scheduler,
     first: Expr,
     end: Expr,
@@ -72,7 +74,7 @@ def _down_column(
     run_tile: RunTile,
     before_last: Callable[[], None] | None = None,
 ) -> Exprs:
-    """`before_last` is a step to take before the last tile."""
+    """Emit the tiles of one column from `first` to `end`, with a step `before_last` of them."""
     builder, machine, space = scheduler.builder, scheduler.machine, scheduler.space
     stride = scheduler.stride()
     # It counts rows, since the bound is signed and an index past the last tile may not fit.

@@ -12,10 +12,10 @@ _EMPTY_OFFSET = _FULL_OFFSET + 8
 _STAGE_BYTES = _EMPTY_OFFSET + 8
 
 
-class Mailbox:
+class SingleSlot:
     """One slot and its full barrier. A block barrier after each read frees the slot.
 
-    Methods take `turn`, the number of responses so far, which picks the slot and the parity.
+    Methods take `claim_number`, the responses so far, which picks the slot and the parity.
     """
 
     stages = 1
@@ -34,15 +34,15 @@ class Mailbox:
     def has_remote_readers(self) -> bool:
         return self.scope == Scope.CLUSTER
 
-    def slot(self, turn: Expr) -> Expr:
-        offset = turn % self.stages * _STAGE_BYTES if self.stages > 1 else 0
+    def slot(self, claim_number: Expr) -> Expr:
+        offset = claim_number % self.stages * _STAGE_BYTES if self.stages > 1 else 0
         return self.builder.offset(self.machine.state_address(), offset)
 
-    def full(self, turn: Expr) -> Expr:
-        return self.builder.offset(self.slot(turn), _FULL_OFFSET)
+    def full(self, claim_number: Expr) -> Expr:
+        return self.builder.offset(self.slot(claim_number), _FULL_OFFSET)
 
-    def _parity(self, turn: Expr) -> Expr:
-        return turn // self.stages & 1
+    def _parity(self, claim_number: Expr) -> Expr:
+        return claim_number // self.stages & 1
 
     def init(self) -> None:
         with self.builder.when(self.machine.thread_index().eq(0)):
@@ -51,62 +51,66 @@ class Mailbox:
             if self.scope == Scope.CLUSTER:
                 self.builder.op("nvvm.fence.mbarrier.init")
 
-    def _init_stage(self, turn: Expr) -> None:
-        nvvm.init_barrier(self.full(turn), 1)
+    def _init_stage(self, claim_number: Expr) -> None:
+        nvvm.init_barrier(self.full(claim_number), 1)
 
-    def acquire(self, turn: Expr) -> None:
+    def acquire(self, claim_number: Expr) -> None:
         """In the issuer: make the slot safe to write."""
         nvvm.fence_async_proxy(self.builder)
 
-    def expect(self, turn: Expr, ranks: range) -> None:
+    def expect(self, claim_number: Expr, ranks: range) -> None:
         """In the issuer: arm the full barriers of these blocks."""
         for rank in ranks:
-            full = self.full(turn)
+            full = self.full(claim_number)
             nvvm.expect_response(nvvm.in_block(full, rank) if rank else full, self.scope)
 
-    def send(self, turn: Expr, response: Expr, ranks: range) -> None:
+    def send(self, claim_number: Expr, response: Expr, ranks: range) -> None:
         """In the issuer: write a response into these blocks of a cluster, which expect it."""
         for rank in ranks:
-            slot, full = (nvvm.in_block(it, rank) for it in (self.slot(turn), self.full(turn)))
+            slot, full = (
+                nvvm.in_block(it, rank) for it in (self.slot(claim_number), self.full(claim_number))
+            )
             nvvm.store_async(slot, full, response)
 
-    def store(self, turn: Expr, response: Expr) -> None:
-        self.builder.op("llvm.store", [response, self.slot(turn)], alignment=str(RESPONSE_BYTES))
+    def store(self, claim_number: Expr, response: Expr) -> None:
+        self.builder.op(
+            "llvm.store", [response, self.slot(claim_number)], alignment=str(RESPONSE_BYTES)
+        )
 
-    def wait(self, turn: Expr) -> None:
-        nvvm.wait(self.full(turn), self._parity(turn), self.scope)
+    def wait(self, claim_number: Expr) -> None:
+        nvvm.wait(self.full(claim_number), self._parity(claim_number), self.scope)
 
-    def load(self, turn: Expr) -> Expr:
-        return nvvm.load_response(self.slot(turn))
+    def load(self, claim_number: Expr) -> Expr:
+        return nvvm.load_response(self.slot(claim_number))
 
-    def release(self, turn: Expr) -> None:
+    def release(self, claim_number: Expr) -> None:
         """In every reader, after a success: the response is in registers."""
 
-    def drain(self, turn: Expr) -> None:
+    def drain(self, claim_number: Expr) -> None:
         """In the issuer, after the failure: outlive the remote readers' traffic to this block."""
 
 
-class Ring(Mailbox):
+class Ring(SingleSlot):
     """Several slots, each freed through an empty barrier in the cluster's first block."""
 
     needs_block_barrier = False
 
     def __init__(self, machine: Machine, kernel: PersistentKernel, async_writes: bool) -> None:
         super().__init__(machine)
-        self.stages = kernel.schedule.stages or _DEFAULT_STAGES
+        self.stages = kernel.options.stages or _DEFAULT_STAGES
         self._role_warps = sum(len(role.warps or ()) for role in kernel.roles)
         self._async_writes = async_writes
 
     @staticmethod
     def is_needed(machine: Machine, kernel: PersistentKernel) -> bool:
-        return machine.cluster_blocks > 1 or kernel.has_warp_roles or bool(kernel.schedule.stages)
+        return machine.cluster_blocks > 1 or kernel.has_warp_roles or bool(kernel.options.stages)
 
-    def _empty(self, turn: Expr) -> Expr:
-        return self.builder.offset(self.slot(turn), _EMPTY_OFFSET)
+    def _empty(self, claim_number: Expr) -> Expr:
+        return self.builder.offset(self.slot(claim_number), _EMPTY_OFFSET)
 
-    def _init_stage(self, turn: Expr) -> None:
-        super()._init_stage(turn)
-        nvvm.init_barrier(self._empty(turn), self._readers())
+    def _init_stage(self, claim_number: Expr) -> None:
+        super()._init_stage(claim_number)
+        nvvm.init_barrier(self._empty(claim_number), self._readers())
 
     def _readers(self) -> Expr | int:
         """Within a block each thread arrives, which racecheck can follow; across one, each warp."""
@@ -115,27 +119,27 @@ class Ring(Mailbox):
             return (self._role_warps or machine.warp_count()) * machine.cluster_blocks
         return self._role_warps * machine.target.warp_size or machine.thread_count()
 
-    def acquire(self, turn: Expr) -> None:
-        self._wait_until_free(turn)
+    def acquire(self, claim_number: Expr) -> None:
+        self._wait_until_free(claim_number)
 
-    def release(self, turn: Expr) -> None:
+    def release(self, claim_number: Expr) -> None:
         # A proxy fence orders the read, so the arrive after it is relaxed. A cluster-wide release
         # would also wait for all of the tile's global stores.
         builder, machine = self.builder, self.machine
         if self._async_writes:
             nvvm.fence_async_proxy(builder)
         if not self.has_remote_readers:
-            nvvm.arrive(self._empty(turn), self.scope, relaxed=self._async_writes)
+            nvvm.arrive(self._empty(claim_number), self.scope, relaxed=self._async_writes)
             return
         builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
         with builder.when((machine.thread_index() % machine.target.warp_size).eq(0)):
-            nvvm.arrive(nvvm.in_block(self._empty(turn), 0), self.scope, relaxed=True)
+            nvvm.arrive(nvvm.in_block(self._empty(claim_number), 0), self.scope, relaxed=True)
 
-    def drain(self, turn: Expr) -> None:
+    def drain(self, claim_number: Expr) -> None:
         # Nobody releases the failure's slot, but the slots before it may have arrivals to come.
         for ahead in range(self.stages - 1):
-            self._wait_until_free(turn + ahead, relaxed=True)
+            self._wait_until_free(claim_number + ahead, relaxed=True)
 
-    def _wait_until_free(self, turn: Expr, relaxed: bool = False) -> None:
+    def _wait_until_free(self, claim_number: Expr, relaxed: bool = False) -> None:
         # On the first lap this names the phase before the first, which counts as ended.
-        nvvm.wait(self._empty(turn), self._parity(turn) ^ 1, self.scope, relaxed)
+        nvvm.wait(self._empty(claim_number), self._parity(claim_number) ^ 1, self.scope, relaxed)

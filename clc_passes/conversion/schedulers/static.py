@@ -3,7 +3,8 @@
 from ...ir.builder import Expr, Exprs
 from .base import RunTile, Scheduler, State
 from .counter import worker_count, worker_index
-from .row import along_row
+from .row import loop_over_row
+from .runs import WholeColumnScheduler
 
 
 class StaticScheduler(Scheduler):
@@ -21,10 +22,14 @@ class StaticScheduler(Scheduler):
         def tile(x: Expr, carried: Exprs, _: Expr) -> Exprs:
             return run_tile(space.origin([x, y, z]), carried, None)
 
-        return along_row(self, first_x, space.extent(0), stride, carried, tile)
+        return loop_over_row(self, first_x, space.extent(0), stride, carried, tile)
 
     def decode(self, state: State) -> tuple[Expr, State]:
         space, stride = self.space, worker_count(self.machine)
         rest_of_row = space.extent(0) - space.position(state["index"])[0]
         index = state["index"] + (rest_of_row + stride - 1) // stride * stride
         return index < space.size(), {"index": index}
+
+
+SCHEDULER = StaticScheduler
+EVEN_SCHEDULER = WholeColumnScheduler

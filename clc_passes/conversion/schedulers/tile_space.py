@@ -1,4 +1,4 @@
-"""The logical grid as a scheduler sees it: a box of cluster-sized tiles, and their order."""
+"""The logical grid as a scheduler sees it: a box of cluster-sized tiles."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ class TileSpace:
         """`grid` is the logical grid, or None if that is the one launched. `count` limits x."""
         self._machine = machine
         self._grid = grid
+        self.cluster = machine.cluster
         self.count = count
 
     def grid_dim(self, axis: int) -> Expr:
@@ -26,7 +27,7 @@ class TileSpace:
 
     def extent(self, axis: int) -> Expr:
         """How many tiles run along an axis."""
-        blocks, cluster = self.grid_dim(axis), self._machine.cluster[axis]
+        blocks, cluster = self.grid_dim(axis), self.cluster[axis]
         if axis == 0 and self.count is not None:
             blocks = blocks.min(self.count) + (cluster - 1)
         return blocks // cluster
@@ -47,7 +48,7 @@ class TileSpace:
         return index.builder.update_if(index >= width, divide, [index, zero, zero])
 
     def origin(self, position: Exprs) -> list[Expr]:
-        return [it * size for it, size in zip(position, self._machine.cluster, strict=True)]
+        return [it * size for it, size in zip(position, self.cluster, strict=True)]
 
     def launched_origin(self) -> list[Expr]:
         """The origin of the cluster as it was launched."""
@@ -67,16 +68,3 @@ class TileSpace:
                 for axis, (first, size) in enumerate(zip(origin, machine.cluster, strict=True))
             ],
         )
-
-    def swizzled(self, origin: Exprs, group_rows: int) -> list[Expr]:
-        """Reorder each group of rows so that y moves fastest. The last group may be short."""
-        cluster = self._machine.cluster
-        x, y = origin[0] // cluster[0], origin[1] // cluster[1]
-        first_row = y // group_rows * group_rows
-        rows = (self.extent(1) - first_row).min(group_rows)
-        in_group = (y - first_row) * self.extent(0) + x
-        return [
-            in_group // rows * cluster[0],
-            (first_row + in_group % rows) * cluster[1],
-            origin[2],
-        ]

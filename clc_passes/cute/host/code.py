@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from ...ir.bindings import Attribute, Operation
+from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr
 from ...ir.llvm_enums import Ordering
+from ...ir.symbols import address_of, create_global, reference
 from ...ir.traversal import ancestors, attribute, children
 
 POINTER = "!llvm.ptr"
@@ -39,21 +40,9 @@ def define_global(
     if defines(module, symbol):
         return
     with builder.at(next(children(module))):
-        variable = builder.op(
-            "llvm.mlir.global",
-            regions=1,
-            sym_name=builder.string(symbol),
-            global_type=type_,
-            linkage="#llvm.linkage<internal>",
-            addr_space=f"{address_space} : i32",
-            alignment="8",
-        )
+        variable = create_global(builder, symbol, type_, "internal", address_space, alignment=8)
     with builder.at(builder.block(variable)):
         builder.op("llvm.return", [builder.expr("llvm.mlir.zero", [], type_)])
-
-
-def reference(builder: Builder, symbol: str) -> Attribute:
-    return builder.ir.FlatSymbolRefAttr.get(symbol, builder.context)
 
 
 class HostCode:
@@ -66,8 +55,7 @@ class HostCode:
 
     def variable(self, name: str, type_: str = "i64") -> Expr:
         define_global(self.builder, self._module, f"clc_{name}", type_)
-        symbol = reference(self.builder, f"clc_{name}")
-        return self.builder.expr("llvm.mlir.addressof", [], POINTER, global_name=symbol)
+        return address_of(self.builder, f"clc_{name}", POINTER)
 
     def local(self, initial: Expr) -> Expr:
         """A stack slot, for CUDA to write to."""

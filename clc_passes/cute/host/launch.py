@@ -1,32 +1,33 @@
 """Makes a `kernel(...).launch(...)` follow the convention of the kernel's scheduler."""
 
-import math
 from collections import defaultdict
 
 from ...contract.convention import LaunchConvention
+from ...contract.grid import block_count, grid_rules
 from ...errors import OpError
-from ...hardware.limits import MAX_GRID, MAX_TILES, Dim3
+from ...hardware.limits import Dim3
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder, Expr
+from ...ir.symbols import reference
 from ...ir.traversal import attributes_of, children, constant, defining_op, descendants, users
 from . import counters, occupancy
-from .code import POINTER, HostCode, reference
+from .code import POINTER, HostCode
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
 _INVALID_CONFIGURATION = 9
 _EARLY_START = "programmatic_stream_serialization_allowed"
 
 
-def launches_by_kernel(module: Operation) -> dict[str, list["Launch"]]:
+def launches_by_kernel(module: Operation) -> dict[str, list["HostLaunch"]]:
     found = defaultdict(list)
     for function in (op for op in children(module) if op.name != "gpu.module"):
         for op in descendants(function):
             if op.name == "cuda.launch_ex":
-                found[op.attributes["callee"].value[-1]].append(Launch(op))
+                found[op.attributes["callee"].value[-1]].append(HostLaunch(op))
     return found
 
 
-class Launch:
+class HostLaunch:
     """A `cuda.launch_ex`, with the ops that make its configuration and check its result."""
 
     def __init__(self, op: Operation) -> None:
@@ -64,28 +65,18 @@ class Launch:
         host = HostCode(self._config)
         builder = host.builder
         grid = builder.wrap(self._config.operands)[_GRID]
-        blocks = grid[0].to("i64") * grid[1].to("i64") * grid[2].to("i64")
-        self._check_grid(builder, grid, blocks)
+        wide = [size.to("i64") for size in grid]
+        for rule in grid_rules(wide, self.cluster()):
+            self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
         if convention.takes_grid:
-            self._launch_workers(host, blocks.to("i32"), convention.max_workers)
+            self._launch_workers(host, grid, convention)
 
         with builder.at(self._op):
             if convention.dependent_launch:
                 self._allow_early_start(builder)
             # An empty grid runs nothing, where CUDA would call it an error.
-            with builder.when(blocks.ne(0)):
-                self._launch(host, grid * convention.takes_grid, convention.takes_counter)
-
-    def _check_grid(self, builder: Builder, grid: list[Expr], blocks: Expr) -> None:
-        """CUDA no longer sees the logical grid under every strategy, so it cannot check it."""
-        cluster, is_bad = self.cluster(), blocks > MAX_TILES
-        for size, limit, multiple in zip(grid, MAX_GRID, cluster, strict=True):
-            is_bad |= (size > limit) | (size % multiple).ne(0)
-        message = (
-            f"grid (%d, %d, %d) must be a multiple of the cluster shape {cluster}, within "
-            f"{MAX_GRID}, and at most {MAX_TILES} tiles in all"
-        )
-        self._fail_if(is_bad, message, grid)
+            with builder.when(block_count(wide).ne(0)):
+                self._launch(host, grid, convention)
 
     def _fail_if(self, is_bad: Expr, message: str, numbers: list[Expr]) -> None:
         builder = is_bad.builder
@@ -95,7 +86,9 @@ class Launch:
         status = is_bad.select(builder.const(_INVALID_CONFIGURATION), 0)
         builder.op("cuda.return_if_error", [status])
 
-    def _launch_workers(self, host: HostCode, blocks: Expr, max_workers: int | None) -> None:
+    def _launch_workers(
+        self, host: HostCode, grid: list[Expr], convention: LaunchConvention
+    ) -> None:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
         # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
@@ -113,28 +106,26 @@ class Launch:
             "the scheduler; use less shared memory, fewer registers or a smaller cluster",
             [shared_bytes],
         )
-        workers = (blocks // math.prod(cluster)).min(resident).min(max_workers or MAX_TILES)
-        worker_grid = [workers * cluster[0], *map(builder.const, cluster[1:])]
-        for position, size in enumerate(worker_grid, _GRID.start):
-            self._config.operands[position] = size.value
+        launched = convention.launched_grid(grid, cluster, resident)
+        for position, size in enumerate(launched, _GRID.start):
+            self._config.operands[position] = builder.coerce(size).value
 
     def _allow_early_start(self, builder: Builder) -> None:
         if _EARLY_START in self._settings:
             self._settings.pop(_EARLY_START).erase()
         builder.op(f"cuda.launch_cfg.{_EARLY_START}", [*self._config.results, builder.const(1)])
 
-    def _launch(self, host: HostCode, added: list[Expr], takes_counter: bool) -> None:
-        """Launch here with more arguments, in place of the old launch and its check."""
-        builder, old = host.builder, self._op
-        if takes_counter:
+    def _launch(self, host: HostCode, grid: list[Expr], convention: LaunchConvention) -> None:
+        """HostLaunch here with more arguments, in place of the old launch and its check."""
+        builder, old, handle = host.builder, self._op, None
+        if convention.takes_counter:
             stream = _as_pointer(builder.wrap(self._config.operands)[_STREAM])
-            status, ticket = counters.acquire(host, stream)
+            status, handle = counters.acquire(host, stream)
             builder.op("cuda.return_if_error", [status])
-            added = [*added, ticket]
-        operands = [*builder.wrap(old.operands), *added]
+        operands = [*builder.wrap(old.operands), *convention.arguments(grid, handle)]
         result = builder.expr(old.name, operands, old.result.type, extra=attributes_of(old))
-        if takes_counter:
-            counters.release(host, stream, ticket)
+        if handle is not None:
+            counters.release(host, stream, handle)
         (cast,) = users(old.result)
         builder.move_here([cast, *users(cast.result)])
         old.result.replace_all_uses_with(result.value)

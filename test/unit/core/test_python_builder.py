@@ -53,7 +53,7 @@ def test_loop_without_carried_values_ends_itself(frame):
     ("options", "message"),
     [
         ({"swizle": 2}, "no option 'swizle'; did you mean 'swizzle'"),
-        ({"swizzle": 2**40}, "'swizzle' must be an i32 from 1"),
+        ({"swizzle": 2**40}, "'swizzle' must be an int from 1"),
         ({"strategy": '"} evil'}, "'strategy' must be one of"),
         ({"warps": (1,)}, "'warps' must be array<i32: first, count>"),
     ],

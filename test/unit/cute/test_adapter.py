@@ -186,7 +186,7 @@ def loop_with(options):
     ("body", "host", "message"),
     [
         (loop_with("strategy='fast'"), LAUNCH, "option 'strategy' must be one of"),
-        (loop_with("swizzle=t"), LAUNCH, "option 'swizzle' must be an i32"),
+        (loop_with("swizzle=t"), LAUNCH, "option 'swizzle' must be an int"),
         (loop_with("strategy='clc'"), LAUNCH, "it needs sm_100 or later"),
         (loop_with("warps=(1, 2)"), LAUNCH, "needs threads up to 96, but the block has 64"),
         (loop_with("warps=(0, 1)"), LAUNCH.replace("64", "n"), "needs a constant block size"),

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from clc_passes.cute.host.counters import COUNTERS, STREAM_COUNTERS
+from clc_passes.contract.convention import OWNING_STREAMS
+from clc_passes.cute.host.counters import COUNTERS
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
@@ -76,7 +77,8 @@ def test_both_chips_take_the_same_grids(start, capfd, target, added):
             launch(*grid)
     ctypes.CDLL(None).fflush(None)
     assert (
-        "grid (3, 1, 1) must be a multiple of the cluster shape (2, 1, 1)" in capfd.readouterr()[0]
+        "must be a multiple of the cluster shape (2, 1, 1), found (3, 1, 1)"
+        in capfd.readouterr()[0]
     )
     assert fake.launches == 0
     launch(2**31 - 2, 1, 1)
@@ -94,16 +96,16 @@ def test_a_kernel_that_does_not_fit(start, capfd):
 
 def test_launches_that_can_overlap_never_share_a_counter(start):
     launch, fake = start(4)
-    owned = [launch(8, 1, 1, stream=stream) for stream in range(5, 5 + STREAM_COUNTERS)]
+    owned = [launch(8, 1, 1, stream=stream) for stream in range(5, 5 + OWNING_STREAMS)]
     assert launch(8, 1, 1, stream=5) == owned[0]
     fake.capturing = 1
-    captured = [launch(8, 1, 1, stream=5) for _ in range(COUNTERS - STREAM_COUNTERS)]
+    captured = [launch(8, 1, 1, stream=5) for _ in range(COUNTERS - OWNING_STREAMS)]
     assert sorted(owned + captured) == list(range(COUNTERS))
     assert (fake.allocated, fake.freed) == (0, 0)
 
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.zeroed == fake.freed != 0
     # A new stream under an old one's handle.
-    fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, STREAM_COUNTERS
+    fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, OWNING_STREAMS
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.freed
 
 

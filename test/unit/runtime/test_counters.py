@@ -1,11 +1,11 @@
 """Which launches share a tile counter, and when a counter is used again."""
 
-from clc_passes.runtime.counters import counter_for
+from clc_passes.runtime.counters import pool_of
 from clc_passes.runtime.device import device_at
 
 
 def address(stream, ordinal=0):
-    with counter_for(device_at(ordinal), stream) as found:
+    with pool_of(device_at(ordinal)).counter_for(stream) as found:
         return found
 
 

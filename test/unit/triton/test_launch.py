@@ -14,7 +14,8 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 import clc_passes as clc
-from clc_passes.triton import internals, persistent
+from clc_passes.triton import persistent
+from clc_passes.triton.internals import jit, stages
 
 OUT = triton.MockTensor(tl.int32)
 
@@ -114,7 +115,7 @@ def test_a_kernels_own_parameter_wins_over_an_option(gpu):
 
 def test_the_disk_cache_is_hit_by_equal_options_only(gpu):
     persistent(fill, swizzle=3)[(1000,)](OUT)
-    with mock.patch.object(internals, "lower", wraps=internals.lower) as lower:
+    with mock.patch.object(stages, "lower", wraps=stages.lower) as lower:
         persistent(fill, swizzle=3)[(1000,)](OUT)
         assert not lower.called
         persistent(fill, swizzle=3)[(1000,)](OUT, swizzle=5)
@@ -124,7 +125,7 @@ def test_the_disk_cache_is_hit_by_equal_options_only(gpu):
 
 def test_cache_keys_tell_the_options_and_the_librarys_version(monkeypatch):
     keys = {fill.cache_key, persistent(fill).cache_key, persistent(fill, swizzle=2).cache_key}
-    monkeypatch.setattr(internals, "_package_hash", lambda: "another")
+    monkeypatch.setattr(jit, "_package_hash", lambda: "another")
     assert len(keys | {persistent(fill).cache_key}) == 4
 
 
@@ -163,8 +164,8 @@ def test_the_schedulers_state_counts_against_shared_memory(gpu, monkeypatch):
             kernel[(1,)](OUT)
 
 
-@pytest.mark.parametrize("grid", [(-1,), (-2, -2), (2**16, 2**15)])
+@pytest.mark.parametrize("grid", [(-1,), (-2, -2), (2**16, 2**15), (1, 70_000), (1, 1, 65_536)])
 def test_a_grid_that_cannot_be_counted_is_refused(gpu, grid):
-    with pytest.raises(clc.LaunchError, match="at most 2147483647 programs"):
+    with pytest.raises(clc.LaunchError, match=r"kernel 'fill': grid .*must"):
         persistent(fill)[grid](OUT)
     assert not gpu.launches

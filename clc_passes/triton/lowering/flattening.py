@@ -7,10 +7,10 @@ for aliases. So a tile may only load, compute, and then write.
 import warnings
 from collections.abc import Iterator
 
-from ..compiler.diagnostics import source_position
-from ..ir.bindings import Operation, unwrapped
-from ..ir.builder import Builder
-from ..ir.traversal import ancestors, descendants
+from ...compiler.diagnostics import source_position
+from ...ir.bindings import Operation, unwrapped
+from ...ir.builder import Builder
+from ...ir.traversal import ancestors, descendants
 from . import ttir
 
 

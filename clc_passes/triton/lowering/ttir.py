@@ -7,17 +7,16 @@ them opaque, even those of `arith` and `scf`: upstream can then neither refuse n
 import functools
 import re
 
-from ..compiler.diagnostics import Diagnostic, DiagnosticError
-from ..compiler.source import new_context
-from ..ir.bindings import UPSTREAM, Module, Operation
-from ..ir.builder import Builder, Expr
+from ...compiler.diagnostics import Diagnostic, DiagnosticError
+from ...compiler.source import new_context
+from ...ir.bindings import UPSTREAM, Module, Operation
+from ...ir.builder import Builder, Expr
 
 _PREFIX = "ttir."
 _OP_START = r'^( +(?:%\S+ = )?")'
 
 FUNC = f"{_PREFIX}tt.func"
 CALL = f"{_PREFIX}tt.call"
-RETURN = f"{_PREFIX}tt.return"
 PROGRAM_ID = f"{_PREFIX}tt.get_program_id"
 NUM_PROGRAMS = f"{_PREFIX}tt.get_num_programs"
 EXTERN = f"{_PREFIX}tt.extern_elementwise"

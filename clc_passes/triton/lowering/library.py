@@ -2,19 +2,19 @@
 
 import re
 
-from ..compiler import backend
-from ..hardware.targets import Target
-from ..ir.asm import Asm
-from ..ir.bindings import UPSTREAM, Context, Operation, unwrapped
-from ..ir.builder import Builder, Expr, Exprs
-from ..ir.traversal import descendants, replace_op
+from ...compiler import backend
+from ...conversion.machines.base import STATE_ALIGNMENT, create_state_global
+from ...hardware.targets import Target
+from ...ir.asm import Asm
+from ...ir.bindings import UPSTREAM, Context, Operation, unwrapped
+from ...ir.builder import Builder, Expr, Exprs
+from ...ir.traversal import descendants, replace_op
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
 STEP_PREFIX = f"__{LIBRARY_NAME}_"
 STATE_SYMBOL = "__clc_state"
 
-_STATE_ALIGNMENT = 16
 _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
 _TO_LLVM = "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm"
@@ -49,16 +49,8 @@ class Library:
         self._function_count = 0
 
     def declare_state(self, byte_count: int) -> None:
-        """Only `place_state` can say where it lies."""
-        self._builder.op(
-            "llvm.mlir.global",
-            regions=1,
-            sym_name=self._builder.string(STATE_SYMBOL),
-            global_type=f"!llvm.array<{byte_count} x i8>",
-            linkage="#llvm.linkage<external>",
-            addr_space="3 : i32",
-            alignment=str(_STATE_ALIGNMENT),
-        )
+        """Declare the scheduler's shared memory, to which `place_state` later gives an address."""
+        create_state_global(self._builder, STATE_SYMBOL, byte_count, "external")
 
     def add(self, name: str, holder: Operation, captured: Exprs, results: Exprs) -> str:
         """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
@@ -93,7 +85,7 @@ class Library:
         return symbol
 
     def llvm_ir(self) -> str | None:
-        """None if no step was outlined."""
+        """The library's text, or None if no step was outlined."""
         if not self._function_count:
             return None
         module = self._module.operation
@@ -121,7 +113,7 @@ def place_state(llvm_ir: str, shared_bytes: int, state_bytes: int) -> tuple[str,
 
     As a static variable it would come first, and move Triton's buffers off their alignment.
     """
-    offset = -(-shared_bytes // _STATE_ALIGNMENT) * _STATE_ALIGNMENT
+    offset = -(-shared_bytes // STATE_ALIGNMENT) * STATE_ALIGNMENT
     declaration = f"{_TRITON_SHARED} = external addrspace(3) global [0 x i8], align 16\n"
     if f"\n{_TRITON_SHARED} = " in llvm_ir:
         declaration = ""

@@ -6,21 +6,32 @@ Triton cannot hold branches inside a loop. They form no cycle, since its own loo
 import graphlib
 from typing import TypeAlias
 
-from ..ir.bindings import Block, Operation, unwrapped
-from ..ir.builder import Builder, Expr
+from ...dialect.loop import YIELD
+from ...ir.bindings import Block, Operation, bindings_of, unwrapped
+from ...ir.builder import Builder, Expr
+from ...ir.traversal import ops_of
 from . import ttir
 
 Edges: TypeAlias = dict[Block, list[Expr]]
 """For each block still to come: whether control goes there, and then its arguments."""
 
 
-def move_body(function: Operation, builder: Builder, body: list[Operation]) -> None:
-    """Move the entry block's ops `body` and all later blocks to the builder, less the returns."""
-    entry, *others = function.regions[0].blocks
-    mover = _Mover(builder, entry, body, others)
+def nest_blocks(loop: Operation) -> None:
+    """Leave the loop's body with one block."""
+    entry, *others = loop.regions[0].blocks
+    if not others:
+        return
+    builder = Builder(loop.location, bindings_of(loop).ir.InsertionPoint(entry))
+    mover = _Mover(builder, entry, ops_of(entry), others)
     mover.move(entry)
+    builder.op(YIELD.name)
     for end in mover.ends.values():
         end.erase()
+    # The bindings cannot erase a block, but they can erase an op that holds it.
+    discarded = Builder.before(loop).op(ttir.opaque("discarded"), regions=1)
+    for block in others:
+        block.append_to(discarded.regions[0])
+    discarded.erase()
 
 
 class _Mover:
@@ -79,7 +90,7 @@ class _Mover:
     def _edges_of(self, end: Operation) -> Edges:
         builder = self._builder
         operands = builder.wrap(end.operands)
-        if end.name == ttir.RETURN:
+        if end.name == YIELD.name:
             return {}
         if end.name == ttir.BRANCH:
             return {end.successors[0]: [builder.const(1, "i1"), *operands]}

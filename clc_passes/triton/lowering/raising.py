@@ -1,37 +1,37 @@
 """Puts a `clc.persistent_loop` into a Triton kernel, and refuses what the loop cannot mean."""
 
 import re
-from typing import Any
 
-from ..analysis.body_rules import EXIT
-from ..analysis.grid_ids import GRID_REGISTER, is_grid_function
-from ..conversion.machines import nvvm
-from ..dialect.loop import YIELD, create_loop
-from ..hardware.targets import Target
-from ..ir.bindings import Operation, Value, unwrapped
-from ..ir.builder import Builder
-from ..ir.traversal import (
+from ...analysis.body_rules import EXIT
+from ...analysis.grid_ids import GRID_REGISTER, is_grid_function
+from ...contract.options import LoopOptions
+from ...conversion.machines import nvvm
+from ...dialect.loop import YIELD, create_loop
+from ...hardware.targets import Target
+from ...ir.bindings import Operation, Value
+from ...ir.builder import Builder
+from ...ir.traversal import (
     ancestors,
     attribute_names,
-    constant,
-    defining_op,
     descendants,
     replace_op,
+    users,
 )
+from ...transforms.marker_loop import counts_up_to, raise_marker_loop
+from ...transforms.wrap import wrap_in_loop
 from . import callees, early_return, flattening, ttir
 
 _FORM = "`for _ in range(tiles()):`"
-_HOPPER = 90
 _SIGNED_GE = "5"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
 def raise_kernel(
-    kernel: Operation, helpers: list[Operation], target: Target, **options: Any
+    kernel: Operation, helpers: list[Operation], target: Target, options: LoopOptions
 ) -> None:
     """Wrap the whole kernel, or else replace its loop over `tiles()`.
 
-    `helpers` are the functions that Triton did not inline. `options` are the loop's attributes.
+    `helpers` are the functions that Triton did not inline.
     """
     callees.pass_grid_reads(kernel, helpers)
     ops = descendants(kernel)
@@ -43,9 +43,10 @@ def raise_kernel(
     if markers := list(filter(_is_marker, ops)):
         loop = _replace_for(kernel, markers, options)
     else:
-        loop = _wrap(kernel, options)
+        loop = wrap_in_loop(kernel, options)
+        early_return.nest_blocks(loop)
     _raise_grid_reads(kernel, loop)
-    if options["even_tiles"]:
+    if options.even_tiles:
         flattening.prepare(loop)
 
 
@@ -53,44 +54,27 @@ def _is_marker(op: Operation) -> bool:
     return op.name == ttir.EXTERN and op.attributes["symbol"].value == ttir.TILES_SYMBOL
 
 
-def _wrap(kernel: Operation, options: dict[str, Any]) -> Operation:
-    entry, *others = kernel.regions[0].blocks
-    body = [op.operation for op in entry.operations]
-    builder = Builder.at_start(entry, kernel.location)
-    loop = create_loop(builder, [], **options)
-    with builder.at(loop.regions[0].blocks[0]):
-        early_return.move_body(kernel, builder, body)
-        builder.op(YIELD.name)
-    with builder.at(entry):
-        builder.op(ttir.RETURN)
-    # The bindings cannot erase a block, but they can erase an op that holds it.
-    discarded = Builder.before(loop).op(ttir.opaque("discarded"), regions=1)
-    for block in others:
-        block.append_to(discarded.regions[0])
-    discarded.erase()
-    return loop
-
-
-def _replace_for(kernel: Operation, markers: list[Operation], options: dict[str, Any]) -> Operation:
-    users = [use.owner.operation for marker in markers for use in marker.result.uses]
-    for user in users:
-        _check_is_tile_loop(user)
-    if len(users) > 1:
+def _replace_for(kernel: Operation, markers: list[Operation], options: LoopOptions) -> Operation:
+    for marker in markers:
+        for user in users(marker.result):
+            _check_is_tile_loop(user, marker)
+    loops = [user for marker in markers for user in users(marker.result)]
+    if len(loops) > 1:
         raise ttir.refusal(
-            users[1], "tiles are handed out once, but this is a second loop over them; merge them"
+            loops[1], "tiles are handed out once, but this is a second loop over them; merge them"
         )
-    place = users[0] if users else markers[0]
+    place = loops[0] if loops else markers[0]
     if place.block != kernel.regions[0].blocks[0]:
         raise ttir.refusal(
             place,
             "every worker must enter the loop over tiles() exactly once, but it is inside a loop "
             "or an `if`, or after a `return`; move that into the loop's body",
         )
-    if users:
-        loop = _convert_for(place, options)
+    if loops:
+        loop = raise_marker_loop(place, options, place.location)
     else:  # Triton has dropped a loop that does nothing.
         builder = Builder.before(place)
-        loop = create_loop(builder, [], **options)
+        loop = create_loop(builder, [], options)
         with builder.at(loop.regions[0].blocks[0]):
             builder.op(YIELD.name)
     for marker in markers:
@@ -98,9 +82,8 @@ def _replace_for(kernel: Operation, markers: list[Operation], options: dict[str,
     return loop
 
 
-def _check_is_tile_loop(op: Operation) -> None:
-    operands = unwrapped(op.operands)
-    if op.name != ttir.FOR or (constant(operands[0]), constant(operands[2])) != (0, 1):
+def _check_is_tile_loop(op: Operation, marker: Operation) -> None:
+    if op.name != ttir.FOR or not counts_up_to(op, marker.result):
         raise ttir.refusal(op, f"tiles() is not a number that a kernel can use; write {_FORM}")
     if attribute_names(op):
         raise ttir.refusal(
@@ -108,26 +91,6 @@ def _check_is_tile_loop(op: Operation) -> None:
             f"the loop over tiles() takes no options of tl.range; write {_FORM}, "
             "and give flatten=True to @persistent if you want it",
         )
-    for operand in operands[3:]:
-        if (source := defining_op(operand)) is not None and _is_marker(source):
-            raise ttir.refusal(op, f"tiles() is not a number that a loop can carry; write {_FORM}")
-
-
-def _convert_for(old: Operation, options: dict[str, Any]) -> Operation:
-    """The induction variable is carried along, and so counts the worker's tiles."""
-    builder = Builder.before(old)
-    start, _, _, *initial = unwrapped(old.operands)
-    loop = create_loop(builder, [start, *initial], **options)
-    old_body, body = old.regions[0].blocks[0], loop.regions[0].blocks[0]
-    carried = builder.wrap(body.arguments)[3:]
-    for argument, value in zip(unwrapped(old_body.arguments), carried, strict=True):
-        argument.replace_all_uses_with(value.value)
-    *ops, end = (op.operation for op in old_body.operations)
-    with builder.at(body):
-        builder.move_here(ops)
-        builder.op(YIELD.name, [carried[0] + 1, *unwrapped(end.operands)])
-    replace_op(old, unwrapped(loop.results)[1:])
-    return loop
 
 
 def _raise_grid_reads(kernel: Operation, loop: Operation) -> None:
@@ -151,7 +114,7 @@ def _raise_grid_reads(kernel: Operation, loop: Operation) -> None:
 
 
 def _read_register(builder: Builder, name: str, axis: int) -> Value:
-    """The lowering replaces it, so NVIDIA's spelling does for AMD too."""
+    """Read an id or a size. The lowering replaces it, so NVIDIA's spelling does for AMD too."""
     value = nvvm.register(builder, name, axis)
     # Triton knows this much of its own ops, and picks cheaper divisions and loads by it.
     natural = builder.expr("arith.cmpi", [value, builder.const(0)], "i1", predicate=_SIGNED_GE)
@@ -169,9 +132,9 @@ def _check_called(called: list[Operation]) -> None:
 
 
 def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
-    """Inside the loop, Triton's pass for Hopper either fails or silently does nothing."""
+    """Refuse it on Hopper, where Triton's pass fails or does nothing inside the loop."""
     for op in ops:
-        if target.sm == _HOPPER and ttir.WARP_SPECIALIZE in op.attributes:
+        if target.has_wgmma and ttir.WARP_SPECIALIZE in op.attributes:
             raise ttir.refusal(
                 op,
                 f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "

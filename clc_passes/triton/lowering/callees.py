@@ -1,10 +1,10 @@
 """Moves `tl.program_id` and `tl.num_programs` out of the functions that Triton does not inline."""
 
-from ..dialect.kernel import add_parameters
-from ..ir.bindings import Operation, unwrapped
-from ..ir.builder import Builder
-from ..ir.symbols import symbol_name
-from ..ir.traversal import descendants, replace_op
+from ...dialect.kernel import add_parameters
+from ...ir.bindings import Operation, unwrapped
+from ...ir.builder import Builder
+from ...ir.symbols import symbol_name
+from ...ir.traversal import descendants, replace_op
 from . import ttir
 
 

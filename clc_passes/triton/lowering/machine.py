@@ -3,45 +3,46 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
-from ..conversion.machines.base import Machine, Scope
-from ..conversion.machines.nvvm import NvidiaMachine
-from ..conversion.machines.rocdl import AmdMachine
-from ..hardware.targets import Target
-from ..ir.bindings import Operation, Value, unwrapped
-from ..ir.builder import Builder, Expr
-from ..ir.traversal import descendants
+from ...contract.convention import AddedParameter
+from ...conversion.machines import make_machine
+from ...conversion.machines.base import Machine, Scope
+from ...hardware.targets import Target
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.builder import Builder, Expr
+from ...ir.symbols import address_of
+from ...ir.traversal import descendants
+from ..version import triton_release
 from . import ttir
 from .library import STATE_SYMBOL, Library
-from .version import triton_release
 
 _NATIVE = ("arith.", "scf.")
 _VALUES_PER_CALL = 2
-_MAX_UNEVEN_BATCH = 4
-_EVEN_BATCH_FACTOR = 3
 
 
 class TritonMachine(Machine):
     """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
 
     run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
-    _even_claim_ticks = 0
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         super().__init__(kernel, target)
         self.library = Library(kernel.context, target)
         self.state_bytes = 0
+        self._vendor = make_machine(kernel, target)
+        self._vendor.builder = self.builder
 
-    def tune_batches(self, tiles_may_differ: bool) -> None:
-        """Triton's blocks are small, so its kernels have many workers for one counter to serve.
+    def thread_id(self, axis: int) -> Expr:
+        return self._vendor.thread_id(axis)
 
-        Equal tiles can take long batches. But a tile that returns at once, as in ragged attention,
-        says nothing of the next ones, which may be the heaviest of all.
-        """
-        if tiles_may_differ:
-            self.max_batch = _MAX_UNEVEN_BATCH
-        else:
-            self.claim_ticks = self._even_claim_ticks
-            self.batch_ticks *= _EVEN_BATCH_FACTOR
+    def block_dim(self, axis: int) -> Expr:
+        return self._vendor.block_dim(axis)
+
+    def clock(self) -> Expr:
+        return self._vendor.clock()
+
+    def add_parameters(self, added: Sequence[AddedParameter]) -> dict[AddedParameter, Expr]:
+        self.added = super().add_parameters(added)
+        return self.added
 
     def block_id(self, axis: int) -> Expr:
         return self._read_grid(ttir.PROGRAM_ID, axis)
@@ -54,7 +55,7 @@ class TritonMachine(Machine):
         return Expr(self.builder, outside.expr(name, [], "i32", axis=f"{axis} : i32").value)
 
     def barrier(self, scope: Scope) -> None:
-        """Triton's own op, which it narrows to the right warps under warp specialization."""
+        """Emit Triton's own barrier, which it narrows under warp specialization."""
         if scope == Scope.NONE:
             return
         if triton_release() == (3, 6):
@@ -67,9 +68,7 @@ class TritonMachine(Machine):
         self.library.declare_state(byte_count)
 
     def state_address(self) -> Expr:
-        return self.builder.expr(
-            "llvm.mlir.addressof", [], "!llvm.ptr<3>", global_name=f"@{STATE_SYMBOL}"
-        )
+        return address_of(self.builder, STATE_SYMBOL, "!llvm.ptr<3>")
 
     def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         builder = self.builder
@@ -88,7 +87,10 @@ class TritonMachine(Machine):
     def _outline(
         self, name: str, holder: Operation, ops: list[Operation], results: list[Expr]
     ) -> list[Expr]:
-        """A call gives one i64. A step with more new values only reads, so it can be repeated."""
+        """Call the step in the library.
+
+        A call gives one i64. A step with more new values only reads, so it can be repeated.
+        """
         builder = self.builder
         defined = _defined_by(ops)
         used = dict.fromkeys(operand for op in ops for operand in unwrapped(op.operands))
@@ -110,18 +112,3 @@ def _defined_by(ops: list[Operation]) -> set[Value]:
         *(result for op in ops for result in unwrapped(op.results)),
         *(argument for block in blocks for argument in unwrapped(block.arguments)),
     }
-
-
-class _Nvidia(TritonMachine, NvidiaMachine):
-    # Claims block the counter's slice of L2, so more of them would slow a memory-bound kernel.
-    _even_claim_ticks = 6
-
-
-class _Amd(TritonMachine, AmdMachine):
-    pass
-
-
-MACHINES: dict[str, Callable[[Operation, Target], TritonMachine]] = {
-    "nvidia": _Nvidia,
-    "amd": _Amd,
-}

@@ -1,0 +1,44 @@
+"""Which logical grids can be launched. Each rule works on ints, and on values in host IR."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ..errors import LaunchError
+from ..hardware.limits import MAX_GRID, MAX_TILES, Dim3
+
+Size: TypeAlias = Any
+"""A Python int, or an `Expr` of 64 bits."""
+
+
+class GridRule(NamedTuple):
+    is_broken: Any
+    requirement: str
+    fix: str
+
+    def message(self, found: object) -> str:
+        return f"grid {self.requirement}, found {found}; {self.fix}"
+
+
+def grid_rules(grid: Sequence[Size], cluster: Dim3) -> Iterator[GridRule]:
+    """The hardware never sees a software scheduler's grid, so it cannot refuse a bad one."""
+    smaller = "use larger tiles or several launches"
+    for axis, size, limit, blocks in zip("xyz", grid, MAX_GRID, cluster, strict=True):
+        is_outside = (size < 0) | (size > limit)
+        yield GridRule(is_outside, f"size {axis} must be from 0 to {limit}", smaller)
+        if blocks > 1:
+            yield GridRule(
+                size % blocks > 0,
+                f"size {axis} must be a multiple of the cluster shape {cluster}",
+                "round it up, and skip the padding tiles' work in the body",
+            )
+    yield GridRule(block_count(grid) > MAX_TILES, f"must have at most {MAX_TILES} tiles", smaller)
+
+
+def check_grid(kernel_name: str, grid: Dim3, cluster: Dim3) -> None:
+    for rule in grid_rules(grid, cluster):
+        if rule.is_broken:
+            raise LaunchError(f"kernel '{kernel_name}': {rule.message(grid)}")
+
+
+def block_count(grid: Sequence[Size]) -> Size:
+    return grid[0] * grid[1] * grid[2]

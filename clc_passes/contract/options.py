@@ -1,0 +1,210 @@
+"""The loop's options. Its attributes, each DSL's keywords and the manual's table follow."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
+
+from ..errors import CompileError, suggestion
+from ..hardware.limits import MAX_TILES
+from .strategies import AUTO, STRATEGY_NAMES
+from .values import Choice, Flag, Integer, Kind, WarpRange
+
+MAX_STAGES = 16
+MAX_BATCH = 128
+"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    doc: str
+    default_doc: str = "off"
+    in_triton: str | None = None
+    """Its keyword in Triton, if it has one. MLIR and CuTe DSL take each option by its name."""
+    is_per_role: bool = False
+    """Whether it belongs to one loop. The others hold for the kernel, and any role states them."""
+    excludes: tuple[str, str] | None = None
+    """An option that cannot go with this one, and why."""
+
+
+class LoopOptions(NamedTuple):
+    """A tuple, since Triton stores its options as JSON. So new fields go last."""
+
+    strategy: Annotated[
+        str,
+        Option(
+            Choice(STRATEGY_NAMES),
+            "How workers get their tiles. A strategy given to the compiler wins, unless it is "
+            "`auto`.",
+            "`auto`",
+            in_triton="strategy",
+        ),
+    ] = AUTO
+    swizzle: Annotated[
+        int | None,
+        Option(
+            Integer(1, MAX_TILES),
+            "Runs the tiles in groups of this many rows (y), column by column, which keeps a "
+            "matmul's operands in the L2 cache. With clusters, a row is a row of clusters.",
+            in_triton="swizzle",
+        ),
+    ] = None
+    max_workers: Annotated[
+        int | None,
+        Option(
+            Integer(1, MAX_TILES),
+            "The most workers that a launch may start. That leaves whole SMs to other kernels "
+            "only if one worker fills an SM. `clc` and `grid` refuse it.",
+            "all that fit",
+            in_triton="max_workers",
+        ),
+    ] = None
+    claim: Annotated[
+        str | None,
+        Option(
+            Choice(("early", "late")),
+            "Whether the next tile is claimed before the body, which hides the latency, or after "
+            "it, which balances better. Under `even_tiles`, early means before a run's last tile. "
+            "`static` and `grid` make no claims.",
+            "early under `clc` or `even_tiles`, else late",
+            in_triton="claim",
+        ),
+    ] = None
+    max_batch: Annotated[
+        int | None,
+        Option(
+            Integer(1, MAX_BATCH),
+            "The most tiles that `atomic` claims at once. Lower it where most tiles return at once "
+            "and a few are very heavy. Other strategies have no batches.",
+            f"{MAX_BATCH}; in Triton, 4 if the body has a branch or a loop",
+            in_triton="max_batch",
+            excludes=("even_tiles", "claims long runs in place of batches"),
+        ),
+    ] = None
+    even_tiles: Annotated[
+        bool,
+        Option(
+            Flag(),
+            "Says that the tiles cost about the same. `atomic` then claims long runs of them. It "
+            "and `static` put a run in one `scf.for`, which Triton or a later pass can pipeline. "
+            "Other strategies ignore it.",
+            in_triton="flatten",
+        ),
+    ] = False
+    stages: Annotated[
+        int | None,
+        Option(
+            Integer(1, MAX_STAGES),
+            "The slots in the ring that hands tiles to the warps. More let one role run further "
+            "ahead of another.",
+            "2 with clusters or roles, else no ring",
+        ),
+    ] = None
+    dependent_launch: Annotated[
+        bool,
+        Option(
+            Flag(),
+            "The kernel may start before the previous one in its stream ends. It waits for that "
+            "one at its start, and lets the next one start after the loop. To run set-up before "
+            "the wait, put a `griddepcontrol.wait` of your own ahead of the loop. Needs sm_90. "
+            "CuTe DSL then sets `use_pdl`; in Triton, launch with `launch_pdl=True` instead.",
+        ),
+    ] = False
+    overlap_tiles: Annotated[
+        bool,
+        Option(
+            Flag(),
+            "Leaves out the barrier between tiles: the body orders its shared memory by itself.",
+            is_per_role=True,
+        ),
+    ] = False
+    warps: Annotated[
+        tuple[int, int] | None,
+        Option(
+            WarpRange(),
+            "Makes this loop a warp role: only these warps run it, and every role sees the same "
+            "tiles in the same order. No barrier lies between a role's tiles.",
+            "the whole block",
+            is_per_role=True,
+        ),
+    ] = None
+    issuer: Annotated[
+        bool,
+        Option(
+            Flag(),
+            "This role's first thread claims the tiles. An issuer with an empty body is a "
+            "dedicated scheduler warp.",
+            "the role with the lowest warp",
+            is_per_role=True,
+        ),
+    ] = False
+
+    def stated(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        defaults = self._field_defaults
+        return {name: it for name, it in self._asdict().items() if it != defaults[name]}
+
+
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(LoopOptions, include_extras=True).items()
+}
+
+
+class Keywords:
+    """One front end's names for the options that it takes."""
+
+    def __init__(self, keyword_of: Mapping[str, str]) -> None:
+        self._keyword_of = keyword_of
+        self.names = {keyword: name for name, keyword in keyword_of.items()}
+        """The option for each keyword."""
+
+    def parse(self, given: Mapping[str, Any], base: LoopOptions | None = None) -> LoopOptions:
+        """`base`, changed by keywords from a user. None stands for an option's default."""
+        changes = {}
+        for keyword, value in given.items():
+            if keyword not in self.names:
+                raise CompileError(
+                    f"the loop has no option '{keyword}'; {suggestion(keyword, self.names)}"
+                )
+            name = self.names[keyword]
+            kind = OPTIONS[name].kind
+            if value is not None and not kind.accepts(value):
+                raise CompileError(
+                    f"loop option '{keyword}' must be {kind.in_python}, found {value!r}"
+                    + kind.hint(value)
+                )
+            changes[name] = LoopOptions._field_defaults[name] if value is None else value
+        options = (base or LoopOptions())._replace(**changes)
+        if conflict := self.conflict(options):
+            raise CompileError(f"the loop {conflict[1]}")
+        return options
+
+    def conflict(self, options: LoopOptions) -> tuple[str, str] | None:
+        """An option that cannot go with another one that is set, and the message for that."""
+        stated = options.stated()
+        for name in stated:
+            other, reason = OPTIONS[name].excludes or ("", "")
+            if other in stated:
+                first, second = self._keyword_of[name], self._keyword_of[other]
+                return name, f"has '{first}', but '{second}' {reason}; remove one of them"
+        return None
+
+    def shown_on(self, function: _Function) -> _Function:
+        """Make `help` and `inspect` list the keywords in place of the function's `**options`."""
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        only, defaults = inspect.Parameter.KEYWORD_ONLY, LoopOptions._field_defaults
+        keywords = [
+            inspect.Parameter(keyword, only, default=defaults[name])
+            for keyword, name in self.names.items()
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *keywords])
+        return function
+
+
+ATTRIBUTE_KEYWORDS = Keywords({name: name for name in OPTIONS})
+TRITON_KEYWORDS = Keywords({name: it.in_triton for name, it in OPTIONS.items() if it.in_triton})

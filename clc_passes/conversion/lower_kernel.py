@@ -1,0 +1,125 @@
+"""Lowers the loops of one kernel, for the pass and for the DSL adapters."""
+
+from ..analysis.grid_ids import grid_id
+from ..analysis.persistent_kernel import PersistentKernel
+from ..analysis.shared_memory import SharedMemoryUse
+from ..contract.convention import COUNTER, GRID, LaunchConvention
+from ..contract.strategies import AUTO
+from ..dialect.kernel import record_convention
+from ..dialect.loop import LOOP, options_of
+from ..hardware.limits import MAX_TILES
+from ..ir.bindings import Operation
+from ..ir.builder import Expr
+from ..ir.traversal import descendants
+from .choice import choose_strategy
+from .logical_ids import replace_grid_id
+from .machines import nvvm
+from .machines.base import Machine, Scope
+from .orders import choose_order
+from .schedulers import scheduler_class
+from .schedulers.base import Scheduler, SchedulerSetting
+from .schedulers.batching import TileCosts, choose_batch_policy
+from .schedulers.tile_space import TileSpace
+from .skeleton import LoopSkeleton
+from .stack import settle_allocas
+
+
+def lower_kernel(
+    kernel: PersistentKernel,
+    machine: Machine,
+    requested_strategy: str = AUTO,
+    costs: TileCosts = TileCosts.UNKNOWN,
+) -> LaunchConvention:
+    strategy = choose_strategy(requested_strategy, kernel, machine.target)
+    options, builder = kernel.options, machine.builder
+    convention = LaunchConvention(strategy.name, options.max_workers, options.dependent_launch)
+    tile_barrier = _tile_barrier(kernel, machine)
+    needs_grid_wait = _needs_grid_wait(kernel)
+
+    added = machine.add_parameters(convention.parameters)
+    grid = [added[it] for it in GRID] if convention.takes_grid else None
+    space = TileSpace(machine, grid, _tile_count(kernel, machine))
+    batch_policy = choose_batch_policy(options, machine.target, costs)
+    setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy)
+    schedulers = [scheduler_class(strategy, options)(setting, role) for role in kernel.roles]
+
+    with builder.at(machine.entry.operations[0]):
+        builder.location = kernel.issuer.loop.location
+        _start_worker(schedulers[0], tile_barrier)
+        if needs_grid_wait:
+            machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
+    settle_allocas(kernel, machine)
+
+    def epilogue() -> None:
+        if options.dependent_launch:
+            machine.effect("signal", lambda: nvvm.grid_dependency(builder, "launch_dependents"))
+
+    if convention.takes_grid:
+        _use_logical_grid(kernel, machine, space)
+    if kernel.tile_count is not None:
+        kernel.tile_count.erase()
+    for scheduler in schedulers:
+        LoopSkeleton(scheduler, choose_order(options, space), tile_barrier).lower(epilogue)
+    record_convention(kernel.op, convention)
+    return convention
+
+
+def _start_worker(scheduler: Scheduler, tile_barrier: Scope) -> None:
+    machine = scheduler.machine
+    if scheduler.state_bytes:
+        machine.reserve_state(scheduler.state_bytes)
+    machine.effect("init", scheduler.init)
+    if scheduler.start_barrier == Scope.BLOCK:
+        machine.barrier(Scope.BLOCK)
+    elif Scope.CLUSTER in (scheduler.start_barrier, tile_barrier):
+        nvvm.wait_for_cluster_start(machine.builder)
+
+
+def _use_logical_grid(kernel: PersistentKernel, machine: Machine, space: TileSpace) -> None:
+    """Outside the loops too, since the grid that is launched is now that of the workers."""
+    for op in kernel.outside:
+        if (found := grid_id(op)) and not found.names_tile:
+            replace_grid_id(op, found, machine, space)
+    for stale in ("known_grid_size", "gpu.known_grid_size"):
+        if stale in kernel.op.attributes:
+            del kernel.op.attributes[stale]
+
+
+def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
+    """The least barrier that keeps one tile's shared-memory accesses from the next tile's."""
+    loop = kernel.issuer.loop
+    if kernel.has_warp_roles or options_of(loop).overlap_tiles:
+        return Scope.NONE
+    body = descendants(loop) + kernel.called
+    use = SharedMemoryUse(kernel.outside + body)
+    if not use.writers(body):
+        return Scope.NONE
+    return Scope.CLUSTER if machine.cluster_blocks > 1 and use.reaches_other_blocks else Scope.BLOCK
+
+
+def _is_grid_wait(op: Operation) -> bool:
+    return op.name == "nvvm.griddepcontrol" and "wait" in str(op.attributes["kind"])
+
+
+def _needs_grid_wait(kernel: PersistentKernel) -> bool:
+    """Whether the predecessor may still be using the counter or writing our inputs.
+
+    An author's own wait will do, if all threads pass it before any loop.
+    """
+    for op in kernel.op.regions[0].blocks[0].operations:
+        if _is_grid_wait(op.operation):
+            return False
+        if any(inner.name == LOOP.name for inner in (op.operation, *descendants(op))):
+            break
+    return kernel.options.dependent_launch or any(map(_is_grid_wait, descendants(kernel.op)))
+
+
+def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:
+    """The operand of `clc.tile_count`, clamped into an i32."""
+    if kernel.tile_count is None:
+        return None
+    builder = machine.builder
+    with builder.at(kernel.tile_count):
+        (count,) = builder.wrap(kernel.tile_count.operands)
+        natural = builder.expr("arith.maxsi", [count, builder.const(0, count.type)], count.type)
+        return natural.min(MAX_TILES).to("i32")

@@ -43,7 +43,7 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
             )
         return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands), helper=name)
 
-    from .sim.models.user import model_helper
+    from .sim.models.user_helpers import model_helper
 
     for form in forms:
         model_helper(name, form, simulate)

@@ -4,10 +4,10 @@ from ..errors import OpError
 from ..hardware.targets import Target
 from ..ir.bindings import UPSTREAM, Operation
 from ..ir.traversal import attribute, children, descendants
-from .booleans import widen_boolean_accesses
+from ..transforms.booleans import widen_boolean_accesses
+from ..transforms.vectors import lower_vector_transfers
 from .diagnostics import Diagnostic, DiagnosticError, collecting
 from .subgroups import expand_subgroup_ops
-from .vectors import lower_vector_transfers
 
 _LOWERED = ("llvm.", "nvvm.", "rocdl.")
 _TO_CONTROL_FLOW = "expand-strided-metadata,lower-affine,convert-scf-to-cf"

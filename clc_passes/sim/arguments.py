@@ -10,12 +10,14 @@ import numpy as np
 from ..contract.convention import COUNTER_BYTES
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..errors import LaunchError
-from .launch import Configuration
-from .layout import Buffer
+from ..hardware.targets import Target
+from .engine.grid import RunConfig
+from .engine.layout import Buffer
 
 
 def configure(
     signature: Signature,
+    target: Target,
     arguments: Sequence[Any],
     *,
     grid: int | Sequence[int],
@@ -24,8 +26,9 @@ def configure(
     block: int | Sequence[int] | None = None,
     dynamic_shared_memory: int | None = None,
     pending: Collection[int] = (),
-    counter: np.ndarray | None = None,
-) -> Configuration:
+    max_steps: int | None = None,
+) -> RunConfig:
+    """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
         raise LaunchError(f"pending must be a list of positions, such as [0], found {pending!r}")
     words: list[int] = []
@@ -44,24 +47,30 @@ def configure(
     logical, convention = signature.check_grid(grid), signature.convention
     if convention.takes_grid:
         words += logical
+    counter = None
     if convention.takes_counter:
-        counter = np.zeros(COUNTER_BYTES // 8, np.uint64) if counter is None else counter
+        counter = np.zeros(COUNTER_BYTES // 8, np.uint64)
         buffers.append(Buffer("the tile counter", counter, convention.dependent_launch))
         words.append(counter.ctypes.data)
     if dynamic_shared_memory is None:
         dynamic_shared_memory = signature.dynamic_shared_memory
     workers = check_integer("workers", workers, 1)
-    return Configuration(
-        signature.worker_grid(logical, workers),
-        signature.check_block(block),
-        signature.cluster,
-        workers,
-        check_integer("dynamic_shared_memory", dynamic_shared_memory, 0),
-        float(early_failure_rate),
-        np.array([word % 2**64 for word in words], np.uint64),
-        buffers,
-        counter,
-        math.prod(logical),
+    threads = signature.check_block(block)
+    if max_steps is None:
+        # A software scheduler shows no progress on tiles that touch no new memory.
+        max_steps = 2**21 + 8 * math.prod(logical) * math.prod(threads)
+    return RunConfig(
+        target=target,
+        grid=signature.worker_grid(logical, workers),
+        block=threads,
+        cluster=signature.cluster,
+        workers=workers,
+        dynamic_shared_memory=check_integer("dynamic_shared_memory", dynamic_shared_memory, 0),
+        early_failure_rate=float(early_failure_rate),
+        max_steps=check_integer("max_steps", max_steps, 1),
+        words=np.array([word % 2**64 for word in words], np.uint64),
+        buffers=buffers,
+        counter=counter,
     )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..contract.signature import Signature
 from ..hardware.targets import Target
+from . import models
 from .arguments import check_integer, configure
-from .host.program import Program
-from .launch import Configuration, Launch
-from .machine import Machine
-from .schedule import EnumeratedSchedule, Schedule, SeededSchedule, schedule_for
+from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_for
+from .engine.execution import Execution
+from .engine.grid import RunConfig
+from .engine.program import Program
 
 # The most that may be left to enumerate, for an exploration to go on with it.
 _MAX_PATHS = 5000
@@ -50,8 +51,10 @@ class Simulator:
     """A lowered kernel, compiled once for the CPU."""
 
     def __init__(self, mlir_text: str, signature: Signature, target: Target) -> None:
+        from .host.program import HostProgram  # Importing the engine must not load MLIR.
+
         self._signature, self._target = signature, target
-        self._program = Program(mlir_text, signature.name)
+        self._program: Program = HostProgram(mlir_text, signature.name)
 
     def run(
         self,
@@ -70,8 +73,9 @@ class Simulator:
         `pending` holds the positions of arguments that the previous kernel of a dependent launch
         writes. `max_steps` bounds the work between two signs of progress.
         """
-        given = configure(
+        config = configure(
             self._signature,
+            self._target,
             arguments,
             grid=grid,
             workers=workers,
@@ -79,9 +83,9 @@ class Simulator:
             block=block,
             dynamic_shared_memory=dynamic_shared_memory,
             pending=pending,
+            max_steps=max_steps,
         )
-        schedule = schedule_for(check_integer("seed", seed))
-        return self._run([given], _machine([given], schedule, max_steps))
+        return _report(self._execute(config, choices_for(check_integer("seed", seed))))
 
     def explore(
         self,
@@ -89,7 +93,6 @@ class Simulator:
         schedules: int = 100,
         after_each: Callable[[Report], object] | None = None,
         seed: int = 0,
-        max_steps: int | None = None,
         **options: Any,
     ) -> Exploration:
         """Run `schedules` seeds, and then every order too if there are few enough.
@@ -97,58 +100,53 @@ class Simulator:
         The options are those of `run`. Arrays are restored before each schedule, and hold its
         results when `after_each` is called.
         """
-        given = configure(self._signature, arguments, **options)
-        saved = [(it.array, it.array.copy()) for it in given.buffers if it.array.flags.writeable]
+        config = configure(self._signature, self._target, arguments, **options)
+        saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
         seed, count = check_integer("seed", seed, 0), check_integer("schedules", schedules, 0)
 
-        def attempt(schedule: Schedule) -> Machine:
+        def attempt(choices: Choices) -> Execution:
             for array, original in saved:
                 array[...] = original
-            machine = _machine([given], schedule, max_steps)
-            report = self._run([given], machine)
+            execution = self._execute(config, choices)
             if after_each is not None:
-                after_each(report)
-            return machine
+                after_each(_report(execution))
+            return execution
 
         for offset in range(count):
-            attempt(SeededSchedule(seed + offset))
+            attempt(SeededChoices(seed + offset))
         # Clusters can start in any order, so there are at least that many paths.
-        clusters = math.prod(given.grid) // math.prod(given.cluster)
+        clusters = math.prod(config.grid) // math.prod(config.cluster)
         if count and math.factorial(min(clusters, 10)) > _MAX_PATHS:
             return Exploration(count, exhaustive=False)
         paths, is_complete = _enumerate(attempt)
         return Exploration(count + paths, is_complete)
 
-    def _run(self, launches: Sequence[Configuration], machine: Machine) -> Report:
-        """Run launches side by side, and report on the first."""
-        running = [Launch(machine, self._program, self._target, given) for given in launches]
-        machine.run(running)
-        first, seed = running[0], machine.schedule.seed
-        return Report(seed, first.started, first.grants, first.early_failures, machine.cycles)
+    def _execute(self, config: RunConfig, choices: Choices) -> Execution:
+        execution = Execution(self._program, config, choices, models.on_exit)
+        execution.run()
+        return execution
 
 
-def _enumerate(attempt: Callable[[Schedule], Machine]) -> tuple[int, bool]:
-    """How many paths were tried, and whether those were all."""
-    schedule, paths, steps, share = EnumeratedSchedule(), 0, 0, 0.0
+def _report(execution: Execution) -> Report:
+    grid, events = execution.grid, execution.events
+    return Report(
+        events.choices.seed, grid.started, grid.grants, grid.early_failures, events.cycles
+    )
+
+
+def _enumerate(attempt: Callable[[Choices], Execution]) -> tuple[int, bool]:
+    """Try one path of choices after another. Returns how many, and whether those were all."""
+    choices, paths, steps, share = EnumeratedChoices(), 0, 0, 0.0
     while True:
-        machine = attempt(schedule)
-        paths, steps, share = paths + 1, steps + machine.steps, share + schedule.share
-        following = schedule.following()
-        if following is None or machine.was_hurried:
-            return paths, not machine.was_hurried
+        events = attempt(choices).events
+        paths, steps, share = paths + 1, steps + events.steps, share + choices.share
+        following = choices.following()
+        if following is None or events.was_hurried:
+            return paths, not events.was_hurried
         # Give up as soon as the rest, at this rate, would cost too much.
         if (
             paths * (1 - share) > _MAX_PATHS * share
             or steps * (1 - share) > _MAX_PATH_STEPS * share
         ):
             return paths, False
-        schedule = following
-
-
-def _machine(
-    launches: Sequence[Configuration], schedule: Schedule, max_steps: int | None
-) -> Machine:
-    if max_steps is None:
-        # A software scheduler shows no progress on tiles that touch no new memory.
-        max_steps = 2**21 + 8 * sum(given.tiles * math.prod(given.block) for given in launches)
-    return Machine(schedule, check_integer("max_steps", max_steps, 1))
+        choices = following

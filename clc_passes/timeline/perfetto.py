@@ -1,18 +1,14 @@
 """A timeline in the JSON trace format, which ui.perfetto.dev and chrome://tracing open."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import intervals
-
-if TYPE_CHECKING:
-    from .timeline import Timeline
+from .tile_times import TileTimes
 
 
-def lines(timeline: Timeline) -> Iterator[str]:
+def lines(timeline: TileTimes) -> Iterator[str]:
     about = json.dumps({"summary": str(timeline)})
     yield f'{{"displayTimeUnit": "ns", "otherData": {about}, "traceEvents": ['
     for index, event in enumerate(_events(timeline)):
@@ -20,7 +16,7 @@ def lines(timeline: Timeline) -> Iterator[str]:
     yield "\n]}\n"
 
 
-def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+def _events(timeline: TileTimes) -> Iterator[dict[str, Any]]:
     """An SM is a process. Its tiles overlap, which a thread's slices may not, so it has several."""
     first_thread = 1  # Viewers keep 0 for the idle task, and want no thread id in two processes.
     for tiles in intervals.by_key(timeline.sm, timeline.start):

@@ -1,19 +1,14 @@
 """Draws timelines: a row for each SM, and time to the right."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 from xml.sax.saxutils import escape
 
 import numpy as np
 
 from . import intervals
-
-if TYPE_CHECKING:
-    from .timeline import Timeline
+from .tile_times import TileTimes
 
 _WIDTH, _HEIGHT = 440, 396
 _LEFT, _TOP, _RIGHT, _BOTTOM = 34, 50, 16, 62
@@ -23,7 +18,7 @@ _SHADES = ("#b9d3ec", "#7eadd9", "#4582bd", "#1b5390")
 _MAX_TICKS = 6
 
 
-def draw(timelines: Sequence[Timeline]) -> str:
+def draw(timelines: Sequence[TileTimes]) -> str:
     span = max([1, *(it.span for it in timelines)])
     loads = [_loads(it, span) for it in timelines]
     most = max([1, *(round(load.max(initial=0)) for load in loads)])
@@ -41,7 +36,7 @@ def draw(timelines: Sequence[Timeline]) -> str:
     return "\n".join([*parts, *_legend(most, height - 12), "</svg>\n"])
 
 
-def _loads(timeline: Timeline, span: int) -> np.ndarray:
+def _loads(timeline: TileTimes, span: int) -> np.ndarray:
     """For each SM and column, the mean number of tiles that were running."""
     edges = np.linspace(0, span, _COLUMNS + 1)
 
@@ -57,7 +52,7 @@ def _loads(timeline: Timeline, span: int) -> np.ndarray:
     return np.array(rows).reshape(-1, _COLUMNS)
 
 
-def _rows(timeline: Timeline, load: np.ndarray, span: int) -> Iterator[str]:
+def _rows(timeline: TileTimes, load: np.ndarray, span: int) -> Iterator[str]:
     """One path for each shade, so that the size does not grow with the number of tiles."""
     yield f'<rect width="{_WIDTH * timeline.span / span:.1f}" height="{_HEIGHT}" fill="{_IDLE}"/>'
     levels = np.ceil(load * len(_SHADES) - 0.01).clip(0, len(_SHADES)).astype(int)
@@ -75,7 +70,7 @@ def _rows(timeline: Timeline, load: np.ndarray, span: int) -> Iterator[str]:
     yield "</g>"
 
 
-def _labels(timeline: Timeline, sms: int) -> Iterator[str]:
+def _labels(timeline: TileTimes, sms: int) -> Iterator[str]:
     yield f'<text y="-28" font-size="14" font-weight="bold">{escape(timeline.title)}</text>'
     yield (
         f'<text y="-10">{len(timeline.sm):,} tiles in {timeline.span / 1000:.1f} µs, '

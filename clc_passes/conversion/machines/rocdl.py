@@ -1,11 +1,9 @@
 """AMD's side of the lowering."""
 
+from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
 from ...hardware.targets import Target
 from ...ir.builder import Builder, Expr
 from .base import Machine, Scope
-
-REGISTER_NUMBERS = {"HW_ID": 4, "XCC_ID": 20, "HW_ID1": 23}
-MESSAGE_NUMBERS = {"GET_SE_AID_ID": 135}
 
 
 class AmdMachine(Machine):

@@ -1,1 +1,1 @@
-"""Turns a lowered kernel into host code in which every hardware op calls its model."""
+"""The MLIR front end: makes host code of a kernel, in which each hardware op calls its model."""

@@ -6,9 +6,9 @@ from ...ir.bindings import Operation, Type, unwrapped
 from ...ir.builder import Expr
 from ...ir.llvm_enums import Ordering
 from ...ir.traversal import attribute, replace_op
-from ..memory import access_memory, access_vector
-from ..races import Access, load_shared
-from ..shared import SHARED_SPACES, SHARED_WINDOW
+from ..engine.memory import access_memory, access_vector
+from ..engine.races import Access, load_shared
+from ..engine.shared import SHARED_SPACES, SHARED_WINDOW
 from .calls import Calls, HostBuilder, address_space, bit_width, builder_before, ir, like, site_of
 
 _TWO_WAY = Ordering.ACQUIRE_RELEASE, Ordering.SEQUENTIAL
@@ -70,7 +70,7 @@ def _scalar(op: Operation, calls: Calls) -> None:
 
 
 def _block(op: Operation, calls: Calls) -> None:
-    """memcpy, memmove and memset."""
+    """Check the ranges of a memcpy, memmove or memset."""
     b = builder_before(op)
     operands = b.wrap(op.operands)
     size = b.resize(operands[2], 64)
@@ -99,7 +99,7 @@ def _masked(pointer_index: int) -> Callable[[Operation, Calls], None]:
 
 
 def _cast(op: Operation, calls: Calls) -> None:
-    """Shared addresses are 32 bits wide, and generic pointers see them through a window."""
+    """Convert between shared addresses, of 32 bits, and the generic pointers' window on them."""
     b = builder_before(op)
     [source], result = b.wrap(op.operands), op.results[0].type
     address = b.bits(source)

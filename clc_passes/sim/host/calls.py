@@ -8,9 +8,10 @@ from typing import Any
 from ...ir.bindings import UPSTREAM, Attribute, Block, Location, Operation, Type, unwrapped
 from ...ir.builder import Builder, Expr
 from ...ir.traversal import attribute, attribute_names
-from ..rules import RuleError
-from ..sites import Model, Site
-from ..threads import Thread
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from ..models.registry import Model
 
 _WORD = 64
 _FILE_LOCATION = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')

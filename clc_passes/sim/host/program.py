@@ -1,39 +1,48 @@
 """A kernel, compiled for the host."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from ...dialect.kernel import kernels_in
 from ...ir.bindings import UPSTREAM, Module, Operation
 from ...ir.symbols import symbol_name
 from ...ir.traversal import attribute_names, children, descendants
-from ..layout import PRIVATE_SPACE, Variable
-from ..rules import RuleError
-from . import lowering, runtime
+from ..engine.grid import Grid
+from ..engine.layout import PRIVATE_SPACE, Variable
+from ..engine.rules import RuleError
+from ..engine.threads import Thread
+from . import native, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
-from .instrument import PREFIX, Declared, Instrumenter
+from .substitution import PREFIX, Declared, ModelSubstitution
 
 
-class Program:
+class HostProgram:
+    """The engine's `Program` for kernel `name` of a lowered MLIR module."""
+
     def __init__(self, text: str, name: str) -> None:
         self._calls = Calls()
-        module, device = lowering.parse_kernel(text, name)
+        module, device = to_llvm.parse_kernel(text, name)
         self.site = site_of(kernels_in(device)[0])
         with module.context, module.location:
-            lowering.lower(module, device, self._calls)
-            found = Instrumenter(device, self._calls)
+            to_llvm.lower(module, device, self._calls)
+            found = ModelSubstitution(device, self._calls)
             found.function(name)
             _model_inline_ptx(module, found)
             host = _host_module(found, name)
         self._engine = self._compile(host)
         entry, *facts = self._describe(1 + 2 * len(found.variables))
-        self.entry = runtime.Entry(entry)
+        self._entry = native.Entry(entry)
         self.variables = [
             _variable(declared, size, address)
             for declared, size, address in zip(
                 found.variables, facts[::2], facts[1::2], strict=True
             )
         ]
+
+    def bind(self, grid: Grid) -> Callable[[Thread], None]:
+        entry, data = self._entry, ctypes.byref(native.GridData.of(grid))
+        return lambda thread: entry(thread, data)
 
     def _compile(self, host: Module) -> Any:
         try:
@@ -43,7 +52,7 @@ class Program:
         except (ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {error}"
             raise RuleError("not-modelled", self.site, message) from None
-        for external, address in runtime.EXTERNALS.items():
+        for external, address in native.EXTERNALS.items():
             engine.raw_register_runtime(external, address)
         if not engine.raw_lookup("sim.describe"):
             message = "needs a function that this machine's C library lacks"
@@ -57,19 +66,19 @@ class Program:
         return list(words)
 
 
-def _model_inline_ptx(module: Operation, found: Instrumenter) -> None:
+def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:
     def named(name: str) -> list[Operation]:
         functions = found.functions.values()
         return [op for function in functions for op in descendants(function) if op.name == name]
 
     if named("nvvm.inline_ptx"):
-        lowering.lower_inline_ptx(module)
+        to_llvm.lower_inline_ptx(module)
         for op in named("llvm.inline_asm"):
             found.inline_asm(op)
 
 
-def _host_module(found: Instrumenter, name: str) -> Module:
-    host = ir.Module.parse(runtime.runtime_text(found.calls.arities))
+def _host_module(found: ModelSubstitution, name: str) -> Module:
+    host = ir.Module.parse(native.runtime_text(found.calls.arities))
     stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
     for symbol, function in found.functions.items():
         _adopt(host, function, PREFIX + symbol, ("function_type",))

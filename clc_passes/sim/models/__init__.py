@@ -1,12 +1,13 @@
 """What each hardware op does. Importing a module registers its models."""
 
+from ..engine.threads import Thread
 from . import (
     barriers,
     clc,
     copies,
     faults,
     fences,
-    helpers,
+    helper_ops,
     mbarriers,
     reductions,
     registers,
@@ -19,9 +20,16 @@ __all__ = [
     "copies",
     "faults",
     "fences",
-    "helpers",
+    "helper_ops",
     "mbarriers",
+    "on_exit",
     "reductions",
     "registers",
     "warps",
 ]
+
+
+def on_exit(thread: Thread) -> None:
+    """Let the lanes and barriers that wait for a thread that has exited go on without it."""
+    warps.leave(thread)
+    barriers.leave(thread)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..ordering import Publication, Signal, View, joined, synchronise
-from ..rules import RuleError
-from ..sites import Site, models
-from ..threads import Block, Cluster, Thread, Warp, describe
+from ..engine.ordering import Publication, Signal, View, joined, synchronise
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Block, Cluster, Thread, Warp, describe
+from .registry import models
 from .warps import wake_all
 
 _BARRIERS_PER_BLOCK = 16
@@ -24,6 +25,10 @@ class NamedBarrier:
     waiting: list[list[Thread]] = field(default_factory=list)
     published: list[View] = field(default_factory=list)
     """By the warps that arrived without waiting."""
+
+
+class NamedBarriers(dict[int, NamedBarrier]):
+    """The barriers of a block at which some warps have arrived, by number."""
 
 
 @models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier")
@@ -51,14 +56,14 @@ def _arrive(thread: Thread, site: Site, operands: tuple[int, int | None, int | N
     warp.at_barrier.append(thread)
     if len(warp.at_barrier) == warp.live:
         _warp_arrives(warp)
-    thread.cluster.to_machine()
+    thread.cluster.suspend()
 
 
 def _warp_arrives(warp: Warp) -> None:
     threads, warp.at_barrier = warp.at_barrier, []
     site, block, (number, count, _) = threads[0].site, warp.block, threads[0].value
     assert site is not None
-    barrier = block.barriers.setdefault(number, NamedBarrier(site, count))
+    barrier = block.parts[NamedBarriers].setdefault(number, NamedBarrier(site, count))
     warps = _check_arrival(barrier, threads, site)
     barrier.warps += 1
     if site.name == "nvvm.barrier.arrive":
@@ -69,18 +74,18 @@ def _warp_arrives(warp: Warp) -> None:
     if count is None and block.live < block.size:
         raise _abandoned(barrier, block)
     if barrier.warps == warps:
-        _release(block.barriers.pop(number), block)
+        _release(block.parts[NamedBarriers].pop(number), block)
 
 
 def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> int:
-    """Returns the number of warps that the barrier counts."""
+    """Check a warp's operands, and return the number of warps that the barrier counts."""
     first, (number, count, _) = threads[0], threads[0].value
     for other in threads:
         if other.site is not site and other.site is not None:
             note = other.site, f"{other} is at this one"
             message = f"holds {first}, but not its whole warp"
             raise RuleError("divergent-barrier", site, message, [note])
-    lanes = first.cluster.launch.target.warp_size
+    lanes = first.cluster.grid.target.warp_size
     whole = len(first.block.warps) * lanes
     if number >= _BARRIERS_PER_BLOCK or count == 0 or (count or 0) % lanes:
         raise RuleError(
@@ -122,7 +127,7 @@ def _abandoned(barrier: NamedBarrier, block: Block) -> RuleError:
 
 
 class ClusterBarrier:
-    """Threads that have exited count as arrived, but a whole block may not slip away."""
+    """The cluster's barrier. Threads that have exited count as arrived, but no whole block does."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -153,7 +158,9 @@ class ClusterBarrier:
 @models("nvvm.cluster.arrive", "nvvm.cluster.arrive.relaxed")
 def cluster_arrive(thread: Thread, site: Site) -> None:
     cluster = thread.cluster
-    barrier = cluster.barrier = cluster.barrier or ClusterBarrier(cluster)
+    if ClusterBarrier not in cluster.parts:
+        cluster.parts[ClusterBarrier] = ClusterBarrier(cluster)
+    barrier = cluster.parts[ClusterBarrier]
     if thread.cluster_phase is not None:
         raise RuleError(
             "divergent-barrier", site, f"in {thread} arrives again before it has waited"
@@ -166,7 +173,7 @@ def cluster_arrive(thread: Thread, site: Site) -> None:
 
 @models("nvvm.cluster.wait")
 def cluster_wait(thread: Thread, site: Site) -> None:
-    barrier = thread.cluster.barrier
+    barrier = thread.cluster.parts.get(ClusterBarrier)
     if barrier is None or thread.cluster_phase is None:
         raise RuleError(
             "deadlock", site, f"keeps {thread} waiting for ever, since it has not arrived"
@@ -180,11 +187,13 @@ def cluster_wait(thread: Thread, site: Site) -> None:
 
 
 def leave(thread: Thread) -> None:
-    if thread.warp.at_barrier and len(thread.warp.at_barrier) == thread.warp.live:
-        _warp_arrives(thread.warp)
-    for barrier in thread.block.barriers.values():
+    """Count a thread that has exited as arrived, where the hardware does."""
+    warp, block = thread.warp, thread.block
+    if warp.at_barrier and len(warp.at_barrier) == warp.live:
+        _warp_arrives(warp)
+    for barrier in block.parts[NamedBarriers].values():
         if barrier.count is None:
-            raise _abandoned(barrier, thread.block)
-    whole = thread.cluster.barrier
+            raise _abandoned(barrier, block)
+    whole = thread.cluster.parts.get(ClusterBarrier)
     if whole is not None and thread.cluster_phase != whole.phase:
         whole.count_one()

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...hardware.limits import RESPONSE_BYTES, Dim3
-from ..rules import RuleError
-from ..sites import Site, models
-from ..threads import Thread
+from ..engine.grid import Grid
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Thread
 from .copies import at_rank, own_cells, send
 from .mbarriers import barrier_at
-
-if TYPE_CHECKING:
-    from ..launch import Launch
+from .registry import models
 
 # A response is x, y and z, scrambled so that decoding by hand gives nonsense, and the outcome.
 SCRAMBLE = 0x5A3C695A
@@ -43,20 +41,20 @@ def try_cancel(thread: Thread, site: Site, slot: int, barrier: int) -> None:
     ]
 
     def answer() -> None:
-        tile = _decide(cluster.launch)
+        tile = _decide(cluster.grid)
         words = [it ^ SCRAMBLE for it in tile or (0, 0, 0)] + [GRANTED if tile else FAILED]
         data = np.array(words, np.uint32).view(np.uint8)
         if tile:
             cluster.unread[tile] = site
         for transfer, land in deliveries:
             transfer.tile = tile
-            cluster.machine.later(partial(land, data))
+            cluster.events.later(partial(land, data))
 
-    cluster.machine.contend(answer, cluster.launch)
+    cluster.events.contend(answer, cluster.grid.is_exhausted)
 
 
 def _check_request(thread: Thread, site: Site, is_multicast: bool) -> None:
-    target = thread.cluster.launch.target
+    target = thread.cluster.grid.target
     if not (target.has_clc_multicast if is_multicast else target.has_clc):
         needs = "an 'a' or 'f' target from sm_100" if is_multicast else "sm_100 or later"
         raise RuleError("target", site, f"needs {needs}, not {target.name}")
@@ -66,18 +64,18 @@ def _check_request(thread: Thread, site: Site, is_multicast: bool) -> None:
         raise RuleError("request-after-failure", site, message, [(read, f"{reader} read it here")])
 
 
-def _decide(launch: Launch) -> Dim3 | None:
-    if not launch.pending:
+def _decide(grid: Grid) -> Dim3 | None:
+    if not grid.pending:
         return None
-    if launch.machine.schedule.happens(launch.given.early_failure_rate):
-        launch.early_failures += 1
+    if grid.events.choices.happens(grid.config.early_failure_rate):
+        grid.early_failures += 1
         return None
-    launch.grants += 1
-    return launch.take()
+    grid.grants += 1
+    return grid.take()
 
 
 def check_query(thread: Thread, site: Site, outcome: int) -> None:
-    """Called for every query of anything but a success."""
+    """Check a query of anything but a success: it may only ask whether a failure is one."""
     if outcome != FAILED:
         message = f"in {thread} is given a value that is no response"
         raise RuleError("opaque-response", site, message)

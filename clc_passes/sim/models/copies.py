@@ -9,14 +9,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..memory import check_global
-from ..ordering import NEVER, Publication, Signal, snapshot
-from ..races import start_read, start_write, visit
-from ..rules import RuleError
-from ..shared import RANK_SHIFT, Cell, Transfer, host_bytes
-from ..sites import Site, models, models_asm
-from ..threads import Thread
+from ..engine.memory import check_global
+from ..engine.ordering import NEVER, Publication, Signal
+from ..engine.races import start_read, start_write, visit
+from ..engine.rules import RuleError
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Transfer, host_bytes
+from ..engine.sites import Site
+from ..engine.threads import Thread
 from .mbarriers import barrier_at
+from .registry import models, models_asm
 
 Combine: TypeAlias = Callable[[np.ndarray, np.ndarray], object]
 """Updates the destination's bytes, given the source's."""
@@ -29,7 +30,7 @@ def at_rank(address: int, rank: int) -> int:
 
 
 def own_cells(thread: Thread, site: Site, address: int, size: int, alignment: int) -> list[Cell]:
-    cells = thread.cluster.shared.find(thread, site, address, size, alignment)
+    cells = thread.cluster.parts[SharedMemory].find(thread, site, address, size, alignment)
     if cells[0].block is not thread.block:
         visit(thread, site, cells[0].block, is_local_op=True)
     return cells
@@ -47,7 +48,9 @@ def send(
 ) -> tuple[Transfer, Callable[[np.ndarray], None]]:
     """Start a write that completes on an mbarrier. Returns it, and what lands its bytes."""
     cluster = thread.cluster
-    cells = cluster.shared.find(thread, site, address, size, min(size, _BULK_ALIGNMENT))
+    cells = cluster.parts[SharedMemory].find(
+        thread, site, address, size, min(size, _BULK_ALIGNMENT)
+    )
     block = cells[0].block
     if block is not thread.block:
         visit(thread, site, block)
@@ -57,7 +60,7 @@ def send(
         raise RuleError("own-block", site, message)
     transfer = Transfer(thread, site, barrier.agent, is_response=is_response)
     start_write(transfer, cells)
-    view = snapshot(thread)
+    view = thread.snapshot()
 
     def land(data: np.ndarray) -> None:
         if barrier.cell.barrier is not barrier:
@@ -97,16 +100,16 @@ def bulk_load(
         targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in chosen]
     for address, its_barrier in targets:
         _, land = send(thread, site, address, size, its_barrier)
-        thread.cluster.machine.later(partial(land, host_bytes(source, size)))
+        thread.cluster.events.later(partial(land, host_bytes(source, size)))
 
 
-@models("nvvm.cp.async.bulk.shared.cluster.shared.cta")
+@models("nvvm.cp.async.bulk.shared.cluster.parts[SharedMemory].cta")
 def bulk_send(thread: Thread, site: Site, to: int, source: int, barrier: int, size: int) -> None:
     _check_bulk_size(thread, site, size)
     cells = own_cells(thread, site, source, size, _BULK_ALIGNMENT)
     transfer, land = send(thread, site, to, size, barrier)
     start_read(transfer, cells)
-    thread.cluster.machine.later(lambda: land(host_bytes(cells[0].host, size)))
+    thread.cluster.events.later(lambda: land(host_bytes(cells[0].host, size)))
 
 
 @models_asm(
@@ -114,7 +117,7 @@ def bulk_send(thread: Thread, site: Site, to: int, source: int, barrier: int, si
     r"\.[bsuf](?P<bits>32|64) \[\$0\], \{? ?\$1(?:, \$[234])* ?\}?, \[\$[235]\];"
 )
 def store_async(thread: Thread, site: Site, address: int, *rest: int) -> None:
-    """Checked as a write through the async proxy, which is the stricter reading of the manual."""
+    """Send words through the async proxy, which is the stricter reading of the manual."""
     *words, barrier = rest
     if len(thread.cluster.blocks) == 1:
         raise RuleError("absent-block", site, f"in {thread} needs a cluster of more than one block")
@@ -122,7 +125,7 @@ def store_async(thread: Thread, site: Site, address: int, *rest: int) -> None:
     thread.pause(site)
     is_remote = (address >> RANK_SHIFT) & 0xFF != thread.block.rank
     _, land = send(thread, site, address, data.size, barrier, needs_cluster_scope=is_remote)
-    thread.cluster.machine.later(lambda: land(data))
+    thread.cluster.events.later(lambda: land(data))
 
 
 class CopyQueue:
@@ -136,10 +139,14 @@ class CopyQueue:
     @staticmethod
     def of(thread: Thread, site: Site, kind: str | None = None) -> CopyQueue:
         kind = kind or ("bulk" if "bulk" in site.name else "plain")
-        queues = thread.cluster.queues
+        queues = thread.cluster.parts[CopyQueues]
         if (thread, kind) not in queues:
             queues[thread, kind] = CopyQueue(thread, kind)
         return queues[thread, kind]
+
+
+class CopyQueues(dict[tuple[Thread, str], CopyQueue]):
+    """The queues of a cluster, by thread and kind."""
 
 
 def bulk_write(

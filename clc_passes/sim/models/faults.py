@@ -5,15 +5,16 @@ import sys
 
 import numpy as np
 
-from ..rules import RuleError
-from ..sites import Site, models, models_asm, signed
-from ..threads import Thread, ThreadExit
+from ..engine.rules import RuleError
+from ..engine.sites import Site, signed
+from ..engine.threads import Thread, ThreadExit
+from .registry import models, models_asm
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)[hlzjt]*([diuoxXcfFeEgGp%])")
 
 
 def tick(thread: Thread, site: Site) -> None:
-    """Called now and then from every loop, so that none can keep the others from running."""
+    """Let other threads run. Every loop calls this now and then."""
     thread.pause(site)
 
 

@@ -1,10 +1,12 @@
 """Memory fences and proxy fences."""
 
 from ...ir.llvm_enums import Ordering
-from ..ordering import FENCED, VISIBLE, View, joined, snapshot
-from ..rules import RuleError
-from ..sites import Site, models
-from ..threads import Thread
+from ..engine.ordering import FENCED, VISIBLE, View, joined
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .mbarriers import MBarriers
+from .registry import models
 
 _LLVM_ORDERINGS = {Ordering.ACQUIRE: "acquire", Ordering.RELEASE: "release"}
 
@@ -32,7 +34,7 @@ def any_proxy_fence(thread: Thread, site: Site) -> None:
 
 @models("nvvm.fence.proxy.sync_restrict")
 def half_proxy_fence(thread: Thread, site: Site) -> None:
-    """ptxas makes a whole proxy fence of the release half, and nothing of the acquire half."""
+    """As in ptxas, the release half is a whole proxy fence, and the acquire half is nothing."""
     if site.attributes["order"] == "release":
         proxy_fence(thread)
 
@@ -46,12 +48,12 @@ def memory_fence(thread: Thread, site: Site) -> None:
         thread.view = View(joined(thread.cluster, (thread.view, thread.observed)))
         thread.observed = None
     if order != "acquire":
-        thread.released = snapshot(thread)
+        thread.released = thread.snapshot()
 
 
 @models("nvvm.fence.mbarrier.init")
 def init_fence(thread: Thread, site: Site) -> None:
     now = thread.cluster.advance()
-    for barrier in thread.cluster.mbarriers.values():
+    for barrier in thread.cluster.parts[MBarriers].values():
         if barrier.is_initialised_for(thread) and barrier.init_fence is None:
             barrier.init_fence = thread.agent, now

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ..ordering import CAUSAL, NEVER, VISIBLE, Publication, Signal, View
-from ..races import visit, write
-from ..rules import RuleError
-from ..shared import SHARED_WINDOW, Cell, Touches, Transfer
-from ..sites import Site, models
-from ..threads import Thread
+from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Signal, View
+from ..engine.races import visit, write
+from ..engine.rules import RuleError
+from ..engine.shared import SHARED_WINDOW, Cell, SharedMemory, Touches, Traffic, Transfer
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .registry import models
 
 _BYTES = 8
 _LIMIT = 2**20 - 1
@@ -51,7 +52,7 @@ class MBarrier:
         return self.usable_by is view
 
     def check_phase(self, thread: Thread, site: Site, view: View) -> None:
-        """Whoever adds to a phase must know that the last one is over."""
+        """Check that whoever adds to a phase knows that the last one is over."""
         if self.phase and not view.covers(CAUSAL, self.agent, self.last_time):
             raise self.error(
                 "mbarrier-phase",
@@ -103,7 +104,7 @@ class MBarrier:
         self.phase += 1
         self.pending = self.expected
         self.observers, self.sleepers = self.sleepers, {}
-        pollers = self.cluster.machine.pollers
+        pollers = self.cluster.events.pollers
         for thread in self.observers:
             if thread in pollers:
                 del pollers[thread]
@@ -113,11 +114,16 @@ class MBarrier:
         return RuleError(rule, site, message, [(self.init_site, self.describe())])
 
 
+class MBarriers(dict[int, MBarrier]):
+    """The live mbarriers of a cluster, by address."""
+
+
 def barrier_at(thread: Thread, site: Site, address: int, reaches_cluster: bool = False) -> MBarrier:
+    """The mbarrier at `address`, once it is checked that the thread may use it."""
     cluster = thread.cluster
-    barrier = cluster.mbarriers.get(address & ~SHARED_WINDOW)
+    barrier = cluster.parts[MBarriers].get(address & ~SHARED_WINDOW)
     if barrier is None:
-        cell = cluster.shared.find(thread, site, address, _BYTES, _BYTES)[0]
+        cell = cluster.parts[SharedMemory].find(thread, site, address, _BYTES, _BYTES)[0]
         if cell.block is not thread.block:
             visit(thread, site, cell.block, not reaches_cluster)
         message = f"in {thread} finds no initialised mbarrier at {cell}"
@@ -140,7 +146,7 @@ def _signalled(thread: Thread, site: Site, address: int) -> MBarrier:
             message = f"in {thread} signals {barrier.block} with block scope"
             raise barrier.error("mbarrier-scope", site, message)
         barrier.hears_cluster = True
-        barrier.block.signals[thread, barrier.agent] = thread.cluster.time, site
+        barrier.block.parts[Traffic].signals[thread, barrier.agent] = thread.cluster.time, site
     elif site.name.endswith("expect_tx") and site.attributes.get("scope") != "cluster":
         barrier.narrow_arming = thread, site
     barrier.check_phase(thread, site, thread.view)
@@ -154,14 +160,14 @@ def init(thread: Thread, site: Site, address: int, count: int, predicate: int = 
     if not 1 <= count <= _LIMIT:
         message = f"in {thread} expects {count} arrivals, but the range is 1 to {_LIMIT}"
         raise RuleError("mbarrier-count", site, message)
-    cells = thread.cluster.shared.find(thread, site, address, _BYTES, _BYTES)
+    cells = thread.cluster.parts[SharedMemory].find(thread, site, address, _BYTES, _BYTES)
     if cells[0].block is not thread.block:
         visit(thread, site, cells[0].block, is_local_op=True)
     barrier = MBarrier(thread, site, cells[0], count)
     for cell in cells:
         write(thread, site, cell)
         cell.barrier = barrier
-    thread.cluster.mbarriers[cells[0].address] = barrier
+    thread.cluster.parts[MBarriers][cells[0].address] = barrier
 
 
 @models("nvvm.mbarrier.inval")
@@ -171,8 +177,8 @@ def invalidate(thread: Thread, site: Site, address: int) -> None:
         if other is not thread and not thread.view.covers(CAUSAL, other.agent, time):
             note = other_site, f"{other} may still be waiting here"
             raise RuleError("mbarrier-lifetime", site, f"in {thread} comes too early", [note])
-    del thread.cluster.mbarriers[barrier.cell.address]
-    for cell in thread.cluster.shared.find(thread, site, address, _BYTES, _BYTES):
+    del thread.cluster.parts[MBarriers][barrier.cell.address]
+    for cell in thread.cluster.parts[SharedMemory].find(thread, site, address, _BYTES, _BYTES):
         cell.barrier = None
         write(thread, site, cell)
 
@@ -184,7 +190,7 @@ def invalidate(thread: Thread, site: Site, address: int) -> None:
     "nvvm.mbarrier.arrive_drop.nocomplete",
 )
 def arrive(thread: Thread, site: Site, address: int, count: int = 1, size: int = 0) -> int:
-    """Returns the state token, which is the phase."""
+    """Arrive, and return the state token, which is the phase."""
     barrier = _signalled(thread, site, address)
     phase = barrier.phase
     barrier.add_bytes(thread, site, size)
@@ -215,7 +221,7 @@ def change_bytes(thread: Thread, site: Site, address: int, size: int) -> None:
 @models("nvvm.mbarrier.try_wait", "nvvm.mbarrier.test.wait")
 def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 0) -> bool:
     cluster = thread.cluster
-    barrier = cluster.mbarriers.get(address)
+    barrier = cluster.parts[MBarriers].get(address)
     if barrier is None or barrier.usable_by is not thread.view or barrier.block is not thread.block:
         barrier = barrier_at(thread, site, address)
     if not (barrier.phase ^ phase) & 1 and not _sleep_on(barrier, thread, site):
@@ -233,18 +239,18 @@ def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 
 
 
 def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
-    """Whether the phase has ended. A wait fails at once until it is seen to be in a loop."""
-    machine = thread.cluster.machine
-    if site not in machine.looping_waits:
+    """Sleep, and say whether the phase ended. A wait fails until it is seen to be in a loop."""
+    events = thread.cluster.events
+    if site not in events.looping_waits:
         if thread.polled is None:
             thread.polled = barrier
             thread.pause(site)
             return False
-        machine.looping_waits.add(site)
+        events.looping_waits.add(site)
     phase, thread.polled, thread.site = barrier.phase, barrier, site
     barrier.sleepers[thread] = NEVER, site
-    machine.pollers[thread] = None
-    machine.resume()
+    events.pollers[thread] = None
+    events.suspend()
     if barrier.phase == phase:
         del barrier.sleepers[thread]
     return barrier.phase != phase
@@ -252,6 +258,6 @@ def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
 
 @models("nvvm.mbarrier.try_wait.parity")
 def wait(thread: Thread, site: Site, address: int, parity: int, ticks: int) -> None:
-    """Upstream lowers this op to a loop."""
+    """Wait until the phase ends, as the loop does that upstream lowers this op to."""
     while not try_wait(thread, site, address, parity):
         pass

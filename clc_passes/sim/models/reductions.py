@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
-from ..rules import RuleError
-from ..sites import Site, models
-from ..threads import Thread
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .registry import models
 from .warps import meet, share_in_order
 
 # Each kind's operation, and whether it reads integers as signed.
@@ -47,7 +48,7 @@ def redux(thread: Thread, site: Site, value: int, mask: int) -> int:
 
 @models("gpu.subgroup_reduce")
 def subgroup_reduce(thread: Thread, site: Site, value: int) -> int:
-    lanes = thread.cluster.launch.target.warp_size
+    lanes = thread.cluster.grid.target.warp_size
     values = meet(thread, site, (1 << lanes) - 1, share_in_order, value)
     size, stride = site.attributes.get("cluster_size", lanes), site.attributes["cluster_stride"]
     varying = (size - 1) * stride

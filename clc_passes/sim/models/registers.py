@@ -4,38 +4,38 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..shared import RANK_SHIFT
-from ..sites import OPS, Model, Site, models
-from ..threads import Thread, coordinates
+from ..engine.grid import coordinates
+from ..engine.shared import RANK_SHIFT
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .registry import OPS, Model, models
 
 _SREG = "nvvm.read.ptx.sreg."
 
 
 def _cluster_id(thread: Thread) -> Sequence[int]:
     cluster = thread.cluster
-    return [
-        at // size for at, size in zip(cluster.first_block, cluster.launch.cluster, strict=True)
-    ]
+    return [at // size for at, size in zip(cluster.first_block, cluster.grid.cluster, strict=True)]
 
 
 _TRIPLES: dict[tuple[str, ...], Callable[[Any], Sequence[int]]] = {
-    (_SREG + "tid", "rocdl.workitem.id"): lambda t: coordinates(t.index, t.cluster.launch.block),
-    (_SREG + "ntid", "rocdl.workgroup.dim"): lambda t: t.cluster.launch.block,
+    (_SREG + "tid", "rocdl.workitem.id"): lambda t: coordinates(t.index, t.cluster.grid.block),
+    (_SREG + "ntid", "rocdl.workgroup.dim"): lambda t: t.cluster.grid.block,
     (_SREG + "ctaid", "rocdl.workgroup.id"): lambda t: t.block.id,
-    (_SREG + "nctaid", "rocdl.grid.dim"): lambda t: t.cluster.launch.grid,
+    (_SREG + "nctaid", "rocdl.grid.dim"): lambda t: t.cluster.grid.config.grid,
     (_SREG + "clusterid",): _cluster_id,
-    (_SREG + "nclusterid",): lambda t: t.cluster.launch.clusters,
+    (_SREG + "nclusterid",): lambda t: t.cluster.grid.clusters,
     (_SREG + "cluster.ctaid",): lambda t: t.block.id_in_cluster,
-    (_SREG + "cluster.nctaid",): lambda t: t.cluster.launch.cluster,
+    (_SREG + "cluster.nctaid",): lambda t: t.cluster.grid.cluster,
 }
 
 _SCALARS: dict[str, Callable[[Any], int]] = {
     "laneid": lambda t: t.lane,
-    "warpid": lambda t: t.index // t.cluster.launch.target.warp_size,
+    "warpid": lambda t: t.index // t.cluster.grid.target.warp_size,
     "nwarpid": lambda t: len(t.block.warps),
-    "warpsize": lambda t: t.cluster.launch.target.warp_size,
+    "warpsize": lambda t: t.cluster.grid.target.warp_size,
     "smid": lambda t: t.block.sm,
-    "nsmid": lambda t: t.cluster.launch.given.workers * math.prod(t.cluster.launch.cluster),
+    "nsmid": lambda t: t.cluster.grid.config.workers * math.prod(t.cluster.grid.cluster),
     "gridid": lambda t: 1,
     "cluster.ctarank": lambda t: t.block.rank,
     "cluster.nctarank": lambda t: len(t.cluster.blocks),
@@ -44,7 +44,7 @@ _SCALARS: dict[str, Callable[[Any], int]] = {
     "lanemask.le": lambda t: (2 << t.lane) - 1,
     "lanemask.gt": lambda t: -2 << t.lane,
     "lanemask.ge": lambda t: -1 << t.lane,
-    "dynamic.smem.size": lambda t: t.cluster.launch.layout.dynamic_bytes,
+    "dynamic.smem.size": lambda t: t.cluster.grid.layout.dynamic_bytes,
 }
 
 _PORTABLE = {
@@ -78,9 +78,10 @@ OPS.update(FIXED)
 
 @models(_SREG + "clock", _SREG + "clock64", _SREG + "globaltimer", _SREG + "globaltimer.lo")
 def clock(thread: Thread, site: Site) -> int:
-    """One clock for all SMs, at 1 GHz. The pause lets the thread's recent loops take their time."""
+    """Read the clock that all SMs share, which runs at 1 GHz."""
+    # The pause lets the thread's recent loops take their time.
     thread.pause(site)
-    return thread.cluster.machine.cycles
+    return thread.cluster.events.cycles
 
 
 @models("nvvm.mapa")

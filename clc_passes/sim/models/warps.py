@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ordering import synchronise
-from ..rules import RuleError
-from ..sites import Site, models
-from ..threads import Thread
+from ..engine.ordering import synchronise
+from ..engine.rules import RuleError
+from ..engine.shared import SharedMemory
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .registry import models
 
 _UNDEFINED = 0x7FFF7FFF
 """What a lane reads from one that is not taking part."""
@@ -24,36 +26,38 @@ class Meeting:
     threads: list[Thread] = field(default_factory=list)
 
 
+class Meetings(dict[tuple[int, Callable[[Meeting], None]], Meeting]):
+    """A warp's open meetings, by their mask and by what ends them."""
+
+
 def meet(
     thread: Thread, site: Site, mask: int, finish: Callable[[Meeting], None], value: Any = None
 ) -> Any:
     """Sleep until `finish`, called once all have come, wakes the thread. Returns its value then."""
     warp, key = thread.warp, (mask, finish)
-    meeting = warp.meetings.get(key)
+    meetings = warp.parts[Meetings]
+    meeting = meetings.get(key)
     if meeting is None:
-        meeting = warp.meetings[key] = Meeting(site, (mask & warp.live_mask).bit_count())
+        meeting = meetings[key] = Meeting(site, (mask & warp.live_mask).bit_count())
     if not mask >> thread.index - warp.first_index & 1:
         raise RuleError("warp-mask", site, f"in {thread} has the mask {mask:#x}")
     thread.value, thread.site = value, site
     meeting.threads.append(thread)
     meeting.missing -= 1
     if not meeting.missing:
-        del warp.meetings[key]
+        del meetings[key]
         finish(meeting)
-    thread.cluster.to_machine()
+    thread.cluster.suspend()
     return thread.value
 
 
 def leave(thread: Thread) -> None:
-    warp = thread.warp
-    lane = 1 << thread.index - warp.first_index
-    warp.live_mask ^= lane
-    warp.live -= 1
-    if warp.meetings:
-        for (mask, finish), meeting in list(warp.meetings.items()):
-            meeting.missing -= bool(mask & lane)
+    """Stop waiting for a lane that has exited."""
+    if meetings := thread.warp.parts.get(Meetings):
+        for (mask, finish), meeting in list(meetings.items()):
+            meeting.missing -= mask >> thread.lane & 1
             if not meeting.missing:
-                del warp.meetings[mask, finish]
+                del meetings[mask, finish]
                 finish(meeting)
 
 
@@ -85,9 +89,9 @@ def _share(meeting: Meeting) -> None:
 
 
 def share_in_order(meeting: Meeting) -> None:
-    """A shuffle orders its lanes' accesses on the hardware, and `gpu.all_reduce` relies on it."""
+    """Share the lanes' values and order their accesses, which `gpu.all_reduce` relies on."""
     cluster = meeting.threads[0].cluster
-    if cluster.shared.cells:
+    if cluster.parts[SharedMemory].cells:
         view = synchronise(cluster, meeting.threads)
         for thread in meeting.threads:
             thread.view = view
@@ -118,8 +122,8 @@ def shuffle(thread: Thread, site: Site, mask: int, value: int, offset: int, clam
 
 @models("gpu.shuffle")
 def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width: int) -> Any:
-    """On NVIDIA only the first `width` lanes take part; on AMD each run of so many does."""
-    target, lane = thread.cluster.launch.target, thread.lane
+    """Shuffle among the first `width` lanes on NVIDIA, and within each run of so many on AMD."""
+    target, lane = thread.cluster.grid.target, thread.lane
     width = min(width, target.warp_size)
     first = lane // width * width if target.vendor == "amd" and width else 0
     values = meet(thread, site, (1 << width) - 1 << first, share_in_order, value)
@@ -130,7 +134,7 @@ def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width:
 
 @models("gpu.subgroup_broadcast")
 def broadcast(thread: Thread, site: Site, value: int, lane: int | None = None) -> int:
-    lanes = thread.cluster.launch.target.warp_size
+    lanes = thread.cluster.grid.target.warp_size
     values = meet(thread, site, (1 << lanes) - 1, share_in_order, value)
     return values.get(min(values) if lane is None else lane, _UNDEFINED)
 

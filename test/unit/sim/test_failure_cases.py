@@ -15,15 +15,14 @@ from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import descendants
 from clc_passes.sim import RuleError
 from clc_passes.sim.arguments import configure
-from clc_passes.sim.machine import Machine
-from clc_passes.sim.schedule import SeededSchedule
-from clc_passes.sim.threads import Cluster
+from clc_passes.sim.engine.choices import SeededChoices
+from clc_passes.sim.engine.shared import SharedMemory
 
 PAIR = (2, 1, 1)
 SLOW = 1000.0
 
 
-class Staged(SeededSchedule):
+class Staged(SeededChoices):
     """Paces are handed out in order: for each block, its own and then its warps'."""
 
     def __init__(self, paces=(1.0,), latency=0.0, failing=()):
@@ -41,18 +40,14 @@ class Staged(SeededSchedule):
         return next(self._failures)
 
 
-def run_together(simulator, schedule, *tallies, **options):
-    launches = [
-        configure(simulator._signature, it.arguments, grid=it.grid, **options) for it in tallies
-    ]
-    return simulator._run(launches, Machine(schedule, max_steps=10**6))
-
-
-def run_staged(form, clusters, schedule, simulator=None, workers=1):
-    tally = Tally(form, clusters)
-    report = run_together(simulator or form.simulator(), schedule, tally, workers=workers)
+def run_staged(form, clusters, choices, simulator=None, workers=1):
+    """Returns the grid, which has counted its starts, grants and failures."""
+    tally, simulator = Tally(form, clusters), simulator or form.simulator()
+    options = {"grid": tally.grid, "workers": workers, "max_steps": 10**6}
+    config = configure(simulator._signature, simulator._target, tally.arguments, **options)
+    grid = simulator._execute(config, choices).grid
     tally.check()
-    return report
+    return grid
 
 
 def broken(form, name, change):
@@ -103,11 +98,12 @@ def test_only_the_leader_is_armed(monkeypatch):
         if str(op.operands[0].type) == "!llvm.ptr<7>":
             op.erase()
 
-    def record(cluster):
-        phases.extend(it.phase for it in cluster.mbarriers.values() if it.expected == 1)
+    def record(shared):
+        barriers = dict.fromkeys(cell.barrier for cell in shared.cells.values() if cell.barrier)
+        phases.extend(it.phase for it in barriers if it.expected == 1)
 
     form, phases = Form(cluster=PAIR, stages=1), []
-    monkeypatch.setattr(Cluster, "dismantle", record)
+    monkeypatch.setattr(SharedMemory, "dismantle", record)
     run_staged(form, (4, 1, 1), Staged())
     assert phases == [4, 4]
     unarmed = broken(form, "nvvm.mbarrier.arrive.expect_tx", skip_followers)
@@ -222,31 +218,14 @@ def test_pair_that_spans_two_groups(kernel):
 
 @pytest.mark.parametrize("strategy", ["atomic", "clc-standin"])
 def test_counter_is_clean_for_a_replay(strategy):
-    form, counter = Form(strategy), np.zeros(1, np.uint64)
-    simulator, replayed, eager = form.simulator(), Tally(form, (10, 1, 1)), Tally(form, (7, 1, 1))
-    for seed, tally in enumerate([replayed, eager, replayed, replayed]):
-        run_together(simulator, SeededSchedule(seed), tally, workers=2, counter=counter)
-    replayed.check(launches=3)
-    eager.check()
+    form = Form(strategy)
+    simulator = form.simulator()
+    for seed, tiles in enumerate([10, 7, 10, 10]):
+        Tally(form, (tiles, 1, 1)).run(simulator, workers=2, seed=seed)
     never_reset = broken(form, "llvm.store", lambda op: "syncscope" in op.attributes and op.erase())
     assert rule_broken(form, (10, 1, 1), Staged(), never_reset) == "dirty-counter"
 
 
-def test_two_streams_need_two_counters():
-    form = Form("atomic")
-    simulator = form.simulator()
-
-    def interleave(**options):
-        tallies = Tally(form, (50, 1, 1)), Tally(form, (70, 1, 1))
-        run_together(simulator, SeededSchedule(0), *tallies, workers=2, **options)
-        for tally in tallies:
-            tally.check()
-
-    interleave()
-    with pytest.raises((RuleError, AssertionError), match=r"dirty-counter|lost or repeated"):
-        interleave(counter=np.zeros(1, np.uint64))
-
-
 def test_failure_does_not_mean_that_no_work_is_left():
-    report = run_staged(Form(), (12, 1, 1), Staged(failing=[2]), workers=2)
-    assert (report.early_failures, report.workers, report.grants) == (1, 3, 9)
+    grid = run_staged(Form(), (12, 1, 1), Staged(failing=[2]), workers=2)
+    assert (grid.early_failures, grid.started, grid.grants) == (1, 3, 9)

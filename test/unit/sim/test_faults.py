@@ -8,7 +8,7 @@ import pytest
 
 from clc_passes.errors import LaunchError
 from clc_passes.sim import RuleError
-from clc_passes.sim.rules import RULES
+from clc_passes.sim.engine.rules import RULES
 
 POINTER = "%p: !llvm.ptr<1>"
 

@@ -9,7 +9,7 @@ import pytest
 from loop_forms import Form, Tally, check_form
 
 from clc_passes.sim import RuleError
-from clc_passes.sim.threads import Cluster
+from clc_passes.sim.engine.threads import Cluster
 
 LOGS_ITS_TILES = """
     "clc.persistent_loop"() ({

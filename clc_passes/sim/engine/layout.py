@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import LaunchError
-from ..hardware.targets import Target
-from .shared import SharedMemory, Span, garbage
-from .threads import Block
+from ...errors import LaunchError
+from ...hardware.targets import Target
 
 PRIVATE_SPACE = -1
 _SHARED_SPACE = 3
 _MAX_PRIVATE_BYTES = 512 * 1024
 _GAP = 1024
 """Between shared variables, so that an overrun of one does not land in the next."""
+
+
+def garbage(size: int) -> np.ndarray:
+    """Bytes that read as NaN in every float type."""
+    return np.full(size // 2 + 1, 0x7FFF, np.uint16).view(np.uint8)[:size]
+
+
+class Span(NamedTuple):
+    """Where a variable lies in each block's shared memory."""
+
+    name: str
+    offset: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class Layout:
             )
         self.buffers: list[Buffer] = []
         self.private_bytes = 0
-        self._spans = [Span("dynamic shared memory", _GAP, dynamic_bytes)]
+        self.spans = [Span("dynamic shared memory", _GAP, dynamic_bytes)]
         self.places = [self._place(variable) for variable in variables]
         """Each variable's address space, and its address or its offset there."""
         if self.private_bytes > _MAX_PRIVATE_BYTES:
@@ -70,9 +82,6 @@ class Layout:
         self.private_start = private.ctypes.data
         if self.private_bytes:
             self.buffers.append(Buffer("private memory", private))
-
-    def shared_memory(self, blocks: Sequence[Block]) -> SharedMemory:
-        return SharedMemory(blocks, self._spans)
 
     def _place(self, variable: Variable) -> tuple[int, int]:
         if variable.space == PRIVATE_SPACE:
@@ -86,10 +95,10 @@ class Layout:
             return 0, array.ctypes.data
         if variable.size == 0:
             return _SHARED_SPACE, _GAP
-        last = self._spans[-1]
+        last = self.spans[-1]
         # A stated alignment is met and no more, so that one that is too small shows.
         offset = _round_up(last.offset + last.size + _GAP, _GAP) + (variable.alignment or 0) % _GAP
-        self._spans.append(Span(f"@{variable.name}", offset, variable.size))
+        self.spans.append(Span(f"@{variable.name}", offset, variable.size))
         return _SHARED_SPACE, offset
 
 

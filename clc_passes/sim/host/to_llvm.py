@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from ...compiler.booleans import widen_boolean_accesses
-from ...compiler.vectors import lower_vector_transfers
 from ...dialect.kernel import kernels_in
 from ...ir.bindings import UPSTREAM, Operation, handling_diagnostics, unwrapped
 from ...ir.symbols import symbol_name
 from ...ir.traversal import children, defining_op, descendants
+from ...transforms.booleans import widen_boolean_accesses
+from ...transforms.vectors import lower_vector_transfers
+from ..engine.rules import RuleError
+from ..engine.sites import Site
 from ..models import faults
-from ..rules import RuleError
-from ..sites import OPS, Site
+from ..models.registry import OPS
 from .calls import Calls, builder_before, ir, location_of, refusal, site_of
 
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.

@@ -8,11 +8,12 @@ from ...ir.bindings import Operation, Type, unwrapped
 from ...ir.builder import Expr
 from ...ir.symbols import symbol_name
 from ...ir.traversal import attribute, children, defining_op, descendants, replace_op
-from ..memory import variable_address
+from ..engine.memory import variable_address
+from ..engine.sites import Site
 from ..models import faults
 from ..models.registers import FIXED
-from ..sites import ASM, HELPERS, OPS, Model, Site
-from . import accesses, libdevice, queries
+from ..models.registry import ASM, HELPERS, OPS, Model
+from . import accesses, libdevice, responses
 from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
@@ -34,7 +35,7 @@ class Declared:
     """The global, if it has an initial value."""
 
 
-class Instrumenter:
+class ModelSubstitution:
     def __init__(self, device: Operation, calls: Calls) -> None:
         self.calls = calls
         self.symbols = {
@@ -48,7 +49,7 @@ class Instrumenter:
         self._variable_numbers: dict[str, int] = {}
 
     def function(self, name: str) -> None:
-        """Instrument a function and all that it calls."""
+        """Put models in the place of the ops of a function, and of all that it calls."""
         function = self.symbols[name]
         if function.name != "llvm.func":
             raise refusal(function)
@@ -89,7 +90,7 @@ class Instrumenter:
         if name in FIXED:
             self._hoist(op, name, OPS[name])
         elif name == "nvvm.clusterlaunchcontrol.query.cancel":
-            queries.query_cancel(op, self.calls)
+            responses.query_cancel(op, self.calls)
         elif name in OPS:
             self.calls.replace(op, OPS[name], site_of(op), _grouped_operands(op))
         elif name in accesses.REWRITES:

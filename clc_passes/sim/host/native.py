@@ -1,4 +1,4 @@
-"""The native functions that instrumented code calls.
+"""The native functions through which host code calls the models.
 
 A model is called through the Python C API, with the GIL held. If it raises, `_longjmp` drops the
 kernel's frames, and ctypes raises the exception again where the thread was started.
@@ -7,8 +7,10 @@ kernel's frames, and ctypes raises the exception again where the thread was star
 import ctypes
 from collections.abc import Iterable
 
+from ..engine.grid import Grid
+from ..engine.meter import LINE_SHIFT, LINES, Meter
+
 _ITERATIONS_PER_TICK = 512
-_LINE_SHIFT, _LINES = 8, 2**18
 
 EXTERNALS = {
     name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
@@ -21,23 +23,7 @@ EXTERNALS = {
 }
 
 Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
-"""Runs one thread. It takes the thread and the address of its `LaunchData`."""
-
-
-class Meter(ctypes.Structure):
-    """The work that threads have done since it was last read."""
-
-    _fields_ = (
-        ("iterations", ctypes.c_uint64),
-        ("calls", ctypes.c_uint64),
-        ("new_lines", ctypes.c_uint64),  # Of global memory, touched for the first time.
-        ("touched", ctypes.c_uint8 * _LINES),
-    )
-
-    def touch(self, address: int) -> None:
-        line = (address >> _LINE_SHIFT) % _LINES
-        self.new_lines += not self.touched[line]
-        self.touched[line] = 1
+"""Runs one thread. It takes the thread and the address of its `GridData`."""
 
 
 class Region(ctypes.Structure):
@@ -46,12 +32,24 @@ class Region(ctypes.Structure):
     _fields_ = (("start", ctypes.c_uint64), ("end", ctypes.c_uint64), ("writable", ctypes.c_uint64))
 
 
-class LaunchData(ctypes.Structure):
+class GridData(ctypes.Structure):
+    """What every thread of a run is given."""
+
     _fields_ = (
         ("meter", ctypes.POINTER(Meter)),
         ("regions", ctypes.POINTER(Region)),
         ("arguments", ctypes.c_void_p),
     )
+
+    @classmethod
+    def of(cls, grid: Grid) -> "GridData":
+        regions = [
+            Region(start, end, buffer.array.flags.writeable)
+            for buffer, start, end in grid.buffers
+            if not buffer.is_pending
+        ]
+        table = (Region * (len(regions) + 1))(*regions)
+        return cls(ctypes.pointer(grid.events.meter), table, grid.config.words.ctypes.data)
 
 
 # A frame holds the thread, the meter, the regions and a jmp_buf. It is on the thread's own stack,
@@ -65,12 +63,12 @@ llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]
 llvm.func @_longjmp(!llvm.ptr, i32)
 llvm.mlir.global internal @sim.frame(0 : i64) : i64
 
-llvm.func internal @sim.entry(%thread: i64, %launch: !llvm.ptr) {
+llvm.func internal @sim.entry(%thread: i64, %grid: !llvm.ptr) {
   %zero = llvm.mlir.constant(0 : i32) : i32
   %words = llvm.mlir.constant(48 : i32) : i32
   %frame = llvm.alloca %words x i64 {alignment = 16} : (i32) -> !llvm.ptr
   llvm.store %thread, %frame : i64, !llvm.ptr
-  %tables = llvm.load %launch : !llvm.ptr -> !llvm.array<2 x i64>
+  %tables = llvm.load %grid : !llvm.ptr -> !llvm.array<2 x i64>
   %tables_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
   llvm.store %tables, %tables_at : !llvm.array<2 x i64>, !llvm.ptr
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
@@ -80,7 +78,7 @@ llvm.func internal @sim.entry(%thread: i64, %launch: !llvm.ptr) {
   %first = llvm.icmp "eq" %jumped, %zero : i32
   llvm.cond_br %first, ^run, ^done
 ^run:
-  %arguments_at = llvm.getelementptr %launch[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %arguments_at = llvm.getelementptr %grid[2] : (!llvm.ptr) -> !llvm.ptr, i64
   %arguments = llvm.load %arguments_at : !llvm.ptr -> !llvm.ptr
   llvm.call @sim.kernel(%arguments) : (!llvm.ptr) -> ()
   llvm.br ^done
@@ -252,8 +250,8 @@ def runtime_text(arities: Iterable[int]) -> str:
     """The runtime, with empty bodies for `sim.kernel` and `sim.describe`."""
     return (
         _COMMON.replace("TICK_MASK", str(_ITERATIONS_PER_TICK - 1))
-        .replace("LINE_SHIFT", str(_LINE_SHIFT))
-        .replace("LINE_MASK", str(_LINES - 1))
+        .replace("LINE_SHIFT", str(LINE_SHIFT))
+        .replace("LINE_MASK", str(LINES - 1))
         + _MATH
         + "".join(map(_caller, sorted(arities)))
         + """

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from ...conversion.machines.rocdl import MESSAGE_NUMBERS, REGISTER_NUMBERS
-from ..memory import check_global
-from ..shared import host_bytes
-from ..sites import Site, models, models_asm
-from ..threads import Thread
+from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
+from ..engine.memory import check_global
+from ..engine.shared import host_bytes
+from ..engine.sites import Site
+from ..engine.threads import Thread
 from .copies import bulk_write
 from .registers import clock
+from .registry import models, models_asm
 
 _DTYPES = {
     "bf16": ml_dtypes.bfloat16,
@@ -64,13 +65,13 @@ def sm_id(thread: Thread, site: Site) -> int:
 
 @models("llvm.readsteadycounter")
 def steady_counter(thread: Thread, site: Site) -> int:
-    return clock(thread, site) // thread.cluster.launch.target.tick_ns
+    return clock(thread, site) // thread.cluster.grid.target.tick_ns
 
 
 def _placement_word(thread: Thread, number: int, names: dict[str, int]) -> int:
     """A register or an answer, with the SM's number spread over the fields that the chip has."""
     rest, word = thread.block.sm, 0
-    for source, offset, width in thread.cluster.launch.target.placement:
+    for source, offset, width in thread.cluster.grid.target.placement:
         rest, field = divmod(rest, 1 << width)
         word |= field << offset if names.get(source) == number else 0
     return word

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..hardware.limits import RESPONSE_BYTES
+from ...hardware.limits import RESPONSE_BYTES
 from .ordering import CAUSAL, FENCED, VISIBLE, Publication, View, joined
 from .rules import RuleError
-from .shared import Cell, Touches, Transfer, host_bytes
+from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
 from .sites import Site
 from .threads import Block, Thread
 
@@ -26,9 +26,9 @@ class Access(Site):
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
-    """A plain load. Most repeat what another thread with the same view has just done."""
+    """`access_shared` for a plain load, faster where a thread of the same view has just made it."""
     cluster = thread.cluster
-    cell = cluster.shared.cells.get(address)
+    cell = cluster.parts[SharedMemory].cells.get(address)
     if (
         cell is not None
         and cell.readable_by is thread.view
@@ -45,7 +45,7 @@ def access_shared(
     thread: Thread, site: Access, address: int, size: int, stored: int | None = None
 ) -> int:
     """Check and record an access, and return its host address."""
-    cells = thread.cluster.shared.find(thread, site, address, size, site.alignment)
+    cells = thread.cluster.parts[SharedMemory].find(thread, site, address, size, site.alignment)
     first = cells[0]
     if first.block is not thread.block:
         visit(thread, site, first.block, site.space == 3)
@@ -69,16 +69,17 @@ def visit(thread: Thread, site: Site, block: Block, is_local_op: bool = False) -
         raise RuleError("own-block", site, f"in {thread} is given an address in {block}")
     if block.live == 0:
         raise RuleError("absent-block", site, f"in {thread} reaches {block}, which has exited")
-    if thread not in block.visitors:
+    visitors = block.parts[Traffic].visitors
+    if thread not in visitors:
         heard = thread.view.times[CAUSAL, block.first_agent : block.first_agent + block.size]
         if not heard.any():
             message = f"in {thread} reaches {block}, which may not have started"
             raise RuleError("absent-block", site, message)
-    block.visitors[thread] = thread.cluster.time, site
+    visitors[thread] = thread.cluster.time, site
 
 
 def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> None:
-    """A write by a thread. `is_repeat` if its warp has just stored the same value here."""
+    """Check and record a write. `is_repeat` if the warp has just stored the same value here."""
     _check_not_barrier(thread, site, cell)
     if cell.incoming or cell.outgoing:
         _check_transfers_over(thread, site, cell)
@@ -99,7 +100,7 @@ def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> No
 
 
 def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = True) -> None:
-    """An asynchronous write, which may land at any time from now on."""
+    """Check and record an asynchronous write, which may land at any time from now on."""
     thread, site = transfer.issuer, transfer.site
     for cell in cells:
         _check_not_barrier(thread, site, cell)
@@ -112,11 +113,11 @@ def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = T
                 _check_fenced(thread, site, cell, touches, "overwrites", earlier)
         cell.forget()
         cell.incoming = transfer
-    _attach(transfer, cells[0].block)
+    cells[0].block.parts[Traffic].add(transfer)
 
 
 def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
-    """A read through the async proxy, which may happen at any time from now on."""
+    """Check and record a read through the async proxy, which may happen at any time from now."""
     thread, site = transfer.issuer, transfer.site
     for cell in cells:
         _check_not_barrier(thread, site, cell)
@@ -125,15 +126,37 @@ def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
             _check_ordered(thread, site, cell, touches, "reads", "write")
             _check_fenced(thread, site, cell, touches, "reads", "write")
         cell.outgoing = (*(it for it in cell.outgoing if not it.is_known_to(thread.view)), transfer)
-    _attach(transfer, cells[0].block)
+    cells[0].block.parts[Traffic].add(transfer)
 
 
-def _attach(transfer: Transfer, block: Block) -> None:
-    if len(block.transfers) > 2 * block.transfers_kept:
-        view = transfer.issuer.view
-        block.transfers = [it for it in block.transfers if not it.is_known_to(view)]
-        block.transfers_kept = len(block.transfers)
-    block.transfers.append(transfer)
+def check_exit(block: Block) -> None:
+    """Check that whatever uses a block's shared memory is over, as far as its threads can know."""
+    traffic = block.parts[Traffic]
+    if not traffic.transfers and not traffic.visitors:
+        return
+    view = View(joined(block.cluster, block.final_views))
+    for transfer in traffic.transfers:
+        if not transfer.is_known_to(view):
+            rule = "exit-in-flight" if transfer.issuer.block is block else "absent-block"
+            message = f"in {transfer.issuer} may still be in flight when {block} exits"
+            raise RuleError(rule, transfer.site, message)
+    late = [
+        (visitor, site)
+        for visitor, (time, site) in traffic.visitors.items()
+        if not view.covers(CAUSAL, visitor.agent, time)
+    ] + [
+        (visitor, site)
+        for (visitor, barrier), (time, site) in traffic.signals.items()
+        if not view.covers(CAUSAL, barrier, time)
+        and not view.covers(VISIBLE, visitor.agent, time)
+        and not (
+            visitor.cluster_arrival > time
+            and view.covers(CAUSAL, visitor.agent, visitor.cluster_arrival)
+        )
+    ]
+    for visitor, site in late:
+        message = f"in {visitor} reaches {block}, which may have exited by then"
+        raise RuleError("absent-block", site, message)
 
 
 def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
@@ -252,7 +275,7 @@ def _check_not_barrier(thread: Thread, site: Site, cell: Cell) -> None:
 
 
 def _order_atomic(thread: Thread, site: Access, cell: Cell) -> None:
-    """An atomic whose result is used learns what those before it released."""
+    """Give an atomic whose result is used what those before it released."""
     if not site.result_is_used or not cell.releases:
         return
     times = joined(thread.cluster, {view for view, _ in cell.releases.values()})

@@ -1,4 +1,4 @@
-"""The models of loads, stores and atomics. Each returns the host address to really use."""
+"""Checks loads, stores and atomics, and gives each the host address to really use."""
 
 import math
 
@@ -11,11 +11,11 @@ from .threads import Thread
 
 
 def variable_address(thread: Thread, site: Site, number: int) -> int:
-    launch = thread.cluster.launch
-    space, address = launch.layout.places[number]
+    grid = thread.cluster.grid
+    space, address = grid.layout.places[number]
     if space == PRIVATE_SPACE:
-        resident = thread.block.sm * math.prod(launch.block) + thread.index
-        return launch.layout.private_start + resident * launch.layout.private_bytes + address
+        resident = thread.block.sm * math.prod(grid.block) + thread.index
+        return grid.layout.private_start + resident * grid.layout.private_bytes + address
     return address + (thread.block.rank << RANK_SHIFT) if space else address
 
 
@@ -29,7 +29,7 @@ def access_memory(
         if is_shared:
             thread.pause(site)
         else:
-            thread.cluster.machine.contend(thread.wake)
+            thread.cluster.events.contend(thread.wake)
             thread.sleep(site)
     if is_shared:
         return access_shared(thread, site, address, size, stored)
@@ -54,10 +54,10 @@ def access_vector(thread: Thread, site: Access, pointers: int, mask: int, size: 
 def check_global(
     thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
 ) -> None:
-    launch = thread.cluster.launch
-    launch.machine.meter.touch(address)
+    grid = thread.cluster.grid
+    grid.events.meter.touch(address)
     verb = "writes" if writes else "reads"
-    around = [it for it, start, end in launch.buffers if start <= address <= end - size]
+    around = [it for it, start, end in grid.buffers if start <= address <= end - size]
     if not around:
         raise RuleError(
             "out-of-bounds", site, f"in {thread} {verb} {size} bytes {_where(thread, address)}"
@@ -78,7 +78,7 @@ def check_global(
 
 
 def _where(thread: Thread, address: int) -> str:
-    buffers = thread.cluster.launch.buffers
+    buffers = thread.cluster.grid.buffers
     nearest = min(buffers, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None)
     if nearest is None or abs(address - nearest[1]) > 2**36:
         return f"at address {address:#x}, which is in no argument"

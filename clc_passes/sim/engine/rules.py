@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..errors import SimulationError
+from ...errors import SimulationError
 from .sites import Site
 
 # Rule name: how to mend a kernel that breaks it.

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import numpy as np
+from ...hardware.limits import Dim3
+from .grid import Grid, coordinates
+from .ordering import LogicalClock, Observer, View, synchronise
+from .sites import Site
 
-from ..hardware.limits import Dim3
-from .ordering import View
-
-if TYPE_CHECKING:
-    from .launch import Launch
-    from .models.barriers import ClusterBarrier, NamedBarrier
-    from .models.copies import CopyQueue
-    from .models.mbarriers import MBarrier
-    from .models.warps import Meeting
-    from .shared import Transfer
-    from .sites import Site
+_Part = TypeVar("_Part")
 
 
-def coordinates(index: int, shape: Dim3) -> Dim3:
-    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
+class Parts(dict[type, Any]):
+    """The hardware that a warp, block or cluster owns, by class. Each is made on first use."""
+
+    def __missing__(self, kind: type) -> Any:
+        part = self[kind] = kind()
+        return part
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, kind: type[_Part]) -> _Part: ...
+
+
+class Barrier(Protocol):
+    """An mbarrier, as errors show it."""
+
+    init_site: Site
+
+    def describe(self) -> str: ...
 
 
 class ThreadExit(Exception):
     """Ends a thread from inside a model."""
 
 
-class Thread:
+class Thread(Observer):
     # Threads are made by the million, so what few of them use has a default here.
     carrier: Any = None
     """The greenlet that runs it, once it has started."""
@@ -39,11 +48,7 @@ class Thread:
     """What it brings to a meeting of its warp, and then what it takes away."""
     answer: int = 0
     """The words of a model's result that are yet to be fetched."""
-    released: View | None = None
-    """Its view at its last release fence."""
-    observed: View | None = None
-    """What its next acquire fence will give it."""
-    polled: MBarrier | None = None
+    polled: Barrier | None = None
     """The barrier that its last wait failed on."""
     cluster_phase: int | None = None
     """The phase of the cluster barrier that it has arrived at and not yet waited for."""
@@ -67,18 +72,31 @@ class Thread:
     def sleep(self, site: Site) -> None:
         """Let others run until `wake` is called."""
         self.site = site
-        self.cluster.to_machine()
+        self.cluster.suspend()
 
     def wake(self) -> None:
         ready = self.warp.ready
         if not ready:
-            self.cluster.machine.enqueue(self.warp)
+            self.cluster.events.enqueue(self.warp)
         ready.append(self)
 
     def pause(self, site: Site) -> None:
         """Let others run for a while."""
         self.wake()
         self.sleep(site)
+
+    def snapshot(self) -> View:
+        """All that it knows and has done so far."""
+        return synchronise(self.cluster, [self])
+
+    def exit(self) -> None:
+        self.has_exited = True
+        warp, block = self.warp, self.block
+        block.final_views.add(self.view)
+        warp.live_mask ^= 1 << self.index - warp.first_index
+        warp.live -= 1
+        block.live -= 1
+        self.cluster.live -= 1
 
     def __str__(self) -> str:
         return describe([self])
@@ -92,78 +110,51 @@ class Warp:
         self.live, self.live_mask = size, (1 << size) - 1
         self.at_barrier: list[Thread] = []
         self.ready: list[Thread] = []
-        self.meetings: dict[tuple[int, Callable[[Meeting], None]], Meeting] = {}
-        self.pace = block.cluster.machine.schedule.pace() * block.pace
+        self.parts = Parts()
+        self.pace: float = block.cluster.events.choices.pace() * block.pace
         self.busy_until = 0.0
 
 
 class Block:
     def __init__(self, cluster: Cluster, rank: int, view: View) -> None:
-        launch = cluster.launch
+        grid = cluster.grid
         self.cluster = cluster
         self.rank = rank
-        self.size = self.live = math.prod(launch.block)
+        self.size = self.live = math.prod(grid.block)
         self.first_agent = rank * self.size
-        self.sm = cluster.slot * math.prod(launch.cluster) + rank
-        self.id_in_cluster = coordinates(rank, launch.cluster)
+        self.sm = cluster.slot * math.prod(grid.cluster) + rank
+        self.id_in_cluster = coordinates(rank, grid.cluster)
         self.id = [
             first + own for first, own in zip(cluster.first_block, self.id_in_cluster, strict=True)
         ]
-        self.pace: float = cluster.machine.schedule.pace()
-        lanes = launch.target.warp_size
+        self.pace: float = cluster.events.choices.pace()
+        lanes = grid.target.warp_size
         self.warps = [
             Warp(self, first, min(lanes, self.size - first), view)
             for first in range(0, self.size, lanes)
         ]
-        self.barriers: dict[int, NamedBarrier] = {}
+        self.parts = Parts()
         self.failure_seen: tuple[Thread, Site] | None = None
-        self.visitors: dict[Thread, tuple[int, Site]] = {}
-        """Each thread of another block that has touched this one, and when it last did."""
-        self.signals: dict[tuple[Thread, int], tuple[int, Site]] = {}
-        """The same for their arrivals, by mbarrier. Relaxed ones may land in any order."""
-        self.transfers_kept = 0
-        self.transfers: list[Transfer] = []
-        """Those that use its shared memory, less some that are known to have been awaited."""
         self.final_views: set[View] = set()
 
     def __str__(self) -> str:
         return f"block {tuple(self.id)}"
 
 
-class Cluster:
+class Cluster(LogicalClock):
     """One worker. `slot` tells it from the others that are resident at the same time."""
 
-    def __init__(self, launch: Launch, first_block: Dim3, slot: int) -> None:
-        self.launch = launch
-        self.machine = launch.machine
-        self.to_machine = launch.machine.resume
+    def __init__(self, grid: Grid, first_block: Dim3, slot: int) -> None:
+        self.live = math.prod(grid.block) * math.prod(grid.cluster)
+        super().__init__(threads=self.live)
+        self.grid, self.events, self.suspend = grid, grid.events, grid.events.suspend
         self.first_block = first_block
         self.slot = slot
-        self.live = self.agents = math.prod(launch.block) * math.prod(launch.cluster)
-        self.time = 1
-        self.fenced = np.zeros(self.agents, np.int64)
-        """The time of each thread's last proxy fence."""
-        self.last_fence: tuple[View, View] | None = None
         view = View.blank(self.agents)
-        self.blocks = [Block(self, rank, view) for rank in range(math.prod(launch.cluster))]
-        self.shared = launch.layout.shared_memory(self.blocks)
-        self.barrier: ClusterBarrier | None = None
-        self.mbarriers: dict[int, MBarrier] = {}
-        self.queues: dict[tuple[Thread, str], CopyQueue] = {}
+        self.blocks = [Block(self, rank, view) for rank in range(math.prod(grid.cluster))]
+        self.parts = Parts()
         self.unread: dict[Dim3, Site] = {}
         """The first block of each cluster that a request has won, until its response is read."""
-        self._agent_numbers: dict[object, int] = {}
-
-    def advance(self) -> int:
-        """Close the current logical time, and return it."""
-        self.time += 1
-        return self.time - 1
-
-    def agent_for(self, key: object) -> int:
-        if key not in self._agent_numbers:
-            self._agent_numbers[key] = self.agents
-            self.agents += 1
-        return self._agent_numbers[key]
 
     def threads(self) -> list[Thread]:
         return [thread for block in self.blocks for warp in block.warps for thread in warp.threads]
@@ -171,7 +162,7 @@ class Cluster:
     def dismantle(self) -> None:
         """Break the cycles, so that a worker's memory is freed as it exits."""
         warps = [warp for block in self.blocks for warp in block.warps]
-        for part in (*self.mbarriers.values(), *warps, *self.blocks, self):
+        for part in (*warps, *self.blocks, self):
             vars(part).clear()
 
 

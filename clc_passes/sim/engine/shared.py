@@ -6,18 +6,16 @@ import bisect
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from ..hardware.limits import Dim3
+from ...hardware.limits import Dim3
+from .layout import Span, garbage
 from .ordering import CAUSAL, NEVER, View
 from .rules import RuleError
 from .sites import Site
-from .threads import Block, Thread
-
-if TYPE_CHECKING:
-    from .models.mbarriers import MBarrier
+from .threads import Barrier, Block, Thread
 
 SHARED_SPACES = (3, 7)
 SHARED_WINDOW = 1 << 62
@@ -27,17 +25,6 @@ RANK_SHIFT = 24
 
 Touches: TypeAlias = dict[Thread, tuple[int, Site]]
 """The time and the op of each thread's last access of some kind."""
-
-
-def garbage(size: int) -> np.ndarray:
-    """Bytes that read as NaN in every float type."""
-    return np.full(size // 2 + 1, 0x7FFF, np.uint16).view(np.uint8)[:size]
-
-
-class Span(NamedTuple):
-    name: str
-    offset: int
-    size: int
 
 
 @dataclass(eq=False)
@@ -56,12 +43,32 @@ class Transfer:
         return view.covers(sense, self.agent, self.time)
 
 
+class Traffic:
+    """What reaches one block's shared memory besides its own threads' loads and stores."""
+
+    def __init__(self) -> None:
+        self.visitors: Touches = {}
+        """Each thread of another block that has touched this one, and when it last did."""
+        self.signals: dict[tuple[Thread, int], tuple[int, Site]] = {}
+        """The same for their arrivals, by mbarrier. Relaxed ones may land in any order."""
+        self.transfers: list[Transfer] = []
+        """Less some that are known to have been awaited."""
+        self._transfers_kept = 0
+
+    def add(self, transfer: Transfer) -> None:
+        if len(self.transfers) > 2 * self._transfers_kept:
+            view = transfer.issuer.view
+            self.transfers = [it for it in self.transfers if not it.is_known_to(view)]
+            self._transfers_kept = len(self.transfers)
+        self.transfers.append(transfer)
+
+
 class Cell:
     """Bytes that have always been accessed together."""
 
     incoming: Transfer | None = None
     outgoing: tuple[Transfer, ...] = ()
-    barrier: MBarrier | None = None
+    barrier: Barrier | None = None
     readable_by: View | None = None
     """A view that is known to cover every write."""
 
@@ -149,6 +156,12 @@ class SharedMemory:
             )
         first, last = self._cut(address), self._cut(address + size)
         return [self.cells[start] for start in self._starts[first:last]]
+
+    def dismantle(self) -> None:
+        """Break the cycles through mbarriers, so that a worker's memory is freed as it exits."""
+        for cell in self.cells.values():
+            if cell.barrier is not None:
+                vars(cell.barrier).clear()
 
     def _cut(self, address: int) -> int:
         """Let no cell cross `address`, and return the number of cells below it."""

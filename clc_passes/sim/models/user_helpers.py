@@ -9,9 +9,10 @@ import numpy as np
 
 from ...contract.signature import ELEMENT_TYPES
 from ...ir.asm import Asm, Registers
-from ..rules import RuleError
-from ..sites import HELPERS, Site
-from ..threads import Thread
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..engine.threads import Thread
+from .registry import HELPERS
 
 
 def model_helper(name: str, asm: Asm, function: Callable[..., Any] | None) -> None:

@@ -12,10 +12,12 @@ SLOWEST_PACE = max(_LAGS) ** 2
 """Of a slow warp in a slow block."""
 
 
-class Schedule(Protocol):
+class Choices(Protocol):
+    """Decides all that the hardware leaves open. One run's answers make up its schedule."""
+
     is_enumerated: bool
     clock_rate: float
-    """Cycles of the clock registers for each unit of the machine's time."""
+    """Cycles of the clock registers for each unit of the event loop's time."""
 
     @property
     def seed(self) -> int:
@@ -30,14 +32,17 @@ class Schedule(Protocol):
     def latency(self) -> float:
         """The time that an asynchronous op takes."""
 
-    def reverses_lanes(self) -> bool: ...
+    def reverses_lanes(self) -> bool:
+        """Whether the lanes of the next turn run from last to first."""
 
-    def choose(self, count: int) -> int: ...
+    def choose(self, count: int) -> int:
+        """A number below `count`."""
 
-    def happens(self, rate: float) -> bool: ...
+    def happens(self, rate: float) -> bool:
+        """Whether something of this probability happens."""
 
 
-class SeededSchedule:
+class SeededChoices:
     """Each seed has a character: even or lopsided warps, and instant or late transfers.
 
     The default seed is calm, so that a timeline of it shows the kernel rather than the stragglers.
@@ -76,7 +81,7 @@ class SeededSchedule:
         return self._random() < rate
 
 
-class EnumeratedSchedule:
+class EnumeratedChoices:
     """One path through the tree of choices. Its seed is negative, and spells the path.
 
     Warps take turns in a fixed order, since the checks within a cluster rest on happens-before.
@@ -101,12 +106,12 @@ class EnumeratedSchedule:
         """The part of the tree that this path stands for."""
         return 1 / math.prod(count for _, count in self.path)
 
-    def following(self) -> "EnumeratedSchedule | None":
+    def following(self) -> "EnumeratedChoices | None":
         """The next path in depth-first order, once this one has been run."""
         for depth in reversed(range(len(self.path))):
             choice, count = self.path[depth]
             if choice + 1 < count:
-                return EnumeratedSchedule(_seed_of([*self.path[:depth], (choice + 1, count)]))
+                return EnumeratedChoices(_seed_of([*self.path[:depth], (choice + 1, count)]))
         return None
 
     def pace(self) -> float:
@@ -141,5 +146,6 @@ def _seed_of(path: Sequence[tuple[int, int]]) -> int:
     return -digits - 1
 
 
-def schedule_for(seed: int) -> Schedule:
-    return SeededSchedule(seed) if seed >= 0 else EnumeratedSchedule(seed)
+def choices_for(seed: int) -> Choices:
+    """The choices that a report's or an error's seed replays."""
+    return SeededChoices(seed) if seed >= 0 else EnumeratedChoices(seed)

@@ -1,4 +1,4 @@
-"""The table of models, and what a model knows about the op that it stands for.
+"""The table of models, in which a front end looks up each op.
 
 A model is called as `model(thread, site, *operands)`. Every operand is an unsigned int that holds
 the value's bits, whatever its type, and an absent operand group is None. The model returns the
@@ -7,7 +7,6 @@ result's bits, a tuple of them for a struct or several results, or None.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 Model: TypeAlias = Callable[..., Any]
@@ -17,19 +16,6 @@ OPS: dict[str, Model] = {}
 ASM: dict[re.Pattern[str], Model] = {}
 HELPERS: dict[tuple[str, str], Model] = {}
 """Of users' helpers, by name and assembly. Two may have one text, and differ in their types."""
-
-
-@dataclass(eq=False)
-class Site:
-    """One op of the kernel."""
-
-    name: str
-    location: str
-    attributes: dict[str, Any] = field(default_factory=dict)
-    """Ints and strings as such, a unit attribute as True, an enum by name, an asm's groups."""
-    types: tuple[str, ...] = ()
-    """Of the operands."""
-    result_is_used: bool = False
 
 
 def models(*names: str) -> Callable[[_M], _M]:
@@ -54,7 +40,3 @@ def models_asm(pattern: str) -> Callable[[_M], _M]:
         return model
 
     return register
-
-
-def signed(bits: int, width: int = 32) -> int:
-    return bits - (bits >> (width - 1) << width)

@@ -7,13 +7,9 @@ up to which its doings are known in three senses.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from .threads import Cluster, Thread
 
 VISIBLE = 0
 """Ordered by a release and an acquire."""
@@ -47,37 +43,73 @@ class View:
         return View(times)
 
 
-def joined(cluster: Cluster, views: Iterable[View]) -> np.ndarray:
+class LogicalClock:
+    """Numbers the agents of one cluster, and stamps what they do."""
+
+    def __init__(self, threads: int) -> None:
+        self.agents = threads
+        self.time = 1
+        self.fenced = np.zeros(threads, np.int64)
+        """The time of each thread's last proxy fence."""
+        self.last_fence: tuple[View, View] | None = None
+        """A view before and after the last proxy fence. The next thread most often has it too."""
+        self._agent_numbers: dict[object, int] = {}
+
+    def advance(self) -> int:
+        """Close the current logical time, and return it."""
+        self.time += 1
+        return self.time - 1
+
+    def agent_for(self, key: object) -> int:
+        """The number of an agent that is no thread."""
+        if key not in self._agent_numbers:
+            self._agent_numbers[key] = self.agents
+            self.agents += 1
+        return self._agent_numbers[key]
+
+
+class Observer:
+    """A thread, as far as ordering goes."""
+
+    agent: int
+    view: View
+    released: View | None = None
+    """Its view at its last release fence."""
+    observed: View | None = None
+    """What its next acquire fence will give it."""
+
+
+def joined(clock: LogicalClock, views: Iterable[View]) -> np.ndarray:
     """The times of a new view that knows all that `views` know."""
-    times = np.zeros((3, cluster.agents), np.int64)
+    times = np.zeros((3, clock.agents), np.int64)
     for view in views:
         part = times[:, : view.times.shape[1]]
         np.maximum(part, view.times, out=part)
     return times
 
 
-def synchronise(cluster: Cluster, threads: list[Thread]) -> View:
+def synchronise(clock: LogicalClock, threads: Sequence[Observer]) -> View:
     """The view that `threads` have once each has released to all the others."""
-    times = joined(cluster, {thread.view for thread in threads})
+    times = joined(clock, {thread.view for thread in threads})
     agents = np.array([thread.agent for thread in threads])
-    times[VISIBLE, agents] = times[CAUSAL, agents] = cluster.advance()
-    times[FENCED, agents] = cluster.fenced[agents]
+    times[VISIBLE, agents] = times[CAUSAL, agents] = clock.advance()
+    times[FENCED, agents] = clock.fenced[agents]
     return View(times)
 
 
 class Signal:
     """Collects what the arrivals of one barrier phase publish."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, clock: LogicalClock) -> None:
+        self._clock = clock
         self._released: set[View] = set()
         self._relaxed: set[View] = set()
         self._stamps: dict[tuple[int, int], int] = {}
 
-    def add(self, thread: Thread, relaxed: bool) -> None:
+    def add(self, thread: Observer, relaxed: bool) -> None:
         stamps, agent = self._stamps, thread.agent
-        stamps[CAUSAL, agent] = now = self._cluster.advance()
-        stamps[FENCED, agent] = self._cluster.fenced.item(agent)
+        stamps[CAUSAL, agent] = now = self._clock.advance()
+        stamps[FENCED, agent] = self._clock.fenced.item(agent)
         if not relaxed:
             self._released.add(thread.view)
             stamps[VISIBLE, agent] = now
@@ -93,10 +125,10 @@ class Signal:
         self._stamps[VISIBLE, agent] = self._stamps[CAUSAL, agent] = time
 
     def view(self) -> View:
-        times = joined(self._cluster, self._relaxed)
+        times = joined(self._clock, self._relaxed)
         times[VISIBLE] = 0
         if self._released:
-            np.maximum(times, joined(self._cluster, self._released), out=times)
+            np.maximum(times, joined(self._clock, self._released), out=times)
         for place, time in self._stamps.items():
             if time > times.item(place):
                 times[place] = time
@@ -106,25 +138,20 @@ class Signal:
 class Publication:
     """A view that many threads take in. Those that knew the same before share the result."""
 
-    def __init__(self, cluster: Cluster, view: View) -> None:
+    def __init__(self, clock: LogicalClock, view: View) -> None:
         self.view = view
-        self._cluster = cluster
+        self._clock = clock
         self._results: dict[View, View] = {}
 
-    def acquire(self, thread: Thread) -> None:
+    def acquire(self, thread: Observer) -> None:
         result = self._results.get(thread.view)
         if result is None:
-            result = View(joined(self._cluster, (thread.view, self.view)))
+            result = View(joined(self._clock, (thread.view, self.view)))
             self._results[thread.view] = self._results[result] = result
         thread.view = result
 
-    def observe(self, thread: Thread) -> None:
+    def observe(self, thread: Observer) -> None:
         """Take it in by a relaxed read, which leaves the rest to an acquire fence."""
-        cluster = self._cluster
-        thread.view = View(joined(cluster, (thread.view, self.view.only(CAUSAL))))
-        thread.observed = View(joined(cluster, (thread.observed or thread.view, self.view)))
-
-
-def snapshot(thread: Thread) -> View:
-    """All that a thread knows and has done so far."""
-    return synchronise(thread.cluster, [thread])
+        clock = self._clock
+        thread.view = View(joined(clock, (thread.view, self.view.only(CAUSAL))))
+        thread.observed = View(joined(clock, (thread.observed or thread.view, self.view)))

@@ -1,0 +1,112 @@
+"""One run of a kernel: starts clusters as others exit, and checks what they leave behind."""
+
+from collections import deque
+from collections.abc import Callable
+
+from .choices import Choices
+from .events import EventLoop
+from .grid import Grid, RunConfig
+from .program import Program
+from .races import check_exit
+from .rules import RuleError
+from .shared import SharedMemory
+from .sites import Site
+from .threads import Cluster, Thread, ThreadExit, describe
+from .turns import WarpRunner
+
+
+class Execution:
+    """`on_exit` tells the models that a thread has gone, so that nothing waits for it."""
+
+    def __init__(
+        self,
+        program: Program,
+        config: RunConfig,
+        choices: Choices,
+        on_exit: Callable[[Thread], None],
+    ) -> None:
+        self.events = EventLoop(choices, config.max_steps)
+        self.grid = Grid(config, program.variables, self.events)
+        self._site, self._entry, self._on_exit = program.site, program.bind(self.grid), on_exit
+        self._resident: dict[int, Cluster] = {}
+        self._free_slots: deque[int] = deque()
+
+    def run(self) -> None:
+        """Run every cluster to its end. Raises `RuleError`."""
+        runner = WarpRunner(self.events, self._run_thread)
+        try:
+            for slot in range(self.grid.slots):
+                self._refill(slot)
+            self.events.run(runner.take_turn)
+            self._check_end()
+        except RuleError as error:
+            error.seed = self.events.choices.seed
+            raise error.with_traceback(None) from None
+        finally:
+            runner.close()
+
+    def _refill(self, slot: int) -> None:
+        self._free_slots.append(slot)
+        self.events.contend(self._start_cluster, self.grid.is_exhausted)
+
+    def _start_cluster(self) -> None:
+        grid = self.grid
+        if not grid.pending:
+            return
+        grid.started += 1
+        slot = self._free_slots.popleft()
+        cluster = self._resident[slot] = Cluster(grid, grid.take(), slot)
+        cluster.parts[SharedMemory] = SharedMemory(cluster.blocks, grid.layout.spans)
+        for block in cluster.blocks:
+            for warp in block.warps:
+                warp.ready = list(warp.threads)
+                self.events.enqueue(warp)
+
+    def _run_thread(self, thread: Thread) -> None:
+        try:  # noqa: SIM105 (contextlib.suppress would cost more than most threads do)
+            self._entry(thread)
+        except ThreadExit:
+            pass
+        thread.exit()
+        self._on_exit(thread)
+        if thread.block.live == 0:
+            check_exit(thread.block)
+            self.events.progress()
+        if thread.cluster.live == 0:
+            self._retire(thread.cluster)
+
+    def _retire(self, cluster: Cluster) -> None:
+        for tile, site in cluster.unread.items():
+            message = f"wins block {tile} for {cluster.blocks[0]}, but the response is never read"
+            raise RuleError("lost-tile", site, message)
+        del self._resident[cluster.slot]
+        self._refill(cluster.slot)
+        cluster.parts[SharedMemory].dismantle()
+        cluster.dismantle()
+
+    def _check_end(self) -> None:
+        threads = (thread for cluster in self._resident.values() for thread in cluster.threads())
+        if stuck := [it for it in threads if not it.has_exited]:
+            raise _deadlock(stuck)
+        counter = self.grid.config.counter
+        if counter is not None and counter.any():
+            message = (
+                f"leaves its counter as {counter.tolist()}, which would derail the next launch"
+            )
+            raise RuleError("dirty-counter", self._site, message)
+
+
+def _deadlock(threads: list[Thread]) -> RuleError:
+    groups: dict[Site, list[Thread]] = {}
+    for thread in threads:
+        assert thread.site is not None
+        groups.setdefault(thread.site, []).append(thread)
+    # Those at a plain barrier are most often waiting for those at an mbarrier.
+    first, *others = sorted(groups, key=lambda site: "mbarrier" not in site.name)
+    notes = [(site, f"{describe(groups[site])} at '{site.name}'") for site in others]
+    notes += [
+        (barrier.init_site, barrier.describe())
+        for barrier in dict.fromkeys(thread.polled for thread in threads)
+        if barrier is not None
+    ][:4]
+    return RuleError("deadlock", first, f"keeps {describe(groups[first])} waiting for ever", notes)

@@ -1,0 +1,22 @@
+"""Counts the work that threads do, which sets the simulated time and shows an endless loop."""
+
+import ctypes
+
+LINE_SHIFT, LINES = 8, 2**18
+
+
+class Meter(ctypes.Structure):
+    """The work since it was last read. It is a C struct, so that native code can add to it."""
+
+    _fields_ = (
+        ("iterations", ctypes.c_uint64),
+        ("calls", ctypes.c_uint64),
+        ("new_lines", ctypes.c_uint64),  # Of global memory, touched for the first time.
+        ("touched", ctypes.c_uint8 * LINES),
+    )
+
+    def touch(self, address: int) -> None:
+        """Note an access to global memory."""
+        line = (address >> LINE_SHIFT) % LINES
+        self.new_lines += not self.touched[line]
+        self.touched[line] = 1

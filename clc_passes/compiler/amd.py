@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..conversion.machines.rocdl import call_intrinsic
 from ..dialect.kernel import block_size, kernels_in
 from ..errors import OpError
 from ..hardware.limits import MAX_THREADS
 from ..hardware.targets import Target
 from ..ir.bindings import UPSTREAM, Operation
 from ..ir.builder import Builder
-from ..ir.symbols import intrinsic, referenced_symbol, symbol_name
+from ..ir.symbols import referenced_symbol, symbol_name
 from ..ir.traversal import children, descendants, replace_op
 from . import amd_tools, backend
 
@@ -127,7 +128,7 @@ def _assert_by_trap(op: Operation) -> None:
 
 def _read_hidden_argument(op: Operation) -> None:
     builder, (offset, type_) = Builder.before(op), _HIDDEN_ARGUMENTS[op.name]
-    arguments = intrinsic(builder, "llvm.amdgcn.implicitarg.ptr", "!llvm.ptr<4>")
+    arguments = call_intrinsic(builder, "llvm.amdgcn.implicitarg.ptr", "!llvm.ptr<4>")
     size = builder.expr("llvm.load", [builder.offset(arguments, offset)], type_, invariant="unit")
     if size.type != op.result.type:
         size = builder.expr("llvm.zext", [size], op.result.type)

@@ -31,7 +31,7 @@ class AmdMachine(Machine):
         return self.builder.expr(f"rocdl.{name}.{'xyz'[axis]}", [], "i32")
 
 
-def _call_intrinsic(builder: Builder, name: str, result: str, *operands: Expr) -> Expr:
+def call_intrinsic(builder: Builder, name: str, result: str, *operands: Expr) -> Expr:
     return builder.expr(
         "llvm.call_intrinsic",
         operands,
@@ -44,13 +44,13 @@ def _call_intrinsic(builder: Builder, name: str, result: str, *operands: Expr) -
 
 def realtime(builder: Builder) -> Expr:
     """Read the constant-rate clock. LLVM adds the wait, which differs from family to family."""
-    return _call_intrinsic(builder, "llvm.readsteadycounter", "i64")
+    return call_intrinsic(builder, "llvm.readsteadycounter", "i64")
 
 
 def sm_id(builder: Builder, target: Target) -> Expr:
     """The fields of the chip's `placement`, side by side."""
     answers = {
-        name: _call_intrinsic(builder, "llvm.amdgcn.s.sendmsg.rtn", "i32", builder.const(number))
+        name: call_intrinsic(builder, "llvm.amdgcn.s.sendmsg.rtn", "i32", builder.const(number))
         for name, number in MESSAGE_NUMBERS.items()
         if any(field.source == name for field in target.placement)
     }
@@ -60,7 +60,7 @@ def sm_id(builder: Builder, target: Target) -> Expr:
             field = answers[source] >> offset & (1 << width) - 1
         else:
             encoded = REGISTER_NUMBERS[source] | offset << 6 | width - 1 << 11
-            field = _call_intrinsic(builder, "llvm.amdgcn.s.getreg", "i32", builder.const(encoded))
+            field = call_intrinsic(builder, "llvm.amdgcn.s.getreg", "i32", builder.const(encoded))
         fields.append(field << shift)
         shift += width
     return sum(fields[1:], fields[0])

@@ -28,8 +28,9 @@ module attributes {gpu.container_module} {
 
   // CHECK-LABEL: func.func @blocking
   // CHECK-SAME:  %[[N:[a-z0-9]*]]: index
-  // CHECK:       arith.constant 264
-  // CHECK:       %[[WORKERS:.*]] = arith.minui
+  // CHECK:       %[[RESIDENT:.*]] = arith.constant 264
+  // CHECK:       %[[FITTING:.*]] = arith.minui %{{.*}}, %[[RESIDENT]]
+  // CHECK:       %[[WORKERS:.*]] = arith.minui %[[FITTING]]
   // CHECK:       %[[GRID_X:.*]] = arith.index_castui %[[N]]
   // CHECK:       %[[COUNTER:.*]] = gpu.alloc
   // CHECK:       gpu.memset %[[COUNTER]]

@@ -103,7 +103,8 @@ def _float(text: str, dtype: np.dtype) -> float:
     except ValueError:
         raise UsageError(f"expected a number, found '{text}'") from None
     with np.errstate(all="ignore"):
-        if math.isfinite(value) and not np.isfinite(np.array(value).astype(dtype)):
+        is_spelt_finite = any(map(str.isdigit, text))  # float("1e999") is infinite too
+        if is_spelt_finite and not np.isfinite(np.array(value).astype(dtype)):
             raise UsageError(f"{text} does not fit in {dtype.name}")
     return value
 

@@ -1,4 +1,11 @@
-import importlib.util
+import pytest
 
-if importlib.util.find_spec("cutlass") is None:
-    collect_ignore_glob = ["test_*.py"]
+
+class _NeedsCute(pytest.Module):
+    def collect(self):
+        pytest.importorskip("cutlass", reason="needs CuTe DSL: pip install '.[cute]'")
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return _NeedsCute.from_parent(parent, path=module_path)

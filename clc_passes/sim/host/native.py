@@ -5,24 +5,26 @@ kernel's frames, and ctypes raises the exception again where the thread was star
 """
 
 import ctypes
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 from ..engine.grid import Grid
 from ..engine.meter import LINE_SHIFT, LINES, Meter
+from ..engine.threads import Thread
+from .jit import DESCRIBE, Library
 
 _ITERATIONS_PER_TICK = 512
 
-EXTERNALS = {
-    name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
-    for name in (
-        "PyObject_Vectorcall",
-        "PyLong_FromUnsignedLongLong",
-        "PyLong_AsUnsignedLongLongMask",
-        "Py_DecRef",
-    )
+_PYTHON = {
+    "PyObject_Vectorcall": "(i64, !llvm.ptr, i64, i64) -> i64",
+    "PyLong_FromUnsignedLongLong": "(i64) -> i64",
+    "PyLong_AsUnsignedLongLongMask": "(i64) -> i64",
+    "Py_DecRef": "(i64)",
 }
+_FOR_KERNELS = {"sim.iterate": "() -> i1", "sim.unusual": "(i64, i64, i64, i64) -> i1"}
+_FOR_CALLERS = {"sim.invoke": "(i64, !llvm.ptr, i64) -> i64"}
 
-Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
+_Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
 """Runs one thread. It takes the thread and the address of its `GridData`."""
 
 
@@ -39,26 +41,23 @@ class GridData(ctypes.Structure):
         ("meter", ctypes.POINTER(Meter)),
         ("regions", ctypes.POINTER(Region)),
         ("arguments", ctypes.c_void_p),
+        ("kernel", ctypes.c_void_p),
     )
 
     @classmethod
-    def of(cls, grid: Grid) -> "GridData":
+    def of(cls, grid: Grid, kernel: int) -> "GridData":
         regions = [
             Region(start, end, buffer.array.flags.writeable)
             for buffer, start, end in grid.buffers
             if not buffer.is_pending
         ]
         table = (Region * (len(regions) + 1))(*regions)
-        return cls(ctypes.pointer(grid.events.meter), table, grid.config.words.ctypes.data)
+        return cls(ctypes.pointer(grid.events.meter), table, grid.config.words.ctypes.data, kernel)
 
 
 # A frame holds the thread, the meter, the regions and a jmp_buf. It is on the thread's own stack,
 # so @sim.frame is set again whenever a model returns: other threads may have run meanwhile.
 _COMMON = """
-llvm.func @PyObject_Vectorcall(i64, !llvm.ptr, i64, i64) -> i64
-llvm.func @PyLong_FromUnsignedLongLong(i64) -> i64
-llvm.func @PyLong_AsUnsignedLongLongMask(i64) -> i64
-llvm.func @Py_DecRef(i64)
 llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]}
 llvm.func @_longjmp(!llvm.ptr, i32)
 llvm.mlir.global internal @sim.frame(0 : i64) : i64
@@ -80,7 +79,9 @@ llvm.func internal @sim.entry(%thread: i64, %grid: !llvm.ptr) {
 ^run:
   %arguments_at = llvm.getelementptr %grid[2] : (!llvm.ptr) -> !llvm.ptr, i64
   %arguments = llvm.load %arguments_at : !llvm.ptr -> !llvm.ptr
-  llvm.call @sim.kernel(%arguments) : (!llvm.ptr) -> ()
+  %kernel_at = llvm.getelementptr %grid[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %kernel = llvm.load %kernel_at : !llvm.ptr -> !llvm.ptr
+  llvm.call %kernel(%arguments) : !llvm.ptr, (!llvm.ptr) -> ()
   llvm.br ^done
 ^done:
   llvm.return
@@ -210,7 +211,7 @@ llvm.func @__truncdfbf2(%x: f64) -> bf16 {
 """
 
 
-def _caller(arity: int) -> str:
+def _caller_text(arity: int) -> str:
     """A function that calls a model with `arity` words, if `%when`."""
     words = range(arity)
     parameters = "".join(f", %word{i}: i64" for i in words)
@@ -246,16 +247,51 @@ llvm.func internal @sim.call{arity}(%when: i1, %model: i64, %site: i64{parameter
 }}"""
 
 
-def runtime_text(arities: Iterable[int]) -> str:
-    """The runtime, with empty bodies for `sim.kernel` and `sim.describe`."""
-    return (
+def _declarations(functions: dict[str, str]) -> str:
+    return "".join(f"llvm.func @{name}{type_}\n" for name, type_ in functions.items())
+
+
+def _python_addresses() -> dict[str, int]:
+    api = ctypes.pythonapi
+    return {name: ctypes.cast(getattr(api, name), ctypes.c_void_p).value or 0 for name in _PYTHON}
+
+
+@functools.cache
+def _runtime() -> Library:
+    common = (
         _COMMON.replace("TICK_MASK", str(_ITERATIONS_PER_TICK - 1))
         .replace("LINE_SHIFT", str(LINE_SHIFT))
         .replace("LINE_MASK", str(LINES - 1))
-        + _MATH
-        + "".join(map(_caller, sorted(arities)))
-        + """
-llvm.func internal @sim.kernel(%arguments: !llvm.ptr) { llvm.return }
-llvm.func @sim.describe(%words: !llvm.ptr) { llvm.return }
-"""
     )
+    exports = ["sim.entry", *_FOR_KERNELS, *_FOR_CALLERS, "__truncsfbf2", "__truncdfbf2"]
+    return Library(_declarations(_PYTHON) + common + _MATH, exports, _python_addresses())
+
+
+@functools.cache
+def _caller(arity: int) -> Library:
+    text = _declarations(_PYTHON | _FOR_CALLERS) + _caller_text(arity)
+    return Library(text, [f"sim.call{arity}"], _python_addresses() | _runtime().addresses)
+
+
+def caller_declarations(arities: Iterable[int]) -> str:
+    return _declarations({f"sim.call{n}": f"(i1, i64, i64{', i64' * n}) -> i64" for n in arities})
+
+
+def skeleton(arities: Iterable[int]) -> str:
+    """What a kernel may call, with empty bodies for `sim.kernel` and `DESCRIBE`."""
+    return f"""{_declarations(_FOR_KERNELS)}{caller_declarations(arities)}
+llvm.func internal @sim.kernel(%arguments: !llvm.ptr) {{ llvm.return }}
+llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{ llvm.return }}
+"""
+
+
+def addresses(arities: Iterable[int]) -> dict[str, int]:
+    """Of the functions that `skeleton` declares."""
+    libraries = _runtime(), *map(_caller, arities)
+    return {name: at for library in libraries for name, at in library.addresses.items()}
+
+
+def starter(grid: Grid, kernel: int) -> Callable[[Thread], None]:
+    """A function that runs one thread of `grid` through the code at address `kernel`."""
+    entry, data = _Entry(_runtime().addresses["sim.entry"]), ctypes.byref(GridData.of(grid, kernel))
+    return lambda thread: entry(thread, data)

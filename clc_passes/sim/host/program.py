@@ -2,10 +2,9 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
 
 from ...dialect.kernel import kernels_in
-from ...ir.bindings import UPSTREAM, Module, Operation
+from ...ir.bindings import Module, Operation
 from ...ir.symbols import symbol_name
 from ...ir.traversal import attribute_names, children, descendants
 from ..engine.grid import Grid
@@ -14,6 +13,7 @@ from ..engine.rules import RuleError
 from ..engine.threads import Thread
 from . import native, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
+from .jit import DESCRIBE, NativeCode
 from .substitution import PREFIX, Declared, ModelSubstitution
 
 
@@ -30,9 +30,8 @@ class HostProgram:
             found.function(name)
             _model_inline_ptx(module, found)
             host = _host_module(found, name)
-        self._engine = self._compile(host)
-        entry, *facts = self._describe(1 + 2 * len(found.variables))
-        self._entry = native.Entry(entry)
+        self._code = self._compile(host, 1 + 2 * len(found.variables))
+        self._kernel, *facts = self._code.words
         self.variables = [
             _variable(declared, size, address)
             for declared, size, address in zip(
@@ -41,29 +40,16 @@ class HostProgram:
         ]
 
     def bind(self, grid: Grid) -> Callable[[Thread], None]:
-        entry, data = self._entry, ctypes.byref(native.GridData.of(grid))
-        return lambda thread: entry(thread, data)
+        return native.starter(grid, self._kernel)
 
-    def _compile(self, host: Module) -> Any:
+    def _compile(self, host: Module, facts: int) -> NativeCode:
+        imports = native.addresses(self._calls.arities)
         try:
-            host.operation.verify()
             # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
-            engine = UPSTREAM.submodule("execution_engine").ExecutionEngine(host, opt_level=0)
+            return NativeCode(host, imports, facts, level=0)
         except (ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {error}"
             raise RuleError("not-modelled", self.site, message) from None
-        for external, address in native.EXTERNALS.items():
-            engine.raw_register_runtime(external, address)
-        if not engine.raw_lookup("sim.describe"):
-            message = "needs a function that this machine's C library lacks"
-            raise RuleError("not-modelled", self.site, message)
-        return engine
-
-    def _describe(self, count: int) -> list[int]:
-        words = (ctypes.c_uint64 * count)()
-        describe = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.raw_lookup("sim.describe"))
-        describe(ctypes.pointer(ctypes.pointer(ctypes.pointer(words))))
-        return list(words)
 
 
 def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:
@@ -78,7 +64,7 @@ def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:
 
 
 def _host_module(found: ModelSubstitution, name: str) -> Module:
-    host = ir.Module.parse(native.runtime_text(found.calls.arities))
+    host = ir.Module.parse(native.skeleton(found.calls.arities))
     stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
     for symbol, function in found.functions.items():
         _adopt(host, function, PREFIX + symbol, ("function_type",))
@@ -87,7 +73,7 @@ def _host_module(found: ModelSubstitution, name: str) -> Module:
     _call_kernel(
         builder_before(stubs["sim.kernel"]), stubs["sim.kernel"], found.functions[name], name
     )
-    _describe(host, stubs["sim.describe"], found.variables)
+    _describe(host, stubs[DESCRIBE], found.variables)
     return host
 
 
@@ -112,10 +98,10 @@ def _call_kernel(b: HostBuilder, stub: Operation, kernel: Operation, name: str) 
 
 
 def _describe(host: Module, stub: Operation, variables: list[Declared]) -> None:
-    """Write out the entry's address, then each variable's size and the address of its value."""
+    """Write out the kernel's address, then each variable's size and the address of its value."""
     b = builder_before(stub)
     [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)
-    facts = [b.expr("llvm.mlir.addressof", [], "!llvm.ptr", global_name="@sim.entry")]
+    facts = [b.expr("llvm.mlir.addressof", [], "!llvm.ptr", global_name="@sim.kernel")]
     for number, variable in enumerate(variables):
         facts.append(b.binary("mul", b.size_of(variable.type), variable.count))
         if variable.initialised is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...ir.bindings import Operation, Type, unwrapped
 from ...ir.builder import Expr
 from ...ir.symbols import symbol_name
-from ...ir.traversal import attribute, children, defining_op, descendants, replace_op
+from ...ir.traversal import attribute, children, constant, defining_op, descendants, replace_op
 from ..engine.memory import variable_address
 from ..engine.sites import Site
 from ..models import faults
@@ -179,24 +179,24 @@ class ModelSubstitution:
         return self._variable_numbers[name]
 
     def _division(self, op: Operation) -> None:
+        if constant(unwrapped(op.operands)[1]) not in (None, 0, -1):
+            return
         b = builder_before(op)
         dividend, divisor = b.wrap(op.operands)
         is_vector = isinstance(divisor.type, ir.VectorType)
         element = divisor.type.element_type if is_vector else divisor.type
 
-        def constant(number: int) -> Expr:
+        def splat(number: int) -> Expr:
             value = f"dense<{number}> : {divisor.type}" if is_vector else f"{number} : {element}"
             return b.expr("llvm.mlir.constant", [], divisor.type, value=value)
 
-        zeroes = b.bits(b.compare("eq", divisor, constant(0)))
+        zeroes = b.bits(b.compare("eq", divisor, splat(0)))
         self.calls.emit(b, faults.division_by_zero, site_of(op), when=b.compare("ne", zeroes, 0))
         if op.name in ("llvm.sdiv", "llvm.srem"):
             # The lowest number over -1 wraps on a GPU, as it does over 1, but traps on x86.
-            lowest = b.compare("eq", dividend, constant(-(1 << bit_width(element) - 1)))
-            wraps = b.binary("and", lowest, b.compare("eq", divisor, constant(-1)))
-            op.operands[1] = b.expr(
-                "llvm.select", [wraps, constant(1), divisor], divisor.type
-            ).value
+            lowest = b.compare("eq", dividend, splat(-(1 << bit_width(element) - 1)))
+            wraps = b.binary("and", lowest, b.compare("eq", divisor, splat(-1)))
+            op.operands[1] = b.expr("llvm.select", [wraps, splat(1), divisor], divisor.type).value
 
 
 def _is_harmless(op: Operation) -> bool:

@@ -13,6 +13,8 @@ from ..engine.sites import Site
 from ..models import faults
 from ..models.registry import OPS
 from .calls import Calls, builder_before, ir, location_of, refusal, site_of
+from .jit import new_context
+from .native import caller_declarations
 
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.
 _TO_BRANCHES = "gpu.module(lower-affine,convert-scf-to-cf)"
@@ -35,10 +37,7 @@ _MEMREF_OPERAND = {
 
 def parse_kernel(text: str, name: str) -> tuple[Operation, Operation]:
     """A module that holds kernel `name` and no other, and the `gpu.module` around it."""
-    context = ir.Context()
-    context.enable_multithreading(False)
-    context.allow_unregistered_dialects = True
-    whole = ir.Module.parse(text, context).operation
+    whole = ir.Module.parse(text, new_context()).operation
     found = [kernel for kernel in kernels_in(whole) if symbol_name(kernel) == name]
     if not found or found[0].parent.name != "gpu.module":
         raise RuleError("not-modelled", site_of(whole), f"has no kernel '{name}' in a 'gpu.module'")
@@ -96,11 +95,9 @@ def _run(module: Operation, pipeline: str) -> None:
 
 
 def _declare_callers(device: Operation, calls: Calls) -> None:
-    for arity in calls.arities:
-        words = ", i64" * arity
-        text = f"llvm.func @sim.call{arity}(i1, i64, i64{words}) -> i64"
-        declarations = ir.Module.parse(text, device.context)
-        device.regions[0].blocks[0].append(next(children(declarations.operation)))
+    declarations = ir.Module.parse(caller_declarations(calls.arities), device.context)
+    for declaration in list(children(declarations.operation)):
+        device.regions[0].blocks[0].append(declaration)
 
 
 def _check_indices(op: Operation, calls: Calls) -> None:

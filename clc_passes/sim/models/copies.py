@@ -103,7 +103,7 @@ def bulk_load(
         thread.cluster.events.later(partial(land, host_bytes(source, size)))
 
 
-@models("nvvm.cp.async.bulk.shared.cluster.parts[SharedMemory].cta")
+@models("nvvm.cp.async.bulk.shared.cluster.shared.cta")
 def bulk_send(thread: Thread, site: Site, to: int, source: int, barrier: int, size: int) -> None:
     _check_bulk_size(thread, site, size)
     cells = own_cells(thread, site, source, size, _BULK_ALIGNMENT)

@@ -127,8 +127,14 @@ SPIN = """
 
 
 def test_endless_loop_ends_by_default(kernel):
-    message = kernel(SPIN.format(step="").replace("// here", "")).breaks("endless-loop", seeds=[0])
+    # An op counts as many iterations do, so these reach the limit much sooner.
+    spin = SPIN.format(step="nvvm.pmevent id = 1\n" * 8).replace("// here", "")
+    message = kernel(spin).breaks("endless-loop", seeds=[0])
     assert "max_steps" in message
+
+
+def test_endless_loop_of_plain_ops(kernel):
+    kernel(SPIN.format(step="").replace("// here", "")).breaks("endless-loop", max_steps=1000)
 
 
 def test_touching_new_memory_is_progress(kernel):

@@ -1,14 +1,20 @@
-"""Each synchronising op of the lowered loop is removed or altered in turn, and must be missed."""
+"""Each synchronising op of the lowered loop is removed or altered in turn, and must break its rule.
+
+All mutants of a form are in one kernel, and an argument chooses among them, so it is built once.
+"""
 
 import itertools
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 import pytest
 from loop_forms import Form, Tally
 
+from clc_passes.dialect.kernel import kernels_in, parameters
 from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
-from clc_passes.ir.traversal import descendants, replace_op
+from clc_passes.ir.traversal import descendants, ops_of, replace_op
 from clc_passes.sim import RuleError
 
 PAIR = (2, 1, 1)
@@ -26,6 +32,12 @@ FORMS = {
     "roles-atomic": Form("atomic", "sm_90", roles=(1, 1)),
     "roles-cluster": Form(roles=(1, 1), cluster=PAIR),
 }
+# The seed, the tiles and the workers of each run.
+RUNS = [
+    (seed, *shape)
+    for seed, shape in itertools.product(range(32), [(9, 1), (2, 1), (3, 1), (24, 2)])
+]
+ORIGINAL = -1
 
 
 def remove(op):
@@ -61,12 +73,6 @@ def relax_cluster_arrive(op):
     op.erase()
 
 
-def remove_cluster_barrier(op):
-    ops = [it.operation for it in op.block.operations]
-    ops[ops.index(op) + 1].erase()
-    op.erase()
-
-
 def remove_wait(op):
     replace_op(op, [Builder.before(op).const(1, "i1").value])
 
@@ -75,65 +81,134 @@ def wait_once(op):
     unwrapped(op.results)[0].replace_all_uses_with(Builder.before(op).const(1, "i1").value)
 
 
-# Which ops, by a pattern in their text, and what is done to them.
+class Mutation(NamedTuple):
+    pattern: str
+    """Picks the ops, by their text."""
+    name: str
+    mutate: Callable
+    rules: str
+    """Some run must break one of these."""
+    ops: int = 1
+    """How many ops in a row it changes."""
+
+
+INIT = r"mbarrier\.init\W+%"
+# A thread that does not wait goes on to use a barrier, a slot or a block too early.
+NO_BARRIER = "mbarrier-lifetime mbarrier-phase shared-race absent-block"
+NO_WAIT = "async-wait mbarrier-phase shared-race absent-block opaque-response"
+
 MUTATIONS = [
-    (
-        r"nvvm\.(fence|bar|cluster\.|mbarrier\.(init|arrive))|try\.cancel|st\.async",
-        "remove",
-        remove,
+    Mutation(r"fence\.proxy", "remove", remove, "proxy-fence"),
+    Mutation(rf"fence\.mbarrier|{INIT}", "remove", remove, "mbarrier-lifetime"),
+    Mutation(r"nvvm\.bar|gpu\.barrier", "remove", remove, NO_BARRIER),
+    Mutation(r"cluster\.arrive", "remove", remove, "deadlock"),
+    Mutation(r"cluster\.wait", "remove", remove, f"divergent-barrier {NO_BARRIER}"),
+    Mutation(r"cluster\.arrive", "remove with its wait", remove, NO_BARRIER, ops=2),
+    Mutation(r'cluster\.arrive"', "relaxed", relax_cluster_arrive, "shared-race"),
+    Mutation(r"mbarrier\.arrive|try\.cancel|st\.async", "remove", remove, "deadlock"),
+    Mutation(r"llvm\.store.*(atomic|ordering = 2)", "remove", remove, "dirty-counter"),
+    Mutation(r"mbarrier\.arrive", "repeat", repeat, "mbarrier-count mbarrier-phase"),
+    Mutation(r"try\.cancel", "repeat", repeat, "one-issuer"),
+    Mutation(r"st\.async", "repeat", repeat, "async-wait"),
+    Mutation(INIT, "count + 1", operand(1, lambda count: count + 1), "deadlock"),
+    Mutation(INIT, "count - 1", operand(1, lambda n: n - 1), "mbarrier-count mbarrier-phase"),
+    Mutation(r"expect_tx", "no bytes", operand(1, lambda size: 0), NO_WAIT),
+    Mutation(r"expect_tx", "half the bytes", operand(1, lambda size: size // 2), "deadlock"),
+    Mutation(r"expect_tx", "twice the bytes", operand(1, lambda size: size * 2), "deadlock"),
+    Mutation(r"try_wait", "remove", remove_wait, NO_WAIT),
+    Mutation(r"try_wait", "no loop", wait_once, NO_WAIT),
+    Mutation(r"try_wait", "other parity", operand(1, lambda it: it ^ 1), f"deadlock {NO_WAIT}"),
+    Mutation(r"try_wait", "parity 0", operand(1, lambda parity: 0), f"deadlock {NO_WAIT}"),
+    Mutation(r"try_wait", "parity 1", operand(1, lambda parity: 1), f"deadlock {NO_WAIT}"),
+    Mutation(
+        r"try_wait(?!.*relaxed = true)", "relaxed", relax, "async-wait proxy-fence shared-race"
     ),
-    (r"gpu\.barrier|llvm\.store.*(atomic|ordering = 2)", "remove", remove),
-    (r"mbarrier\.arrive|try\.cancel|st\.async", "repeat", repeat),
-    (r"mbarrier\.init\W+%", "count + 1", operand(1, lambda count: count + 1)),
-    (r"mbarrier\.init\W+%", "count - 1", operand(1, lambda count: count - 1)),
-    (r"expect_tx", "no bytes", operand(1, lambda size: 0)),
-    (r"expect_tx", "half the bytes", operand(1, lambda size: size // 2)),
-    (r"expect_tx", "twice the bytes", operand(1, lambda size: size * 2)),
-    (r"try_wait", "remove", remove_wait),
-    (r"try_wait", "no loop", wait_once),
-    (r"try_wait", "other parity", operand(1, lambda parity: parity ^ 1)),
-    (r"try_wait", "parity 0", operand(1, lambda parity: 0)),
-    (r"try_wait", "parity 1", operand(1, lambda parity: 1)),
-    (r"(try_wait|mbarrier\.arrive)(?!.*relaxed = true)", "relaxed", relax),
+    Mutation(r"mbarrier\.arrive(?!.*relaxed = true)", "relaxed", relax, "shared-race"),
     # A block's arming of its own barrier is left out: without multicast either scope is right.
-    (r"(try_wait.*<cluster>|mbarrier\.arrive.*<cluster>.*ptr<7>)", "block scope", narrow_scope),
-    (r"try\.cancel.*multicast", "unicast", drop_multicast),
-    (r'cluster\.arrive"', "relaxed", relax_cluster_arrive),
-    (r"cluster\.arrive", "remove with its wait", remove_cluster_barrier),
+    Mutation(
+        r"(try_wait.*<cluster>|mbarrier\.arrive.*<cluster>.*ptr<7>)",
+        "block scope",
+        narrow_scope,
+        "mbarrier-scope",
+    ),
+    Mutation(r"try\.cancel.*multicast", "unicast", drop_multicast, "deadlock"),
 ]
 
 
-def mutants(form):
-    original = form.lowered()
-    for index, op in enumerate(descendants(original)):
+def plant(op, is_chosen, mutate):
+    """Run a mutated copy in the place of `op`, if `is_chosen`."""
+    builder = Builder.before(op)
+    branch = builder.op("scf.if", [is_chosen], [it.type for it in op.results], regions=2)
+    for old, new in zip(op.results, branch.results, strict=True):
+        old.replace_all_uses_with(new)
+    with builder.at(builder.block(branch)):
+        copy = op.clone(builder.ir.InsertionPoint(branch.regions[0].blocks[0])).operation
+        builder.op("scf.yield", unwrapped(copy.results))
+    with builder.at(builder.block(branch, region=1)):
+        builder.move_here([op])
+        builder.op("scf.yield", unwrapped(op.results))
+    mutate(copy)
+
+
+def defuse(check):
+    """The kernel's own check would speak before the rule does. What it reads must stay in use."""
+    builder = Builder.before(check)
+    with builder.when(builder.wrap(check.operands)[0].eq(0)):
+        builder.op("nvvm.nanosleep", [builder.const(1)])
+    check.erase()
+
+
+def with_mutants(form):
+    """The form's simulator, and each mutant's mutation and op. The last argument picks one."""
+    module = form.lowered()
+    [kernel] = kernels_in(module)
+    mutants = []
+    for op in descendants(kernel):
+        if op.name == "cf.assert":
+            defuse(op)
+            continue
         text = "" if len(op.regions) else op.get_asm(print_generic_op_form=True)
-        for pattern, name, mutate in MUTATIONS:
-            if re.search(pattern, text):
-                module = form.lowered()
-                mutate(descendants(module)[index])
-                yield f"{name}: {text}", module
+        for mutation in MUTATIONS:
+            if re.search(mutation.pattern, text):
+                row = ops_of(op.block)
+                mutants.append((mutation, text, row[row.index(op) :][: mutation.ops]))
+    builder = Builder.at_start(kernel.regions[0].blocks[0], kernel.location)
+    chosen = builder.expr(
+        "memref.load", [parameters(kernel)[2], builder.const(0, "index")], "index"
+    )
+    conditions = [chosen.eq(number) for number in range(len(mutants))]
+    for is_chosen, (mutation, _, ops) in zip(conditions, mutants, strict=True):
+        for op in ops:
+            plant(op, is_chosen, mutation.mutate)
+    return form.simulator(module), [(mutation, text) for mutation, text, _ in mutants]
 
 
-def is_caught(form, module, seeds=32):
-    """By a rule alone: the tiles are not counted."""
-    simulator = form.simulator(module)
-    for seed, (tiles, workers) in itertools.product(
-        range(seeds), [(9, 1), (2, 1), (3, 1), (40, 2)]
-    ):
-        tally = Tally(form, (tiles, 1, 1))
-        try:
-            simulator.run(
-                *tally.arguments, grid=tally.grid, workers=workers, seed=seed, max_steps=100_000
-            )
-        except RuleError:
-            return True
-    return False
+def broken_rule(form, simulator, mutant, run):
+    """The tiles are not counted: a rule alone must tell."""
+    seed, tiles, workers = run
+    tally = Tally(form, (tiles, 1, 1))
+    tally.arguments[2][0] = mutant
+    try:
+        simulator.run(
+            *tally.arguments, grid=tally.grid, workers=workers, seed=seed, max_steps=100_000
+        )
+    except RuleError as error:
+        return error.rule
+    return None
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_every_mutant_is_caught(name):
+def test_every_mutant_breaks_its_rule(name):
     form = FORMS[name]
-    assert not is_caught(form, form.lowered(), seeds=2)
-    outcomes = [(mutant, is_caught(form, module)) for mutant, module in mutants(form)]
-    assert len(outcomes) >= 2
-    assert [mutant for mutant, caught in outcomes if not caught] == []
+    simulator, mutants = with_mutants(form)
+    assert len(mutants) >= 2
+    tried, missed = set(), []
+    for number, (mutation, text) in enumerate(mutants):
+        for run in RUNS:
+            tried.add(run)
+            if broken_rule(form, simulator, number, run) in mutation.rules.split():
+                break
+        else:
+            missed.append(f"{mutation.name}: {text}")
+    assert missed == []
+    assert {broken_rule(form, simulator, ORIGINAL, run) for run in tried} == {None}

@@ -142,6 +142,32 @@ def test_bulk_copy_with_a_step_missing(kernel, without, then, rule):
     round_trip(kernel, without, then).breaks(rule)
 
 
+def test_bulk_copy_to_another_block(kernel):
+    send = kernel(
+        f"""
+        scf.if %first {{ nvvm.mbarrier.init %full, %i1 : !llvm.ptr<3>, i32 }}
+        {CLUSTER_SYNC}
+        scf.if %leader {{
+          llvm.store %i3, %slot : i32, !llvm.ptr<3>
+          {PROXY_FENCE}
+          %to = nvvm.mapa %data, %i1 : !llvm.ptr<3> -> !llvm.ptr<7>
+          %mapped = nvvm.mapa %full, %i1 : !llvm.ptr<3> -> !llvm.ptr<7>
+          %theirs = llvm.addrspacecast %mapped : !llvm.ptr<7> to !llvm.ptr<3>
+          nvvm.cp.async.bulk.shared.cluster.shared.cta %to, %slot, %theirs, %i16
+              : !llvm.ptr<7>, !llvm.ptr<3>
+        }} else {{
+          nvvm.mbarrier.arrive.expect_tx %full, %i16 : !llvm.ptr<3>, i32
+          {WAIT}
+          {READ}
+        }}
+        {CLUSTER_SYNC}
+    """,
+        block=1,
+        cluster=2,
+    )
+    assert send.run()[0] == 3
+
+
 def test_cp_async_needs_its_wait(kernel):
     copy = """nvvm.cp.async.shared.global %data, %p, 4, cache = ca : !llvm.ptr<3>, !llvm.ptr<1>
         nvvm.cp.async.commit.group

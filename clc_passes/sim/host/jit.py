@@ -1,0 +1,50 @@
+"""Compiles modules of the `llvm` dialect for this CPU, and links them by address."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+
+from ...ir.bindings import UPSTREAM, Context, Module
+
+ir = UPSTREAM.ir
+DESCRIBE = "sim.describe"
+"""The function through which a module hands out addresses. The engine's own lookup wraps them."""
+
+
+def new_context() -> Context:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    return context
+
+
+class NativeCode:
+    """A compiled module, with the `count` words that its `DESCRIBE` function writes."""
+
+    def __init__(self, module: Module, imports: Mapping[str, int], count: int, level: int) -> None:
+        module.operation.verify()
+        self._engine = UPSTREAM.submodule("execution_engine").ExecutionEngine(module, level)
+        for name, address in imports.items():
+            self._engine.raw_register_runtime(name, ctypes.c_void_p(address))
+        if not (describe := self._engine.raw_lookup(DESCRIBE)):
+            raise RuntimeError("it needs a function that this machine's C library lacks")
+        words = (ctypes.c_uint64 * count)()
+        packed = ctypes.pointer(ctypes.pointer(ctypes.pointer(words)))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(describe)(packed)
+        self.words: list[int] = list(words)
+
+
+class Library(NativeCode):
+    """Functions that are compiled once, for all kernels to call."""
+
+    def __init__(self, text: str, exports: Sequence[str], imports: Mapping[str, int]) -> None:
+        stores = "".join(
+            f"""
+  %function{n} = llvm.mlir.addressof @{name} : !llvm.ptr
+  %at{n} = llvm.getelementptr %words[{n}] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %function{n}, %at{n} : !llvm.ptr, !llvm.ptr"""
+            for n, name in enumerate(exports)
+        )
+        describe = f"llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{{stores}\nllvm.return }}"
+        with new_context():
+            super().__init__(ir.Module.parse(text + describe), imports, len(exports), level=1)
+        self.addresses = dict(zip(exports, self.words, strict=True))

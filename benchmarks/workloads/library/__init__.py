@@ -4,7 +4,19 @@ Each module holds a family. A function for each kernel describes a launch, by de
 for an H100 or H200.
 """
 
-from . import activations, copies, losses, norms, optimizers, quantization, rotary
+from . import (
+    activations,
+    attention,
+    copies,
+    experts,
+    linear_attention,
+    losses,
+    matmuls,
+    norms,
+    optimizers,
+    quantization,
+    rotary,
+)
 from .case import Case, Tensor
 
 __all__ = ["CASES", "Case", "Tensor"]
@@ -17,4 +29,8 @@ CASES: tuple[Case, ...] = (
     *quantization.CASES,
     *copies.CASES,
     *optimizers.CASES,
+    *matmuls.CASES,
+    *experts.CASES,
+    *attention.CASES,
+    *linear_attention.CASES,
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..contract.convention import COUNTER_BYTES
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
+from ..contract.strategies import PLAIN_GRID
 from ..errors import LaunchError
 from ..hardware.targets import Target
 from .engine.grid import RunConfig
@@ -71,6 +72,7 @@ def configure(
         words=np.array([word % 2**64 for word in words], np.uint64),
         buffers=buffers,
         counter=counter,
+        is_plain_grid=convention.strategy == PLAIN_GRID.name,
     )
 
 

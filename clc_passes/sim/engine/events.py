@@ -17,6 +17,7 @@ _IDLE_POLLS = 10_000
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
 _POLLS_PER_ROUND = 100
 """The most that one round counts for, so that in a large block each thread gets its tries."""
+_EAGER_TRIES = 2
 _TURNS_PER_CONTENTION = 2**14
 """How long contenders are held back at most, since others may be spinning on them."""
 
@@ -69,9 +70,9 @@ class EventLoop:
         time = self.now + self.choices.delay(SLOWEST_PACE if is_suspect else warp.pace)
         heapq.heappush(self._events, (time, next(self._order), warp))
 
-    def later(self, action: Action) -> None:
-        """Do what an asynchronous op does, after its latency."""
-        time = self.now + self.choices.latency()
+    def later(self, action: Action, wait: float = 0.0) -> None:
+        """Do what an asynchronous op does, after `wait` and its latency."""
+        time = self.now + wait + self.choices.latency()
         heapq.heappush(self._events, (time, next(self._order), action))
 
     def contend(self, action: Action, is_moot: Callable[[], bool] | None = None) -> None:
@@ -80,6 +81,13 @@ class EventLoop:
             self._contenders.append((action, is_moot))
         else:
             self.later(action)
+
+    def retry(self, action: Action, failures: int) -> None:
+        """`contend` again. The wait doubles, so that spinning on a straggler takes few steps."""
+        if self.choices.is_enumerated or failures < _EAGER_TRIES:
+            self.contend(action)
+        else:
+            self.later(action, self.choices.delay(min(2 ** min(failures, 30), SLOWEST_PACE)))
 
     def progress(self) -> None:
         """Note something that can only happen a finite number of times."""

@@ -26,7 +26,8 @@ class Execution:
         on_exit: Callable[[Thread], None],
     ) -> None:
         self.events = EventLoop(choices, config.max_steps)
-        self.grid = Grid(config, program.variables, self.events)
+        in_order = config.is_plain_grid and program.waits_for_blocks
+        self.grid = Grid(config, program.variables, self.events, in_order)
         self._site, self._entry, self._on_exit = program.site, program.bind(self.grid), on_exit
         self._resident: dict[int, Cluster] = {}
         self._free_slots: deque[int] = deque()

@@ -35,10 +35,15 @@ class RunConfig:
     """The kernel's parameters, in 64 bits each."""
     buffers: list[Buffer]
     counter: np.ndarray | None
+    is_plain_grid: bool
 
 
 class Grid:
-    def __init__(self, config: RunConfig, variables: Sequence[Variable], events: EventLoop) -> None:
+    """Clusters start in any order, unless `in_order`: then as on a GPU, with x the fastest."""
+
+    def __init__(
+        self, config: RunConfig, variables: Sequence[Variable], events: EventLoop, in_order: bool
+    ) -> None:
         self.config, self.events, self.target = config, events, config.target
         self.block, self.cluster = config.block, config.cluster
         x, y, z = (size // blocks for size, blocks in zip(config.grid, self.cluster, strict=True))
@@ -51,14 +56,15 @@ class Grid:
         self.buffers = [(it, *it.bounds) for it in (*config.buffers, *self.layout.buffers)]
         self.started = self.grants = self.early_failures = 0
         self._candidates: list[int] = []
-        self._unlisted = self._scattered()
+        self._choice = 1 if in_order else _CANDIDATES
+        self._unlisted = iter(range(self.pending)) if in_order else self._scattered()
 
     def is_exhausted(self) -> bool:
         return not self.pending
 
     def take(self) -> Dim3:
-        """Remove any pending cluster, and return its first block."""
-        while len(self._candidates) < min(_CANDIDATES, self.pending):
+        """Remove a pending cluster, and return its first block."""
+        while len(self._candidates) < min(self._choice, self.pending):
             self._candidates.append(next(self._unlisted))
         self.pending -= 1
         self.events.progress()

@@ -1,5 +1,6 @@
 """Checks loads, stores and atomics, and gives each the host address to really use."""
 
+import ctypes
 import math
 
 from .layout import PRIVATE_SPACE
@@ -29,11 +30,15 @@ def access_memory(
         if is_shared:
             thread.pause(site)
         else:
-            thread.cluster.events.contend(thread.wake)
+            thread.cluster.events.retry(thread.wake, thread.failed_polls)
             thread.sleep(site)
     if is_shared:
         return access_shared(thread, site, address, size, stored)
     check_global(thread, site, address, size, site.alignment, site.writes)
+    if site.is_atomic and site.result_is_used:
+        poll = address, ctypes.string_at(address, size)
+        thread.failed_polls = thread.failed_polls + 1 if poll == thread.last_poll else 0
+        thread.last_poll = poll
     return address
 
 

@@ -18,6 +18,10 @@ class Program(Protocol):
     def variables(self) -> Sequence[Variable]:
         """The kernel's globals and allocas, which the engine gives their addresses."""
 
+    @property
+    def waits_for_blocks(self) -> bool:
+        """Whether a thread may wait, on global memory, for another block."""
+
     def bind(self, grid: Grid) -> Callable[[Thread], None]:
         """A function that runs one thread of `grid` to its end.
 

@@ -50,6 +50,10 @@ class Thread(Observer):
     """The words of a model's result that are yet to be fetched."""
     polled: Barrier | None = None
     """The barrier that its last wait failed on."""
+    last_poll: tuple[int, bytes] | None = None
+    """The address and the value of its last atomic read of global memory."""
+    failed_polls = 0
+    """How many of those in a row have found the same."""
     cluster_phase: int | None = None
     """The phase of the cluster barrier that it has arrived at and not yet waited for."""
     cluster_arrival = 0

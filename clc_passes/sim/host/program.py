@@ -11,7 +11,7 @@ from ..engine.grid import Grid
 from ..engine.layout import PRIVATE_SPACE, Variable
 from ..engine.rules import RuleError
 from ..engine.threads import Thread
-from . import native, to_llvm
+from . import loops, native, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
 from .jit import DESCRIBE, NativeCode
 from .substitution import PREFIX, Declared, ModelSubstitution
@@ -27,6 +27,7 @@ class HostProgram:
         with module.context, module.location:
             to_llvm.lower(module, device, self._calls)
             found = ModelSubstitution(device, self._calls)
+            self.waits_for_blocks = loops.waits_on_global_memory(found.symbols, name)
             found.function(name)
             _model_inline_ptx(module, found)
             host = _host_module(found, name)

@@ -1,19 +1,26 @@
 """Replaces each op that the host cannot run, or that could crash it, by a call of a model."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...ir.bindings import Operation, Type, unwrapped
 from ...ir.builder import Expr
 from ...ir.symbols import symbol_name
-from ...ir.traversal import attribute, children, constant, defining_op, descendants, replace_op
+from ...ir.traversal import (
+    attribute,
+    children,
+    constant,
+    defining_op,
+    descendants,
+    replace_op,
+    terminator,
+)
 from ..engine.memory import variable_address
 from ..engine.sites import Site
 from ..models import faults
 from ..models.registers import FIXED
 from ..models.registry import ASM, HELPERS, OPS, Model
-from . import accesses, libdevice, responses
+from . import accesses, libdevice, loops, responses
 from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
@@ -54,8 +61,8 @@ class ModelSubstitution:
         if function.name != "llvm.func":
             raise refusal(function)
         self._callers.append(name)
-        ops, back_edges = descendants(function), list(_back_edges(function))
-        for branch in back_edges:
+        ops = descendants(function)
+        for branch in {terminator(latch): None for latch, _ in loops.back_edges(function)}:
             b = builder_before(branch)
             due = b.call_for("sim.iterate", [], "i1")
             self.calls.emit(b, faults.tick, site_of(branch), when=due)
@@ -210,13 +217,3 @@ def _grouped_operands(op: Operation) -> list[Expr | None]:
     if (sizes := attribute(op, "operandSegmentSizes")) is None:
         return list(operands)
     return [next(operands) if size else None for size in sizes]
-
-
-def _back_edges(function: Operation) -> Iterator[Operation]:
-    """Branches to an earlier block or their own. Every loop has one."""
-    seen = set()
-    for block in function.regions[0].blocks:
-        seen.add(block)
-        terminator = block.operations[len(block.operations) - 1].operation
-        if any(successor in seen for successor in terminator.successors):
-            yield terminator

@@ -74,6 +74,53 @@ def test_early_failures_start_new_workers(rate, workers):
     assert (report.workers, report.grants) == (workers, 20 - workers)
 
 
+TAKES_TURNS = """
+    %x = gpu.block_id x
+    %y = gpu.block_id y
+    %width = gpu.grid_dim x
+    %row = arith.muli %y, %width : index
+    %place = arith.addi %row, %x : index
+    %own = arith.index_cast %place : index to i32
+    scf.while : () -> () {{
+      %now = {read}
+      %early = arith.cmpi ne, %now, %own : i32
+      scf.condition(%early)
+    }} do {{ scf.yield }}
+    gpu.barrier
+    scf.if %first {{ %old = llvm.atomicrmw add %turn, %i1 release : !llvm.ptr, i32 }}
+"""
+PEEK = """llvm.func @peek(%p: !llvm.ptr) -> i32 {
+    %v = llvm.load %p atomic acquire {alignment = 4} : !llvm.ptr -> i32
+    llvm.return %v : i32
+}"""
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "llvm.atomicrmw add %turn, %i0 acquire : !llvm.ptr, i32",
+        "llvm.load volatile %turn : !llvm.ptr -> i32",
+        "llvm.call @peek(%turn) : (!llvm.ptr) -> i32",
+    ],
+)
+def test_blocks_that_wait_for_earlier_ones_start_in_order(kernel, read):
+    chain = kernel(TAKES_TURNS.format(read=read), "%turn: !llvm.ptr", declarations=PEEK)
+    for seed in range(-1, 8):
+        assert chain.run(grid=(5, 4), workers=1 + seed % 3, seed=seed, max_steps=5000)[0] == 20
+
+
+def test_other_blocks_start_in_any_order(kernel):
+    log = kernel(
+        """
+        %x = gpu.block_id x
+        %own = arith.index_cast %x : index to i32
+        %old = memref.atomic_rmw assign %own, %out[%c0] : (i32, memref<?xi32>) -> i32
+    """,
+        block=1,
+    )
+    assert len({log.run(grid=6, workers=1, seed=seed)[0] for seed in range(10)}) > 2
+
+
 def test_only_resident_workers_are_kept(monkeypatch):
     alive, peaks, init = weakref.WeakSet(), [], Cluster.__init__
 

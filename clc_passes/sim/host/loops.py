@@ -1,0 +1,74 @@
+"""What the loops of a kernel in the `llvm` dialect do: count, or wait for another block."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from ...ir.bindings import Block, Operation
+from ...ir.traversal import attribute, ops_of, terminator, users
+from ..engine.shared import SHARED_SPACES
+from .calls import address_space
+
+_READING_ASM = re.compile(r"\b(atom|ld\.(acquire|relaxed|volatile))\.")
+
+
+def back_edges(function: Operation) -> Iterator[tuple[Block, Block]]:
+    """The blocks that branch to an earlier one or their own, with that one. Every loop has one."""
+    seen = set()
+    for block in function.regions[0].blocks:
+        seen.add(block)
+        yield from ((block, it) for it in terminator(block).successors if it in seen)
+
+
+def waits_on_global_memory(functions: Mapping[str, Operation], kernel: str) -> bool:
+    """Whether some loop reads global memory that another block may be writing."""
+    visited = set()
+
+    def polls(name: str, is_repeated: bool) -> bool:
+        if (name, is_repeated) in visited or name not in functions:
+            return False
+        visited.add((name, is_repeated))
+        function = functions[name]
+        looping = _looping_blocks(function)
+        for block in function.regions[0].blocks:
+            repeats = is_repeated or block in looping
+            for op in ops_of(block):
+                callee = attribute(op, "callee") if op.name == "llvm.call" else None
+                if polls(callee.value, repeats) if callee else repeats and _is_poll(op):
+                    return True
+        return False
+
+    return polls(kernel, False)
+
+
+def _is_poll(op: Operation) -> bool:
+    if op.name in ("llvm.inline_asm", "nvvm.inline_ptx"):
+        return bool(_READING_ASM.search(str(op)))
+    if op.name not in ("llvm.load", "llvm.atomicrmw", "llvm.cmpxchg"):
+        return False
+    ordering = attribute(op, "ordering")
+    return (
+        (ordering is None or ordering.value > 0 or "volatile_" in op.attributes)
+        and address_space(op.operands[0].type) not in SHARED_SPACES
+        and bool(users(op.results[0]))
+    )
+
+
+def _looping_blocks(function: Operation) -> set[Block]:
+    following = {it: list(terminator(it).successors) for it in function.regions[0].blocks}
+    preceding: dict[Block, list[Block]] = {block: [] for block in following}
+    for block, successors in following.items():
+        for successor in successors:
+            preceding[successor].append(block)
+    looping: set[Block] = set()
+    for latch, header in back_edges(function):
+        looping |= _reach(header, following.__getitem__) & _reach(latch, preceding.__getitem__)
+    return looping
+
+
+def _reach(start: Block, neighbours: Callable[[Block], Iterable[Block]]) -> set[Block]:
+    found, pending = {start}, [start]
+    while pending:
+        fresh = set(neighbours(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found

@@ -14,6 +14,9 @@ from .strategies import PLAIN_GRID, STRATEGIES
 COUNTER_BYTES = 8
 COUNTER_SPACING = 128
 """The counters that we hand out have a cache line each, so that kernels do not contend."""
+SEATED = 1
+"""Set in a counter's address when executions of the launch may overlap, as those of a captured one
+may. The address is then that of `COUNTER_SPACING` zeroed bytes, or 0 where there are none."""
 OWNING_STREAMS = 256
 """Nothing tells us when a stream is destroyed, so only this many keep a counter of their own."""
 MAX_WORKERS = 2**30 // MAX_BATCH

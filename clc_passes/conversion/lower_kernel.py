@@ -36,6 +36,7 @@ def lower_kernel(
     tile_barrier = _tile_barrier(kernel, machine)
     needs_grid_wait = _needs_grid_wait(kernel)
 
+    first_op = machine.entry.operations[0]
     added = machine.add_parameters(convention.parameters)
     grid = [added[it] for it in GRID] if convention.takes_grid else None
     space = TileSpace(machine, grid, _tile_count(kernel, machine))
@@ -43,9 +44,9 @@ def lower_kernel(
     setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy)
     schedulers = [scheduler_class(strategy, options)(setting, role) for role in kernel.roles]
 
-    with builder.at(machine.entry.operations[0]):
+    with builder.at(first_op):
         builder.location = kernel.issuer.loop.location
-        _start_worker(schedulers[0], tile_barrier)
+        _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
         if needs_grid_wait:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
     settle_allocas(kernel, machine)

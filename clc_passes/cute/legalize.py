@@ -1,6 +1,6 @@
 """Respells the few LLVM constructs of our lowerings that CuTe DSL's back end does not take."""
 
-from ..ir.bindings import Operation
+from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder
 from ..ir.llvm_enums import Ordering
 from ..ir.symbols import assembly
@@ -9,7 +9,7 @@ from ..ir.traversal import attribute, descendants, replace_op
 
 def legalize(kernel: Operation) -> None:
     for op in descendants(kernel):
-        if op.name == "llvm.store":
+        if op.name in ("llvm.load", "llvm.store"):
             _relaxed_to_volatile(op)
         elif op.name == "llvm.fence" and str(attribute(op, "syncscope")) == '"block"':
             Builder.before(op).op("nvvm.memory.barrier", scope="#nvvm.mem_scope<cta>")
@@ -18,13 +18,13 @@ def legalize(kernel: Operation) -> None:
             _pin_by_halves(op)
 
 
-def _relaxed_to_volatile(store: Operation) -> None:
-    """PTX gives a volatile store the meaning of a relaxed one at system scope."""
-    if getattr(attribute(store, "ordering"), "value", None) == Ordering.MONOTONIC:
-        builder = Builder.before(store)
-        alignment = attribute(store, "alignment")
-        builder.op(store.name, builder.wrap(store.operands), volatile_="unit", alignment=alignment)
-        store.erase()
+def _relaxed_to_volatile(access: Operation) -> None:
+    """PTX gives a volatile access the meaning of a relaxed one at system scope."""
+    if getattr(attribute(access, "ordering"), "value", None) == Ordering.MONOTONIC:
+        builder, alignment = Builder.before(access), attribute(access, "alignment")
+        operands, types = builder.wrap(access.operands), access.results.types
+        volatile = builder.op(access.name, operands, types, volatile_="unit", alignment=alignment)
+        replace_op(access, unwrapped(volatile.results))
 
 
 def _pin_by_halves(pin: Operation) -> None:

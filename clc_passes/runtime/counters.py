@@ -2,7 +2,8 @@
 
 A kernel finds its counter zeroed and leaves it zeroed, so launches may share one as long as they
 cannot overlap. Launches on one stream cannot, so a stream owns a counter. A captured launch is
-replayed on any stream, so it gets a counter of its own until its graph is destroyed.
+replayed on any stream, even beside itself, so it gets a line of `SEATED` counters until its graph
+is destroyed.
 
     with pool_of(device).counter_for(stream) as address:  # with the device current
         launch(..., address, stream)
@@ -15,8 +16,8 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from ..contract.convention import COUNTER_SPACING, OWNING_STREAMS
-from .device import DEFAULT_STREAM, Device, check
+from ..contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
+from .device import DEFAULT_STREAM, Device, check, is_capturing
 
 _FIRST_BLOCK = 512
 
@@ -55,6 +56,9 @@ class _GraphLease(CounterLease):
         move = int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
         check(cuda.cuGraphRetainUserObject(graph, check(lease), 1, move))
 
+    def __enter__(self) -> int:
+        return self.address | SEATED
+
     def reclaim(self) -> bool:
         if not self._destroyed.value:
             return False
@@ -92,20 +96,17 @@ class Pool:
         self._lent: list[CounterLease] = []
         self._owned: dict[int, CounterLease] = {}
         self.capacity = 0
-        self._default = CounterLease(self._take())
 
     def counter_for(self, stream: int) -> CounterLease:
         """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
-        if stream <= DEFAULT_STREAM:  # It is never captured, and never destroyed.
-            return self._default
-        failed, capturing = cuda.cuStreamIsCapturing(stream)
-        if failed or capturing:
+        if stream > DEFAULT_STREAM and is_capturing(stream):
             capture = cuda.cuStreamGetCaptureInfo(stream)
             check(capture, "use the stream")
             with self._lock:
                 return self._lend(_GraphLease(self._take(), graph=capture[3]))
-        # A handle may be reused while the destroyed stream's kernels still run. An id never is.
-        failed, boxed = result = cuda.cuStreamGetId(stream)
+        # A handle is reused while the old stream's kernels still run, and the default stream's is
+        # the same in each green context. An id is neither.
+        failed, boxed = result = cuda.cuStreamGetId(stream or DEFAULT_STREAM)
         identity = int(check(result, "use the stream") if failed else boxed)
         return self._owned.get(identity) or self._for_new_stream(stream, identity)
 
@@ -131,23 +132,30 @@ class Pool:
         return self._free.pop()
 
     def _reclaim(self) -> None:
-        lent, self._lent = self._lent, []
+        lent, self._lent, freed = self._lent, [], []
         for counter in lent:
             if counter.reclaim():
-                self._free.append(counter.address)
+                freed.append(counter.address)
             else:
                 self._lent.append(counter)
+        _zero(freed, COUNTER_SPACING)  # A graph's seats still have their owners.
+        self._free += freed
 
     def _grow(self, count: int) -> None:
         size = count * COUNTER_SPACING
         block = int(check(cuda.cuMemAlloc(size), "allocate tile counters"))
-        # The caller's stream may be capturing, and the default one waits for other streams.
-        stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        check(cuda.cuMemsetD8Async(block, 0, size, stream))
-        check(cuda.cuStreamSynchronize(stream))
-        check(cuda.cuStreamDestroy(stream))
+        _zero([block], size)
         self._free += range(block, block + size, COUNTER_SPACING)
         self.capacity += count
+
+
+def _zero(addresses: list[int], size: int) -> None:
+    # The caller's stream may be capturing, and the default one waits for other streams.
+    stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+    for address in addresses:
+        check(cuda.cuMemsetD8Async(address, 0, size, stream))
+    check(cuda.cuStreamSynchronize(stream))
+    check(cuda.cuStreamDestroy(stream))
 
 
 pool_of = functools.cache(Pool)

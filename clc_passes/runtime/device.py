@@ -22,6 +22,12 @@ def check(result: tuple[Any, ...], doing: str = "call the CUDA driver") -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def is_capturing(stream: int) -> bool:
+    """Also true for a stream that cannot be asked, so that the caller's next call says why."""
+    failed, status = cuda.cuStreamIsCapturing(stream)
+    return bool(failed or status)
+
+
 @dataclass(frozen=True, eq=False)
 class Device:
     """A GPU with its primary context, which is the one that torch, CuPy and JAX use."""
@@ -48,7 +54,11 @@ class Device:
         return max(fitting, key=lambda it: (it.sm, it.suffix == "a", it.name), default=None)
 
     def is_current(self) -> bool:
-        return int(cuda.cuCtxGetCurrent()[1] or 0) == self.context
+        """Whether the thread is in the primary context, or in a green one that is part of it."""
+        if int(cuda.cuCtxGetCurrent()[1] or 0) == self.context:
+            return True
+        failed, green = cuda.cuStreamGetGreenCtx(DEFAULT_STREAM)
+        return not failed and int(green) != 0 and int(cuda.cuCtxGetDevice()[1]) == self.ordinal
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

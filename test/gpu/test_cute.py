@@ -7,6 +7,7 @@ from threading import Thread
 
 import pytest
 from cuda.bindings import driver
+from overlapping import overlap_executables
 
 from kernels.cute import library
 
@@ -104,13 +105,13 @@ def test_short_lived_threads_on_their_own_default_streams(torch, load):
     def work():
         census.launch(stream=int(driver.CU_STREAM_PER_THREAD))
 
-    for _ in range(50):
+    for _ in range(150):
         threads = [Thread(target=work) for _ in range(8)]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
-    census.check(96 * 8 * 50)
+    census.check(96 * 8 * 150)
 
 
 @pytest.mark.parametrize("launches", [2, 970], ids=["few", "more-than-have-a-counter"])
@@ -126,6 +127,12 @@ def test_graphs_of_one_stream_replay_together(torch, load, launches):
             graph.replay()
         census.launch(captured.cuda_stream)
     census.check(96 * 12 * (launches + 1))
+
+
+@pytest.mark.parametrize(("executables", "rounds"), [(3, 10_000), (12, 200)])
+def test_executables_of_one_graph_overlap(torch, load, executables, rounds):
+    census = Census(torch, load("census", **FEW_WORKERS), (300, 1, 1))
+    census.check(96 * overlap_executables(census.launch, executables, rounds))
 
 
 def test_called_straight_from_python(torch, target_for):

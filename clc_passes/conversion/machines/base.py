@@ -68,6 +68,10 @@ class Machine(abc.ABC):
     def clock(self) -> Expr:
         """A cheap clock that wraps. Only differences within one thread mean anything."""
 
+    def execution_id(self) -> Expr | None:
+        """A number that no overlapping execution of a kernel has, if the chip gives one."""
+        return None
+
     @abc.abstractmethod
     def barrier(self, scope: Scope) -> None:
         """Make all threads of `scope` wait for each other. It may not stand inside a step."""

@@ -31,6 +31,10 @@ class NvidiaMachine(Machine):
     def clock(self) -> Expr:
         return register(self.builder, "clock")
 
+    def execution_id(self) -> Expr:
+        # Each executable of a graph has ids of its own. Its replays share them, but never overlap.
+        return register(self.builder, "gridid")
+
     def barrier(self, scope: Scope) -> None:
         if scope == Scope.BLOCK:
             self.builder.op("nvvm.barrier0")

@@ -80,7 +80,8 @@ class AtomicScheduler(CounterScheduler):
         machine, count = self.machine, state["count"]
         elapsed = machine.clock() - state["started"]
         remaining, workers = self.space.size() - state["first"], worker_count(machine)
-        return self.setting.batch_policy.next_batch(count, elapsed, remaining, workers)
+        wanted = self.setting.batch_policy.next_batch(count, elapsed, remaining, workers)
+        return self.counter.limit(wanted)
 
 
 SCHEDULER = AtomicScheduler

@@ -52,9 +52,10 @@ class Scheduler(abc.ABC):
         self.machine, self.kernel, self.space = setting.machine, setting.kernel, setting.space
         self.builder = self.machine.builder
         self.role = role
-        if setting.counter_address is not None:
-            self.counter = TileCounter(self.machine, setting.counter_address)
         self.configure()
+        if setting.counter_address is not None:
+            self.counter = TileCounter(self.machine, setting.counter_address, self.state_bytes)
+            self.state_bytes += TileCounter.STATE_BYTES
 
     def configure(self) -> None:  # noqa: B027
         """Set the attributes above. Emits nothing."""

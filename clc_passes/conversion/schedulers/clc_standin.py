@@ -17,6 +17,10 @@ class StandInScheduler(ClcScheduler):
         # As on Blackwell, the plain target forwards: both paths get to run on Hopper.
         return self.machine.target.suffix != ""
 
+    def init(self) -> None:
+        self.in_issuer(self.counter.init)
+        super().init()
+
     def first(self) -> tuple[Expr | None, State]:
         valid, origin = self._tile(worker_index(self.machine))
         return valid, {**origin_state(origin), "claim_number": self.builder.const(0)}

@@ -27,6 +27,7 @@ class CounterScheduler(Scheduler):
         self.barrier_before_decode = self.ring is None
 
     def init(self) -> None:
+        self.in_issuer(self.counter.init)
         if self.ring:
             self.ring.init()
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ...contract.convention import COUNTER, LaunchConvention
+from ...contract.convention import COUNTER, SEATED, LaunchConvention
 from ...contract.grid import check_grid
 
 CounterFor: TypeAlias = Callable[[int], contextlib.AbstractContextManager[Any]]
@@ -67,4 +67,6 @@ def amd_counter(stream: int) -> contextlib.AbstractContextManager[Any]:
 
     own = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
     with torch.cuda.stream(own):
+        if torch.cuda.is_current_stream_capturing():
+            return contextlib.nullcontext(SEATED)
         return contextlib.nullcontext(torch.zeros(1, dtype=torch.int64, device="cuda"))

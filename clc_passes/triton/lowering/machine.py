@@ -40,6 +40,9 @@ class TritonMachine(Machine):
     def clock(self) -> Expr:
         return self._vendor.clock()
 
+    def execution_id(self) -> Expr | None:
+        return self._vendor.execution_id()
+
     def add_parameters(self, added: Sequence[AddedParameter]) -> dict[AddedParameter, Expr]:
         self.added = super().add_parameters(added)
         return self.added

@@ -48,9 +48,9 @@ gpu.module @kernels {
   }
 
   // CHECK-LABEL: gpu.func @small_batches
-  // CHECK-NOT:   arith.constant 128
+  // CHECK-NOT:   arith.constant 128 : i32
   // CHECK:       %[[CAP:.*]] = arith.constant 7 : i32
-  // CHECK-NOT:   arith.constant 128
+  // CHECK-NOT:   arith.constant 128 : i32
   // CHECK:       arith.minui %{{.*}}, %[[CAP]]
   gpu.func @small_batches() kernel {
     "clc.persistent_loop"() ({

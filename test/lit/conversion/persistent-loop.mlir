@@ -25,13 +25,14 @@
 // ATOMIC-LABEL: gpu.func @sum
 // ATOMIC-SAME:  i32, %{{.*}}: i32, %{{.*}}: i32, %[[COUNTER:.*]]: !llvm.ptr<1>) kernel
 // ATOMIC-SAME:  clc.launch = {strategy = "atomic"}
+// ATOMIC:       llvm.ptrtoint %[[COUNTER]]
 // ATOMIC-NOT:   nvvm.barrier0
 // ATOMIC:       arith.addf
-// ATOMIC:       llvm.atomicrmw add %[[COUNTER]]
+// ATOMIC:       llvm.atomicrmw add
 // ATOMIC:       nvvm.barrier0
 // ATOMIC-NOT:   nvvm.barrier0
-// ATOMIC:       llvm.atomicrmw add %[[COUNTER]]
-// ATOMIC:       llvm.store %{{.*}}, %[[COUNTER]] atomic
+// ATOMIC:       llvm.atomicrmw add
+// ATOMIC:       llvm.store %{{.*}} atomic
 
 // STATIC-LABEL: gpu.func @sum
 // STATIC-SAME:  i32, %{{.*}}: i32, %{{.*}}: i32) kernel

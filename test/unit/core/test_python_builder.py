@@ -55,7 +55,7 @@ def test_loop_without_carried_values_ends_itself(frame):
         ({"swizle": 2}, "no option 'swizle'; did you mean 'swizzle'"),
         ({"swizzle": 2**40}, "'swizzle' must be an int from 1"),
         ({"strategy": '"} evil'}, "'strategy' must be one of"),
-        ({"warps": (1,)}, "'warps' must be array<i32: first, count>"),
+        ({"warps": (1,)}, r"'warps' must be \(first, count\)"),
     ],
 )
 def test_bad_options(frame, options, message):

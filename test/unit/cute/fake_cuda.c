@@ -5,7 +5,6 @@ struct {
   int64_t capturing, device, resident, stream_id_offset;
   int64_t launches, queries, allocated, zeroed, freed, early_start;
   int64_t launched[3], queried_cluster[3], queried_threads, logical[3], ticket, added_parameters;
-  int64_t waits;
 } fake = {.resident = 6};
 
 typedef struct { int id, pad, value[16]; } Attribute;
@@ -55,5 +54,4 @@ int cudaStreamIsCapturing(void *stream, int *status) { *status = fake.capturing;
 int cudaStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id_offset; return 0; }
 int cudaMallocAsync(int64_t *address) { *address = fake.allocated = 0x7000000000; return 0; }
 int cudaMemsetAsync(int64_t address, int value, int64_t size) { fake.zeroed = address; return value || size != 8; }
-int cudaStreamSynchronize(void *stream) { fake.waits++; return 0; }
 int cudaFreeAsync(int64_t address) { fake.freed = address; return 0; }

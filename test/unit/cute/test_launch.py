@@ -6,15 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from clc_passes.contract.convention import OWNING_STREAMS
-from clc_passes.cute.host.counters import COUNTERS
+from clc_passes.contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
+from clc_passes.cute.host.counters import LINES
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
 FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
-freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters
-waits"""
+freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
 
 
 class Fake(ctypes.Structure):
@@ -96,21 +95,16 @@ def test_a_kernel_that_does_not_fit(start, capfd):
 
 def test_launches_that_can_overlap_never_share_a_counter(start):
     launch, fake = start(4)
-    owned = [launch(8, 1, 1, stream=stream) for stream in range(5, 5 + OWNING_STREAMS)]
-    assert launch(8, 1, 1, stream=5) == owned[0]
+    streams = [5 + 64 * it for it in range(OWNING_STREAMS)]  # Their places in the table collide.
+    owned = [launch(8, 1, 1, stream=stream) for stream in streams]
+    assert [launch(8, 1, 1, stream=stream) for stream in streams] == owned
     fake.capturing = 1
-    captured = [launch(8, 1, 1, stream=5) for _ in range(COUNTERS - OWNING_STREAMS)]
-    assert sorted(owned + captured) == list(range(COUNTERS))
+    captured = [launch(8, 1, 1, stream=5) ^ SEATED for _ in range(2 * LINES)]
+    assert not set(owned) & set(captured)
+    assert sorted({*owned, *captured}) == [it * COUNTER_SPACING for it in range(1, LINES)]
     assert (fake.allocated, fake.freed) == (0, 0)
 
+    fake.capturing = 0
+    assert (launch(8, 1, 1, stream=2), fake.allocated) == (SEATED, 0)
+    fake.stream_id_offset = 1  # a new stream under an old one's handle
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.zeroed == fake.freed != 0
-    # A new stream under an old one's handle.
-    fake.capturing, fake.freed, fake.stream_id_offset = 0, 0, OWNING_STREAMS
-    assert launch(8, 1, 1, stream=5) == fake.allocated == fake.freed
-
-
-def test_only_an_eager_launch_on_the_per_thread_stream_is_waited_for(start):
-    launch, fake = start(4)
-    for stream, fake.capturing, waits in ((0, 0, 0), (5, 0, 0), (2, 1, 0), (2, 0, 1)):
-        launch(8, 1, 1, stream=stream)
-        assert fake.waits == waits

@@ -19,7 +19,7 @@ ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": 512,
     "NUM_REGS": 128,
 }
-WITHOUT_OUTPUT = """cuInit cuFuncSetAttribute cuMemcpyHtoD cuMemsetD8Async cuStreamDestroy
+WITHOUT_OUTPUT = """cuInit cuFuncSetAttribute cuMemcpyHtoD cuStreamDestroy
     cuEventRecord cuEventDestroy""".split()  # noqa: SIM905
 
 
@@ -35,6 +35,8 @@ class FakeDriver:
         self.launch_status = OK
         self.slot_count = 0
         self.selected = 0
+        self.green = 0
+        self.zeroed = []
         self._addresses = itertools.count(1 << 32, 1 << 24)
 
     def destroy_graph(self, graph):
@@ -64,12 +66,14 @@ class FakeDriver:
             "cuGraphRetainUserObject": self._retain,
             "cuLaunchKernelEx": self._launch,
             "cuMemAlloc": lambda _: (OK, next(self._addresses)),
+            "cuMemsetD8Async": lambda address, *_: (self.zeroed.append(address) or OK,),
             "cuModuleGetFunction": lambda *_: (OK, 1),
             "cuModuleLoadData": lambda _: (OK, 1),
             "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda *_: (OK, 3),
             "cuOccupancyMaxActiveClusters": lambda _, config: (OK, 30 // config.gridDimX),
             "cuStreamCreate": lambda _: (OK, 99),
             "cuStreamGetCaptureInfo": lambda stream: (OK, 1, 0, self.capturing[stream]),
+            "cuStreamGetGreenCtx": lambda _: (OK, self.green),
             "cuStreamGetId": lambda stream: (OK, self.stream_ids.get(stream, stream)),
             "cuStreamIsCapturing": lambda stream: (OK, stream in self.capturing),
             "cuStreamSynchronize": recording(self.synchronized),

@@ -1,5 +1,6 @@
 """Which launches share a tile counter, and when a counter is used again."""
 
+from clc_passes.contract.convention import COUNTER_SPACING, SEATED
 from clc_passes.runtime.counters import pool_of
 from clc_passes.runtime.device import device_at
 
@@ -43,3 +44,29 @@ def test_endless_streams_reuse_counters_only_after_their_launches(driver):
     assert len({address(stream) for stream in range(10, 10_000)}) <= 512
     driver.events_pass = False
     assert len({address(stream) for stream in range(10_000, 12_000)}) == 2000
+
+
+def test_each_green_context_has_a_default_stream_of_its_own(driver):
+    primary = address(0)
+    driver.stream_ids[1] = 31
+    assert address(0) != primary
+
+
+def test_a_green_context_counts_as_its_gpu(driver):
+    driver.contexts.append(555)
+    assert not device_at(0).is_current()
+    driver.green = 9
+    assert (device_at(0).is_current(), device_at(1).is_current()) == (True, False)
+
+
+def test_a_captured_launch_gets_seats_that_nobody_owns(driver):
+    assert not address(7) & SEATED
+    driver.capturing[7], seen = "graph", set()
+    for _ in range(2000):
+        line = address(7) ^ SEATED
+        assert line % COUNTER_SPACING == 0
+        if line in seen:
+            driver.zeroed.remove(line)
+        seen.add(line)
+        driver.destroy_graph("graph")
+    assert len(seen) < 2000

@@ -90,7 +90,7 @@ def test_the_state_follows_tritons_shared_memory(strategy):
         ".extern .shared .align 16 .b8 global_smem[];"
     ]
     assert f"@global_smem, i32 {own_bytes})" in compiled.asm["llir"]
-    assert compiled.metadata.shared == own_bytes + {"atomic": 16, "clc": 32}[strategy]
+    assert compiled.metadata.shared == own_bytes + {"atomic": 24, "clc": 32}[strategy]
 
 
 def test_batches_are_short_where_tiles_may_differ():
@@ -137,7 +137,7 @@ def test_a_worker_cap_makes_auto_choose_atomic():
 
 def test_a_dependent_launch_waits_before_it_touches_the_counter():
     ptx = compile(total, SIGNATURE, target="sm_90", launch_pdl=True).asm["ptx"]
-    assert ptx.index("griddepcontrol.wait") < ptx.index("atom.")
+    assert ptx.index("griddepcontrol.wait") < re.search(r"atom\S*\.add", ptx).start()
 
 
 def test_line_numbers_survive():

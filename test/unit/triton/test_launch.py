@@ -14,6 +14,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 import clc_passes as clc
+from clc_passes.contract.convention import SEATED
 from clc_passes.triton import persistent
 from clc_passes.triton.internals import jit, stages
 
@@ -51,12 +52,16 @@ def test_blackwell_launches_the_grid_as_it_is(gpu):
 def test_amd_takes_a_zeroed_counter_from_torch(gpu, monkeypatch):
     gpu.target, torch = GPUTarget("hip", "gfx942", 64), mock.MagicMock()
     monkeypatch.setitem(sys.modules, "torch", torch)
+    torch.cuda.is_current_stream_capturing.return_value = False
     pointer = triton.MockTensor(tl.int32)
     pointer.ptr_range = lambda: 4096
     persistent(fill)[(5000,)](pointer)
     (launch,) = gpu.launches
     assert launch.grid == (10 * 32 // 4, 1, 1)
     assert launch.arguments[2:] == (5000, 1, 1, torch.zeros.return_value)
+    torch.cuda.is_current_stream_capturing.return_value = True
+    persistent(fill)[(5000,)](pointer)
+    assert gpu.launches[1].arguments[-1] == SEATED
 
 
 def test_each_launch_asks_for_its_streams_counter(gpu):
@@ -160,7 +165,7 @@ def test_the_schedulers_state_counts_against_shared_memory(gpu, monkeypatch):
     monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda _: 8)
     kernel = persistent(fill)
     for _ in range(2):
-        with pytest.raises(triton.OutOfResources, match="Required: 16"):
+        with pytest.raises(triton.OutOfResources, match="Required: 24"):
             kernel[(1,)](OUT)
 
 

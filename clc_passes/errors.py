@@ -29,6 +29,15 @@ class OpError(CompileError):
         self.location = op.location
 
 
+def shown(value: object) -> str:
+    """`repr` for a message. Python refuses to print an integer of thousands of digits."""
+    try:
+        text = repr(value)
+    except ValueError:
+        return "a number with thousands of digits"
+    return text if len(text) <= 100 else f"{text[:60]}..."
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     names = list(known)

@@ -16,7 +16,8 @@ from clc_passes.hardware.targets import find_target
 from clc_passes.helpers import Asm, define_helper
 from clc_passes.runtime import DeviceArray
 from clc_passes.runtime.device import check, current_device
-from clc_passes.runtime.frameworks import EXPORTED, export, framework_of
+from clc_passes.runtime.exports import EXPORTED, export
+from clc_passes.runtime.frameworks import framework_of
 
 FORMS = ("vector", "bulk")
 

@@ -45,18 +45,18 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
     _say(f"running '{kernel.name}' ({target}, strategy {kernel.strategy}) {place}")
     names = (*_LAUNCH_OPTIONS, *(() if device else SIMULATOR_DEFAULTS))
     options = {name: getattr(flags, name) for name in names}
+    timeline = None
     with phases.during("the GPU's driver" if device else "the simulator"):
         if flags.check:
             if not _check(kernel, arguments, options, flags, results):
                 return False
         elif device:
-            _launch(kernel, arguments, options, flags.trace)
+            timeline = _launch(kernel, arguments, options, flags.trace)
         elif flags.trace:
-            _write_trace(record(kernel, *arguments, simulate=True, **options), flags.trace)
+            timeline = record(kernel, *arguments, simulate=True, **options)
         else:
             kernel.simulate(*arguments, **options)
-    results.deliver()
-    return True
+    return results.deliver(timeline)
 
 
 def _say(text: str) -> None:
@@ -100,24 +100,18 @@ def _make_arguments(kernel: Kernel, flags: argparse.Namespace) -> list[Any]:
 
 def _launch(
     kernel: Kernel, arguments: list[Any], options: dict[str, Any], trace: str | None
-) -> None:
+) -> Timeline | None:
     copies = [DeviceArray(it) if isinstance(it, np.ndarray) else it for it in arguments]
+    timeline = None
     if trace:
-        _write_trace(record(kernel, *copies, **options), trace)
+        timeline = record(kernel, *copies, **options)
     else:
         kernel.launch(*copies, **options)
     DeviceArray(np.empty(0)).numpy()  # Waits for the kernel, even for one that takes no array.
     for argument, copy in zip(arguments, copies, strict=True):
         if isinstance(copy, DeviceArray):
             argument[...] = copy.numpy()
-
-
-def _write_trace(timeline: Timeline, path: str) -> None:
-    try:
-        trace, picture = timeline.write(path)
-    except OSError as error:
-        raise UsageError(f"cannot write '{error.filename or path}': {error.strerror}") from None
-    _say(f"{timeline}; wrote '{trace}' and '{picture}'")
+    return timeline
 
 
 def _check(

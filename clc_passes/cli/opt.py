@@ -124,8 +124,12 @@ class _Driver:
             module = source.parse(chunk, self.filename, self.flags.allow_unregistered_dialect)
         try:
             with collecting(module.context, diagnostics):
-                run_jobs(self.jobs, module, self.flags, self.phases)
+                for job in self.jobs:
+                    if job.ours:
+                        self._prepare(module)
+                    run_jobs([job], module, self.flags, self.phases)
                 if self.target:
+                    self._prepare(module)
                     pipeline.attach_target(module, self.target)
                     run_jobs(self.lowering, module, self.flags, self.phases)
         except PassError as name:
@@ -135,6 +139,12 @@ class _Driver:
         with self.phases.during("Output"):
             output = self._emit(module)
         return output.encode() if isinstance(output, str) else output
+
+    def _prepare(self, module: Operation) -> None:
+        """The clc passes see only outlined kernels, and any other pass may make a launch."""
+        if self.target:
+            with self.phases.during("Outlining"):
+                pipeline.prepare(module)
 
     def _emit(self, module: Operation) -> str | bytes:
         if self.target and self.flags.emit != "mlir":

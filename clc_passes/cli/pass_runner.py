@@ -7,16 +7,16 @@ A Python pass can be neither named in a pipeline string nor nested, so each pass
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..analysis.verification import verify
-from ..dialect.loop import LOOP, expose_symbols, with_regions
+from ..compiler.outlining import loops_open_to_symbols
 from ..ir.bindings import UPSTREAM, Context, Operation
 from ..ir.pass_base import Pass
-from ..ir.traversal import children, descendants
+from ..ir.traversal import children
 from ..passes import PASSES
 from . import registry
 from .phases import Phases
@@ -24,7 +24,7 @@ from .pipeline_text import Step, closing_brace, make_pass, option_fields
 from .tool import UsageError
 
 _TOP = "builtin.module"
-_SYMBOL_PASSES = ("inline", "symbol-dce", "duplicate-function-elimination")
+_SYMBOL_PASSES = ("inline", "symbol-dce", "duplicate-function-elimination", "gpu-kernel-outlining")
 
 
 class PassError(Exception):
@@ -130,21 +130,7 @@ def _run_job(job: Job, root: Operation, flags: argparse.Namespace) -> None:
             print_generic_op_form=flags.mlir_print_op_generic,
         )
     try:
-        with _loops_open_to_symbols(root) if job.step.name in _SYMBOL_PASSES else nullcontext():
+        with loops_open_to_symbols(root) if job.step.name in _SYMBOL_PASSES else nullcontext():
             manager.run(root)
     except UPSTREAM.ir.MLIRError:
         raise PassError(job.step.name) from None
-
-
-@contextmanager
-def _loops_open_to_symbols(root: Operation) -> Iterator[None]:
-    """MLIR takes an unregistered op with just one region for a symbol table that it cannot read."""
-    for loop in _loops(root):
-        with_regions(loop, count=2)
-    yield
-    for loop in _loops(root):
-        expose_symbols(with_regions(loop, count=1))
-
-
-def _loops(root: Operation) -> list[Operation]:
-    return [op for op in descendants(root) if op.name == LOOP.name]

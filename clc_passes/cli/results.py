@@ -4,13 +4,15 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import Error
+from ..timeline import Timeline
 from . import tool
 from .arrays import is_float, make_array
 from .tool import UsageError
@@ -49,19 +51,45 @@ class Results:
                     f"found {found[first]!s}"
                 )
 
-    def deliver(self) -> None:
-        """Print and save, even what then turns out wrong: that is when it is needed."""
+    def deliver(self, timeline: Timeline | None) -> bool:
+        """Print and save, even what then turns out wrong: that is when it is needed.
+
+        An output that fails is reported, and does not stop the others. Gives whether none failed.
+        """
         changed = [i for i, before in self._before.items() if self._arrays[i].tobytes() != before]
         if self._before and not changed:
             print("clc-run: no array changed", file=sys.stderr)
-        for position in changed:
-            self._print(position, _SUMMARY_THRESHOLD)
-        for position in self._flags.print:
-            self._print(position, sys.maxsize)
-        for position, path in self._flags.save:
-            content = io.BytesIO()
-            np.save(content, self._arrays[position])
-            tool.write(path, content.getvalue())
+        # The arrays come first, so that a trace cannot take the last room on a disk.
+        steps: list[Callable[[], None]] = [
+            *(partial(self._save, position, path) for position, path in self._flags.save),
+            *([partial(self._write_trace, timeline)] if timeline else []),
+            *(partial(self._print, position, _SUMMARY_THRESHOLD) for position in changed),
+            *(partial(self._print, position, sys.maxsize) for position in self._flags.print),
+            self._judge,
+        ]
+        succeeded = True
+        for step in steps:
+            try:
+                step()
+            except Error as error:
+                tool.report("clc-run", error)
+                succeeded = False
+        return succeeded
+
+    def _save(self, position: int, path: str) -> None:
+        content = io.BytesIO()
+        np.save(content, self._arrays[position])
+        tool.write(path, content.getvalue())
+
+    def _write_trace(self, timeline: Timeline) -> None:
+        try:
+            trace, picture = timeline.write(self._flags.trace)
+        except OSError as error:
+            path = error.filename or self._flags.trace
+            raise UsageError(f"cannot write '{path}': {error.strerror}") from None
+        print(f"clc-run: {timeline}; wrote '{trace}' and '{picture}'", file=sys.stderr)
+
+    def _judge(self) -> None:
         self.compare()
         for position, text, _ in self._expected:
             print(f"clc-run: argument {position} matches '{text}'", file=sys.stderr)

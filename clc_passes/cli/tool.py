@@ -1,15 +1,13 @@
 """What both tools share: flag errors, the exit status, and reading and writing files."""
 
 import argparse
-import contextlib
 import os
-import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ..compiler.files import replacing
 from ..errors import Error
 
 STANDARD_STREAM = "-"
@@ -110,26 +108,12 @@ def write(path: str, content: str | bytes) -> None:
             # Not through sys.stdout, which would fail once more on a closed pipe as Python exits.
             with open(1, "wb", closefd=False) as stream:
                 stream.write(data)
-        elif os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)
         else:
-            with _replacing(Path(os.path.realpath(path))) as draft:
+            with replacing(path) as draft:
                 draft.write_bytes(data)
     except OSError as error:
         name = "to standard output" if path == STANDARD_STREAM else f"'{path}'"
         raise UsageError(f"cannot write {name}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    draft = path.parent / f".clc-{os.urandom(8).hex()}.tmp"
-    try:
-        yield draft
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def is_same_file(first: str, second: str) -> bool:

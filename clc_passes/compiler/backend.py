@@ -1,5 +1,8 @@
 """What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
 
+import re
+from dataclasses import replace
+
 from ..errors import OpError
 from ..hardware.targets import Target
 from ..ir.bindings import UPSTREAM, Operation
@@ -11,6 +14,18 @@ from .subgroups import expand_subgroup_ops
 
 _LOWERED = ("llvm.", "nvvm.", "rocdl.")
 _TO_CONTROL_FLOW = "expand-strided-metadata,lower-affine,convert-scf-to-cf"
+_NOT_LEGALIZED = re.compile(r"failed to legalize (?:operation '([^']+)')?")
+_REWRITE = "change its types or attributes, or rewrite it in simpler arith, memref, gpu or llvm ops"
+_UNKNOWN_PARAMETER = (
+    "has a parameter or a result whose type has no lowering; use numbers, vectors, pointers, "
+    "and memrefs with a strided layout"
+)
+_CAUSES = {
+    "gpu.all_reduce": "has a lowering only in a 'gpu.func', where all threads of the block reach "
+    "it together; if they do, mark it 'uniform'",
+    "gpu.func": _UNKNOWN_PARAMETER,
+    "func.func": _UNKNOWN_PARAMETER,
+}
 
 
 def run_pipeline(device: Operation, pipeline: str) -> None:
@@ -22,7 +37,19 @@ def run_pipeline(device: Operation, pipeline: str) -> None:
             manager.run(device)
     except UPSTREAM.ir.MLIRError:
         failure = Diagnostic.at(device.location, f"'{pipeline}' failed")
-        raise DiagnosticError(diagnostics or [failure]) from None
+        # A type's converter complains with no place, just before the op that has the type fails.
+        diagnostics.sort(key=lambda it: it.line == 0)
+        raise DiagnosticError(map(_explained, diagnostics or [failure])) from None
+
+
+def _explained(diagnostic: Diagnostic) -> Diagnostic:
+    """Upstream says only which op it "failed to legalize"."""
+    found = _NOT_LEGALIZED.match(diagnostic.message)
+    if not found:
+        return diagnostic
+    name = found[1] or "builtin.unrealized_conversion_cast"
+    cause = _CAUSES.get(name, f"has no lowering for this chip in this form; {_REWRITE}")
+    return replace(diagnostic, message=f"'{name}' op {cause}")
 
 
 def convert(device: Operation, target: Target, vendor_pipeline: str) -> None:

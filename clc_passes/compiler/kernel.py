@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from ..ir.symbols import symbol_name
 from ..passes import Instrument, MakePersistent
 from . import pipeline, source
 from .diagnostics import reporting
+from .sizes import check_sizes
 
 if TYPE_CHECKING:
     from ..runtime import Launcher
@@ -41,16 +43,26 @@ def compile(
         raise CompileError(
             f"expected MLIR text, found {type(text).__name__}; pass str(module) or path.read_text()"
         )
+    if _is_file_name(text):
+        raise CompileError(
+            f"expected MLIR text, found the file name {text!r}; pass Path({text!r}).read_text()"
+        )
     chip, filename = find_target(str(target)), str(filename)
     module = source.parse(text, filename)
     sources = {filename: text}
     with reporting(sources):
+        pipeline.prepare(module)
         if make_persistent:
             MakePersistent().apply(module)
         if instrument:
             Instrument().apply(module)
         pipeline.lower(module, chip, strategy)
         return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
+
+
+def _is_file_name(text: str) -> bool:
+    could_be_mlir = "{" in text or "\n" in text.strip() or text.lstrip().startswith("//")
+    return not could_be_mlir and (text.strip().lower().endswith(".mlir") or os.path.exists(text))
 
 
 def _find_kernel(module: Operation, name: str | None, filename: str) -> Operation:
@@ -169,6 +181,8 @@ class Kernel:
     def simulator(self) -> Simulator:
         from ..sim import Simulator
 
+        with reporting(self._sources):
+            check_sizes(self._device)
         # In generic form, since some upstream ops cannot parse their own custom form.
         text = self._module.get_asm(enable_debug_info=True, print_generic_op_form=True)
         return Simulator(text, self.signature, self.target)

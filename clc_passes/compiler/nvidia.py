@@ -1,9 +1,12 @@
 """From a lowered `gpu.module` to LLVM IR, PTX and a cubin."""
 
-from ..dialect.kernel import cluster_size, kernels_in
+import re
+
+from ..dialect.kernel import cluster_size, kernels_in, parameters
 from ..errors import CompileError
-from ..hardware.targets import Target
+from ..hardware.targets import TARGETS, Target
 from ..ir.bindings import UPSTREAM, Operation
+from ..ir.builder import Builder
 from ..ir.symbols import symbol_name
 from ..ir.traversal import children, descendants
 from . import backend
@@ -13,6 +16,9 @@ _TO_NVVM = "convert-gpu-to-nvvm,convert-nvvm-to-llvm"
 _DATA_LAYOUT = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"
 # Their operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
 _SWIZZLING_OPS = ("nvvm.cp.async.bulk.tensor", "nvvm.wgmma", "nvvm.tcgen05", "nvgpu.")
+# A chip that is newer than LLVM gets the code of the first in its family, under its own name.
+_STAND_INS = {f"sm_107{suffix}": TARGETS[f"sm_100{suffix}"] for suffix in ("", "a", "f")}
+_TENSOR_MAP = "!nvgpu.tensormap.descriptor<"
 
 __all__ = ["assemble", "target_attribute", "to_assembly", "to_llvm"]
 
@@ -31,19 +37,22 @@ def to_assembly(device: Operation, target: Target) -> str:
     _to_nvvm(device, target)
     ir, context = UPSTREAM.ir, device.context
     holder = device.parent
+    attached = target_attribute(_STAND_INS.get(target.name, target))
     if _calls_libdevice(device):
         link = ir.StringAttr.get(_libdevice(), context)
-        linked = f"[{target_attribute(target).removesuffix('>')}, link = [{link}]>]"
-        device.attributes["targets"] = ir.Attribute.parse(linked, context)
+        attached = f"{attached.removesuffix('>')}, link = [{link}]>"
+    device.attributes["targets"] = ir.Attribute.parse(f"[{attached}]", context)
     backend.run_pipeline(holder, "gpu-module-to-binary{format=isa}")
     (binary,) = children(holder)
     assembly = UPSTREAM.submodule("dialects.gpu").ObjectAttr(binary.attributes["objects"][0]).object
-    return assembly.rstrip(b"\0").decode()
+    header = f".version {target.ptx_version / 10}\n.target {target.name}"
+    return re.sub(r"\.version \S+\n\.target \w+", header, assembly.rstrip(b"\0").decode(), count=1)
 
 
 def _to_nvvm(device: Operation, target: Target) -> None:
     ir, context = UPSTREAM.ir, device.context
     for kernel in kernels_in(device):
+        _pass_tensor_maps_as_pointers(kernel)
         # Only a gpu.func gets these from upstream's conversion.
         if kernel.name != "gpu.func":
             kernel.attributes["nvvm.kernel"] = ir.UnitAttr.get(context)
@@ -58,6 +67,21 @@ def _to_nvvm(device: Operation, target: Target) -> None:
     backend.convert(device, target, _TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)
+
+
+def _pass_tensor_maps_as_pointers(kernel: Operation) -> None:
+    """Upstream converts their uses but no parameter, since it does so before it outlines."""
+    ir, arguments = UPSTREAM.ir, parameters(kernel)
+    maps = [it for it in arguments if str(it.type).startswith(_TENSOR_MAP)]
+    if not maps:
+        return
+    builder = Builder.at_start(kernel.regions[0].blocks[0], kernel.location)
+    for argument in maps:
+        cast = builder.op("builtin.unrealized_conversion_cast", [argument], [argument.type])
+        argument.replace_all_uses_except(cast.result, cast)
+        argument.set_type(builder.type("!llvm.ptr"))
+    function_type = ir.FunctionType.get([it.type for it in arguments], [], kernel.context)
+    kernel.attributes["function_type"] = ir.TypeAttr.get(function_type, kernel.context)
 
 
 def _calls_libdevice(device: Operation) -> bool:

@@ -5,15 +5,18 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from ..dialect.kernel import is_kernel
+from ..dialect.loop import LOOP
 from ..errors import CompileError, OpError, suggestion
 from ..hardware.targets import Target
 from ..ir.bindings import UPSTREAM, Context, Operation
 from ..ir.pass_base import Pass
-from ..ir.traversal import children
+from ..ir.traversal import children, descendants
 from ..passes import LowerHelpers, LowerPersistentLoop
 from . import amd, nvidia, worker
 from .diagnostics import reporting
+from .outlining import outline_launches
 from .resources import check_resources
+from .sizes import check_sizes
 from .source import new_context
 
 FORMATS = ("mlir", "llvm", "ptx", "cubin", "amdgcn", "hsaco")
@@ -26,6 +29,26 @@ def device_modules(module: Operation) -> list[Operation]:
     found = [op for op in children(module) if op.name == "gpu.module"]
     nested = [op for op in children(module) if op.name == "builtin.module"]
     return found + [device for inner in nested for device in device_modules(inner)]
+
+
+def prepare(module: Operation) -> None:
+    """What upstream's pipeline does to a file before it looks at the kernels."""
+    ops = descendants(module)
+    for op in ops:
+        if op.name == "gpu.all_reduce" and _all_threads_reach(op):
+            op.attributes["uniform"] = UPSTREAM.ir.UnitAttr.get(op.context)
+    if launches := [op for op in ops if op.name == "gpu.launch"]:
+        outline_launches(launches)
+
+
+def _all_threads_reach(op: Operation) -> bool:
+    """Whether `op` is in the first block of a kernel, or of a loop that has no warp role."""
+    parent = op.parent
+    if op.block != parent.regions[0].blocks[0]:
+        return False
+    if parent.name == LOOP.name:
+        return "warps" not in parent.attributes and _all_threads_reach(parent)
+    return parent.name == "gpu.launch" or is_kernel(parent)
 
 
 def attach_target(module: Operation, target: Target) -> None:
@@ -99,6 +122,7 @@ def _translate(
     device: Operation, target: Target, translate: Callable[[Operation, Target], str]
 ) -> str:
     check_resources(device, target)
+    check_sizes(device)
     bytecode = io.BytesIO()
     device.write_bytecode(bytecode)
     try:

@@ -11,7 +11,7 @@ from ..hardware.targets import Target
 from ..ir.bindings import Operation
 from ..ir.symbols import symbol_name
 
-_GET_PTXAS = "run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME to a toolkit of CUDA 13 or later"
+_GET_PTXAS = "run `pip install --upgrade nvidia-cuda-nvcc`, or set CUDA_HOME to a newer toolkit"
 # On a small kernel, ptxas spends a third of its time faulting in heap pages.
 _HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _ERROR = re.compile(r"^ptxas (?:\S+, line (\d+); )?(?:error|fatal)\s*: (.*)", re.MULTILINE)

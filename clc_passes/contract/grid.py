@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..errors import LaunchError
+from ..errors import LaunchError, shown
 from ..hardware.limits import MAX_GRID, MAX_TILES, Dim3
 
 Size: TypeAlias = Any
@@ -37,7 +37,7 @@ def grid_rules(grid: Sequence[Size], cluster: Dim3) -> Iterator[GridRule]:
 def check_grid(kernel_name: str, grid: Dim3, cluster: Dim3) -> None:
     for rule in grid_rules(grid, cluster):
         if rule.is_broken:
-            raise LaunchError(f"kernel '{kernel_name}': {rule.message(grid)}")
+            raise LaunchError(f"kernel '{kernel_name}': {rule.message(shown(grid))}")
 
 
 def block_count(grid: Sequence[Size]) -> Size:

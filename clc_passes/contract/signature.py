@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ..errors import LaunchError
+from ..errors import LaunchError, shown
 from ..hardware.limits import MAX_BLOCK, MAX_THREADS, Dim3
 from .convention import LaunchConvention
 from .grid import check_grid
@@ -45,12 +45,15 @@ class ScalarParameter:
         if "float" in dtype:
             if not isinstance(argument, numbers.Real):
                 raise LaunchError(f"expected a number, found {type(argument).__name__}")
-            return float(argument)
+            try:
+                return float(argument)
+            except OverflowError:
+                raise LaunchError(f"{shown(argument)} does not fit in {self.type}") from None
         if not isinstance(argument, numbers.Integral):
             raise LaunchError(f"expected an integer, found {type(argument).__name__}")
         bits = 1 if self.type == "i1" else size * 8
         if not -(2 ** (bits - 1)) <= int(argument) < 2**bits:
-            raise LaunchError(f"{argument} does not fit in {bits} bits")
+            raise LaunchError(f"{shown(int(argument))} does not fit in {bits} bits")
         return int(argument)
 
 
@@ -175,7 +178,7 @@ class Signature:
             if not 1 <= size <= limit:
                 raise LaunchError(
                     f"kernel '{self.name}': block size {axis} must be from 1 to {limit}, "
-                    f"found {size}"
+                    f"found {shown(size)}"
                 )
         if self.block not in (None, sizes):
             raise LaunchError(
@@ -198,7 +201,7 @@ class Signature:
             sizes = []
         if not 1 <= len(sizes) <= 3:
             raise LaunchError(
-                f"kernel '{self.name}': {what} must be one to three integers, found {given!r}"
+                f"kernel '{self.name}': {what} must be one to three integers, found {shown(given)}"
             )
         x, y, z = (*sizes, 1, 1)[:3]
         return x, y, z

@@ -1,12 +1,12 @@
-"""Makes `gpu.launch_func` follow a software scheduler's launch convention."""
+"""Makes `gpu.launch_func` check its grid, and follow its kernel's launch convention."""
 
 from ..contract.convention import COUNTER, COUNTER_BYTES, LaunchConvention
-from ..contract.grid import grid_rules
+from ..contract.grid import block_count, grid_rules
 from ..errors import OpError
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.builder import Builder, Expr
-from ..ir.traversal import attributes_of, constant, replace_op
+from ..ir.traversal import attributes_of, constant, operand_groups, replace_op
 
 _TOKEN = "!gpu.async.token"
 _DEPENDENCIES, _GRID, _CLUSTER, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), slice(7, 10), 11, 12
@@ -15,16 +15,25 @@ _DEPENDENCIES, _GRID, _CLUSTER, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), slic
 def rewrite_launch(
     launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
 ) -> None:
-    """Under a software strategy: launch at most `workers`, and pass the grid and a counter."""
+    """Check the grid, and follow the kernel's convention."""
     builder = Builder.before(launch)
-    operands = iter(builder.wrap(launch.operands))
-    groups = [[next(operands) for _ in range(n)] for n in launch.attributes["operandSegmentSizes"]]
+    groups = [builder.wrap(group) for group in operand_groups(launch)]
     grid = [size for (size,) in groups[_GRID]]
     _check_cluster(launch, [size for group in groups[_CLUSTER] for size in group], cluster)
     _check_grid(launch, grid, cluster)
-    if not convention.takes_grid:
-        return
+    if not all(constant(size.value) for size in grid):
+        _guard(launch, grid, cluster)
+    if convention.takes_grid:
+        _launch_workers(launch, convention, cluster, workers)
 
+
+def _launch_workers(
+    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
+) -> None:
+    """Launch at most `workers`, and pass the logical grid and a counter."""
+    builder = Builder.before(launch)
+    groups = [builder.wrap(group) for group in operand_groups(launch)]
+    grid = [size for (size,) in groups[_GRID]]
     launched = convention.launched_grid(grid, cluster, convention.max_workers or workers)
     groups[_GRID] = [[builder.coerce(size, grid[0].type)] for size in launched]
     logical = [size.to("i32") for size in grid]
@@ -65,6 +74,9 @@ def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> No
         )
     if any(size not in (None, known) for size, known in zip(sizes, cluster, strict=False)):
         raise OpError(launch, f"launches other clusters than the kernel's {cluster}; use those")
+    for size, found, known in zip(launched, sizes, cluster, strict=False):
+        if found is None:
+            _assert(launch, size.eq(known), f"clusters must have the shape {cluster}; use that")
 
 
 def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
@@ -75,6 +87,24 @@ def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
         if rule.is_broken:
             found = ", ".join("?" if it is None else str(it) for it in sizes)
             raise OpError(launch, f"cannot start: its {rule.message(f'({found})')}")
+
+
+def _guard(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
+    """At run time, stop the program at a grid that breaks a rule, and skip an empty one."""
+    sizes = [size.to("i64") for size in grid]
+    for rule in grid_rules(sizes, cluster):
+        _assert(launch, rule.is_broken.eq(0), f"grid {rule.requirement}; {rule.fix}")
+    # Upstream finds a token's stream from the op that made it, so a token cannot leave a branch.
+    # The driver refuses such a launch of no blocks, as it does a plain kernel's.
+    if len(launch.results) == 0:
+        has_tiles, builder = block_count(sizes).ne(0), Builder.before(launch)
+        with builder.when(has_tiles):
+            builder.move_here([launch])
+
+
+def _assert(launch: Operation, condition: Expr, message: str) -> None:
+    builder, kernel = Builder.before(launch), launch.attributes["kernel"].value[-1]
+    builder.op("cf.assert", [condition], msg=builder.string(f"kernel '{kernel}': {message}"))
 
 
 def _zeroed_counter(

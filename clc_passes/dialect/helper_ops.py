@@ -97,7 +97,8 @@ BULK_REDUCE = OpDefinition(
     thread issues it, follows it with `clc.bulk_commit`, and calls `clc.bulk_wait` before the source
     is written again or the block exits. If ordinary stores filled the source, each writer first
     runs `nvvm.fence.proxy` (`async.shared`, `cta`) and then a barrier; after a bulk load, the wait
-    on its mbarrier is enough. The updates are relaxed. Needs sm_90.
+    on its mbarrier is enough. The updates are relaxed, and an f32 `add` may flush subnormal inputs
+    and results to zero. Needs sm_90.
 
     | `kind` | `type` |
     |---|---|

@@ -53,6 +53,12 @@ def attributes_of(op: Operation) -> dict[str, Attribute]:
     return {name: op.attributes[name] for name in attribute_names(op)}
 
 
+def operand_groups(op: Operation) -> list[list[Value]]:
+    """The operands of an op that has `operandSegmentSizes`, one list for each segment."""
+    operands = iter(unwrapped(op.operands))
+    return [[next(operands) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
+
+
 def replace_op(op: Operation, values: Iterable[Value]) -> None:
     """Give the users of `op`'s results `values` instead, and erase it."""
     for old, new in zip(unwrapped(op.results), values, strict=True):

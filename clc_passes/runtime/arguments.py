@@ -18,7 +18,8 @@ from ..contract.signature import (
 )
 from ..errors import LaunchError
 from .device import DEFAULT_STREAM
-from .frameworks import EXPORTED, HOST, IN_HOST_MEMORY, Framework, Layout, export, framework_of
+from .exports import EXPORTED, export
+from .frameworks import HOST, IN_HOST_MEMORY, Framework, Layout, framework_of
 
 _CACHED_LAYOUTS = 4096
 _FLOAT_SLOTS = {"f32": "f4x", "f64": "d"}

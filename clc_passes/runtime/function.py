@@ -7,7 +7,7 @@ from typing import Any
 from cuda.bindings import driver as cuda
 
 from ..contract.signature import Signature
-from ..errors import LaunchError
+from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
 from ..hardware.targets import Target
 from .device import Device, check
@@ -47,8 +47,8 @@ class Function:
         where = f"kernel '{self._name}' does not fit on {self._device.name}"
         if shared_bytes > self._spare_bytes:
             raise LaunchError(
-                f"{where}: it has {self._static_bytes} bytes of static and {shared_bytes} of "
-                f"dynamic shared memory; use at most {self._spare_bytes} dynamic bytes"
+                f"{where}: it has {self._static_bytes} bytes of static and {shown(shared_bytes)} "
+                f"of dynamic shared memory; use at most {self._spare_bytes} dynamic bytes"
             )
         if math.prod(block) > self._max_threads:
             raise LaunchError(

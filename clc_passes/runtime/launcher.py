@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as cuda
 
 from ..contract.signature import Signature
-from ..errors import LaunchError
+from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
 from ..hardware.targets import Target
 from .arguments import Encoder, ParameterBuffer
@@ -163,7 +163,7 @@ class Launcher:
         if not isinstance(given, numbers.Integral) or int(given) < lowest:
             raise LaunchError(
                 f"kernel '{self._signature.name}': {option} must be an integer of at least "
-                f"{lowest}, found {given!r}"
+                f"{lowest}, found {shown(given)}"
             )
         return int(given)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..contract.convention import COUNTER_BYTES
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
-from ..errors import LaunchError
+from ..errors import LaunchError, shown
 from ..hardware.targets import Target
 from .engine.grid import RunConfig
 from .engine.layout import Buffer
@@ -31,7 +31,9 @@ def configure(
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
-        raise LaunchError(f"pending must be a list of positions, such as [0], found {pending!r}")
+        raise LaunchError(
+            f"pending must be a list of positions, such as [0], found {shown(pending)}"
+        )
     words: list[int] = []
     buffers = []
     for index, parameter in enumerate(signature.check_count(arguments)):
@@ -42,9 +44,11 @@ def configure(
         if not isinstance(parameter, ScalarParameter):
             buffers.append(Buffer(f"argument {index}", arguments[index], index in pending))
     if sum(buffer.is_pending for buffer in buffers) != len(set(pending)):
-        raise LaunchError(f"pending must hold positions of array arguments, found {pending!r}")
+        raise LaunchError(f"pending must hold positions of array arguments, found {shown(pending)}")
     if not isinstance(early_failure_rate, numbers.Real) or not 0 <= early_failure_rate <= 1:
-        raise LaunchError(f"early_failure_rate must be from 0 to 1, found {early_failure_rate!r}")
+        raise LaunchError(
+            f"early_failure_rate must be from 0 to 1, found {shown(early_failure_rate)}"
+        )
     logical, convention = signature.check_grid(grid), signature.convention
     if convention.takes_grid:
         words += logical
@@ -79,7 +83,7 @@ def configure(
 def check_integer(name: str, value: Any, lowest: int | None = None) -> int:
     if not isinstance(value, numbers.Integral) or (lowest is not None and int(value) < lowest):
         wanted = "an integer" if lowest is None else f"an integer of at least {lowest}"
-        raise LaunchError(f"{name} must be {wanted}, found {value!r}")
+        raise LaunchError(f"{name} must be {wanted}, found {shown(value)}")
     return int(value)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..compiler.files import replacing
 from ..errors import Error
 from . import perfetto, svg
 from .tile_times import TileTimes
@@ -17,10 +18,14 @@ class Timeline(TileTimes):
         trace = Path(path)
         if trace.suffix.lower() == ".svg" or not trace.name:
             raise Error(f"{trace}: error: the trace is JSON; name it as in 'trace.json'")
-        with trace.open("w", encoding="utf-8") as file:
-            file.writelines(perfetto.lines(self))
-        trace.with_suffix(".svg").write_text(picture([self]), encoding="utf-8")
-        return trace, trace.with_suffix(".svg")
+        drawing = trace.with_suffix(".svg")
+        # Nested, so that an older trace is never left beside a newer picture.
+        with replacing(trace) as trace_draft:
+            with trace_draft.open("w", encoding="utf-8") as file:
+                file.writelines(perfetto.lines(self))
+            with replacing(drawing) as drawing_draft:
+                drawing_draft.write_text(picture([self]), encoding="utf-8")
+        return trace, drawing
 
 
 def picture(timelines: Timeline | Sequence[Timeline]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import LaunchError
+from ...errors import LaunchError, shown
 from ...hardware.targets import Target
 
 PRIVATE_SPACE = -1
@@ -65,8 +65,8 @@ class Layout:
         self.static_bytes = sum(it.size for it in variables if it.space == _SHARED_SPACE)
         if self.static_bytes + dynamic_bytes > target.shared_memory_bytes:
             raise LaunchError(
-                f"{self.static_bytes} bytes of static and {dynamic_bytes} of dynamic shared memory "
-                f"are more than the {target.shared_memory_bytes} of {target.name}; use less"
+                f"{self.static_bytes} bytes of static and {shown(dynamic_bytes)} of dynamic shared "
+                f"memory are more than the {target.shared_memory_bytes} of {target.name}; use less"
             )
         self.buffers: list[Buffer] = []
         self.private_bytes = 0

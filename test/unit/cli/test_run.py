@@ -1,3 +1,4 @@
+import errno
 import json
 import shlex
 import subprocess
@@ -195,3 +196,28 @@ def test_the_gpu_is_used_when_it_fits(clc_run, axpy, monkeypatch, flags, place):
     result = clc_run(axpy, 2, "ones:2", "ones:2", "--grid=1", *flags.split())
     assert result.out == "argument 2: float32[2]\n[3. 3.]\n"
     assert place in result.err
+
+
+@pytest.mark.parametrize("full", ["y.npy", "run.json", "run.svg"])
+def test_an_output_on_a_full_disk_costs_no_other(clc_run, axpy, full):
+    Path(full).symlink_to("/dev/full")
+    flags = "--grid 1 --save 2=y.npy --save 1=x.npy --trace run.json --expect 2=3"
+    result = clc_run(axpy, 2, "ones:4", "ones:4", *flags.split())
+    assert result.status == 1 and "argument 2 matches" in result.err
+    assert f"cannot write '{full}': No space left" in result.err
+    written = {it.name for it in Path().iterdir()} - {full}
+    assert written == {"x.npy", *(["run.json", "run.svg"] if full == "y.npy" else ["y.npy"])}
+    assert np.load("x.npy").tolist() == [1] * 4
+
+
+def test_a_trace_that_is_cut_short_leaves_the_older_one(clc_run, axpy, monkeypatch):
+    def until_full(timeline):
+        yield "["
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("clc_passes.timeline.perfetto.lines", until_full)
+    Path("run.json").write_text("older")
+    result = clc_run(axpy, 2, "ones:4", "ones:4", "--grid=1", "--save=2=y.npy", "--trace=run.json")
+    assert result.status == 1 and "cannot write 'run.json': No space left" in result.err
+    assert sorted(it.name for it in Path().iterdir()) == ["run.json", "y.npy"]
+    assert Path("run.json").read_text() == "older" and np.load("y.npy").tolist() == [3] * 4

@@ -152,7 +152,9 @@ def test_an_abort_in_llvm_is_an_error_and_the_next_compile_works():
 
 def test_missing_ptxas(monkeypatch):
     monkeypatch.setattr(pathfinder, "find_nvidia_binary_utility", lambda name: None)
-    assert "ptxas was not found; run `pip install nvidia-cuda-nvcc`" in error_of(kernel_text())
+    assert "ptxas was not found; run `pip install --upgrade nvidia-cuda-nvcc`" in error_of(
+        kernel_text()
+    )
 
 
 def test_failing_ptxas(monkeypatch, tmp_path):
@@ -197,3 +199,18 @@ def test_other_elements_below_a_byte_are_refused():
         header="(%in: memref<?xi4>)",
     )
     assert ":5:12: error: 'memref.load' op cannot access i4 elements" in error_of(text)
+
+
+@pytest.mark.parametrize("name", ["kernels/axpy.mlir", "missing.MLIR", __file__])
+def test_a_file_name_is_not_taken_for_text(name):
+    assert error_of(name).endswith(f"pass Path({name!r}).read_text()")
+
+
+@pytest.mark.parametrize(
+    ("target", "version", "strategy"),
+    [("sm_88", "9.0", "atomic"), *((f"sm_107{it}", "9.4", "clc") for it in ("", "a", "f"))],
+)
+def test_newer_chips(target, version, strategy):
+    kernel = clc.compile(kernel_text(), target)
+    assert f".version {version}\n.target {target}\n" in kernel.ptx
+    assert (kernel.strategy, kernel.cubin[:4]) == (strategy, b"\x7fELF")

@@ -155,3 +155,9 @@ def test_a_cubin_for_another_chip_is_refused(target):
     x = DeviceArray(np.ones(SIZE, np.float32))
     with pytest.raises(clc.LaunchError, match=f"compiled for {other}.*target='{target}'"):
         EXAMPLES["axpy"].compile(other).launch(1, x, x, grid=TILES)
+
+
+def test_fp8_arrives_through_dlpack(jax, target):
+    out = jax.numpy.zeros((2, 3), ml_dtypes.float8_e4m3fn).block_until_ready()
+    clc.compile(STORE.replace("TYPE", "f8E4M3FN"), target).launch(1.5, out, grid=1, block=(3, 2))
+    assert (out.astype("float32") == 1.5).all()

@@ -47,7 +47,8 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
 
     for form in forms:
         model_helper(name, form, simulate)
-    OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results)
+    assembly = tuple(form.numbered() for form in forms)
+    OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results, assembly=assembly)
     LOWERINGS[name] = lower
 
 

@@ -1,49 +1,36 @@
 """Block barriers that some threads would miss. Those would meet the scheduler's, or hang."""
 
-import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Hashable
 
-from ..dialect.kernel import block_size
 from ..errors import OpError
 from ..ir.bindings import Operation, Value, unwrapped
-from ..ir.symbols import Callees
-from ..ir.traversal import attribute
+from ..ir.symbols import referenced_symbol
+from ..ir.traversal import descendants, own_name
 from . import control_flow
-from .divergence import Provenance, thread_dependent
+from .code import Code
+from .dependence import Dependence
+from .effects import CALLS, Effect, effects_of
 from .placement import enclosing
 from .roles import Role
-from .thread_values import ThreadEvaluator
+from .uniformity import Uniformity
 
-_BLOCK_BARRIERS = ("gpu.barrier", "gpu.all_reduce", "nvvm.barrier0", "rocdl.barrier")
-_CLUSTER_ARRIVE, _CLUSTER_WAIT = "nvvm.cluster.arrive", "nvvm.cluster.wait"
-_THREAD_COUNT = 1
 _LET_ALL_ARRIVE = "guard the work with the condition, and let every thread reach the barrier"
 
 
 def is_block_barrier(op: Operation) -> bool:
-    if op.name == "nvvm.barrier":
-        operands = attribute(op, "operandSegmentSizes")
-        return operands is None or not operands[_THREAD_COUNT]
-    return op.name in _BLOCK_BARRIERS
+    return effects_of(op) & ~(Effect.SHARED | Effect.WRITES) == Effect.BLOCK_SYNC
 
 
-def check_barriers(
-    kernel: Operation,
-    ops: list[Operation],
-    roles: tuple[Role, ...],
-    callees: Callees,
-    warp_size: int,
-) -> None:
-    barriers = _barriers(ops, callees)
-    if not barriers:
+def check_barriers(dependence: Dependence, threads: Uniformity, roles: tuple[Role, ...]) -> None:
+    code, kernel = dependence.code, dependence.code.kernel
+    by_function = _barriers(code)
+    if not (barriers := by_function.pop(kernel, [])):
         return
     if len(roles) > 1:
-        arrivals = [op for op in ops if op.name.startswith(_CLUSTER_ARRIVE)]
-        _check_none_between_roles(barriers, arrivals, roles, kernel)
+        _check_none_between_roles(code, barriers, roles)
     around = {barrier: enclosing(barrier, kernel) for barrier in barriers}
     by_role = [[it for it in barriers if role.loop in around[it]] for role in roles]
-    diverges = _divergence_test(kernel, warp_size)
     for role, own in zip(roles, by_role, strict=True):
         if own and not all(by_role):
             raise OpError(
@@ -51,74 +38,71 @@ def check_barriers(
                 "waits for the whole block, but another role never arrives; use 'nvvm.barrier' "
                 "with an id and this role's thread count",
             )
-        paths = [enclosing(barrier, role.loop) for barrier in own]
-        for branch in control_flow.deciding_branches([path[-1].block for path in paths]):
-            if any(map(diverges, unwrapped(branch.operands)[:1])):
-                raise OpError(
-                    branch,
-                    "lets some threads end the tile before a barrier that the others wait at; "
-                    + _LET_ALL_ARRIVE,
-                )
-        given = [unwrapped(op.regions[0].blocks[0].arguments) for op in (kernel, role.loop)]
-        _check_arms(paths, diverges, Provenance(given[0] + given[1][:3], with_ids=True))
+        _check_all_arrive(own, role.loop, dependence, threads)
+        if len(own) == 1:  # Otherwise those that miss a function's barrier may meet another.
+            function = code.callees[referenced_symbol(own[0])]
+            _check_all_arrive(by_function.get(function, []), function, dependence, threads)
 
 
-def _waits(op: Operation) -> bool:
-    return is_block_barrier(op) or op.name == _CLUSTER_WAIT
+def _barriers(code: Code) -> dict[Operation, list[Operation]]:
+    """By function, the ops that wait for the whole block, by themselves or in a call."""
+    waits = code.having(Effect.BLOCK_SYNC | Effect.CLUSTER_WAIT)
+    found = {op for op in waits if Effect.GUARDED not in code.effects[op]}
+    if not found:
+        return {}
+    bodies = {code.kernel: code.own} | {it: descendants(it) for it in code.references}
+    while calls := {
+        call
+        for function, references in code.references.items()
+        if not found.isdisjoint(bodies[function])
+        for call in references
+        if own_name(call) in CALLS and call not in found
+    }:
+        found |= calls
+    return {function: [op for op in ops if op in found] for function, ops in bodies.items()}
 
 
-def _barriers(ops: list[Operation], callees: Callees) -> list[Operation]:
-    """The ops that wait for the whole block, by themselves or in a function that they call."""
-    return [op for op in ops if _waits(op) or callees.may_run(op, _waits)]
-
-
-def _divergence_test(kernel: Operation, warp_size: int) -> Callable[[Value], bool]:
-    dependent = functools.cache(lambda: thread_dependent(kernel))
-    block = block_size(kernel)
-    evaluator = block and ThreadEvaluator(block, warp_size)
-
-    def diverges(condition: Value) -> bool:
-        if condition not in dependent():
-            return False
-        lanes = evaluator and evaluator.evaluate(condition)
-        return not lanes or len(set(lanes)) > 1
-
-    return diverges
-
-
-def _check_arms(
-    paths: list[list[Operation]], diverges: Callable[[Value], bool], from_indices: Provenance
+def _check_all_arrive(
+    barriers: list[Operation], scope: Operation, dependence: Dependence, threads: Uniformity
 ) -> None:
-    """Barriers in several divergent arms may pair up. Those in one alone cannot.
-
-    Threads may well agree on a condition that takes in loaded or carried values.
-    """
-    arms: dict[tuple[Value, bool], Operation] = {}
+    paths = [enclosing(barrier, scope) for barrier in barriers]
+    for branch in control_flow.deciding_branches([path[-1].block for path in paths]):
+        if any(map(threads.differ_on, unwrapped(branch.operands)[:1])):
+            raise OpError(
+                branch,
+                "lets some threads end the tile before a barrier that the others wait at; "
+                + _LET_ALL_ARRIVE,
+            )
+    # Barriers in several divergent arms may pair up. Those in one alone cannot.
+    arms: dict[tuple[Hashable, bool], tuple[Operation, Value]] = {}
     for path in paths:
         for inner, outer in itertools.pairwise(path):
-            if outer.name == "scf.if" and diverges(condition := unwrapped(outer.operands)[0]):
-                arms.setdefault((condition, inner.block == outer.regions[0].blocks[0]), path[0])
+            is_if = own_name(outer) == "scf.if"
+            if is_if and threads.differ_on(condition := unwrapped(outer.operands)[0]):
+                arm = dependence.meaning(condition), inner.block == outer.regions[0].blocks[0]
+                arms.setdefault(arm, (path[0], condition))
                 break
-    if len(arms) == 1 and all(from_indices.holds_for(condition) for condition, _ in arms):
-        (barrier,) = arms.values()
-        raise OpError(
-            barrier,
-            f"waits for the whole block, under a condition on the thread index; {_LET_ALL_ARRIVE}",
-        )
+    for barrier, condition in arms.values():
+        if len(arms) == 1 and threads.is_from_indices(condition):
+            raise OpError(
+                barrier,
+                "waits for the whole block, under a condition on the thread index; "
+                + _LET_ALL_ARRIVE,
+            )
 
 
 def _check_none_between_roles(
-    barriers: list[Operation], arrivals: list[Operation], roles: tuple[Role, ...], kernel: Operation
+    code: Code, barriers: list[Operation], roles: tuple[Role, ...]
 ) -> None:
     """The later role would wait there for the earlier one, which waits for it to take its tiles."""
-    around_loops = [op for role in roles for op in enclosing(role.loop, kernel)]
+    around_loops = [op for role in roles for op in enclosing(role.loop, code.kernel)]
 
     def is_between(op: Operation) -> bool:
         return len({it.is_before_in_block(op) for it in around_loops if it.block == op.block}) > 1
 
-    arrives_between = any(map(is_between, arrivals))
+    arrives_between = any(map(is_between, code.having(Effect.CLUSTER_ARRIVE, code.own)))
     for barrier in filter(is_between, barriers):
-        if barrier.name != _CLUSTER_WAIT or arrives_between:
+        if Effect.CLUSTER_WAIT not in code.effects[barrier] or arrives_between:
             raise OpError(
                 barrier,
                 "waits for the whole block between two roles, which must run at the same time; "

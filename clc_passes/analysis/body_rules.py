@@ -1,47 +1,50 @@
-"""What a tile may not do, since its threads outlive it."""
-
-import re
+"""What a kernel with a loop may not do, since its threads outlive a tile."""
 
 from ..errors import OpError
 from ..ir.bindings import Operation
-from ..ir.symbols import assembly, intrinsic
-
-EXIT = re.compile(r"(^|[\s{;:])((exit|ret|ret\.uni)\s*;|s_endpgm\b)|^(nvvm\.exit|amdgcn\.endpgm)$")
-_SIGNAL = re.compile(r"griddepcontrol\.launch[_.]dependents")
-_REQUEST = re.compile(r"(clc|clusterlaunchcontrol)\.try[_.]cancel")
-
-
-def _spelling(op: Operation) -> str:
-    """What names the instruction, be it an op, an intrinsic or inline assembly."""
-    if op.name == "nvvm.griddepcontrol":
-        return f"{op.name}.{str(op.attributes['kind']).split()[-1]}"
-    return assembly(op) or intrinsic(op) or op.name
+from .code import Code
+from .effects import Effect, effects_of
+from .grid_ids import grid_id
+from .verdict import launch_reads
 
 
 def is_request(op: Operation) -> bool:
     """Whether the op asks the hardware for a tile."""
-    return _REQUEST.search(_spelling(op)) is not None
+    return Effect.REQUESTS in effects_of(op)
 
 
-def is_exit(op: Operation) -> bool:
-    return EXIT.search(_spelling(op)) is not None
-
-
-def check_no_exit(ops: list[Operation]) -> None:
-    for op in ops:
-        if is_exit(op):
+def check_grid_ids(code: Code, outside: list[Operation]) -> None:
+    """Refuse each read that cannot be given its meaning: outside the loop, in a callee, in asm."""
+    for op in outside:
+        if (found := grid_id(op)) and found.names_tile and any(True for _ in op.result.uses):
             raise OpError(
                 op,
-                "ends the thread before its persistent loop is done, which loses tiles; "
-                "end the tile with 'clc.yield' instead",
+                "is outside the persistent loop, where a block has no tile; move it into the body",
             )
+    for obstacle in launch_reads(code):
+        raise obstacle.error()
 
 
-def check_no_signal(body: list[Operation]) -> None:
-    for op in body:
-        if _SIGNAL.search(_spelling(op)):
-            raise OpError(
-                op,
-                "would signal on the worker's first tile; remove it, and give the loop the "
-                "'dependent_launch' attribute",
-            )
+def check_no_exit(code: Code, ops: list[Operation]) -> None:
+    for op in code.having(Effect.EXITS, ops):
+        raise OpError(
+            op,
+            "ends the thread before its persistent loop is done, which loses tiles; "
+            "end the tile with 'clc.yield' instead",
+        )
+
+
+def check_no_signal(code: Code, body: list[Operation]) -> None:
+    for op in code.having(Effect.SIGNALS, body):
+        raise OpError(
+            op,
+            "would signal on the worker's first tile; move it after the loop, or remove it and "
+            "give the loop the 'dependent_launch' attribute",
+        )
+
+
+def check_no_request(code: Code) -> None:
+    for op in code.having(Effect.REQUESTS):
+        raise OpError(
+            op, "would take tiles from the kernel's persistent loop; use one or the other"
+        )

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..ir.bindings import Block, Operation
-from ..ir.traversal import terminator
-from .body_rules import is_exit
+from ..ir.traversal import ops_of, terminator
+from .effects import Effect, effects_of
 
 
 def blocks_before(targets: Iterable[Block]) -> set[Block]:
@@ -27,7 +27,7 @@ def deciding_branches(targets: list[Block]) -> list[Operation]:
     """The branches that can still lead to one of `targets`, but can also leave them all behind."""
     before = blocks_before(targets)
     blocks = list(targets[0].region.blocks) if before else []
-    on_the_way = before.union(targets, filter(_ends_launch, blocks))
+    on_the_way = before.union(targets, filter(ends_launch, blocks))
     return [
         terminator(block)
         for block in blocks
@@ -35,7 +35,7 @@ def deciding_branches(targets: list[Block]) -> list[Operation]:
     ]
 
 
-def _ends_launch(block: Block) -> bool:
+def ends_launch(block: Block) -> bool:
     """Whether it is a trap, after which nobody is left to wait."""
     is_dead_end = terminator(block).name == "llvm.unreachable"
-    return is_dead_end and not any(is_exit(op.operation) for op in block.operations)
+    return is_dead_end and not any(Effect.EXITS in effects_of(op) for op in ops_of(block))

@@ -1,5 +1,6 @@
 """A kernel with its loops, checked as a whole: what the lowerings start from."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,14 @@ from ..ir.bindings import Operation
 from ..ir.symbols import Callees
 from ..ir.traversal import descendants
 from .barriers import check_barriers
-from .body_rules import check_no_exit, check_no_signal, is_request
-from .grid_ids import check_grid_ids
+from .body_rules import check_grid_ids, check_no_exit, check_no_request, check_no_signal
+from .code import Code
+from .dependence import Dependence
 from .placement import check_tile_count
 from .roles import Role, find_roles
+from .uniformity import Uniformity
+from .verdict import Verdict
+from .written_loop import judge_tile
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,17 @@ class PersistentKernel:
     tile_count: Operation | None
     outside: list[Operation]
     """The ops outside the loops."""
-    called: list[Operation]
-    """The ops of the functions that the kernel calls."""
+    tile: list[Operation]
+    """The ops in the loops, and in the functions that those call."""
+    dependence: Dependence
+
+    @property
+    def code(self) -> Code:
+        return self.dependence.code
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return judge_tile(self.dependence, self.tile)
 
     @property
     def issuer(self) -> Role:
@@ -53,21 +67,19 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     inside = [op for loop in loops for op in descendants(loop)]
     in_loops = set(inside)
     outside = [op for op in ops if op not in in_loops]
-    called = callees.ops_reached_from(ops)
-    check_grid_ids(outside, inside, called)
-    before = ops[: ops.index(loops[-1])]
-    check_no_exit(before + inside + callees.ops_reached_from(before + inside))
-    check_no_signal(inside + callees.ops_reached_from(inside))
-    check_barriers(kernel, ops, roles, callees, warp_size)
-    for op in ops + called:
-        if is_request(op):
-            raise OpError(
-                op, "would take tiles from the kernel's persistent loop; use one or the other"
-            )
+    code = Code(kernel, callees)
+    dependence = Dependence(code)
+    threads = Uniformity(dependence, warp_size)
+    tile = code.with_called(inside)
+    check_grid_ids(code, outside)
+    check_no_exit(code, code.with_called(ops[: ops.index(loops[-1])]) + tile)
+    check_no_signal(code, tile)
+    check_barriers(dependence, threads, roles)
+    check_no_request(code)
     for count in counts:
-        check_tile_count(count, counts[0], kernel, loops)
+        check_tile_count(count, counts[0], kernel, loops, threads)
     count = counts[0] if counts else None
-    return PersistentKernel(kernel, roles, _kernel_options(loops), count, outside, called)
+    return PersistentKernel(kernel, roles, _kernel_options(loops), count, outside, tile, dependence)
 
 
 def _kernel_options(loops: list[Operation]) -> LoopOptions:

@@ -8,7 +8,8 @@ from ..errors import OpError
 from ..ir.bindings import Operation, unwrapped
 from ..ir.traversal import ancestors
 from . import control_flow
-from .divergence import Provenance, thread_dependent
+from .grid_uniform import GridUniform
+from .uniformity import Group, Uniformity
 
 _REPEATING = ("scf.for", "scf.while", "scf.parallel", "scf.forall", "affine.for", "affine.parallel")
 
@@ -18,7 +19,7 @@ def thread_conditions(
 ) -> list[tuple[Any, bool]]:
     """The conditions around `loop`, and the truth each must have, less the harmless ones."""
     conditions = []
-    uniformity = Provenance.grid_uniform(kernel)
+    uniformity = GridUniform(kernel)
     inner = loop
     for outer in itertools.takewhile(lambda op: op != kernel, ancestors(loop)):
         if outer.name == LOOP.name:
@@ -50,7 +51,7 @@ def enclosing(op: Operation, kernel: Operation) -> list[Operation]:
     return [op, *itertools.takewhile(lambda outer: outer != kernel, ancestors(op))]
 
 
-def _check_branches(loop: Operation, top_level: Operation, uniformity: Provenance) -> None:
+def _check_branches(loop: Operation, top_level: Operation, uniformity: GridUniform) -> None:
     block = top_level.block
     if block in control_flow.blocks_before([block]):
         raise OpError(loop, "is in a cycle of branches, so it can run twice; move it out")
@@ -64,7 +65,11 @@ def _check_branches(loop: Operation, top_level: Operation, uniformity: Provenanc
 
 
 def check_tile_count(
-    count: Operation, first: Operation, kernel: Operation, loops: list[Operation]
+    count: Operation,
+    first: Operation,
+    kernel: Operation,
+    loops: list[Operation],
+    threads: Uniformity,
 ) -> None:
     if count != first:
         raise OpError(count, "is the kernel's second; state the count once")
@@ -75,5 +80,5 @@ def check_tile_count(
         comes_first = count.block == kernel.regions[0].blocks[0]
     if not comes_first:
         raise OpError(count, "must come before the loop, at the kernel's top level; move it there")
-    if unwrapped(count.operands)[0] in thread_dependent(kernel, or_block=True):
+    if threads.differ_on(unwrapped(count.operands)[0], Group.CLUSTER):
         raise OpError(count, "has a count that differs between threads; give all the same one")

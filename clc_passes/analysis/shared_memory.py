@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from ..dialect.addresses import is_shared
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly, intrinsic
+from .code import Code
+from .effects import Effect
 from .thread_values import is_pure
 
 LOADS = ("memref.load", "vector.load", "vector.maskedload", "vector.transfer_read", "llvm.load")
@@ -16,7 +18,7 @@ _GENERIC = re.compile(
 )
 _KNOWN_DIALECTS = frozenset(
     "affine amdgpu arith builtin cf clc complex func gpu index llvm math memref nvgpu nvvm rocdl "  # noqa: SIM905
-    "scf ub vector".split()
+    "scf ttir ub vector".split()
 )
 _HARMLESS = (*LOADS, "affine.load", "vector.gather", "clc.yield", "clc.cvta_shared", "nvvm.mapa")
 _CASTS = ("memref.memory_space_cast", "llvm.addrspacecast", "builtin.unrealized_conversion_cast")
@@ -28,21 +30,25 @@ def _is_foreign(op: Operation) -> bool:
     return op.name.partition(".")[0] not in _KNOWN_DIALECTS
 
 
-def _has_hidden_buffers(op: Operation) -> bool:
-    """`gpu.all_reduce` is lowered through shared memory, with no barrier after its last read."""
-    return _is_foreign(op) or op.name == "gpu.all_reduce"
-
-
 class SharedMemoryUse:
-    """How one kernel, given as all of its ops and those of its callees, uses shared memory."""
+    """How one kernel uses shared memory, less that of Triton's ops, which Triton orders."""
 
-    def __init__(self, ops: list[Operation]) -> None:
-        self._ops = ops
-        users = [op for op in ops if any(map(is_shared, unwrapped(op.operands)))]
-        self._has_any = bool(users) or any(
-            _has_hidden_buffers(op) or "shared" in (assembly(op) or "") for op in ops
+    def __init__(self, code: Code) -> None:
+        self._ops, self._effects = list(code.effects), code.effects
+        users = [op for op in self._ops if any(map(is_shared, unwrapped(op.operands)))]
+        self._has_any = bool(users) or any(map(self._has_hidden_buffers, self._ops))
+        self._has_generic_aliases = any(
+            op.name in _ESCAPES or assembly(op) or intrinsic(op) or op.name.startswith("clc.user.")
+            for op in users
         )
-        self._has_generic_aliases = any(op.name in _ESCAPES or assembly(op) for op in users)
+
+    def _has_hidden_buffers(self, op: Operation) -> bool:
+        """Such as those of assembly, of a library, or of `gpu.all_reduce`."""
+        return (
+            _is_foreign(op)
+            or bool(self._effects[op] & (Effect.SHARED | Effect.EXTERNAL))
+            or "shared" in (assembly(op) or "")
+        )
 
     def may_point_to(self, value: Value) -> bool:
         return is_shared(value) or (
@@ -54,7 +60,10 @@ class SharedMemoryUse:
         return [op for op in ops if self._has_any and self._may_write(op)]
 
     def _may_write(self, op: Operation) -> bool:
-        if _has_hidden_buffers(op) or assembly(op) is not None:
+        effects = self._effects[op]
+        if _is_foreign(op) or effects & (Effect.EXTERNAL | Effect.UNKNOWN):
+            return True
+        if effects & (Effect.SHARED | Effect.ANYWHERE) and Effect.WRITES in effects:
             return True
         if is_pure(op) or op.name in _HARMLESS or op.name.startswith(("scf.", "cf.")):
             return False
@@ -66,6 +75,7 @@ class SharedMemoryUse:
         """Whether a block may touch the shared memory of another in its cluster."""
         return any(
             _is_foreign(op)
+            or Effect.EXTERNAL in self._effects[op]
             or op.name == "nvvm.mapa"
             or (op.name.startswith(("nvvm.", "nvgpu.")) and _is_multicast(op))
             or _REMOTE_ASSEMBLY.search(assembly(op) or "")

@@ -1,28 +1,65 @@
 """Picks a kernel's strategy, and refuses what a strategy or a chip cannot honour."""
 
+from typing import NamedTuple
+
 from ..analysis.persistent_kernel import PersistentKernel
-from ..contract.strategies import AUTO, STRATEGIES, Strategy
-from ..dialect.kernel import cluster_size
+from ..analysis.verdict import Verdict
+from ..contract.options import LoopOptions
+from ..contract.strategies import AUTO, PLAIN_GRID, STRATEGIES, Strategy
+from ..dialect.kernel import PLAIN_REASON, cluster_size
 from ..errors import OpError
 from ..hardware.targets import Target
 
 
-def choose_strategy(requested: str, kernel: PersistentKernel, target: Target) -> Strategy:
+class Choice(NamedTuple):
+    strategy: Strategy
+    options: LoopOptions
+    """The kernel's, less those that would take tiles out of order where one waits for another."""
+    reason: str | None
+    """Why `auto` took a plain grid."""
+
+
+def choose(requested: str, kernel: PersistentKernel, target: Target) -> Choice:
     """`requested` is the compiler's choice, which wins over the loop's unless it is `auto`."""
     _check_chip(kernel, target)
     name = kernel.options.strategy if requested == AUTO else requested
+    options, verdict, reason = kernel.options, kernel.verdict, None
+    if verdict.obstacle and name != PLAIN_GRID.name:
+        raise verdict.obstacle.error()
+    if verdict.wait:
+        options = options._replace(swizzle=None, claim="late", max_batch=1, even_tiles=False)
     able = [it for it in STRATEGIES.values() if not _refusal(it, kernel, target)]
-    if name == AUTO:
+    if name != AUTO:
+        strategy = STRATEGIES[name]
+    elif verdict.against_auto and PLAIN_GRID in able:
+        strategy, reason = PLAIN_GRID, verdict.against_auto.reason
+    else:
         automatic = [it for it in STRATEGIES.values() if it.is_automatic]
         strategy = next((it for it in automatic if it in able), automatic[-1])
-    else:
-        strategy = STRATEGIES[name]
     if refusal := _refusal(strategy, kernel, target):
         others = " or ".join(f"'{it.name}'" for it in able if not it.is_for_tests)
         raise OpError(
             kernel.issuer.loop, f"cannot use strategy '{strategy.name}': {refusal}; use {others}"
         )
-    return strategy
+    if PLAIN_REASON in kernel.op.attributes:  # So it was an ordinary kernel.
+        stays_plain(verdict, name, options.max_workers)
+    return Choice(strategy, options, reason)
+
+
+def stays_plain(verdict: Verdict, name: str, max_workers: int | None = None) -> bool:
+    """Whether an ordinary kernel gets no loop under a strategy. Raises if that needs it to.
+
+    Tiles that wait can share workers that start them in order. `clc` promises no order.
+    """
+    if (cause := verdict.against_auto) is None:
+        return False
+    if name in (AUTO, PLAIN_GRID.name) and max_workers is None:
+        return True
+    if verdict.obstacle is None and (name == AUTO or STRATEGIES[name].takes_grid):
+        return False
+    wish = f"strategy '{name}'" if max_workers is None else "'max_workers'"
+    fix = f"leave out {wish}, and the kernel stays a plain grid"
+    raise cause._replace(fix=f"{cause.fix}, or {fix}" if cause.fix else fix).error()
 
 
 def _check_chip(kernel: PersistentKernel, target: Target) -> None:

@@ -1,17 +1,19 @@
 """Lowers the loops of one kernel, for the pass and for the DSL adapters."""
 
+import dataclasses
+
+from ..analysis.effects import Effect
 from ..analysis.grid_ids import grid_id
 from ..analysis.persistent_kernel import PersistentKernel
 from ..analysis.shared_memory import SharedMemoryUse
 from ..contract.convention import COUNTER, GRID, LaunchConvention
 from ..contract.strategies import AUTO
-from ..dialect.kernel import record_convention
-from ..dialect.loop import LOOP, options_of
+from ..dialect.kernel import PLAIN_REASON, record_convention, record_plain_reason
+from ..dialect.loop import options_of
 from ..hardware.limits import MAX_TILES
-from ..ir.bindings import Operation
 from ..ir.builder import Expr
-from ..ir.traversal import descendants
-from .choice import choose_strategy
+from .choice import choose
+from .dependent_launch import needs_grid_wait
 from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Machine, Scope
@@ -29,12 +31,15 @@ def lower_kernel(
     machine: Machine,
     requested_strategy: str = AUTO,
     costs: TileCosts = TileCosts.UNKNOWN,
+    may_start_early: bool = False,
 ) -> LaunchConvention:
-    strategy = choose_strategy(requested_strategy, kernel, machine.target)
-    options, builder = kernel.options, machine.builder
+    """`may_start_early` says that a launch may overlap the stream's previous kernel."""
+    strategy, options, reason = choose(requested_strategy, kernel, machine.target)
+    kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
     convention = LaunchConvention(strategy.name, options.max_workers, options.dependent_launch)
     tile_barrier = _tile_barrier(kernel, machine)
-    needs_grid_wait = _needs_grid_wait(kernel)
+    needs_proxy_fence = bool(tile_barrier and kernel.code.having(Effect.BULK_IN, kernel.tile))
+    waits_for_grid = needs_grid_wait(kernel, strategy, may_start_early)
 
     first_op = machine.entry.operations[0]
     added = machine.add_parameters(convention.parameters)
@@ -47,7 +52,7 @@ def lower_kernel(
     with builder.at(first_op):
         builder.location = kernel.issuer.loop.location
         _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
-        if needs_grid_wait:
+        if waits_for_grid:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
     settle_allocas(kernel, machine)
 
@@ -60,8 +65,13 @@ def lower_kernel(
     if kernel.tile_count is not None:
         kernel.tile_count.erase()
     for scheduler in schedulers:
-        LoopSkeleton(scheduler, choose_order(options, space), tile_barrier).lower(epilogue)
+        order = choose_order(options, space)
+        LoopSkeleton(scheduler, order, tile_barrier, needs_proxy_fence).lower(epilogue)
     record_convention(kernel.op, convention)
+    if reason:
+        record_plain_reason(kernel.op, reason)
+    elif PLAIN_REASON in kernel.op.attributes:
+        del kernel.op.attributes[PLAIN_REASON]
     return convention
 
 
@@ -91,28 +101,10 @@ def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
     loop = kernel.issuer.loop
     if kernel.has_warp_roles or options_of(loop).overlap_tiles:
         return Scope.NONE
-    body = descendants(loop) + kernel.called
-    use = SharedMemoryUse(kernel.outside + body)
-    if not use.writers(body):
+    use = SharedMemoryUse(kernel.code)
+    if not use.writers(kernel.tile):
         return Scope.NONE
     return Scope.CLUSTER if machine.cluster_blocks > 1 and use.reaches_other_blocks else Scope.BLOCK
-
-
-def _is_grid_wait(op: Operation) -> bool:
-    return op.name == "nvvm.griddepcontrol" and "wait" in str(op.attributes["kind"])
-
-
-def _needs_grid_wait(kernel: PersistentKernel) -> bool:
-    """Whether the predecessor may still be using the counter or writing our inputs.
-
-    An author's own wait will do, if all threads pass it before any loop.
-    """
-    for op in kernel.op.regions[0].blocks[0].operations:
-        if _is_grid_wait(op.operation):
-            return False
-        if any(inner.name == LOOP.name for inner in (op.operation, *descendants(op))):
-            break
-    return kernel.options.dependent_launch or any(map(_is_grid_wait, descendants(kernel.op)))
 
 
 def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:

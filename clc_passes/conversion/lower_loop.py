@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..analysis.verification import persistent_kernels
+from ..analysis.code import Code
+from ..analysis.verification import judge_ordinary, kernels_with_callees, persistent_kernels
 from ..contract.strategies import AUTO, STRATEGY_NAMES, check_strategy_name
 from ..dialect.attached_target import attached_target
-from ..dialect.kernel import cluster_size
+from ..dialect.kernel import LAUNCH, PLAIN_REASON, cluster_size
 from ..dialect.loop import LOOP
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
@@ -15,6 +16,7 @@ from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
 from ..ir.symbols import symbol_name
 from ..ir.traversal import ancestors, children, descendants
+from .choice import stays_plain
 from .launch_func import rewrite_launch
 from .lower_kernel import lower_kernel
 from .machines import make_machine
@@ -49,11 +51,20 @@ class LowerPersistentLoop(Pass):
         verify_ops(root)
         chosen = find_target(self.target) if self.target else None
         launches = _launches(root)
+        self._check_plain_kernels(root)
         for kernel in persistent_kernels(root, chosen.warp_size if chosen else None):
             target = chosen or attached_target(kernel.op)
             convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
             for launch in launches.get(_symbol_path(kernel.op), ()):
                 rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
+
+    def _check_plain_kernels(self, root: Operation) -> None:
+        """Those that `--clc-make-persistent` left alone cannot have a strategy with a loop."""
+        for kernel, callees in kernels_with_callees(root):
+            if PLAIN_REASON in kernel.attributes and LAUNCH not in kernel.attributes:
+                code = Code(kernel, callees)
+                if not any(op.name == LOOP.name for op in code.own):
+                    stays_plain(judge_ordinary(code), self.strategy)
 
 
 def _symbol_path(kernel: Operation) -> tuple[Operation, str, str] | None:

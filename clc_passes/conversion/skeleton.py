@@ -8,6 +8,7 @@ from ..ir.bindings import unwrapped
 from ..ir.builder import Expr, Exprs
 from ..ir.traversal import descendants, ops_of, replace_op, terminator
 from .logical_ids import replace_grid_id
+from .machines import nvvm
 from .machines.base import Scope
 from .orders import TileOrder
 from .schedulers.base import Scheduler, State
@@ -22,13 +23,16 @@ class LoopSkeleton:
     drain()
     """
 
-    def __init__(self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope) -> None:
+    def __init__(
+        self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope, needs_proxy_fence: bool
+    ) -> None:
         self._scheduler = scheduler
         self._machine = scheduler.machine
         self._builder = scheduler.builder
         self._role = scheduler.role
         self._order = order
         self._tile_barrier = tile_barrier
+        self._needs_proxy_fence = needs_proxy_fence
 
     def lower(self, epilogue: Callable[[], None]) -> None:
         """Replace the loop. `epilogue` emits what the role's threads do after their last tile."""
@@ -120,6 +124,9 @@ class LoopSkeleton:
 
     def _end_tile(self, more_in_batch: Expr | None) -> None:
         scheduler = self._scheduler
+        if self._needs_proxy_fence:
+            # The next tile's bulk copies must not overtake this one's loads and stores.
+            self._machine.effect("fence", lambda: nvvm.fence_async_proxy(self._builder))
         if not (scheduler.barrier_before_decode or scheduler.barrier_after_decode):
             self._machine.barrier(self._tile_barrier)
         elif more_in_batch is not None and self._tile_barrier:

@@ -5,6 +5,7 @@ import re
 
 from ..errors import CompileError
 from ..ir.bindings import Location
+from ..ir.locations import place_of
 
 _IN_CUTE_TERMS = {
     r"'clc\.(persistent_loop|tiles)' op": "the tiles() loop",
@@ -17,22 +18,13 @@ _IN_CUTE_TERMS = {
     r"'nvvm\.barrier' with": "cute.arch.barrier() with",
     r"'nvvm\.griddepcontrol' op": "griddepcontrol_launch_dependents()",
     r"'(lir\.func|cuda\.kernel)' op": "the kernel",
-    r"'gpu\.block_id' or 'gpu\.grid_dim'": "block_idx() or grid_dim()",
+    r"'nvvm\.mbarrier\.init' op": "mbarrier_init(), which creating a pipeline also calls,",
+    r"'nvvm\.setmaxregister' op": "changing the number of registers",
+    r"'(cute_nvgpu\.arch\.sm100\.alloc_tmem|nvvm\.tcgen05\.alloc)' op": "alloc_tmem()",
     r"'scf\.(for|while)'": r"a plain '\1'",
     r"needs a 'known_block_size'; add one": "needs a constant block size; launch it with one",
     r"'clc\.(\w+)' op": r"\1()",
 }
-_PLACE = re.compile(r'"([^"]+)":(\d+):\d+')
-
-
-def place_of(location: Location) -> tuple[str, int] | None:
-    """The file and line. CuTe DSL gives most ops none, unless it is asked for line info."""
-    found = _PLACE.search(str(location))
-    if found is None:
-        return None
-    # MLIR prints each byte outside ASCII as a backslash and two hex digits.
-    name = re.sub(rb"\\([0-9A-F]{2})", lambda it: bytes.fromhex(it[1].decode()), found[1].encode())
-    return name.decode(errors="replace"), int(found[2])
 
 
 def located(error: CompileError, fallback: Location) -> CompileError:

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 from ..analysis.persistent_kernel import analyze
 from ..contract.convention import COUNTER, AddedParameter
-from ..contract.strategies import AUTO
-from ..conversion.choice import choose_strategy
 from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
 from ..conversion.lower_kernel import lower_kernel
 from ..conversion.machines import nvvm
@@ -90,12 +88,8 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     found = analyze(kernel, Callees(kernel.parent), target.warp_size)
     assert found is not None
 
-    takes_counter = choose_strategy(AUTO, found, target).takes_counter
     may_start_early = any(launch.may_start_early() for launch in launches)
-    if takes_counter and may_start_early and not found.options.dependent_launch:
-        # Until it ends, the stream's previous kernel may be drawing from the same counter.
-        nvvm.grid_dependency(builder, "wait")
-    convention = lower_kernel(found, _CuteMachine(kernel, target))
+    convention = lower_kernel(found, _CuteMachine(kernel, target), may_start_early=may_start_early)
     for launch in launches:
         launch.follow(convention)
 

@@ -66,6 +66,8 @@ class OpDefinition:
     has_regions: bool = False
     check: Callable[[Operation], None] = lambda op: None
     """Further checks, run once all of the above hold. Raises `OpError`."""
+    assembly: tuple[str, ...] = ()
+    """What a user's helper becomes, for each vendor."""
 
     def verify(self, op: Operation) -> None:
         for role, wanted, values in (

@@ -6,12 +6,13 @@ from dataclasses import asdict
 from ..contract.convention import LaunchConvention
 from ..errors import OpError
 from ..hardware.limits import Dim3
-from ..ir.bindings import Operation, Value, bindings_of, unwrapped
+from ..ir.bindings import Attribute, Operation, Value, bindings_of, unwrapped
 from ..ir.builder import Builder
 from ..ir.traversal import attribute, children
 from .definition import as_attribute, python_value
 
 LAUNCH = "clc.launch"
+PLAIN_REASON = "clc.plain_reason"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
 
 _KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
@@ -55,6 +56,10 @@ def cluster_size(kernel: Operation) -> Dim3:
     return _dim3(kernel, _CLUSTER_SIZES) or (1, 1, 1)
 
 
+def states_cluster(kernel: Operation) -> bool:
+    return _dim3(kernel, _CLUSTER_SIZES) is not None
+
+
 def dynamic_shared_memory(kernel: Operation) -> int:
     size = attribute(kernel, DYNAMIC_SHARED_MEMORY)
     return 0 if size is None else size.value
@@ -64,6 +69,12 @@ def parameters(kernel: Operation) -> list[Value]:
     """The entry block's arguments, less the memory attributions that a gpu.func keeps there."""
     arguments = unwrapped(kernel.regions[0].blocks[0].arguments)
     return arguments[: len(getattr(kernel.attributes["function_type"].value, "inputs", arguments))]
+
+
+def by_value_parameters(kernel: Operation) -> dict[Value, Attribute]:
+    """The pointers to structs of which each thread has its own copy, with their attributes."""
+    stated = zip(parameters(kernel), attribute(kernel, "arg_attrs") or (), strict=False)
+    return {parameter: attributes for parameter, attributes in stated if "llvm.byval" in attributes}
 
 
 def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
@@ -100,3 +111,7 @@ def record_convention(kernel: Operation, convention: LaunchConvention) -> None:
     builder = Builder.before(kernel)
     entries = {name: as_attribute(builder, it) for name, it in asdict(convention).items() if it}
     kernel.attributes[LAUNCH] = builder.ir.DictAttr.get(entries, builder.context)
+
+
+def record_plain_reason(kernel: Operation, reason: str) -> None:
+    kernel.attributes[PLAIN_REASON] = Builder.before(kernel).string(reason)

@@ -42,6 +42,12 @@ KERNEL_ATTRIBUTES = {
     helper_ops.INSTRUMENTED: unit_attribute(
         "The author's last parameter takes the tiles' times. `--clc-instrument` writes it."
     ),
+    kernel_ops.PLAIN_REASON: AttributeDefinition(
+        "a string",
+        lambda found: isinstance(python_value(found), str),
+        "The line and the cause for which `auto` keeps the kernel a plain grid. "
+        "`--clc-make-persistent` and the loop's lowering write it.",
+    ),
     kernel_ops.LAUNCH: AttributeDefinition(
         "a dictionary of 'strategy', 'max_workers' and 'dependent_launch'",
         _is_launch_convention,

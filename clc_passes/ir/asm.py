@@ -87,7 +87,7 @@ class Asm:
             {name: self._registers(name, str(it), name in scalar) for name, it in side.items()}
             for side in (inputs, outputs)
         )
-        self.text = self._numbered()
+        self.text = self.numbered()
         """The template as LLVM takes it."""
         self.constraints = self._constraints()
 
@@ -207,7 +207,7 @@ class Asm:
             first += registers.count
         return numbers
 
-    def _numbered(self) -> str:
+    def numbered(self) -> str:
         slots = {}
         for name, numbers in self._numbers().items():
             listed = ", ".join(f"${number}" for number in numbers)

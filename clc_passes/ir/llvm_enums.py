@@ -12,6 +12,7 @@ class Ordering(enum.IntEnum):
 
 
 class AtomicOp(enum.IntEnum):
+    XCHG = 0
     ADD = 1
     MAX = 7
     UMIN = 10

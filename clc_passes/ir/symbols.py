@@ -1,11 +1,15 @@
 """Functions, globals and the ops that name them."""
 
-from collections import defaultdict
-from collections.abc import Callable
-
 from .bindings import Attribute, Operation
 from .builder import Builder, Expr
-from .traversal import attribute, children, descendants
+from .traversal import attribute, children, descendants, own_name
+
+_EXTERNAL_CALLS = ("llvm.call", "tt.extern_elementwise")
+_ASSEMBLY = {
+    "llvm.inline_asm": "asm_string",
+    "nvvm.inline_ptx": "ptxCode",
+    "tt.elementwise_inline_asm": "asm_string",
+}
 
 
 def symbol_name(op: Operation) -> str:
@@ -17,10 +21,12 @@ def referenced_symbol(op: Operation) -> str | None:
     name = {
         "func.call": "callee",
         "llvm.call": "callee",
+        "tt.call": "callee",
+        "tt.extern_elementwise": "symbol",
         "func.constant": "value",
         "llvm.mlir.addressof": "global_name",
         "memref.get_global": "name",
-    }.get(op.name)
+    }.get(own_name(op))
     symbol = None if name is None else attribute(op, name)
     return None if symbol is None else symbol.value
 
@@ -29,13 +35,13 @@ def intrinsic(op: Operation) -> str | None:
     """The LLVM intrinsic that `op` calls, less its "llvm."."""
     if op.name == "llvm.call_intrinsic":
         return op.attributes["intrin"].value.removeprefix("llvm.")
-    callee = (referenced_symbol(op) or "") if op.name == "llvm.call" else ""
+    callee = (referenced_symbol(op) or "") if own_name(op) in _EXTERNAL_CALLS else ""
     return callee.removeprefix("llvm.") if callee.startswith("llvm.") else None
 
 
 def assembly(op: Operation) -> str | None:
     """The text of an inline-asm op."""
-    name = {"llvm.inline_asm": "asm_string", "nvvm.inline_ptx": "ptxCode"}.get(op.name)
+    name = _ASSEMBLY.get(own_name(op))
     return None if name is None else op.attributes[name].value
 
 
@@ -51,30 +57,17 @@ class Callees:
             and len(op.regions)
             and len(op.regions[0].blocks)
         }
-        self._running: dict[Callable[[Operation], bool], set[str]] = {}
+        self._is_recursive: dict[Operation, bool] = {}
 
-    def may_run(self, call: Operation, is_wanted: Callable[[Operation], bool]) -> bool:
-        """Whether `call` is a call that may come to a wanted op, at any depth."""
-        if call.name not in ("func.call", "llvm.call"):
-            return False
-        if is_wanted not in self._running:
-            self._running[is_wanted] = self._functions_running(is_wanted)
-        return referenced_symbol(call) in self._running[is_wanted]
+    def __getitem__(self, symbol: str | None) -> Operation | None:
+        """The definition, or None for a symbol that is only declared."""
+        return None if symbol is None else self._defined.get(symbol)
 
-    def _functions_running(self, is_wanted: Callable[[Operation], bool]) -> set[str]:
-        callers: dict[str | None, set[str]] = defaultdict(set)
-        found = set()
-        for name, function in self._defined.items():
-            for op in descendants(function):
-                callers[referenced_symbol(op)].add(name)
-                if is_wanted(op):
-                    found.add(name)
-        pending = list(found)
-        while pending:
-            fresh = callers[pending.pop()] - found
-            found |= fresh
-            pending += fresh
-        return found
+    def is_recursive(self, function: Operation) -> bool:
+        if function not in self._is_recursive:
+            reached = map(referenced_symbol, self.ops_reached_from(descendants(function)))
+            self._is_recursive[function] = symbol_name(function) in reached
+        return self._is_recursive[function]
 
     def ops_reached_from(self, ops: list[Operation]) -> list[Operation]:
         """The ops of every function that `ops` may call, directly or not."""

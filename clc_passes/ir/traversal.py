@@ -5,6 +5,13 @@ from typing import Any
 
 from .bindings import Attribute, Block, Operation, Value, bindings_of, unwrapped
 
+OPAQUE_PREFIX = "ttir."
+"""Hides an op of another compiler's MLIR from ours, which then neither checks nor changes it."""
+
+
+def own_name(op: Operation) -> str:
+    return op.name.removeprefix(OPAQUE_PREFIX)
+
 
 def children(op: Operation) -> Iterator[Operation]:
     """The ops directly inside `op`, in order."""

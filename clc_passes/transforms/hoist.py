@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from ..analysis.barriers import is_block_barrier
+from ..analysis.code import Code
 from ..analysis.grid_ids import grid_id
 from ..analysis.shared_memory import LOADS, SharedMemoryUse
 from ..analysis.thread_values import is_pure, is_worker_id
@@ -16,18 +17,18 @@ _STRUCTURE = ("scf.for", "scf.if", "scf.yield")
 _ANY_BUFFER = "any"
 
 
-def hoist_set_up(loop: Operation, called: list[Operation]) -> None:
+def hoist_set_up(loop: Operation, code: Code) -> None:
     """Hoist pure ops, and the loads and shared-memory stores that open the body.
 
     A plain load that every block makes cannot see another block's store without a race, so its
     value is the same for every tile.
     """
     body = descendants(loop)
-    use = SharedMemoryUse(body + called)
+    use = SharedMemoryUse(code)
     set_up = _invariant_ops(loop, use, with_shared_memory=True)
     moved = {inner for op in set_up for inner in (op, *descendants(op))}
     prepared = _buffers([op for op in moved if op.name in LOADS + _STORES], use)
-    rest = [op for op in body if op not in moved] + called
+    rest = [op for op in body if op not in moved] + code.called
     writers = use.writers(rest)
     overwritten = _buffers(writers, use)
     if any(not _buffers([writer], use) for writer in writers):

@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass
 
-from ..analysis.body_rules import is_request
-from ..analysis.verification import kernels_with_callees, verify
+from ..analysis.code import Code
+from ..analysis.effects import Effect
+from ..analysis.verification import judge_ordinary, kernels_with_callees, verify
 from ..contract.options import LoopOptions
-from ..dialect.kernel import LAUNCH
+from ..dialect.kernel import LAUNCH, record_plain_reason
 from ..dialect.loop import LOOP, expose_symbols
-from ..errors import CompileError, OpError
+from ..errors import CompileError
 from ..hardware.limits import MAX_TILES
 from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
-from ..ir.traversal import descendants
+from .fresh_block import refresh_each_run
 from .hoist import hoist_set_up
 from .wrap import wrap_in_loop
-
-_ONCE_PER_BLOCK = ("nvvm.setmaxregister", "nvvm.tcgen05.relinquish_alloc_permit")
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,8 @@ class MakePersistent(Pass):
 
     A return ends the tile. Set-up that is the same for every tile moves in front of the loop,
     such as filling a shared-memory table that the rest only reads. Kernels that already schedule
-    their tiles are left alone.
+    their tiles are left alone. So is one that is not proved safe to repeat in a block: it stays a
+    plain grid, and `clc.plain_reason` says why.
     """
 
     name = "clc-make-persistent"
@@ -41,25 +41,16 @@ class MakePersistent(Pass):
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
         for kernel, callees in kernels_with_callees(root):
-            ops = descendants(kernel)
-            called = callees.ops_reached_from(ops)
-            schedules = any(op.name == LOOP.name or is_request(op) for op in ops + called)
-            if schedules or LAUNCH in kernel.attributes:
+            code = Code(kernel, callees)
+            has_loop = any(op.name == LOOP.name for op in code.own)
+            if has_loop or code.having(Effect.REQUESTS) or LAUNCH in kernel.attributes:
                 continue
-            _check_can_repeat(ops + called)
-            loop = wrap_in_loop(kernel, LoopOptions(swizzle=self.swizzle or None))
-            hoist_set_up(loop, called)
-            expose_symbols(loop)
+            verdict = judge_ordinary(code)
+            if verdict.against_auto:
+                record_plain_reason(kernel, verdict.against_auto.reason)
+            if not verdict.obstacle:
+                refresh_each_run(code)
+                loop = wrap_in_loop(kernel, LoopOptions(swizzle=self.swizzle or None))
+                hoist_set_up(loop, Code(kernel, callees))
+                expose_symbols(loop)
         verify(root)
-
-
-def _check_can_repeat(ops: list[Operation]) -> None:
-    invalidates = any(op.name == "nvvm.mbarrier.inval" for op in ops)
-    for op in ops:
-        is_init = op.name in ("nvvm.mbarrier.init", "nvgpu.mbarrier.init")
-        if op.name in _ONCE_PER_BLOCK or (is_init and not invalidates):
-            raise OpError(
-                op,
-                "must run once in a block's life, not once for each tile; write the "
-                "'clc.persistent_loop' by hand, with this op outside it",
-            )

@@ -35,6 +35,7 @@ class Stages:
             getattr(options, OPTIONS_KEY)._replace(dependent_launch=starts_early),
         )
         metadata["clc_strategy"] = self.lowered.convention.strategy
+        metadata["clc_plain_reason"] = self.lowered.plain_reason
         with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
             print(self.lowered.ttir, file=file, flush=True)
             persistent = ir.parse_mlir_module(file.name, module.context)

@@ -4,7 +4,8 @@ Triton cannot hold branches inside a loop. They form no cycle, since its own loo
 """
 
 import graphlib
-from typing import TypeAlias
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
 
 from ...dialect.loop import YIELD
 from ...ir.bindings import Block, Operation, bindings_of, unwrapped
@@ -14,6 +15,9 @@ from . import ttir
 
 Edges: TypeAlias = dict[Block, list[Expr]]
 """For each block still to come: whether control goes there, and then its arguments."""
+_Result = TypeVar("_Result")
+Moving: TypeAlias = Generator[Block, Edges, _Result]
+"""Yields each block that is to be moved in at that point, and is sent the edges that leave it."""
 
 
 def nest_blocks(loop: Operation) -> None:
@@ -43,44 +47,62 @@ class _Mover:
         self._builder = builder
         self._ops = {entry: body} | {it: [op.operation for op in it.operations] for it in others}
         self.ends = {block: ops.pop() for block, ops in self._ops.items()}
-        sources = {
-            block: [it for it, end in self.ends.items() if block in list(end.successors)]
-            for block in self.ends
-        }
-        self._dominators: dict[Block, list[Block]] = {}
+        targets = {block: list(end.successors) for block, end in self.ends.items()}
+        sources: dict[Block, list[Block]] = {block: [] for block in targets}
+        for block, successors in targets.items():
+            for successor in successors:
+                sources[successor].append(block)
+        self._children: dict[Block, list[Block]] = {block: [] for block in targets}
+        dominators: dict[Block, list[Block]] = {}
         for block in graphlib.TopologicalSorter(sources).static_order():
-            first, *rest = [self._dominators[it] for it in sources[block]] or [[]]
+            first, *rest = [dominators[it] for it in sources[block]] or [[]]
             shared = [it for it in first if all(it in chain for chain in rest)]
-            self._dominators[block] = [*shared, block]
+            dominators[block] = [*shared, block]
+            if shared:
+                self._children[shared[-1]].append(block)
+        self._exits: dict[Block, list[Block]] = {}
+        """The blocks that control goes to from a block and those that it dominates."""
+        for block in reversed(dominators):
+            children = self._children[block]
+            leaving = targets[block] + [it for child in children for it in self._exits[child]]
+            self._exits[block] = [it for it in dict.fromkeys(leaving) if it not in children]
 
-    def move(self, block: Block) -> Edges:
+    def move(self, entry: Block) -> None:
+        """Move all blocks. A stack stands for the recursion, as each `return` nests one deeper."""
+        stack, edges = [self._move(entry)], None
+        while stack:
+            try:
+                stack.append(self._move(stack[-1].send(edges)))  # type: ignore[arg-type]
+                edges = None
+            except StopIteration as done:
+                stack.pop()
+                edges = done.value
+
+    def _move(self, block: Block) -> Moving[Edges]:
         """Move `block` and all that it dominates. Gives the edges that leave those."""
         self._builder.move_here(self._ops[block])
         edges = self._edges_of(self.ends[block])
-        for child, chain in self._dominators.items():
-            if chain[-2:-1] == [block]:
-                self._move_if_reached(child, edges)
+        for child in self._children[block]:
+            yield from self._move_if_reached(child, edges)
         return edges
 
-    def _move_if_reached(self, block: Block, edges: Edges) -> None:
+    def _move_if_reached(self, block: Block, edges: Edges) -> Moving[None]:
+        builder = self._builder
         reached, *arguments = edges.pop(block)
         for argument, value in zip(unwrapped(block.arguments), arguments, strict=True):
             argument.replace_all_uses_with(value.value)
-        exits = self._exits(block)
+        exits = self._exits[block]
         before = [value for it in exits for value in edges.get(it) or self._not_taken(it)]
-
-        def run() -> list[Expr]:
-            taken = self.move(block)
-            return [value for it in exits for value in taken[it]]
-
-        after = iter(self._builder.update_if(reached, run, before))
+        branch = builder.op("scf.if", [reached], [it.type for it in before], regions=2)
+        with builder.at(builder.block(branch)):
+            taken = yield block
+            builder.op("scf.yield", [value for it in exits for value in taken[it]])
+        if before:
+            with builder.at(builder.block(branch, region=1)):
+                builder.op("scf.yield", before)
+        after = iter(builder.wrap(branch.results))
         for target in exits:
             edges[target] = [next(after) for _ in range(1 + len(target.arguments))]
-
-    def _exits(self, block: Block) -> list[Block]:
-        inside = [it for it, chain in self._dominators.items() if block in chain]
-        targets = [target for it in inside for target in self.ends[it].successors]
-        return [target for target in dict.fromkeys(targets) if target not in inside]
 
     def _not_taken(self, block: Block) -> list[Expr]:
         builder = self._builder

@@ -4,13 +4,20 @@ Its pipeliner runs a tile's loads, and all that they depend on, ahead of earlier
 for aliases. So a tile may only load, compute, and then write.
 """
 
+import dataclasses
+import itertools
 import warnings
 from collections.abc import Iterator
 
+from ...analysis.dependence import Walk
+from ...analysis.effects import Effect
+from ...analysis.flow import is_carried
+from ...analysis.grid_ids import grid_id
+from ...analysis.persistent_kernel import PersistentKernel
 from ...compiler.diagnostics import source_position
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import ancestors, descendants
+from ...ir.traversal import ancestors, descendants, own_name
 from . import ttir
 
 
@@ -28,23 +35,61 @@ _COMPUTES = _tt(
     "reduce.return", "reshape", "scan", "scan.return", "splat", "split", "trans", "unsplat",
 ) | {ttir.POISON, ttir.ASSUME}  # fmt: skip
 _COMPUTING_DIALECTS = tuple(map(ttir.opaque, ("arith.", "math.", "scf.")))
+_OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
 
 
-def prepare(loop: Operation) -> None:
-    """Ready a loop that has `even_tiles` for Triton, or else take that off, with a warning."""
-    body = [op for op in descendants(loop) if ttir.is_opaque(op)]
-    for op, cause in _obstacles(body):
+def checked(kernel: PersistentKernel) -> PersistentKernel:
+    """A kernel that has `even_tiles`, less that option if it is unsafe, with a warning."""
+    body = [op for op in descendants(kernel.issuer.loop) if ttir.is_opaque(op)]
+    for op, cause in itertools.chain(
+        _obstacles(body), _loads_of_own_stores(kernel, body), _invariant_loops(kernel, body)
+    ):
         file, line, _ = source_position(op.location)
         message = (
             f"flatten=True is ignored, since Triton cannot safely overlap tiles that have {cause}; "
             "change that line, or leave flatten out"
         )
         warnings.warn_explicit(message, RuntimeWarning, file, line)
-        del loop.attributes["even_tiles"]
+        return dataclasses.replace(kernel, options=kernel.options._replace(even_tiles=False))
+    return kernel
+
+
+def _loads_of_own_stores(
+    kernel: PersistentKernel, body: list[Operation]
+) -> Iterator[tuple[Operation, str]]:
+    """The loads that may rightly read what the worker's previous tile wrote.
+
+    Any two pointers may be equal. But a load that depends only on its tile could have run in any
+    worker, at the same time as that write, so a correct kernel never has it read the same place.
+    That fails where the load depends on the worker, or the author has fixed how many there are.
+    """
+    dependence, effects = kernel.dependence, kernel.code.effects
+    writes = [op for op in body if op.name in _WRITES]
+    if not writes:
         return
-    for op in body:
-        if op.name == ttir.FOR:
-            _keep_bounds_in_order(op)
+    written = frozenset[object]().union(*map(dependence.memory.touched_by, writes))
+    walk, workers = Walk(), kernel.options.max_workers
+    for load in (op for op in body if op.name in _LOADS):
+        sources = dependence.sources(walk, unwrapped(load.operands), [load.block])
+        if (
+            any(effects[op] & _OF_WORKER for op in sources)
+            or any(map(is_carried, walk.values))
+            or workers == 1
+            or (workers and written & dependence.memory.touched_by(load))
+        ):
+            yield load, "this load, which may read what the worker's previous tile stored"
+
+
+def _invariant_loops(
+    kernel: PersistentKernel, body: list[Operation]
+) -> Iterator[tuple[Operation, str]]:
+    """Before 3.9, Triton's fusion moves such a loop out, and then crashes for want of it."""
+    for loop in (op for op in body if op.name == ttir.FOR):
+        if not kernel.code.having(Effect.READS | Effect.WRITES, descendants(loop)):
+            walk = Walk()
+            ids = map(grid_id, kernel.dependence.sources(walk, unwrapped(loop.results)))
+            if not (any(it and it.names_tile for it in ids) or any(map(is_carried, walk.values))):
+                yield loop, "this loop, which is the same for every tile"
 
 
 def _obstacles(body: list[Operation]) -> Iterator[tuple[Operation, str]]:
@@ -60,7 +105,7 @@ def _obstacles(body: list[Operation]) -> Iterator[tuple[Operation, str]]:
         elif _is_true(op, "isVolatile"):
             yield op, "this volatile load"
         elif op.name not in _LOADS and not _only_computes(op):
-            yield op, f"this '{ttir.own_name(op)}'"
+            yield op, f"this '{own_name(op)}'"
 
 
 def _only_computes(op: Operation) -> bool:
@@ -71,7 +116,8 @@ def _is_true(op: Operation, name: str) -> bool:
     return name in op.attributes and op.attributes[name].value
 
 
-def _keep_bounds_in_order(inner: Operation) -> None:
+def keep_bounds_in_order(loops: list[Operation]) -> None:
     """Before 3.9, Triton's fusion runs a loop once if its end lies below its start."""
-    start, end, *_ = unwrapped(inner.operands)
-    inner.operands[1] = Builder.before(inner).expr("arith.maxsi", [start, end], end.type).value
+    for inner in loops:
+        start, end, *_ = unwrapped(inner.operands)
+        inner.operands[1] = Builder.before(inner).expr("arith.maxsi", [start, end], end.type).value

@@ -1,13 +1,8 @@
 """Puts a `clc.persistent_loop` into a Triton kernel, and refuses what the loop cannot mean."""
 
-import re
-
-from ...analysis.body_rules import EXIT
-from ...analysis.grid_ids import GRID_REGISTER, is_grid_function
 from ...contract.options import LoopOptions
 from ...conversion.machines import nvvm
 from ...dialect.loop import YIELD, create_loop
-from ...hardware.targets import Target
 from ...ir.bindings import Operation, Value
 from ...ir.builder import Builder
 from ...ir.traversal import (
@@ -19,38 +14,29 @@ from ...ir.traversal import (
 )
 from ...transforms.marker_loop import counts_up_to, raise_marker_loop
 from ...transforms.wrap import wrap_in_loop
-from . import callees, early_return, flattening, ttir
+from . import callees, early_return, ttir
 
 _FORM = "`for _ in range(tiles()):`"
 _SIGNED_GE = "5"
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
-def raise_kernel(
-    kernel: Operation, helpers: list[Operation], target: Target, options: LoopOptions
-) -> None:
-    """Wrap the whole kernel, or else replace its loop over `tiles()`.
+def raise_kernel(kernel: Operation, helpers: list[Operation], options: LoopOptions) -> Operation:
+    """Wrap the whole kernel, or else replace its loop over `tiles()`. Gives the loop.
 
     `helpers` are the functions that Triton did not inline.
     """
     callees.pass_grid_reads(kernel, helpers)
-    ops = descendants(kernel)
-    called = [op for helper in helpers for op in descendants(helper)]
-    _check_called(called)
-    _check_assembly(ops + called)
-    _check_external_calls(ops + called)
-    _check_warp_specialization(ops + called, target)
-    if markers := list(filter(_is_marker, ops)):
+    _check_called([op for helper in helpers for op in descendants(helper)])
+    if markers := list(filter(is_marker, descendants(kernel))):
         loop = _replace_for(kernel, markers, options)
     else:
         loop = wrap_in_loop(kernel, options)
         early_return.nest_blocks(loop)
     _raise_grid_reads(kernel, loop)
-    if options.even_tiles:
-        flattening.prepare(loop)
+    return loop
 
 
-def _is_marker(op: Operation) -> bool:
+def is_marker(op: Operation) -> bool:
     return op.name == ttir.EXTERN and op.attributes["symbol"].value == ttir.TILES_SYMBOL
 
 
@@ -123,45 +109,9 @@ def _read_register(builder: Builder, name: str, axis: int) -> Value:
 
 
 def _check_called(called: list[Operation]) -> None:
-    for marker in filter(_is_marker, called):
+    for marker in filter(is_marker, called):
         raise ttir.refusal(
             marker,
             "tiles() is in a function that Triton does not inline (it is `noinline`, or returns "
             "early inside a loop or an `if`); move the loop into the kernel",
         )
-
-
-def _check_warp_specialization(ops: list[Operation], target: Target) -> None:
-    """Refuse it on Hopper, where Triton's pass fails or does nothing inside the loop."""
-    for op in ops:
-        if target.has_wgmma and ttir.WARP_SPECIALIZE in op.attributes:
-            raise ttir.refusal(
-                op,
-                f"Triton cannot specialize the warps of a persistent kernel for {target.name}; "
-                "remove warp_specialize=True, or @persistent",
-            )
-
-
-def _check_assembly(ops: list[Operation]) -> None:
-    for op in ops:
-        if op.name != ttir.INLINE_ASM:
-            continue
-        text = _COMMENT.sub(" ", op.attributes["asm_string"].value)
-        if found := GRID_REGISTER.search(text):
-            raise ttir.refusal(
-                op,
-                f"the assembly reads '{found[0]}', which would see the worker and not the tile; "
-                "pass it tl.program_id or tl.num_programs as an argument",
-            )
-        if EXIT.search(text):
-            raise ttir.refusal(op, "the assembly ends the worker, which loses tiles; use `return`")
-
-
-def _check_external_calls(ops: list[Operation]) -> None:
-    for op in ops:
-        if op.name == ttir.EXTERN and is_grid_function(name := op.attributes["symbol"].value):
-            raise ttir.refusal(
-                op,
-                f"'{name}' would see the worker and not the tile; "
-                "use tl.program_id or tl.num_programs",
-            )

@@ -11,8 +11,8 @@ from ...compiler.diagnostics import Diagnostic, DiagnosticError
 from ...compiler.source import new_context
 from ...ir.bindings import UPSTREAM, Module, Operation
 from ...ir.builder import Builder, Expr
+from ...ir.traversal import OPAQUE_PREFIX as _PREFIX
 
-_PREFIX = "ttir."
 _OP_START = r'^( +(?:%\S+ = )?")'
 
 FUNC = f"{_PREFIX}tt.func"
@@ -20,7 +20,6 @@ CALL = f"{_PREFIX}tt.call"
 PROGRAM_ID = f"{_PREFIX}tt.get_program_id"
 NUM_PROGRAMS = f"{_PREFIX}tt.get_num_programs"
 EXTERN = f"{_PREFIX}tt.extern_elementwise"
-INLINE_ASM = f"{_PREFIX}tt.elementwise_inline_asm"
 FOR = f"{_PREFIX}scf.for"
 WHILE = f"{_PREFIX}scf.while"
 BRANCH = f"{_PREFIX}cf.br"
@@ -40,10 +39,6 @@ def opaque(name: str) -> str:
 
 def is_opaque(op: Operation) -> bool:
     return op.name.startswith(_PREFIX)
-
-
-def own_name(op: Operation) -> str:
-    return op.name.removeprefix(_PREFIX)
 
 
 @functools.cache

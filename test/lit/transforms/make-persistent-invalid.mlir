@@ -1,4 +1,5 @@
-// RUN: clc-opt %s --split-input-file --verify-diagnostics --clc-make-persistent
+// RUN: clc-opt %s --split-input-file --verify-diagnostics --clc-make-persistent \
+// RUN:   --clc-lower-persistent-loop='strategy=atomic target=sm_90'
 
 gpu.module @kernels {
   gpu.func @inits_a_barrier(%barrier: !llvm.ptr<3>, %count: i32) kernel {
@@ -14,11 +15,11 @@ gpu.module @kernels {
   gpu.func @returns_before_a_barrier(%n: index) kernel {
     %i = gpu.global_id x
     %past = arith.cmpi uge, %i, %n : index
-    // expected-error @below {{lets some threads end the tile before a barrier}}
     cf.cond_br %past, ^done, ^work
   ^done:
     gpu.return
   ^work:
+    // expected-error @below {{some threads may return or pass it by}}
     gpu.barrier
     gpu.return
   }

@@ -71,7 +71,7 @@ def test_kernel(tmp_path, body, line, message, target):
     path = tmp_path / "noyau é.py"
     path.write_text(_PREAMBLE + "".join(f"    {it}\n" for it in body.split("\n")), "utf-8")
     with pytest.raises(clc.CompileError, match=message) as raised:
-        compile(runpy.run_path(str(path))["kernel"], SIGNATURE, target=target)
+        compile(runpy.run_path(str(path))["kernel"], SIGNATURE, target=target, strategy="atomic")
     heading, quoted, _ = str(raised.value).split("\n")
     assert heading.startswith(f"{path}:") and line in quoted
 
@@ -124,7 +124,7 @@ def test_warp_specialization_on_hopper():
             tl.store(out + index, n)
 
     with pytest.raises(clc.CompileError, match="remove warp_specialize=True"):
-        compile(kernel, SIGNATURE, target="sm_90")
+        compile(kernel, SIGNATURE, target="sm_90", strategy="atomic")
     assert compile(kernel, SIGNATURE, target="sm_100").metadata.clc_strategy == "clc"
 
 

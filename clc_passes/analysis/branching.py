@@ -1,0 +1,81 @@
+"""Which branches decide whether a block of a region runs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.traversal import terminator
+from .control_flow import ends_launch
+
+
+class Edge(NamedTuple):
+    branch: Operation
+    arm: int
+
+    @property
+    def passed(self) -> list[Value]:
+        """The values that it gives to its block's arguments."""
+        counts = [len(block.arguments) for block in self.branch.successors]
+        operands = unwrapped(self.branch.operands)
+        start = len(operands) - sum(counts[self.arm :])
+        return operands[start : start + counts[self.arm]]
+
+
+class Branching:
+    """The branches of one region. A path that ends in a trap does not count."""
+
+    def __init__(self, blocks: list[Block]) -> None:
+        self.incoming: dict[Block, list[Edge]] = defaultdict(list)
+        self.deciding: dict[Block, list[Edge]] = defaultdict(list)
+        """The edges after which a block must run, though it need not have before."""
+        self._next: dict[Block, list[Block]] = {}
+        for block in blocks:
+            self._next[block] = list(terminator(block).successors)
+            for arm, successor in enumerate(self._next[block]):
+                self.incoming[successor].append(Edge(terminator(block), arm))
+        ends = [it for it in blocks if not self._next[it] and not ends_launch(it)]
+        going_on = _closure(ends, self._previous)
+        trapping = _closure([it for it in blocks if ends_launch(it)], self._previous) - going_on
+        # The blocks of an endless loop lead to no end, and so must count as ends themselves.
+        ends += [it for it in blocks if it not in going_on and it not in trapping]
+        self._find_deciding([it for it in blocks if it not in trapping], set(ends))
+        for block in trapping:
+            self.deciding[block] = self.incoming[block]
+
+    def repeats(self, block: Block) -> bool:
+        return block in _closure(self._next[block], self._next.__getitem__)
+
+    def _previous(self, block: Block) -> list[Block]:
+        return [edge.branch.block for edge in self.incoming[block]]
+
+    def _find_deciding(self, blocks: list[Block], ends: set[Block]) -> None:
+        """By post-dominators, which are sets of bits here."""
+        bits = {block: 1 << index for index, block in enumerate(blocks)}
+        inevitable = {block: bits[block] if block in ends else -1 for block in blocks}
+        changed = True
+        while changed:
+            changed = False
+            for block in (it for it in reversed(blocks) if it not in ends):
+                common = -1
+                for successor in self._next[block]:
+                    common &= inevitable.get(successor, -1)
+                changed |= inevitable[block] != common | bits[block]
+                inevitable[block] = common | bits[block]
+        for block in blocks:
+            for arm, successor in enumerate(self._next[block]):
+                decided = inevitable.get(successor, 0) & ~(inevitable[block] & ~bits[block])
+                while decided:
+                    index = decided.bit_length() - 1
+                    self.deciding[blocks[index]].append(Edge(terminator(block), arm))
+                    decided ^= 1 << index
+
+
+def _closure(start: Iterable[Block], step: Callable[[Block], list[Block]]) -> set[Block]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        fresh = set(step(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found

@@ -1,0 +1,85 @@
+"""The effects that matter when a block runs more than one tile."""
+
+import enum
+from collections.abc import Mapping
+
+
+class Effect(enum.Flag):
+    NONE = 0
+    """It computes its results from its operands."""
+
+    READS = enum.auto()
+    WRITES = enum.auto()
+    OBSERVES = enum.auto()
+    """It may read what another thread wrote during the launch: an atomic or a volatile load."""
+    SPINS = enum.auto()
+    """It holds a whole loop that reads global memory."""
+    FENCES = enum.auto()
+    SHARED = enum.auto()
+    """It uses shared memory, whatever its operands' types say."""
+    ANYWHERE = enum.auto()
+    """Assembly that uses other memory than shared, whatever its operands' types say."""
+    COPIES_IN = enum.auto()
+    """A `cp.async`, which may outlast the code that follows it."""
+    BULK_IN = enum.auto()
+    """It writes shared memory through the async proxy."""
+    BULK_OUT = enum.auto()
+    """It starts a copy out of shared memory that ends with its bulk group."""
+
+    BY_THREAD = enum.auto()
+    """Its results may differ between threads that give it the same operands."""
+    BY_WORKER = enum.auto()
+    """Its results depend on where or when it runs."""
+    IN_CLUSTER = enum.auto()
+    """It depends on the cluster that the block was launched in."""
+    SEES_LAUNCH = enum.auto()
+    """It reads the real grid, in a way that the lowering cannot rewrite."""
+
+    WARP_SYNC = enum.auto()
+    BLOCK_SYNC = enum.auto()
+    GROUP_SYNC = enum.auto()
+    """It may wait for some or all of the block's warps."""
+    GROUP_ARRIVE = enum.auto()
+    CLUSTER_ARRIVE = enum.auto()
+    CLUSTER_WAIT = enum.auto()
+
+    INITS = enum.auto()
+    INVALIDATES = enum.auto()
+    ALLOCATES = enum.auto()
+    FREES = enum.auto()
+    RELINQUISHES = enum.auto()
+    """These three are of tensor memory."""
+    SETS_REGISTERS = enum.auto()
+    EXITS = enum.auto()
+    SIGNALS = enum.auto()
+    AWAITS_GRID = enum.auto()
+    REQUESTS = enum.auto()
+
+    GUARDED = enum.auto()
+    """Assembly with a predicate or a branch, so its other effects may not happen."""
+    EXTERNAL = enum.auto()
+    """A call of code that cannot be seen."""
+    UNKNOWN = enum.auto()
+
+    ATOMIC = READS | WRITES | OBSERVES | BY_THREAD
+    SYNCS = WARP_SYNC | BLOCK_SYNC | GROUP_SYNC | CLUSTER_ARRIVE | CLUSTER_WAIT
+
+
+class Table:
+    """Effects by a dotted name. An entry holds for all longer names too, and the longest wins."""
+
+    def __init__(self, names_by_effect: Mapping[Effect, str]) -> None:
+        self._effects = {
+            _words(name): effect
+            for effect, names in names_by_effect.items()
+            for name in names.split()
+        }
+
+    def __getitem__(self, name: str) -> Effect:
+        words = _words(name)
+        prefixes = (words[:count] for count in range(len(words), 0, -1))
+        return next((self._effects[it] for it in prefixes if it in self._effects), Effect.UNKNOWN)
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(name.replace("::", ".").replace("_", ".").split("."))

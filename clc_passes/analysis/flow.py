@@ -1,0 +1,182 @@
+"""Where values come from and what decides whether code runs, across regions, branches and calls."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ..dialect.loop import LOOP
+from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.symbols import referenced_symbol
+from ..ir.traversal import defining_op, own_name, terminator
+from .branching import Branching, Edge
+from .code import Code
+from .effects import CALLS
+
+_COUNTED_LOOPS = ("scf.for", "affine.for")
+_JOINS = ("scf.if", "scf.index_switch", "scf.execute_region", "affine.if", "memref.alloca_scope")
+_LOOPS = (*_COUNTED_LOOPS, "scf.parallel", "scf.forall", "affine.parallel")
+_TILE_ARGUMENTS = 3
+
+
+class Choice(NamedTuple):
+    """A value that no op computes: it is one of `inputs`, and what chooses is whether `blocks` run
+    and what `conditions` are. A loop's counter has its bounds as inputs."""
+
+    inputs: list[Value]
+    blocks: list[Block]
+    conditions: list[Value]
+
+
+class Control(NamedTuple):
+    """One reason why a block runs: `within` runs, and `op` goes one way by `conditions`."""
+
+    op: Operation
+    arm: int
+    conditions: list[Value]
+    within: Block
+
+
+class Flow:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self._branchings: dict[Block, Branching] = {}
+
+    def choice(self, value: Value) -> Choice | None:
+        """None for the result of an op that computes it. A kernel's argument has no inputs."""
+        if (op := defining_op(value)) is not None:
+            name = own_name(op)
+            has_results_of_others = len(op.regions) or name in CALLS
+            return self._of_result(op, _index(op.results, value)) if has_results_of_others else None
+        block = value.owner
+        index = _index(block.arguments, value)
+        if block == block.region.blocks[0]:
+            return self._of_argument(block, index)
+        edges = self._branching(block).incoming[block]
+        if len(edges) == 1:
+            return Choice([edges[0].passed[index]], [], [])
+        conditions = [it for edge in edges for it in _conditions(edge)]
+        blocks = [edge.branch.block for edge in edges]
+        return Choice([edge.passed[index] for edge in edges], blocks, conditions)
+
+    def controls(self, block: Block) -> Iterator[Control]:
+        if len(block.region.blocks) > 1:
+            for edge in self._branching(block).deciding[block]:
+                yield Control(edge.branch, edge.arm, _conditions(edge), edge.branch.block)
+        owner = block.owner.operation
+        if owner in self.code.references:
+            for call in self.code.references[owner]:
+                yield Control(call, 0, [], call.block)
+        elif owner != self.code.kernel:
+            arm = next(i for i, region in enumerate(owner.regions) if region == block.region)
+            yield Control(owner, arm, _deciding_operands(owner), owner.block)
+
+    def repeats(self, block: Block, open_ended: bool = False) -> bool:
+        """Whether a tile may run `block` twice; with `open_ended`, with no count known before."""
+        pending, seen = [block], set[Operation]()
+        while pending:
+            block = pending.pop()
+            owner = block.owner.operation
+            name = own_name(owner)
+            if name == "scf.while" or (name in _LOOPS and not open_ended):
+                return True
+            if len(block.region.blocks) > 1 and self._branching(block).repeats(block):
+                return True
+            if owner in self.code.references:
+                if owner not in seen:
+                    if self.code.callees.is_recursive(owner):
+                        return True
+                    seen.add(owner)
+                    pending += [call.block for call in self.code.references[owner]]
+            elif owner != self.code.kernel:
+                pending.append(owner.block)
+        return False
+
+    def _branching(self, block: Block) -> Branching:
+        entry = block.region.blocks[0]
+        if entry not in self._branchings:
+            self._branchings[entry] = Branching(list(block.region.blocks))
+        return self._branchings[entry]
+
+    def _of_result(self, op: Operation, index: int) -> Choice | None:
+        name = own_name(op)
+        if name in CALLS:
+            function = self.code.callees[referenced_symbol(op)]
+            return None if function is None else _one_of(_ends(function), index, [])
+        if name in _JOINS:
+            return _one_of(_ends(op), index, unwrapped(op.operands))
+        if name == "scf.while":
+            return _one_of(_ends(op)[:1], index + 1, _deciding_operands(op))
+        if name in _COUNTED_LOOPS or name == LOOP.name:
+            return _carried(op, index)
+        return None
+
+    def _of_argument(self, block: Block, index: int) -> Choice:
+        owner = block.owner.operation
+        name, operands = own_name(owner), unwrapped(owner.operands)
+        if owner == self.code.kernel or (name == LOOP.name and index < _TILE_ARGUMENTS):
+            return Choice([], [], [])
+        if owner in self.code.references:
+            calls = [it for it in self.code.references[owner] if own_name(it) in CALLS]
+            return Choice([unwrapped(it.operands)[index] for it in calls], [], [])
+        if name == LOOP.name:
+            return _carried(owner, index - _TILE_ARGUMENTS)
+        if name in _COUNTED_LOOPS:
+            if index == 0:
+                return Choice(_deciding_operands(owner), [], [])
+            return _carried(owner, index - 1)
+        if name == "scf.while":
+            test, back_edge = _ends(owner)
+            if test.block != block:
+                return _one_of([test], index + 1, [])
+            inputs = [operands[index], unwrapped(back_edge.operands)[index]]
+            return Choice(inputs, [], _deciding_operands(owner))
+        return Choice(operands, [], [])
+
+
+def operands_of(op: Operation) -> list[Value]:
+    """What an op that is no `Choice` computes with, those that its regions yield included."""
+    ends = _ends(op) if len(op.regions) else []
+    return [value for user in (op, *ends) for value in unwrapped(user.operands)]
+
+
+def is_carried(value: Value) -> bool:
+    """Whether it comes from the worker's previous tile."""
+    if defining_op(value) is not None or value.owner.owner.operation.name != LOOP.name:
+        return False
+    block = value.owner
+    return block == block.region.blocks[0] and _index(block.arguments, value) >= _TILE_ARGUMENTS
+
+
+def _index(values: Iterable[Value], value: Value) -> int:
+    return unwrapped(values).index(value)
+
+
+def _ends(op: Operation) -> list[Operation]:
+    """The terminators that leave the op's regions."""
+    ends = [terminator(block) for region in op.regions for block in region.blocks]
+    return [it for it in ends if not len(it.successors) and it.name != "llvm.unreachable"]
+
+
+def _one_of(ends: list[Operation], index: int, conditions: list[Value]) -> Choice:
+    blocks = [it.block for it in ends if len(it.block.region.blocks) > 1] * (len(ends) > 1)
+    return Choice([unwrapped(it.operands)[index] for it in ends], blocks, conditions)
+
+
+def _carried(loop: Operation, index: int) -> Choice:
+    inputs, blocks, conditions = _one_of(_ends(loop), index, _deciding_operands(loop))
+    return Choice(
+        [unwrapped(loop.operands)[index - len(loop.results)], *inputs], blocks, conditions
+    )
+
+
+def _deciding_operands(op: Operation) -> list[Value]:
+    """The values that decide how often the op's regions run."""
+    name, operands = own_name(op), unwrapped(op.operands)
+    if name == "scf.while":
+        return unwrapped(_ends(op)[0].operands)[:1]
+    if name in _COUNTED_LOOPS or name == LOOP.name:
+        return operands[: len(operands) - len(op.results)]
+    return operands
+
+
+def _conditions(edge: Edge) -> list[Value]:
+    return unwrapped(edge.branch.operands)[:1] if len(edge.branch.successors) > 1 else []

@@ -1,0 +1,129 @@
+"""Whether the threads of a warp, a block or a cluster agree on a value or on a path."""
+
+import enum
+import functools
+import math
+from collections.abc import Iterator
+
+from ..dialect.kernel import block_size, cluster_size
+from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.traversal import attribute, constant, defining_op, own_name
+from .dependence import Dependence, Walk
+from .effects import CALLS, Effect
+from .flow import is_carried
+from .grid_ids import gpu_axis, grid_id
+from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS, ThreadEvaluator
+
+
+class Group(enum.IntEnum):
+    WARP = enum.auto()
+    BLOCK = enum.auto()
+    CLUSTER = enum.auto()
+
+
+_WARP_WIDE = ("gpu.subgroup_id", "gpu.subgroup_broadcast", "cute_nvgpu.arch.make_warp_uniform")
+_THREAD_PLACES = (*THREAD_IDS, "gpu.global_id", "nvvm.elect.sync")
+
+
+class Uniformity:
+    def __init__(self, dependence: Dependence, warp_size: int) -> None:
+        self._dependence, self._code = dependence, dependence.code
+        self._block = block_size(self._code.kernel)
+        self._has_peers = math.prod(cluster_size(self._code.kernel)) > 1
+        self._warp_size = warp_size
+        self._evaluator = self._block and ThreadEvaluator(self._block, warp_size)
+        self._proofs: dict[Group, Walk] = {}
+
+    def all_run(self, block: Block, group: Group) -> bool:
+        """Whether it is proved that a group's threads run `block` all together, or not at all."""
+        return self._proves(group, [], [block])
+
+    def differ_on(self, value: Value, group: Group = Group.BLOCK) -> bool:
+        """Whether it is computed from a thread's place in the group, and not known to be one."""
+        names = _THREAD_PLACES + PLACE_IN_CLUSTER * (group == Group.CLUSTER)
+        places = (op for op in self._inputs(value, group) if op.name.startswith(names))
+        return not all(map(self._is_on_short_axis, places)) and not self._proves(group, [value], [])
+
+    def is_from_indices(self, value: Value) -> bool:
+        """Whether no loaded or carried value has a part in it, on which threads might agree."""
+        walk = Walk(with_control=False, with_private=False)
+        effects = [self._code.effects[op] for op in self._dependence.sources(walk, [value])]
+        is_computed = all(it in (Effect.NONE, Effect.BY_THREAD) for it in effects)
+        return is_computed and not any(map(is_carried, walk.values))
+
+    def _proves(self, group: Group, values: list[Value], blocks: list[Block]) -> bool:
+        if group == Group.CLUSTER and not self._has_peers:
+            group = Group.BLOCK
+        walk = self._proofs.pop(group, None) or Walk(stops_at=functools.partial(self._agree, group))
+        if any(
+            self._may_differ(it, group) for it in self._dependence.sources(walk, values, blocks)
+        ):
+            return False
+        self._proofs[group] = walk
+        return True
+
+    def _inputs(self, value: Value, group: Group) -> Iterator[Operation]:
+        """The ops that compute it within a tile. A function's other callers have no part in it."""
+        pending, seen = [(value, False)], set[Value]()
+        while pending:
+            value, is_in_call = pending.pop()
+            if value in seen or is_carried(value) or self._agree(group, value):
+                continue
+            seen.add(value)
+            op, choice = defining_op(value), self._dependence.flow.choice(value)
+            if op is not None:
+                yield op
+                pending += [(it, is_in_call) for it in unwrapped(op.operands)]
+                is_in_call |= own_name(op) in CALLS
+            elif is_in_call and self._is_parameter(value):
+                continue
+            pending += [(it, is_in_call) for it in (choice.inputs if choice else ())]
+
+    def _is_parameter(self, argument: Value) -> bool:
+        block = argument.owner
+        return block.owner.operation in self._code.references and block == block.region.blocks[0]
+
+    def _agree(self, group: Group, value: Value) -> bool:
+        """Whether the threads agree on `value`, whatever it is computed from."""
+        if (op := defining_op(value)) is None:
+            return False
+        effects = self._code.effects[op]
+        if group <= Group.BLOCK and (effects & Effect.BLOCK_SYNC or own_name(op) == "tt.reduce"):
+            return Effect.BY_THREAD not in effects
+        if group == Group.WARP and (op.name in _WARP_WIDE or _reduces_whole_warp(op)):
+            return True
+        if not (self._evaluator and (lanes := self._evaluator.evaluate(value))):
+            return False
+        size = self._warp_size if group == Group.WARP else len(lanes)
+        return all(it == lanes[thread - thread % size] for thread, it in enumerate(lanes))
+
+    def _may_differ(self, op: Operation, group: Group) -> bool:
+        effects = self._code.effects[op]
+        if effects & (Effect.BY_THREAD | Effect.WARP_SYNC | Effect.EXTERNAL | Effect.UNKNOWN):
+            return not self._is_on_short_axis(op) or (group == Group.CLUSTER and bool(grid_id(op)))
+        if Effect.GROUP_SYNC in effects and not own_name(op).startswith("tt."):
+            return True
+        if group < Group.CLUSTER:
+            return False
+        if found := grid_id(op):
+            return found.meaning == "block" and cluster_size(self._code.kernel)[found.axis] > 1
+        if Effect.READS in effects and self._dependence.memory.may_be_shared(op):
+            return True
+        return bool(effects & (Effect.BY_WORKER | Effect.IN_CLUSTER | Effect.BLOCK_SYNC))
+
+    def _is_on_short_axis(self, op: Operation) -> bool:
+        """Whether it reads a thread's index along an axis that has one thread."""
+        if op.name in ("gpu.thread_id", "gpu.global_id"):
+            axis = gpu_axis(op)
+        elif op.name.startswith(THREAD_IDS) and op.name.endswith((".x", ".y", ".z")):
+            axis = "xyz".index(op.name[-1])
+        else:
+            return False
+        return self._block is not None and self._block[axis] == 1
+
+
+def _reduces_whole_warp(op: Operation) -> bool:
+    if op.name == "gpu.subgroup_reduce":
+        return attribute(op, "cluster_size") is None
+    masks = {"nvvm.vote.sync": 0, "nvvm.redux.sync": 1}
+    return op.name in masks and constant(unwrapped(op.operands)[masks[op.name]]) == -1

@@ -1,0 +1,198 @@
+"""Proves that a block may run a kernel once after another, or says what stands in the way.
+
+The proof is by a list: each op must be one whose effects are known, and none of those may rely on
+the block's start or end. It changes nothing, and serves every front end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..dialect.kernel import states_cluster
+from ..errors import OpError
+from ..ir.bindings import Operation, unwrapped
+from ..ir.locations import place_of
+from ..ir.symbols import assembly, referenced_symbol
+from ..ir.traversal import own_name
+from .code import Code
+from .dependence import Dependence
+from .effects import CALLS, Effect
+from .effects.instructions import launch_register
+from .grid_ids import grid_id
+from .uniformity import Group, Uniformity
+from .waits import find_wait
+
+_BY_HAND = "write the loop yourself, with this outside it"
+_AFTER = "write the loop yourself, with this after it"
+_ONCE = "must run once in a block's life, not once for each tile"
+_ALL_ARRIVE = "guard the work with the condition, and let every thread get here"
+_IN_FLIGHT = Effect.COPIES_IN | Effect.BULK_IN | Effect.BULK_OUT
+
+
+class Obstacle(NamedTuple):
+    op: Operation
+    cause: str
+    """A predicate whose subject is the op."""
+    fix: str
+
+    @property
+    def subject(self) -> str:
+        if assembly(self.op) is not None:
+            return "the assembly"
+        is_call = own_name(self.op) in CALLS
+        return f"'{(is_call and referenced_symbol(self.op)) or own_name(self.op)}'"
+
+    @property
+    def reason(self) -> str:
+        """One line for a report, with the place."""
+        place = place_of(self.op.location)
+        return f"{'{}:{}: '.format(*place) if place else ''}{self.subject} {self.cause}"
+
+    def error(self) -> OpError:
+        return OpError(self.op, f"{self.cause}; {self.fix}")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    obstacle: Obstacle | None = None
+    """Why the kernel cannot be repeated in a block, under any strategy."""
+    wait: Obstacle | None = None
+    """Where it may wait for another tile, and so needs its tiles to start in order."""
+    doubt: Obstacle | None = None
+    """What cannot be seen in a loop that the author wrote. A named strategy vouches for it."""
+
+    @property
+    def against_auto(self) -> Obstacle | None:
+        """Why `auto` keeps the kernel a plain grid, if it does."""
+        return self.obstacle or self.wait or self.doubt
+
+
+def judge(code: Code, warp_size: int) -> Verdict:
+    """Of a kernel that has no loop. `SharedMemoryUse` says what must then part its tiles."""
+    dependence = Dependence(code)
+    ops = code.own + code.called
+    for search in (_unknown(code), _tied_to_block(code), _unfinished(dependence)):
+        if obstacle := next(search, None):
+            return Verdict(obstacle)
+    obstacle = next(_divergent(dependence, warp_size), None)
+    return Verdict(obstacle) if obstacle else Verdict(wait=wait_in(dependence, ops))
+
+
+def wait_in(dependence: Dependence, tile: list[Operation]) -> Obstacle | None:
+    if (op := find_wait(dependence, tile)) is None:
+        return None
+    return Obstacle(op, "may wait for another tile to write global memory", "")
+
+
+def once_in_block(code: Code, tile: list[Operation]) -> Iterator[Obstacle]:
+    """The ops of a tile that are illegal when the block runs them again."""
+    present = Effect.NONE
+    for op in tile:
+        present |= code.effects[op]
+    illegal = Effect.SETS_REGISTERS
+    if Effect.INVALIDATES not in present:
+        illegal |= Effect.INITS
+    if Effect.FREES not in present or Effect.RELINQUISHES in present:
+        illegal |= Effect.ALLOCATES
+    for op in code.having(illegal, tile):
+        yield Obstacle(op, _ONCE, "move it before the loop")
+
+
+def unseen_calls(code: Code, among: list[Operation] | None = None) -> Iterator[Obstacle]:
+    for op in code.having(Effect.EXTERNAL, among):
+        cause = "calls code that cannot be seen, and that may read the block's index or wait"
+        yield Obstacle(op, cause, "put its code in the kernel")
+
+
+def launch_reads(code: Code) -> Iterator[Obstacle]:
+    """The reads of the grid that cannot be given the tile's meaning."""
+    fix = "read the index in the kernel, and pass it in"
+    for op in code.called:
+        if grid_id(op):
+            yield Obstacle(
+                op,
+                "is in a function that a persistent kernel calls, where it would see the launch "
+                "and not the tile",
+                fix,
+            )
+    for op in code.having(Effect.SEES_LAUNCH):
+        name = launch_register(assembly(op) or "")
+        read = f"reads '{name}', which " if name else ""
+        yield Obstacle(op, f"{read}would see the launch and not the tile", fix)
+
+
+def _unknown(code: Code) -> Iterator[Obstacle]:
+    yield from launch_reads(code)
+    yield from unseen_calls(code)
+    for op in code.having(Effect.UNKNOWN):
+        yield Obstacle(
+            op, "is not known to be safe to repeat in a block", "write the loop yourself"
+        )
+
+
+def _tied_to_block(code: Code) -> Iterator[Obstacle]:
+    once = Effect.SETS_REGISTERS | Effect.ALLOCATES | Effect.RELINQUISHES
+    for effects, cause, fix in (
+        (Effect.EXITS, "ends the worker, which loses tiles", "return instead"),
+        (Effect.SIGNALS, "would signal dependents on the worker's first tile", _AFTER),
+        (Effect.REQUESTS, "would take tiles from the loop", "remove it"),
+        (Effect.GROUP_ARRIVE, "may leave a barrier half full for the next tile", "wait instead"),
+        (once, _ONCE, _BY_HAND),
+    ):
+        yield from (Obstacle(op, cause, fix) for op in code.having(effects))
+    if not states_cluster(code.kernel):
+        for op in code.having(Effect.IN_CLUSTER):
+            cause = "uses a cluster whose shape the kernel does not state"
+            yield Obstacle(op, cause, "give the kernel a 'known_cluster_size'")
+
+
+def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
+    """What a tile begins, and may leave for the block's end to finish."""
+    code = dependence.code
+    order = {op: index for index, op in enumerate(code.effects)}
+    for begins, ends, cause, fix in (
+        (Effect.INITS, Effect.INVALIDATES, _ONCE, "invalidate it wherever it is made"),
+        (Effect.CLUSTER_ARRIVE, Effect.CLUSTER_WAIT, "has no wait in its tile", "add one"),
+    ):
+        unmatched = code.having(ends)
+        for op in code.having(begins):
+            later = (it for it in unmatched if order[it] >= order[op])
+            if (end := next((it for it in later if _finishes(dependence, op, it)), None)) is None:
+                yield Obstacle(op, cause, fix)
+            else:
+                unmatched.remove(end)
+    if own_name(code.kernel) == "tt.func":
+        for op in code.having(_IN_FLIGHT):
+            cause = "starts a copy that may outlast the tile"
+            yield Obstacle(op, cause, "write the loop yourself")
+
+
+def _finishes(dependence: Dependence, begin: Operation, end: Operation) -> bool:
+    effects = dependence.code.effects
+    if Effect.GUARDED in effects[end] or dependence.guards(begin.block) != dependence.guards(
+        end.block
+    ):
+        return False
+    if Effect.INITS not in effects[begin]:
+        return True
+    # Assembly may add an offset to its operand, and an inval's second operand is a predicate.
+    if assembly(begin) or assembly(end) or len(end.operands) != 1:
+        return False
+    first, second = (dependence.meaning(unwrapped(op.operands)[0]) for op in (begin, end))
+    return first == second
+
+
+def _divergent(dependence: Dependence, warp_size: int) -> Iterator[Obstacle]:
+    """A thread that has returned is not waited for. In a loop it lives on, and is."""
+    code = dependence.code
+    uniformity = Uniformity(dependence, warp_size)
+    for op in code.having(Effect.SYNCS):
+        effects = code.effects[op]
+        if effects & (Effect.CLUSTER_ARRIVE | Effect.CLUSTER_WAIT):
+            group = Group.CLUSTER
+        else:
+            group = Group.BLOCK if effects & (Effect.BLOCK_SYNC | Effect.GROUP_SYNC) else Group.WARP
+        if Effect.GUARDED in effects or not uniformity.all_run(op.block, group):
+            name = group.name.lower()
+            cause = f"waits for its whole {name}, but some threads may return or pass it by"
+            yield Obstacle(op, cause, _ALL_ARRIVE)

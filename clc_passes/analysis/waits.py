@@ -1,0 +1,201 @@
+"""Finds code that waits for another block to write global memory.
+
+A wait is a read whose own result decides whether it runs again. Two such loops end without the help
+of a tile that has not started, and are no waits: a lock, and the retry of a compare-and-swap.
+"""
+
+import functools
+
+from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.llvm_enums import AtomicOp
+from ..ir.traversal import attribute, constant, defining_op, own_name, users
+from .dependence import Dependence, Walk
+from .effects import Effect
+from .flow import is_carried
+
+_COMPARISONS = ("arith.cmpi", "arith.cmpf", "llvm.icmp", "llvm.fcmp", "index.cmp")
+_EQUAL_OR_NOT = (0, 1)
+_SAME_BITS = ("arith.bitcast", "llvm.bitcast", "tt.bitcast")
+_SWAPS = ("llvm.cmpxchg", "tt.atomic_cas")
+_EXCHANGES = {
+    "llvm.atomicrmw": ("bin_op", AtomicOp.XCHG),
+    "memref.atomic_rmw": ("kind", 3),
+    "tt.atomic_rmw": ("atomic_rmw_op", 10),
+}
+_MAY_OBSERVE = Effect.OBSERVES | Effect.EXTERNAL
+
+
+def find_wait(dependence: Dependence, ops: list[Operation]) -> Operation | None:
+    """The first of a tile's `ops` that may wait for another tile."""
+    return _Finder(dependence).first_wait(ops)
+
+
+class _Finder:
+    def __init__(self, dependence: Dependence) -> None:
+        self._dependence, self._code, self._flow = dependence, dependence.code, dependence.flow
+        self._repeats = functools.cache(self._flow.repeats)
+        self._deciders = functools.cache(self._find_deciders)
+
+    def first_wait(self, ops: list[Operation]) -> Operation | None:
+        reads = self._code.having(Effect.READS | Effect.SPINS | _MAY_OBSERVE, ops)
+        return next(filter(self._waits, reads), None)
+
+    def _waits(self, read: Operation) -> bool:
+        effects = self._code.effects[read]
+        if Effect.SPINS in effects:
+            return True
+        observes = bool(effects & _MAY_OBSERVE)
+        if not self._repeats(read.block, not observes):
+            return False
+        if not self._dependence.memory.may_be_global(read):
+            return False
+        if read not in self._deciders(read.block):
+            return observes and self._decides_own_mask(read)
+        if observes:
+            return not (self._takes_lock(read) or self._retries(read))
+        return self._is_fenced(read) or self._expects_change(read)
+
+    def _walk(self, *stops: Value) -> Walk:
+        """One that stays within a tile."""
+        return Walk(with_shared=True, stops_at=lambda it: it in stops or is_carried(it))
+
+    def _find_deciders(self, block: Block, *stops: Value) -> set[Operation]:
+        return set(self._dependence.sources(self._walk(*stops), [], [block]))
+
+    def _decides_own_mask(self, read: Operation) -> bool:
+        masks = [it for it in unwrapped(read.operands) if str(it.type).endswith(("i1", "xi1>"))]
+        return read in self._dependence.sources(self._walk(), masks)
+
+    def _is_fenced(self, read: Operation) -> bool:
+        """Whether the loop makes a plain load see other blocks' writes."""
+        return any(
+            self._repeats(op.block, True) and read in self._deciders(op.block)
+            for op in self._code.having(Effect.FENCES)
+        )
+
+    def _expects_change(self, read: Operation) -> bool:
+        """Whether the loop loads one place until it changes, and does not search or count."""
+        if self._advances(unwrapped(read.operands), read):
+            return False
+        bound_checks = [
+            unwrapped(op.results)[0]
+            for op in self._deciders(read.block)
+            if own_name(op) in _COMPARISONS
+            and any(self._counts(it, read) for it in unwrapped(op.operands))
+        ]
+        return read in self._deciders(read.block, *bound_checks)
+
+    def _counts(self, value: Value, read: Operation) -> bool:
+        return self._advances([value], read) and read not in self._inputs([value])
+
+    def _advances(self, values: list[Value], read: Operation) -> bool:
+        """Whether the loop that `read` ends computes any of `values` from its last round's."""
+        return any(
+            read in self._deciders(op.block) and op in self._inputs(unwrapped(op.operands))
+            for op in self._inputs(values)
+        )
+
+    def _inputs(self, values: list[Value]) -> set[Operation]:
+        walk = self._walk()
+        walk.with_control = False
+        return set(self._dependence.sources(walk, values))
+
+    def _retries(self, read: Operation) -> bool:
+        """Whether it is part of a swap that expects what was last read, and only retries that."""
+        address = self._address(read)
+        for swap in self._deciders(read.block):
+            if own_name(swap) not in _SWAPS or self._address(swap) != address:
+                continue
+            expected = unwrapped(swap.operands)[1]
+            if any(self._address(it) == address for it in self._reads_held_by(expected)):
+                tests = self._success_tests(swap, [expected])
+                if read not in self._deciders(read.block, *tests):
+                    return True
+        return False
+
+    def _reads_held_by(self, value: Value) -> list[Operation]:
+        """The reads in a loop whose result `value` may be, unchanged."""
+        found, pending, seen = [], [value], {value}
+        while pending:
+            op, choice = defining_op(pending[-1]), self._flow.choice(pending.pop())
+            if choice is not None or op is None:
+                inputs = choice.inputs if choice else []
+            elif own_name(op) in (*_SAME_BITS, "llvm.extractvalue"):
+                inputs = unwrapped(op.operands)
+            else:
+                inputs = []
+                if Effect.READS in self._code.effects[op] and self._repeats(op.block, True):
+                    found.append(op)
+            pending += (fresh := set(inputs) - seen)
+            seen |= fresh
+        return found
+
+    def _takes_lock(self, take: Operation) -> bool:
+        """Whether it turns a 0 into a mark, and the only 0 that is put back is the taker's own."""
+        operands, mark = unwrapped(take.operands), _written(take)
+        is_swap = own_name(take) in _SWAPS
+        if mark is None or not constant(mark) or (is_swap and constant(operands[1]) != 0):
+            return False
+        if take in self._deciders(take.block, *self._success_tests(take, [mark], or_zero=True)):
+            return False
+        memory, dependence = self._dependence.memory, self._dependence
+        releases = [
+            op
+            for op in self._code.having(Effect.WRITES)
+            if memory.touched_by(op) & memory.touched_by(take)
+            and ((value := _written(op)) is None or not constant(value))
+        ]
+        if len(releases) != 1 or self._address(release := releases[0]) != self._address(take):
+            return False
+
+        def is_own_test(condition: Value) -> bool:
+            return take in self._inputs([condition])
+
+        order = list(self._code.effects)
+        return (
+            (value := _written(release)) is not None
+            and constant(value) == 0
+            and order.index(take) < order.index(release)
+            and dependence.guards(take.block, is_own_test) == dependence.guards(release.block)
+        )
+
+    def _success_tests(
+        self, swap: Operation, others: list[Value], or_zero: bool = False
+    ) -> list[Value]:
+        """The values that only say whether `swap` found one of `others`."""
+        wanted = [self._dependence.meaning(it) for it in others]
+        tests: list[Value] = []
+        pending = unwrapped(swap.results)
+        while pending:
+            for op in users(found := pending.pop()):
+                results = unwrapped(op.results)
+                if op.name == "llvm.extractvalue":
+                    (tests if op.attributes["position"][0] else pending).extend(results)
+                elif own_name(op) in ("arith.cmpi", "llvm.icmp"):
+                    other = next((it for it in unwrapped(op.operands) if it != found), found)
+                    is_wanted = self._dependence.meaning(other) in wanted
+                    if op.attributes["predicate"].value in _EQUAL_OR_NOT or or_zero:
+                        tests += results * (is_wanted or (or_zero and constant(other) == 0))
+        return tests
+
+    def _address(self, op: Operation) -> object:
+        operands = unwrapped(op.operands)
+        if op.name.startswith("memref."):
+            operands = operands[op.name != "memref.load" :]
+        else:
+            operands = operands[1:2] if op.name == "llvm.store" else operands[:1]
+        return [self._dependence.meaning(it) for it in operands]
+
+
+def _written(op: Operation) -> Value | None:
+    """The value that a store, an exchange or a swap leaves."""
+    name, operands = own_name(op), unwrapped(op.operands)
+    if name in _EXCHANGES:
+        key, exchange = _EXCHANGES[name]
+        if getattr(attribute(op, key), "value", None) != exchange:
+            return None
+        return operands[name != "memref.atomic_rmw"]
+    if name in _SWAPS:
+        return operands[2]
+    index = {"llvm.store": 0, "memref.store": 0, "tt.store": 1, "tt.atomic_store": 1}.get(name)
+    return None if index is None else operands[index]

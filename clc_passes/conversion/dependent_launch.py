@@ -1,0 +1,41 @@
+"""Whether a kernel that may start early needs a wait for the one before it."""
+
+from ..analysis.effects import Effect
+from ..analysis.persistent_kernel import PersistentKernel
+from ..contract.strategies import Strategy
+from ..dialect.loop import LOOP
+from ..ir.bindings import Block
+from ..ir.traversal import descendants, ops_of
+
+
+def needs_grid_wait(kernel: PersistentKernel, strategy: Strategy, may_start_early: bool) -> bool:
+    """`dependent_launch` promises one. Otherwise only the counter needs it, which the previous
+    kernel may still be using. An author's own wait will do, if all threads pass it in time."""
+    code, options = kernel.code, kernel.options
+    if _always_waits(kernel, kernel.op.regions[0].blocks[0]):
+        return False
+    if options.dependent_launch:
+        return True
+    if not (strategy.takes_counter and (may_start_early or code.having(Effect.AWAITS_GRID))):
+        return False
+    claims_after_a_tile = not (
+        options.claim == "early"
+        or options.even_tiles
+        or strategy.is_for_tests
+        or kernel.has_warp_roles
+        or kernel.tile_count is not None
+    )
+    body = kernel.issuer.loop.regions[0].blocks[0]
+    return not (claims_after_a_tile and _always_waits(kernel, body))
+
+
+def _always_waits(kernel: PersistentKernel, block: Block) -> bool:
+    """Whether `block` has a wait of its own, ahead of any loop."""
+    if not kernel.code.having(Effect.AWAITS_GRID):
+        return False
+    for op in ops_of(block):
+        if kernel.code.effects.get(op) == Effect.AWAITS_GRID:
+            return True
+        if any(inner.name == LOOP.name for inner in (op, *descendants(op))):
+            break
+    return False

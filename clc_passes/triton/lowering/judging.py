@@ -1,0 +1,32 @@
+"""Whether a Triton kernel may have a loop. It reads the kernel as Triton made it."""
+
+from collections.abc import Iterator
+
+from ...analysis.code import Code
+from ...analysis.verdict import Obstacle, Verdict, judge
+from ...hardware.targets import Target
+from . import ttir
+from .raising import is_marker
+
+
+def has_own_loop(code: Code) -> bool:
+    return any(map(is_marker, code.effects))
+
+
+def judge_kernel(code: Code, target: Target) -> Verdict:
+    """Of a kernel that has no loop over `tiles()`."""
+    obstacle = next(_beyond_triton(code, target), None)
+    return Verdict(obstacle) if obstacle else judge(code, target.warp_size)
+
+
+def check_written_loop(code: Code, target: Target) -> None:
+    for obstacle in _beyond_triton(code, target):
+        raise obstacle.error()
+
+
+def _beyond_triton(code: Code, target: Target) -> Iterator[Obstacle]:
+    """On Hopper, Triton's pass for warp specialization fails or does nothing inside a loop."""
+    for op in code.effects if target.has_wgmma else ():
+        if ttir.WARP_SPECIALIZE in op.attributes:
+            cause = f"specializes warps, which Triton cannot do in a loop for {target.name}"
+            yield Obstacle(op, cause, "remove warp_specialize=True")

@@ -51,9 +51,9 @@ def lower_kernel(
 
     with builder.at(first_op):
         builder.location = kernel.issuer.loop.location
-        _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
         if waits_for_grid:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
+        _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
     settle_allocas(kernel, machine)
 
     def epilogue() -> None:

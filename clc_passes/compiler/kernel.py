@@ -16,6 +16,7 @@ from ..ir.symbols import symbol_name
 from ..passes import Instrument, MakePersistent
 from . import pipeline, source
 from .diagnostics import reporting
+from .launched_clusters import require_cluster_shape
 from .sizes import check_sizes
 
 if TYPE_CHECKING:
@@ -57,7 +58,9 @@ def compile(
         if instrument:
             Instrument().apply(module)
         pipeline.lower(module, chip, strategy)
-        return Kernel(module, _find_kernel(module, kernel, filename), chip, sources)
+        function = _find_kernel(module, kernel, filename)
+        require_cluster_shape(function)
+        return Kernel(module, function, chip, sources)
 
 
 def _is_file_name(text: str) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..dialect.kernel import DYNAMIC_SHARED_MEMORY, kernels_in
 from ..dialect.loop import LOOP, expose_symbols, with_regions
-from ..ir.bindings import UPSTREAM, Operation, unwrapped
+from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder
 from ..ir.symbols import symbol_name
 from ..ir.traversal import ancestors, constant, descendants, operand_groups
@@ -34,7 +34,7 @@ def outline_launches(launches: list[Operation]) -> None:
         }
         for op in descendants(host):
             if op.name == "gpu.launch_func" and (path := _callee(op)) in outlined:
-                _record_constant_shape(op, outlined[path])
+                _record_shared_memory(op, outlined[path])
 
 
 @contextmanager
@@ -73,13 +73,9 @@ def _read_ids_in_tiles(launch: Operation) -> None:
                     user.operands[position] = read.value
 
 
-def _record_constant_shape(launch: Operation, kernel: Operation) -> None:
-    """Upstream records the block size on the kernel, but neither of these."""
-    ir, groups = UPSTREAM.ir, operand_groups(launch)
-    cluster = [constant(size) for group in groups[_CLUSTER] for size in group]
-    if cluster and all(size is not None and 0 < size < 2**31 for size in cluster):
-        kernel.attributes["known_cluster_size"] = ir.DenseI32ArrayAttr.get(cluster, kernel.context)
-    for size in map(constant, groups[_SHARED_MEMORY]):
+def _record_shared_memory(launch: Operation, kernel: Operation) -> None:
+    """Upstream records the block size on the kernel, but not this."""
+    for size in map(constant, operand_groups(launch)[_SHARED_MEMORY]):
         if size is not None and size > 0:
             kernel.attributes[DYNAMIC_SHARED_MEMORY] = Builder.before(kernel).attribute(
                 f"{size} : i32"

@@ -14,6 +14,7 @@ from ..ir.traversal import children, descendants
 from ..passes import LowerHelpers, LowerPersistentLoop
 from . import amd, nvidia, worker
 from .diagnostics import reporting
+from .launched_clusters import adopt_launched_clusters
 from .outlining import outline_launches
 from .resources import check_resources
 from .sizes import check_sizes
@@ -39,6 +40,7 @@ def prepare(module: Operation) -> None:
             op.attributes["uniform"] = UPSTREAM.ir.UnitAttr.get(op.context)
     if launches := [op for op in ops if op.name == "gpu.launch"]:
         outline_launches(launches)
+    adopt_launched_clusters(module)
 
 
 def _all_threads_reach(op: Operation) -> bool:

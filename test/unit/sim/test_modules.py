@@ -52,6 +52,35 @@ def test_llvm_kernel_beside_host_code_and_other_kernels(strategy):
     np.testing.assert_allclose(out, 4 * np.e, 1e-6)
 
 
+CLUSTERED = """
+module attributes {{gpu.container_module}} {{
+  gpu.module @kernels {{
+    gpu.func @ids(%out: memref<4xindex>) kernel {{
+      %block = gpu.block_id x
+      %cluster = gpu.cluster_id x
+      memref.store %cluster, %out[%block] : memref<4xindex>
+      gpu.return
+    }}
+  }}
+  func.func @main(%out: memref<4xindex>, %any: index) {{
+    %c1 = arith.constant 1 : index
+    %c2 = arith.constant 2 : index
+    gpu.launch_func @kernels::@ids clusters in ({}, %c1, %c1) blocks in (%any, %c1, %c1)
+        threads in (%c1, %c1, %c1) args(%out : memref<4xindex>)
+    return
+  }}
+}}
+"""
+
+
+def test_cluster_shape_that_only_the_launch_states():
+    out = np.zeros(4, np.int64)
+    clc.compile(CLUSTERED.format("%c2"), "sm_90a").simulate(out, grid=4, block=1)
+    assert out.tolist() == [0, 0, 1, 1]
+    with pytest.raises(clc.CompileError, match="give the kernel a 'known_cluster_size'"):
+        clc.compile(CLUSTERED.format("%any"), "sm_90a")
+
+
 def test_strided_view_and_a_file_name_that_needs_escapes():
     name = 'größe "1".mlir'
     kernel = clc.compile(STRIDED, "sm_100a", make_persistent=True, filename=name)

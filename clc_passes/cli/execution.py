@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,8 @@ from ..errors import LaunchError
 from ..hardware.targets import find_target
 from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
-from ..sim import Report, RuleError
+from ..sim import Report, RuleError, RuleWarning
+from ..sim.simulator import SCHEDULES
 from ..timeline import Timeline, record
 from . import tool
 from .arrays import make_argument
@@ -23,7 +25,6 @@ from .run_flags import SIMULATOR_DEFAULTS, replay_command
 from .tool import UsageError
 
 _SIMULATED_TARGET = "sm_100a"
-_DEFAULT_SCHEDULES = 100
 _LAUNCH_OPTIONS = ("grid", "block", "dynamic_shared_memory")
 
 
@@ -55,12 +56,17 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
         elif flags.trace:
             timeline = record(kernel, *arguments, simulate=True, **options)
         else:
-            kernel.simulate(*arguments, **options)
+            _warn(kernel.simulate(*arguments, **options).warnings)
     return results.deliver(timeline)
 
 
 def _say(text: str) -> None:
     print(f"clc-run: {text}", file=sys.stderr)
+
+
+def _warn(warnings: Sequence[RuleWarning]) -> None:
+    for warning in warnings:
+        print(warning, file=sys.stderr)
 
 
 def _choose_place(flags: argparse.Namespace) -> tuple[Device | None, str, str]:
@@ -123,7 +129,7 @@ def _check(
 ) -> bool:
     from tqdm import tqdm
 
-    schedules = flags.schedules or _DEFAULT_SCHEDULES
+    schedules = flags.schedules or SCHEDULES
     seeds: list[int] = []
 
     def after_each(report: Report) -> None:
@@ -137,15 +143,16 @@ def _check(
     try:
         with tqdm(total=schedules, unit=" schedules", leave=False, disable=None) as bar:
             found = simulator.explore(
-                *arguments, schedules=schedules, after_each=after_each, **options
+                *arguments, schedules=flags.schedules, after_each=after_each, **options
             )
     except (RuleError, MismatchError) as error:
-        if isinstance(error, RuleError) and error.seed is not None:
+        if isinstance(error, RuleError) and error.seed is not None and [error.seed] != seeds[-1:]:
             seeds.append(error.seed)
         tool.report("clc-run", error)
         if seeds:
             replay = replay_command(flags, seeds[-1])
             _say(f"schedule {len(seeds)} failed; replay it with:\n  {replay}")
         return False
+    _warn(found.warnings)
     _say(str(found))
     return True

@@ -61,7 +61,12 @@ def make_parser() -> Parser:
 
     add = parser.add_argument_group("simulating (each implies --on simulator)").add_argument
     add("--check", action="store_true", help="try many schedules, and say how many")
-    add("--schedules", type=_count, metavar="N", help="the seeds that --check tries (100)")
+    add(
+        "--schedules",
+        type=_count,
+        metavar="N",
+        help="the seeds that --check tries (100, or fewer long ones)",
+    )
     add("--seed", type=int, metavar="N", help="the schedule, or the first of --check's (0)")
     add("--workers", type=_count, metavar="N", help="blocks or clusters resident at once (4)")
     add(

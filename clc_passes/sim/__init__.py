@@ -1,6 +1,6 @@
 """The CPU simulator: runs a lowered kernel under a seeded schedule, and checks its protocol."""
 
-from .engine.rules import RuleError
+from .engine.rules import RuleError, RuleWarning
 from .simulator import Exploration, Report, Simulator
 
-__all__ = ["Exploration", "Report", "RuleError", "Simulator"]
+__all__ = ["Exploration", "Report", "RuleError", "RuleWarning", "Simulator"]

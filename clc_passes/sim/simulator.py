@@ -13,10 +13,14 @@ from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_f
 from .engine.execution import Execution
 from .engine.grid import RunConfig
 from .engine.program import Program
+from .engine.rules import RuleWarning, Warnings
+from .outputs import Outputs
 
 # The most that may be left to enumerate, for an exploration to go on with it.
 _MAX_PATHS = 5000
 _MAX_PATH_STEPS = 2**22
+SCHEDULES, _SCHEDULE_STEPS = 100, 2**24
+"""An exploration tries so many seeds by default, or fewer once they have taken so many steps."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Report:
     """Those that failed although clusters were left."""
     cycles: int
     """The simulated clock at the end. It says nothing of a GPU's speed."""
+    warnings: tuple[RuleWarning, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,12 @@ class Exploration:
     schedules: int
     exhaustive: bool
     """Whether they included every order of launches, grants, draws and early failures."""
+    warnings: tuple[RuleWarning, ...] = ()
 
     def __str__(self) -> str:
         tried = f"{self.schedules} schedule{'s' * (self.schedules != 1)} broke no rule"
+        if count := len(self.warnings):
+            tried += f" (with {count} warning{'s' * (count > 1)})"
         if self.exhaustive:
             return f"{tried}, and they include every order in which workers can take the tiles"
         return f"{tried}; they are a sample, since there are too many to try them all"
@@ -90,7 +98,7 @@ class Simulator:
     def explore(
         self,
         *arguments: Any,
-        schedules: int = 100,
+        schedules: int | None = None,
         after_each: Callable[[Report], object] | None = None,
         seed: int = 0,
         **options: Any,
@@ -98,28 +106,37 @@ class Simulator:
         """Run `schedules` seeds, and then every order too if there are few enough.
 
         The options are those of `run`. Arrays are restored before each schedule, and hold its
-        results when `after_each` is called.
+        results when `after_each` is called. All schedules' results are compared. By default there
+        are 100 seeds, or as few as two for a kernel that runs long.
         """
         config = configure(self._signature, self._target, arguments, **options)
         saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
-        seed, count = check_integer("seed", seed, 0), check_integer("schedules", schedules, 0)
+        seed = check_integer("seed", seed, 0)
+        count = SCHEDULES if schedules is None else check_integer("schedules", schedules, 0)
+        warnings = Warnings()
+        outputs = Outputs(self._program, config.buffers, warnings)
 
         def attempt(choices: Choices) -> Execution:
             for array, original in saved:
                 array[...] = original
             execution = self._execute(config, choices)
+            warnings.update(execution.grid.warnings | warnings)
             if after_each is not None:
                 after_each(_report(execution))
+            outputs.compare(execution)
             return execution
 
+        steps = 0
         for offset in range(count):
-            attempt(SeededChoices(seed + offset))
+            steps += attempt(SeededChoices(seed + offset)).events.steps
+            if schedules is None and offset and steps > _SCHEDULE_STEPS:
+                return Exploration(offset + 1, False, tuple(warnings.values()))
         # Clusters can start in any order, so there are at least that many paths.
         clusters = math.prod(config.grid) // math.prod(config.cluster)
-        if count and math.factorial(min(clusters, 10)) > _MAX_PATHS:
-            return Exploration(count, exhaustive=False)
-        paths, is_complete = _enumerate(attempt)
-        return Exploration(count + paths, is_complete)
+        paths, is_complete = 0, False
+        if not count or math.factorial(min(clusters, 10)) <= _MAX_PATHS:
+            paths, is_complete = _enumerate(attempt)
+        return Exploration(count + paths, is_complete, tuple(warnings.values()))
 
     def _execute(self, config: RunConfig, choices: Choices) -> Execution:
         execution = Execution(self._program, config, choices, models.on_exit)
@@ -130,7 +147,12 @@ class Simulator:
 def _report(execution: Execution) -> Report:
     grid, events = execution.grid, execution.events
     return Report(
-        events.choices.seed, grid.started, grid.grants, grid.early_failures, events.cycles
+        events.choices.seed,
+        grid.started,
+        grid.grants,
+        grid.early_failures,
+        events.cycles,
+        tuple(grid.warnings.values()),
     )
 
 

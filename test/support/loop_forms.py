@@ -173,6 +173,7 @@ class Tally:
     def run(self, simulator: Simulator, **options: Any) -> Report:
         pending = range(3 * self.form.dependent_launch)
         report = simulator.run(*self.arguments, grid=self.grid, pending=pending, **options)
+        assert not report.warnings, report.warnings[0]
         self.check()
         return report
 

@@ -92,6 +92,16 @@ def fence_async_proxy(builder: Builder) -> None:
     )
 
 
+def release_to_async_proxy(builder: Builder) -> None:
+    """Make the next relaxed arrive release the reads of this block's shared memory, and no more."""
+    builder.op("nvvm.fence.proxy.sync_restrict", order="#nvvm.mem_order<release>")
+
+
+def acquire_for_async_proxy(builder: Builder) -> None:
+    """After a relaxed wait: order those reads, in any block, before the hardware's next write."""
+    builder.op("nvvm.fence.proxy.sync_restrict", order="#nvvm.mem_order<acquire>")
+
+
 def in_block(address: Expr, rank: int) -> Expr:
     """The same place in the shared memory of another block of the cluster."""
     builder = address.builder

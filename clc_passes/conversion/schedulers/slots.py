@@ -121,25 +121,28 @@ class Ring(SingleSlot):
 
     def acquire(self, claim_number: Expr) -> None:
         self._wait_until_free(claim_number)
+        if self.has_remote_readers:
+            nvvm.acquire_for_async_proxy(self.builder)
 
     def release(self, claim_number: Expr) -> None:
-        # A proxy fence orders the read, so the arrive after it is relaxed. A cluster-wide release
-        # would also wait for all of the tile's global stores.
         builder, machine = self.builder, self.machine
-        if self._async_writes:
-            nvvm.fence_async_proxy(builder)
         if not self.has_remote_readers:
-            nvvm.arrive(self._empty(claim_number), self.scope, relaxed=self._async_writes)
+            if self._async_writes:
+                nvvm.fence_async_proxy(builder)
+            nvvm.arrive(self._empty(claim_number), self.scope)
             return
+        # An arrive that released to the cluster would wait for all of the tile's global stores.
         builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
+        nvvm.release_to_async_proxy(builder)
         with builder.when((machine.thread_index() % machine.target.warp_size).eq(0)):
             nvvm.arrive(nvvm.in_block(self._empty(claim_number), 0), self.scope, relaxed=True)
 
     def drain(self, claim_number: Expr) -> None:
         # Nobody releases the failure's slot, but the slots before it may have arrivals to come.
         for ahead in range(self.stages - 1):
-            self._wait_until_free(claim_number + ahead, relaxed=True)
+            self._wait_until_free(claim_number + ahead)
 
-    def _wait_until_free(self, claim_number: Expr, relaxed: bool = False) -> None:
+    def _wait_until_free(self, claim_number: Expr) -> None:
         # On the first lap this names the phase before the first, which counts as ended.
-        nvvm.wait(self._empty(claim_number), self._parity(claim_number) ^ 1, self.scope, relaxed)
+        parity = self._parity(claim_number) ^ 1
+        nvvm.wait(self._empty(claim_number), parity, self.scope, relaxed=self.has_remote_readers)

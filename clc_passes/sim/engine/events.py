@@ -17,6 +17,7 @@ _IDLE_POLLS = 10_000
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
 _POLLS_PER_ROUND = 100
 """The most that one round counts for, so that in a large block each thread gets its tries."""
+_STEPS_PER_ROUND, _PATIENCE = 256, 64
 _EAGER_TRIES = 2
 _TURNS_PER_CONTENTION = 2**14
 """How long contenders are held back at most, since others may be spinning on them."""
@@ -47,6 +48,8 @@ class EventLoop:
         """Threads asleep in a wait that may also time out."""
         self.looping_waits: set[Site] = set()
         self.steps = 0
+        self.idle_rounds = 0
+        """The meter's rounds since the last progress."""
         self.was_hurried = False
         """Whether a contender was let go while others could still have joined it."""
         self._last_progress = self._idle_polls = 0
@@ -60,8 +63,12 @@ class EventLoop:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether more than `max_steps` have passed without progress."""
-        return self.steps - self._last_progress > self.max_steps
+        """Whether too many steps have passed without progress.
+
+        Loops that count to a bound end by themselves, so work that is nearly all theirs gets more.
+        """
+        is_counting = self.idle_rounds <= self.max_steps // _STEPS_PER_ROUND
+        return self.steps - self._last_progress > self.max_steps * (_PATIENCE if is_counting else 1)
 
     def enqueue(self, warp: TakesTurns) -> None:
         """Give a warp a turn soon."""
@@ -91,7 +98,7 @@ class EventLoop:
 
     def progress(self) -> None:
         """Note something that can only happen a finite number of times."""
-        self._last_progress, self._idle_polls = self.steps, 0
+        self._last_progress, self._idle_polls, self.idle_rounds = self.steps, 0, 0
 
     def run(self, take_turn: Callable[[Any], None]) -> None:
         """Run until nothing more can happen. `take_turn` runs a warp whose turn has come."""

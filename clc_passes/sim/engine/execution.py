@@ -27,7 +27,7 @@ class Execution:
     ) -> None:
         self.events = EventLoop(choices, config.max_steps)
         in_order = config.is_plain_grid and program.waits_for_blocks
-        self.grid = Grid(config, program.variables, self.events, in_order)
+        self.grid = Grid(config, program.variables, program.sites, self.events, in_order)
         self._site, self._entry, self._on_exit = program.site, program.bind(self.grid), on_exit
         self._resident: dict[int, Cluster] = {}
         self._free_slots: deque[int] = deque()
@@ -42,6 +42,7 @@ class Execution:
             self._check_end()
         except RuleError as error:
             error.seed = self.events.choices.seed
+            error.warnings = tuple(self.grid.warnings.values())
             raise error.with_traceback(None) from None
         finally:
             runner.close()
@@ -81,6 +82,7 @@ class Execution:
             message = f"wins block {tile} for {cluster.blocks[0]}, but the response is never read"
             raise RuleError("lost-tile", site, message)
         del self._resident[cluster.slot]
+        self.grid.slot_times[cluster.slot] = cluster.time
         self._refill(cluster.slot)
         cluster.parts[SharedMemory].dismantle()
         cluster.dismantle()

@@ -1,8 +1,10 @@
 """What all clusters of a run share: their shapes, their memory, and who is yet to start."""
 
+import bisect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,10 @@ from ...hardware.limits import Dim3
 from ...hardware.targets import Target
 from .events import EventLoop
 from .layout import Buffer, Layout, Variable
+from .parts import Parts
+from .rules import Warnings
+from .shadow import THREADS, TIME_SHIFT, shadows_for
+from .sites import Site
 
 _CANDIDATES = 16
 """How many clusters the next one is chosen from. Holding them all would take memory per tile."""
@@ -38,11 +44,24 @@ class RunConfig:
     is_plain_grid: bool
 
 
+class Tenant(NamedTuple):
+    """A cluster that has started. Its logical time goes on from the last one's in its slot."""
+
+    start: int
+    key: int
+    first_block: Dim3
+
+
 class Grid:
     """Clusters start in any order, unless `in_order`: then as on a GPU, with x the fastest."""
 
     def __init__(
-        self, config: RunConfig, variables: Sequence[Variable], events: EventLoop, in_order: bool
+        self,
+        config: RunConfig,
+        variables: Sequence[Variable],
+        sites: Sequence[Site | None],
+        events: EventLoop,
+        in_order: bool,
     ) -> None:
         self.config, self.events, self.target = config, events, config.target
         self.block, self.cluster = config.block, config.cluster
@@ -50,10 +69,24 @@ class Grid:
         self.clusters: Dim3 = x, y, z
         self.pending = x * y * z
         """Clusters that have neither started nor been granted."""
-        self.slots = min(config.workers, self.pending)
-        threads = self.slots * math.prod(self.cluster) * math.prod(self.block)
-        self.layout = Layout(variables, config.dynamic_shared_memory, threads, self.target)
-        self.buffers = [(it, *it.bounds) for it in (*config.buffers, *self.layout.buffers)]
+        events.meter.threads = threads = math.prod(self.cluster) * math.prod(self.block)
+        self.slots = min(config.workers, self.pending, max(THREADS // threads, 1))
+        self.layout = Layout(
+            variables, config.dynamic_shared_memory, self.slots * threads, self.target
+        )
+        buffers = *config.buffers, *self.layout.buffers
+        self.buffers = [
+            (buffer, *buffer.bounds, shadow)
+            for buffer, shadow in zip(buffers, shadows_for(buffers), strict=True)
+        ]
+        self.sites, self.warnings, self.parts = sites, Warnings(), Parts()
+        self.published: dict[int, np.ndarray] = {}
+        """For each cluster's key, what its threads have released to the whole device."""
+        self.causes: dict[str, tuple[Site, str]] = {}
+        """Why outputs may vary: an op of each kind, "atomic", "undefined" or "placement"."""
+        self.slot_times = [0] * self.slots
+        """The logical time at which each slot's last cluster exited."""
+        self._tenants: list[list[Tenant]] = [[] for _ in range(self.slots)]
         self.started = self.grants = self.early_failures = 0
         self._candidates: list[int] = []
         self._choice = 1 if in_order else _CANDIDATES
@@ -61,6 +94,25 @@ class Grid:
 
     def is_exhausted(self) -> bool:
         return not self.pending
+
+    def admit(self, slot: int, first_block: Dim3) -> Tenant:
+        start = self.slot_times[slot] + 1
+        self._tenants[slot].append(Tenant(start, slot << TIME_SHIFT | start, first_block))
+        return self._tenants[slot][-1]
+
+    def tenant(self, slot: int, time: int) -> Tenant:
+        """The cluster that was in a slot at a logical time."""
+        tenants = self._tenants[slot]
+        return tenants[bisect.bisect_left(tenants, (time + 1,)) - 1]
+
+    def place_of(self, address: int) -> str:
+        nearest = min(
+            self.buffers, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None
+        )
+        if nearest is None or abs(address - nearest[1]) > 2**36:
+            return f"at address {address:#x}, which is in no argument"
+        buffer, start, end, _ = nearest
+        return f"at byte {address - start} of {buffer.name} ({end - start} bytes)"
 
     def take(self) -> Dim3:
         """Remove a pending cluster, and return its first block."""

@@ -51,6 +51,7 @@ class Buffer:
     array: np.ndarray
     is_pending: bool = False
     """Whether the previous kernel may be writing it until `griddepcontrol.wait`."""
+    is_private: bool = False
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -81,7 +82,7 @@ class Layout:
         private = garbage(threads * self.private_bytes)
         self.private_start = private.ctypes.data
         if self.private_bytes:
-            self.buffers.append(Buffer("private memory", private))
+            self.buffers.append(Buffer("private memory", private, is_private=True))
 
     def _place(self, variable: Variable) -> tuple[int, int]:
         if variable.space == PRIVATE_SPACE:

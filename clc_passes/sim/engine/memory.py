@@ -3,9 +3,13 @@
 import ctypes
 import math
 
+from .atomics import Access
+from .global_races import access_global, tag_of, touch
 from .layout import PRIVATE_SPACE
-from .races import Access, access_shared
+from .ordering import Scope
+from .races import access_shared
 from .rules import RuleError
+from .shadow import Shadow
 from .shared import RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
 from .sites import Site
 from .threads import Thread
@@ -26,20 +30,32 @@ def access_memory(
     if size == 0:
         return address
     is_shared = site.space in SHARED_SPACES or address >> 32 == SHARED_WINDOW >> 32
-    if site.is_atomic and site.result_is_used:
-        if is_shared:
-            thread.pause(site)
-        else:
-            thread.cluster.events.retry(thread.wake, thread.failed_polls)
-            thread.sleep(site)
+    if site.is_update and (site.result_is_used or site.is_exchange):
+        _note_update(thread, site, address)
     if is_shared:
+        if site.is_poll:
+            thread.pause(site)
         return access_shared(thread, site, address, size, stored)
-    check_global(thread, site, address, size, site.alignment, site.writes)
-    if site.is_atomic and site.result_is_used:
+    if site.is_poll:
+        thread.cluster.events.retry(thread.wake, thread.failed_polls)
+        thread.sleep(site)
+    if shadow := _locate(thread, site, address, size, site.alignment, site.writes):
+        access_global(thread, site, shadow, address, size)
+    if site.is_poll:
         poll = address, ctypes.string_at(address, size)
         thread.failed_polls = thread.failed_polls + 1 if poll == thread.last_poll else 0
         thread.last_poll = poll
     return address
+
+
+def _note_update(thread: Thread, site: Site, address: int) -> None:
+    grid = thread.cluster.grid
+    if "atomic" not in grid.causes:
+        counter = grid.config.counter
+        if counter is not None and 0 <= address - counter.ctypes.data < counter.nbytes:
+            grid.causes.setdefault("placement", (site, "workers take their tiles here"))
+        else:
+            grid.causes["atomic"] = site, "the order of threads at this atomic may be why"
 
 
 def access_vector(thread: Thread, site: Access, pointers: int, mask: int, size: int) -> int:
@@ -57,18 +73,33 @@ def access_vector(thread: Thread, site: Access, pointers: int, mask: int, size: 
 
 
 def check_global(
-    thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
+    thread: Thread,
+    site: Site,
+    address: int,
+    size: int,
+    alignment: int,
+    writes: bool,
+    scope: Scope | None = None,
 ) -> None:
+    """Check and record the access of a copy, or of a reduction with a `scope`."""
+    if shadow := _locate(thread, site, address, size, alignment, writes):
+        touch(thread, site, shadow, address, size, tag_of(site, writes, scope))
+
+
+def _locate(
+    thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
+) -> Shadow | None:
     grid = thread.cluster.grid
     grid.events.meter.touch(address)
     verb = "writes" if writes else "reads"
-    around = [it for it, start, end in grid.buffers if start <= address <= end - size]
+    found = [it for it in grid.buffers if it[1] <= address <= it[2] - size]
+    around = [it[0] for it in found]
     if not around:
         raise RuleError(
-            "out-of-bounds", site, f"in {thread} {verb} {size} bytes {_where(thread, address)}"
+            "out-of-bounds", site, f"in {thread} {verb} {size} bytes {grid.place_of(address)}"
         )
     if address % alignment:
-        where = _where(thread, address)
+        where = grid.place_of(address)
         message = f"in {thread} {verb} {where}, which is not aligned to {alignment} bytes"
         raise RuleError("misaligned", site, message)
     if writes and not any(buffer.array.flags.writeable for buffer in around):
@@ -80,12 +111,4 @@ def check_global(
             f"in {thread} {verb} {around[0].name}, which the previous kernel may still be writing"
         )
         raise RuleError("dependent-launch", site, message)
-
-
-def _where(thread: Thread, address: int) -> str:
-    buffers = thread.cluster.grid.buffers
-    nearest = min(buffers, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None)
-    if nearest is None or abs(address - nearest[1]) > 2**36:
-        return f"at address {address:#x}, which is in no argument"
-    buffer, start, end = nearest
-    return f"at byte {address - start} of {buffer.name} ({end - start} bytes)"
+    return found[0][3]

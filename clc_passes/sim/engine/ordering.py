@@ -1,63 +1,109 @@
-"""Happens-before within a cluster, as vector clocks that threads share until they differ.
+"""Happens-before, as vector clocks that threads share until they differ.
 
 An *agent* is a thread, an mbarrier, or one thread's queue of copies. Every access is stamped with
-its cluster's logical time, which moves on at each release. A view holds, for each agent, the time
-up to which its doings are known in three senses.
+its cluster's logical time, which moves on at each release. A view holds, for each agent of the
+cluster, the time up to which its doings are known in five senses. Of other clusters it holds only
+the sense `GLOBAL`, and only of those that it has heard from.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from .meter import Meter
+
 VISIBLE = 0
-"""Ordered by a release and an acquire."""
-FENCED = 1
-"""Covered by a proxy fence. This travels on a relaxed arrive too, as in the PTX manual's loop."""
-CAUSAL = 2
+"""Its accesses to shared memory are ordered by a release and an acquire."""
+GLOBAL = 1
+"""So are those to global memory. A fence that is restricted to shared memory leaves this out."""
+FENCED = 2
+"""Ordered before what the async proxy does next."""
+HALF_FENCED = 3
+"""Covered by the release half of the split proxy fence. This travels on anything."""
+CAUSAL = 4
 """Earlier in every schedule, though its writes may not be visible. This travels on anything."""
 
 NEVER = 2**62
 
+Others: TypeAlias = Mapping[int, np.ndarray]
+"""The times of clusters' threads, by each cluster's key. It never changes."""
+NO_OTHERS: Others = {}
+
+
+class Scope(enum.IntEnum):
+    BLOCK = 0
+    CLUSTER = 1
+    DEVICE = 2
+
+
+ByScope: TypeAlias = "tuple[View | None, ...]"
+_NOTHING: ByScope = (None,) * len(Scope)
+
 
 class View:
-    """What a thread knows of the past. It never changes."""
+    """What a thread knows of the past. It never changes once a thread has it.
 
-    __slots__ = ("times",)
+    PTX pairs a fence with an atomic of the same thread. Kernels commonly put a barrier between the
+    two and give the atomic to one thread, which works, so what fences pair up with travels too.
+    """
 
-    def __init__(self, times: np.ndarray) -> None:
+    __slots__ = ("observed", "others", "released", "times")
+
+    def __init__(
+        self,
+        times: np.ndarray,
+        others: Others = NO_OTHERS,
+        released: ByScope = _NOTHING,
+        observed: ByScope = _NOTHING,
+    ) -> None:
         self.times = times
+        self.others = others
+        self.released = released
+        """What release fences of at least each scope have covered."""
+        self.observed = observed
+        """What an acquire fence of at least each scope would give."""
 
     @classmethod
     def blank(cls, agents: int) -> View:
-        return cls(np.zeros((3, agents), np.int64))
+        return cls(np.zeros((CAUSAL + 1, agents), np.int64))
 
     def covers(self, sense: int, agent: int, time: int) -> bool:
         return agent < self.times.shape[1] and self.times.item(sense, agent) >= time
 
-    def only(self, *senses: int) -> View:
-        times = np.zeros_like(self.times)
-        for sense in senses:
-            times[sense] = self.times[sense]
+    def bare(self) -> View:
+        return View(self.times, self.others)
+
+    def relaxed(self) -> View:
+        """The part that needs no release or acquire to travel."""
+        times = self.times.copy()
+        times[:HALF_FENCED] = 0
+        return View(times)
+
+    def without_global(self) -> View:
+        times = self.times.copy()
+        times[GLOBAL] = 0
         return View(times)
 
 
 class LogicalClock:
     """Numbers the agents of one cluster, and stamps what they do."""
 
-    def __init__(self, threads: int) -> None:
-        self.agents = threads
-        self.time = 1
-        self.fenced = np.zeros(threads, np.int64)
-        """The time of each thread's last proxy fence."""
-        self.last_fence: tuple[View, View] | None = None
-        """A view before and after the last proxy fence. The next thread most often has it too."""
+    def __init__(self, threads: int, start: int, meter: Meter) -> None:
+        self.threads_count = self.agents = threads
+        self.start = self.time = start
+        self.fenced = np.zeros((2, threads), np.int64)
+        """The time of each thread's last proxy fence, and of its last release half of one."""
+        self._meter = meter
+        self._derived: dict[object, tuple[View, View]] = {}
         self._agent_numbers: dict[object, int] = {}
 
     def advance(self) -> int:
         """Close the current logical time, and return it."""
-        self.time += 1
+        self._meter.time = self.time = self.time + 1
         return self.time - 1
 
     def agent_for(self, key: object) -> int:
@@ -67,34 +113,78 @@ class LogicalClock:
             self.agents += 1
         return self._agent_numbers[key]
 
+    def derive(self, view: View, change: Callable[[np.ndarray], None]) -> View:
+        """A view with changed times. The next thread most often asks for the same one."""
+        last = self._derived.get(change)
+        if last is None or last[0] is not view:
+            last = self._derived[change] = (
+                view,
+                View(view.times.copy(), view.others, view.released, view.observed),
+            )
+            change(last[1].times)
+        return last[1]
+
 
 class Observer:
     """A thread, as far as ordering goes."""
 
     agent: int
     view: View
-    released: View | None = None
-    """Its view at its last release fence."""
-    observed: View | None = None
-    """What its next acquire fence will give it."""
 
 
-def joined(clock: LogicalClock, views: Iterable[View]) -> np.ndarray:
-    """The times of a new view that knows all that `views` know."""
-    times = np.zeros((3, clock.agents), np.int64)
+def merged(first: Others, second: Others) -> Others:
+    if len(first) < len(second):
+        first, second = second, first
+    if first is second or not second:
+        return first
+    news = {
+        key: times if known is None else np.maximum(known, times)
+        for key, times in second.items()
+        if (known := first.get(key)) is not times
+    }
+    return {**first, **news} if news else first
+
+
+def joined(clock: LogicalClock, views: Iterable[View | None]) -> View:
+    """A new view that knows all that `views` know."""
+    result = View.blank(clock.agents)
+    released, observed = set(), set()
     for view in views:
-        part = times[:, : view.times.shape[1]]
-        np.maximum(part, view.times, out=part)
-    return times
+        if view is not None:
+            part = result.times[:, : view.times.shape[1]]
+            np.maximum(part, view.times, out=part)
+            if view.others:
+                result.others = merged(result.others, view.others)
+            if view.released is not _NOTHING:
+                released.add(view.released)
+            if view.observed is not _NOTHING:
+                observed.add(view.observed)
+    if released:
+        result.released = _joined_by_scope(clock, released)
+    if observed:
+        result.observed = _joined_by_scope(clock, observed)
+    return result
+
+
+def _joined_by_scope(clock: LogicalClock, parts: set[ByScope]) -> ByScope:
+    if len(parts) == 1:
+        return parts.pop()
+    scopes = [frozenset(filter(None, views)) for views in zip(*parts, strict=True)]
+    results = {
+        views: joined(clock, views) if len(views) > 1 else next(iter(views), None)
+        for views in set(scopes)
+    }
+    return tuple(results[views] for views in scopes)
 
 
 def synchronise(clock: LogicalClock, threads: Sequence[Observer]) -> View:
     """The view that `threads` have once each has released to all the others."""
-    times = joined(clock, {thread.view for thread in threads})
-    agents = np.array([thread.agent for thread in threads])
-    times[VISIBLE, agents] = times[CAUSAL, agents] = clock.advance()
-    times[FENCED, agents] = clock.fenced[agents]
-    return View(times)
+    view = joined(clock, {thread.view for thread in threads})
+    times = view.times
+    agents = threads[0].agent if len(threads) == 1 else np.array([it.agent for it in threads])
+    times[:, agents] = clock.advance()
+    times[FENCED : HALF_FENCED + 1, agents] = clock.fenced[:, agents]
+    return view
 
 
 class Signal:
@@ -102,37 +192,35 @@ class Signal:
 
     def __init__(self, clock: LogicalClock) -> None:
         self._clock = clock
-        self._released: set[View] = set()
+        self._released: set[View | None] = set()
         self._relaxed: set[View] = set()
-        self._stamps: dict[tuple[int, int], int] = {}
+        self._stamps: dict[int, tuple[int, ...]] = {}
+        """The times of some agents themselves, in each sense."""
 
-    def add(self, thread: Observer, relaxed: bool) -> None:
-        stamps, agent = self._stamps, thread.agent
-        stamps[CAUSAL, agent] = now = self._clock.advance()
-        stamps[FENCED, agent] = self._clock.fenced.item(agent)
-        if not relaxed:
+    def add(self, thread: Observer, relaxed: bool, scope: Scope) -> None:
+        """`scope` is what a fence must have to release to the waiters."""
+        agent, now, fenced = thread.agent, self._clock.advance(), self._clock.fenced.item
+        if relaxed:
+            self._relaxed.add(thread.view)
+            self._released.add(thread.view.released[scope])
+            earlier = self._stamps.get(agent, (0, 0, 0))[:HALF_FENCED]
+            self._stamps[agent] = *earlier, fenced(1, agent), now
+        else:
             self._released.add(thread.view)
-            stamps[VISIBLE, agent] = now
-            return
-        self._relaxed.add(thread.view)
-        if thread.released is not None:
-            self._released.add(thread.released)
+            self._stamps[agent] = now, now, fenced(0, agent), fenced(1, agent), now
 
     def add_cause(self, view: View) -> None:
         self._relaxed.add(view)
 
     def stamp(self, agent: int, time: int) -> None:
-        self._stamps[VISIBLE, agent] = self._stamps[CAUSAL, agent] = time
+        self._stamps[agent] = time, 0, 0, 0, time
 
     def view(self) -> View:
-        times = joined(self._clock, self._relaxed)
-        times[VISIBLE] = 0
-        if self._released:
-            np.maximum(times, joined(self._clock, self._released), out=times)
-        for place, time in self._stamps.items():
-            if time > times.item(place):
-                times[place] = time
-        return View(times)
+        causes = joined(self._clock, self._relaxed).relaxed() if self._relaxed else None
+        view = joined(self._clock, (causes, *self._released))
+        agents, stamps = list(self._stamps), np.array(list(self._stamps.values()))
+        view.times[:, agents] = np.maximum(view.times[:, agents], stamps.T)
+        return view
 
 
 class Publication:
@@ -142,16 +230,21 @@ class Publication:
         self.view = view
         self._clock = clock
         self._results: dict[View, View] = {}
+        self._observations: dict[tuple[View, Scope], View] = {}
 
     def acquire(self, thread: Observer) -> None:
         result = self._results.get(thread.view)
         if result is None:
-            result = View(joined(self._clock, (thread.view, self.view)))
+            result = joined(self._clock, (thread.view, self.view))
             self._results[thread.view] = self._results[result] = result
         thread.view = result
 
-    def observe(self, thread: Observer) -> None:
-        """Take it in by a relaxed read, which leaves the rest to an acquire fence."""
-        clock = self._clock
-        thread.view = View(joined(clock, (thread.view, self.view.only(CAUSAL))))
-        thread.observed = View(joined(clock, (thread.observed or thread.view, self.view)))
+    def observe(self, thread: Observer, scope: Scope) -> None:
+        """Take it in by a relaxed read, which leaves the rest to an acquire fence of `scope`."""
+        key = thread.view, scope
+        if key not in self._observations:
+            view = self._observations[key] = joined(self._clock, (thread.view, self.view.relaxed()))
+            observed = list(view.observed)
+            observed[scope] = joined(self._clock, (observed[scope], self.view.bare()))
+            view.observed = tuple(observed)
+        thread.view = self._observations[key]

@@ -19,6 +19,14 @@ class Program(Protocol):
         """The kernel's globals and allocas, which the engine gives their addresses."""
 
     @property
+    def sites(self) -> Sequence[Site | None]:
+        """The ops that may touch global memory, by number. Number 0 stands for any other."""
+
+    @property
+    def has_float_atomics(self) -> bool:
+        """Whether the order of atomics can change how sums are rounded."""
+
+    @property
     def waits_for_blocks(self) -> bool:
         """Whether a thread may wait, on global memory, for another block."""
 

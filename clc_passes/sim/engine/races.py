@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
-from .ordering import CAUSAL, FENCED, VISIBLE, Publication, View, joined
+from .atomics import Access, ReleaseSequence, may_release
+from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, joined
 from .rules import RuleError
 from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
 from .sites import Site
 from .threads import Block, Thread
-
-
-@dataclass(eq=False)
-class Access(Site):
-    """A load, a store or an atomic."""
-
-    space: int = 0
-    alignment: int = 1
-    writes: bool = False
-    is_atomic: bool = False
-    acquires: bool = False
-    releases: bool = False
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
@@ -49,8 +38,8 @@ def access_shared(
     first = cells[0]
     if first.block is not thread.block:
         visit(thread, site, first.block, site.space == 3)
-    if site.is_atomic:
-        _order_atomic(thread, site, first)
+    if first.releases is not None and site.is_poll:
+        first.releases.take(thread, site)
     if site.writes:
         is_repeat = stored is not None and _repeats(thread, site, first, size, stored)
         for cell in cells:
@@ -58,8 +47,9 @@ def access_shared(
     else:
         for cell in cells:
             _read(thread, site, cell, size)
-    if site.is_atomic and site.writes:
-        _release_atomic(thread, site, first)
+    if site.is_atomic and site.writes and (first.releases or may_release(thread, site)):
+        first.releases = first.releases or ReleaseSequence()
+        first.releases.give(thread, site)
     return first.host
 
 
@@ -106,11 +96,8 @@ def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = T
         _check_not_barrier(thread, site, cell)
         _check_transfers_over(thread, site, cell, transfer.is_response)
         for touches, earlier in cell.history():
-            # A read that is sure to come first lacks only its fence, which is the better hint.
-            sense = CAUSAL if needs_fence and earlier == "read" else VISIBLE
-            _check_ordered(thread, site, cell, touches, "overwrites", earlier, sense)
-            if needs_fence:
-                _check_fenced(thread, site, cell, touches, "overwrites", earlier)
+            check = _check_fenced if needs_fence else _check_ordered
+            check(thread, site, cell, touches, "overwrites", earlier)
         cell.forget()
         cell.incoming = transfer
     cells[0].block.parts[Traffic].add(transfer)
@@ -123,7 +110,6 @@ def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
         _check_not_barrier(thread, site, cell)
         _check_landed(thread, site, cell)
         for touches in (cell.writes, cell.updates):
-            _check_ordered(thread, site, cell, touches, "reads", "write")
             _check_fenced(thread, site, cell, touches, "reads", "write")
         cell.outgoing = (*(it for it in cell.outgoing if not it.is_known_to(thread.view)), transfer)
     cells[0].block.parts[Traffic].add(transfer)
@@ -134,7 +120,7 @@ def check_exit(block: Block) -> None:
     traffic = block.parts[Traffic]
     if not traffic.transfers and not traffic.visitors:
         return
-    view = View(joined(block.cluster, block.final_views))
+    view = joined(block.cluster, block.final_views)
     for transfer in traffic.transfers:
         if not transfer.is_known_to(view):
             rule = "exit-in-flight" if transfer.issuer.block is block else "absent-block"
@@ -173,11 +159,19 @@ def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
             thread.cluster.unread.pop(cell.incoming.tile, None)
     if site.is_atomic:
         cell.polls[thread] = thread.cluster.time, site
+        _note_unordered_poll(thread, site, cell)
         return
     _check_ordered(thread, site, cell, cell.updates, "reads", "write")
     cell.reads[thread] = thread.cluster.time, site
     if _covers_own_writes(thread, cell):
         cell.readable_by = thread.view
+
+
+def _note_unordered_poll(thread: Thread, site: Site, cell: Cell) -> None:
+    for other, (time, _) in islice(reversed(cell.updates.items()), 1):
+        if other is not thread and not thread.view.covers(VISIBLE, other.agent, time):
+            note = site, "nothing orders this read after the write that it finds"
+            thread.cluster.grid.causes.setdefault("undefined", note)
 
 
 def _covers_own_writes(thread: Thread, cell: Cell) -> bool:
@@ -203,17 +197,11 @@ def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> 
 
 
 def _check_ordered(
-    thread: Thread,
-    site: Site,
-    cell: Cell,
-    touches: Touches,
-    verb: str,
-    earlier: str,
-    sense: int = VISIBLE,
+    thread: Thread, site: Site, cell: Cell, touches: Touches, verb: str, earlier: str
 ) -> None:
     known = thread.view.times.item
     for other, (time, other_site) in touches.items():
-        if known(sense, other.agent) >= time or other is thread:
+        if known(VISIBLE, other.agent) >= time or other is thread:
             continue
         if earlier == "read" and known(FENCED, other.agent) >= time:
             continue
@@ -224,16 +212,24 @@ def _check_ordered(
 def _check_fenced(
     thread: Thread, site: Site, cell: Cell, touches: Touches, verb: str, earlier: str
 ) -> None:
-    known, own = thread.view.times.item, thread.cluster.fenced.item(thread.agent)
+    """`_check_ordered` for an access through the async proxy."""
+    known, own = thread.view.times.item, thread.cluster.fenced.item(0, thread.agent)
     for other, (time, other_site) in touches.items():
-        if time > known(FENCED, other.agent) and not (other is thread and time <= own):
-            raise RuleError(
-                "proxy-fence",
-                site,
-                f"in {thread} {verb} {cell} through the async proxy, with no proxy fence since a "
-                f"{earlier} by {other}",
-                [(other_site, f"the {earlier} is here")],
-            )
+        if known(FENCED, other.agent) >= time or (other is thread and time <= own):
+            continue
+        start = f"in {thread} {verb} {cell} through the async proxy"
+        rival, notes = f"a {earlier} by {other}", [(other_site, f"the {earlier} is here")]
+        if known(HALF_FENCED, other.agent) >= time:
+            message = f"{start}, with only the release half of a proxy fence since {rival}"
+            thread.cluster.grid.warnings.add("half-fence", site, message, notes)
+        elif other is thread or known(VISIBLE, other.agent) >= time:
+            message = f"{start}, with no proxy fence since {rival}"
+            raise RuleError("proxy-fence", site, message, notes)
+        elif earlier == "read" and known(CAUSAL, other.agent) >= time:
+            message = f"{start}, and nothing releases {rival} to that proxy"
+            raise RuleError("proxy-fence", site, message, notes)
+        else:
+            raise RuleError("shared-race", site, f"{start}, and races with {rival}", notes)
 
 
 def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
@@ -272,27 +268,3 @@ def _check_not_barrier(thread: Thread, site: Site, cell: Cell) -> None:
             f"in {thread} uses {cell}, which holds a live mbarrier",
             [(cell.barrier.init_site, "it was initialised here")],
         )
-
-
-def _order_atomic(thread: Thread, site: Access, cell: Cell) -> None:
-    """Give an atomic whose result is used what those before it released."""
-    if not site.result_is_used or not cell.releases:
-        return
-    times = joined(thread.cluster, {view for view, _ in cell.releases.values()})
-    for other, (_, time) in cell.releases.items():
-        for sense in (VISIBLE, CAUSAL):
-            times[sense, other.agent] = max(times.item(sense, other.agent), time)
-    view = View(times)
-    cell.releases = {thread: (view, 0)}
-    publication = Publication(thread.cluster, view)
-    (publication.acquire if site.acquires else publication.observe)(thread)
-
-
-def _release_atomic(thread: Thread, site: Access, cell: Cell) -> None:
-    view = thread.view if site.releases else thread.released
-    if view is None:
-        return
-    earlier, time = cell.releases.get(thread, (view, 0))
-    if earlier is not view:
-        view = View(joined(thread.cluster, (earlier, view)))
-    cell.releases[thread] = view, thread.cluster.advance() if site.releases else time

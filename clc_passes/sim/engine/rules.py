@@ -1,12 +1,16 @@
-"""The rules that the simulator checks, and the error that reports a broken one."""
+"""The rules that the simulator checks, and how a broken one is reported."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from ...errors import SimulationError
 from .sites import Site
 
-# Rule name: how to mend a kernel that breaks it.
-RULES = {
+Notes: TypeAlias = Sequence[tuple[Site, str]]
+
+# Rule name: how to mend a kernel that breaks it. These stop the run.
+ERRORS = {
     "not-modelled": "run this kernel on a GPU, or write it with ops that the simulator models",
     "out-of-bounds": "guard the access, or pass a larger array",
     "misaligned": "align the address, or state a smaller alignment",
@@ -16,9 +20,17 @@ RULES = {
     "deadlock": "check the arrival counts, byte counts and parities of what they wait for",
     "endless-loop": "check the loop's exit; if it is only long, pass a larger max_steps",
     "divergent-barrier": "let every thread reach the same barrier",
-    "warp-mask": "name the executing lane in the mask",
+    "barrier-phase": "let the warp first wait for something that follows the end of that use",
+    "warp-mask": "name in the mask the executing lane, and each lane that is read",
+    "global-race": (
+        "put a barrier between the two, or a release after the one and an acquire before the "
+        "other, with scopes that hold both threads"
+    ),
     "shared-race": "put a barrier, or a releasing arrive and an acquiring wait, between the two",
-    "proxy-fence": "put fence.proxy.async.shared::cta on the path from the one to the other",
+    "proxy-fence": (
+        "put fence.proxy.async.shared::cta on a path of releases and acquires from the one to the "
+        "other, or the two sync_restrict proxy fences around a relaxed one"
+    ),
     "async-wait": "wait for the transfer first, with acquire, and loop until the wait succeeds",
     "mbarrier-lifetime": (
         "initialise it once, publish that with a barrier (after fence.mbarrier_init if the "
@@ -26,7 +38,6 @@ RULES = {
     ),
     "mbarrier-count": "make the counts match the arrivals and bytes of one phase",
     "mbarrier-phase": "let every waiter see a phase before the next one can end",
-    "mbarrier-scope": "give the op cluster scope",
     "own-block": "use an address in the thread's own block, or an op that reaches the cluster",
     "absent-block": (
         "start with a cluster barrier, and end with one or with waits for all that is sent"
@@ -35,29 +46,66 @@ RULES = {
     "one-issuer": "let one thread of the cluster issue, and give each request in flight a slot",
     "opaque-response": "load all 128 bits at once, and decode them with query_cancel only",
     "request-after-failure": "stop issuing once the block has read a failed response",
-    "failed-response": "read the coordinates only where is_canceled is true",
     "lost-tile": "read every response, and run the tile of each success",
     "target": "choose a target that has the op",
     "dependent-launch": "run griddepcontrol.wait first, in every thread that touches it",
     "dirty-counter": "give each launch in flight a counter of its own, and leave it as zeroes",
+    "unstable-output": "order each volatile or relaxed access, and use only defined values",
 }
+
+# These are against the letter of the manual, or may be meant, and shipped kernels break them.
+WARNINGS = {
+    "benign-race": "let one thread store, or acquire what is read",
+    "exit-before-barrier": "let the threads skip their work, and stay for the barrier",
+    "undefined-lane": "make sure that the value is not used",
+    "half-fence": "run the acquire half of the fence first",
+    "mbarrier-scope": "give the op cluster scope",
+    "failed-response": "read the coordinates only where is_canceled is true",
+    "order-dependent": "make sure that every order is right",
+}
+
+
+def _text(severity: str, fix: str, rule: str, site: Site, message: str, notes: Notes) -> str:
+    first = f"{site.location}: {severity}: '{site.name}' op {message}; {fix} [{rule}]"
+    return "\n".join([first, *(f"{other.location}: note: {text}" for other, text in notes)])
+
+
+@dataclass(frozen=True)
+class RuleWarning:
+    """A broken rule that lets the run go on."""
+
+    rule: str
+    location: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Warnings(dict[tuple[str, str], RuleWarning]):
+    """The first warning of each rule at each place."""
+
+    def is_new(self, rule: str, site: Site) -> bool:
+        return (rule, site.location) not in self
+
+    def add(self, rule: str, site: Site, message: str, notes: Notes = ()) -> None:
+        if self.is_new(rule, site):
+            text = _text("warning", WARNINGS[rule], rule, site, message, notes)
+            self[rule, site.location] = RuleWarning(rule, site.location, text)
 
 
 class RuleError(SimulationError):
     """A broken rule. `seed` replays it, and is None if the kernel was refused before it ran."""
 
-    def __init__(
-        self, rule: str, site: Site, message: str, notes: Sequence[tuple[Site, str]] = ()
-    ) -> None:
+    def __init__(self, rule: str, site: Site, message: str, notes: Notes = ()) -> None:
         super().__init__(rule, site, message, notes)
         self.rule = rule
         self.location = site.location
         self.seed: int | None = None
-        self._lines = [
-            f"{site.location}: error: '{site.name}' op {message}; {RULES[rule]} [{rule}]",
-            *(f"{other.location}: note: {text}" for other, text in notes),
-        ]
+        self.warnings: tuple[RuleWarning, ...] = ()
+        """Those that came before it in the run, one of which may be its cause."""
+        self._text = _text("error", ERRORS[rule], rule, site, message, notes)
 
     def __str__(self) -> str:
         replay = [] if self.seed is None else [f"note: seed {self.seed} replays this schedule"]
-        return "\n".join(self._lines + replay)
+        return "\n".join([self._text, *map(str, self.warnings), *replay])

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...hardware.limits import Dim3
+from .atomics import ReleaseSequence
 from .layout import Span, garbage
 from .ordering import CAUSAL, NEVER, View
 from .rules import RuleError
@@ -69,6 +70,7 @@ class Cell:
     incoming: Transfer | None = None
     outgoing: tuple[Transfer, ...] = ()
     barrier: Barrier | None = None
+    releases: ReleaseSequence | None = None
     readable_by: View | None = None
     """A view that is known to cover every write."""
 
@@ -84,8 +86,6 @@ class Cell:
         """Atomic reads."""
         self.updates: Touches = {}
         """Atomic writes."""
-        self.releases: dict[Thread, tuple[View, int]] = {}
-        """What releasing atomics have published here."""
 
     def history(self) -> list[tuple[Touches, str]]:
         kinds = (
@@ -98,8 +98,8 @@ class Cell:
 
     def forget(self) -> None:
         """Drop the history, once a write has been found to follow all of it."""
-        self.reads, self.writes, self.polls, self.updates, self.releases = {}, {}, {}, {}, {}
-        self.incoming, self.outgoing, self.readable_by = None, (), None
+        self.reads, self.writes, self.polls, self.updates = {}, {}, {}, {}
+        self.incoming, self.outgoing, self.readable_by, self.releases = None, (), None, None
 
     def split(self, address: int) -> Cell:
         """Keep the bytes below `address`, and return the rest."""

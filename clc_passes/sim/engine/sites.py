@@ -15,6 +15,8 @@ class Site:
     types: tuple[str, ...] = ()
     """Of the operands."""
     result_is_used: bool = False
+    number: int = 0
+    """Its place in the program's `sites`."""
 
 
 def signed(bits: int, width: int = 32) -> int:

@@ -4,26 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ...hardware.limits import Dim3
 from .grid import Grid, coordinates
 from .ordering import LogicalClock, Observer, View, synchronise
+from .parts import Parts
 from .sites import Site
-
-_Part = TypeVar("_Part")
-
-
-class Parts(dict[type, Any]):
-    """The hardware that a warp, block or cluster owns, by class. Each is made on first use."""
-
-    def __missing__(self, kind: type) -> Any:
-        part = self[kind] = kind()
-        return part
-
-    if TYPE_CHECKING:
-
-        def __getitem__(self, kind: type[_Part]) -> _Part: ...
 
 
 class Barrier(Protocol):
@@ -54,6 +41,8 @@ class Thread(Observer):
     """The address and the value of its last atomic read of global memory."""
     failed_polls = 0
     """How many of those in a row have found the same."""
+    suspects: tuple[Any, ...] = ()
+    """Where the store that it is making races in global memory."""
     cluster_phase: int | None = None
     """The phase of the cluster barrier that it has arrived at and not yet waited for."""
     cluster_arrival = 0
@@ -72,6 +61,11 @@ class Thread(Observer):
     @property
     def lane(self) -> int:
         return self.index - self.warp.first_index
+
+    @property
+    def number(self) -> int:
+        """What tells it from all other resident threads."""
+        return self.cluster.first_number + self.agent
 
     def sleep(self, site: Site) -> None:
         """Let others run until `wake` is called."""
@@ -150,7 +144,9 @@ class Cluster(LogicalClock):
 
     def __init__(self, grid: Grid, first_block: Dim3, slot: int) -> None:
         self.live = math.prod(grid.block) * math.prod(grid.cluster)
-        super().__init__(threads=self.live)
+        tenant = grid.admit(slot, first_block)
+        super().__init__(self.live, tenant.start, grid.events.meter)
+        self.key, self.first_number = tenant.key, slot * self.live
         self.grid, self.events, self.suspend = grid, grid.events, grid.events.suspend
         self.first_block = first_block
         self.slot = slot
@@ -180,6 +176,13 @@ def describe(threads: Iterable[Thread]) -> str:
         for block, indices in by_block.items()
     ]
     return ", ".join(parts[:4]) + (f" and more in {len(parts) - 4} blocks" * (len(parts) > 4))
+
+
+def describe_resident(grid: Grid, first_block: Dim3, agent: int) -> str:
+    """`describe` for one thread, whose cluster may be gone."""
+    rank, index = divmod(agent, math.prod(grid.block))
+    block = zip(first_block, coordinates(rank, grid.cluster), strict=True)
+    return f"thread {index} of block {tuple(map(sum, block))}"
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -21,6 +21,9 @@ class WarpRunner:
 
     def take_turn(self, warp: Warp) -> None:
         lanes, warp.ready = warp.ready, []
+        cluster, meter = warp.block.cluster, self._events.meter
+        meter.time, meter.start = cluster.time, cluster.start
+        meter.first_number = cluster.first_number
         if self._events.choices.reverses_lanes():
             lanes.reverse()
         self._run_lanes(lanes[:1])
@@ -51,9 +54,10 @@ class WarpRunner:
         events, meter = self._events, self._events.meter
         warp.busy_until = events.now + meter.iterations * _CYCLES_PER_ITERATION / len(lanes)
         events.steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
+        events.idle_rounds += meter.rounds
         if meter.new_lines:
             events.progress()
-        meter.calls = meter.iterations = meter.new_lines = 0
+        meter.calls = meter.iterations = meter.rounds = meter.new_lines = 0
         if events.is_stalled:
             for thread in lanes:
                 if thread.site and not thread.has_exited:

@@ -6,14 +6,18 @@ from ...ir.bindings import Operation, Type, unwrapped
 from ...ir.builder import Expr
 from ...ir.llvm_enums import Ordering
 from ...ir.traversal import attribute, replace_op
+from ..engine.atomics import Access
+from ..engine.global_races import check_store, tag_of
 from ..engine.memory import access_memory, access_vector
-from ..engine.races import Access, load_shared
+from ..engine.races import load_shared
 from ..engine.shared import SHARED_SPACES, SHARED_WINDOW
+from ..models.fences import scope_named
 from .calls import Calls, HostBuilder, address_space, bit_width, builder_before, ir, like, site_of
 
 _TWO_WAY = Ordering.ACQUIRE_RELEASE, Ordering.SEQUENTIAL
 _ACQUIRING, _RELEASING = (Ordering.ACQUIRE, *_TWO_WAY), (Ordering.RELEASE, *_TWO_WAY)
 _LARGEST_ACCESS = 16
+_EXCHANGE = 0
 
 
 def _access(op: Operation, pointer: Expr, type_: Type | None, writes: bool) -> Access:
@@ -27,6 +31,9 @@ def _access(op: Operation, pointer: Expr, type_: Type | None, writes: bool) -> A
         alignment=min(stated.get("alignment") or size & -size or 1, _LARGEST_ACCESS),
         writes=writes,
         is_atomic=ordering > 0 or "volatile_" in stated,
+        is_update=op.name in ("llvm.atomicrmw", "llvm.cmpxchg"),
+        is_exchange=op.name == "llvm.cmpxchg" or stated.get("bin_op") == _EXCHANGE,
+        scope=scope_named(stated.get("syncscope", "")),
         acquires=ordering in _ACQUIRING,
         releases=ordering in _RELEASING,
     )
@@ -38,17 +45,30 @@ def _redirect(
     b = builder_before(op)
     address = b.bits(b.wrap(op.operands)[index])
     operands = [address, size] + ([] if stored is None else [stored])
+    if access.is_update or access.space not in SHARED_SPACES:
+        calls.enlist(access)
     if access.space in SHARED_SPACES:
         model = access_memory if access.writes or access.is_atomic else load_shared
         [host] = calls.emit(b, model, access, operands, ["i64"])
-    elif access.is_atomic and access.result_is_used:
+    elif access.is_poll or access.releases or access.is_exchange:
         [host] = calls.emit(b, access_memory, access, operands, ["i64"])
+        _check_afterwards(op, access, calls)
     else:
-        facts = [address, size, b.word(access.alignment - 1), b.word(access.writes)]
+        tag = tag_of(access, access.writes, access.scope if access.is_atomic else None)
+        facts = [address, size, b.word(access.alignment - 1), b.word(tag)]
         unusual = b.call_for("sim.unusual", facts, "i1")
         [checked] = calls.emit(b, access_memory, access, operands, ["i64"], when=unusual)
         host = b.expr("llvm.select", [unusual, checked, address], "i64")
+        _check_afterwards(op, access, calls, when=unusual)
     op.operands[index] = b.from_bits(host, b.type("!llvm.ptr")).value
+
+
+def _check_afterwards(
+    op: Operation, access: Access, calls: Calls, when: Expr | None = None
+) -> None:
+    if access.writes and not access.is_update and access.space not in SHARED_SPACES:
+        b = HostBuilder(op.location, ir.InsertionPoint.after(op))
+        calls.emit(b, check_store, access, when=when)
 
 
 def _size(b: HostBuilder, type_: Type) -> Expr:
@@ -89,6 +109,8 @@ def _masked(pointer_index: int) -> Callable[[Operation, Calls], None]:
         access = _access(op, pointers, element, writes)
         access.alignment = min(access.alignment, (bit_width(element) + 7) // 8)
         access.attributes["gathers"] = isinstance(pointers.type, ir.VectorType)
+        calls.enlist(access)
+        _check_afterwards(op, access, calls)
         operands = [pointers, mask, _size(b, element)]
         result = like(pointers.type, "!llvm.ptr")
         op.operands[pointer_index] = calls.emit(b, access_vector, access, operands, [result])[

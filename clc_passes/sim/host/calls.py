@@ -11,9 +11,12 @@ from ...ir.traversal import attribute, attribute_names
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
+from ..models import warps
 from ..models.registry import Model
+from .uses import is_surely_stored
 
 _WORD = 64
+_SHUFFLES = warps.shuffle, warps.portable_shuffle, warps.broadcast
 _FILE_LOCATION = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
 _ENUM = re.compile(r"#[\w.]+<(?:\w+ +)?([\w.]+)>")
 _LLVM = UPSTREAM.submodule("dialects.llvm")
@@ -160,7 +163,13 @@ class Calls:
 
     def __init__(self) -> None:
         self.arities: set[int] = set()
+        self.sites: list[Site | None] = [None]
         self._objects: list[Any] = []
+
+    def enlist(self, site: Site) -> None:
+        """Give a number to an op that may touch global memory, or is an atomic update."""
+        site.number = len(self.sites)
+        self.sites.append(site)
 
     def emit(
         self,
@@ -204,6 +213,10 @@ class Calls:
         for type_ in (*types, *(it.type for it in operands if it is not None)):
             if not bit_width(type_):
                 raise refusal(op, f"on '{type_}'")
+        if any(is_pointer(it) and address_space(it) <= 1 for it in (x.type for x in op.operands)):
+            self.enlist(site)
+        if model in _SHUFFLES:
+            site.attributes[warps.SURELY_USED] = is_surely_stored(results[0])
         values = self.emit(b, model, site, operands, types, when)
         if is_struct:
             values = [_struct(b, results[0].type, values)]

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from ...ir.bindings import Block, Operation
+from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.traversal import attribute, ops_of, terminator, users
 from ..engine.shared import SHARED_SPACES
 from .calls import address_space
 
-_READING_ASM = re.compile(r"\b(atom|ld\.(acquire|relaxed|volatile))\.")
+_UNEQUAL = 1
+"""The predicates of `llvm.icmp` after this one ask for an order."""
+_READING_ASM = re.compile(r"\b(atom|ld(\.global)?\.(acquire|relaxed|volatile))\.")
 
 
 def back_edges(function: Operation) -> Iterator[tuple[Block, Block]]:
@@ -17,6 +19,27 @@ def back_edges(function: Operation) -> Iterator[tuple[Block, Block]]:
     for block in function.regions[0].blocks:
         seen.add(block)
         yield from ((block, it) for it in terminator(block).successors if it in seen)
+
+
+def is_counted(latch: Block, header: Block) -> bool:
+    """Whether a loop steps a variable and tests it against a bound, as an `scf.for` does."""
+    again, branches = terminator(latch), (terminator(header), terminator(latch))
+
+    def is_tested(value: Value) -> bool:
+        tests = [it for it in users(value) if it.name == "llvm.icmp"]
+        return any(
+            it.attributes["predicate"].value > _UNEQUAL
+            and any(user in branches for user in users(it.results[0]))
+            for it in tests
+        )
+
+    return any(
+        step.name in ("llvm.add", "llvm.sub")
+        and again in users(step.results[0])
+        and (is_tested(variable) or is_tested(step.results[0]))
+        for variable in unwrapped(header.arguments)
+        for step in users(variable)
+    )
 
 
 def waits_on_global_memory(functions: Mapping[str, Operation], kernel: str) -> bool:

@@ -12,8 +12,10 @@ from ..engine.grid import Grid
 from ..engine.meter import LINE_SHIFT, LINES, Meter
 from ..engine.threads import Thread
 from .jit import DESCRIBE, Library
+from .stamps import recorder_text
 
 _ITERATIONS_PER_TICK = 512
+_COUNTED_ITERATIONS_PER_TICK = 2**16
 
 _PYTHON = {
     "PyObject_Vectorcall": "(i64, !llvm.ptr, i64, i64) -> i64",
@@ -21,17 +23,22 @@ _PYTHON = {
     "PyLong_AsUnsignedLongLongMask": "(i64) -> i64",
     "Py_DecRef": "(i64)",
 }
-_FOR_KERNELS = {"sim.iterate": "() -> i1", "sim.unusual": "(i64, i64, i64, i64) -> i1"}
+_FOR_KERNELS = {"sim.iterate": "(i1) -> i1", "sim.unusual": "(i64, i64, i64, i64) -> i1"}
 _FOR_CALLERS = {"sim.invoke": "(i64, !llvm.ptr, i64) -> i64"}
 
-_Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p)
-"""Runs one thread. It takes the thread and the address of its `GridData`."""
+_Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p, ctypes.c_uint64)
+"""Runs one thread. It takes the thread, the address of its `GridData`, and its number."""
 
 
 class Region(ctypes.Structure):
     """Global memory that needs no model. A region that ends at 0 ends the list."""
 
-    _fields_ = (("start", ctypes.c_uint64), ("end", ctypes.c_uint64), ("writable", ctypes.c_uint64))
+    _fields_ = (
+        ("start", ctypes.c_uint64),
+        ("end", ctypes.c_uint64),
+        ("writable", ctypes.c_uint64),
+        ("shadow", ctypes.c_uint64),
+    )
 
 
 class GridData(ctypes.Structure):
@@ -47,22 +54,24 @@ class GridData(ctypes.Structure):
     @classmethod
     def of(cls, grid: Grid, kernel: int) -> "GridData":
         regions = [
-            Region(start, end, buffer.array.flags.writeable)
-            for buffer, start, end in grid.buffers
+            Region(
+                start, end, buffer.array.flags.writeable, ctypes.addressof(shadow) if shadow else 0
+            )
+            for buffer, start, end, shadow in grid.buffers
             if not buffer.is_pending
         ]
         table = (Region * (len(regions) + 1))(*regions)
         return cls(ctypes.pointer(grid.events.meter), table, grid.config.words.ctypes.data, kernel)
 
 
-# A frame holds the thread, the meter, the regions and a jmp_buf. It is on the thread's own stack,
-# so @sim.frame is set again whenever a model returns: other threads may have run meanwhile.
+# A frame holds the thread, the meter, the regions, the thread's number and a jmp_buf. It is on the
+# thread's own stack, so @sim.frame is set again whenever a model returns: others may have run.
 _COMMON = """
 llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]}
 llvm.func @_longjmp(!llvm.ptr, i32)
 llvm.mlir.global internal @sim.frame(0 : i64) : i64
 
-llvm.func internal @sim.entry(%thread: i64, %grid: !llvm.ptr) {
+llvm.func internal @sim.entry(%thread: i64, %grid: !llvm.ptr, %number: i64) {
   %zero = llvm.mlir.constant(0 : i32) : i32
   %words = llvm.mlir.constant(48 : i32) : i32
   %frame = llvm.alloca %words x i64 {alignment = 16} : (i32) -> !llvm.ptr
@@ -70,6 +79,8 @@ llvm.func internal @sim.entry(%thread: i64, %grid: !llvm.ptr) {
   %tables = llvm.load %grid : !llvm.ptr -> !llvm.array<2 x i64>
   %tables_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
   llvm.store %tables, %tables_at : !llvm.array<2 x i64>, !llvm.ptr
+  %number_at = llvm.getelementptr %frame[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  llvm.store %number, %number_at : i64, !llvm.ptr
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
   llvm.store %frame, %current : !llvm.ptr, !llvm.ptr
   %jump = llvm.getelementptr %frame[4] : (!llvm.ptr) -> !llvm.ptr, i64
@@ -115,10 +126,12 @@ llvm.func internal @sim.invoke(%model: i64, %objects: !llvm.ptr, %count: i64) ->
 }
 
 // Counts a loop iteration, and says whether it is time to let other threads run.
-llvm.func internal @sim.iterate() -> i1 {
+llvm.func internal @sim.iterate(%is_counted: i1) -> i1 {
   %zero = llvm.mlir.constant(0 : i64) : i64
   %one = llvm.mlir.constant(1 : i64) : i64
-  %mask = llvm.mlir.constant(TICK_MASK : i64) : i64
+  %often = llvm.mlir.constant(TICK_MASK : i64) : i64
+  %seldom = llvm.mlir.constant(COUNTED_MASK : i64) : i64
+  %mask = llvm.select %is_counted, %seldom, %often : i1, i64
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
   %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
   %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
@@ -126,6 +139,14 @@ llvm.func internal @sim.iterate() -> i1 {
   %iterations = llvm.load %meter : !llvm.ptr -> i64
   %more = llvm.add %iterations, %one : i64
   llvm.store %more, %meter : i64, !llvm.ptr
+  llvm.cond_br %is_counted, ^done, ^round
+^round:
+  %rounds_at = llvm.getelementptr %meter[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %rounds = llvm.load %rounds_at : !llvm.ptr -> i64
+  %another = llvm.add %rounds, %one : i64
+  llvm.store %another, %rounds_at : i64, !llvm.ptr
+  llvm.br ^done
+^done:
   %rest = llvm.and %more, %mask : i64
   %due = llvm.icmp "eq" %rest, %zero : i64
   llvm.return %due : i1
@@ -139,7 +160,7 @@ llvm.func internal @sim.touch(%frame: !llvm.ptr, %address: i64) {
   %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
   %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
   %count_at = llvm.getelementptr %meter[2] : (!llvm.ptr) -> !llvm.ptr, i64
-  %lines = llvm.getelementptr %meter[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %lines = llvm.getelementptr %meter[TOUCHED] : (!llvm.ptr) -> !llvm.ptr, i8
   %shifted = llvm.lshr %address, %shift : i64
   %line = llvm.and %shifted, %mask : i64
   %line_at = llvm.getelementptr %lines[%line] : (!llvm.ptr, i64) -> !llvm.ptr, i8
@@ -153,9 +174,11 @@ llvm.func internal @sim.touch(%frame: !llvm.ptr, %address: i64) {
   llvm.return
 }
 
-// Whether an access is misaligned, or lies in none of the regions.
-llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: i64) -> i1 {
+// Whether an access is misaligned, lies in none of the regions, or may race.
+llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %tag: i64) -> i1 {
   %zero = llvm.mlir.constant(0 : i64) : i64
+  %one = llvm.mlir.constant(1 : i64) : i64
+  %writes = llvm.and %tag, %one : i64
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
   %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
   llvm.call @sim.touch(%frame, %start) : (!llvm.ptr, i64) -> ()
@@ -168,7 +191,7 @@ llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: 
 ^try(%region: !llvm.ptr):
   %last_at = llvm.getelementptr %region[1] : (!llvm.ptr) -> !llvm.ptr, i64
   %writable_at = llvm.getelementptr %region[2] : (!llvm.ptr) -> !llvm.ptr, i64
-  %next = llvm.getelementptr %region[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %next = llvm.getelementptr %region[4] : (!llvm.ptr) -> !llvm.ptr, i64
   %first = llvm.load %region : !llvm.ptr -> i64
   %last = llvm.load %last_at : !llvm.ptr -> i64
   %writable = llvm.load %writable_at : !llvm.ptr -> i64
@@ -179,7 +202,21 @@ llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %writes: 
   %found = llvm.and %inside, %allowed : i1
   %exhausted = llvm.icmp "eq" %last, %zero : i64
   %stop = llvm.or %found, %exhausted : i1
-  llvm.cond_br %stop, ^done(%exhausted : i1), ^try(%next : !llvm.ptr)
+  llvm.cond_br %stop, ^stop, ^try(%next : !llvm.ptr)
+^stop:
+  %shadow_at = llvm.getelementptr %region[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %shadow = llvm.load %shadow_at : !llvm.ptr -> !llvm.ptr
+  %null = llvm.mlir.zero : !llvm.ptr
+  %unwatched = llvm.icmp "eq" %shadow, %null : !llvm.ptr
+  llvm.cond_br %unwatched, ^done(%exhausted : i1), ^record
+^record:
+  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
+  %number_at = llvm.getelementptr %frame[3] : (!llvm.ptr) -> !llvm.ptr, i64
+  %number = llvm.load %number_at : !llvm.ptr -> i64
+  %meets = llvm.call @sim.record(%shadow, %meter, %number, %start, %size, %tag)
+      : (!llvm.ptr, !llvm.ptr, i64, i64, i64, i64) -> i1
+  llvm.br ^done(%meets : i1)
 ^done(%unusual: i1):
   llvm.return %unusual : i1
 }
@@ -260,11 +297,15 @@ def _python_addresses() -> dict[str, int]:
 def _runtime() -> Library:
     common = (
         _COMMON.replace("TICK_MASK", str(_ITERATIONS_PER_TICK - 1))
+        .replace("COUNTED_MASK", str(_COUNTED_ITERATIONS_PER_TICK - 1))
+        .replace("TOUCHED", str(Meter.touched.offset))
         .replace("LINE_SHIFT", str(LINE_SHIFT))
         .replace("LINE_MASK", str(LINES - 1))
     )
     exports = ["sim.entry", *_FOR_KERNELS, *_FOR_CALLERS, "__truncsfbf2", "__truncdfbf2"]
-    return Library(_declarations(_PYTHON) + common + _MATH, exports, _python_addresses())
+    return Library(
+        _declarations(_PYTHON) + common + recorder_text() + _MATH, exports, _python_addresses()
+    )
 
 
 @functools.cache
@@ -294,4 +335,4 @@ def addresses(arities: Iterable[int]) -> dict[str, int]:
 def starter(grid: Grid, kernel: int) -> Callable[[Thread], None]:
     """A function that runs one thread of `grid` through the code at address `kernel`."""
     entry, data = _Entry(_runtime().addresses["sim.entry"]), ctypes.byref(GridData.of(grid, kernel))
-    return lambda thread: entry(thread, data)
+    return lambda thread: entry(thread, data, thread.number)

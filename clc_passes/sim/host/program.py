@@ -10,6 +10,7 @@ from ...ir.traversal import attribute_names, children, descendants
 from ..engine.grid import Grid
 from ..engine.layout import PRIVATE_SPACE, Variable
 from ..engine.rules import RuleError
+from ..engine.sites import Site
 from ..engine.threads import Thread
 from . import loops, native, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
@@ -31,6 +32,8 @@ class HostProgram:
             found.function(name)
             _model_inline_ptx(module, found)
             host = _host_module(found, name)
+        self.sites = self._calls.sites
+        self.has_float_atomics = any(map(_may_round, filter(None, self.sites)))
         self._code = self._compile(host, 1 + 2 * len(found.variables))
         self._kernel, *facts = self._code.words
         self.variables = [
@@ -51,6 +54,13 @@ class HostProgram:
         except (ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {error}"
             raise RuleError("not-modelled", self.site, message) from None
+
+
+def _may_round(site: Site) -> bool:
+    """Whether an op may add floats atomically. A loop of exchanges can do anything."""
+    if site.name == "llvm.atomicrmw":
+        return "f" in site.types[1]
+    return site.name == "llvm.cmpxchg" or "red" in site.attributes.get("asm_string", "")
 
 
 def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:

@@ -20,7 +20,7 @@ from ..engine.sites import Site
 from ..models import faults
 from ..models.registers import FIXED
 from ..models.registry import ASM, HELPERS, OPS, Model
-from . import accesses, libdevice, loops, responses
+from . import accesses, libdevice, loops, responses, spellings
 from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
@@ -62,9 +62,11 @@ class ModelSubstitution:
             raise refusal(function)
         self._callers.append(name)
         ops = descendants(function)
-        for branch in {terminator(latch): None for latch, _ in loops.back_edges(function)}:
+        counted = {edge: loops.is_counted(*edge) for edge in loops.back_edges(function)}
+        for (latch, _), is_counted in counted.items():
+            branch = terminator(latch)
             b = builder_before(branch)
-            due = b.call_for("sim.iterate", [], "i1")
+            due = b.call_for("sim.iterate", [b.word(is_counted, "i1")], "i1")
             self.calls.emit(b, faults.tick, site_of(branch), when=due)
         for op in ops:
             self._rewrite(op)
@@ -90,7 +92,21 @@ class ModelSubstitution:
             if found := pattern.fullmatch(text):
                 site.attributes.update(found.groupdict())
                 return self.calls.replace(op, model, site, operands, when)
-        raise refusal(op, f"'{text}'")
+        if not outputs or text.startswith("mov."):
+            meaning = spellings.of_asm(builder_before(op), text, operands)
+            if meaning is not None:
+                return self._respell(op, meaning, when)
+        if when is None and (atomic := spellings.as_atomic(op, text)):
+            return self._rewrite(atomic)
+        instruction, _, listed = text.partition(" ")
+        is_in_order = re.findall(r"[^ ,;]+", listed) == [f"${n}" for n in range(len(operands) + 1)]
+        if when is not None or outputs != 1 or not is_in_order or not _expand(op, instruction):
+            raise refusal(op, f"'{text}'")
+
+    def _respell(self, op: Operation, meaning: spellings.Meaning, when: Expr | None = None) -> None:
+        site = site_of(op, meaning.op)
+        site.attributes.update(meaning.attributes)
+        self.calls.replace(op, OPS[meaning.op], site, meaning.operands, when)
 
     def _rewrite(self, op: Operation) -> None:
         name = op.name
@@ -118,7 +134,7 @@ class ModelSubstitution:
             replace_op(
                 op, [builder_before(op).expr("llvm.mlir.zero", [], op.results[0].type).value]
             )
-        elif name != "nvvm.inline_ptx" and not _is_harmless(op):
+        elif name != "nvvm.inline_ptx" and not _is_harmless(op) and not _expand(op, name):
             raise refusal(op)
 
     def _call(self, op: Operation) -> None:
@@ -138,13 +154,12 @@ class ModelSubstitution:
         elif callee in OPS:
             operands = builder_before(op).wrap(op.operands)
             self.calls.replace(op, OPS[callee], site_of(op, callee), operands)
-        elif callee in libdevice.NOT_IN_C:
-            b = builder_before(op)
-            replace_op(op, [libdevice.NOT_IN_C[callee](b, *b.wrap(op.operands)).value])
+        elif meaning := spellings.of_intrinsic(callee, builder_before(op).wrap(op.operands)):
+            self._respell(op, meaning)
         elif function is not None and (c_name := libdevice.c_name(callee)):
             self.externals[c_name] = function
             op.attributes["callee"] = ir.FlatSymbolRefAttr.get(c_name, op.context)
-        else:
+        elif not _expand(op, callee):
             raise refusal(op, f"of '{callee}'")
 
     def _variable(self, op: Operation) -> None:
@@ -204,6 +219,22 @@ class ModelSubstitution:
             lowest = b.compare("eq", dividend, splat(-(1 << bit_width(element) - 1)))
             wraps = b.binary("and", lowest, b.compare("eq", divisor, splat(-1)))
             op.operands[1] = b.expr("llvm.select", [wraps, splat(1), divisor], divisor.type).value
+
+
+def _expand(op: Operation, name: str) -> bool:
+    """Put plain arithmetic in the place of `op`, if `name` stands for some."""
+    b, build = builder_before(op), libdevice.expansion_of(name)
+    operands = b.wrap(op.operands)
+    if build is None or len(op.results) != 1 or not operands:
+        return False
+    try:
+        result = build(b, *operands)
+    except (TypeError, ir.MLIRError):  # It is declared with other arguments than it has.
+        return False
+    if result.type == op.results[0].type:
+        replace_op(op, [result.value])
+        return True
+    return False
 
 
 def _is_harmless(op: Operation) -> bool:

@@ -3,6 +3,7 @@
 from ..engine.threads import Thread
 from . import (
     barriers,
+    bytewise,
     clc,
     copies,
     faults,
@@ -16,6 +17,7 @@ from . import (
 
 __all__ = [
     "barriers",
+    "bytewise",
     "clc",
     "copies",
     "faults",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..engine.ordering import Publication, Signal, View, joined, synchronise
+from ..engine.ordering import CAUSAL, Publication, Scope, Signal, View, joined, synchronise
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Block, Cluster, Thread, Warp, describe
@@ -21,7 +21,9 @@ class NamedBarrier:
     site: Site
     count: int | None
     """In threads; None for the whole block."""
-    warps: int = 0
+    arrivals: dict[Warp, int] = field(default_factory=dict)
+    """The logical time at which each warp came."""
+    is_over: bool = False
     waiting: list[list[Thread]] = field(default_factory=list)
     published: list[View] = field(default_factory=list)
     """By the warps that arrived without waiting."""
@@ -29,6 +31,10 @@ class NamedBarrier:
 
 class NamedBarriers(dict[int, NamedBarrier]):
     """The barriers of a block at which some warps have arrived, by number."""
+
+
+class OpenArrivals(dict[int, NamedBarrier]):
+    """The uses of barriers at which a warp last arrived without waiting, by number."""
 
 
 @models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier")
@@ -65,16 +71,35 @@ def _warp_arrives(warp: Warp) -> None:
     assert site is not None
     barrier = block.parts[NamedBarriers].setdefault(number, NamedBarrier(site, count))
     warps = _check_arrival(barrier, threads, site)
-    barrier.warps += 1
+    if earlier := warp.parts[OpenArrivals].pop(number, None):
+        _check_over(earlier, threads, site, number)
+    barrier.arrivals[warp] = block.cluster.time
     if site.name == "nvvm.barrier.arrive":
+        warp.parts[OpenArrivals][number] = barrier
         barrier.published.append(synchronise(block.cluster, threads))
         wake_all(threads)
     else:
         barrier.waiting.append(threads)
     if count is None and block.live < block.size:
-        raise _abandoned(barrier, block)
-    if barrier.warps == warps:
-        _release(block.parts[NamedBarriers].pop(number), block)
+        _release_if_rest_exited(number, block)
+    elif len(barrier.arrivals) == warps:
+        _release(number, block)
+
+
+def _check_over(earlier: NamedBarrier, threads: list[Thread], site: Site, number: int) -> None:
+    """Check that a warp knows of every arrival of the last use, or it may count twice in that."""
+    own = threads[0].warp
+    known = joined(own.block.cluster, {it.view for it in threads}).times[CAUSAL]
+    if not earlier.is_over or any(
+        known[warp.threads[0].agent : warp.threads[-1].agent + 1].max() < time
+        for warp, time in earlier.arrivals.items()
+        if warp is not own
+    ):
+        message = (
+            f"brings {describe(threads)} to barrier {number} again, though its last use may not "
+            "have ended"
+        )
+        raise RuleError("barrier-phase", site, message, [(earlier.site, "that use began here")])
 
 
 def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> int:
@@ -101,13 +126,27 @@ def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> 
     return (count or whole) // lanes
 
 
-def _release(barrier: NamedBarrier, block: Block) -> None:
+def _release_if_rest_exited(number: int, block: Block) -> None:
+    """A barrier of the whole block takes a thread's exit for its arrival."""
+    barrier = block.parts[NamedBarriers][number]
+    if any(warp.live and warp not in barrier.arrivals for warp in block.warps):
+        return
+    gone = [it for warp in block.warps for it in warp.threads if it.has_exited]
+    barrier.published.append(synchronise(block.cluster, gone))
+    message = f"is passed without {describe(gone)}, which exited first"
+    block.cluster.grid.warnings.add("exit-before-barrier", barrier.site, message)
+    _release(number, block)
+
+
+def _release(number: int, block: Block) -> None:
+    barrier = block.parts[NamedBarriers].pop(number)
+    barrier.is_over = True
     threads = [thread for warp in barrier.waiting for thread in warp]
     if not threads:
         return
     view = synchronise(block.cluster, threads)
     if barrier.published:
-        view = View(joined(block.cluster, (view, *barrier.published)))
+        view = joined(block.cluster, (view, *barrier.published))
     for thread in threads:
         thread.view = view
     if kind := barrier.site.attributes.get("reductionOp"):
@@ -117,13 +156,6 @@ def _release(barrier: NamedBarrier, block: Block) -> None:
             thread.value = result
     for warp in barrier.waiting:
         wake_all(warp)
-
-
-def _abandoned(barrier: NamedBarrier, block: Block) -> RuleError:
-    gone = describe(it for warp in block.warps for it in warp.threads if it.has_exited)
-    waiting = describe(it for warp in barrier.waiting for it in warp)
-    message = f"can deadlock: it holds {waiting}, and {gone} exited without it"
-    return RuleError("divergent-barrier", barrier.site, message)
 
 
 class ClusterBarrier:
@@ -166,7 +198,7 @@ def cluster_arrive(thread: Thread, site: Site) -> None:
             "divergent-barrier", site, f"in {thread} arrives again before it has waited"
         )
     thread.cluster_phase, thread.cluster_arrival = barrier.phase, cluster.time
-    barrier.signal.add(thread, relaxed=site.name.endswith("relaxed"))
+    barrier.signal.add(thread, site.name.endswith("relaxed"), Scope.CLUSTER)
     barrier.arrived[thread.block] = site
     barrier.count_one()
 
@@ -191,9 +223,10 @@ def leave(thread: Thread) -> None:
     warp, block = thread.warp, thread.block
     if warp.at_barrier and len(warp.at_barrier) == warp.live:
         _warp_arrives(warp)
-    for barrier in block.parts[NamedBarriers].values():
-        if barrier.count is None:
-            raise _abandoned(barrier, block)
+    if not warp.live:
+        for number, barrier in list(block.parts[NamedBarriers].items()):
+            if barrier.count is None:
+                _release_if_rest_exited(number, block)
     whole = thread.cluster.parts.get(ClusterBarrier)
     if whole is not None and thread.cluster_phase != whole.phase:
         whole.count_one()

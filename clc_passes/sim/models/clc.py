@@ -18,6 +18,7 @@ from .registry import models
 # A response is x, y and z, scrambled so that decoding by hand gives nonsense, and the outcome.
 SCRAMBLE = 0x5A3C695A
 GRANTED, FAILED = 0x01C0600D, 0x01C0FA11
+_GARBAGE = (0x7FFF7FFF,) * 3
 
 
 @models("nvvm.clusterlaunchcontrol.try.cancel")
@@ -42,10 +43,11 @@ def try_cancel(thread: Thread, site: Site, slot: int, barrier: int) -> None:
 
     def answer() -> None:
         tile = _decide(cluster.grid)
-        words = [it ^ SCRAMBLE for it in tile or (0, 0, 0)] + [GRANTED if tile else FAILED]
+        words = [it ^ SCRAMBLE for it in tile or _GARBAGE] + [GRANTED if tile else FAILED]
         data = np.array(words, np.uint32).view(np.uint8)
         if tile:
             cluster.unread[tile] = site
+            cluster.grid.causes.setdefault("placement", (site, "workers take their tiles here"))
         for transfer, land in deliveries:
             transfer.tile = tile
             cluster.events.later(partial(land, data))
@@ -80,4 +82,5 @@ def check_query(thread: Thread, site: Site, outcome: int) -> None:
         message = f"in {thread} is given a value that is no response"
         raise RuleError("opaque-response", site, message)
     if site.attributes["query_type"] != "is_canceled":
-        raise RuleError("failed-response", site, f"in {thread} reads a coordinate of a failure")
+        message = f"in {thread} reads a coordinate of a failure, which is garbage"
+        thread.cluster.grid.warnings.add("failed-response", site, message)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..engine.memory import check_global
-from ..engine.ordering import NEVER, Publication, Signal
+from ..engine.ordering import NEVER, Publication, Scope, Signal
 from ..engine.races import start_read, start_write, visit
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Transfer, host_bytes
@@ -154,7 +154,9 @@ def bulk_write(
 ) -> None:
     """A bulk copy or reduction from shared to global memory, in the thread's open bulk group."""
     _check_bulk_size(thread, site, size)
-    check_global(thread, site, to, size, _BULK_ALIGNMENT, writes=True)
+    # A reduction is atomic, and masked copies may share their 16 bytes in the same way.
+    scope = None if combine is np.copyto else Scope.DEVICE
+    check_global(thread, site, to, size, _BULK_ALIGNMENT, writes=True, scope=scope)
     cells = own_cells(thread, site, source, size, _BULK_ALIGNMENT)
     queue = CopyQueue.of(thread, site, "bulk")
     transfer = Transfer(thread, site, queue.agent, NEVER)

@@ -7,11 +7,12 @@ import numpy as np
 
 from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
 from ..engine.memory import check_global
+from ..engine.ordering import Scope
 from ..engine.shared import host_bytes
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .copies import bulk_write
-from .registers import clock
+from .registers import clock, sm_id
 from .registry import models, models_asm
 
 _DTYPES = {
@@ -54,13 +55,8 @@ def bulk_reduce(thread: Thread, site: Site, to: int, source: int, size: int) -> 
 )
 def packed_add(thread: Thread, site: Site, address: int, *words: int) -> None:
     added = np.array(words, np.uint32)
-    check_global(thread, site, address, added.nbytes, added.nbytes, writes=True)
+    check_global(thread, site, address, added.nbytes, added.nbytes, writes=True, scope=Scope.DEVICE)
     _reduce("add", site.attributes["element"], host_bytes(address, added.nbytes), added)
-
-
-@models_asm(r"mov\.u32 \$0, %smid;")
-def sm_id(thread: Thread, site: Site) -> int:
-    return thread.block.sm
 
 
 @models("llvm.readsteadycounter")
@@ -68,9 +64,9 @@ def steady_counter(thread: Thread, site: Site) -> int:
     return clock(thread, site) // thread.cluster.grid.target.tick_ns
 
 
-def _placement_word(thread: Thread, number: int, names: dict[str, int]) -> int:
+def _placement_word(thread: Thread, site: Site, number: int, names: dict[str, int]) -> int:
     """A register or an answer, with the SM's number spread over the fields that the chip has."""
-    rest, word = thread.block.sm, 0
+    rest, word = sm_id(thread, site), 0
     for source, offset, width in thread.cluster.grid.target.placement:
         rest, field = divmod(rest, 1 << width)
         word |= field << offset if names.get(source) == number else 0
@@ -80,9 +76,9 @@ def _placement_word(thread: Thread, number: int, names: dict[str, int]) -> int:
 @models("llvm.amdgcn.s.getreg")
 def read_register(thread: Thread, site: Site, encoded: int) -> int:
     number, offset, width = encoded & 63, encoded >> 6 & 31, (encoded >> 11) + 1
-    return _placement_word(thread, number, REGISTER_NUMBERS) >> offset & (1 << width) - 1
+    return _placement_word(thread, site, number, REGISTER_NUMBERS) >> offset & (1 << width) - 1
 
 
 @models("llvm.amdgcn.s.sendmsg.rtn")
 def send_message(thread: Thread, site: Site, number: int) -> int:
-    return _placement_word(thread, number, MESSAGE_NUMBERS)
+    return _placement_word(thread, site, number, MESSAGE_NUMBERS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Signal, View
+from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, Signal, View
 from ..engine.races import visit, write
 from ..engine.rules import RuleError
 from ..engine.shared import SHARED_WINDOW, Cell, SharedMemory, Touches, Traffic, Transfer
@@ -72,7 +72,10 @@ class MBarrier:
         if not 1 <= count <= self.pending:
             raise self.error("mbarrier-count", site, f"in {thread} arrives with a count of {count}")
         self.pending -= count
-        self.signal.add(thread, relaxed=bool(site.attributes.get("relaxed")))
+        self.signal.add(thread, bool(site.attributes.get("relaxed")), self.scope_from(thread))
+
+    def scope_from(self, thread: Thread) -> Scope:
+        return Scope.BLOCK if thread.block is self.block else Scope.CLUSTER
 
     def land(self, transfer: Transfer, view: View, size: int, crosses_blocks: bool) -> None:
         """Complete a transfer whose issuer knew `view`."""
@@ -90,7 +93,7 @@ class MBarrier:
         if self.hears_cluster and self.narrow_arming:
             thread, site = self.narrow_arming
             message = f"in {thread} has block scope, but the phase is signalled across the cluster"
-            raise self.error("mbarrier-scope", site, message)
+            self.warn_of_scope(site, message)
         self.last_time, self.narrow_arming = self.cluster.advance(), None
         self.signal.stamp(self.agent, self.last_time)
         view = self.signal.view()
@@ -109,6 +112,10 @@ class MBarrier:
             if thread in pollers:
                 del pollers[thread]
                 thread.wake()
+
+    def warn_of_scope(self, site: Site, message: str) -> None:
+        note = self.init_site, "the mbarrier is initialised here"
+        self.cluster.grid.warnings.add("mbarrier-scope", site, message, [note])
 
     def error(self, rule: str, site: Site, message: str) -> RuleError:
         return RuleError(rule, site, message, [(self.init_site, self.describe())])
@@ -144,7 +151,7 @@ def _signalled(thread: Thread, site: Site, address: int) -> MBarrier:
         visit(thread, site, barrier.block)
         if site.attributes.get("scope") != "cluster":
             message = f"in {thread} signals {barrier.block} with block scope"
-            raise barrier.error("mbarrier-scope", site, message)
+            barrier.warn_of_scope(site, message)
         barrier.hears_cluster = True
         barrier.block.parts[Traffic].signals[thread, barrier.agent] = thread.cluster.time, site
     elif site.name.endswith("expect_tx") and site.attributes.get("scope") != "cluster":
@@ -214,7 +221,7 @@ def arrive_expecting(
 def change_bytes(thread: Thread, site: Site, address: int, size: int) -> None:
     barrier = _signalled(thread, site, address)
     barrier.add_bytes(thread, site, size if site.name.endswith("expect_tx") else -size)
-    barrier.signal.add(thread, relaxed=True)
+    barrier.signal.add(thread, relaxed=True, scope=barrier.scope_from(thread))
     barrier.settle()
 
 
@@ -229,10 +236,10 @@ def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 
     thread.polled = None
     if barrier.heard_cluster and site.attributes.get("scope") != "cluster":
         message = f"in {thread} has block scope, but the phase was signalled across the cluster"
-        raise barrier.error("mbarrier-scope", site, message)
+        barrier.warn_of_scope(site, message)
     barrier.observers[thread] = cluster.time, site
     if site.attributes.get("relaxed"):
-        barrier.last.observe(thread)
+        barrier.last.observe(thread, Scope.CLUSTER if barrier.heard_cluster else Scope.BLOCK)
     else:
         barrier.last.acquire(thread)
     return True

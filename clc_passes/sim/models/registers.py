@@ -8,7 +8,7 @@ from ..engine.grid import coordinates
 from ..engine.shared import RANK_SHIFT
 from ..engine.sites import Site
 from ..engine.threads import Thread
-from .registry import OPS, Model, models
+from .registry import OPS, Model, models, models_asm
 
 _SREG = "nvvm.read.ptx.sreg."
 
@@ -34,7 +34,6 @@ _SCALARS: dict[str, Callable[[Any], int]] = {
     "warpid": lambda t: t.index // t.cluster.grid.target.warp_size,
     "nwarpid": lambda t: len(t.block.warps),
     "warpsize": lambda t: t.cluster.grid.target.warp_size,
-    "smid": lambda t: t.block.sm,
     "nsmid": lambda t: t.cluster.grid.config.workers * math.prod(t.cluster.grid.cluster),
     "gridid": lambda t: 1,
     "cluster.ctarank": lambda t: t.block.rank,
@@ -81,7 +80,15 @@ def clock(thread: Thread, site: Site) -> int:
     """Read the clock that all SMs share, which runs at 1 GHz."""
     # The pause lets the thread's recent loops take their time.
     thread.pause(site)
+    thread.cluster.grid.causes.setdefault("placement", (site, "the clock is read here"))
     return thread.cluster.events.cycles
+
+
+@models(_SREG + "smid")
+@models_asm(r"mov\.u32 \$0, %smid;")
+def sm_id(thread: Thread, site: Site) -> int:
+    thread.cluster.grid.causes.setdefault("placement", (site, "the SM's number is read here"))
+    return thread.block.sm
 
 
 @models("nvvm.mapa")

@@ -8,13 +8,13 @@ from typing import Any
 
 from ..engine.ordering import synchronise
 from ..engine.rules import RuleError
-from ..engine.shared import SharedMemory
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .registry import models
 
 _UNDEFINED = 0x7FFF7FFF
-"""What a lane reads from one that is not taking part."""
+SURELY_USED = "surely_used"
+"""The attribute by which a front end says that each lane goes on to store the result."""
 
 
 @dataclass(slots=True)
@@ -90,12 +90,23 @@ def _share(meeting: Meeting) -> None:
 
 def share_in_order(meeting: Meeting) -> None:
     """Share the lanes' values and order their accesses, which `gpu.all_reduce` relies on."""
-    cluster = meeting.threads[0].cluster
-    if cluster.parts[SharedMemory].cells:
-        view = synchronise(cluster, meeting.threads)
-        for thread in meeting.threads:
-            thread.view = view
+    view = synchronise(meeting.threads[0].cluster, meeting.threads)
+    for thread in meeting.threads:
+        thread.view = view
     _share(meeting)
+
+
+def _value_of(values: dict[int, int], lane: int, thread: Thread, site: Site) -> int:
+    """A lane's value. One that takes no part gives each seed other junk, so that a use shows."""
+    if lane in values:
+        return values[lane]
+    grid = thread.cluster.grid
+    message = f"in {thread} reads lane {lane}, which takes no part"
+    if site.attributes.get(SURELY_USED):
+        raise RuleError("warp-mask", site, f"{message}, and the result is stored")
+    grid.warnings.add("undefined-lane", site, message)
+    grid.causes.setdefault("undefined", (site, "this op reads a lane that takes no part"))
+    return _UNDEFINED ^ grid.events.choices.seed % 0x80
 
 
 def _source_lane(kind: str, lane: int, offset: int, first: int) -> int:
@@ -116,7 +127,7 @@ def shuffle(thread: Thread, site: Site, mask: int, value: int, offset: int, clam
     offset &= 31 & ~segment if kind == "idx" else 31
     source = _source_lane(kind, lane, offset, lane & segment)
     is_valid = source >= bound if kind == "up" else source <= bound
-    result = values.get(half + source, _UNDEFINED) if is_valid else value
+    result = _value_of(values, half + source, thread, site) if is_valid else value
     return (result, is_valid) if "return_value_and_is_valid" in site.attributes else result
 
 
@@ -129,19 +140,19 @@ def portable_shuffle(thread: Thread, site: Site, value: int, offset: int, width:
     values = meet(thread, site, (1 << width) - 1 << first, share_in_order, value)
     source = _source_lane(site.attributes["mode"], lane, offset % target.warp_size, 0)
     is_valid = 0 <= source < first + width
-    return values.get(source, _UNDEFINED) if is_valid else value, is_valid
+    return _value_of(values, source, thread, site) if is_valid else value, is_valid
 
 
 @models("gpu.subgroup_broadcast")
 def broadcast(thread: Thread, site: Site, value: int, lane: int | None = None) -> int:
     lanes = thread.cluster.grid.target.warp_size
     values = meet(thread, site, (1 << lanes) - 1, share_in_order, value)
-    return values.get(min(values) if lane is None else lane, _UNDEFINED)
+    return _value_of(values, min(values) if lane is None else lane, thread, site)
 
 
 @models("nvvm.vote.sync")
 def vote(thread: Thread, site: Site, mask: int, predicate: int) -> int:
-    votes = meet(thread, site, mask, _share, predicate)
+    votes = meet(thread, site, mask, share_in_order, predicate)
     ayes, kind = sum(votes.values()), site.attributes["kind"]
     if kind == "ballot":
         return sum(aye << lane for lane, aye in votes.items())
@@ -150,7 +161,7 @@ def vote(thread: Thread, site: Site, mask: int, predicate: int) -> int:
 
 @models("nvvm.match.sync")
 def match(thread: Thread, site: Site, mask: int, value: int) -> Any:
-    values = meet(thread, site, mask, _share, value)
+    values = meet(thread, site, mask, share_in_order, value)
     alike = sum(1 << lane for lane, other in values.items() if other == value)
     if site.attributes["kind"] == "any":
         return alike

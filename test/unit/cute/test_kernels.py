@@ -10,7 +10,12 @@ TRY_CANCEL = "clusterlaunchcontrol.try_cancel"
 DRAW = r"atom\S*\.add\.[us]64"
 # What each warp role does between two tiles, in a cluster.
 READ = [r"try_wait\.parity\.acquire\.cluster", r"ld\.shared"]
-RELEASE = [r"fence\.proxy\.async", r"mbarrier\.arrive\.relaxed\.cluster\.shared::cluster"]
+RELEASE = [
+    r"bar\.warp\.sync",
+    r"fence\.proxy\.async::generic\.release\.sync_restrict",
+    r"mbarrier\.arrive\.relaxed\.cluster\.shared::cluster",
+]
+ACQUIRE = [r"try_wait\.parity\.relaxed\.cluster", r"async::generic\.acquire\.sync_restrict"]
 
 
 @pytest.fixture
@@ -40,7 +45,7 @@ def test_blackwell_gemm(ptx_of):
     assert arrivals(ptx) == [1, 2 * 6] * 3
     start = ["fence.mbarrier_init", "barrier.cluster.arrive", "barrier.cluster.wait"]
     arm = [r"expect_tx\.relaxed\.cluster"] * 2
-    assert sequences(ptx, *start, *arm, rf"{TRY_CANCEL}\S*multicast::cluster::all") == 1
+    assert sequences(ptx, *start, *ACQUIRE, *arm, rf"{TRY_CANCEL}\S*multicast::cluster::all") == 1
     assert ptx.count(TRY_CANCEL) == 1
     assert sequences(ptx, *READ, "is_canceled", r"\bbra\b", *RELEASE) == 3
     assert sequences(ptx, "is_canceled", r"\bbra\b", "get_first_ctaid") >= 2
@@ -51,7 +56,10 @@ def test_hopper_gemm(ptx_of):
     ptx = ptx_of("hopper_gemm", "sm_90a")
     assert "wgmma.mma_async" in ptx and "multicast::cluster" in ptx and TRY_CANCEL not in ptx
     assert arrivals(ptx) == [1, 2 * 9] * 2
-    assert sequences(ptx, DRAW, *[r"expect_tx\.relaxed\.cluster"] * 2, *[r"st\.async"] * 2) == 1
+    assert (
+        sequences(ptx, *ACQUIRE, DRAW, *[r"expect_tx\.relaxed\.cluster"] * 2, *[r"st\.async"] * 2)
+        == 1
+    )
     assert sequences(ptx, *READ, *RELEASE) == 2
     assert sequences(ptx, DRAW, DRAW, r"st\.volatile\.global") == 1
 

@@ -81,22 +81,51 @@ class HandWritten:
     def run(self, *arguments, size=64, **options):
         """Returns the first argument, which is `size` zeroes unless it is given."""
         arguments = arguments or [np.zeros(size, np.int32)]
-        self.simulator.run(*arguments, **{"grid": self.cluster, **options})
+        self.report(*arguments, **options)
         return arguments[0]
+
+    def report(self, *arguments, size=64, **options):
+        arguments = arguments or [np.zeros(size, np.int32)]
+        return self.simulator.run(*arguments, **{"grid": self.cluster, **options})
+
+    def explore(self, *arguments, size=64, **options):
+        arguments = arguments or [np.zeros(size, np.int32)]
+        options = {"grid": self.cluster, "schedules": 12, **options}
+        return self.simulator.explore(*arguments, **options)
+
+    def passes(self, *arguments, seeds=range(4), **options):
+        """No seed may break a rule, not even one that is only a warning."""
+        for seed in seeds:
+            assert self.report(*_copies(arguments), seed=seed, **options).warnings == ()
+
+    def warns(self, rule, *arguments, seeds=range(4), **options):
+        """As `breaks`, for a rule that is a warning."""
+        for seed in seeds:
+            warnings = self.report(*_copies(arguments), seed=seed, **options).warnings
+            assert {it.rule for it in warnings} == {rule}
+            self._check_place(warnings[0])
+        return str(warnings[0])
 
     def breaks(self, rule, *arguments, seeds=range(4), **options):
         """Every seed must break `rule`, at the line that ends in `// here` if there is one."""
-        lines = self.text.splitlines()
-        marked = [str(n) for n, line in enumerate(lines, 1) if line.endswith("// here")]
         for seed in seeds:
             with pytest.raises(RuleError) as caught:
                 self.run(*arguments, seed=seed, **options)
             error = caught.value
             assert (error.rule, error.seed) == (rule, seed), str(error)
-            file, line, _ = error.location.split(":")
-            assert file == "hand.mlir"
-            assert not marked or line in marked, str(error)
+            self._check_place(error)
         return str(error)
+
+    def _check_place(self, finding):
+        lines = self.text.splitlines()
+        marked = [str(n) for n, line in enumerate(lines, 1) if line.endswith("// here")]
+        file, line, _ = finding.location.split(":")
+        assert file == "hand.mlir"
+        assert not marked or line in marked, str(finding)
+
+
+def _copies(arguments):
+    return [it.copy() if isinstance(it, np.ndarray) else it for it in arguments]
 
 
 @pytest.fixture

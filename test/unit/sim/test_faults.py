@@ -8,7 +8,7 @@ import pytest
 
 from clc_passes.errors import LaunchError
 from clc_passes.sim import RuleError
-from clc_passes.sim.engine.rules import RULES
+from clc_passes.sim.engine.rules import ERRORS, WARNINGS
 
 POINTER = "%p: !llvm.ptr<1>"
 
@@ -116,10 +116,13 @@ def test_trap_and_assertion(kernel):
     assert "only the first" in kernel('cf.assert %first, "only the first" // here').breaks("trap")
 
 
+LOAD = "memref.load %out[%c0] : memref<?xi32>"
+POLL = "memref.atomic_rmw addi %i0, %out[%c0] : (i32, memref<?xi32>) -> i32"
+RAISE = "%old = memref.atomic_rmw addi %i1, %out[%c0] : (i32, memref<?xi32>) -> i32"
 SPIN = """
     scf.while : () -> () {{ // here
       {step}
-      %v = memref.load %out[%c0] : memref<?xi32>
+      %v = {read}
       %again = arith.cmpi eq, %v, %i0 : i32
       scf.condition(%again)
     }} do {{ scf.yield }}
@@ -128,13 +131,15 @@ SPIN = """
 
 def test_endless_loop_ends_by_default(kernel):
     # An op counts as many iterations do, so these reach the limit much sooner.
-    spin = SPIN.format(step="nvvm.pmevent id = 1\n" * 8).replace("// here", "")
+    spin = SPIN.format(read=LOAD, step="nvvm.pmevent id = 1\n" * 8).replace("// here", "")
     message = kernel(spin).breaks("endless-loop", seeds=[0])
     assert "max_steps" in message
 
 
 def test_endless_loop_of_plain_ops(kernel):
-    kernel(SPIN.format(step="").replace("// here", "")).breaks("endless-loop", max_steps=1000)
+    kernel(SPIN.format(read=LOAD, step="").replace("// here", "")).breaks(
+        "endless-loop", max_steps=1000
+    )
 
 
 def test_touching_new_memory_is_progress(kernel):
@@ -149,28 +154,83 @@ def test_touching_new_memory_is_progress(kernel):
     """,
         "%out: memref<?xi32>, %period: index",
     )
-    assert sweep.run(np.zeros(16_000, np.int32), 16_000, max_steps=100).sum() == 1000
-    sweep.breaks("endless-loop", np.zeros(16_000, np.int32), 64, max_steps=100)
+    assert sweep.run(np.zeros(16_000, np.int32), 16_000, max_steps=20).sum() == 1000
+    sweep.breaks("endless-loop", np.zeros(16_000, np.int32), 64, max_steps=20)
+
+
+def test_long_count_is_not_endless(kernel):
+    hashes = kernel(
+        """
+        %r = scf.for %i = %c0 to %n step %c1 iter_args(%h = %tid) -> i32 {
+          %next = arith.addi %h, %i3 : i32
+          scf.yield %next : i32
+        }
+        gpu.barrier
+        memref.store %r, %out[%t] : memref<?xi32>
+    """,
+        "%out: memref<?xi32>, %n: index",
+    )
+    assert hashes.run(np.zeros(2, np.int32), 10**6, max_steps=1000).tolist() == [
+        3_000_000,
+        3_000_001,
+    ]
+    hashes.breaks("endless-loop", np.zeros(2, np.int32), 2**60, max_steps=1000, seeds=[0])
 
 
 def test_endless_loop_through_a_barrier(kernel):
-    kernel(SPIN.format(step="gpu.barrier // here")).breaks("endless-loop", max_steps=5000)
+    kernel(SPIN.format(read=LOAD, step="gpu.barrier // here")).breaks(
+        "endless-loop", max_steps=5000
+    )
 
 
 def test_spin_ends_once_another_block_runs(kernel):
     waits_for_block_1 = kernel(f"""
         %b = gpu.block_id x
         %late = arith.cmpi eq, %b, %c1 : index
-        scf.if %late {{ memref.store %i1, %out[%c0] : memref<?xi32> }}
-        {SPIN.format(step="")}
+        scf.if %late {{ {RAISE} }}
+        {SPIN.format(read=POLL, step="")}
     """)
     for seed in (0, 1, -1):
-        assert waits_for_block_1.run(grid=2, seed=seed)[0] == 1
+        assert waits_for_block_1.run(grid=2, seed=seed)[0] == 2
 
 
 @pytest.mark.parametrize("block", [2, 64])
-def test_barrier_that_some_threads_skip(kernel, block):
-    kernel("scf.if %first { gpu.barrier } // here", block=block).breaks("divergent-barrier")
+def test_threads_that_exit_count_as_arrived(kernel, block):
+    leaves = kernel(
+        f"""
+        %last = arith.constant {block - 1} : i32
+        %writes = arith.cmpi eq, %tid, %last : i32
+        scf.if %writes {{ llvm.store %i3, %data : i32, !llvm.ptr<3> }}
+        scf.if %first {{
+          gpu.barrier // here
+          %v = llvm.load %data : !llvm.ptr<3> -> i32
+          memref.store %v, %out[%c0] : memref<?xi32>
+        }}
+    """,
+        block=block,
+    )
+    assert "is passed without thread" in leaves.warns("exit-before-barrier")
+    assert leaves.run()[0] == 3
+
+
+ARRIVE = "nvvm.barrier.arrive id = %i{} number_of_threads = %i64"
+SYNC = (
+    '"nvvm.barrier"(%i{}, %i64) <{{operandSegmentSizes = array<i32: 1, 1, 0>}}> : (i32, i32) -> ()'
+)
+
+
+def test_second_arrive_must_follow_the_end_of_the_first(kernel):
+    def two_warps(first, second):
+        low = "%low = arith.cmpi ult, %tid, %i32 : i32"
+        first, second = "\n".join(first), "\n".join(second)
+        return kernel(f"{low}\nscf.if %low {{\n{first}\n}} else {{\n{second}\n}}", block=64)
+
+    arrive, wait, nap = ARRIVE.format(1), SYNC.format(1), "nvvm.nanosleep %i1\n" * 20
+    two_warps([arrive, nap, f"{arrive} // here"], [wait, wait]).breaks("barrier-phase")
+    # Warp 1 answers too early: before its wait, and not after it.
+    early = two_warps([arrive, SYNC.format(2), nap, arrive], [ARRIVE.format(2), wait, wait])
+    early.breaks("barrier-phase")
+    two_warps([arrive, SYNC.format(2), arrive], [wait, ARRIVE.format(2), wait]).passes()
 
 
 def test_one_warp_at_two_barriers(kernel):
@@ -202,13 +262,38 @@ def test_lane_outside_its_mask(kernel):
     kernel("nvvm.bar.warp.sync %i1 : i32 // here").breaks("warp-mask")
 
 
+HALF_SHUFFLES = """
+    %half = arith.constant 0xffff : i32
+    %clamp = arith.constant 31 : i32
+    %low = arith.cmpi ult, %tid, %i16 : i32
+    scf.if %low {{
+      %v = nvvm.shfl.sync down %half, %tid, %i1, %clamp : i32 -> i32 // here
+      %sum = arith.addi %v, %tid : i32
+      {use}
+    }}
+"""
+KEEP = "memref.store %sum, %out[%t] : memref<?xi32>"
+
+
+def test_shuffle_from_outside_the_mask_is_a_fault_only_if_it_is_used(kernel):
+    def shuffles(use):
+        return kernel(HALF_SHUFFLES.format(use=use), block=32)
+
+    assert "reads lane 16" in shuffles(KEEP).breaks("warp-mask")
+    unused = shuffles(f"scf.if %first {{ {KEEP} }}")
+    unused.warns("undefined-lane")
+    assert [it.rule for it in unused.explore().warnings] == ["undefined-lane"]
+    with pytest.raises(RuleError, match=r"(?s)\[15\] is .*unstable-output.*takes no part"):
+        shuffles(f"%some = arith.cmpi ne, %tid, %i0 : i32\nscf.if %some {{ {KEEP} }}").explore()
+
+
 @pytest.mark.parametrize(
     ("body", "declarations", "name"),
     [
         ("nvvm.tcgen05.relinquish_alloc_permit", "", "tcgen05.relinquish_alloc_permit"),
         ('llvm.inline_asm has_side_effects "pmevent 1;", "" : () -> ()', "", "pmevent 1;"),
         ('nvvm.inline_ptx "pmevent 2;"', "", "pmevent 2;"),
-        ('llvm.call_intrinsic "llvm.nvvm.exit"() : () -> ()', "", "llvm.nvvm.exit"),
+        ('llvm.call_intrinsic "llvm.nvvm.wgmma.fence.sync.aligned"() : () -> ()', "", "wgmma"),
         ("llvm.call @abort() : () -> ()", "llvm.func @abort()", "abort"),
         (
             "llvm.call @f() : () -> ()",
@@ -268,7 +353,9 @@ def test_simulator_is_usable_after_an_error(kernel):
 def test_the_manual_lists_every_rule():
     manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text("utf-8")
     table = manual.partition("| Rule | Broken when |")[2].partition("\n\n")[0]
-    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(RULES)
+    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(ERRORS)
+    table = manual.partition("| Warning | Given when |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(WARNINGS)
 
 
 def test_spinning_on_a_straggler_is_not_endless(kernel):
@@ -277,11 +364,11 @@ def test_spinning_on_a_straggler_is_not_endless(kernel):
         %late = arith.cmpi eq, %tid, %i32 : i32
         scf.if %late {
           scf.for %i = %c0 to %c16 step %c1 { nvvm.nanosleep %i1 }
-          memref.store %i1, %out[%c0] : memref<?xi32>
+          %old = memref.atomic_rmw addi %i1, %out[%c0] : (i32, memref<?xi32>) -> i32
         }
         scf.while : () -> () {
           nvvm.nanosleep %i1
-          %v = memref.load %out[%c0] : memref<?xi32>
+          %v = memref.atomic_rmw addi %i0, %out[%c0] : (i32, memref<?xi32>) -> i32
           %again = arith.cmpi eq, %v, %i0 : i32
           scf.condition(%again)
         } do { scf.yield }

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 from loop_forms import Form, Tally
 
+from clc_passes.conversion.machines import nvvm
 from clc_passes.dialect.kernel import kernels_in, parameters
 from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
@@ -73,6 +74,11 @@ def relax_cluster_arrive(op):
     op.erase()
 
 
+def whole_proxy_fence(op):
+    nvvm.fence_async_proxy(Builder.before(op))
+    op.erase()
+
+
 def remove_wait(op):
     replace_op(op, [Builder.before(op).const(1, "i1").value])
 
@@ -98,9 +104,12 @@ NO_BARRIER = "mbarrier-lifetime mbarrier-phase shared-race absent-block"
 NO_WAIT = "async-wait mbarrier-phase shared-race absent-block opaque-response"
 
 MUTATIONS = [
-    Mutation(r"fence\.proxy", "remove", remove, "proxy-fence"),
+    Mutation(r"fence\.proxy(?!.*acquire)", "remove", remove, "proxy-fence"),
+    Mutation(r"sync_restrict.*acquire", "remove", remove, "half-fence"),
+    Mutation(r"sync_restrict.*release", "no release", whole_proxy_fence, "proxy-fence"),
     Mutation(rf"fence\.mbarrier|{INIT}", "remove", remove, "mbarrier-lifetime"),
-    Mutation(r"nvvm\.bar|gpu\.barrier", "remove", remove, NO_BARRIER),
+    Mutation(r"nvvm\.barrier|gpu\.barrier", "remove", remove, NO_BARRIER),
+    Mutation(r"bar\.warp\.sync", "remove", remove, "shared-race mbarrier-phase"),
     Mutation(r"cluster\.arrive", "remove", remove, "deadlock"),
     Mutation(r"cluster\.wait", "remove", remove, f"divergent-barrier {NO_BARRIER}"),
     Mutation(r"cluster\.arrive", "remove with its wait", remove, NO_BARRIER, ops=2),
@@ -123,7 +132,7 @@ MUTATIONS = [
     Mutation(
         r"try_wait(?!.*relaxed = true)", "relaxed", relax, "async-wait proxy-fence shared-race"
     ),
-    Mutation(r"mbarrier\.arrive(?!.*relaxed = true)", "relaxed", relax, "shared-race"),
+    Mutation(r"mbarrier\.arrive(?!.*relaxed = true)", "relaxed", relax, "shared-race proxy-fence"),
     # A block's arming of its own barrier is left out: without multicast either scope is right.
     Mutation(
         r"(try_wait.*<cluster>|mbarrier\.arrive.*<cluster>.*ptr<7>)",
@@ -189,12 +198,12 @@ def broken_rule(form, simulator, mutant, run):
     tally = Tally(form, (tiles, 1, 1))
     tally.arguments[2][0] = mutant
     try:
-        simulator.run(
+        report = simulator.run(
             *tally.arguments, grid=tally.grid, workers=workers, seed=seed, max_steps=100_000
         )
     except RuleError as error:
         return error.rule
-    return None
+    return next((it.rule for it in report.warnings), None)
 
 
 @pytest.mark.parametrize("name", FORMS)

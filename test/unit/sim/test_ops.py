@@ -246,6 +246,7 @@ def test_clock_grows_with_the_work_done(kernel):
         memref.store %r, %out[%c0] : memref<?xi32>
     """,
         "%out: memref<?xi32>, %n: index",
+        block=1,
     )
     light, heavy = (timed.run(np.zeros(2, np.int32), n)[0] for n in (10, 1_000_000))
     assert 0 < light < heavy / 10

@@ -1,5 +1,6 @@
 """Hand-written CLC loops: each published form passes, and each broken rule is named."""
 
+import numpy as np
 import pytest
 
 FENCE = "nvvm.fence.proxy {kind = #nvvm.proxy_kind<async.shared>, space = #nvvm.shared_space<cta>}"
@@ -54,12 +55,16 @@ BLOCK = {
     "end": "",
 }
 
-# As in the PTX manual: each block arms its own barrier, and readers fence before a relaxed arrive.
+PAIR_REQUEST = (
+    f"nvvm.cluster.wait\nFENCE\n{only('leader', MULTICAST)}\n{only('first', ARM_CLUSTER)}"
+)
+
+# As in the PTX manual: each block arms its own barrier, and half fences surround a relaxed arrive.
 PAIR = BLOCK | {
     "start": f"{only('first', INIT, 'nvvm.fence.mbarrier.init')}\nnvvm.cluster.arrive.relaxed",
-    "request": f"nvvm.cluster.wait\n{only('leader', MULTICAST)}\n{only('first', ARM_CLUSTER)}",
+    "request": PAIR_REQUEST.replace("FENCE", HALF_FENCE.format("acquire")),
     "wait": WAIT.replace("@wait", "@wait_cluster"),
-    "release": f"{FENCE}\nnvvm.cluster.arrive.relaxed",
+    "release": f"{HALF_FENCE.format('release')}\nnvvm.cluster.arrive.relaxed",
     "end": "nvvm.cluster.wait",
 }
 
@@ -110,9 +115,9 @@ def test_published_fence_placement(kernel, name):
     form, changes = PUBLISHED[name]
     published = loop(kernel, form, **changes)
     for seed in range(20):
-        assert (
-            published.run(size=12, grid=12, workers=2, seed=seed, early_failure_rate=0.2) == 1
-        ).all()
+        counts = np.zeros(12, np.int32)
+        report = published.report(counts, grid=12, workers=2, seed=seed, early_failure_rate=0.2)
+        assert (counts == 1).all() and report.warnings == ()
 
 
 def init(count):
@@ -151,7 +156,11 @@ BROKEN = {
     "never armed": ("deadlock", BLOCK, {"request": only("first", FENCE, ISSUE)}),
     "no wait": ("async-wait", BLOCK, {"wait": "gpu.barrier", "load": LOAD + " // here"}),
     "relaxed wait": ("async-wait", BLOCK, {"wait": WAIT.replace("@wait", "@wait_relaxed")}),
-    "block-scope wait": ("mbarrier-scope", PAIR, {"wait": WAIT}),
+    "whole fence, relaxed arrive": (
+        "proxy-fence",
+        PAIR,
+        {"release": f"{FENCE}\nnvvm.cluster.arrive.relaxed"},
+    ),
     "one word": ("opaque-response", BLOCK, {"load": ONE_WORD}),
     "no response": ("opaque-response", BLOCK, {"load": "%response = arith.constant 1 : i128"}),
     "all issue": (
@@ -160,7 +169,6 @@ BROKEN = {
         {"request": ISSUE + " // here\ngpu.barrier\n" + only("first", ARM)},
     ),
     "second loop": ("request-after-failure", BLOCK, {"end": ANOTHER_REQUEST}),
-    "decodes a failure": ("failed-response", BLOCK, {"decode": f"%next = {DECODE} // here"}),
     "no fence": ("proxy-fence", BLOCK, {"request": only("first", ISSUE + " // here", ARM)}),
     "fence too early": (
         "proxy-fence",
@@ -179,6 +187,29 @@ BROKEN = {
 def test_broken_rule(kernel, name):
     rule, form, changes = BROKEN[name]
     loop(kernel, form, **changes).breaks(rule, grid=6, workers=1)
+
+
+FROWNED_UPON = {
+    "mbarrier-scope": (PAIR, {"wait": WAIT}),
+    "failed-response": (BLOCK, {"decode": f"%next = {DECODE} // here"}),
+    "half-fence": (PAIR, {"request": PAIR_REQUEST.replace("FENCE", "")}),
+}
+
+
+@pytest.mark.parametrize("rule", FROWNED_UPON)
+def test_what_shipped_kernels_do_is_a_warning(kernel, rule):
+    form, changes = FROWNED_UPON[rule]
+    lax = loop(kernel, form, **changes)
+    assert ": warning: " in lax.warns(rule, grid=6, workers=1)
+    assert (lax.run(size=6, grid=6, workers=1) == 1).all()
+
+
+def test_coordinate_of_a_failure_is_garbage(kernel):
+    use = (
+        "%at = arith.index_cast %last#0 : i32 to index\nmemref.store %i1, %out[%at] : memref<?xi32>"
+    )
+    careless = loop(kernel, BLOCK, decode=f"%next = {DECODE}", end=use)
+    assert "[failed-response]" in careless.breaks("out-of-bounds", grid=2)
 
 
 def test_exit_with_a_request_in_flight(kernel):

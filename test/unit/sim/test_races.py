@@ -168,6 +168,12 @@ def test_bulk_copy_to_another_block(kernel):
     assert send.run()[0] == 3
 
 
+def test_copy_needs_no_proxy_fence_for_its_mbarrier(kernel):
+    """PTX has it use that operand through the generic proxy."""
+    steps = INIT + ROUND_TRIP["load"] + "\n" + WAIT
+    kernel(steps, "%p: !llvm.ptr<1>", block=1).passes()
+
+
 def test_cp_async_needs_its_wait(kernel):
     copy = """nvvm.cp.async.shared.global %data, %p, 4, cache = ca : !llvm.ptr<3>, !llvm.ptr<1>
         nvvm.cp.async.commit.group

@@ -1,0 +1,17 @@
+"""Lets models keep their state in the grid, a cluster, a block or a warp."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+_Part = TypeVar("_Part")
+
+
+class Parts(dict[type, Any]):
+    """The hardware that something owns, by class. Each is made on first use."""
+
+    def __missing__(self, kind: type) -> Any:
+        part = self[kind] = kind()
+        return part
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, kind: type[_Part]) -> _Part: ...

@@ -7,8 +7,9 @@ from ..errors import CompileError
 from ..hardware.targets import TARGETS, Target
 from ..ir.bindings import UPSTREAM, Operation
 from ..ir.builder import Builder
+from ..ir.llvm_enums import Ordering
 from ..ir.symbols import symbol_name
-from ..ir.traversal import children, descendants
+from ..ir.traversal import attribute, children, descendants
 from . import backend
 from .ptxas import assemble
 
@@ -58,6 +59,7 @@ def _to_nvvm(device: Operation, target: Target) -> None:
             kernel.attributes["nvvm.kernel"] = ir.UnitAttr.get(context)
             if (cluster := cluster_size(kernel)) != (1, 1, 1):
                 kernel.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(cluster, context)
+    _fence_ordered_updates(device)
     names = {op.name for op in descendants(device)}
     swizzles = any(name.startswith(_SWIZZLING_OPS) for name in names)
     # Under LLVM's default layout an i64 is aligned to 4, and is loaded in two halves.
@@ -67,6 +69,24 @@ def _to_nvvm(device: Operation, target: Target) -> None:
     backend.convert(device, target, _TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)
+
+
+def _fence_ordered_updates(device: Operation) -> None:
+    """LLVM 22 makes a relaxed `atom` of an `atomicrmw`, whatever its ordering."""
+    for op in descendants(device):
+        if op.name != "llvm.atomicrmw":
+            continue
+        ordering, scope = Ordering(op.attributes["ordering"].value), attribute(op, "syncscope")
+        if ordering == Ordering.MONOTONIC:
+            continue
+        before = Builder.before(op)
+        after = Builder(op.location, before.ir.InsertionPoint.after(op))
+        if ordering != Ordering.ACQUIRE:
+            first = ordering if ordering == Ordering.SEQUENTIAL else Ordering.RELEASE
+            before.op("llvm.fence", ordering=str(first), syncscope=scope)
+        if ordering != Ordering.RELEASE:
+            after.op("llvm.fence", ordering=str(Ordering.ACQUIRE), syncscope=scope)
+        op.attributes["ordering"] = before.attribute(str(Ordering.MONOTONIC))
 
 
 def _pass_tensor_maps_as_pointers(kernel: Operation) -> None:

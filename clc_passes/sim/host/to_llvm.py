@@ -4,6 +4,7 @@ from typing import Any
 
 from ...dialect.kernel import kernels_in
 from ...ir.bindings import UPSTREAM, Operation, handling_diagnostics, unwrapped
+from ...ir.llvm_enums import Ordering
 from ...ir.symbols import symbol_name
 from ...ir.traversal import children, defining_op, descendants
 from ...transforms.booleans import widen_boolean_accesses
@@ -23,6 +24,8 @@ _TO_LLVM = """gpu.module(
     lower-affine, convert-scf-to-cf, convert-gpu-to-nvvm, convert-vector-to-llvm, arith-expand,
     convert-to-llvm{filter-dialects=arith,cf,complex,func,index,math,memref,ub,vector},
     reconcile-unrealized-casts)"""
+
+_AS_WRITTEN = "sim.as_written"
 
 # The position of the memref among an op's operands. Its indices follow it.
 _MEMREF_OPERAND = {
@@ -63,10 +66,16 @@ def lower(module: Operation, device: Operation, calls: Calls) -> None:
             calls.replace(op, faults.assertion, site_of(op), [], when=failed)
         elif op.name.startswith("gpu.") and op.name in OPS:
             calls.replace(op, OPS[op.name], site_of(op), builder_before(op).wrap(op.operands))
+        elif op.name == "llvm.atomicrmw":
+            op.attributes[_AS_WRITTEN] = ir.UnitAttr.get()
         elif op.name.startswith("clc."):
             raise refusal(op, "must be lowered first: it")
     _declare_callers(device, calls)
     _run(module, _TO_LLVM)
+    for op in descendants(device):
+        # Upstream gives `memref.atomic_rmw` an ordering, which NVIDIA's back end then drops.
+        if op.name == "llvm.atomicrmw" and _AS_WRITTEN not in op.attributes:
+            op.attributes["ordering"] = builder_before(op).attribute(str(Ordering.MONOTONIC))
 
 
 def lower_inline_ptx(module: Operation) -> None:

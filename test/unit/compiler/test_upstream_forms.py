@@ -1,5 +1,7 @@
 """What upstream's pipeline compiles, we compile; and what it cannot gets more than its error."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,22 @@ def test_a_tensor_map_is_passed_as_a_pointer():
 def test_an_op_without_a_lowering_gets_a_fix(target, body, parameters, line, message):
     with pytest.raises(clc.CompileError, match=rf"<string>:{line}:\d+: error: {message}"):
         _ = clc.compile(kernel(body, parameters), target).llvm
+
+
+@pytest.mark.parametrize(
+    ("ordering", "expected"),
+    [
+        ("monotonic", "atom"),
+        ("release", "fence.release.gpu atom"),
+        ("acquire", "atom fence.acquire.gpu"),
+        ("acq_rel", "fence.release.gpu atom fence.acquire.gpu"),
+        ("seq_cst", "fence.sc.gpu atom fence.acquire.gpu"),
+    ],
+)
+def test_atomic_update_keeps_its_ordering(ordering, expected):
+    text = f"""gpu.func @count(%p: !llvm.ptr<1>, %n: i32) kernel {{
+      %old = llvm.atomicrmw add %p, %n syncscope("device") {ordering} : !llvm.ptr<1>, i32
+      gpu.return
+    }}"""
+    ptx = clc.compile(f"gpu.module @kernels {{ {text} }}", "sm_90").ptx
+    assert re.findall(r"fence[\w.]+|atom", ptx) == expected.split()

@@ -170,6 +170,12 @@ def test_volatile_join_needs_its_release_but_only_should_have_its_acquire(kernel
     join(kernel, release="", volatile="volatile").breaks("global-race", *arrays, grid=4, seeds=[0])
 
 
+def test_memref_atomic_orders_nothing(kernel):
+    update = "memref.atomic_rmw addi %i{}, %out[%c2] : (i32, memref<?xi32>) -> i32"
+    steps = [STORE, f"%old = {update.format(1)}"], [until(1, read=update.format(0)), LOAD]
+    expect(False, *parts(kernel, *steps))
+
+
 def test_shared_memory_is_handed_over_through_a_global_flag(kernel):
     store = "llvm.store %i3, %data : i32, !llvm.ptr<3>"
     load = LOAD.replace(

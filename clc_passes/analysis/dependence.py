@@ -5,13 +5,16 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..ir.bindings import Block, Operation, Value, unwrapped
-from ..ir.traversal import attributes_of, defining_op
+from ..ir.traversal import attribute, attribute_names, defining_op, own_name
 from .code import Code
 from .effects import Effect
 from .flow import Flow, operands_of
 from .memory import Memory
 
 _COMPARED_DEPTH = 8
+_PLAIN_IN_TRITON = ("arith.", "tt.addptr", "tt.get_num_programs", "tt.get_program_id", "tt.splat")
+_TRITON_PROPERTIES = ("axis", "predicate", "value")
+"""All that those have. The bindings do not list an opaque op's properties."""
 
 
 @dataclass
@@ -89,9 +92,13 @@ class Dependence:
         if op is None or not depth or len(op.regions) or len(op.results) > 1:
             return value
         is_id = self.code.effects[op] == Effect.BY_THREAD and not len(op.operands)
-        if not is_id and (self.code.effects[op] or "alloc" in op.name or "call" in op.name):
+        is_opaque = op.name != (name := own_name(op))
+        if not is_id and (self.code.effects[op] or "alloc" in name or "call" in name):
             return value
-        stated = tuple((name, str(it)) for name, it in attributes_of(op).items())
+        if is_opaque and not name.startswith(_PLAIN_IN_TRITON):
+            return value
+        names = _TRITON_PROPERTIES if is_opaque else attribute_names(op)
+        stated = tuple((it, str(attribute(op, it))) for it in names)
         operands = tuple(self.meaning(it, depth - 1) for it in unwrapped(op.operands))
         return op.name, str(value.type), stated, operands
 

@@ -15,6 +15,13 @@ _POINTER = re.compile(r"ptr|memref|tensordesc")
 _GLOBAL = re.compile(r"ptr<[14]>|space<global>|\bgmem\b|!tt\.")
 _IN_CUTE = re.compile(r"!cute\.(?:ptr|memref)<[^,]*, (d?smem|rmem)")
 _STORES_OPERAND_0 = ("llvm.store", "llvm.intr.masked.store", "memref.store")
+_SLOTS = (
+    "llvm.alloca",
+    "memref.alloc",
+    "memref.alloca",
+    "cute.memref.alloca",
+    "cute_nvgpu.arch.alloc_rmem",
+)
 _ANYWHERE = "anywhere"
 _SHARED = "shared"
 
@@ -27,11 +34,7 @@ class Memory:
         self._objects: dict[Value, frozenset[object]] = {}
         kernel = self._code.kernel
         attributions = unwrapped(kernel.regions[0].blocks[0].arguments)[len(parameters(kernel)) :]
-        slots = [
-            unwrapped(op.results)[0]
-            for op in self._code.effects
-            if op.name.endswith((".alloca", ".alloc", ".alloc_rmem"))
-        ]
+        slots = [unwrapped(op.results)[0] for op in self._code.effects if op.name in _SLOTS]
         candidates = (*slots, *attributions, *by_value_parameters(kernel))
         self._private = frozenset[object](it for it in candidates if not _is_shared(it))
 

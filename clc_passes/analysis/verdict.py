@@ -137,6 +137,7 @@ def _tied_to_block(code: Code) -> Iterator[Obstacle]:
         (Effect.SIGNALS, "would signal dependents on the worker's first tile", _AFTER),
         (Effect.REQUESTS, "would take tiles from the loop", "remove it"),
         (Effect.GROUP_ARRIVE, "may leave a barrier half full for the next tile", "wait instead"),
+        (Effect.SPLITS_BARRIER, "may meet the barrier between tiles", "give it an id above 0"),
         (once, _ONCE, _BY_HAND),
     ):
         yield from (Obstacle(op, cause, fix) for op in code.having(effects))

@@ -102,19 +102,28 @@ class _Finder:
 
     def _retries(self, read: Operation) -> bool:
         """Whether it is part of a swap that expects what was last read, and only retries that."""
-        address = self._address(read)
-        for swap in self._deciders(read.block):
-            if own_name(swap) not in _SWAPS or self._address(swap) != address:
-                continue
+        address, deciders = self._address(read), self._deciders(read.block)
+
+        def reads_here(op: Operation) -> bool:
+            return Effect.READS in self._code.effects[op] and self._address(op) == address
+
+        for swap in (op for op in deciders if own_name(op) in _SWAPS and reads_here(op)):
             expected = unwrapped(swap.operands)[1]
-            if any(self._address(it) == address for it in self._reads_held_by(expected)):
-                tests = self._success_tests(swap, [expected])
-                if read not in self._deciders(read.block, *tests):
-                    return True
+            held = self._held_by(expected)
+            if not any(reads_here(op) and self._repeats(op.block, True) for op in held):
+                continue
+            tests = self._success_tests(swap, [expected])
+            for op in filter(_tests_equality, deciders):
+                # A loop that tests at its top compares two values that it carries.
+                sides = list(map(self._held_by, unwrapped(op.operands)))
+                if all(swap in side and all(map(reads_here, side)) for side in sides):
+                    tests += unwrapped(op.results)
+            if read not in self._deciders(read.block, *tests):
+                return True
         return False
 
-    def _reads_held_by(self, value: Value) -> list[Operation]:
-        """The reads in a loop whose result `value` may be, unchanged."""
+    def _held_by(self, value: Value) -> list[Operation]:
+        """The ops whose result `value` may be, unchanged."""
         found, pending, seen = [], [value], {value}
         while pending:
             op, choice = defining_op(pending[-1]), self._flow.choice(pending.pop())
@@ -124,8 +133,7 @@ class _Finder:
                 inputs = unwrapped(op.operands)
             else:
                 inputs = []
-                if Effect.READS in self._code.effects[op] and self._repeats(op.block, True):
-                    found.append(op)
+                found.append(op)
             pending += (fresh := set(inputs) - seen)
             seen |= fresh
         return found
@@ -171,11 +179,10 @@ class _Finder:
                 results = unwrapped(op.results)
                 if op.name == "llvm.extractvalue":
                     (tests if op.attributes["position"][0] else pending).extend(results)
-                elif own_name(op) in ("arith.cmpi", "llvm.icmp"):
+                elif _tests_equality(op) or (or_zero and own_name(op) in _COMPARISONS):
                     other = next((it for it in unwrapped(op.operands) if it != found), found)
                     is_wanted = self._dependence.meaning(other) in wanted
-                    if op.attributes["predicate"].value in _EQUAL_OR_NOT or or_zero:
-                        tests += results * (is_wanted or (or_zero and constant(other) == 0))
+                    tests += results * (is_wanted or (or_zero and constant(other) == 0))
         return tests
 
     def _address(self, op: Operation) -> object:
@@ -185,6 +192,11 @@ class _Finder:
         else:
             operands = operands[1:2] if op.name == "llvm.store" else operands[:1]
         return [self._dependence.meaning(it) for it in operands]
+
+
+def _tests_equality(op: Operation) -> bool:
+    is_comparison = own_name(op) in ("arith.cmpi", "llvm.icmp")
+    return is_comparison and op.attributes["predicate"].value in _EQUAL_OR_NOT
 
 
 def _written(op: Operation) -> Value | None:

@@ -78,7 +78,7 @@ _AMD = Table({
 })  # fmt: skip
 
 _OBSERVING = re.compile(r"\.(volatile|relaxed|acquire|mmio|cv|cg)\b")
-_OUT_OF_SHARED = re.compile(r"\.global\.shared|\.s2g\b|tensor\.reduce")
+_OUT_OF_SHARED = re.compile(r"\.global\.shared|\.to\.global|\.s2g\b|tensor\.reduce")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _STATEMENT = re.compile(
     r"[\s{}]*(?P<labels>(?:[\w$%{}:]*[\w}]:(?!:)[\s{}]*)*)(?P<guard>@\s*!?\s*\S+\s+)?"
@@ -106,7 +106,12 @@ def of_nvidia(name: str) -> E:
             effects |= E.BY_THREAD
         if E.READS in effects and _OBSERVING.search(name):
             effects |= E.OBSERVES | E.BY_THREAD
-    return E.GROUP_SYNC if E.BLOCK_SYNC in effects and name.endswith(".count") else effects
+    return counted_barrier(None) if E.BLOCK_SYNC in effects and name.endswith(".count") else effects
+
+
+def counted_barrier(number: int | None) -> E:
+    """Of a barrier that has a thread count, by its id if that is known."""
+    return E.GROUP_SYNC if number else E.GROUP_SYNC | E.SPLITS_BARRIER
 
 
 def of_amd(name: str) -> E:
@@ -140,7 +145,8 @@ def _of_ptx(text: str) -> E:
             continue
         own = of_nvidia(opcode) if opcode else E.UNKNOWN if operands.strip() else E.NONE
         if E.BLOCK_SYNC in own and operands.count(",") > 2 * (".red" in opcode):
-            own = E.GROUP_SYNC  # It has a thread count.
+            number = operands.split(",")[".red" in opcode].strip()
+            own = counted_barrier(int(number) if number.isdecimal() else None)
         if opcode.startswith("bra"):
             targets.add(target := operands.strip())
             loops |= target in labels

@@ -39,6 +39,8 @@ class Effect(enum.Flag):
     BLOCK_SYNC = enum.auto()
     GROUP_SYNC = enum.auto()
     """It may wait for some or all of the block's warps."""
+    SPLITS_BARRIER = enum.auto()
+    """It may wait for only some threads at barrier 0, which is the one between tiles."""
     GROUP_ARRIVE = enum.auto()
     CLUSTER_ARRIVE = enum.auto()
     CLUSTER_WAIT = enum.auto()

@@ -6,9 +6,9 @@ import re
 from ...dialect.verifier import OPS
 from ...ir.bindings import Operation, unwrapped
 from ...ir.symbols import Callees, assembly, intrinsic, referenced_symbol
-from ...ir.traversal import attribute, attributes_of, own_name
+from ...ir.traversal import attribute, attributes_of, constant, own_name
 from ..grid_ids import GridId, grid_id
-from .instructions import of_amd, of_assembly, of_nvidia
+from .instructions import counted_barrier, of_amd, of_assembly, of_nvidia
 from .kinds import Effect as E
 from .kinds import Table
 
@@ -39,7 +39,7 @@ _OPS = Table({
         tt.fp_to_fp tt.get_num_programs tt.get_program_id tt.int_to_ptr tt.make_range
         tt.make_tensor_ptr tt.map_elementwise tt.mulhiui tt.precise tt.print tt.ptr_to_int
         tt.reduce.return tt.return tt.scan.return tt.splat tt.unsplat
-        cute cute_nvgpu.atom cute_nvgpu.make cute_nvgpu.arch.make_warp_uniform""",
+        cute cute_nvgpu.atom cute_nvgpu.make cute_nvgpu.arch.make_warp_uniform lir.return""",
     E.READS: """affine.load affine.vector_load memref.load memref.reshape vector.expandload
         vector.gather vector.load vector.maskedload vector.transfer_read llvm.load
         amdgpu.raw_buffer_load amdgpu.transpose_load clc.load_result
@@ -110,6 +110,8 @@ _OBSERVING = re.compile(
     r"volatile(?!=false)|acquire|acq_rel|relaxed|mmio|"
     r"^ordering=[1-9]|^cache=[37] |cache_modifier ?[=<]? ?c[gv]"
 )
+_IN_TRITON = ("isVolatile", "cache", "cachePolicy")
+"""The bindings do not list an opaque op's properties, so they are asked for by name."""
 _BULK_LOAD = re.compile(r"tma_load|bulk_copy_(g2s|s2s)")
 
 
@@ -128,7 +130,7 @@ def effects_of(op: Operation, callees: Callees | None = None) -> E:
         return functools.reduce(E.__or__, map(of_assembly, OPS[name].assembly), E.NONE)
     effects = _by_name(name)
     if name.startswith("nvvm.barrier") and E.BLOCK_SYNC in effects and _has_thread_count(op):
-        return E.GROUP_SYNC
+        return counted_barrier(constant(unwrapped(op.operands)[0]))
     if E.READS in effects and E.OBSERVES not in effects:
         return effects | _by_qualifiers(op)
     return effects
@@ -187,7 +189,8 @@ def _has_thread_count(op: Operation) -> bool:
 
 def _by_qualifiers(op: Operation) -> E:
     """What a read's attributes add. CuTe DSL keeps them in the type of a copy's first operand."""
-    stated = [f"{name}={value}".lower() for name, value in attributes_of(op).items()]
+    found = attributes_of(op) | {it: op.attributes[it] for it in _IN_TRITON if it in op.attributes}
+    stated = [f"{name}={value}".lower() for name, value in found.items()]
     if op.name.startswith("cute.copy") and len(op.operands):
         stated.append(str(unwrapped(op.operands)[0].type))
     effects = E.BULK_IN if any(map(_BULK_LOAD.search, stated)) else E.NONE

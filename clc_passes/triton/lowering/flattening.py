@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 
 from ...analysis.dependence import Walk
-from ...analysis.effects import Effect
+from ...analysis.effects import Effect, effects_of
 from ...analysis.flow import is_carried
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
@@ -35,6 +35,7 @@ _COMPUTES = _tt(
     "reduce.return", "reshape", "scan", "scan.return", "splat", "split", "trans", "unsplat",
 ) | {ttir.POISON, ttir.ASSUME}  # fmt: skip
 _COMPUTING_DIALECTS = tuple(map(ttir.opaque, ("arith.", "math.", "scf.")))
+_MAY_TOUCH_MEMORY = Effect.READS | Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
 _OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
 
 
@@ -102,18 +103,16 @@ def _obstacles(body: list[Operation]) -> Iterator[tuple[Operation, str]]:
                 yield op, "this write before a load"
         elif ttir.WARP_SPECIALIZE in op.attributes:  # It could give the claim to other warps.
             yield op, "this warp_specialize=True"
-        elif _is_true(op, "isVolatile"):
+        elif ttir.is_true(op, "isVolatile"):
             yield op, "this volatile load"
         elif op.name not in _LOADS and not _only_computes(op):
             yield op, f"this '{own_name(op)}'"
 
 
 def _only_computes(op: Operation) -> bool:
-    return op.name in _COMPUTES or op.name.startswith(_COMPUTING_DIALECTS) or _is_true(op, "pure")
-
-
-def _is_true(op: Operation, name: str) -> bool:
-    return name in op.attributes and op.attributes[name].value
+    if ttir.is_true(op, "pure"):
+        return not effects_of(op) & _MAY_TOUCH_MEMORY
+    return op.name in _COMPUTES or op.name.startswith(_COMPUTING_DIALECTS)
 
 
 def keep_bounds_in_order(loops: list[Operation]) -> None:

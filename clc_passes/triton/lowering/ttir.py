@@ -41,6 +41,10 @@ def is_opaque(op: Operation) -> bool:
     return op.name.startswith(_PREFIX)
 
 
+def is_true(op: Operation, name: str) -> bool:
+    return name in op.attributes and op.attributes[name].value
+
+
 @functools.cache
 def _stand_for_dialect() -> None:
     """The bindings try to import a dialect's module at each op, until they find one: this one."""

@@ -171,6 +171,34 @@ def test_bulk_reduce_of_integers(compile_, dtype, kind, suffix):
     assert f"bulk_group.{kind}.{suffix}" in compile_(body)
 
 
+def test_tensor_memory_is_allocated_before_the_loop(compile_):
+    body = f"""{INTEGERS}{LOOP}
+    cute.arch.alloc_tmem(32, source)
+    cute.arch.relinquish_tmem_alloc_permit()
+    cute.arch.dealloc_tmem(cute.arch.retrieve_tmem_ptr(Float32, 16, source), 32)"""
+    with pytest.raises(clc.CompileError, match=r"alloc_tmem\(\) must run once.*before the loop"):
+        compile_(body)
+
+
+@pytest.mark.parametrize(
+    ("read", "waits"),
+    [
+        ("cute.arch.atomic_add(x.iterator, Float32(0))", True),
+        ("cute.arch.load(x.iterator, Float32, sem='acquire', scope='gpu')", True),
+        ("x[Int32(seen)]", False),
+    ],
+)
+def test_tiles_that_wait_get_a_plain_grid(compile_, read, waits):
+    body = f"""
+        for i in range(tiles()):
+            seen = Float32(0)
+            while seen < Float32(i):
+                seen = {read}
+            x[i] = seen
+        """
+    assert ("try_cancel" not in compile_(body)) == waits
+
+
 def test_other_kernels_are_left_alone(compile_):
     before = compile_("x[cute.arch.block_idx()[0]] = 1.0")
     compile_(LOOP)
@@ -200,6 +228,8 @@ def loop_with(options):
         (f"for _ in range(2):\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "it can run twice"),
         (f"{LOOP}\nx[cute.arch.block_idx()[0]] = 1.0", LAUNCH, "block_idx() is outside"),
         (f"{LOOP}\n    cute.arch.griddepcontrol_launch_dependents()", LAUNCH, "would signal"),
+        (f"{INTEGERS}{LOOP}\n    cute.arch.mbarrier_init(source, 1)", LAUNCH, "before the loop"),
+        (f"{LOOP}\n    cute.arch.warpgroup_reg_alloc(232)", LAUNCH, "once in a block's life"),
         (LOOP, launch_with("cluster=(n, 1, 1)"), "needs a constant cluster shape"),
         (LOOP, launch_with("cooperative=True"), "cannot be cooperative"),
         ("pass", LOOP, "tiles() is called outside a kernel"),

@@ -10,6 +10,7 @@ pytest.importorskip("triton")
 
 import triton
 import triton.language as tl
+import triton_hazards as hazards
 
 from benchmarks.workloads.triton.compiles import compilers
 from clc_passes.triton import compile
@@ -48,12 +49,12 @@ def kernel(x, flags, n):
 _ASM = "n += tl.inline_asm_elementwise('', '=r', [], tl.int32, {}, 1)"
 
 
-def _compile(tmp_path, before, after):
+def _compile(tmp_path, before, after, **options):
     path = tmp_path / "kernel.py"
     path.write_text(_KERNEL.format(before, after))
     signature = {"x": "*fp16:16", "flags": "*i32", "n": "i32:16"}
     kernel = runpy.run_path(str(path))["kernel"]
-    return compile(kernel, signature, {}, "sm_80", flatten=True)
+    return compile(kernel, signature, {}, "sm_80", flatten=True, **options)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,8 @@ def _compile(tmp_path, before, after):
         ("", "tl.device_print('n', n)  # here", "'tt.print'"),
         ("", "for i in tl.range(n, warp_specialize=True): tl.store(flags, i)  # here", "warp_spec"),
         ("", "tl.debug_barrier()  # here", "barrier"),
+        ("t = n\n    for i in range(8): t += i * n  # here", "tile += t", "same for every tile"),
+        ("n += tl.load(flags + tl.extra.cuda.smid())  # here", "", "previous tile stored"),
     ],
 )
 def test_a_tile_that_cannot_be_overlapped_runs_alone(tmp_path, before, after, cause):
@@ -93,6 +96,18 @@ def test_a_tile_that_cannot_be_overlapped_runs_alone(tmp_path, before, after, ca
 def test_a_tile_that_loads_and_then_writes_is_flattened(tmp_path, before, after):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert "tt.flatten" in _compile(tmp_path, before, after).asm["ttir"]
+
+
+def test_a_load_of_the_worker_s_own_place_stays_after_its_store():
+    signature = {"counts": "*fp16:16", "identity": "*fp16:16", "tickets": "*i32", "depth": "i32"}
+    with pytest.warns(RuntimeWarning, match="may read what the worker's previous tile stored"):
+        compiled = compile(hazards.count_in_memory, signature, target="sm_90", flatten=True)
+    assert "tt.flatten" not in compiled.asm["ttir"]
+
+
+def test_a_lone_worker_s_loads_stay_after_its_stores(tmp_path):
+    with pytest.warns(RuntimeWarning, match="previous tile stored"):
+        _compile(tmp_path, "", "", max_workers=1)
 
 
 def test_an_inner_loop_never_ends_below_its_start():

@@ -29,6 +29,7 @@ class Branching:
         self.incoming: dict[Block, list[Edge]] = defaultdict(list)
         self.deciding: dict[Block, list[Edge]] = defaultdict(list)
         """The edges after which a block must run, though it need not have before."""
+        self._repeats: dict[Block, bool] = {}
         self._next: dict[Block, list[Block]] = {}
         for block in blocks:
             self._next[block] = list(terminator(block).successors)
@@ -44,7 +45,12 @@ class Branching:
             self.deciding[block] = self.incoming[block]
 
     def repeats(self, block: Block) -> bool:
-        return block in _closure(self._next[block], self._next.__getitem__)
+        if block not in self._repeats:
+            later = _closure(self._next[block], self._next.__getitem__)
+            self._repeats[block] = block in later
+            if block in later:  # So do all blocks of its cycles.
+                self._repeats |= dict.fromkeys(later & _closure([block], self._previous), True)
+        return self._repeats[block]
 
     def _previous(self, block: Block) -> list[Block]:
         return [edge.branch.block for edge in self.incoming[block]]

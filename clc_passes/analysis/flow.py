@@ -1,5 +1,6 @@
 """Where values come from and what decides whether code runs, across regions, branches and calls."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -39,8 +40,10 @@ class Flow:
     def __init__(self, code: Code) -> None:
         self.code = code
         self._branchings: dict[Block, Branching] = {}
+        self.choice = functools.cache(self._choice)
+        self.controls = functools.cache(lambda block: list(self._controls(block)))
 
-    def choice(self, value: Value) -> Choice | None:
+    def _choice(self, value: Value) -> Choice | None:
         """None for the result of an op that computes it. A kernel's argument has no inputs."""
         if (op := defining_op(value)) is not None:
             name = own_name(op)
@@ -57,7 +60,7 @@ class Flow:
         blocks = [edge.branch.block for edge in edges]
         return Choice([edge.passed[index] for edge in edges], blocks, conditions)
 
-    def controls(self, block: Block) -> Iterator[Control]:
+    def _controls(self, block: Block) -> Iterator[Control]:
         if len(block.region.blocks) > 1:
             for edge in self._branching(block).deciding[block]:
                 yield Control(edge.branch, edge.arm, _conditions(edge), edge.branch.block)

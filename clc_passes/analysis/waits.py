@@ -35,6 +35,7 @@ class _Finder:
         self._dependence, self._code, self._flow = dependence, dependence.code, dependence.flow
         self._repeats = functools.cache(self._flow.repeats)
         self._deciders = functools.cache(self._find_deciders)
+        self._feeds_itself = functools.cache(lambda op: op in self._inputs(unwrapped(op.operands)))
 
     def first_wait(self, ops: list[Operation]) -> Operation | None:
         reads = self._code.having(Effect.READS | Effect.SPINS | _MAY_OBSERVE, ops)
@@ -49,11 +50,20 @@ class _Finder:
             return False
         if not self._dependence.memory.may_be_global(read):
             return False
-        if read not in self._deciders(read.block):
-            return observes and self._decides_own_mask(read)
-        if observes:
+        if not observes:
+            return self._decides(read) and (self._is_fenced(read) or self._expects_change(read))
+        if self._decides(read):
             return not (self._takes_lock(read) or self._retries(read))
-        return self._is_fenced(read) or self._expects_change(read)
+        return self._decides_own_mask(read)
+
+    def _decides(self, read: Operation) -> bool:
+        """Whether it runs again. Most reads decide no branch at all, which one walk shows."""
+        return read in self._all_deciders and read in self._deciders(read.block)
+
+    @functools.cached_property
+    def _all_deciders(self) -> set[Operation]:
+        blocks = {op.block for op in self._code.having(Effect.READS | _MAY_OBSERVE)}
+        return set(self._dependence.sources(self._walk(), [], blocks))
 
     def _walk(self, *stops: Value) -> Walk:
         """One that stays within a tile."""
@@ -91,7 +101,7 @@ class _Finder:
     def _advances(self, values: list[Value], read: Operation) -> bool:
         """Whether the loop that `read` ends computes any of `values` from its last round's."""
         return any(
-            read in self._deciders(op.block) and op in self._inputs(unwrapped(op.operands))
+            self._feeds_itself(op) and read in self._deciders(op.block)
             for op in self._inputs(values)
         )
 

@@ -19,7 +19,7 @@ _LET_ALL_ARRIVE = "guard the work with the condition, and let every thread reach
 
 
 def is_block_barrier(op: Operation) -> bool:
-    return effects_of(op) & ~(Effect.SHARED | Effect.WRITES) == Effect.BLOCK_SYNC
+    return effects_of(op) == Effect.BLOCK_SYNC
 
 
 def check_barriers(dependence: Dependence, threads: Uniformity, roles: tuple[Role, ...]) -> None:

@@ -81,7 +81,7 @@ class Dependence:
             if _is_new(block := pending.pop(), seen):
                 for op, arm, conditions, within in self.flow.controls(block):
                     if not (conditions and all(map(less, conditions))):
-                        is_test = op.name.endswith((".if", ".cond_br"))
+                        is_test = op.name.endswith(("scf.if", ".cond_br"))
                         found.add((self.meaning(conditions[0]) if is_test else op, arm))
                     pending.append(within)
         return found

@@ -71,7 +71,7 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
         ("ori or", operator.or_),
         ("xori xor", operator.xor),
         ("select", lambda condition, first, second: first if condition else second),
-        ("index_cast index_castui extui zext trunci trunc casts castu", int),
+        ("index_cast trunci trunc casts", int),
         ("unrealized_conversion_cast", int),
     )
     for name in names.split()
@@ -89,6 +89,7 @@ _ON_NATURALS: dict[str, Callable[..., int]] = {
     )
     for name in names.split()
 }
+_ZERO_EXTENSIONS = ("index_castui", "extui", "zext", "castu")
 _WARP_BROADCASTS = {
     "nvvm.shfl.sync": 1,
     "gpu.shuffle": 0,
@@ -138,6 +139,9 @@ class ThreadEvaluator:
             if predicate >= _FIRST_UNSIGNED_COMPARISON:
                 inputs = [list(map(_unsigned, lanes)) for lanes in inputs]
             return list(map(_COMPARISONS[predicate], *inputs))
+        if name in _ZERO_EXTENSIONS:
+            bits = getattr(unwrapped(op.operands)[0].type, "width", 64)
+            return [number % 2**bits for number in inputs[0]]
         if name in _ON_NATURALS and min(map(min, inputs)) >= 0:
             with suppress(ZeroDivisionError):
                 return list(map(_ON_NATURALS[name], *inputs))

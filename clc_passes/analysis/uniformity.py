@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ..dialect.kernel import block_size, cluster_size
 from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.symbols import intrinsic
 from ..ir.traversal import attribute, constant, defining_op, own_name
 from .dependence import Dependence, Walk
 from .effects import CALLS, Effect
@@ -87,9 +88,8 @@ class Uniformity:
         """Whether the threads agree on `value`, whatever it is computed from."""
         if (op := defining_op(value)) is None:
             return False
-        effects = self._code.effects[op]
-        if group <= Group.BLOCK and (effects & Effect.BLOCK_SYNC or own_name(op) == "tt.reduce"):
-            return Effect.BY_THREAD not in effects
+        if group <= Group.BLOCK and _reduces_whole_block(op, self._code.effects[op]):
+            return True
         if group == Group.WARP and (op.name in _WARP_WIDE or _reduces_whole_warp(op)):
             return True
         if not (self._evaluator and (lanes := self._evaluator.evaluate(value))):
@@ -120,6 +120,11 @@ class Uniformity:
         else:
             return False
         return self._block is not None and self._block[axis] == 1
+
+
+def _reduces_whole_block(op: Operation, effects: Effect) -> bool:
+    is_barrier = op.name.startswith(("gpu.", "nvvm.barrier")) or intrinsic(op) is not None
+    return (is_barrier and Effect.BLOCK_SYNC in effects) or own_name(op) == "tt.reduce"
 
 
 def _reduces_whole_warp(op: Operation) -> bool:

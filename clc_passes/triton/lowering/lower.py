@@ -57,15 +57,14 @@ def _lower(text: str, target: Target, threads: int, options: LoopOptions) -> Low
     (kernel,) = filter(_is_public, functions)
     helpers = [function for function in functions if function != kernel]
     code = Code(kernel, Callees(module.operation))
-    is_wrapped = not has_own_loop(code)
-    if is_wrapped:
-        is_grid = options.strategy == PLAIN_GRID.name
+    is_grid = options.strategy == PLAIN_GRID.name
+    if not has_own_loop(code):
         if is_grid and not (options.swizzle or options.max_workers):
             return Lowered(text, None, 0, LaunchConvention())
         verdict = judge_kernel(code, target)
         if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
             return Lowered(text, None, 0, LaunchConvention(), verdict.against_auto.reason)
-    else:
+    elif not is_grid:
         check_written_loop(code, target)
 
     # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.

@@ -55,6 +55,9 @@ _PLAIN = {
     "a thread's index in assembly": after_return(
         '%v = llvm.inline_asm "mov.u32 $0, %laneid;", "=r" : () -> i32', BARRIER
     ),
+    "a value that passes through a barrier's assembly": after_return(
+        '%v = llvm.inline_asm "bar.sync 0; mov.u32 $0, $1;", "=r,r" %t : (i32) -> i32', BARRIER
+    ),
     "a ticket": after_return(
         "%v = llvm.atomicrmw add %p, %one monotonic : !llvm.ptr<1>, i32", BARRIER
     ),
@@ -183,6 +186,12 @@ PERSISTENT = {name: {"body": body} for name, body in _PERSISTENT.items()} | {
 @pytest.mark.parametrize("case", PERSISTENT)
 def test_what_is_safe_is_made_persistent(written, case):
     assert written(**PERSISTENT[case]).choice() == ("clc", "")
+
+
+def test_assembly_that_fills_shared_memory_stays_in_the_tile(written):
+    fill = asm("{ .shared .b32 sum; st.shared.b32 [sum], 0; bar.sync 0; }")
+    text = str(written(fill).lowered("static"))
+    assert text.index("scf.while") < text.index("st.shared")
 
 
 def test_a_user_s_helper_is_judged_by_its_assembly(written):

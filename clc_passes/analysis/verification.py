@@ -5,17 +5,16 @@ from contextlib import suppress
 
 from ..dialect.attached_target import attached_target
 from ..dialect.kernel import kernels_in, states_cluster
+from ..dialect.launches import NO_CLUSTER, launched_cluster, launches_of
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..ir.bindings import Operation
 from ..ir.symbols import Callees, symbol_name
-from ..ir.traversal import children, descendants
 from .code import Code
 from .persistent_kernel import PersistentKernel, analyze
 from .verdict import Obstacle, Verdict, judge
 
 _NVIDIA_WARP_SIZE, _WIDE_WAVE_SIZE = 32, 64
-_LAUNCH_CLUSTER_X = 7
 
 
 def verify(root: Operation) -> None:
@@ -44,21 +43,11 @@ def judge_ordinary(code: Code) -> Verdict:
     """Of an MLIR kernel with no loop. Only NVIDIA's warps wait for their lanes."""
     verdict = judge(code, _warp_size(code.kernel) or _NVIDIA_WARP_SIZE)
     if verdict.obstacle is None and not states_cluster(code.kernel):
-        for launch in _launches_of(code.kernel):
-            if list(launch.attributes["operandSegmentSizes"])[_LAUNCH_CLUSTER_X]:
+        for launch in launches_of(code.kernel.parent).get(symbol_name(code.kernel), ()):
+            if launched_cluster(launch) != NO_CLUSTER:
                 cause = "launches clusters whose shape the kernel does not state"
                 return Verdict(Obstacle(launch, cause, "give the kernel a 'known_cluster_size'"))
     return verdict
-
-
-def _launches_of(kernel: Operation) -> list[Operation]:
-    module = kernel.parent
-    if module.name != "gpu.module" or module.parent is None:
-        return []
-    path = [symbol_name(module), symbol_name(kernel)]
-    hosts = [it for it in children(module.parent) if not it.name.endswith(".module")]
-    launches = (op for host in hosts for op in descendants(host) if op.name == "gpu.launch_func")
-    return [op for op in launches if op.attributes["kernel"].value == path]
 
 
 def _warp_size(kernel: Operation) -> int | None:

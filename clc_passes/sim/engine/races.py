@@ -43,7 +43,15 @@ def access_shared(
     if site.writes:
         is_repeat = stored is not None and _repeats(thread, site, first, size, stored)
         for cell in cells:
-            write(thread, site, cell, is_repeat)
+            try:
+                write(thread, site, cell, is_repeat)
+            except RuleError as error:
+                if error.rule != "shared-race" or site.is_update or _value(first, size) != stored:
+                    raise
+                _, _, message, notes = error.args
+                message += ", though it stores the value that is there"
+                thread.cluster.grid.warnings.add("benign-race", site, message, notes)
+                cell.writes[thread], cell.readable_by = (thread.cluster.time, site), None
     else:
         for cell in cells:
             _read(thread, site, cell, size)
@@ -192,8 +200,12 @@ def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> 
         other_site is site
         and other.warp is thread.warp
         and other is not thread
-        and int.from_bytes(host_bytes(cell.host, size), "little") == stored
+        and _value(cell, size) == stored
     )
+
+
+def _value(first: Cell, size: int) -> int:
+    return int.from_bytes(host_bytes(first.host, size), "little")
 
 
 def _check_ordered(

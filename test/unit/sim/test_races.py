@@ -56,6 +56,12 @@ def test_lanes_may_store_one_value_together_but_not_two(kernel):
     kernel(WRITE).breaks("shared-race")
 
 
+def test_warps_that_store_one_value_get_a_warning(kernel):
+    store = WRITE.replace("%tid", "%i3")
+    kernel(f"{store} // here\ngpu.barrier\n{READ}", block=64).warns("benign-race")
+    kernel(f"{store}\n{READ}", block=64).breaks("shared-race")
+
+
 def test_warp_sync_orders_only_its_warp(kernel):
     body = f"scf.if %first {{ {WRITE} }}\nnvvm.bar.warp.sync %all : i32\n{READ}"
     assert not kernel(body, block=32).run(np.ones(32, np.int32)).any()

@@ -13,7 +13,7 @@ from .sites import Site
 
 Action: TypeAlias = Callable[[], None]
 
-_IDLE_POLLS = 10_000
+_FEWEST_IDLE_POLLS, _MOST_IDLE_POLLS, _STEPS_PER_IDLE_POLL = 1000, 10_000, 200
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
 _POLLS_PER_ROUND = 100
 """The most that one round counts for, so that in a large block each thread gets its tries."""
@@ -134,7 +134,8 @@ class EventLoop:
     def _time_out_pollers(self) -> bool:
         pollers, self.pollers = self.pollers, {}
         self._idle_polls += min(len(pollers), _POLLS_PER_ROUND)
-        if self._idle_polls > _IDLE_POLLS:
+        allowed = max(self.max_steps // _STEPS_PER_IDLE_POLL, _FEWEST_IDLE_POLLS)
+        if self._idle_polls > min(allowed, _MOST_IDLE_POLLS):
             return False
         for thread in pollers:
             thread.wake()

@@ -6,5 +6,8 @@ check_triton()
 
 from .api import compile, persistent  # noqa: E402
 from .internals.language import tiles  # noqa: E402
+from .pytorch import hooks as _torch_hooks  # noqa: E402
+
+_torch_hooks.install()
 
 __all__ = ["compile", "persistent", "tiles"]

@@ -27,9 +27,9 @@ class Stages:
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
         options = self._options
         starts_early = bool(getattr(options, "launch_pdl", False))
-        _inline(module)
+        inline(module)
         self.lowered = lower(
-            _generic_text(module),
+            generic_text(module),
             find_target(options.arch.replace("sm", "sm_")),
             options.num_warps * options.warp_size,
             getattr(options, OPTIONS_KEY)._replace(dependent_launch=starts_early),
@@ -55,7 +55,7 @@ class Stages:
         return text
 
 
-def _inline(module: Any) -> None:
+def inline(module: Any) -> None:
     """Inline and tidy, but no more: Triton's later passes would hoist `tl.program_id`."""
     manager = ir.pass_manager(module.context)
     passes.common.add_inliner(manager)
@@ -64,7 +64,7 @@ def _inline(module: Any) -> None:
     manager.run(module, "clc_inline")
 
 
-def _generic_text(module: Any) -> str:
+def generic_text(module: Any) -> str:
     """Print in generic form, which MLIR does for invalid IR. So this spoils `module`."""
     module.set_attr(_INVALID_ATTRIBUTE, ir.builder(module.context).get_unit_attr())
     return re.sub(rf"(?m)^(\}}\) \{{){_INVALID_ATTRIBUTE}(, )?", r"\1", module.str())

@@ -1,0 +1,54 @@
+"""Which of its tensors a launch may write."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime import driver
+
+from ..lowering.pointers import written_pointers
+from .stages import generic_text, inline
+
+
+def written_tensors(kernel: Any, launches: list[dict[str, Any]]) -> set[triton.MockTensor]:
+    """Each launch is a kernel's arguments by name, with a `MockTensor` for each tensor."""
+    written = set()
+    for arguments in launches:
+        tensors = list(_tensors(tuple(arguments.get(name) for name in kernel.arg_names)))
+        try:
+            places = written_pointers(_ttir(kernel, arguments))
+        except CompileTimeAssertionFailure:
+            continue  # An autotuner skips such a config.
+        except CompilationError:
+            written.update(tensors)  # It may need the real numbers. If not, its launch says why.
+        else:
+            written.update(it for it, is_written in zip(tensors, places, strict=True) if is_written)
+    return written
+
+
+def _tensors(value: Any) -> Iterator[triton.MockTensor]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _tensors(item)
+    elif isinstance(tensor := getattr(value, "base", value), triton.MockTensor):
+        yield tensor
+
+
+def _ttir(kernel: Any, arguments: dict[str, Any]) -> str:
+    """The first steps of a launch that has to compile."""
+    *_, target, backend, binder = kernel.device_caches[driver.active.get_current_device()]
+    options, *specialization = kernel._pack_args(backend, arguments, *binder(**arguments))
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    module = kernel.ASTSource(kernel, *specialization).make_ir(
+        target,
+        options,
+        backend.get_codegen_implementation(options),
+        backend.get_module_map(),
+        context,
+    )
+    inline(module)
+    return generic_text(module)

@@ -1,0 +1,68 @@
+"""Follows a kernel's pointers, to find those that it only reads through."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from . import ttir
+
+_READS = {
+    ttir.opaque(f"tt.{name}") for name in ("load", "descriptor_load", "descriptor_gather", "print")
+}
+_DERIVES = {ttir.opaque("arith.select")} | {
+    ttir.opaque(f"tt.{name}")
+    for name in (
+        *("addptr", "advance", "make_tensor_ptr", "make_tensor_descriptor", "bitcast"),
+        *("splat", "unsplat", "broadcast", "expand_dims", "reshape", "trans", "join", "split"),
+    )
+}
+_YIELD, _CONDITION, _IF = (ttir.opaque(f"scf.{it}") for it in ("yield", "condition", "if"))
+_LOOP_BOUNDS = 3
+
+
+def written_pointers(text: str) -> list[bool]:
+    """For each pointer or descriptor that the kernel takes, whether it may be written through."""
+    module = ttir.parse(text)
+    kernel = next(op for op in module.body if op.operation.name == ttir.FUNC)
+    parameters = kernel.regions[0].blocks[0].arguments
+    addresses = [it for it in parameters if str(it.type).startswith(("!tt.ptr", "!tt.tensordesc"))]
+    return [_may_be_written(it) for it in addresses]
+
+
+def _may_be_written(pointer: Any) -> bool:
+    pending, seen = [pointer], {pointer}
+    while pending:
+        for use in pending.pop().uses:
+            for value in _flows_to(use.owner.operation, use.operand_number):
+                if value is None:
+                    return True
+                if value not in seen:
+                    seen.add(value)
+                    pending.append(value)
+    return False
+
+
+def _flows_to(op: Any, place: int) -> Iterator[Any]:
+    """The values that come from an operand. None stands for a write, or for a use not known."""
+    if op.name in _DERIVES:
+        yield from op.results
+    elif op.name == ttir.FOR:
+        yield from _carried(op, place - _LOOP_BOUNDS)
+    elif op.name == ttir.WHILE:
+        yield from _carried(op, place)
+    elif op.name == _YIELD:
+        yield from _carried(op.parent, place)
+    elif op.name == _CONDITION:
+        yield op.parent.results[place - 1]
+        yield op.parent.regions[1].blocks[0].arguments[place - 1]
+    elif op.name not in _READS:
+        yield None
+
+
+def _carried(op: Any, place: int) -> Iterator[Any]:
+    """Where a loop's initial value goes, or one that a region yields."""
+    if op.name == ttir.FOR:
+        yield op.regions[0].blocks[0].arguments[place + 1]
+    if op.name == ttir.WHILE:
+        yield op.regions[0].blocks[0].arguments[place]
+    else:
+        yield op.results[place] if op.name in (ttir.FOR, _IF) else None

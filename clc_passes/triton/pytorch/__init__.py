@@ -1,0 +1,6 @@
+"""Keeps `@persistent` under `torch.compile`.
+
+Inductor rebuilds a Triton kernel from its source text, which has no decorator. So when torch traces
+a launch of one of our kernels, it gets an opaque op in place of its own, and that op calls the
+kernel as eager code would. Only `hooks` knows torch's internals.
+"""

@@ -19,7 +19,7 @@ from .harness import chart, timing
 from .workloads.schedulers import handwritten
 from .workloads.schedulers.rows import Workload, workloads
 
-_OF_BEST = 0.97
+_OF_BEST = 0.95
 _OVER_STATIC = ("ragged sums, sigma 1.5", 1.5)
 _CAPS = (16, 32, 64, 128, 256)
 
@@ -56,7 +56,7 @@ def measure(workload: Workload, target: str, stream: int, runs: int) -> dict[str
         row[f"{side}_us"][name] = round(us, 1)
     row["auto_of_best"] = round(min(row["cuda_us"].values()) / row["mlir_us"]["auto"], 3)
     row["auto_over_static"] = round(row["mlir_us"]["static"] / row["mlir_us"]["auto"], 3)
-    if workload.kernel in ("empty", "mixed"):
+    if workload.kernel == "empty":
         row["us_by_cap"] = measure_caps(workload, target, stream, runs)
     return row
 

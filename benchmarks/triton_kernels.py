@@ -1,5 +1,6 @@
 """Times `persistent` Triton kernels against plain grids, static strides and torch. Needs a GPU."""
 
+import itertools
 import operator
 import statistics
 import sys
@@ -56,27 +57,30 @@ def compare_kernels() -> None:
         )
 
 
-def _host_us(kernels: list[Any], arguments: tuple[Any, ...]) -> list[list[float]]:
+def _host_us(kernels: list[Any], tiles: int, arguments: tuple[Any, ...]) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in kernels]
     for _ in range(_ROUNDS):
         for kernel, own in zip(kernels, times, strict=True):
             timing.synchronize()
             start = time.perf_counter()
             for _ in range(_LAUNCHES):
-                kernel[(4,)](*arguments)
+                kernel[(tiles,)](*arguments)
             own.append((time.perf_counter() - start) / _LAUNCHES * 1e6)
     return times
 
 
 def compare_launches() -> None:
     arguments = (*torch.randn(3, 4096, device="cuda"), 4096, 1024)
-    for name, stream in (("default", torch.cuda.default_stream()), ("own", torch.cuda.Stream())):
+    streams = {"default": torch.cuda.default_stream(), "own": torch.cuda.Stream()}
+    forms = (("auto", 4), ("auto", 16384), ("atomic", 4))
+    for (name, stream), (strategy, tiles) in itertools.product(streams.items(), forms):
         with torch.cuda.stream(stream):
-            plain, ours = _host_us([add, persistent(add)], arguments)
+            plain, ours = _host_us([add, persistent(add, strategy=strategy)], tiles, arguments)
         # Round by round, since the host's speed drifts.
         ratio = statistics.median(map(operator.truediv, ours, plain))
         print(
-            f"host time of a launch, {name} stream: plain {statistics.median(plain):.2f} us, "
+            f"host time of a launch, {strategy}, {tiles} tiles, {name} stream: "
+            f"plain {statistics.median(plain):.2f} us, "
             f"ours {statistics.median(ours):.2f} us, median ratio {ratio:.2f}"
         )
 

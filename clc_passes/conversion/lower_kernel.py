@@ -6,6 +6,7 @@ from ..analysis.effects import Effect
 from ..analysis.grid_ids import grid_id
 from ..analysis.persistent_kernel import PersistentKernel
 from ..analysis.shared_memory import SharedMemoryUse
+from ..analysis.tile_costs import TileCosts, estimate_costs
 from ..contract.convention import COUNTER, GRID, LaunchConvention
 from ..contract.strategies import AUTO
 from ..dialect.kernel import PLAIN_REASON, record_convention, record_plain_reason
@@ -20,7 +21,7 @@ from .machines.base import Machine, Scope
 from .orders import choose_order
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
-from .schedulers.batching import TileCosts, choose_batch_policy
+from .schedulers.batching import choose_batch_policy
 from .schedulers.tile_space import TileSpace
 from .skeleton import LoopSkeleton
 from .stack import settle_allocas
@@ -30,10 +31,12 @@ def lower_kernel(
     kernel: PersistentKernel,
     machine: Machine,
     requested_strategy: str = AUTO,
-    costs: TileCosts = TileCosts.UNKNOWN,
+    costs: TileCosts | None = None,
     may_start_early: bool = False,
 ) -> LaunchConvention:
-    """`may_start_early` says that a launch may overlap the stream's previous kernel."""
+    """`costs` are for a body that only stands in for the real one. `may_start_early` says that a
+    launch may overlap the stream's previous kernel."""
+    costs = costs or estimate_costs(kernel.dependence, kernel.tile)
     strategy, options, reason = choose(requested_strategy, kernel, machine.target)
     kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
     convention = LaunchConvention(strategy.name, options.max_workers, options.dependent_launch)
@@ -46,7 +49,7 @@ def lower_kernel(
     grid = [added[it] for it in GRID] if convention.takes_grid else None
     space = TileSpace(machine, grid, _tile_count(kernel, machine))
     batch_policy = choose_batch_policy(options, machine.target, costs)
-    setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy)
+    setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy, costs)
     schedulers = [scheduler_class(strategy, options)(setting, role) for role in kernel.roles]
 
     with builder.at(first_op):

@@ -11,13 +11,14 @@ from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Scope
 from .orders import TileOrder
-from .schedulers.base import Scheduler, State
+from .schedulers.base import MoreFollow, Scheduler, State
 
 
 class LoopSkeleton:
     """Replaces one `clc.persistent_loop` by:
 
-    if first():
+    has_tile = first(); begin()
+    if has_tile:
         do: before_tiles(); run_tiles(); after_tiles()
         while decode()
     drain()
@@ -81,6 +82,9 @@ class LoopSkeleton:
     def _all_tiles(self, initial: Exprs) -> Exprs:
         scheduler = self._scheduler
         has_tile, first = self._step(scheduler.first, "first")
+        self._machine.effect("begin", scheduler.begin)
+        if scheduler.barrier_after_begin:
+            self._machine.barrier(Scope.BLOCK)
         if not scheduler.repeats:
             return scheduler.run_tiles(first, initial, self._run_tile)
 
@@ -102,6 +106,8 @@ class LoopSkeleton:
         scheduler = self._scheduler
         state |= self._step(lambda: (None, scheduler.before_tiles(state)), "before_tiles")[1]
         carried = scheduler.run_tiles(state, carried, self._run_tile)
+        if scheduler.barrier_before_claim:
+            self._machine.barrier(Scope.BLOCK)
         state |= self._step(lambda: (None, scheduler.after_tiles(state)), "after_tiles")[1]
         if scheduler.barrier_before_decode:
             self._machine.barrier(Scope.BLOCK)
@@ -111,7 +117,7 @@ class LoopSkeleton:
         assert again is not None
         return again, state | changes, carried
 
-    def _run_tile(self, origin: Exprs, carried: Exprs, more_in_batch: Expr | None) -> Exprs:
+    def _run_tile(self, origin: Exprs, carried: Exprs, more_in_batch: MoreFollow | None) -> Exprs:
         scheduler, space = self._scheduler, self._scheduler.space
 
         def run() -> Exprs:
@@ -122,7 +128,7 @@ class LoopSkeleton:
         skips = scheduler.skips_tiles and space.count is not None
         return self._only_if(origin[0] < space.count if skips else None, run, carried)  # type: ignore[operator]
 
-    def _end_tile(self, more_in_batch: Expr | None) -> None:
+    def _end_tile(self, more_in_batch: MoreFollow | None) -> None:
         scheduler = self._scheduler
         if self._needs_proxy_fence:
             # The next tile's bulk copies must not overtake this one's loads and stores.
@@ -130,7 +136,7 @@ class LoopSkeleton:
         if not (scheduler.barrier_before_decode or scheduler.barrier_after_decode):
             self._machine.barrier(self._tile_barrier)
         elif more_in_batch is not None and self._tile_barrier:
-            with self._builder.when(more_in_batch):
+            with self._builder.when(more_in_batch()):
                 self._machine.barrier(self._tile_barrier)
 
     def _move_body(self, tile: Exprs, carried: Exprs) -> Exprs:

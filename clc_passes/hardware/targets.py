@@ -48,9 +48,8 @@ class Target:
         return self.sm >= 90
 
     @property
-    def has_wgmma(self) -> bool:
-        """Whether it is of the Hopper generation, the only one with warpgroup matmuls."""
-        return self.sm == 90
+    def has_tensor_memory(self) -> bool:
+        return 100 <= self.sm < 120
 
     @property
     def has_vector_atomics(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from ..compiler.kernel import Kernel
 from ..dialect.helper_ops import INSTRUMENTED
 from ..errors import LaunchError
+from ..hardware.limits import Dim3
 from ..transforms.instrument import RECORD_FIELDS, UNWRITTEN
 from .timeline import Timeline
 
@@ -33,12 +34,7 @@ def record(
     signature = kernel.signature
     replace(signature, parameters=signature.parameters[:-1]).check_count(arguments)
     sizes = signature.check_grid(grid)
-    if math.prod(sizes) > MAX_TRACED_TILES:
-        raise LaunchError(
-            f"kernel '{kernel.name}': grid {sizes} has more than the {MAX_TRACED_TILES} tiles "
-            "that a timeline holds; trace a smaller problem"
-        )
-    records = np.full((math.prod(sizes), len(RECORD_FIELDS)), UNWRITTEN, np.int64)
+    records = blank_records(kernel.name, sizes)
     if simulate:
         kernel.simulate(*arguments, records, grid=sizes, **options)
         machine = f"simulated {kernel.target.name}"
@@ -49,12 +45,25 @@ def record(
         on_device = DeviceArray(records)
         kernel.launch(*arguments, on_device, grid=sizes, **options)
         records, machine = on_device.numpy(), current_device().name
+    title = f"{kernel.name} ({kernel.strategy}, {machine})"
+    return timeline_of(title, records, sizes, kernel.target.tick_ns)
 
+
+def blank_records(name: str, sizes: Dim3) -> np.ndarray:
+    if math.prod(sizes) > MAX_TRACED_TILES:
+        raise LaunchError(
+            f"kernel '{name}': grid {sizes} has more than the {MAX_TRACED_TILES} tiles "
+            "that a timeline holds; trace a smaller problem"
+        )
+    return np.full((math.prod(sizes), len(RECORD_FIELDS)), UNWRITTEN, np.int64)
+
+
+def timeline_of(title: str, records: np.ndarray, sizes: Dim3, tick_ns: int) -> Timeline:
     (ran,) = np.nonzero(records[:, 0] != UNWRITTEN)
     sm, start, end = records[ran].T
-    origin, tick_ns = (start.min() if len(ran) else 0), kernel.target.tick_ns
+    origin = start.min() if len(ran) else 0
     return Timeline(
-        title=f"{kernel.name} ({kernel.strategy}, {machine})",
+        title=title,
         tile=np.stack(np.unravel_index(ran, sizes, order="F"), axis=1),
         sm=sm,
         start=(start - origin) * tick_ns,

@@ -4,10 +4,10 @@ from .version import check_triton
 
 check_triton()
 
-from .api import compile, persistent  # noqa: E402
-from .internals.language import tiles  # noqa: E402
+from .api import compare, compile, persistent  # noqa: E402
+from .internals.language import tile_count, tiles, worker_id  # noqa: E402
 from .pytorch import hooks as _torch_hooks  # noqa: E402
 
 _torch_hooks.install()
 
-__all__ = ["compile", "persistent", "tiles"]
+__all__ = ["compare", "compile", "persistent", "tile_count", "tiles", "worker_id"]

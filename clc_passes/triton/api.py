@@ -1,13 +1,15 @@
-"""`persistent` and `compile`."""
+"""`persistent`, `compile` and `compare`."""
 
 import functools
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from ..contract.options import TRITON_KEYWORDS, LoopOptions
-from ..errors import CompileError, suggestion
+from ..errors import CompileError, LaunchError, suggestion
 from ..hardware.targets import find_target
-from .internals import jit
+from .comparing.table import Comparison
+from .internals import interpreter, jit
 from .internals.ahead_of_time import compile_for
 
 
@@ -22,8 +24,8 @@ def persistent(kernel: Any = None, /, **options: Any) -> Any:
     parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
         return functools.partial(persistent, **options)
-    if jit.is_interpreted(kernel):
-        return kernel
+    if interpreter.is_interpreted(kernel):
+        return interpreter.skipping_tiles(kernel)
     return jit.PersistentFunction(_checked(kernel), parsed)
 
 
@@ -40,8 +42,13 @@ def compile(
     that 16 divides the value or the address. `options` are those of `persistent`, and Triton's
     own, such as `num_warps`.
     """
-    if jit.is_interpreted(kernel):
+    if interpreter.is_interpreted(kernel):
         raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
+    if jit.is_tuner(kernel):
+        raise CompileError(
+            f"cannot compile a {type(kernel).__name__}, which needs a launch to choose its values; "
+            "pass its `.fn`, and give those values as constexprs and options"
+        )
     defaults = getattr(_checked(kernel), "loop_options", LoopOptions())
     chosen = {name: options.pop(name) for name in TRITON_KEYWORDS.names if name in options}
     function = jit.PersistentFunction(kernel, TRITON_KEYWORDS.parse(chosen, defaults))
@@ -50,6 +57,26 @@ def compile(
             raise CompileError(f"the {role} must be a dict by parameter name, found {given!r}")
     types, values, divisors = _specialization(kernel, signature, dict(constexprs or {}))
     return compile_for(function, types, values, divisors, find_target(target), options)
+
+
+def compare(kernel: Any, /, *arguments: Any, grid: Any, **meta: Any) -> Comparison:
+    """Run the plain kernel and each persistent form on copies of the arguments, on a GPU.
+
+    Print the result for a table of their outputs, times and resources. `kernel` need not have
+    `@persistent`. `trace="trace.json"` also writes a timeline of the form that `auto` chose.
+    """
+    function = kernel
+    while jit.is_tuner(function):
+        function = function.fn
+    if interpreter.is_interpreted(function):
+        raise CompileError("cannot time an interpreted kernel; unset TRITON_INTERPRET")
+    trace = None if "trace" in _checked(function).arg_names else meta.pop("trace", None)
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_available():
+        raise LaunchError("compare() needs a GPU and torch's tensors; `compile` needs neither")
+    from .comparing.measuring import Bench
+
+    return Bench(kernel, arguments, grid, meta).compare(trace)
 
 
 def _checked(kernel: Any) -> Any:

@@ -1,4 +1,8 @@
-"""The releases of Triton whose internals the adapter knows."""
+"""The releases of Triton whose internals the adapter knows, and the adapter's own version."""
+
+import functools
+import hashlib
+from pathlib import Path
 
 OLDEST, NEWEST = (3, 6), (3, 9)
 _FIX = "run `pip install '.[triton]'` in a clone"
@@ -23,3 +27,10 @@ def check_triton() -> None:
             )
             + f"{_FIX} to get one of those"
         )
+
+
+@functools.cache
+def package_hash() -> str:
+    """A hash of our source, so that Triton's cache serves no other version's kernels."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -161,7 +161,7 @@ def pointer_matmul(a, b, c, hits, depth, SIDE: tl.constexpr):
 
 @pytest.mark.filterwarnings("error:flatten=True is ignored")
 @pytest.mark.parametrize("claim", ["early", "late"])
-@pytest.mark.parametrize("workers", [None, 1, 7])
+@pytest.mark.parametrize("workers", [None, 2, 7])
 def test_a_flattened_loop_of_any_length(torch, workers, claim):
     """Also where the inner loop is empty, or shorter than its pipeline."""
     a, b = torch.randint(-2, 3, (2, 4096, 4096), device="cuda").half()

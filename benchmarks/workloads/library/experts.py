@@ -114,6 +114,7 @@ def padded_experts_matmul(
         (triton.cdiv(n, 64), triton.cdiv(room, 64), experts),
         (x, w, out, counts, n, k, *x.strides[:2], *w.strides[:2], *out.strides[:2]),
         {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 64, "num_warps": 4, "num_stages": 3},
+        is_launch_bound=True,
     )
 
 

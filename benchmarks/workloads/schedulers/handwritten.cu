@@ -111,16 +111,16 @@ struct Fma {
   }
 };
 
-// Empty tiles, but for a run of FMA tiles.
+// Empty tiles, but for a pattern of FMA tiles.
 struct Mixed {
-  unsigned first, count;
+  unsigned multiplier, first, mask, count;
   unsigned* marks;
   float* out;
   __device__ void setup(float*) {}
   __device__ void tile(unsigned t, float*) {
     if (threadIdx.x == 0) marks[t] = t;
-    if (t - first < count)
-      out[(size_t)(t - first) * 256 + threadIdx.x] = fma_chains(t + threadIdx.x);
+    if (((t * multiplier - first) & mask) < count)
+      out[(size_t)t * 256 + threadIdx.x] = fma_chains(t + threadIdx.x);
   }
 };
 
@@ -141,8 +141,8 @@ KERNELS(ragged, (Ragged<0>{offsets, keys, nullptr, out}),
 KERNELS(ragged_table, (Ragged<24576>{offsets, keys, table, out}),
         const unsigned* offsets, const uint4* keys, const float4* table, float* out)
 KERNELS(fma, (Fma{out}), float* out)
-KERNELS(mixed, (Mixed{first, count, marks, out}),
-        unsigned first, unsigned count, unsigned* marks, float* out)
+KERNELS(mixed, (Mixed{multiplier, first, mask, count, marks, out}), unsigned multiplier,
+        unsigned first, unsigned mask, unsigned count, unsigned* marks, float* out)
 
 // Pseudo-random words that are also floats between 0 and 2.
 KERNEL fill(unsigned* words, size_t count) {

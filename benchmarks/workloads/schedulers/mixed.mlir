@@ -1,6 +1,8 @@
-// The tiles of empty.mlir, but `count` of them, from `first` on, also do the work of fma.mlir.
+// The tiles of empty.mlir, but some also do the work of fma.mlir: those for which
+// (tile * multiplier - first) & mask is below count.
 gpu.module @workloads {
-  gpu.func @mixed(%first: i32, %count: i32, %marks: memref<?xi32>, %out: memref<?xf32>)
+  gpu.func @mixed(%multiplier: i32, %first: i32, %mask: i32, %count: i32,
+      %marks: memref<?xi32>, %out: memref<?xf32>)
       kernel attributes {known_block_size = array<i32: 256, 1, 1>} {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
@@ -18,10 +20,11 @@ gpu.module @workloads {
       scf.if %leader {
         memref.store %tile32, %marks[%tile] : memref<?xi32>
       }
-      %in_run32 = arith.subi %tile32, %first : i32
-      %heavy = arith.cmpi ult, %in_run32, %count : i32
+      %scaled = arith.muli %tile32, %multiplier : i32
+      %shifted = arith.subi %scaled, %first : i32
+      %phase = arith.andi %shifted, %mask : i32
+      %heavy = arith.cmpi ult, %phase, %count : i32
       scf.if %heavy {
-        %in_run = arith.index_castui %in_run32 : i32 to index
         %seed = arith.addi %tile, %thread : index
         %seed32 = arith.index_castui %seed : index to i32
         %seeds = vector.broadcast %seed32 : i32 to vector<8xi32>
@@ -32,7 +35,7 @@ gpu.module @workloads {
           scf.yield %next : vector<8xf32>
         }
         %sum = vector.reduction <add>, %final, %zero : vector<8xf32> into f32
-        %start = arith.muli %in_run, %c256 : index
+        %start = arith.muli %tile, %c256 : index
         %place = arith.addi %start, %thread : index
         memref.store %sum, %out[%place] : memref<?xf32>
       }

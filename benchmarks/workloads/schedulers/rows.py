@@ -19,6 +19,7 @@ _SEGMENTS = 16384
 _TABLE_ENTRIES = 24576
 _FMA_TILES = 8448
 _HEAVY_TILES = 4224
+_SCATTERING = 2654435761
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ class Workload:
         return functools.partial(launch, *self.arguments, grid=self.tiles, stream=stream)
 
 
-def _segment_offsets(sigma: float) -> DeviceArray:
-    """Log-normal lengths, capped at 16 times their mean, that cover 1 GiB of 16-byte vectors."""
+def _log_normal(sigma: float) -> np.ndarray:
+    """Capped at 16 times the mean."""
     weights = np.random.default_rng(1).lognormal(0, sigma, _SEGMENTS)
-    weights = weights.clip(max=16 * np.exp(sigma**2 / 2))
+    return weights.clip(max=16 * np.exp(sigma**2 / 2))
+
+
+def _segment_offsets(weights: np.ndarray) -> DeviceArray:
+    """Of segments whose lengths follow `weights`, and that cover 1 GiB of 16-byte vectors."""
     lengths = (weights / weights.sum() * (_GIB_OF_WORDS // 4)).astype(np.int32)
     return DeviceArray(np.concatenate([[0], lengths.cumsum()]).astype(np.int32))
 
@@ -61,17 +66,25 @@ def workloads(target: str) -> list[Workload]:
         Workload("axpy, 4,096 a tile", "axpy_4096", _GIB_OF_WORDS // 4096, (x, y)),
     ]
     for sigma in (1.0, 1.5):
-        label, offsets = f"ragged sums, sigma {sigma}", _segment_offsets(sigma)
+        label, offsets = f"ragged sums, sigma {sigma}", _segment_offsets(_log_normal(sigma))
         rows += [
             Workload(label, "ragged", _SEGMENTS, (offsets, keys, sums)),
             Workload(f"{label}, table", "ragged_table", _SEGMENTS, (offsets, keys, table, sums)),
         ]
-    heavy_last = (_LIGHT_TILES - _HEAVY_TILES, _HEAVY_TILES, marks, results)
-    heavy_amid = (_LIGHT_TILES // 2, _HEAVY_TILES, marks, results)
+    ramp = np.arange(_SEGMENTS)
+    for label, weights in (("ramp up", ramp), ("ramp down", ramp[::-1])):
+        rows.append(Workload(label, "ragged", _SEGMENTS, (_segment_offsets(weights), keys, sums)))
+
+    def mixed(label: str, *pattern: int, tiles: int = _LIGHT_TILES) -> Workload:
+        return Workload(label, "mixed", tiles, (*pattern, marks, y))
+
     return [
         *rows,
         Workload("FMA tiles", "fma", _FMA_TILES, (results,)),
         Workload("FMA tiles, 16 SMs held", "fma", _FMA_TILES, (results,), held_sms=16),
-        Workload("heavy tiles after light", "mixed", _LIGHT_TILES, heavy_last),
-        Workload("heavy tiles amid light", "mixed", _LIGHT_TILES, heavy_amid),
+        mixed("heavy tiles after light", 1, _LIGHT_TILES - _HEAVY_TILES, -1, _HEAVY_TILES),
+        mixed("heavy tiles amid light", 1, _LIGHT_TILES // 2, -1, _HEAVY_TILES),
+        mixed("four bands of heavy tiles", 1, 100_000, 2**18 - 1, _HEAVY_TILES // 4),
+        mixed("every eighth tile heavy", 1, 0, 7, 1, tiles=8 * _FMA_TILES),
+        mixed("rare heavy tiles", _SCATTERING, 0, -1, 2**32 // 512),
     ]

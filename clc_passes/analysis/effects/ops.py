@@ -53,7 +53,7 @@ _OPS = Table({
     E.FENCES: "llvm.fence",
     E.BY_THREAD: """gpu.thread_id gpu.lane_id gpu.subgroup_id gpu.subgroup_mma amdgpu.dpp
         amdgpu.mfma amdgpu.permlane amdgpu.scaled_mfma amdgpu.swizzle amdgpu.wmma""",
-    E.BY_WORKER: "clc.sm_id",
+    E.BY_WORKER: "clc.sm_id clc.worker_id",
     E.BY_WORKER | E.BY_THREAD: "clc.realtime",
     E.IN_CLUSTER: "gpu.cluster_block_id gpu.cluster_dim_blocks",
     E.WARP_SYNC | E.BY_THREAD: """gpu.rotate gpu.shuffle gpu.subgroup_broadcast gpu.subgroup_reduce

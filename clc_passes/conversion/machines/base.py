@@ -68,6 +68,10 @@ class Machine(abc.ABC):
     def clock(self) -> Expr:
         """A cheap clock that wraps. Only differences within one thread mean anything."""
 
+    def warp_uniform(self, value: Expr) -> Expr:
+        """An i32 that a whole warp has alike, in a form that lets the compiler know so."""
+        return value
+
     def execution_id(self) -> Expr | None:
         """A number that no overlapping execution of a kernel has, if the chip gives one."""
         return None

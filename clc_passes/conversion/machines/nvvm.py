@@ -31,6 +31,11 @@ class NvidiaMachine(Machine):
     def clock(self) -> Expr:
         return register(self.builder, "clock")
 
+    def warp_uniform(self, value: Expr) -> Expr:
+        builder = self.builder
+        operands = [builder.const(-1), value, builder.const(0), builder.const(31)]
+        return builder.expr("nvvm.shfl.sync", operands, "i32", kind="#nvvm<shfl_kind idx>")
+
     def execution_id(self) -> Expr:
         # Each executable of a graph has ids of its own. Its replays share them, but never overlap.
         return register(self.builder, "gridid")

@@ -7,6 +7,8 @@ from typing import ClassVar, TypeAlias
 
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.roles import Role
+from ...analysis.tile_costs import TileCosts
+from ...contract.convention import COUNTER_BYTES
 from ...ir.builder import Expr, Exprs
 from ..machines import nvvm
 from ..machines.base import Machine, Scope
@@ -17,9 +19,11 @@ from .tile_space import TileSpace
 State: TypeAlias = dict[str, Expr]
 """A thread's view of the schedule, as named i32s. Those that `first` gives go round the loop."""
 
-RunTile: TypeAlias = Callable[[Exprs, Exprs, Expr | None], Exprs]
-"""Emits the body, from a tile's origin, the carried values and, in a batch, whether more of it
-follows. Gives the next carried values."""
+MoreFollow: TypeAlias = Callable[[], Expr]
+"""Emits whether a claim has more tiles. It is asked after the tile, to hold no register in it."""
+
+RunTile: TypeAlias = Callable[[Exprs, Exprs, MoreFollow | None], Exprs]
+"""Emits the body, from a tile's origin and the carried values. Gives the next carried values."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class SchedulerSetting:
     space: TileSpace
     counter_address: Expr | None
     batch_policy: BatchPolicy
+    costs: TileCosts
 
 
 class Scheduler(abc.ABC):
@@ -43,6 +48,9 @@ class Scheduler(abc.ABC):
     state_bytes = 0
     start_barrier = Scope.NONE
     """The barrier that must follow `init`."""
+    barrier_after_begin = False
+    barrier_before_claim = False
+    """Block barriers after `begin`, and before `after_tiles`."""
     barrier_before_decode = False
     barrier_after_decode = False
     """Block barriers that each claim needs. Either one also ends the tile before it."""
@@ -54,8 +62,9 @@ class Scheduler(abc.ABC):
         self.role = role
         self.configure()
         if setting.counter_address is not None:
-            self.counter = TileCounter(self.machine, setting.counter_address, self.state_bytes)
-            self.state_bytes += TileCounter.STATE_BYTES
+            offset = self.state_bytes + -self.state_bytes % COUNTER_BYTES
+            self.counter = TileCounter(self.machine, setting.counter_address, offset)
+            self.state_bytes = offset + TileCounter.STATE_BYTES
 
     def configure(self) -> None:  # noqa: B027
         """Set the attributes above. Emits nothing."""
@@ -66,6 +75,9 @@ class Scheduler(abc.ABC):
     @abc.abstractmethod
     def first(self) -> tuple[Expr | None, State]:
         """Whether the worker has a first tile (None if it must have), and the state for that."""
+
+    def begin(self) -> None:  # noqa: B027
+        """Prepare the shared state that depends on the number of tiles."""
 
     def before_tiles(self, state: State) -> State:
         """Make an early request. Gives what changes in the state."""

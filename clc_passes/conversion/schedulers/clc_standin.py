@@ -5,7 +5,7 @@ from ...ir.builder import Expr
 from ...ir.llvm_enums import Ordering
 from .base import State, origin_state
 from .clc import ClcScheduler
-from .counter import worker_index
+from .counter import worker_count, worker_index
 
 _SUCCESS_WORD = 3
 
@@ -18,7 +18,7 @@ class StandInScheduler(ClcScheduler):
         return self.machine.target.suffix != ""
 
     def init(self) -> None:
-        self.in_issuer(self.counter.init)
+        self.in_issuer(lambda: self.counter.init(self.space.unlimited().size()))
         super().init()
 
     def first(self) -> tuple[Expr | None, State]:
@@ -27,7 +27,7 @@ class StandInScheduler(ClcScheduler):
 
     def issue(self, claim_number: Expr, receivers: range) -> None:
         builder = self.builder
-        valid, origin = self._tile(self.counter.draw(builder.const(1)))
+        valid, origin = self._tile(self.counter.draw(builder.const(1)) + worker_count(self.machine))
         response = valid.to("i128") << 32 * _SUCCESS_WORD
         for axis, coordinate in enumerate(origin):
             response |= coordinate.to("i128") << 32 * axis

@@ -6,7 +6,8 @@ from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
 from ..machines.base import Machine
 
-_ONE_WORKER_DONE = 1 << 32
+_DONE_OFFSET = 4
+_WORKERS_OFFSET, _DRAWS_OFFSET = 8, 12
 _SEAT_BYTES = 2 * COUNTER_BYTES
 _STRIDING = 1
 
@@ -20,19 +21,21 @@ def worker_count(machine: Machine) -> Expr:
 
 
 class TileCounter:
-    """One 64-bit word: tiles drawn in its low half, and workers done in its high half.
+    """Two 32-bit words: the values drawn, and the workers that are done.
 
-    Sharing a word orders a worker's last draw before its sign-off without any fence.
+    They need no fence. A worker signs off only for what its last draw returned, so that draw cannot
+    see the zero that the last worker stores.
 
-    Behind a `SEATED` address are several such words, each followed by its owner's id. An execution
-    takes the first seat that is free or its own, and never gives it up, so all of its workers come
-    to the same one. If none is left, they all fall back on a fixed stride.
+    Behind a `SEATED` address are several such counters, each followed by its owner's id. An
+    execution takes the first seat that is free or its own, and never gives it up, so all of its
+    workers come to the same one. If none is left, they all fall back on a fixed stride.
 
-    The issuer keeps its *source* in shared memory: the word's address, or else `_STRIDING` with
-    the last index that it gave in the high half.
+    The issuer keeps its *source* in shared memory: the counter's address, or else `_STRIDING` with
+    the next value to give in the high half. Beside it lie the number of workers, and that of
+    the launch's draws if it is known.
     """
 
-    STATE_BYTES = 8
+    STATE_BYTES = 16
 
     def __init__(self, machine: Machine, address: Expr, state_offset: int) -> None:
         self._machine = machine
@@ -43,41 +46,61 @@ class TileCounter:
         self._atomic = {
             "ordering": str(Ordering.MONOTONIC),
             "syncscope": self._scope,
-            "alignment": "8",
+            "alignment": "4",
         }
 
-    def init(self) -> None:
+    def init(self, tiles: Expr) -> None:
         """Choose the source. Like the other methods, it is for the issuer alone."""
+        builder, striding = self._builder, _striding_from(worker_index(self._machine))
+
+        def choose() -> Exprs:
+            given = builder.expr("llvm.ptrtoint", [self._address], "i64")
+            is_seated = (given & SEATED).ne(0)
+            return builder.update_if(is_seated, lambda: [self._seat(given - SEATED)], [given])
+
+        builder.op("llvm.store", [worker_count(self._machine), self._state(_WORKERS_OFFSET)])
+        self.expect_draws(builder.const(0))
+        # With a worker for each tile, nobody need wait for the counter to say that none is left.
+        self._keep(*builder.update_if(tiles > worker_count(self._machine), choose, [striding]))
+
+    def source(self) -> Expr:
+        return self._builder.expr("llvm.load", [self._state()], "i64", alignment="8")
+
+    def draw(self, count: Expr, source: Expr | None = None) -> Expr:
+        """Claim `count` values, and give the first. They follow those that the workers start on."""
         builder = self._builder
-        given = builder.expr("llvm.ptrtoint", [self._address], "i64")
-        is_seated = (given & SEATED).ne(0)
-        self._keep(*builder.update_if(is_seated, lambda: [self._seat(given - SEATED)], [given]))
+        source = self.source() if source is None else source
 
-    def draw(self, count: Expr) -> Expr:
-        """Claim `count` tiles, and give the first one's index. Each worker starts on its own."""
-        builder, source, workers = self._builder, self._source(), worker_count(self._machine)
-        strided = (source >> 32).to("i32") + workers
-        with builder.when(_is_striding(source)):
-            self._keep(_striding_from(strided))
-        (first,) = builder.update_if(
-            _is_striding(source).eq(0),
-            lambda: [self._add(source, count.to("i64")).to("i32") + workers],
-            [strided],
-        )
-        return first
+        def stride() -> Exprs:
+            value = (self.source() >> 32).to("i32")
+            self._keep(_striding_from(value + self._word(_WORKERS_OFFSET)))
+            return [value]
 
-    def limit(self, count: Expr) -> Expr:
-        """How many of `count` tiles one draw can claim."""
-        return _is_striding(self._source()).select(self._builder.const(1), count)
+        (strided,) = builder.update_if(is_striding(source), stride, [count])
+        is_counted = is_striding(source).eq(0)
+        return builder.update_if(is_counted, lambda: [self._add(source, count)], [strided])[0]
+
+    def expect_draws(self, total: Expr) -> None:
+        """Say that the launch makes so many draws, all of one value. Then the last draw shows that
+        it is the last, and no worker has to wait for a sign-off."""
+        self._builder.op("llvm.store", [total, self._state(_DRAWS_OFFSET)])
+
+    def reset_if_last(self, drawn: Expr) -> None:
+        source, is_last = self.source(), (drawn + 1).eq(self._word(_DRAWS_OFFSET))
+        with self._builder.when(is_last & is_striding(source).eq(0)):
+            self._zero(source)
 
     def sign_off(self) -> None:
         """Count the worker as done, after its last draw. The last one zeroes the counter."""
-        builder, source = self._builder, self._source()
-        with builder.when(_is_striding(source).eq(0)):
-            done = (self._add(source, builder.const(_ONE_WORKER_DONE, "i64")) >> 32).to("i32") + 1
-            with builder.when(done.eq(worker_count(self._machine))):
-                zero = builder.const(0, "i64")
-                builder.op("llvm.store", [zero, _pointer(source)], **self._atomic)
+        builder, source = self._builder, self.source()
+        with builder.when(self._word(_DRAWS_OFFSET).eq(0) & is_striding(source).eq(0)):
+            done = self._add(source + _DONE_OFFSET, builder.const(1)) + 1
+            with builder.when(done.eq(self._word(_WORKERS_OFFSET))):
+                self._zero(source)
+                self._zero(source + _DONE_OFFSET)
+
+    def _zero(self, address: Expr) -> None:
+        self._builder.op("llvm.store", [self._builder.const(0), _pointer(address)], **self._atomic)
 
     def _seat(self, seats: Expr) -> Expr:
         builder = self._builder
@@ -102,14 +125,14 @@ class TileCounter:
     def _add(self, source: Expr, amount: Expr) -> Expr:
         operands = [_pointer(source), amount]
         return self._builder.expr(
-            "llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **self._atomic
+            "llvm.atomicrmw", operands, "i32", bin_op=str(AtomicOp.ADD), **self._atomic
         )
 
-    def _state(self) -> Expr:
-        return self._builder.offset(self._machine.state_address(), self._state_offset)
+    def _state(self, offset: int = 0) -> Expr:
+        return self._builder.offset(self._machine.state_address(), self._state_offset + offset)
 
-    def _source(self) -> Expr:
-        return self._builder.expr("llvm.load", [self._state()], "i64", alignment="8")
+    def _word(self, offset: int) -> Expr:
+        return self._builder.expr("llvm.load", [self._state(offset)], "i32")
 
     def _keep(self, source: Expr) -> None:
         self._builder.op("llvm.store", [source, self._state()], alignment="8")
@@ -119,7 +142,8 @@ def _striding_from(index: Expr) -> Expr:
     return index.to("i64") << 32 | _STRIDING
 
 
-def _is_striding(source: Expr) -> Expr:
+def is_striding(source: Expr) -> Expr:
+    """If so, a draw can claim only one value."""
     return (source.to("i32") & _STRIDING).ne(0)
 
 

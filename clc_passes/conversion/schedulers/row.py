@@ -1,45 +1,41 @@
 """The innermost loop of the software schedulers: over tiles of one row, so it only counts x."""
 
+import functools
 from collections.abc import Callable
 
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import descendants
-from .base import Scheduler
+from .base import MoreFollow, Scheduler
 
-_TINY_BODY_OPS = 16
 _NO_UNROLLING = "#llvm.loop_annotation<unroll = <disable = true>>"
 
 
 def loop_over_row(
     scheduler: Scheduler,
     first: Expr,
-    end: Expr,
+    end: Callable[[], Expr],
     stride: Expr | int,
     carried: Exprs,
-    tile: Callable[[Expr, Exprs, Expr], Exprs],
+    tile: Callable[[Expr, Exprs, MoreFollow], Exprs],
 ) -> Exprs:
     """Emit `tile(x, carried, whether more follow)` for a range of x that is not empty."""
     builder, types = scheduler.builder, [it.type for it in (first, *carried)]
-    annotation = _NO_UNROLLING if _unrolling_hurts(scheduler) else None
+    # Left alone, ptxas copies the body eight times, and spills registers for the copies' loads.
+    may_unroll = scheduler.setting.costs.are_tiny or scheduler.machine.target.vendor != "nvidia"
+    annotation = None if may_unroll else _NO_UNROLLING
     loop = builder.op("scf.while", [first, *carried], types, regions=2, loop_annotation=annotation)
     with builder.at(before := builder.block(loop, types)):
         x, *values = builder.wrap(before.arguments)
-        more = x + stride < end
-        builder.op("scf.condition", [more, x, *tile(x, values, more)])
+        more = functools.cache(lambda: _step(x, stride) < end())
+        results = tile(x, values, more)
+        builder.op("scf.condition", [more(), x, *results])
     # MLIR 22 loses the annotation of a loop that has nothing on its back edge.
     with builder.at(back_edge := builder.block(loop, types, region=1)):
         x, *values = builder.wrap(back_edge.arguments)
-        builder.op("scf.yield", [x + stride, *values])
+        builder.op("scf.yield", [_step(x, stride), *values])
     return builder.wrap(loop.results)[1:]
 
 
-def _unrolling_hurts(scheduler: Scheduler) -> bool:
-    """Whether to keep ptxas from unrolling the loop over a row.
-
-    Left alone, ptxas copies the body eight times, and spills registers for the copies' loads.
-    That pays only where a tile costs about as little as the loop's own three instructions.
-    """
-    if scheduler.machine.target.vendor != "nvidia":
-        return False
-    ops = descendants(scheduler.role.loop)
-    return len(ops) > _TINY_BODY_OPS or any(op.name.endswith(("load", "_read")) for op in ops)
+def _step(x: Expr, stride: Expr | int) -> Expr:
+    """Knowing that it cannot wrap, LLVM can step the tile's addresses along with it."""
+    operands = [x, x.builder.coerce(stride)]
+    return x.builder.expr("arith.addi", operands, x.type, overflowFlags="#arith.overflow<nuw>")

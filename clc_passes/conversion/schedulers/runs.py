@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ...ir.builder import Expr, Exprs
 from .base import RunTile, Scheduler, State
-from .counter import worker_index
+from .counter import worker_count, worker_index
 from .counter_scheduler import CounterScheduler
 
 _LONGEST_SHIFT = 31
@@ -33,11 +33,12 @@ class HalvingScheduler(CounterScheduler):
     Each later round covers half of the rows that are left.
     """
 
-    def first_tile(self, drawn: Expr) -> Expr:
-        return self._run(drawn)[0]
+    def first(self) -> tuple[Expr | None, State]:
+        ticket = worker_index(self.machine)
+        return ticket < self.space.size(), {"ticket": ticket, "claim_number": self.builder.const(0)}
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
-        first, end = self._run(state["first"])
+        first, end = self._run(state["ticket"])
         # An early claim waits for the run's last tile. Any sooner, it would balance badly.
         is_early = self.role.is_issuer and self.kernel.options.claim != "late"
         before_last = (lambda: self._draw_ticket(state)) if is_early else None
@@ -48,11 +49,40 @@ class HalvingScheduler(CounterScheduler):
     def after_tiles(self, state: State) -> State:
         if self.kernel.options.claim == "late":
             self._draw_ticket(state)
-        self.await_claim(state["claim_number"])
+        if self.ring:
+            self.ring.wait(state["claim_number"])
         return {}
 
+    def decode(self, state: State) -> tuple[Expr, State]:
+        claim_number = state["claim_number"]
+        if self.ring:
+            ticket = self.ring.load(claim_number).to("i32")
+        else:
+            ticket = self.builder.expr("llvm.load", [self._slot(claim_number)], "i32")
+        # Once a run starts past the last tile, so do those of all later tickets.
+        success = self._run(ticket)[0] < self.space.size()
+        if self.ring:
+            with self.builder.when(success):
+                self.ring.release(claim_number)
+        return success, {"ticket": ticket, "claim_number": claim_number + 1}
+
     def _draw_ticket(self, state: State) -> None:
-        self.in_issuer(lambda: self.claim(state["claim_number"], self.builder.const(1)))
+        claim_number = state["claim_number"]
+
+        def draw() -> None:
+            if self.ring:
+                self.ring.acquire(claim_number)
+            ticket = self.counter.draw(self.builder.const(1)) + worker_count(self.machine)
+            if self.ring:
+                self.send(claim_number, ticket.to("i128"))
+            else:
+                self.builder.op("llvm.store", [ticket, self._slot(claim_number)])
+
+        self.in_issuer(draw)
+
+    def _slot(self, claim_number: Expr) -> Expr:
+        """Two are used in turn, so that one barrier for each claim is enough."""
+        return self.builder.offset(self.machine.state_address(), (claim_number & 1) * 4)
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
         """The index of a ticket's first tile, and of the row after its last."""
@@ -89,5 +119,5 @@ def _loop_over_column(
             with builder.when((row + 1).eq(count)):
                 machine.effect("before_last", before_last)
         origin = space.origin(space.position(first + row * stride))
-        builder.op("scf.yield", run_tile(origin, values, row + 1 < count))
+        builder.op("scf.yield", run_tile(origin, values, lambda: row + 1 < count))
     return builder.wrap(loop.results)

@@ -1,7 +1,7 @@
 """A fixed stride: of W workers, worker w runs tiles w, w + W, w + 2W and so on."""
 
 from ...ir.builder import Expr, Exprs
-from .base import RunTile, Scheduler, State
+from .base import MoreFollow, RunTile, Scheduler, State
 from .counter import worker_count, worker_index
 from .row import loop_over_row
 from .runs import WholeColumnScheduler
@@ -19,10 +19,10 @@ class StaticScheduler(Scheduler):
         first_x, y, z = space.position(state["index"])
         stride = self.stride()
 
-        def tile(x: Expr, carried: Exprs, _: Expr) -> Exprs:
+        def tile(x: Expr, carried: Exprs, _: MoreFollow) -> Exprs:
             return run_tile(space.origin([x, y, z]), carried, None)
 
-        return loop_over_row(self, first_x, space.extent(0), stride, carried, tile)
+        return loop_over_row(self, first_x, lambda: space.extent(0), stride, carried, tile)
 
     def decode(self, state: State) -> tuple[Expr, State]:
         space, stride = self.space, worker_count(self.machine)

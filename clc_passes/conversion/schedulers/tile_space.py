@@ -6,6 +6,18 @@ from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
 
 
+def position_in(index: Expr, width: Expr, height: Expr) -> list[Expr]:
+    """Where the tile of a linear index is, in tiles. x moves fastest."""
+
+    def divide() -> list[Expr]:
+        row = index // width
+        return [index % width, row % height, row // height]
+
+    # Most grids have one row, and a division costs more than a small tile.
+    zero = index.builder.const(0)
+    return index.builder.update_if(index >= width, divide, [index, zero, zero])
+
+
 class TileSpace:
     """Turns indices into coordinates. A tile's *origin* is its cluster's first block."""
 
@@ -36,16 +48,7 @@ class TileSpace:
         return self.extent(0) * self.extent(1) * self.extent(2)
 
     def position(self, index: Expr) -> list[Expr]:
-        """Where the tile of a linear index is, in tiles. x moves fastest."""
-        width = self.extent(0)
-
-        def divide() -> list[Expr]:
-            row, height = index // width, self.extent(1)
-            return [index % width, row % height, row // height]
-
-        # Most grids have one row, and a division costs more than a small tile.
-        zero = index.builder.const(0)
-        return index.builder.update_if(index >= width, divide, [index, zero, zero])
+        return position_in(index, self.extent(0), self.extent(1))
 
     def origin(self, position: Exprs) -> list[Expr]:
         return [it * size for it, size in zip(position, self.cluster, strict=True)]

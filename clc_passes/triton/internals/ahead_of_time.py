@@ -8,7 +8,7 @@ from triton.compiler import compiler
 from ...contract.options import TRITON_KEYWORDS
 from ...errors import CompileError, suggestion
 from ...hardware.targets import Target
-from .backend import REFUSED_OPTIONS, compile_persistent, make_backend
+from .backend import compile_persistent, make_backend
 from .jit import PersistentFunction
 from .options_key import OPTIONS_KEY
 
@@ -24,7 +24,7 @@ def compile_for(
     """Compile with no GPU. `divisors` are known to divide those arguments, or their addresses."""
     gpu = gpu_target(target)
     known = [*vars(compiler.make_backend(gpu).parse_options({})), *TRITON_KEYWORDS.names]
-    for name in options.keys() - {*known, *REFUSED_OPTIONS}:
+    for name in options.keys() - set(known):
         raise CompileError(f"unknown option '{name}' for {target.name}; {suggestion(name, known)}")
     try:
         make_backend(gpu).parse_options(options)

@@ -8,18 +8,15 @@ from triton._C.libtriton import llvm
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
+from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
-from ...errors import CompileError
 from ..lowering.library import STEP_PREFIX
+from . import frame
 from .compiled import PersistentCompiledKernel
-from .options_key import OPTIONS_KEY
-from .stages import Stages
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
+from .stages import NeedsEarlyWrapError, Stages
 
-REFUSED_OPTIONS = {
-    "num_ctas": (1, "a persistent Triton kernel has no clusters"),
-    "launch_cooperative_grid": (False, "a persistent kernel's programs do not all run at once"),
-    "clc": (False, "@persistent already schedules the kernel, with CLC where the GPU has it"),
-}
+_FRAME_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
 
 def _private_copy(function: Any, **names: Any) -> Any:
@@ -50,17 +47,15 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
             )
 
         def parse_options(self, given: dict[str, Any]) -> Any:
-            for name, (allowed, reason) in REFUSED_OPTIONS.items():
-                if given.get(name) not in (None, allowed):
-                    raise CompileError(f"cannot use {name}={given[name]}: {reason}; leave it out")
             options = super().parse_options(given)
             vars(options)[OPTIONS_KEY] = LoopOptions(*given.get(OPTIONS_KEY, ()))
+            vars(options)[REQUEST_KEY] = Request(*given.get(REQUEST_KEY, ()))
             return options
 
         def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
             super().add_stages(stages, options, language)
-            ours = Stages(stages, options)
-            stages.update(ttir=ours.ttir, llir=ours.llir)
+            ours = Stages(stages, options, functools.partial(_compile_frame, self.target, options))
+            stages.update({name: getattr(ours, name) for name in stages if hasattr(ours, name)})
 
     return Backend
 
@@ -71,6 +66,30 @@ def make_backend(target: GPUTarget) -> Any:
 
 
 # Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
-compile_persistent = _private_copy(
+_compile = _private_copy(
     compiler.compile, make_backend=make_backend, CompiledKernel=PersistentCompiledKernel
 )
+
+
+def compile_persistent(
+    source: Any, target: GPUTarget, options: dict[str, Any], **others: Any
+) -> PersistentCompiledKernel:
+    def with_changes(key: str, **changes: Any) -> PersistentCompiledKernel:
+        kind = LoopOptions if key == OPTIONS_KEY else Request
+        changed = kind(*options.get(key, ()))._replace(**changes)
+        return compile_persistent(source, target, options | {key: changed}, **others)
+
+    try:
+        kernel = _compile(source, target=target, options=options, **others)
+    except NeedsEarlyWrapError:
+        return with_changes(REQUEST_KEY, may_wrap_late=False)
+    kernel.recompile = functools.partial(with_changes, OPTIONS_KEY)
+    return kernel
+
+
+def _compile_frame(
+    target: GPUTarget, theirs: Any, loop: LoopOptions, costs: TileCosts, uses_shared_memory: bool
+) -> Any:
+    options = {name: getattr(theirs, name) for name in _FRAME_OPTIONS}
+    options |= {OPTIONS_KEY: loop, REQUEST_KEY: Request(frame_costs=costs)}
+    return _compile(frame.source(uses_shared_memory), target=target, options=options)

@@ -11,11 +11,16 @@ from triton.runtime import driver
 from ...contract.convention import LaunchConvention
 from ...contract.options import LoopOptions
 from . import workers
+from .chooser import Chooser
 from .options_key import OPTIONS_KEY
 
 
 class PersistentCompiledKernel(compiler.CompiledKernel):
     """Is launched with the logical grid and the kernel's own arguments, under any strategy."""
+
+    recompile: Callable[..., "PersistentCompiledKernel"]
+    """Gives the same kernel with some of its `LoopOptions` changed."""
+    chooser: Chooser | None = None
 
     def __init__(self, source: Any, *others: Any) -> None:
         super().__init__(copy.copy(source), *others)
@@ -39,6 +44,9 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         compiler.CompiledKernel._init_handles(loaded)
         if self._convention.takes_grid:
             loaded._run = loaded._launch_workers()
+        elif self.metadata.clc_traits and self.metadata.target.backend == "cuda":
+            loaded.chooser = Chooser(loaded, loaded._run, driver.active.get_current_device())
+            loaded._run = loaded.chooser.launch
         self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
 
@@ -46,12 +54,7 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         run, metadata = self._run, self.metadata
         device = driver.active.get_current_device()
         is_amd = metadata.target.backend == "hip"
-        if is_amd:
-            properties = driver.active.utils.get_device_properties(device)
-            residents = workers.amd_residents(properties, metadata.num_warps, metadata.shared)
-        else:
-            threads = metadata.num_warps * metadata.warp_size
-            residents = workers.nvidia_residents(device, self.function, threads, metadata.shared)
+        residents = workers.residents(self, device)
         worker_count = workers.worker_counts(metadata.name, self._convention, residents)
         added = self._convention.arguments
         counter_for = None

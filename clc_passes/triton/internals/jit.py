@@ -5,24 +5,26 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import triton.language as tl
+from triton.runtime import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
+from ..version import package_hash
 from .backend import compile_persistent, make_backend
-from .options_key import OPTIONS_KEY
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
 
-
-def is_interpreted(kernel: object) -> bool:
-    # Importing the class would need NumPy and more of Triton than a compile does.
-    return type(kernel).__name__ == "InterpretedFunction"
+_OF_LAUNCH = Request(chooses_at_launch=True)
 
 
 def is_compilable(kernel: object) -> bool:
     return isinstance(kernel, JITFunction) and not kernel.is_gluon()
+
+
+def is_tuner(kernel: object) -> bool:
+    return isinstance(kernel, Autotuner | Heuristics)
 
 
 def parameters(kernel: JITFunction) -> Mapping[str, inspect.Parameter]:
@@ -40,24 +42,33 @@ def is_type(spelling: Any) -> bool:
 class PersistentFunction(JITFunction):
     """A copy of a `@triton.jit` function, with caches of its own."""
 
-    def __init__(self, kernel: JITFunction, options: LoopOptions) -> None:
+    def __init__(
+        self, kernel: JITFunction, options: LoopOptions, request: Request = _OF_LAUNCH
+    ) -> None:
         self.__dict__.update(vars(kernel))
         self.device_caches: dict[int, Any] = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)
-        self.loop_options = options
+        self.loop_options, self._request = options, request
 
     @property
     def cache_key(self) -> str:
-        key = f"{super().cache_key}-{self.loop_options}-{_package_hash()}"
+        key = f"{super().cache_key}-{self.loop_options}-{package_hash()}"
         return hashlib.sha256(key.encode()).hexdigest()
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         # Quicker than Triton's closure, which pays for some of what a launch of workers adds.
         return functools.partial(self.run, grid=grid, warmup=False)
 
+    @property
+    def compile(self) -> Callable[..., Any]:
+        return compile_persistent
+
+    @compile.setter
+    def compile(self, _: object) -> None:
+        """Triton sets its own for each device, where another thread's launch could find it."""
+
     def create_binder(self) -> tuple[Any, ...]:
         kernels, keys, target, _, binder = super().create_binder()
-        self.compile = compile_persistent
         return kernels, keys, target, make_backend(target), binder
 
     def _pack_args(
@@ -67,11 +78,5 @@ class PersistentFunction(JITFunction):
         chosen = {name: options[name] for name in TRITON_KEYWORDS.names if name in options}
         others = {name: value for name, value in kwargs.items() if name not in chosen}
         others[OPTIONS_KEY] = TRITON_KEYWORDS.parse(chosen, self.loop_options)
+        others[REQUEST_KEY] = self._request
         return super()._pack_args(backend, others, bound, specialization, options)
-
-
-@functools.cache
-def _package_hash() -> str:
-    """A hash of our source, so that Triton's cache serves no other version's kernels."""
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -1,4 +1,4 @@
-"""`tiles()`, as a builtin of Triton's language."""
+"""`tiles`, `tile_count` and `worker_id`, as builtins of Triton's language."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 
 from ...errors import CompileError
-from ..lowering.ttir import TILES_SYMBOL
+from ..lowering import ttir
+from . import interpreter
 from .options_key import OPTIONS_KEY
 
 
@@ -20,12 +21,48 @@ def tiles(*arguments: Any, _semantic: Any = None, **options: Any) -> Any:
         raise CompileError("tiles() takes no arguments in Triton; give options to @persistent(...)")
     if _semantic is None and triton.knobs.runtime.interpret:
         return 1
-    if _semantic is None or not hasattr(_semantic.builder.options, OPTIONS_KEY):
-        raise CompileError("tiles() is only for a kernel that has @persistent over its @triton.jit")
-    builder = _semantic.builder
-    operands, result = [builder.get_int32(0)], builder.get_int32_ty()
-    marker = builder.create_extern_elementwise("", "", TILES_SYMBOL, operands, result, False)
-    return tl.tensor(marker, tl.int32)
+    return _marker("tiles", ttir.TILES_SYMBOL, _semantic)
 
 
-tiles.__triton_builtin__ = True  # type: ignore[attr-defined]
+def tile_count(count: Any, _semantic: Any = None) -> None:
+    """Runs only the tiles whose `tl.program_id(0)` is below `count`, which may come from a load.
+
+    The grid is then an upper bound. Call it once, before `tiles()` or at the kernel's top.
+    """
+    if _semantic is None and triton.knobs.runtime.interpret:
+        if tl.program_id(0) >= count:
+            raise interpreter.SkippedTile
+        return
+    _check_is_persistent("tile_count", _semantic)
+    count = _semantic.to_tensor(count)
+    if not count.type.is_int():
+        raise CompileError(f"tile_count() takes one integer, found {count.type}")
+    _marker("tile_count", ttir.TILE_COUNT_SYMBOL, _semantic, _semantic.cast(count, tl.int64))
+
+
+def worker_id(_semantic: Any = None) -> Any:
+    """The worker's index, which is below `max_workers`. The kernel must have that option."""
+    if _semantic is None and triton.knobs.runtime.interpret:
+        raise CompileError("Triton's interpreter has no workers; unset TRITON_INTERPRET")
+    return _marker("worker_id", ttir.WORKER_ID_SYMBOL, _semantic)
+
+
+def _check_is_persistent(name: str, semantic: Any) -> None:
+    if semantic is None or not hasattr(semantic.builder.options, OPTIONS_KEY):
+        raise CompileError(
+            f"{name}() is only for a kernel that has @persistent over its @triton.jit"
+        )
+
+
+def _marker(name: str, symbol: str, semantic: Any, operand: Any = None) -> Any:
+    _check_is_persistent(name, semantic)
+    builder = semantic.builder
+    operands = [builder.get_int32(0) if operand is None else operand.handle]
+    call = builder.create_extern_elementwise(
+        "", "", symbol, operands, builder.get_int32_ty(), False
+    )
+    return tl.tensor(call, tl.int32)
+
+
+for _builtin in (tiles, tile_count, worker_id):
+    vars(_builtin)["__triton_builtin__"] = True

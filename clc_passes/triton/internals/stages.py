@@ -1,70 +1,141 @@
-"""Lowers the loop before Triton's `ttir` stage, and links the scheduler in its `llir` stage."""
+"""Our additions to Triton's stages. The loop goes in before the first, or after the PTX is made."""
 
+import functools
 import re
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from triton._C.libtriton import ir, passes
 
-from ...hardware.targets import find_target
-from ..lowering.library import LIBRARY_NAME, place_state
-from ..lowering.lower import Lowered, lower
-from .options_key import OPTIONS_KEY
+from ...analysis.tile_costs import TileCosts
+from ...contract.options import LoopOptions
+from ...contract.strategies import PLAIN_GRID
+from ..lowering import ttir
+from ..lowering.library import LIBRARY_NAME, place_state, state_offset
+from ..lowering.lower import Lowered, Wish, lower
+from ..lowering.recording import with_recording
+from . import registers
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
+from .refusals import reason_for_plain_grid, target_of
+from .splice import PLACEHOLDER, splice
+
+CompileFrame: TypeAlias = Callable[[LoopOptions, TileCosts, bool], Any]
+"""From the loop's options, the tiles' costs and whether they use shared memory."""
 
 _INVALID_ATTRIBUTE = "clc_has_no_dialect"
+_TIED_TO_BLOCK = re.compile(r"^\s*(@\S+ )?(mbarrier|tcgen05|setmaxnreg|cp\.async\.bulk)\.", re.M)
+
+
+class NeedsEarlyWrapError(Exception):
+    """Triton's PTX has turned out not to be repeatable as it is."""
 
 
 class Stages:
-    """Our additions to one compile."""
+    """For one compile. Each method takes the place of Triton's stage of its name."""
 
-    lowered: Lowered
+    _lowered: Lowered
 
-    def __init__(self, stages: dict[str, Callable[..., Any]], options: Any) -> None:
-        self._make_ttir, self._make_llir = stages["ttir"], stages["llir"]
-        self._options = options
+    def __init__(
+        self, stages: dict[str, Callable[..., Any]], options: Any, compile_frame: CompileFrame
+    ) -> None:
+        self._theirs, self._options, self._compile_frame = dict(stages), options, compile_frame
+        self._cubins: dict[str, bytes] = {}
 
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
-        options = self._options
-        starts_early = bool(getattr(options, "launch_pdl", False))
-        inline(module)
-        self.lowered = lower(
-            generic_text(module),
-            find_target(options.arch.replace("sm", "sm_")),
-            options.num_warps * options.warp_size,
-            getattr(options, OPTIONS_KEY)._replace(dependent_launch=starts_early),
-        )
-        metadata["clc_strategy"] = self.lowered.convention.strategy
-        metadata["clc_plain_reason"] = self.lowered.plain_reason
-        with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
-            print(self.lowered.ttir, file=file, flush=True)
-            persistent = ir.parse_mlir_module(file.name, module.context)
-        persistent.context = module.context
-        return self._make_ttir(persistent, metadata)
+        ours: LoopOptions = getattr(self._options, OPTIONS_KEY)
+        if reason := reason_for_plain_grid(self._options, ours):
+            ours = LoopOptions(PLAIN_GRID.name)
+        if address := getattr(self._options, REQUEST_KEY).records_address:
+            module = _parse(with_recording(inlined_text(module), address), module.context)
+        text = module.str()
+        is_grid = ours.strategy == PLAIN_GRID.name and not (ours.swizzle or ours.max_workers)
+        if is_grid and ttir.MARKER_PREFIX not in text:
+            self._lowered = Lowered()
+        else:
+            self._lowered = lower(inlined_text(_parse(text, module.context)), self._wish(ours))
+        metadata["clc_strategy"] = self._lowered.strategy
+        metadata["clc_plain_reason"] = reason or self._lowered.plain_reason
+        metadata["clc_traits"] = self._lowered.traits
+        if self._lowered.ttir is not None:
+            module = _parse(self._lowered.ttir, module.context)
+        return self._theirs["ttir"](module, metadata)
 
     def llir(self, module: Any, metadata: dict[str, Any]) -> str:
-        if self.lowered.library is None:
-            return self._make_llir(module, metadata)
+        lowered, options = self._lowered, vars(self._options)
+        if lowered.library is None and lowered.frame is None:
+            return self._theirs["llir"](module, metadata)
+        # The padding that it asks for goes after our state.
+        least_shared_bytes = options.get("min_shared_mem") or 0
+        options["min_shared_mem"] = None
         with tempfile.NamedTemporaryFile("w", suffix=".ll", encoding="utf-8") as file:
-            print(self.lowered.library, file=file, flush=True)
-            libraries = (*self._options.extern_libs, (LIBRARY_NAME, file.name))
-            vars(self._options)["extern_libs"] = libraries
-            text = self._make_llir(module, metadata)
-        if state_bytes := self.lowered.state_bytes:
-            text, metadata["shared"] = place_state(text, metadata["shared"], state_bytes)
+            if lowered.library is not None:
+                print(lowered.library, file=file, flush=True)
+                options["extern_libs"] = (*options["extern_libs"], (LIBRARY_NAME, file.name))
+            text = self._theirs["llir"](module, metadata)
+        self._state_offset, state_bytes = state_offset(metadata["shared"]), lowered.state_bytes
+        if lowered.frame is not None:
+            uses_shared_memory = metadata["shared"] > 0 or ".shared" in text  # as assembly may
+            self._frame = self._compile_frame(*lowered.frame, uses_shared_memory)
+            state_bytes = self._frame.metadata.shared
+        elif state_bytes:
+            text = place_state(text, self._state_offset)
+        with_state = self._state_offset + state_bytes if state_bytes else 0
+        metadata["shared"] = max(metadata["shared"], with_state, least_shared_bytes)
         return text
 
+    def ptx(self, module: str, metadata: dict[str, Any]) -> str:
+        plain = self._theirs["ptx"](module, metadata)
+        if self._lowered.frame is None:
+            return plain
+        has_scratch = metadata["global_scratch_size"] or metadata["profile_scratch_size"]
+        frame = self._frame.asm["ptx"]
+        if has_scratch or _TIED_TO_BLOCK.search(plain) or frame.count(PLACEHOLDER) != 1:
+            raise NeedsEarlyWrapError
+        return registers.keep_occupancy(
+            splice(plain, frame, self._state_offset),
+            plain,
+            functools.partial(self.cubin, metadata=metadata),
+            target_of(self._options),
+            metadata["num_warps"],
+            metadata["shared"],
+        )
 
-def inline(module: Any) -> None:
-    """Inline and tidy, but no more: Triton's later passes would hoist `tl.program_id`."""
+    def cubin(self, ptx: str, metadata: dict[str, Any]) -> bytes:
+        if ptx not in self._cubins:
+            self._cubins[ptx] = self._theirs["cubin"](ptx, metadata)
+        return self._cubins[ptx]
+
+    def _wish(self, ours: LoopOptions) -> Wish:
+        options = self._options
+        request: Request = getattr(options, REQUEST_KEY)
+        return Wish(
+            target_of(options),
+            options.num_warps * options.warp_size,
+            ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
+            request.chooses_at_launch,
+            request.may_wrap_late,
+            TileCosts(*request.frame_costs) if request.frame_costs else None,
+        )
+
+
+def _parse(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
+        print(text, file=file, flush=True)
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    return module
+
+
+def inlined_text(module: Any) -> str:
+    """Inline and tidy, but no more: Triton's later passes would hoist `tl.program_id`.
+
+    The text is in generic form, which MLIR prints for invalid IR. So this spoils `module`.
+    """
     manager = ir.pass_manager(module.context)
     passes.common.add_inliner(manager)
     passes.common.add_canonicalizer(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "clc_inline")
-
-
-def generic_text(module: Any) -> str:
-    """Print in generic form, which MLIR does for invalid IR. So this spoils `module`."""
     module.set_attr(_INVALID_ATTRIBUTE, ir.builder(module.context).get_unit_attr())
     return re.sub(rf"(?m)^(\}}\) \{{){_INVALID_ATTRIBUTE}(, )?", r"\1", module.str())

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from triton.runtime import driver
+
 from ...contract.convention import COUNTER, SEATED, LaunchConvention
 from ...contract.grid import check_grid
 
@@ -40,11 +42,17 @@ def worker_counts(
     return count
 
 
-def nvidia_residents(ordinal: int, function: int, threads: int, shared_bytes: int) -> int:
+def residents(kernel: Any, ordinal: int) -> int:
+    """The blocks of a loaded `CompiledKernel` that a GPU holds at once."""
+    metadata = kernel.metadata
+    if metadata.target.backend == "hip":
+        properties = driver.active.utils.get_device_properties(ordinal)
+        return _amd_residents(properties, metadata.num_warps, metadata.shared)
     from ...runtime.device import device_at
     from ...runtime.occupancy import resident_workers
 
-    return resident_workers(device_at(ordinal), function, (threads, 1, 1), shared_bytes)
+    block = metadata.num_warps * metadata.warp_size, 1, 1
+    return resident_workers(device_at(ordinal), kernel.function, block, metadata.shared)
 
 
 def nvidia_counters(ordinal: int) -> CounterFor:
@@ -54,7 +62,17 @@ def nvidia_counters(ordinal: int) -> CounterFor:
     return pool_of(device_at(ordinal)).counter_for
 
 
-def amd_residents(properties: dict[str, int], waves: int, shared_bytes: int) -> int:
+def stopwatch(ordinal: int, stream: int) -> Any:
+    """One for a launch on `stream`, or None if that is being captured."""
+    from ...runtime.device import DEFAULT_STREAM, device_at, is_capturing
+    from ...runtime.stopwatch import Stopwatch
+
+    if stream > DEFAULT_STREAM and is_capturing(stream):
+        return None
+    return Stopwatch(device_at(ordinal), stream or DEFAULT_STREAM)
+
+
+def _amd_residents(properties: dict[str, int], waves: int, shared_bytes: int) -> int:
     """Estimate the workers that fit, since our runtime cannot ask HIP."""
     per_unit = min(
         _AMD_WAVES_PER_UNIT // waves, properties["max_shared_mem"] // (shared_bytes or 1)

@@ -9,7 +9,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime import driver
 
 from ..lowering.pointers import written_pointers
-from .stages import generic_text, inline
+from .stages import inlined_text
 
 
 def written_tensors(kernel: Any, launches: list[dict[str, Any]]) -> set[triton.MockTensor]:
@@ -50,5 +50,4 @@ def _ttir(kernel: Any, arguments: dict[str, Any]) -> str:
         backend.get_module_map(),
         context,
     )
-    inline(module)
-    return generic_text(module)
+    return inlined_text(module)

@@ -27,8 +27,8 @@ def check_written_loop(code: Code, target: Target) -> None:
 
 
 def _beyond_triton(code: Code, target: Target) -> Iterator[Obstacle]:
-    """On Hopper, Triton's pass for warp specialization fails or does nothing inside a loop."""
-    for op in code.effects if target.has_wgmma else ():
+    """Before Blackwell, Triton's warp specialization fails or does nothing inside a loop."""
+    for op in code.effects if target.sm // 10 in (8, 9) else ():
         if ttir.WARP_SPECIALIZE in op.attributes:
             cause = f"specializes warps, which Triton cannot do in a loop for {target.name}"
             yield Obstacle(op, cause, "remove warp_specialize=True")

@@ -108,16 +108,16 @@ def _translate(module: Operation, triple: str) -> str:
     return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)
 
 
-def place_state(llvm_ir: str, shared_bytes: int, state_bytes: int) -> tuple[str, int]:
-    """Put the state after the kernel's `shared_bytes`. Gives the new IR and the new size.
+def state_offset(shared_bytes: int) -> int:
+    """The state follows the kernel's own `shared_bytes`. As a static variable it would come first,
+    and move Triton's buffers off their alignment."""
+    return -(-shared_bytes // STATE_ALIGNMENT) * STATE_ALIGNMENT
 
-    As a static variable it would come first, and move Triton's buffers off their alignment.
-    """
-    offset = -(-shared_bytes // STATE_ALIGNMENT) * STATE_ALIGNMENT
+
+def place_state(llvm_ir: str, offset: int) -> str:
     declaration = f"{_TRITON_SHARED} = external addrspace(3) global [0 x i8], align 16\n"
     if f"\n{_TRITON_SHARED} = " in llvm_ir:
         declaration = ""
     llvm_ir = re.sub(rf"^@{STATE_SYMBOL} = .*\n", declaration, llvm_ir, flags=re.M)
     address = f"getelementptr (i8, ptr addrspace(3) {_TRITON_SHARED}, i32 {offset})"
-    llvm_ir = re.sub(rf"@{STATE_SYMBOL}\b", address, llvm_ir)
-    return llvm_ir, offset + state_bytes
+    return re.sub(rf"@{STATE_SYMBOL}\b", address, llvm_ir)

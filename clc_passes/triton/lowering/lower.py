@@ -1,92 +1,126 @@
 """From a Triton kernel's IR to that of its persistent form, through `clc.persistent_loop`."""
 
+import dataclasses
 import linecache
 from dataclasses import dataclass
 
 from ...analysis.code import Code
 from ...analysis.grid_ids import grid_id
-from ...analysis.persistent_kernel import analyze
+from ...analysis.persistent_kernel import PersistentKernel, analyze
+from ...analysis.tile_costs import TileCosts
 from ...compiler.diagnostics import DiagnosticError, reporting
 from ...contract.convention import COUNTER, LaunchConvention
 from ...contract.options import LoopOptions
-from ...contract.strategies import PLAIN_GRID
-from ...conversion.choice import stays_plain
+from ...contract.strategies import AUTO, PLAIN_GRID
+from ...conversion.choice import choose, stays_plain
 from ...conversion.logical_ids import replace_grid_id
 from ...conversion.lower_kernel import lower_kernel
-from ...conversion.schedulers.batching import TileCosts
 from ...conversion.schedulers.tile_space import TileSpace
 from ...dialect.kernel import LAUNCH, PLAIN_REASON
 from ...hardware.targets import Target
-from ...ir.bindings import Operation, unwrapped
+from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
-from . import flattening, ttir, wording
+from . import flattening, markers, ttir, wording
 from .judging import check_written_loop, has_own_loop, judge_kernel
 from .machine import TritonMachine
 from .raising import raise_kernel
+from .traits import Traits, fits_frame, traits_of, warn_of_stride_loop
 
 _BLOCK_SIZE = "gpu.known_block_size"
-_CONTROL_FLOW = {"scf.if", *map(ttir.opaque, ("scf.if", "scf.for", "scf.while", "tt.call"))}
 
 
 @dataclass(frozen=True)
 class Lowered:
-    ttir: str
-    library: str | None
+    ttir: str | None = None
+    """None if Triton is to go on with the kernel as it was."""
+    library: str | None = None
     """The LLVM IR that `ttir` calls, if any."""
-    state_bytes: int
-    convention: LaunchConvention
+    state_bytes: int = 0
+    strategy: str = PLAIN_GRID.name
     plain_reason: str | None = None
     """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
+    frame: tuple[LoopOptions, TileCosts] | None = None
+    """The loop to put around the kernel's finished PTX."""
+    traits: Traits | None = None
+    """Set if the kernel's launches may choose its form."""
 
 
-def lower(text: str, target: Target, threads: int, options: LoopOptions) -> Lowered:
+@dataclass(frozen=True)
+class Wish:
+    target: Target
+    threads: int
+    options: LoopOptions
+    chooses_at_launch: bool
+    may_wrap_late: bool
+    costs: TileCosts | None
+
+
+def lower(text: str, wish: Wish) -> Lowered:
     """Lower a module of Triton IR in generic form."""
     try:
         with reporting(), wording.in_triton_terms():
-            return _lower(text, target, threads, options)
+            return _lower(ttir.parse(text), wish)
     except DiagnosticError as error:
         sources = {it.file: "".join(linecache.getlines(it.file)) for it in error.diagnostics}
         raise DiagnosticError(error.diagnostics, sources) from None
 
 
-def _lower(text: str, target: Target, threads: int, options: LoopOptions) -> Lowered:
-    module = ttir.parse(text)
-    functions = [op for op in children(module.operation) if op.name == ttir.FUNC]
-    (kernel,) = filter(_is_public, functions)
-    helpers = [function for function in functions if function != kernel]
+def _lower(module: Module, wish: Wish) -> Lowered:
+    target, options = wish.target, wish.options
+    kernel = ttir.kernel_in(module)
+    has_markers = markers.raise_markers(module.operation, options)
     code = Code(kernel, Callees(module.operation))
-    is_grid = options.strategy == PLAIN_GRID.name
+    set_up, reason, is_unedited = [], None, False
     if not has_own_loop(code):
-        if is_grid and not (options.swizzle or options.max_workers):
-            return Lowered(text, None, 0, LaunchConvention())
+        warn_of_stride_loop(code)
+        set_up, is_unedited = markers.leading_count(code), not has_markers
         verdict = judge_kernel(code, target)
         if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
-            return Lowered(text, None, 0, LaunchConvention(), verdict.against_auto.reason)
-    elif not is_grid:
+            options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
+            if is_unedited:
+                return Lowered(plain_reason=reason)
+    elif options.strategy != PLAIN_GRID.name:
         check_written_loop(code, target)
+    wraps_late = is_unedited and wish.may_wrap_late and fits_frame(code, target)
 
     # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.
-    loop = raise_kernel(kernel, helpers, options._replace(dependent_launch=False))
-    kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {threads}>")
+    helpers = [op for op in children(module.operation) if op.name == ttir.FUNC and op != kernel]
+    raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
+    kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
     analyzed = analyze(kernel, Callees(module.operation), target.warp_size)
     assert analyzed is not None
     if options.even_tiles:
         analyzed = flattening.checked(analyzed)
-    inner_loops = [op for op in descendants(loop) if op.name == ttir.FOR]
-    machine = TritonMachine(kernel, target)
-    is_uneven = any(op.name in _CONTROL_FLOW for op in descendants(loop))
-    costs = TileCosts.UNEVEN if is_uneven else TileCosts.EVEN
-    convention = lower_kernel(
-        analyzed, machine, costs=costs, may_start_early=options.dependent_launch
-    )
-    if analyzed.options.even_tiles:
+
+    traits = traits_of(analyzed)
+    wants_loop = options.strategy != AUTO or options.max_workers or analyzed.options.even_tiles
+    if is_unedited and wish.chooses_at_launch and not wants_loop:
+        swizzled = _lower_loop(module, analyzed, wish, PLAIN_GRID.name) if options.swizzle else None
+        return dataclasses.replace(swizzled or Lowered(), traits=traits)
+    strategy, chosen, _ = choose(AUTO, analyzed, target)
+    # Such a block has registers to spare, and gains by what Triton hoists out of its loop.
+    is_small = traits.is_launch_bound and wish.threads == target.warp_size
+    if wraps_late and strategy != PLAIN_GRID and not (chosen.even_tiles or is_small):
+        costs = TileCosts(traits.are_uneven, are_tiny=False, crowd_registers=True)
+        frame = chosen._replace(strategy=strategy.name), costs
+        return Lowered(strategy=strategy.name, frame=frame)
+    lowered = _lower_loop(module, analyzed, wish, AUTO)
+    return dataclasses.replace(lowered, plain_reason=reason) if reason else lowered
+
+
+def _lower_loop(module: Module, kernel: PersistentKernel, wish: Wish, strategy: str) -> Lowered:
+    inner_loops = [op for op in descendants(kernel.issuer.loop) if op.name == ttir.FOR]
+    machine = TritonMachine(kernel.op, wish.target)
+    convention = lower_kernel(kernel, machine, strategy, wish.costs, wish.options.dependent_launch)
+    if kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
-    reason = _take_reason(kernel)
-    _restore_spelling(kernel, machine, convention)
-    library = machine.library.llvm_ir()
-    return Lowered(ttir.to_text(module), library, machine.state_bytes, convention, reason)
+    reason = _take_reason(kernel.op)
+    _restore_spelling(kernel.op, machine, convention)
+    markers.lower_worker_ids(module.operation)
+    library, state_bytes = machine.library.llvm_ir(), machine.state_bytes
+    return Lowered(ttir.to_text(module), library, state_bytes, convention.strategy, reason)
 
 
 def _take_reason(kernel: Operation) -> str | None:
@@ -94,11 +128,6 @@ def _take_reason(kernel: Operation) -> str | None:
         return None
     del kernel.attributes[PLAIN_REASON]
     return reason.value
-
-
-def _is_public(function: Operation) -> bool:
-    visibility = attribute(function, "sym_visibility")
-    return visibility is None or visibility.value == "public"
 
 
 def _restore_spelling(

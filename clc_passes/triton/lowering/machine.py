@@ -40,6 +40,9 @@ class TritonMachine(Machine):
     def clock(self) -> Expr:
         return self._vendor.clock()
 
+    def warp_uniform(self, value: Expr) -> Expr:
+        return self._vendor.warp_uniform(value)
+
     def execution_id(self) -> Expr | None:
         return self._vendor.execution_id()
 

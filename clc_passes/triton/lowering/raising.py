@@ -20,10 +20,12 @@ _FORM = "`for _ in range(tiles()):`"
 _SIGNED_GE = "5"
 
 
-def raise_kernel(kernel: Operation, helpers: list[Operation], options: LoopOptions) -> Operation:
+def raise_kernel(
+    kernel: Operation, helpers: list[Operation], options: LoopOptions, set_up: list[Operation]
+) -> Operation:
     """Wrap the whole kernel, or else replace its loop over `tiles()`. Gives the loop.
 
-    `helpers` are the functions that Triton did not inline.
+    `helpers` are the functions that Triton did not inline. `set_up` stays out of a new loop.
     """
     callees.pass_grid_reads(kernel, helpers)
     _check_called([op for helper in helpers for op in descendants(helper)])
@@ -31,13 +33,14 @@ def raise_kernel(kernel: Operation, helpers: list[Operation], options: LoopOptio
         loop = _replace_for(kernel, markers, options)
     else:
         loop = wrap_in_loop(kernel, options)
+        Builder.before(loop).move_here(set_up)
         early_return.nest_blocks(loop)
     _raise_grid_reads(kernel, loop)
     return loop
 
 
 def is_marker(op: Operation) -> bool:
-    return op.name == ttir.EXTERN and op.attributes["symbol"].value == ttir.TILES_SYMBOL
+    return ttir.calls(op, ttir.TILES_SYMBOL)
 
 
 def _replace_for(kernel: Operation, markers: list[Operation], options: LoopOptions) -> Operation:

@@ -9,9 +9,10 @@ import re
 
 from ...compiler.diagnostics import Diagnostic, DiagnosticError
 from ...compiler.source import new_context
-from ...ir.bindings import UPSTREAM, Module, Operation
+from ...ir.bindings import UPSTREAM, Module, Operation, Value
 from ...ir.builder import Builder, Expr
 from ...ir.traversal import OPAQUE_PREFIX as _PREFIX
+from ...ir.traversal import attribute, children, defining_op
 
 _OP_START = r'^( +(?:%\S+ = )?")'
 
@@ -30,7 +31,10 @@ FLATTEN = "tt.flatten"
 WARP_SPECIALIZE = "tt.warp_specialize"
 
 TILES_SYMBOL = "__clc_tiles"
-"""`tiles()` is a call of this function, which does not exist."""
+TILE_COUNT_SYMBOL = "__clc_tile_count"
+WORKER_ID_SYMBOL = "__clc_worker_id"
+MARKER_PREFIX = '"__clc_'
+"""Our builtins are calls of these functions, which do not exist."""
 
 
 def opaque(name: str) -> str:
@@ -60,6 +64,27 @@ def parse(text: str) -> Module:
 def to_text(module: Module) -> str:
     text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     return re.sub(_OP_START + re.escape(_PREFIX), r"\1", text, flags=re.M)
+
+
+def kernel_in(module: Module) -> Operation:
+    functions = (op for op in children(module.operation) if op.name == FUNC)
+    (kernel,) = (op for op in functions if _visibility(op) == "public")
+    return kernel
+
+
+def _visibility(function: Operation) -> str:
+    return getattr(attribute(function, "sym_visibility"), "value", "public")
+
+
+def constant(value: Value) -> int | None:
+    op = defining_op(value)
+    if op is None or op.name != opaque("arith.constant"):
+        return None
+    return getattr(op.attributes["value"], "value", None)
+
+
+def calls(op: Operation, symbol: str) -> bool:
+    return op.name == EXTERN and op.attributes["symbol"].value == symbol
 
 
 def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:

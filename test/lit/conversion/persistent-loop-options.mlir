@@ -51,7 +51,7 @@ gpu.module @kernels {
   // CHECK-NOT:   arith.constant 128 : i32
   // CHECK:       %[[CAP:.*]] = arith.constant 7 : i32
   // CHECK-NOT:   arith.constant 128 : i32
-  // CHECK:       arith.minui %{{.*}}, %[[CAP]]
+  // CHECK:       arith.select %{{.*}}, %{{.*}}, %[[CAP]]
   gpu.func @small_batches() kernel {
     "clc.persistent_loop"() ({
     ^bb0(%x: index, %y: index, %z: index):

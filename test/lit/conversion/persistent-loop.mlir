@@ -26,6 +26,7 @@
 // ATOMIC-SAME:  i32, %{{.*}}: i32, %{{.*}}: i32, %[[COUNTER:.*]]: !llvm.ptr<1>) kernel
 // ATOMIC-SAME:  clc.launch = {strategy = "atomic"}
 // ATOMIC:       llvm.ptrtoint %[[COUNTER]]
+// ATOMIC:       nvvm.barrier0
 // ATOMIC-NOT:   nvvm.barrier0
 // ATOMIC:       arith.addf
 // ATOMIC:       llvm.atomicrmw add

@@ -127,7 +127,7 @@ def test_bad_input(text, options, message):
 
 def test_too_much_shared_memory():
     dynamic = kernel_text(attributes="attributes {clc.dynamic_shared_memory = 70000 : i32}")
-    assert ":2:3: error: 'gpu.func' op needs 70016 bytes" in error_of(dynamic, "sm_75")
+    assert ":2:3: error: 'gpu.func' op needs 70088 bytes" in error_of(dynamic, "sm_75")
     table = "memref<20000xindex, #gpu.address_space<workgroup>>"
     static = kernel_text(
         f"memref.store %x, %table[%x] : {table}\n%v = memref.load %table[%y] : {table}\n"

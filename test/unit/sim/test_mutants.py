@@ -36,7 +36,7 @@ FORMS = {
 # The seed, the tiles and the workers of each run.
 RUNS = [
     (seed, *shape)
-    for seed, shape in itertools.product(range(32), [(9, 1), (2, 1), (3, 1), (24, 2)])
+    for seed, shape in itertools.product(range(32), [(9, 1), (2, 1), (4, 1), (24, 2)])
 ]
 ORIGINAL = -1
 
@@ -99,9 +99,10 @@ class Mutation(NamedTuple):
 
 
 INIT = r"mbarrier\.init\W+%"
-# A thread that does not wait goes on to use a barrier, a slot or a block too early.
-NO_BARRIER = "mbarrier-lifetime mbarrier-phase shared-race absent-block"
-NO_WAIT = "async-wait mbarrier-phase shared-race absent-block opaque-response"
+# A thread that does not wait goes on to use a barrier, a slot or a block too early. A slot that
+# was never written names a wild tile, whose access may come before the write that it races with.
+NO_BARRIER = "mbarrier-lifetime mbarrier-phase shared-race absent-block out-of-bounds"
+NO_WAIT = "async-wait mbarrier-phase shared-race absent-block opaque-response out-of-bounds"
 
 MUTATIONS = [
     Mutation(r"fence\.proxy(?!.*acquire)", "remove", remove, "proxy-fence"),

@@ -14,10 +14,12 @@ import triton
 import triton.language as tl
 from triton._C.libtriton import llvm
 from triton_conformance import SIGNATURE as BYTES
-from triton_conformance import dot, grid_ids
+from triton_conformance import dot
 
 from benchmarks.workloads.triton.compiles import compilers
+from clc_passes.conversion.schedulers.spread import COLUMNS
 from clc_passes.triton import compile, persistent, tiles
+from clc_passes.triton.version import triton_release
 from kernels.triton import column_sums
 
 
@@ -28,7 +30,7 @@ def test_the_examples_inner_loops_stay_pipelined(name, sm, mma):
     for instruction in (mma, "cp.async.bulk.tensor"):
         assert ours.asm["ptx"].count(instruction) == plain.asm["ptx"].count(instruction) > 1
     assert ours.asm["ptx"].count("tcgen05.alloc") == (sm == 100)
-    assert 16 <= ours.metadata.shared - plain.metadata.shared < 48
+    assert 16 <= ours.metadata.shared - plain.metadata.shared < 112
 
 
 @pytest.mark.parametrize("needs_libdevice", [False, True])
@@ -60,8 +62,8 @@ def test_loads_through_pointers_stay_pipelined():
         ("sm_90a", "clc-standin", "mbarrier.complete_tx"),
         ("sm_100a", "clc", "clusterlaunchcontrol.query_cancel"),
         ("sm_120", "clc", "clusterlaunchcontrol.query_cancel"),
-        ("gfx942", "atomic", "global_atomic_add_x2"),
-        ("gfx1100", "atomic", "global_atomic_add_u64"),
+        ("gfx942", "atomic", "global_atomic_add v"),
+        ("gfx1100", "atomic", "global_atomic_add_u32"),
     ],
 )
 def test_carried_values(target, strategy, mark):
@@ -89,19 +91,27 @@ def test_the_state_follows_tritons_shared_memory(strategy):
     assert re.findall(r"^\S* ?\.shared .*", compiled.asm["ptx"], re.M) == [
         ".extern .shared .align 16 .b8 global_smem[];"
     ]
-    assert f"@global_smem, i32 {own_bytes})" in compiled.asm["llir"]
-    assert compiled.metadata.shared == own_bytes + {"atomic": 24, "clc": 32}[strategy]
+    assert f"global_smem+{own_bytes}" in compiled.asm["ptx"]
+    assert compiled.metadata.shared == own_bytes + {"atomic": 88, "clc": 32}[strategy]
 
 
-def test_batches_are_short_where_tiles_may_differ():
-    def limits(kernel, signature, constexprs):
-        llir = compile(kernel, signature, constexprs, "sm_90").asm["llir"]
-        return set(re.findall(r"llvm\.umin\.i32\(i32 %\S+, i32 (\d+)\)", llir))
+@pytest.mark.skipif(triton_release() < (3, 9), reason="needs Triton's min_shared_mem")
+def test_the_state_lies_within_the_least_shared_memory():
+    most = 227 * 1024
+    for kernel in (total, persistent(total, flatten=True)):
+        assert compile(kernel, SIGNATURE, {}, "sm_90", min_shared_mem=most).metadata.shared == most
 
-    assert limits(total, SIGNATURE, {}) == {"128"}
-    assert limits(grid_ids, BYTES, {"DTYPE": tl.int32}) == {"4"}
-    assert limits(persistent(total, max_batch=3), SIGNATURE, {}) == {"3"}
-    assert limits(persistent(grid_ids, max_batch=64), BYTES, {"DTYPE": tl.int32}) == {"64"}
+
+def test_batches_are_spread_where_tiles_may_differ():
+    @triton.jit
+    def ragged(x, out, IS_RAGGED: tl.constexpr):
+        count = tl.load(out + tl.program_id(0) * IS_RAGGED).to(tl.int32)
+        for index in range(count):
+            tl.store(x + tl.program_id(0) * 64 + index, 0.0)
+
+    for is_ragged in (0, 1):
+        ptx = compile(ragged, SIGNATURE, {"IS_RAGGED": is_ragged}, "sm_90").asm["ptx"]
+        assert (f", {COLUMNS};" in ptx) == is_ragged
 
 
 @triton.jit

@@ -54,7 +54,8 @@ def _compile(tmp_path, before, after, **options):
     path.write_text(_KERNEL.format(before, after))
     signature = {"x": "*fp16:16", "flags": "*i32", "n": "i32:16"}
     kernel = runpy.run_path(str(path))["kernel"]
-    return compile(kernel, signature, {}, "sm_80", flatten=True, **options)
+    target = "sm_120" if "warp_specialize" in after else "sm_80"
+    return compile(kernel, signature, {}, target, flatten=True, **options)
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,16 @@ pytest.importorskip("triton")
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
 
 import clc_passes as clc
 from clc_passes.contract.convention import SEATED
-from clc_passes.triton import persistent
-from clc_passes.triton.internals import jit, stages
+from clc_passes.hardware.targets import TARGETS
+from clc_passes.triton import persistent, tiles
+from clc_passes.triton.internals import backend, jit, stages
 
 OUT = triton.MockTensor(tl.int32)
+ATOMIC = {"strategy": "atomic"}
 
 
 @triton.jit
@@ -26,12 +29,19 @@ def fill(out, BLOCK: tl.constexpr = 32):
     tl.store(out + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1))
 
 
+@triton.jit
+def counted(out):
+    for _ in range(tiles()):
+        tl.store(out + tl.program_id(0), 1)
+
+
 @pytest.mark.parametrize(
     ("options", "grid", "launched", "added"),
     [
-        ({}, (1000,), (264, 1, 1), (1000, 1, 1, 1000)),
-        ({}, (5, 4, 3), (60, 1, 1), (5, 4, 3, 1000)),
-        ({}, (5, 0), (0, 1, 1), (5, 0, 1, 1000)),
+        ({}, (1000,), (1000, 1, 1), ()),
+        (ATOMIC, (1000,), (264, 1, 1), (1000, 1, 1, 1000)),
+        (ATOMIC, (5, 4, 3), (60, 1, 1), (5, 4, 3, 1000)),
+        (ATOMIC, (5, 0), (0, 1, 1), (5, 0, 1, 1000)),
         ({"max_workers": 7}, (5, 4), (7, 1, 1), (5, 4, 1, 1000)),
         ({"strategy": "static"}, (50, 40), (264, 1, 1), (50, 40, 1)),
         ({"strategy": "grid"}, (50, 40), (50, 40, 1), ()),
@@ -45,7 +55,7 @@ def test_workers_and_added_arguments(gpu, options, grid, launched, added):
 
 def test_blackwell_launches_the_grid_as_it_is(gpu):
     gpu.target = GPUTarget("cuda", 100, 32)
-    assert persistent(fill)[5000, 2](OUT).metadata.clc_strategy == "clc"
+    assert persistent(fill, strategy="clc")[5000, 2](OUT).metadata.clc_strategy == "clc"
     assert (gpu.launches[0].grid, gpu.launches[0].arguments) == ((5000, 2, 1), (OUT, 32))
 
 
@@ -55,30 +65,30 @@ def test_amd_takes_a_zeroed_counter_from_torch(gpu, monkeypatch):
     torch.cuda.is_current_stream_capturing.return_value = False
     pointer = triton.MockTensor(tl.int32)
     pointer.ptr_range = lambda: 4096
-    persistent(fill)[(5000,)](pointer)
+    persistent(fill, **ATOMIC)[(5000,)](pointer)
     (launch,) = gpu.launches
     assert launch.grid == (10 * 32 // 4, 1, 1)
     assert launch.arguments[2:] == (5000, 1, 1, torch.zeros.return_value)
     torch.cuda.is_current_stream_capturing.return_value = True
-    persistent(fill)[(5000,)](pointer)
+    persistent(fill, **ATOMIC)[(5000,)](pointer)
     assert gpu.launches[1].arguments[-1] == SEATED
 
 
 def test_each_launch_asks_for_its_streams_counter(gpu):
-    kernel = persistent(fill)
+    kernel = persistent(fill, **ATOMIC)
     for gpu.stream in (7, 9, 7):
         kernel[(8,)](OUT)
     assert [it.arguments[-1] for it in gpu.launches] == [1007, 1009, 1007]
 
 
 def test_callable_grid_and_heuristics(gpu):
-    kernel = triton.heuristics({"BLOCK": lambda _: 64})(persistent(fill))
+    kernel = triton.heuristics({"BLOCK": lambda _: 64})(persistent(fill, **ATOMIC))
     kernel[lambda meta: (6400 // meta["BLOCK"], 2)](OUT)
     assert gpu.launches[0].arguments[1:5] == (64, 100, 2, 1)
 
 
 def test_a_warmed_up_kernel_takes_the_logical_grid(gpu):
-    compiled = persistent(fill).warmup(OUT, grid=(1,))
+    compiled = persistent(fill, **ATOMIC).warmup(OUT, grid=(1,))
     assert not gpu.launches
     compiled[900, 2, 1](OUT, 32)
     assert gpu.launches[0].grid == (264, 1, 1)
@@ -130,7 +140,7 @@ def test_the_disk_cache_is_hit_by_equal_options_only(gpu):
 
 def test_cache_keys_tell_the_options_and_the_librarys_version(monkeypatch):
     keys = {fill.cache_key, persistent(fill).cache_key, persistent(fill, swizzle=2).cache_key}
-    monkeypatch.setattr(jit, "_package_hash", lambda: "another")
+    monkeypatch.setattr(jit, "package_hash", lambda: "another")
     assert len(keys | {persistent(fill).cache_key}) == 4
 
 
@@ -151,26 +161,55 @@ def test_preload_keeps_a_launchs_options(gpu, monkeypatch):
 
 def test_other_kernels_are_left_alone_even_while_compiling(gpu):
     plain = triton.jit(fill.fn)
-    kernels = [plain, persistent(plain)]
+    kernels = [plain, persistent(plain, **ATOMIC)]
     with ThreadPoolExecutor(2) as threads, triton.AsyncCompileMode(threads):
         for kernel in kernels:
             kernel.warmup(OUT, 128, grid=(1,))
     compiled = [kernel[(1000,)](OUT, 128) for kernel in kernels]
     assert [it.grid[0] for it in gpu.launches] == [1000, 264]
-    assert ["scf.while" in it.asm["ttir"] for it in compiled] == [False, True]
+    assert ["atom." in it.asm["ptx"] for it in compiled] == [False, True]
     assert triton.knobs.runtime.add_stages_inspection_hook is None
 
 
 def test_the_schedulers_state_counts_against_shared_memory(gpu, monkeypatch):
     monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda _: 8)
-    kernel = persistent(fill)
+    kernel = persistent(fill, **ATOMIC)
     for _ in range(2):
-        with pytest.raises(triton.OutOfResources, match="Required: 24"):
+        with pytest.raises(triton.OutOfResources, match="Required: 88"):
             kernel[(1,)](OUT)
 
 
 @pytest.mark.parametrize("grid", [(-1,), (-2, -2), (2**16, 2**15), (1, 70_000), (1, 1, 65_536)])
 def test_a_grid_that_cannot_be_counted_is_refused(gpu, grid):
     with pytest.raises(clc.LaunchError, match=r"kernel 'fill': grid .*must"):
-        persistent(fill)[grid](OUT)
+        persistent(fill, **ATOMIC)[grid](OUT)
     assert not gpu.launches
+
+
+def test_no_thread_can_find_tritons_own_compile(gpu):
+    kernel = persistent(fill)
+    JITFunction.create_binder(kernel)
+    assert kernel.compile is backend.compile_persistent
+
+
+def test_an_unknown_chip_gets_the_plain_kernel(gpu, monkeypatch):
+    monkeypatch.delitem(TARGETS, "sm_89")
+    gpu.target = GPUTarget("cuda", 89, 32)
+    for kernel in (fill, counted):
+        reason = persistent(kernel)[(900,)](OUT).metadata.clc_plain_reason
+        assert "does not know this chip" in reason
+    assert [it.grid for it in gpu.launches] == [(900, 1, 1)] * 2
+    with pytest.raises(clc.CompileError, match="cannot use strategy 'static' with sm_89"):
+        persistent(fill, strategy="static")[(900,)](OUT)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "grid", "atomic"])
+def test_a_config_with_clusters_does_not_end_the_search(gpu, strategy):
+    def time(launch, quantiles):
+        launch()
+        return [1] * len(quantiles)
+
+    configs = [triton.Config({}, num_ctas=2), triton.Config({})]
+    triton.autotune(configs, [], do_bench=time)(persistent(fill, strategy=strategy))[(9,)](OUT)
+    tried = [it.metadata.num_ctas for it in gpu.launches[:-1]]
+    assert tried == ([1] if strategy == "atomic" else [2, 1])

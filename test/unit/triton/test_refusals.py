@@ -93,9 +93,8 @@ def store(out, n, BLOCK: tl.constexpr = 1):
         ({"claim": "soon"}, 'one of "early", "late"'),
         ({"flatten": "yes"}, "'flatten' must be True or False"),
         ({"flatten": True, "max_batch": 2}, "has 'max_batch', but 'flatten' claims"),
-        ({"num_ctas": 2}, "no clusters"),
-        ({"launch_cooperative_grid": True}, "do not all run at once"),
-        ({"clc": True}, "already schedules"),
+        ({"num_ctas": 2, "strategy": "clc"}, "no clusters"),
+        ({"launch_cooperative_grid": True, "max_workers": 2}, "do not all run at once"),
         ({"num_warps": 3}, "num_warps must be a power of 2"),
         ({"signature": ["*i32", "i32"]}, "signature must be a dict"),
         ({"constexprs": [2]}, "constexprs must be a dict"),
@@ -177,3 +176,8 @@ def test_missing_triton(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.raises(ImportError, match=r"pip install '\.\[triton\]'` in a clone"):
         version.check_triton()
+
+
+def test_compiling_a_tuner():
+    with pytest.raises(clc.CompileError, match=r"Autotuner.*pass its `\.fn`"):
+        compile(triton.autotune([], [])(persistent(store)), SIGNATURE)

@@ -177,7 +177,7 @@ def test_returns_nest_deeper_than_python_s_stack(kernel, monkeypatch):
         pass
 
     def stop_after(*arguments, lower=stages.lower):
-        raise Lowered(lower(*arguments).convention.strategy)
+        raise Lowered(lower(*arguments).strategy)
 
     monkeypatch.setattr(stages, "lower", stop_after)
     body = "".join(f"if tl.load(out) == {n}: return\ntl.store(out, {n})\n" for n in range(400))

@@ -1,0 +1,60 @@
+"""What a tile's code says about its cost. A wrong answer changes only the speed."""
+
+from typing import NamedTuple
+
+from ..dialect.loop import LOOP
+from ..ir.bindings import Operation, Value
+from ..ir.traversal import defining_op, own_name
+from .dependence import Dependence, Walk
+from .effects import Effect
+from .grid_ids import grid_id
+
+_TINY_OPS = 16
+
+
+class TileCosts(NamedTuple):
+    are_uneven: bool
+    """Whether one tile may do much more work than another."""
+    are_tiny: bool
+    """Whether a tile costs about as little as a loop's own few instructions."""
+    crowd_registers: bool = False
+    """Whether a tile is known to want all the registers that the loop can spare it."""
+
+
+def estimate_costs(dependence: Dependence, tile: list[Operation]) -> TileCosts:
+    is_tiny = len(tile) <= _TINY_OPS and not dependence.code.having(Effect.READS, tile)
+    return TileCosts(_are_uneven(dependence, tile), is_tiny)
+
+
+def depends_on_tile(walk: Walk) -> bool:
+    """Of a walk that has ended."""
+    return any(map(reads_tile, walk.ops)) or any(map(_is_loop_argument, walk.values))
+
+
+def reads_tile(op: Operation) -> bool:
+    found = grid_id(op)
+    return found.names_tile if found else own_name(op) == "tt.get_program_id"
+
+
+def _are_uneven(dependence: Dependence, tile: list[Operation]) -> bool:
+    code, flow = dependence.code, dependence.flow
+    blocks = dict.fromkeys(op.block for op in tile)
+    has_loops = any(map(flow.repeats, blocks))
+    for block in blocks:
+        for control in flow.controls(block):
+            if not control.conditions or control.op.name == LOOP.name:
+                continue
+            walk = Walk(with_control=False)
+            sources = list(dependence.sources(walk, control.conditions))
+            reads = code.having(Effect.READS, sources)
+            # Each thread's check of its own index leaves out little, and only at an edge.
+            is_bounds_check = not (has_loops or reads) and code.having(Effect.BY_THREAD, sources)
+            if code.having(Effect.OBSERVES, reads) or (
+                depends_on_tile(walk) and not is_bounds_check
+            ):
+                return True
+    return False
+
+
+def _is_loop_argument(value: Value) -> bool:
+    return defining_op(value) is None and value.owner.owner.operation.name == LOOP.name

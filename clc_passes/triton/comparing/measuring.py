@@ -1,0 +1,116 @@
+"""Runs a kernel's forms on copies of its arguments, and measures them."""
+
+import math
+import os
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+from ...contract.strategies import AUTO, PLAIN_GRID, STRATEGIES
+from ...errors import CompileError, LaunchError
+from ...timeline.recording import blank_records, timeline_of
+from ..internals import forms
+from ..internals.contest import Choice
+from .copies import Copies, likeness
+from .table import Comparison, Row
+
+PLAIN = "plain"
+
+_PLAIN_OPTIONS = {
+    "strategy": PLAIN_GRID.name, "swizzle": None, "max_workers": None, "even_tiles": False,
+}  # fmt: skip
+_CACHE_SWEEP_BYTES = 256 * 2**20
+_ROUNDS = 25
+_MOST_LAUNCHES_TO_CHOOSE = 40
+
+
+class Bench:
+    def __init__(
+        self, kernel: Any, arguments: tuple[Any, ...], grid: Any, keywords: dict[str, Any]
+    ) -> None:
+        self._kernel, self._grid = forms.Forced(kernel), grid
+        self._copies = Copies(arguments, keywords)
+        self._sweep = torch.empty(_CACHE_SWEEP_BYTES, dtype=torch.uint8, device="cuda")
+
+    def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
+        self._launch_once_to_tune()
+        named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
+        usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
+        wanted = {PLAIN: _PLAIN_OPTIONS} | {it: {"strategy": it} for it in (AUTO, *usable)}
+        compiled, outputs, refused, reference, choice = {}, {}, {}, None, None
+        for form, options in wanted.items():
+            try:
+                if form == AUTO:
+                    choice = self._let_auto_choose()
+                kernel, found = self._outputs(options)
+            except (CompileError, triton.OutOfResources) as error:
+                if form == AUTO:
+                    raise
+                refused[form] = str(error).splitlines()[0]
+                continue
+            reference = found if reference is None else reference
+            compiled[form], outputs[form] = kernel, likeness(found, reference)
+        assert choice is not None
+        times = self.microseconds({form: wanted[form] for form in compiled})
+        compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
+        rows = {
+            form: Row(form, outputs[form], times[form], *forms.resources(kernel))
+            for form, kernel in compiled.items()
+        }
+        title = f"{compiled[AUTO].name} on {torch.cuda.get_device_name()}, with a cold L2 cache"
+        if trace is not None:
+            self._write_timeline(trace, compiled[AUTO].name, choice.strategy)
+        return Comparison(title, rows, refused, *choice)
+
+    def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
+        """The forms take turns, so that a drift in the clocks reaches them all alike."""
+        events: dict[str, list[Any]] = {form: [] for form in options_by_form}
+        for _ in range(_ROUNDS):
+            for form, options in options_by_form.items():
+                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                self._launch(options, just_before=start.record)
+                end.record()
+                events[form].append((start, end))
+        torch.cuda.synchronize()
+        return {
+            form: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+            for form, pairs in events.items()
+        }
+
+    def _launch(
+        self,
+        options: dict[str, Any],
+        just_before: Callable[[], object] = lambda: None,
+        **request: Any,
+    ) -> Any:
+        copies = self._copies
+        copies.restore()
+        for _ in range(2):  # Meanwhile the host gets ahead, so that its time is not measured.
+            self._sweep.zero_()
+        just_before()
+        return self._kernel.launch(options, request, self._grid, copies.arguments, copies.keywords)
+
+    def _outputs(self, options: dict[str, Any]) -> tuple[Any, dict[int, Any]]:
+        return self._launch(options), self._copies.outputs()
+
+    def _launch_once_to_tune(self) -> None:
+        """An autotuner launches many times over, which may spoil the outputs."""
+        if self._kernel.is_tuned:
+            self._outputs({})
+
+    def _let_auto_choose(self) -> Choice:
+        for _ in range(_MOST_LAUNCHES_TO_CHOOSE):
+            if choice := forms.choice_of(self._outputs({"strategy": AUTO})[0]):
+                return choice
+        raise LaunchError("the GPU's events gave no times, so `auto` could not choose")
+
+    def _write_timeline(self, path: str | os.PathLike[str], name: str, strategy: str) -> None:
+        sizes = self._kernel.latest_grid
+        records = torch.from_numpy(blank_records(name, sizes)).cuda()
+        if math.prod(sizes):
+            self._launch({"strategy": strategy}, records_address=records.data_ptr())
+        title = f"{name} ({strategy}, {torch.cuda.get_device_name()})"
+        timeline_of(title, records.cpu().numpy(), sizes, tick_ns=1).write(path)

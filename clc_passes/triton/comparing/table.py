@@ -1,0 +1,47 @@
+"""What `compare` found."""
+
+from dataclasses import dataclass
+
+_HEADINGS = ("form", "output", "time (us)", "speed", "registers", "spills (B)", "blocks/SM")
+
+
+@dataclass(frozen=True)
+class Row:
+    form: str
+    output: str
+    """Beside the first row's: `same` bits, `close` floats, or `DIFFERS`."""
+    microseconds: float
+    registers: int
+    spill_bytes: int
+    blocks_per_sm: int | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Print it for a table."""
+
+    title: str
+    rows: dict[str, Row]
+    """By form: `plain`, `auto` and the strategies."""
+    refused: dict[str, str]
+    """Why each other form could not run."""
+    choice: str
+    """The strategy that `auto` took."""
+    why: str
+
+    def speed(self, form: str) -> float:
+        """The first row's time, over this form's."""
+        return next(iter(self.rows.values())).microseconds / self.rows[form].microseconds
+
+    def __str__(self) -> str:
+        cells = [
+            (it.form, it.output, f"{it.microseconds:.1f}", f"{self.speed(it.form):.2f}",
+             it.registers, it.spill_bytes, it.blocks_per_sm or "")
+            for it in self.rows.values()
+        ]  # fmt: skip
+        lines = [
+            f"{form:<8}{output:<8}" + "".join(f"{it:>12}" for it in numbers)
+            for form, output, *numbers in (_HEADINGS, *cells)
+        ]
+        lines += [f"{form:<8}refused: {why}" for form, why in self.refused.items()]
+        return "\n".join([self.title, *lines, f"auto chose {self.choice}: {self.why}"])

@@ -1,0 +1,148 @@
+"""Launches a wrapped kernel under `auto`, in whichever form is fastest for the launch's shape.
+
+It times launches that the program makes anyway, and reads each time only once that is ready.
+"""
+
+import collections
+import functools
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import triton
+from triton.runtime.errors import PTXASError
+
+from ...contract.grid import check_grid
+from ...contract.strategies import PLAIN_GRID
+from ...errors import CompileError
+from ...hardware.limits import MAX_TILES
+from ..lowering.traits import Traits
+from . import contest, workers
+from .contest import LEAST_TILES, Choice
+from .refusals import target_of
+
+_LAUNCHES_BETWEEN_CONTESTS = 2048
+_KNOWN_SHAPES = 4096
+_LEADING_ARGUMENTS = 3
+
+
+class _Form(NamedTuple):
+    run: Callable[..., None]
+    function: int
+    packed_metadata: Any
+
+
+class _Shape:
+    """Launches whose grids and integer arguments are alike to within a factor of two."""
+
+    def __init__(self, choice: Choice, form: _Form) -> None:
+        self.choice, self.form = choice, form
+        self.untimed_launches = 0
+        self.contest: contest.Contest | None = None
+        self.planned: collections.deque[str] = collections.deque()
+        self.timed: list[tuple[Any, int]] = []
+        """A stopwatch and the number of tiles, for each launch of the contest's last plan."""
+
+
+class Chooser:
+    def __init__(self, kernel: Any, run: Callable[..., None], device: int) -> None:
+        """`kernel` is the plain form, loaded on `device`, and `run` is Triton's launcher for it."""
+        self._metadata, self._recompile, self._device = kernel.metadata, kernel.recompile, device
+        self._traits = Traits(*kernel.metadata.clc_traits)
+        self._run, self._residents = run, functools.partial(workers.residents, kernel, device)
+        self._forms = {PLAIN_GRID.name: _Form(run, kernel.function, kernel.packed_metadata)}
+        self._kernels: list[Any] = []  # A kernel unloads its binary when it dies.
+        self._rivals = contest.rivals(self._traits, target_of(kernel.metadata))
+        types = enumerate(kernel.src.signature.values(), _LEADING_ARGUMENTS)
+        places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
+        self._integers = operator.itemgetter(*places, *places[:1]) if places else lambda _: ()
+        self._by_launch: dict[Any, _Shape] = {}
+        self._by_magnitudes: dict[Any, _Shape] = {}
+        self._lock = threading.Lock()
+        self._latest: _Shape | None = None
+
+    def launch(
+        self, x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any
+    ) -> None:
+        """Takes what Triton's launcher takes."""
+        if not LEAST_TILES <= int(x) * int(y) * int(z) <= MAX_TILES:
+            self._run(x, y, z, stream, function, packed, *rest)
+            return
+        key = x, y, z, self._integers(rest)
+        self._latest = shape = self._by_launch.get(key) or self._shape_of(key)
+        shape.untimed_launches -= 1
+        if shape.untimed_launches < 0 and self._launch_timed(shape, (x, y, z), stream, rest):
+            return
+        run, function, packed = shape.form
+        run(x, y, z, stream, function, packed, *rest)
+
+    def latest_choice(self) -> Choice | None:
+        """For the last launch that had a choice, or None while its forms are being timed."""
+        if self._latest is None:
+            return Choice(PLAIN_GRID.name, f"the grid has fewer than {LEAST_TILES:,} tiles")
+        return self._latest.choice if self._latest.contest is None else None
+
+    def _shape_of(self, key: Any) -> _Shape:
+        x, y, z, integers = key
+        check_grid(self._metadata.name, (int(x), int(y), int(z)), (1, 1, 1))
+        magnitudes = tuple(int(it).bit_length() for it in (x, y, z, *integers))
+        with self._lock:
+            for known in (self._by_launch, self._by_magnitudes):
+                if len(known) >= _KNOWN_SHAPES:
+                    known.clear()
+            if magnitudes not in self._by_magnitudes:
+                if contest.looks_short(self._traits):
+                    self._load(self._rivals)
+                guess = contest.first_guess(self._traits)
+                self._by_magnitudes[magnitudes] = _Shape(guess, self._form(guess.strategy))
+            shape = self._by_launch[key] = self._by_magnitudes[magnitudes]
+        return shape
+
+    def _launch_timed(self, shape: _Shape, grid: Any, stream: int, rest: Any) -> bool:
+        """Make the launch a part of the shape's contest, if that needs one now."""
+        with self._lock:
+            if not shape.planned:
+                self._plan(shape)
+            stopwatch = workers.stopwatch(self._device, stream) if shape.planned else None
+            if stopwatch is None:
+                return False
+            run, function, packed = self._form(shape.planned[0])
+            with stopwatch:
+                run(*grid, stream, function, packed, *rest)
+            shape.planned.popleft()
+            shape.timed.append((stopwatch, int(grid[0]) * int(grid[1]) * int(grid[2])))
+        return True
+
+    def _plan(self, shape: _Shape) -> None:
+        times: list[float] = []
+        for stopwatch, tiles in reversed(shape.timed):
+            if (nanoseconds := stopwatch.nanoseconds()) is None:
+                return
+            times.insert(0, max(nanoseconds, 1) / tiles)
+        shape.timed = []
+        try:
+            if shape.contest is None:
+                shape.contest = contest.contest(self._traits, self._rivals, self._residents())
+                shape.planned += next(shape.contest)
+            else:
+                shape.planned += shape.contest.send(times)
+            self._load(list(shape.planned))
+        except StopIteration as ended:
+            shape.choice, shape.form = ended.value, self._form(ended.value.strategy)
+            shape.contest, shape.untimed_launches = None, _LAUNCHES_BETWEEN_CONTESTS
+
+    def _form(self, strategy: str) -> _Form:
+        self._load([strategy])
+        return self._forms[strategy]
+
+    def _load(self, strategies: list[str]) -> None:
+        """The plain kernel stands in for a form that does not fit the GPU."""
+        for strategy in set(strategies) - self._forms.keys():
+            try:
+                kernel = self._recompile(strategy=strategy)
+                form = _Form(kernel.run, kernel.function, kernel.packed_metadata)
+                self._kernels.append(kernel)
+            except (CompileError, PTXASError, triton.OutOfResources):
+                form = self._forms[PLAIN_GRID.name]
+            self._forms[strategy] = form

@@ -1,0 +1,91 @@
+"""What `compare` needs of Triton: launches in a forced form, and facts about the binaries."""
+
+import copy
+from typing import Any
+
+from triton.runtime import driver
+
+from ...contract.options import TRITON_KEYWORDS, LoopOptions
+from ...hardware.limits import Dim3
+from . import jit, workers
+from .contest import Choice
+from .options_key import Request
+from .registers import usage_of
+
+_SPILL_WORD_BYTES = 4
+
+
+class Forced:
+    """A copy of a kernel and the tuners over it, whose launches take options that we dictate."""
+
+    latest_grid: Dim3
+
+    def __init__(self, kernel: Any) -> None:
+        self.is_tuned = jit.is_tuner(kernel)
+        self._top = self._copied(kernel)
+        self._functions: dict[Any, Any] = {}
+
+    def _copied(self, kernel: Any) -> Any:
+        if not jit.is_tuner(kernel):
+            self._function = kernel
+            return self
+        tuner = copy.copy(kernel)
+        tuner.fn = self._copied(kernel.fn)
+        if hasattr(kernel, "cache"):
+            tuner.cache, tuner.cache_results = dict(kernel.cache), False
+        return tuner
+
+    def launch(
+        self, options: dict[str, Any], request: dict[str, Any], grid: Any, arguments: Any, meta: Any
+    ) -> Any:
+        self._options, self._request = options, Request(chooses_at_launch=True, **request)
+        return self._top.run(*arguments, grid=grid, warmup=False, **meta)
+
+    def run(self, *arguments: Any, grid: Any, **keywords: Any) -> Any:
+        """The innermost tuner calls this, in place of the kernel's."""
+        names = TRITON_KEYWORDS.names.keys() - set(self._function.arg_names)
+        given = {name: keywords.pop(name) for name in names & keywords.keys()}
+        defaults = getattr(self._function, "loop_options", LoopOptions())
+        key = TRITON_KEYWORDS.parse(given, defaults)._replace(**self._options), self._request
+        if key not in self._functions:
+            self._functions[key] = jit.PersistentFunction(self._function, *key)
+
+        def noting_grid(meta: dict[str, Any]) -> Dim3:
+            x, y, z = (*(grid(meta) if callable(grid) else grid), 1, 1)[:3]
+            self.latest_grid = x, y, z
+            return x, y, z
+
+        return self._functions[key].run(*arguments, grid=noting_grid, **keywords)
+
+
+def current_sm() -> int:
+    target = driver.active.get_current_target()
+    return target.arch if target.backend == "cuda" else 0
+
+
+def choice_of(kernel: Any) -> Choice | None:
+    """What `auto` took for the kernel's latest launch, or None if it has yet to decide."""
+    if kernel.chooser is not None:
+        return kernel.chooser.latest_choice()
+    metadata = kernel.metadata
+    if metadata.clc_traits:
+        return Choice(metadata.clc_strategy, "its forms are timed only on NVIDIA GPUs")
+    usual = "the kernel or its options need a loop, and this is the GPU's scheduler"
+    return Choice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
+
+
+def chosen_kernel(kernel: Any) -> Any:
+    choice = choice_of(kernel)
+    if choice is None or choice.strategy == kernel.metadata.clc_strategy:
+        return kernel
+    return kernel.recompile(strategy=choice.strategy)
+
+
+def resources(kernel: Any) -> tuple[int, int, int | None]:
+    """A thread's registers and bytes of spills, and the blocks that an SM holds."""
+    kernel._init_handles()
+    if not current_sm():
+        return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
+    device = driver.active.get_current_device()
+    sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
+    return *usage_of(kernel.asm["cubin"]), workers.residents(kernel, device) // sms

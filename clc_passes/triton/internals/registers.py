@@ -1,0 +1,58 @@
+"""Holds a wrapped kernel to the registers that keep the plain kernel's blocks on each SM."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+import triton
+
+from ...hardware.occupancy import blocks_per_sm, register_limit
+from ...hardware.targets import Target
+from .splice import limit_registers
+
+_REGISTERS_FOR_A_SPILLED_BYTE = 2.5
+"""Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
+
+
+class Usage(NamedTuple):
+    registers: int
+    stack_bytes: int
+
+
+def usage_of(cubin: bytes) -> Usage:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    found = re.findall(r"REG:(\d+) STACK:(\d+)", report)
+    return max(Usage(int(registers), int(stack)) for registers, stack in found)
+
+
+def keep_occupancy(
+    wrapped: str,
+    plain: str,
+    assemble: Callable[[str], bytes],
+    target: Target,
+    warps: int,
+    shared_bytes: int,
+) -> str:
+    """The PTX of `wrapped`, with a limit if it needs one. Left alone, ptxas spends registers on
+    whatever it can hoist out of the loop."""
+
+    def blocks(registers: int) -> int:
+        return blocks_per_sm(target, warps, shared_bytes, registers)
+
+    unlimited = blocks(usage_of(assemble(wrapped)).registers)
+    if unlimited == blocks(1):
+        return wrapped
+    reference = usage_of(assemble(plain))
+    for wanted in range(blocks(reference.registers), unlimited, -1):
+        limit = register_limit(target, warps, wanted)
+        limited = limit_registers(wrapped, limit)
+        spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
+        if spilled * _REGISTERS_FOR_A_SPILLED_BYTE <= limit:
+            return limited
+    return wrapped

@@ -1,0 +1,85 @@
+"""What a wrapped kernel's code says about the forms that suit it."""
+
+import math
+import re
+import warnings
+from typing import NamedTuple
+
+from ...analysis.code import Code
+from ...analysis.dependence import Dependence, Walk
+from ...analysis.effects import Effect
+from ...analysis.persistent_kernel import PersistentKernel
+from ...analysis.tile_costs import estimate_costs
+from ...compiler.diagnostics import source_position
+from ...hardware.targets import Target
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.traversal import defining_op, own_name
+from . import ttir
+
+_LAUNCH_BOUND_BYTES = 1536
+"""Memory moves more than this in the time that a block takes to start."""
+_NUMBERS = re.compile(r"(?:tensor<([\dx]*)x)?[a-z]*(\d+)")
+
+
+class Traits(NamedTuple):
+    are_uneven: bool
+    has_loops: bool
+    tile_bytes: int
+    """What a tile loads and stores, if it goes once through each loop and no mask hides any."""
+
+    @property
+    def is_launch_bound(self) -> bool:
+        return self.tile_bytes <= _LAUNCH_BOUND_BYTES and not self.has_loops
+
+
+def traits_of(kernel: PersistentKernel) -> Traits:
+    blocks = dict.fromkeys(op.block for op in kernel.tile)
+    return Traits(
+        estimate_costs(kernel.dependence, kernel.tile).are_uneven,
+        any(map(kernel.dependence.flow.repeats, blocks)),
+        sum(map(_bytes_moved, kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile))),
+    )
+
+
+def _bytes_moved(op: Operation) -> int:
+    types = (str(it.type) for it in (*unwrapped(op.operands), *unwrapped(op.results)))
+    shapes = (_NUMBERS.match(it) for it in types if "!tt." not in it)
+    bits = (math.prod(map(int, (it[1] or "1").split("x"))) * int(it[2]) for it in shapes if it)
+    return max(bits, default=0) // 8
+
+
+def fits_frame(code: Code, target: Target) -> bool:
+    """Whether its finished PTX can be repeated as it is. If not, Triton has to see the loop."""
+    names = {own_name(op) for op in code.own}
+    uses_tensor_memory = target.has_tensor_memory and any(it.startswith("tt.dot") for it in names)
+    return not (
+        target.vendor != "nvidia"
+        or code.called
+        or uses_tensor_memory
+        or any("descriptor" in it for it in names)
+        or any(ttir.WARP_SPECIALIZE in op.attributes for op in code.own)
+        or code.having(Effect.AWAITS_GRID)
+    )
+
+
+def warn_of_stride_loop(code: Code) -> None:
+    dependence = Dependence(code)
+    axes = {op.attributes["axis"].value for op in code.own if op.name == ttir.PROGRAM_ID}
+
+    def follows(value: Value, name: str) -> bool:
+        return any(op.name == name for op in dependence.sources(Walk(), [value]))
+
+    for loop in (op for op in code.own if op.name == ttir.FOR):
+        start, _, step, *_ = unwrapped(loop.operands)
+        first = defining_op(start)
+        starts_at_id = axes == {0} and first is not None and first.name == ttir.PROGRAM_ID
+        if (starts_at_id and ttir.constant(step) not in (1, -1)) or (
+            follows(start, ttir.PROGRAM_ID) and follows(step, ttir.NUM_PROGRAMS)
+        ):
+            message = (
+                "this loop already shares the work among the programs by a fixed stride, so "
+                "@persistent has nothing to balance; replace it by `for _ in range(tiles()):`, "
+                "take the index from tl.program_id(0), and launch one program for each index"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, *source_position(loop.location)[:2])
+            return

@@ -19,6 +19,7 @@ from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Machine, Scope
 from .orders import choose_order
+from .recompute import keep_in_tile
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
 from .schedulers.batching import choose_batch_policy
@@ -67,6 +68,9 @@ def lower_kernel(
         _use_logical_grid(kernel, machine, space)
     if kernel.tile_count is not None:
         kernel.tile_count.erase()
+    # A warp role's author has shared out the registers by hand.
+    if schedulers[0].repeats and machine.can_recompute and not kernel.has_warp_roles:
+        keep_in_tile(kernel.issuer.loop, kernel.op)
     for scheduler in schedulers:
         order = choose_order(options, space)
         LoopSkeleton(scheduler, order, tile_barrier, needs_proxy_fence).lower(epilogue)

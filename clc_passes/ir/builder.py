@@ -198,6 +198,13 @@ class Builder:
         """Create an op with one result, and return that."""
         return self.wrap(self.op(name, operands, [result], **attributes).results)[0]
 
+    def copy(self, op: Operation, operands: Sequence[Operand]) -> Operation:
+        """A copy of an op, with other operands."""
+        copy = op.clone(self._insertion_point).operation
+        for index, item in enumerate(operands):
+            copy.operands[index] = item.value if isinstance(item, Expr) else item
+        return copy
+
     def const(self, number: int, type_: Type | str = "i32") -> Expr:
         type_ = self.type(type_)
         return self.expr("arith.constant", [], type_, value=self.ir.IntegerAttr.get(type_, number))

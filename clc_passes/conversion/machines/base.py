@@ -34,6 +34,8 @@ class Machine(abc.ABC):
 
     run_marks: ClassVar[Mapping[str, str]] = {}
     """Attributes for the `scf.for` over a run of even tiles."""
+    can_recompute: ClassVar[bool] = True
+    """Whether the kernel's language still makes good code of values that are tied to the tile."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel

@@ -11,7 +11,7 @@ from triton.compiler import compiler
 from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
-from . import frame
+from . import frame, registers
 from .compiled import PersistentCompiledKernel
 from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
 from .stages import NeedsEarlyWrapError, Stages
@@ -83,6 +83,10 @@ def compile_persistent(
         kernel = _compile(source, target=target, options=options, **others)
     except NeedsEarlyWrapError:
         return with_changes(REQUEST_KEY, may_wrap_late=False)
+    if registers.is_flattened_with_spills(kernel):
+        unflattened = with_changes(OPTIONS_KEY, even_tiles=False)
+        if registers.decline_flatten(kernel, unflattened):
+            return unflattened
     kernel.recompile = functools.partial(with_changes, OPTIONS_KEY)
     return kernel
 

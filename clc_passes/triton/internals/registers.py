@@ -3,13 +3,17 @@
 import re
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 
+from ...contract.options import LoopOptions
 from ...hardware.occupancy import blocks_per_sm, register_limit
 from ...hardware.targets import Target
+from ..lowering.ttir import FLATTEN
+from .options_key import OPTIONS_KEY
 from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
@@ -56,3 +60,23 @@ def keep_occupancy(
         if spilled * _REGISTERS_FOR_A_SPILLED_BYTE <= limit:
             return limited
     return wrapped
+
+
+def is_flattened_with_spills(kernel: Any) -> bool:
+    is_flattened = FLATTEN in kernel.asm.get("ttir", "") and "cubin" in kernel.asm
+    asked = LoopOptions(*getattr(kernel.metadata, OPTIONS_KEY)).even_tiles
+    return asked and is_flattened and usage_of(kernel.asm["cubin"]).stack_bytes > 0
+
+
+def decline_flatten(flattened: Any, unflattened: Any) -> bool:
+    """A fused loop carries the next tile's pointers too. If they do not fit, say so."""
+    spilled, anyway = (usage_of(it.asm["cubin"]).stack_bytes for it in (flattened, unflattened))
+    if spilled > anyway:
+        code = flattened.src.fn.fn.__code__
+        message = (
+            f"flatten=True is ignored, since the fused loop would spill {spilled} bytes of each "
+            "thread's registers; use smaller tiles, more warps or tensor descriptors, "
+            "or leave flatten out"
+        )
+        warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
+    return spilled > anyway

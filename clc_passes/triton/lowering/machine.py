@@ -23,6 +23,7 @@ class TritonMachine(Machine):
     """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
 
     run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
+    can_recompute: ClassVar[bool] = False
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         super().__init__(kernel, target)

@@ -125,7 +125,7 @@ def test_a_name_that_held_a_block_index_may_be_used_again(compile_):
 
 def test_every_attribute_of_the_loop_is_a_keyword(compile_):
     assert inspect.signature(tiles).parameters.keys() == LOOP_OP.attributes.keys()
-    assert re.search(r"min\.u32.*, 5;", compile_(loop_with("max_batch=5"), target="sm_90a"))
+    assert re.search(r"selp\.b32.*, 5,", compile_(loop_with("max_batch=5"), target="sm_90a"))
 
 
 def test_even_tiles_are_not_timed(compile_):

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 import triton_hazards as hazards
 
+from benchmarks.workloads.library import CASES
 from benchmarks.workloads.triton.compiles import compilers
 from clc_passes.triton import compile
 
@@ -121,3 +122,11 @@ def test_an_inner_loop_never_ends_below_its_start():
     text = compile(kernel, signature, target="sm_90", flatten=True).asm["ttir"]
     bound = re.search(r"(%\w+) = arith\.maxsi %start, %end", text)[1]
     assert f" = %start to {bound} step" in text
+
+
+def test_a_fused_loop_that_would_spill_is_declined():
+    (case,) = (it for it in CASES if it.name == "matmul")
+    signature, constexprs, options = case.specialization()
+    with pytest.warns(RuntimeWarning, match="flatten=True is ignored.*would spill"):
+        compiled = compile(case.kernel, signature, constexprs, "sm_90a", flatten=True, **options)
+    assert "tt.flatten" not in compiled.asm["ttir"]

@@ -52,6 +52,9 @@ class Memory:
     def may_be_global(self, op: Operation) -> bool:
         return bool(self.touched_by(op) - self._private - {_SHARED})
 
+    def is_global(self, op: Operation) -> bool:
+        return self.touched_by(op).isdisjoint(self._private | {_SHARED})
+
     def may_be_shared(self, op: Operation) -> bool:
         return _SHARED in self.touched_by(op)
 

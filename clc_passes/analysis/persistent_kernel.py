@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
+from ..dialect import plan_ops
 from ..dialect.kernel import LAUNCH
 from ..dialect.loop import LOOP, TILE_COUNT, options_of
 from ..errors import OpError
@@ -15,11 +16,14 @@ from .barriers import check_barriers
 from .body_rules import check_grid_ids, check_no_exit, check_no_request, check_no_signal
 from .code import Code
 from .dependence import Dependence
+from .pieces import Pieces, find_pieces
 from .placement import check_tile_count
 from .roles import Role, find_roles
 from .uniformity import Uniformity
 from .verdict import Verdict
 from .written_loop import judge_tile
+
+_PLAN_OPS = {it.name for it in plan_ops.OPS}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class PersistentKernel:
     tile: list[Operation]
     """The ops in the loops, and in the functions that those call."""
     dependence: Dependence
+    pieces: tuple[Pieces, ...]
+    """For each role."""
 
     @property
     def code(self) -> Code:
@@ -79,7 +85,11 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     for count in counts:
         check_tile_count(count, counts[0], kernel, loops, threads)
     count = counts[0] if counts else None
-    return PersistentKernel(kernel, roles, _kernel_options(loops), count, outside, tile, dependence)
+    for op in outside:
+        if op.name in _PLAN_OPS:
+            raise OpError(op, "is outside the loop, where a worker has no tile; move it in")
+    options, pieces = _kernel_options(loops), tuple(find_pieces(dependence, threads, loops))
+    return PersistentKernel(kernel, roles, options, count, outside, tile, dependence, pieces)
 
 
 def _kernel_options(loops: list[Operation]) -> LoopOptions:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..hardware.limits import Dim3
 from .grid import Size, block_count
 from .options import MAX_BATCH
+from .plan import Plan
 from .strategies import PLAIN_GRID, STRATEGIES
 
 COUNTER_BYTES = 8
@@ -31,6 +32,11 @@ class AddedParameter(NamedTuple):
 GRID = tuple(AddedParameter(f"grid_{axis}", "i32") for axis in "xyz")
 COUNTER = AddedParameter("counter", "!llvm.ptr<1>")
 """Points to `COUNTER_BYTES` of zeroes, which the kernel leaves as zeroes."""
+TILES = tuple(AddedParameter(f"tiles_{axis}", "i32") for axis in "xyz")
+SHARES = AddedParameter("shares", "i32")
+TABLE, WORKSPACE = (AddedParameter(name, "i64") for name in ("table", "workspace"))
+PLAN_PARAMETERS = (*TILES, SHARES, TABLE, WORKSPACE)
+"""The logical grid, and the `Sizes.shares` and addresses of a plan. Its planner takes them too."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,14 @@ class LaunchConvention:
     strategy: str = PLAIN_GRID.name
     max_workers: int | None = None
     dependent_launch: bool = False
+    planner: bool = False
+    splits: bool = False
+    slot_bytes: int = 0
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        has_plan = self.planner or self.splits
+        return Plan(self.planner, self.splits, self.slot_bytes) if has_plan else None
 
     @cached_property
     def takes_grid(self) -> bool:
@@ -52,10 +66,11 @@ class LaunchConvention:
     @cached_property
     def parameters(self) -> tuple[AddedParameter, ...]:
         """Those that follow the author's."""
-        return GRID * self.takes_grid + (COUNTER,) * self.takes_counter
+        of_strategy = GRID * self.takes_grid + (COUNTER,) * self.takes_counter
+        return PLAN_PARAMETERS * bool(self.plan) + of_strategy
 
     def arguments(self, grid: Sequence[Any], counter: Any = None) -> tuple[Any, ...]:
-        """The values for `parameters`. What the strategy does not take is left out."""
+        """The values for the strategy's `parameters`. What it does not take is left out."""
         if self.takes_counter:
             return (*grid, counter)
         return tuple(grid) if self.takes_grid else ()

@@ -10,6 +10,7 @@ from ..hardware.limits import MAX_TILES
 from .strategies import AUTO, STRATEGY_NAMES
 from .values import Choice, Flag, Integer, Kind, WarpRange
 
+GRID_ORDER, LONGEST_FIRST = "grid", "longest-first"
 MAX_STAGES = 16
 MAX_BATCH = 128
 """Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
@@ -141,6 +142,17 @@ class LoopOptions(NamedTuple):
             is_per_role=True,
         ),
     ] = False
+    order: Annotated[
+        str,
+        Option(
+            Choice((AUTO, GRID_ORDER, LONGEST_FIRST)),
+            "Whether tiles start in the grid's order, or [the longest first](plans.md). `auto` is "
+            "the grid's, except in a kernel with a split, and in a Triton launch where the longest "
+            "first is timed as faster.",
+            "`auto`",
+            in_triton="order",
+        ),
+    ] = AUTO
 
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -7,11 +7,10 @@ from ..analysis.grid_ids import grid_id
 from ..analysis.persistent_kernel import PersistentKernel
 from ..analysis.shared_memory import SharedMemoryUse
 from ..analysis.tile_costs import TileCosts, estimate_costs
-from ..contract.convention import COUNTER, GRID, LaunchConvention
+from ..contract.convention import COUNTER, GRID, TILES, LaunchConvention
 from ..contract.strategies import AUTO
 from ..dialect.kernel import PLAIN_REASON, record_convention, record_plain_reason
 from ..dialect.loop import options_of
-from ..hardware.limits import MAX_TILES
 from ..ir.builder import Expr
 from .choice import choose
 from .dependent_launch import needs_grid_wait
@@ -19,11 +18,13 @@ from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Machine, Scope
 from .orders import choose_order
+from .planning.language import Language
+from .planning.units import Planned, PlannedOrder, choose_plan, drop_stated_costs, steps_of_any_tile
 from .recompute import keep_in_tile
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
 from .schedulers.batching import choose_batch_policy
-from .schedulers.tile_space import TileSpace
+from .schedulers.tile_space import TileSpace, clamped_count
 from .skeleton import LoopSkeleton
 from .stack import settle_allocas
 
@@ -34,21 +35,34 @@ def lower_kernel(
     requested_strategy: str = AUTO,
     costs: TileCosts | None = None,
     may_start_early: bool = False,
+    language: Language | None = None,
 ) -> LaunchConvention:
     """`costs` are for a body that only stands in for the real one. `may_start_early` says that a
     launch may overlap the stream's previous kernel."""
     costs = costs or estimate_costs(kernel.dependence, kernel.tile)
     strategy, options, reason = choose(requested_strategy, kernel, machine.target)
     kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
-    convention = LaunchConvention(strategy.name, options.max_workers, options.dependent_launch)
+    language = language or Language(builder)
+    plan, tile_cost = choose_plan(kernel, machine, language) or (None, None)
+    convention = LaunchConvention(
+        strategy.name,
+        options.max_workers,
+        options.dependent_launch,
+        *dataclasses.astuple(plan) if plan else (),
+    )
     tile_barrier = _tile_barrier(kernel, machine)
     needs_proxy_fence = bool(tile_barrier and kernel.code.having(Effect.BULK_IN, kernel.tile))
-    waits_for_grid = needs_grid_wait(kernel, strategy, may_start_early)
+    waits_for_grid = needs_grid_wait(kernel, convention, machine.target, may_start_early)
 
     first_op = machine.entry.operations[0]
     added = machine.add_parameters(convention.parameters)
     grid = [added[it] for it in GRID] if convention.takes_grid else None
-    space = TileSpace(machine, grid, _tile_count(kernel, machine))
+    tiles = TileSpace(
+        machine, [added[it] for it in TILES] if plan else grid, _tile_count(kernel, machine)
+    )
+    space = TileSpace(machine, grid, None) if plan else tiles
+    if plan:  # Batches would undo its order.
+        options = options._replace(max_batch=1)
     batch_policy = choose_batch_policy(options, machine.target, costs)
     setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy, costs)
     schedulers = [scheduler_class(strategy, options)(setting, role) for role in kernel.roles]
@@ -58,21 +72,28 @@ def lower_kernel(
         if waits_for_grid:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
         _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
+        steps = None
+        if plan and tile_cost and not plan.has_planner:
+            steps = steps_of_any_tile(tile_cost, machine, tiles)
     settle_allocas(kernel, machine)
 
     def epilogue() -> None:
         if options.dependent_launch:
             machine.effect("signal", lambda: nvvm.grid_dependency(builder, "launch_dependents"))
 
-    if convention.takes_grid:
-        _use_logical_grid(kernel, machine, space)
+    drop_stated_costs(kernel)
+    if convention.takes_grid or plan:
+        _use_logical_grid(kernel, machine, tiles)
     if kernel.tile_count is not None:
         kernel.tile_count.erase()
     # A warp role's author has shared out the registers by hand.
     if schedulers[0].repeats and machine.can_recompute and not kernel.has_warp_roles:
         keep_in_tile(kernel.issuer.loop, kernel.op)
-    for scheduler in schedulers:
-        order = choose_order(options, space)
+    for scheduler, pieces in zip(schedulers, kernel.pieces, strict=True):
+        order = choose_order(options, tiles)
+        if plan:
+            planned = Planned(plan, machine, language, added, steps)
+            order = PlannedOrder(order, planned, scheduler.role, pieces)
         LoopSkeleton(scheduler, order, tile_barrier, needs_proxy_fence).lower(epilogue)
     record_convention(kernel.op, convention)
     if reason:
@@ -115,11 +136,7 @@ def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
 
 
 def _tile_count(kernel: PersistentKernel, machine: Machine) -> Expr | None:
-    """The operand of `clc.tile_count`, clamped into an i32."""
     if kernel.tile_count is None:
         return None
-    builder = machine.builder
-    with builder.at(kernel.tile_count):
-        (count,) = builder.wrap(kernel.tile_count.operands)
-        natural = builder.expr("arith.maxsi", [count, builder.const(0, count.type)], count.type)
-        return natural.min(MAX_TILES).to("i32")
+    with machine.builder.at(kernel.tile_count):
+        return clamped_count(machine.builder.wrap(kernel.tile_count.operands)[0])

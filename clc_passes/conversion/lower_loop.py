@@ -19,7 +19,10 @@ from ..ir.traversal import ancestors, children, descendants
 from .choice import stays_plain
 from .launch_func import rewrite_launch
 from .lower_kernel import lower_kernel
+from .lower_planner import add_planner
 from .machines import make_machine
+from .planning.language import Language
+from .planning.units import choose_plan
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,11 @@ class LowerPersistentLoop(Pass):
         self._check_plain_kernels(root)
         for kernel in persistent_kernels(root, chosen.warp_size if chosen else None):
             target = chosen or attached_target(kernel.op)
-            convention = lower_kernel(kernel, make_machine(kernel.op, target), self.strategy)
+            machine = make_machine(kernel.op, target)
+            planned = choose_plan(kernel, machine, Language(machine.builder))
+            if planned and planned[0].has_planner:
+                add_planner(kernel.op, target, make_machine)
+            convention = lower_kernel(kernel, machine, self.strategy)
             for launch in launches.get(_symbol_path(kernel.op), ()):
                 rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
 

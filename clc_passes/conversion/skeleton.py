@@ -120,13 +120,16 @@ class LoopSkeleton:
     def _run_tile(self, origin: Exprs, carried: Exprs, more_in_batch: MoreFollow | None) -> Exprs:
         scheduler, space = self._scheduler, self._scheduler.space
 
+        exists, tile = self._order.locate(origin)
+
         def run() -> Exprs:
-            results = self._move_body(space.own_block(self._order.tile_at(origin)), carried)
+            results = self._move_body(space.own_block(tile()), carried)
             self._end_tile(more_in_batch)
             return results
 
-        skips = scheduler.skips_tiles and space.count is not None
-        return self._only_if(origin[0] < space.count if skips else None, run, carried)  # type: ignore[operator]
+        if scheduler.skips_tiles and space.count is not None:
+            exists = origin[0] < space.count
+        return self._only_if(exists, run, carried)
 
     def _end_tile(self, more_in_batch: MoreFollow | None) -> None:
         scheduler = self._scheduler
@@ -144,7 +147,7 @@ class LoopSkeleton:
         builder, loop = self._builder, self._role.loop
         for op in descendants(loop):
             if found := grid_id(op):
-                replace_grid_id(op, found, self._machine, self._scheduler.space, tile)
+                replace_grid_id(op, found, self._machine, self._order.space, tile)
         entry, *others = loop.regions[0].blocks
         for argument, value in zip(unwrapped(entry.arguments), [*tile, *carried], strict=True):
             if any(True for _ in argument.uses):

@@ -63,7 +63,8 @@ class OpDefinition:
     """The operand types, or None when `check` decides."""
     results: tuple[str, ...] | None = ()
     attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
-    has_regions: bool = False
+    has_regions: bool | None = False
+    """None if they are optional."""
     check: Callable[[Operation], None] = lambda op: None
     """Further checks, run once all of the above hold. Raises `OpError`."""
     assembly: tuple[str, ...] = ()
@@ -76,7 +77,7 @@ class OpDefinition:
         ):
             if wanted is not None and (found := type_names(values)) != wanted:
                 raise OpError(op, f"expects {role} {type_list(wanted)}, found {type_list(found)}")
-        if (len(op.regions) > 0) != self.has_regions:
+        if self.has_regions not in (None, len(op.regions) > 0):
             raise OpError(op, "needs a body; add one" if self.has_regions else "takes no region")
         if len(op.successors) > 0:
             raise OpError(op, "takes no successors; remove them")

@@ -28,6 +28,8 @@ from .definition import (
     type_names,
 )
 
+JOIN_NAME = "clc.join_pieces"
+
 
 def _check_loop(loop: Operation) -> None:
     carried = type_names(loop.operands)
@@ -83,6 +85,8 @@ def _check_dominance(body: Block) -> None:
 
 
 def _check_yield(op: Operation) -> None:
+    if op.parent is not None and op.parent.name == JOIN_NAME and _last_op(op.block) == op:
+        return
     if op.parent is None or op.parent.name != LOOP.name or _last_op(op.block) != op:
         raise OpError(op, "must be the last op of a block directly inside 'clc.persistent_loop'")
     wanted, found = type_names(op.parent.results), type_names(op.operands)

@@ -9,7 +9,7 @@ from ..errors import OpError, suggestion
 from ..hardware.limits import MAX_CLUSTER_BLOCKS, MAX_THREADS
 from ..ir.bindings import Operation, bindings_of
 from ..ir.traversal import ancestors, attribute, attribute_names, descendants
-from . import cancel, helper_ops, loop
+from . import cancel, helper_ops, loop, plan_ops
 from . import kernel as kernel_ops
 from .definition import (
     AttributeDefinition,
@@ -20,7 +20,14 @@ from .definition import (
     unit_attribute,
 )
 
-OPS = {op.name: op for op in (loop.LOOP, loop.YIELD, loop.TILE_COUNT, *cancel.OPS, *helper_ops.OPS)}
+_LOOP_OPS = (loop.LOOP, loop.TILE_COUNT, *plan_ops.OPS)
+OPS = {op.name: op for op in (*_LOOP_OPS, loop.YIELD, *cancel.OPS, *helper_ops.OPS)}
+
+_OF_PLAN = {
+    "planner": unit_attribute(""),
+    "splits": unit_attribute(""),
+    "slot_bytes": i32_attribute(1, 2**31 - 1, ""),
+}
 
 _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
 
@@ -28,7 +35,9 @@ _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
 def _is_launch_convention(found: object) -> bool:
     if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
         return False
-    known = {it.name: loop.LOOP.attributes[it.name] for it in fields(LaunchConvention)}
+    known = {
+        it.name: {**loop.LOOP.attributes, **_OF_PLAN}[it.name] for it in fields(LaunchConvention)
+    }
     if python_value(found["strategy"]) == AUTO:
         return False
     entries = [found[index] for index in range(len(found))]
@@ -48,8 +57,11 @@ KERNEL_ATTRIBUTES = {
         "The line and the cause for which `auto` keeps the kernel a plain grid. "
         "`--clc-make-persistent` and the loop's lowering write it.",
     ),
+    plan_ops.PLANNER: unit_attribute(
+        "The kernel writes the plan of another, whose name is its own without `_plan`."
+    ),
     kernel_ops.LAUNCH: AttributeDefinition(
-        "a dictionary of 'strategy', 'max_workers' and 'dependent_launch'",
+        "a dictionary of 'strategy', 'max_workers', 'dependent_launch' and a plan's entries",
         _is_launch_convention,
         "How the kernel is launched. The loop's lowering writes it.",
     ),
@@ -63,7 +75,7 @@ def verify_ops(root: Operation) -> None:
             if op.name not in OPS:
                 raise OpError(op, f"is not in the clc dialect; {suggestion(op.name, OPS)}")
             OPS[op.name].verify(op)
-            if op.name in (loop.LOOP.name, loop.TILE_COUNT.name):
+            if OPS[op.name] in _LOOP_OPS:
                 _check_is_in_kernel(op)
         elif len(op.attributes) > 0:
             _check_kernel_attributes(op)

@@ -10,7 +10,7 @@ from .bindings import Attribute, Block, Location, Operation, Type, Value, bindin
 
 DYNAMIC_INDEX = -(2**31)
 """Stands for an operand among the constant indices of a `getelementptr`."""
-_PREDICATES = {"eq": 0, "ne": 1, "ult": 6, "ule": 7, "ugt": 8, "uge": 9}
+_PREDICATES = {"eq": 0, "ne": 1, "slt": 2, "ult": 6, "ule": 7, "ugt": 8, "uge": 9}
 
 
 class Expr:
@@ -85,6 +85,9 @@ class Expr:
 
     def ne(self, other: Expr | int) -> Expr:
         return self._compare("ne", other)
+
+    def is_below_signed(self, other: Expr) -> Expr:
+        return self._compare("slt", other)
 
     def min(self, other: Expr | int) -> Expr:
         return self._binary("arith.minui", other)
@@ -245,6 +248,23 @@ class Builder:
             self.op("scf.condition", [again, *following])
         with self.at(back_edge):
             self.op("scf.yield", self.wrap(back_edge.arguments))
+        return self.wrap(loop.results)
+
+    def count(
+        self,
+        start: Expr,
+        end: Expr,
+        step: int,
+        initial: Exprs,
+        body: Callable[[Expr, Exprs], Exprs],
+    ) -> list[Expr]:
+        """An `scf.for`, whose bounds are signed. `body` gives the next values."""
+        types = [item.type for item in initial]
+        bounds = start, end, self.const(step, start.type)
+        loop = self.op("scf.for", [*bounds, *initial], types, regions=1)
+        with self.at(block := self.block(loop, [start.type, *types])):
+            index, *values = self.wrap(block.arguments)
+            self.op("scf.yield", body(index, values))
         return self.wrap(loop.results)
 
     def offset(self, pointer: Expr, byte_count: Expr | int) -> Expr:

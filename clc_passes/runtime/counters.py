@@ -9,7 +9,6 @@ is destroyed.
         launch(..., address, stream)
 """
 
-import ctypes
 import functools
 import threading
 from typing import Any
@@ -18,11 +17,9 @@ from cuda.bindings import driver as cuda
 
 from ..contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
 from .device import DEFAULT_STREAM, Device, check, is_capturing
+from .leases import GraphHold, StreamHold, capture_of, stream_identity, zero
 
 _FIRST_BLOCK = 512
-
-_libc = ctypes.CDLL(None)
-_libc.calloc.restype = ctypes.c_void_p
 
 
 class CounterLease:
@@ -47,23 +44,13 @@ class _GraphLease(CounterLease):
 
     def __init__(self, address: int, graph: Any) -> None:
         super().__init__(address)
-        # The driver calls the destructor on a thread of its own, even while Python exits, so it
-        # must not be Python code. `time(&word)` is a C function that makes a word non-zero.
-        self._destroyed = ctypes.c_int64.from_address(_libc.calloc(1, 8))
-        destructor = cuda.CUhostFn(ctypes.cast(_libc.time, ctypes.c_void_p).value)
-        flags = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
-        lease = cuda.cuUserObjectCreate(ctypes.addressof(self._destroyed), destructor, 1, flags)
-        move = int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
-        check(cuda.cuGraphRetainUserObject(graph, check(lease), 1, move))
+        self._hold = GraphHold(graph)
 
     def __enter__(self) -> int:
         return self.address | SEATED
 
     def reclaim(self) -> bool:
-        if not self._destroyed.value:
-            return False
-        _libc.free(ctypes.byref(self._destroyed))
-        return True
+        return self._hold.has_ended()
 
 
 class _LaunchLease(CounterLease):
@@ -72,18 +59,13 @@ class _LaunchLease(CounterLease):
     def __init__(self, address: int, stream: int) -> None:
         super().__init__(address)
         self._stream = stream
-        self._finished: Any = None
+        self._hold: StreamHold | None = None
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        event = check(cuda.cuEventCreate(int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
-        check(cuda.cuEventRecord(event, self._stream))
-        self._finished = event
+        self._hold = StreamHold(self._stream)
 
     def reclaim(self) -> bool:
-        if self._finished is None or cuda.cuEventQuery(self._finished)[0]:
-            return False
-        cuda.cuEventDestroy(self._finished)
-        return True
+        return self._hold is not None and self._hold.has_ended()
 
 
 class Pool:
@@ -100,14 +82,10 @@ class Pool:
     def counter_for(self, stream: int) -> CounterLease:
         """A zeroed counter for one launch on a `CUstream`, that no overlapping launch has."""
         if stream > DEFAULT_STREAM and is_capturing(stream):
-            capture = cuda.cuStreamGetCaptureInfo(stream)
-            check(capture, "use the stream")
+            _, graph = capture_of(stream)
             with self._lock:
-                return self._lend(_GraphLease(self._take(), graph=capture[3]))
-        # A handle is reused while the old stream's kernels still run, and the default stream's is
-        # the same in each green context. An id is neither.
-        failed, boxed = result = cuda.cuStreamGetId(stream or DEFAULT_STREAM)
-        identity = int(check(result, "use the stream") if failed else boxed)
+                return self._lend(_GraphLease(self._take(), graph))
+        identity = stream_identity(stream or DEFAULT_STREAM)
         return self._owned.get(identity) or self._for_new_stream(stream, identity)
 
     def _for_new_stream(self, stream: int, identity: int) -> CounterLease:
@@ -138,24 +116,15 @@ class Pool:
                 freed.append(counter.address)
             else:
                 self._lent.append(counter)
-        _zero(freed, COUNTER_SPACING)  # A graph's seats still have their owners.
+        zero(freed, COUNTER_SPACING)  # A graph's seats still have their owners.
         self._free += freed
 
     def _grow(self, count: int) -> None:
         size = count * COUNTER_SPACING
         block = int(check(cuda.cuMemAlloc(size), "allocate tile counters"))
-        _zero([block], size)
+        zero([block], size)
         self._free += range(block, block + size, COUNTER_SPACING)
         self.capacity += count
-
-
-def _zero(addresses: list[int], size: int) -> None:
-    # The caller's stream may be capturing, and the default one waits for other streams.
-    stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-    for address in addresses:
-        check(cuda.cuMemsetD8Async(address, 0, size, stream))
-    check(cuda.cuStreamSynchronize(stream))
-    check(cuda.cuStreamDestroy(stream))
 
 
 pool_of = functools.cache(Pool)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cuda
 
+from ..contract.plan import Sizes
 from ..contract.signature import Signature
 from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
@@ -17,11 +18,12 @@ from .device import Device, check, current_device, device_at
 from .frameworks import stream_handle
 from .function import Function
 from .occupancy import launch_config
+from .workspaces import workspaces_of
 
 _CACHE_ENTRIES = 4096
 
 
-class _Plan(NamedTuple):
+class _Setup(NamedTuple):
     """What launches with the same GPU and options share. Launches write to it."""
 
     device: Device
@@ -30,15 +32,17 @@ class _Plan(NamedTuple):
     buffer: ParameterBuffer
     counters: Pool | None
     workers: int
-    grids: dict[Any, tuple[Dim3, Dim3]]
-    """For a grid as the caller gives it: the logical grid, and the one to launch."""
+    grids: dict[Any, tuple[Dim3, Dim3, Sizes | None]]
+    """For a grid as the caller gives it: the logical grid, the one to launch, and a plan's."""
+    planner: Any
+    """The function and the configuration of the kernel's planner, if it has one."""
 
 
-class _Plans(threading.local):
-    """Each thread has its own, since the driver reads a plan while other threads run."""
+class _Setups(threading.local):
+    """Each thread has its own, since the driver reads a setup while other threads run."""
 
     def __init__(self) -> None:
-        self.by_options: dict[Any, _Plan] = {}
+        self.by_options: dict[Any, _Setup] = {}
 
 
 class Launcher:
@@ -53,7 +57,7 @@ class Launcher:
         self._signature, self._target, self._cubin = signature, target, cubin
         self._added_arguments = signature.convention.arguments
         self._encoder: Encoder | None = None
-        self._plans = _Plans()
+        self._setups = _Setups()
 
     def __call__(
         self,
@@ -85,68 +89,90 @@ class Launcher:
         if ordinal is None:
             ordinal = current_device().ordinal
         try:
-            plan = self._plans.by_options[ordinal, block, dynamic_shared_memory, max_workers]
+            setup = self._setups.by_options[ordinal, block, dynamic_shared_memory, max_workers]
         except (KeyError, TypeError):
-            plan = None
-        if plan is None:
-            plan = self._plan(encoder, ordinal, block, dynamic_shared_memory, max_workers)
+            setup = None
+        if setup is None:
+            setup = self._set_up(encoder, ordinal, block, dynamic_shared_memory, max_workers)
         # An exporter knows nothing of our stream: it would read the results, or free the
         # tensors, too early. A caller who names a stream has taken that on.
         wait = stream is None and exports != []
-        if plan.device.is_current():
-            self._queue(plan, words, grid, handle, wait)
+        if setup.device.is_current():
+            self._queue(setup, words, grid, handle, wait)
         else:
-            with plan.device.current():
-                self._queue(plan, words, grid, handle, wait)
+            with setup.device.current():
+                self._queue(setup, words, grid, handle, wait)
 
-    def _queue(self, plan: _Plan, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
-        _, function, config, buffer, counters, _, known_grids = plan
+    def _queue(self, setup: _Setup, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
         try:
-            grids = known_grids.get(grid)
+            grids = setup.grids.get(grid)
         except TypeError:
             grids = None
-        logical, launched = grids or self._grids(plan, grid)
+        logical, launched, sizes = grids or self._grids(setup, grid)
         if 0 in logical:
             return
+        if sizes is None:
+            self._start(setup, words, logical, launched, stream)
+        else:
+            with workspaces_of(setup.device).for_launch(stream, sizes) as memory:
+                words += (*logical, sizes.shares, *memory)
+                if sizes.table_bytes:
+                    function, config = setup.planner
+                    config.hStream, unused = stream, [0] * len(self._added_arguments(logical))
+                    parameters = setup.buffer.fill(words + unused)
+                    check(cuda.cuLaunchKernelEx(config, function, parameters, 0), "start a planner")
+                self._start(setup, words, sizes.grid, launched, stream)
+        if wait:
+            check(cuda.cuStreamSynchronize(stream), f"finish kernel '{self._signature.name}'")
+
+    def _start(
+        self, setup: _Setup, words: list[Any], units: Dim3, launched: Dim3, stream: int
+    ) -> None:
+        _, function, config, buffer, counters, *_ = setup
         config.gridDimX, config.gridDimY, config.gridDimZ = launched
         config.hStream = stream
         if counters:
             with counters.counter_for(stream) as address:
-                words += self._added_arguments(logical, address)
+                words += self._added_arguments(units, address)
                 result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         else:
-            words += self._added_arguments(logical)
+            words += self._added_arguments(units)
             result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
         if result[0]:
             check(result, f"launch kernel '{self._signature.name}'")
-        if wait:
-            check(cuda.cuStreamSynchronize(stream), f"finish kernel '{self._signature.name}'")
 
-    def _grids(self, plan: _Plan, grid: Any) -> tuple[Dim3, Dim3]:
-        logical = self._signature.check_grid(grid)
-        grids = logical, self._signature.worker_grid(logical, plan.workers)
-        _remember(plan.grids, _spelt_like(grid, logical), grids)
+    def _grids(self, setup: _Setup, grid: Any) -> tuple[Dim3, Dim3, Sizes | None]:
+        signature, plan = self._signature, self._signature.convention.plan
+        logical = signature.check_grid(grid)
+        workers = min(setup.workers, signature.convention.max_workers or setup.workers)
+        sizes = plan.sizes(logical, signature.cluster, workers) if plan else None
+        grids = logical, signature.worker_grid(sizes.grid if sizes else logical, workers), sizes
+        _remember(setup.grids, _spelt_like(grid, logical), grids)
         return grids
 
-    def _plan(self, encoder: Encoder, ordinal: int, block: Any, shared: Any, cap: Any) -> _Plan:
+    def _set_up(self, encoder: Encoder, ordinal: int, block: Any, shared: Any, cap: Any) -> _Setup:
         signature, convention = self._signature, self._signature.convention
         threads = signature.check_block(block)
         shared, cap = self._count("dynamic_shared_memory", shared, 0), self._worker_cap(cap)
         key = ordinal, None if block is None else _spelt_like(block, threads), shared, cap
-        if key in self._plans.by_options:
-            return self._plans.by_options[key]
+        if key in self._setups.by_options:
+            return self._setups.by_options[key]
         shared_bytes = signature.dynamic_shared_memory if shared is None else shared
         device = device_at(ordinal)
         function = Function(device, signature, self._target, self._cubin)
         resident = function.resident_workers(threads, shared_bytes)
-        config = launch_config(
-            threads, shared_bytes, signature.cluster, convention.dependent_launch
-        )
+        planner, starts_early = None, convention.dependent_launch
+        if convention.planner:
+            own = signature.of_planner()
+            handle = Function(device, own, self._target, self._cubin).handle
+            planner = handle, launch_config(own.check_block(None), 0, own.cluster)
+            starts_early |= self._target.has_clusters
+        config = launch_config(threads, shared_bytes, signature.cluster, starts_early)
         workers, buffer = min(resident, cap or resident), ParameterBuffer(encoder.slots)
         counters = pool_of(device) if convention.takes_counter else None
-        plan = _Plan(device, function.handle, config, buffer, counters, workers, {})
-        _remember(self._plans.by_options, key, plan)
-        return plan
+        setup = _Setup(device, function.handle, config, buffer, counters, workers, {}, planner)
+        _remember(self._setups.by_options, key, setup)
+        return setup
 
     def _worker_cap(self, given: Any) -> int | None:
         if given is not None and not self._signature.convention.takes_grid:

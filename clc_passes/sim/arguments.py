@@ -1,5 +1,6 @@
 """Checks the arguments of a run, and packs them as the kernel takes them."""
 
+import dataclasses
 import math
 import numbers
 from collections.abc import Collection, Hashable, Sequence
@@ -7,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.convention import COUNTER_BYTES
+from ..contract.convention import COUNTER_BYTES, PLAN_PARAMETERS
+from ..contract.plan import PLANNER_THREADS
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
 from ..errors import LaunchError, shown
 from ..hardware.targets import Target
 from .engine.grid import RunConfig
 from .engine.layout import Buffer
+
+PLAN_BUFFERS = ("the plan's table", "the plan's workspace")
+_FORCING_SHARES = 16
 
 
 def configure(
@@ -28,6 +33,7 @@ def configure(
     dynamic_shared_memory: int | None = None,
     pending: Collection[int] = (),
     max_steps: int | None = None,
+    force_cuts: bool = False,
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
@@ -50,6 +56,14 @@ def configure(
             f"early_failure_rate must be from 0 to 1, found {shown(early_failure_rate)}"
         )
     logical, convention = signature.check_grid(grid), signature.convention
+    workers = check_integer("workers", workers, 1)
+    if convention.plan:
+        shares = _FORCING_SHARES if force_cuts else workers
+        sizes = convention.plan.sizes(logical, signature.cluster, shares, force_cuts)
+        memory = [np.zeros(-(-it // 16) * 2, np.int64) for it in sizes[2:]]
+        buffers += [Buffer(name, it, False) for name, it in zip(PLAN_BUFFERS, memory, strict=True)]
+        words += [*logical, sizes.shares, *(it.ctypes.data for it in memory)]
+        logical = sizes.grid
     if convention.takes_grid:
         words += logical
     counter = None
@@ -59,7 +73,6 @@ def configure(
         words.append(counter.ctypes.data)
     if dynamic_shared_memory is None:
         dynamic_shared_memory = signature.dynamic_shared_memory
-    workers = check_integer("workers", workers, 1)
     threads = signature.check_block(block)
     if max_steps is None:
         # A software scheduler shows no progress on tiles that touch no new memory.
@@ -77,6 +90,21 @@ def configure(
         buffers=buffers,
         counter=counter,
         is_plain_grid=convention.strategy == PLAIN_GRID.name,
+    )
+
+
+def of_planner(config: RunConfig, signature: Signature) -> RunConfig:
+    """The launch that writes the table for `config`."""
+    extra = len(signature.convention.parameters) - len(PLAN_PARAMETERS)
+    return dataclasses.replace(
+        config,
+        grid=(1, 1, 1),
+        block=(PLANNER_THREADS, 1, 1),
+        cluster=(1, 1, 1),
+        dynamic_shared_memory=0,
+        words=config.words[: len(config.words) - extra],
+        buffers=[Buffer(it.name, it.array, False) for it in config.buffers],
+        max_steps=max(config.max_steps, 2**24),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..contract.signature import Signature
 from ..hardware.targets import Target
 from . import models
-from .arguments import check_integer, configure
+from .arguments import check_integer, configure, of_planner
 from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_for
 from .engine.execution import Execution
 from .engine.grid import RunConfig
@@ -63,6 +63,9 @@ class Simulator:
 
         self._signature, self._target = signature, target
         self._program: Program = HostProgram(mlir_text, signature.name)
+        self._planner: Program | None = None
+        if signature.convention.planner:
+            self._planner = HostProgram(mlir_text, signature.of_planner().name)
 
     def run(
         self,
@@ -75,6 +78,7 @@ class Simulator:
         dynamic_shared_memory: int | None = None,
         pending: Collection[int] = (),
         max_steps: int | None = None,
+        force_cuts: bool = False,
     ) -> Report:
         """Run on NumPy arrays, in place, with at most `workers` clusters resident.
 
@@ -92,7 +96,9 @@ class Simulator:
             dynamic_shared_memory=dynamic_shared_memory,
             pending=pending,
             max_steps=max_steps,
+            force_cuts=force_cuts,
         )
+        self._plan(config, seed)
         return _report(self._execute(config, choices_for(check_integer("seed", seed))))
 
     def explore(
@@ -110,6 +116,7 @@ class Simulator:
         are 100 seeds, or as few as two for a kernel that runs long.
         """
         config = configure(self._signature, self._target, arguments, **options)
+        self._plan(config, seed)
         saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
         seed = check_integer("seed", seed, 0)
         count = SCHEDULES if schedules is None else check_integer("schedules", schedules, 0)
@@ -137,6 +144,13 @@ class Simulator:
         if not count or math.factorial(min(clusters, 10)) <= _MAX_PATHS:
             paths, is_complete = _enumerate(attempt)
         return Exploration(count + paths, is_complete, tuple(warnings.values()))
+
+    def _plan(self, config: RunConfig, seed: int) -> None:
+        if self._planner is not None and 0 not in config.grid:
+            choices = choices_for(check_integer("seed", seed))
+            Execution(
+                self._planner, of_planner(config, self._signature), choices, models.on_exit
+            ).run()
 
     def _execute(self, config: RunConfig, choices: Choices) -> Execution:
         execution = Execution(self._program, config, choices, models.on_exit)

@@ -82,6 +82,14 @@ class Machine(abc.ABC):
     def barrier(self, scope: Scope) -> None:
         """Make all threads of `scope` wait for each other. It may not stand inside a step."""
 
+    def barrier_in_step(self) -> None:
+        """A block's barrier, for a kernel that is all one step."""
+        self.barrier(Scope.BLOCK)
+
+    def role_barrier(self, warps: range) -> None:
+        """Make the threads of a warp role wait for each other."""
+        raise NotImplementedError
+
     def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         """Emit one step of a scheduler. Outside of steps, the lowering emits only arith and scf.
 

@@ -7,6 +7,9 @@ from ...ir.asm import Asm
 from ...ir.builder import Builder, Expr
 from .base import Machine, Scope
 
+ROLE_BARRIER = 15
+"""The last of a block's named barriers."""
+
 _IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
 _STORE_ASYNC = Asm(
     "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
@@ -46,6 +49,11 @@ class NvidiaMachine(Machine):
         elif scope == Scope.CLUSTER:
             self.builder.op("nvvm.cluster.arrive")
             self.builder.op("nvvm.cluster.wait")
+
+    def role_barrier(self, warps: range) -> None:
+        threads = self.builder.const(len(warps) * self.target.warp_size)
+        operands = [self.builder.const(ROLE_BARRIER), threads]
+        self.builder.op("nvvm.barrier", operands)
 
 
 def register(builder: Builder, name: str, axis: int | None = None) -> Expr:

@@ -2,8 +2,15 @@
 
 from collections.abc import Sequence
 
+from ...hardware.limits import MAX_TILES
 from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
+
+
+def clamped_count(count: Expr) -> Expr:
+    """The operand of `clc.tile_count`, as an i32."""
+    zero = count.builder.const(0, count.type)
+    return count.builder.expr("arith.maxsi", [count, zero], count.type).min(MAX_TILES).to("i32")
 
 
 def position_in(index: Expr, width: Expr, height: Expr) -> list[Expr]:

@@ -70,6 +70,9 @@ class TritonMachine(Machine):
         else:
             self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
 
+    def barrier_in_step(self) -> None:
+        self._vendor.barrier(Scope.BLOCK)
+
     def reserve_state(self, byte_count: int) -> None:
         self.state_bytes = byte_count
         self.library.declare_state(byte_count)

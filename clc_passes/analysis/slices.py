@@ -1,0 +1,121 @@
+"""Which of a tile's values can be worked out beforehand, from its index, arguments and loads."""
+
+import functools
+from collections.abc import Callable
+
+from ..dialect.kernel import by_value_parameters, parameters
+from ..dialect.loop import LOOP
+from ..ir.bindings import Block, Operation, Value, unwrapped
+from ..ir.traversal import ancestors, defining_op, descendants, own_name
+from .dependence import Dependence
+from .effects import CALLS, Effect
+from .flow import is_carried
+from .grid_ids import grid_id
+from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS
+
+FIRST_THREAD_READS = THREAD_IDS + PLACE_IN_CLUSTER
+"""A slice is of a tile's first thread, for which these give 0."""
+_STRUCTURE = ("scf.if", "scf.for", "scf.while")
+_OF_BLOCK = ("gpu.block_dim", "gpu.num_subgroups", "gpu.dynamic_shared", "nvvm.", "rocdl.", "clc.")
+
+
+class Slices:
+    def __init__(self, dependence: Dependence, can_copy: Callable[[Operation], bool]) -> None:
+        """`can_copy` says whether the kernel's language lets an op run outside the kernel."""
+        self._dependence, self._code, self._can_copy = dependence, dependence.code, can_copy
+        kernel = self._code.kernel
+        self._parameters = set(parameters(kernel)) - by_value_parameters(kernel).keys()
+        self._known: dict[Operation, Operation | None] = {}
+
+    def obstacle(self, value: Value) -> Operation | None:
+        """The op that keeps `value` from being sliced, or None if it can be."""
+        if (op := defining_op(value)) is not None:
+            return self._obstacle_of(op)
+        owner = value.owner.owner.operation
+        is_tile = owner.name == LOOP.name and _is_entry(value.owner) and not is_carried(value)
+        return None if is_tile or value in self._parameters else owner
+
+    def allow(self, *values: Value) -> bool:
+        return not any(map(self.obstacle, values))
+
+    def guard_obstacle(self, block: Block) -> Operation | None:
+        """The op that keeps a slice from telling whether a tile runs `block`, once."""
+        if self._dependence.flow.repeats(block):
+            return block.owner.operation
+        for control in self._dependence.flow.controls(block):
+            if control.op.name != LOOP.name:
+                is_branch = own_name(control.op).endswith((".if", ".cond_br"))
+                if not is_branch:
+                    return control.op
+                found = next(filter(None, map(self.obstacle, control.conditions)), None)
+                if found := found or self.guard_obstacle(control.within):
+                    return found
+        return None
+
+    def _obstacle_of(self, op: Operation) -> Operation | None:
+        if op not in self._known:
+            self._known[op] = op  # for a cycle
+            self._known[op] = self._search(op)
+        return self._known[op]
+
+    def _search(self, op: Operation) -> Operation | None:
+        whole = [op, *descendants(op)] if len(op.regions) else [op]
+        if found := next((it for it in whole if not self._may_repeat(it)), None):
+            return found
+        inside = set(whole)
+        for operand in (it for user in whole for it in unwrapped(user.operands)):
+            owner = defining_op(operand) or operand.owner.owner.operation
+            if owner not in inside and (found := self.obstacle(operand)):
+                return found
+        # A load may be in bounds, and a loop may end, only where the tile itself gets to them.
+        return self.guard_obstacle(op.block) if self._may_fault(whole) else None
+
+    def _may_fault(self, ops: list[Operation]) -> bool:
+        return any(self._code.effects[it] & Effect.READS or len(it.regions) for it in ops)
+
+    def _may_repeat(self, op: Operation) -> bool:
+        """Whether another kernel can run the op, ahead of this one, with the same result."""
+        name, effects = own_name(op), self._code.effects[op] & ~Effect.GROUP_SYNC
+        if found := grid_id(op):
+            return found.meaning in ("block", "blocks")
+        if name.startswith(FIRST_THREAD_READS):
+            return True
+        if name in CALLS or "alloc" in name or name.startswith(_OF_BLOCK) or not self._can_copy(op):
+            return False
+        if len(op.regions):
+            return name in _STRUCTURE
+        if effects == Effect.READS:
+            return self._dependence.memory.is_global(op) and op in self._before_any_write
+        return effects == Effect.NONE
+
+    @functools.cached_property
+    def _before_any_write(self) -> set[Operation]:
+        """A later load may see what the tile itself has written, through any pointer."""
+        writes = Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
+        found, blocked = set[Operation](), set[Operation]()
+        for op in self._code.own:
+            places = [op, *ancestors(op)]
+            if blocked.isdisjoint(places):
+                found.add(op)
+            is_call = own_name(op) in CALLS and self._code.having(writes, self._code.called)
+            if is_call or (self._code.effects[op] & writes and self._writes_global(op)):
+                # A write in a role, or on the way out of a tile, comes before nothing else.
+                blocked.add(next(it for it in places[1:] if ends_tile(it) or it == places[-1]))
+        return found
+
+    def _writes_global(self, op: Operation) -> bool:
+        return self._dependence.memory.may_be_global(op)
+
+
+def _is_entry(block: Block) -> bool:
+    return block == block.region.blocks[0]
+
+
+def is_early_return(op: Operation) -> bool:
+    """Whether it is one of the `if`s that stand for a Triton kernel's blocks."""
+    return op.name == "scf.if" and any(own_name(it) == "tt.func" for it in ancestors(op))
+
+
+def ends_tile(op: Operation) -> bool:
+    """Whether nothing of a tile runs after the op's body."""
+    return op.name == LOOP.name or (is_early_return(op) and not len(op.results))

@@ -1,0 +1,1 @@
+"""Plans: the order in which tiles start, and the pieces that long ones are cut into."""

@@ -1,0 +1,171 @@
+"""A tile's cost, worked out by a slice of its body: the bounds of its loops, and their guards."""
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ...analysis.dependence import Walk
+from ...analysis.grid_ids import grid_id
+from ...analysis.persistent_kernel import PersistentKernel
+from ...analysis.slices import FIRST_THREAD_READS, Slices
+from ...analysis.tile_costs import depends_on_tile
+from ...dialect.plan_ops import SPLIT_RANGE, TILE_COST
+from ...errors import OpError
+from ...ir.bindings import Block, Operation, Value, unwrapped
+from ...ir.builder import Expr, Exprs
+from ...ir.traversal import ancestors, defining_op, descendants, ops_of, own_name
+from .language import Language
+
+_LARGEST_COST = 2**28
+_DEEPEST_BRANCHING = 8
+
+
+def step_count(lo: Expr, hi: Expr, step: Expr) -> Expr:
+    """The trips of a loop with signed bounds."""
+    builder = lo.builder
+    runs = lo.is_below_signed(hi) & builder.const(0, step.type).is_below_signed(step)
+    return runs.select((hi - lo - 1) // step.max(1) + 1, 0)
+
+
+class Costs:
+    """Which ops of a kernel count towards a tile's cost."""
+
+    def __init__(self, kernel: PersistentKernel, language: Language) -> None:
+        self._kernel, self.language = kernel, language
+        self.slices = slices = Slices(kernel.dependence, language.can_copy)
+        splits = [it.split for it in kernel.pieces if it.split]
+        stated = [op for op in kernel.tile if op.name == TILE_COST.name]
+        for op in (*splits, *stated, *filter(None, [kernel.tile_count])):
+            self._require(op)
+        chosen = (stated or splits)[:1]
+        loops = [op for op in kernel.code.own if own_name(op) == "scf.for" and op in kernel.tile]
+        self.counted = chosen or [it for it in loops if slices.allow(*_bounds(it))]
+        self._around = {it for op in self.counted for it in ancestors(op)}
+        roles = [it.loop for it in kernel.roles if it.loop in self._around]
+        self.loop = max(roles, key=lambda it: len(descendants(it)), default=kernel.issuer.loop)
+        """The role whose work stands for the tile's."""
+
+    def _require(self, op: Operation) -> None:
+        obstacles = map(self.slices.obstacle, unwrapped(op.operands))
+        if obstacle := next(filter(None, obstacles), None) or self.slices.guard_obstacle(op.block):
+            raise OpError(
+                op,
+                f"depends on '{own_name(obstacle)}', which a plan cannot work out "
+                "beforehand; use only the tile, the arguments, and scalar loads ahead of any write",
+            )
+
+    @property
+    def follow_tile(self) -> bool:
+        """Whether the cost may differ from tile to tile."""
+        walk, dependence = Walk(), self._kernel.dependence
+        values = [it for op in self.counted for it in _bounds(op) if self.slices.allow(it)]
+        list(dependence.sources(walk, values, [op.block for op in self.counted]))
+        return depends_on_tile(walk)
+
+    def holds_any(self, op: Operation) -> bool:
+        return op in self._around
+
+
+def _bounds(op: Operation) -> list[Value]:
+    return unwrapped(op.operands)[:3]
+
+
+class Evaluation:
+    """Emits slices for one tile, at the builder's place."""
+
+    def __init__(self, costs: Costs, tile: Exprs, grid_dim: Callable[[int], Expr]) -> None:
+        self._costs, self._language, self._builder = costs, costs.language, costs.language.builder
+        self._tile, self._grid_dim = tile, grid_dim
+        self._values: ChainMap[Value, Expr] = ChainMap()
+
+    def cost(self) -> Expr:
+        """An i32. A tile that returns before its first loop costs 0."""
+        return self._of_block(self._costs.loop.regions[0].blocks[0], ()).to("i32")
+
+    def value(self, value: Value) -> Expr:
+        if value not in self._values:
+            op = defining_op(value)
+            if op is not None:
+                self._copy(op)
+            elif "function_type" in value.owner.owner.operation.attributes:
+                self._values[value] = self._language.slice_input(value)
+            else:
+                axis = unwrapped(value.owner.arguments).index(value)
+                self._values[value] = self._tile[axis].to(value.type)
+        return self._values[value]
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._values = self._values.new_child()
+        yield
+        self._values = self._values.parents
+
+    def _copy(self, op: Operation) -> None:
+        builder, results = self._builder, unwrapped(op.results)
+        if found := grid_id(op):
+            read = self._tile[found.axis] if found.names_tile else self._grid_dim(found.axis)
+            copies: Operation | Exprs = [read.to(results[0].type)]
+        elif op.name.startswith(FIRST_THREAD_READS):
+            copies = [builder.const(0, results[0].type)]
+        else:
+            copies = self._language.copy(op, list(map(self.value, unwrapped(op.operands))))
+        for index, region in enumerate(op.regions):
+            for block in region.blocks:
+                types = [self._language.slice_type(it.type) for it in block.arguments]
+                with builder.at(new := builder.block(copies, types, index)), self._scope():
+                    arguments = zip(
+                        unwrapped(block.arguments), builder.wrap(new.arguments), strict=True
+                    )
+                    self._values.update(arguments)
+                    for inner in ops_of(block):
+                        self._copy(inner)
+        values = copies if isinstance(copies, list) else builder.wrap(copies.results)  # type: ignore[union-attr]
+        self._values.update(zip(results, values, strict=True))
+
+    def _of_block(self, block: Block, before: tuple[Block, ...]) -> Expr:
+        """An i64 of at most `_LARGEST_COST`."""
+        total, (*ops, end) = self._builder.const(0, "i64"), ops_of(block)
+        for op in ops:
+            if op in self._costs.counted or self._costs.holds_any(op):
+                total = (total + self._of_op(op)).min(_LARGEST_COST)
+        path = (*before, block)
+        ways = [it if it not in path else None for it in end.successors]
+        if ways and len(path) < _DEEPEST_BRANCHING:
+            total = (total + self._of_branch(end, ways, path)).min(_LARGEST_COST)
+        return total
+
+    def _of_op(self, op: Operation) -> Expr:
+        name, builder = own_name(op), self._builder
+        if op.name == TILE_COST.name:
+            stated = self.value(_bounds(op)[0])
+            is_positive = builder.const(0, stated.type).is_below_signed(stated)
+            return is_positive.select(stated, 0).to("i64").min(_LARGEST_COST)
+        blocks = [region.blocks[0] if len(region.blocks) else None for region in op.regions]
+        if name == "scf.if":
+            return self._of_branch(op, blocks, ())
+        if op not in self._costs.counted:
+            return builder.const(0, "i64")
+        trips = step_count(*map(self.value, _bounds(op))).to("i64").min(_LARGEST_COST)
+        return trips if op.name == SPLIT_RANGE.name else trips * (self._of_block(blocks[0], ()) + 1)
+
+    def _of_branch(self, op: Operation, ways: list[Block | None], path: tuple[Block, ...]) -> Expr:
+        """Where the way cannot be told, it is the dearest."""
+        builder, zero = self._builder, self._builder.const(0, "i64")
+        conditions = unwrapped(op.operands)[:1]
+        is_test = own_name(op).endswith((".if", ".cond_br"))
+        condition = (
+            self.value(conditions[0]) if is_test and self._costs.slices.allow(*conditions) else None
+        )
+        cost = zero
+        for index, way in enumerate(ways):
+            if way is not None:
+                is_taken = builder.const(1, "i1") if condition is None else condition.eq(1 - index)
+                with self._scope():
+                    measure = functools.partial(self._of_way, way, path)
+                    (own,) = builder.update_if(is_taken, measure, [zero])
+                cost = cost.max(own)
+        return cost
+
+    def _of_way(self, way: Block, path: tuple[Block, ...]) -> Exprs:
+        return [self._of_block(way, path)]

@@ -1,0 +1,54 @@
+"""Lowers `clc.split_range`, and starts the values that a loop advances at the piece."""
+
+from ...analysis.pieces import Advance
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.builder import Expr
+from ...ir.traversal import ancestors, defining_op, replace_op
+from .costs import step_count
+from .join import Piece
+from .language import Language
+
+_BOUNDS = 3
+
+
+def lower_split(
+    split: Operation, advances: tuple[Advance, ...], piece: Piece, language: Language
+) -> None:
+    builder = language.builder
+    with builder.at(split):
+        lo, hi, step = builder.wrap(split.operands)
+        steps, index, count = (
+            step_count(lo, hi, step),
+            piece.index.to(lo.type),
+            piece.count.to(lo.type),
+        )
+        each, longer = steps // count, steps % count
+        first, last = (it * each + it.min(longer) for it in (index, index + 1))
+        # No `select` for the start, which would hide what it is a multiple of.
+        skipped = first * step
+        bounds = lo + skipped, (last >= steps).select(hi, lo + last * step)
+    for advance in advances:
+        _start_at_piece(advance, skipped, language)
+    replace_op(split, [it.value for it in bounds])
+
+
+def _start_at_piece(advance: Advance, skipped: Expr, language: Language) -> None:
+    builder, (loop, position, op) = language.builder, advance
+    argument = unwrapped(loop.regions[0].blocks[0].arguments)[1 + position]
+
+    def outside(value: Value) -> Expr:
+        inner = defining_op(value)
+        if inner is None or loop not in ancestors(inner):
+            return Expr(builder, value)
+        return builder.wrap(
+            builder.copy(inner, list(map(outside, unwrapped(inner.operands)))).results
+        )[0]
+
+    with builder.at(loop):
+        _, _, step, *initial = builder.wrap(loop.operands)
+        rounds = skipped.to(step.type) // step
+        operands = [
+            initial[position] if it == argument else language.times(outside(it), rounds)
+            for it in unwrapped(op.operands)
+        ]
+        loop.operands[_BOUNDS + position] = builder.copy(op, operands).results[0]

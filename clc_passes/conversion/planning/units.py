@@ -1,0 +1,130 @@
+"""A kernel's plan, as the loop's skeleton sees it: which tile and piece each unit is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...analysis.persistent_kernel import PersistentKernel
+from ...analysis.pieces import Pieces
+from ...analysis.roles import Role
+from ...contract.convention import SHARES, TABLE, WORKSPACE, AddedParameter
+from ...contract.options import GRID_ORDER, LONGEST_FIRST
+from ...contract.plan import ROW_BYTES, Plan
+from ...dialect.plan_ops import TILE_COST
+from ...errors import OpError
+from ...ir.builder import Expr, Exprs
+from ...ir.traversal import descendants
+from ..machines.base import Machine
+from ..orders import Located, TileOrder
+from ..schedulers.tile_space import TileSpace
+from . import cuts
+from .costs import Costs, Evaluation
+from .join import Join, Piece, Slot
+from .language import Language, pointer
+from .split import lower_split
+
+
+def choose_plan(
+    kernel: PersistentKernel, machine: Machine, language: Language
+) -> tuple[Plan, Costs] | None:
+    order, splits = kernel.options.order, [it.split for it in kernel.pieces if it.split]
+    if not (splits or order == LONGEST_FIRST):
+        return None
+    if wait := kernel.verdict.wait:
+        if splits:
+            raise wait._replace(fix="join the pieces in place of that wait").error()
+        return None  # Its tiles must start in the grid's order.
+    if splits and order == GRID_ORDER:
+        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'; leave `order` out")
+    costs, slot_bytes = Costs(kernel, language), 0
+    for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
+        if pieces.join and role.warps and machine.target.vendor != "nvidia":
+            raise OpError(
+                pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
+            )
+        if pieces.join:
+            slot_bytes = Slot(pieces.join, role, machine, language).byte_count
+    has_planner = costs.follow_tile or kernel.tile_count is not None
+    return (Plan(has_planner, bool(splits), slot_bytes), costs) if has_planner or splits else None
+
+
+def drop_stated_costs(kernel: PersistentKernel) -> None:
+    for op in descendants(kernel.op):
+        if op.name == TILE_COST.name:
+            op.erase()
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What the roles of a kernel with a plan share."""
+
+    plan: Plan
+    machine: Machine
+    language: Language
+    added: Mapping[AddedParameter, Expr]
+    steps: Expr | None
+    """Of each tile's range, where all tiles are alike."""
+
+
+def steps_of_any_tile(costs: Costs, machine: Machine, space: TileSpace) -> Expr:
+    first = [machine.builder.const(0)] * 3
+    evaluation = Evaluation(costs, first, space.grid_dim)
+    return machine.step("steps", lambda: [evaluation.cost()])[0]
+
+
+class PlannedOrder(TileOrder):
+    """For one role. The scheduler's tiles are the plan's units."""
+
+    def __init__(self, within: TileOrder, planned: Planned, role: Role, pieces: Pieces) -> None:
+        """`within` is the order of the logical grid, which tiles of like cost keep."""
+        super().__init__(within.space)
+        self._within, self._planned, self._role, self._pieces = within, planned, role, pieces
+        self._plan, self._added = planned.plan, planned.added
+        self._machine, self._builder = planned.machine, planned.machine.builder
+
+    def locate(self, origin: Exprs) -> Located:
+        machine, space, language = self._machine, self.space, self._planned.language
+        unit = origin[0] // machine.cluster[0]
+        find = self._from_table if self._plan.has_planner else self._from_last_wave
+        tile, packed = machine.step("unit", lambda: find(unit, cuts.Shares.of(self._added[SHARES])))
+        count = packed >> 16
+        slot = unit if self._plan.has_planner else unit - self._whole_tiles()
+        piece = Piece(packed & 0xFFFF, count, slot)
+        if split := self._pieces.split:
+            lower_split(split, self._pieces.advances, piece, language)
+        if join := self._pieces.join:
+            Join(join, self._role, machine, language, self._added[WORKSPACE]).lower(piece)
+        return Located(
+            count.ne(0), lambda: self._within.tile_at(space.origin(space.position(tile)))
+        )
+
+    def _whole(self, unit: Expr) -> Exprs:
+        """The tile, and the piece and their number as they are in a row, if nothing is cut."""
+        return [unit, (unit < self.space.size()).select(self._builder.const(1 << 16), 0)]
+
+    def _from_table(self, unit: Expr, shares: cuts.Shares) -> Exprs:
+        def read() -> Exprs:
+            address = pointer(self._added[TABLE] + unit.to("i64") * ROW_BYTES)
+            row = self._builder.expr("llvm.load", [address], "i64", alignment=str(ROW_BYTES))
+            return [row.to("i32"), (row >> 32).to("i32")]
+
+        return self._builder.update_if(shares.count.ne(0), read, self._whole(unit))
+
+    def _whole_tiles(self) -> Expr:
+        """Where all tiles are alike, those of whole waves are not cut."""
+        tiles, shares = self.space.size(), cuts.Shares.of(self._added[SHARES])
+        last_wave = tiles % shares.count.max(1)
+        return tiles - shares.are_cuts_forced.select(tiles.min(shares.forced_tiles), last_wave)
+
+    def _from_last_wave(self, unit: Expr, shares: cuts.Shares) -> Exprs:
+        builder, whole = self._builder, self._whole_tiles()
+        last_wave = self.space.size() - whole
+
+        def cut() -> Exprs:
+            steps = self._planned.steps
+            assert steps is not None
+            paying = cuts.pieces_of_last_wave(steps, last_wave, shares.count, self._plan.slot_bytes)
+            count = shares.are_cuts_forced.select(cuts.forced_pieces(steps), paying)
+            tile, piece = (unit - whole) // count, (unit - whole) % count
+            return [whole + tile, (tile < last_wave).select(piece | count << 16, 0)]
+
+        return builder.update_if((unit >= whole) & last_wave.ne(0), cut, self._whole(unit))

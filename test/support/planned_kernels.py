@@ -1,0 +1,83 @@
+"""A kernel that hashes ragged ranges, with a `combine` that does not commute."""
+
+import numpy as np
+
+import clc_passes as clc
+
+BASE, STEP = 31, 2
+
+# Each piece gives the hash of its elements, and BASE to the power of their number.
+_KERNEL = """
+gpu.module @kernels {{
+  gpu.func @hash(%starts: memref<?xi32>, %values: memref<?xi32>, %out: memref<?x?xi32>,
+      %length: index) kernel attributes {{
+      known_block_size = array<i32: {threads}, 1, 1>,
+      known_cluster_size = array<i32: {cluster}, 1, 1>}} {{
+    %c1 = arith.constant 1 : index
+    %step = arith.constant {step} : index
+    %zero = arith.constant 0 : i32
+    %one = arith.constant 1 : i32
+    %base = arith.constant {base} : i32
+    %thread = gpu.thread_id x
+    %width = gpu.grid_dim x
+    {before}
+    "clc.persistent_loop"() ({{
+    ^bb0(%x: index, %y: index, %z: index):
+      %row = arith.muli %y, %width : index
+      %tile = arith.addi %row, %x : index
+      {bounds}
+      %from, %to = "clc.split_range"(%lo, %hi, %step) : (index, index, index) -> (index, index)
+      %part:3 = scf.for %i = %from to %to step %step iter_args(%h = %zero, %p = %one, %at = %thread)
+          -> (i32, i32, index) {{
+        %value = memref.load %values[%at] : memref<?xi32>
+        %scaled = arith.muli %h, %base : i32
+        %next = arith.addi %scaled, %value : i32
+        %power = arith.muli %p, %base : i32
+        %moved = arith.addi %at, %c1 : index
+        scf.yield %next, %power, %moved : i32, i32, index
+      }}
+      %all:2 = "clc.join_pieces"(%part#0, %part#1) ({{
+      ^bb0(%h1: i32, %p1: i32, %h2: i32, %p2: i32):
+        %shifted = arith.muli %h1, %p2 : i32
+        %h = arith.addi %shifted, %h2 : i32
+        %p = arith.muli %p1, %p2 : i32
+        "clc.yield"(%h, %p) : (i32, i32) -> ()
+      }}) : (i32, i32) -> (i32, i32)
+      %old = memref.load %out[%tile, %thread] : memref<?x?xi32>
+      %new = arith.addi %old, %all#0 : i32
+      memref.store %new, %out[%tile, %thread] : memref<?x?xi32>
+      "clc.yield"() : () -> ()
+    }}) {{{options}}} : () -> ()
+    gpu.return
+  }}
+}}
+"""
+_RAGGED = """%following = arith.addi %tile, %c1 : index
+      %lo32 = memref.load %starts[%tile] : memref<?xi32>
+      %hi32 = memref.load %starts[%following] : memref<?xi32>
+      %lo = arith.index_cast %lo32 : i32 to index
+      %hi = arith.index_cast %hi32 : i32 to index"""
+_EVEN = """%lo = arith.constant 0 : index
+      %hi = arith.addi %length, %lo : index"""
+
+
+def text(is_ragged=True, threads=2, cluster=1, options="", before=""):
+    bounds = _RAGGED if is_ragged else _EVEN
+    fields = {"threads": threads, "cluster": cluster, "options": options, "before": before}
+    return _KERNEL.format(step=STEP, base=BASE, bounds=bounds, **fields)
+
+
+def build(target="sm_90a", strategy="auto", **form):
+    return clc.compile(text(**form), target, strategy)
+
+
+def problem(lengths, threads=2):
+    """The kernel's arguments, and the output that it should give. A length may be negative."""
+    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    steps = [max(-(-it // STEP), 0) for it in lengths]
+    values = np.random.default_rng(0).integers(0, 1000, max(steps) + threads, np.int32)
+    hashes = [np.zeros(threads, np.int32)]
+    for at in range(max(steps)):
+        hashes.append(hashes[-1] * np.int32(BASE) + values[at : at + threads])
+    out = np.zeros((len(lengths), threads), np.int32)
+    return [starts, values, out, int(lengths[0])], np.stack([hashes[it] for it in steps])

@@ -1,0 +1,90 @@
+"""Plans, on the simulator: every tile's pieces cover its range, and are joined once, in order."""
+
+import numpy as np
+import pytest
+from planned_kernels import build, problem
+
+from clc_passes.contract.plan import HEADER_BYTES
+from clc_passes.sim import simulator as simulator_module
+from clc_passes.sim.arguments import PLAN_BUFFERS, configure
+
+RAGGED = [0, 900, 3, -5, 41, 1, 260, 16]
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """The table and the workspace of the latest run."""
+    found = {}
+
+    def noting(*arguments, **options):
+        config = configure(*arguments, **options)
+        found.update({it.name: it.array for it in config.buffers})
+        return config
+
+    monkeypatch.setattr(simulator_module, "configure", noting)
+    return lambda: [found[name] for name in PLAN_BUFFERS]
+
+
+def rows(table, tiles):
+    words = table.view(np.uint32)[: -tiles or None]
+    return [
+        (t, it & 0xFFFF, it >> 16) for t, it in zip(words[::2], words[1::2], strict=False) if it
+    ]
+
+
+def run(kernel, lengths, grid=None, threads=2, **options):
+    arguments, expected = problem(lengths, threads)
+    kernel.simulator.run(*arguments, grid=grid or len(lengths), **options)
+    np.testing.assert_array_equal(arguments[2], expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "strategy"),
+    [("sm_90a", it) for it in ("grid", "atomic", "static", "clc-standin")]
+    + [("sm_100a", "clc"), ("gfx942", "atomic")],
+)
+def test_ragged_ranges(target, strategy, memory):
+    run(build(target, strategy), RAGGED, workers=9)
+    table, workspace = memory()
+    assert max(count for _, _, count in rows(table, len(RAGGED))) > 6
+    assert not workspace.view(np.uint32)[: HEADER_BYTES // 4 : 2].any()
+
+
+@pytest.mark.parametrize("strategy", ["grid", "clc"])
+def test_even_ranges_need_no_planner(strategy):
+    kernel = build("sm_100a", strategy, is_ragged=False)
+    assert not kernel.signature.convention.planner
+    for tiles, workers, length in ((1, 50, 5001), (5, 4, 300), (4, 4, 300), (3, 5, 400), (2, 9, 0)):
+        for seed in range(3):
+            run(kernel, [length] * tiles, workers=workers, seed=seed)
+    run(kernel, [9] * 6, force_cuts=True)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"options": "swizzle = 2 : i32"},
+        {"cluster": 2},
+        {"threads": 32, "options": "warps = array<i32: 0, 1>"},
+        {"threads": 32, "cluster": 2, "options": "warps = array<i32: 0, 1>"},
+    ],
+    ids=str,
+)
+def test_other_options(form):
+    kernel = build("sm_100a", **form)
+    run(kernel, RAGGED, (2, 4), form.get("threads", 2), workers=3, force_cuts="threads" in form)
+
+
+def test_tile_count():
+    kernel = build(before='"clc.tile_count"(%length) : (index) -> ()')
+    arguments, expected = problem([3, 500, 70, 900, 8])
+    expected[3:] = 0
+    kernel.simulate(*arguments, grid=5)
+    np.testing.assert_array_equal(arguments[2], expected)
+
+
+def test_the_longest_start_first_and_alike_ones_keep_their_order(memory):
+    lengths = np.random.default_rng(1).integers(0, 7, 700) * 2
+    run(build(strategy="grid", threads=1), lengths, threads=1)
+    order = [tile for tile, _, _ in rows(memory()[0], len(lengths))]
+    assert order == np.argsort(-lengths, kind="stable").tolist()

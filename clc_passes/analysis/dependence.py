@@ -12,7 +12,10 @@ from .flow import Flow, operands_of
 from .memory import Memory
 
 _COMPARED_DEPTH = 8
-_PLAIN_IN_TRITON = ("arith.", "tt.addptr", "tt.get_num_programs", "tt.get_program_id", "tt.splat")
+_PLAIN_IN_TRITON = (
+    *("arith.", "tt.addptr", "tt.get_num_programs", "tt.get_program_id", "tt.splat"),
+    "ttg.memdesc_index",
+)
 _TRITON_PROPERTIES = ("axis", "predicate", "value")
 """All that those have. The bindings do not list an opaque op's properties."""
 

@@ -58,8 +58,13 @@ class PersistentKernel:
         return self.roles[0].warps is not None
 
 
-def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKernel | None:
-    """Check a kernel whose ops are each valid. None if it has no loop."""
+def analyze(
+    kernel: Operation, callees: Callees, warp_size: int, own_roles: tuple[Role, ...] | None = None
+) -> PersistentKernel | None:
+    """Check a kernel whose ops are each valid. None if it has no loop.
+
+    `own_roles` are those of a DSL that parts its warps by itself, and narrows their barriers.
+    """
     ops = descendants(kernel)
     loops = [op for op in ops if op.name == LOOP.name]
     counts = [op for op in ops if op.name == TILE_COUNT.name]
@@ -69,7 +74,7 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
         return None
     if LAUNCH in kernel.attributes:
         raise OpError(kernel, f"has a loop and '{LAUNCH}', which its lowering writes; remove that")
-    roles = find_roles(kernel, loops, warp_size)
+    roles = own_roles or find_roles(kernel, loops, warp_size)
     inside = [op for loop in loops for op in descendants(loop)]
     in_loops = set(inside)
     outside = [op for op in ops if op not in in_loops]
@@ -80,7 +85,8 @@ def analyze(kernel: Operation, callees: Callees, warp_size: int) -> PersistentKe
     check_grid_ids(code, outside)
     check_no_exit(code, code.with_called(ops[: ops.index(loops[-1])]) + tile)
     check_no_signal(code, tile)
-    check_barriers(dependence, threads, roles)
+    if not own_roles:
+        check_barriers(dependence, threads, roles)
     check_no_request(code)
     for count in counts:
         check_tile_count(count, counts[0], kernel, loops, threads)

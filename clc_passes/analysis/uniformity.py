@@ -101,7 +101,7 @@ class Uniformity:
         effects = self._code.effects[op]
         if effects & (Effect.BY_THREAD | Effect.WARP_SYNC | Effect.EXTERNAL | Effect.UNKNOWN):
             return not self._is_on_short_axis(op) or (group == Group.CLUSTER and bool(grid_id(op)))
-        if Effect.GROUP_SYNC in effects and not own_name(op).startswith("tt."):
+        if Effect.GROUP_SYNC in effects and not own_name(op).startswith(("tt.", "ttg.", "ttng.")):
             return True
         if group < Group.CLUSTER:
             return False

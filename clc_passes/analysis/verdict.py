@@ -163,7 +163,7 @@ def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
             else:
                 unmatched.remove(end)
     if own_name(code.kernel) == "tt.func":
-        for op in code.having(_IN_FLIGHT):
+        for op in filter(assembly, code.having(_IN_FLIGHT)):
             cause = "starts a copy that may outlast the tile"
             yield Obstacle(op, cause, "write the loop yourself")
 

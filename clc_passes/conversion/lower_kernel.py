@@ -111,7 +111,7 @@ def _start_worker(scheduler: Scheduler, tile_barrier: Scope) -> None:
     if scheduler.start_barrier == Scope.BLOCK:
         machine.barrier(Scope.BLOCK)
     elif Scope.CLUSTER in (scheduler.start_barrier, tile_barrier):
-        nvvm.wait_for_cluster_start(machine.builder)
+        machine.wait_for_cluster_start()
 
 
 def _use_logical_grid(kernel: PersistentKernel, machine: Machine, space: TileSpace) -> None:

@@ -15,7 +15,7 @@ from .internals.ahead_of_time import compile_for
 
 @TRITON_KEYWORDS.shown_on
 def persistent(kernel: Any = None, /, **options: Any) -> Any:
-    """Make a `@triton.jit` kernel persistent. It is launched as before, with the same grid.
+    """Make a `@triton.jit` or `@gluon.jit` kernel persistent. It is launched with the same grid.
 
     The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
     `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.

@@ -1,4 +1,4 @@
-"""The effects of ops: upstream's, ours, Triton's and CuTe DSL's."""
+"""The effects of ops: upstream's, ours, Triton's, Gluon's and CuTe DSL's."""
 
 import functools
 import re
@@ -60,7 +60,7 @@ _OPS = Table({
         gpu.subgroup_mma_compute nvgpu.mma""",
     E.WARP_SYNC | E.BY_THREAD | E.READS: "gpu.subgroup_mma_load nvgpu.ldmatrix",
     E.WARP_SYNC | E.WRITES: "gpu.subgroup_mma_store",
-    E.BLOCK_SYNC: "gpu.barrier ttg.barrier amdgpu.lds_barrier",
+    E.BLOCK_SYNC: "gpu.barrier amdgpu.lds_barrier",
     E.BLOCK_SYNC | E.SHARED | E.WRITES: "gpu.all_reduce",
     E.GROUP_SYNC | E.BY_THREAD | E.SHARED | E.READS: "nvgpu.warpgroup.mma",
     E.SHARED | E.WRITES: "nvgpu.warpgroup.mma.store",
@@ -86,6 +86,29 @@ _OPS = Table({
     E.AWAITS_GRID: "tt.grid_dependency_wait",
     E.SIGNALS: "tt.grid_dependency_launch_dependents",
     E.UNKNOWN: "affine.dma",
+})  # fmt: skip
+
+# Triton allocates tensor memory and sets a partition's registers by itself, in a loop too.
+_GLUON_OPS = Table({
+    E.NONE: """ttg.async_commit_group ttg.async_wait ttg.fp4_to_fp ttg.local_dealloc ttg.memdesc
+        ttg.warp_return ttg.warp_specialize ttg.warp_yield ttng.async_tma_store_wait
+        ttng.fence_async_shared ttng.packed_arith ttng.tmem_subslice ttng.tmem_wait
+        ttng.warp_group_dot_wait""",
+    E.GROUP_SYNC: "ttg.convert_layout ttng.cluster_barrier",
+    E.BLOCK_SYNC: "ttg.barrier ttg.local_barrier",
+    E.SHARED | E.READS: """ttg.local_gather ttg.local_load ttng.tmem_load ttng.wait_barrier
+        ttng.warp_group_dot""",
+    E.SHARED | E.WRITES: """ttg.local_alloc ttg.local_scatter ttg.local_store ttng.arrive_barrier
+        ttng.async_copy_mbarrier_arrive ttng.barrier_expect ttng.tc_gen5 ttng.tmem_alloc
+        ttng.tmem_copy ttng.tmem_store""",
+    E.SHARED | E.READS | E.WRITES: "ttg.local_atomic",
+    E.SHARED | E.WRITES | E.INITS: "ttng.init_barrier",
+    E.SHARED | E.WRITES | E.INVALIDATES: "ttng.inval_barrier",
+    E.SHARED | E.WRITES | E.COPIES_IN: "ttg.async_copy_global_to_local",
+    E.SHARED | E.WRITES | E.BULK_IN: "ttng.async_tma_copy_global_to_local ttng.async_tma_gather",
+    E.SHARED | E.READS | E.WRITES | E.BULK_OUT: """ttng.async_tma_copy_local_to_global
+        ttng.async_tma_reduce ttng.async_tma_scatter""",
+    E.REQUESTS | E.SHARED | E.WRITES: "ttng.clc_try_cancel",
 })  # fmt: skip
 
 _INTRINSICS = Table({
@@ -143,6 +166,8 @@ def _by_name(name: str) -> E:
         return of_nvidia(rest)
     if dialect in ("rocdl", "amdgcn"):
         return of_amd(rest)
+    if dialect in ("ttg", "ttng"):
+        return _GLUON_OPS[name]
     return _INTRINSICS[rest.removeprefix("intr.")] if rest.startswith("intr.") else _OPS[name]
 
 

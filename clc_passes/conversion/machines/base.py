@@ -66,6 +66,10 @@ class Machine(abc.ABC):
     def grid_dim(self, axis: int) -> Expr:
         """The size of the grid that was really launched."""
 
+    def as_block_id(self, hardware_id: Expr, axis: int) -> Expr:
+        """An index that the hardware gave, in the units of `block_id`."""
+        return hardware_id
+
     @abc.abstractmethod
     def clock(self) -> Expr:
         """A cheap clock that wraps. Only differences within one thread mean anything."""
@@ -90,11 +94,15 @@ class Machine(abc.ABC):
         """Make the threads of a warp role wait for each other."""
         raise NotImplementedError
 
+    def wait_for_cluster_start(self) -> None:
+        """A cluster barrier that orders nothing but the mbarrier inits fenced before it."""
+        raise NotImplementedError(f"{self.target.name} has no clusters")
+
     def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         """Emit one step of a scheduler. Outside of steps, the lowering emits only arith and scf.
 
         A DSL that cannot hold llvm or nvvm ops outlines the steps. Their results are i32 or i1.
-        A step either has no effect but to read, or makes at most two new values.
+        A step that makes more than two new values makes them by reads, ahead of its other effects.
         """
         return build()
 

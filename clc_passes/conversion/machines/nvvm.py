@@ -55,16 +55,14 @@ class NvidiaMachine(Machine):
         operands = [self.builder.const(ROLE_BARRIER), threads]
         self.builder.op("nvvm.barrier", operands)
 
+    def wait_for_cluster_start(self) -> None:
+        self.builder.op("nvvm.cluster.arrive.relaxed")
+        self.builder.op("nvvm.cluster.wait")
+
 
 def register(builder: Builder, name: str, axis: int | None = None) -> Expr:
     suffix = "" if axis is None else f".{'xyz'[axis]}"
     return builder.expr(f"nvvm.read.ptx.sreg.{name}{suffix}", [], "i32")
-
-
-def wait_for_cluster_start(builder: Builder) -> None:
-    """A cluster barrier that orders nothing but the mbarrier inits that were fenced before it."""
-    builder.op("nvvm.cluster.arrive.relaxed")
-    builder.op("nvvm.cluster.wait")
 
 
 def try_cancel(slot: Expr, barrier: Expr, multicast: bool) -> None:

@@ -42,7 +42,7 @@ class ClcScheduler(Scheduler):
         return nvvm.is_canceled(response)
 
     def coordinate(self, response: Expr, axis: int) -> Expr:
-        return nvvm.first_cta_id(response, axis)
+        return self.machine.as_block_id(nvvm.first_cta_id(response, axis), axis)
 
     def init(self) -> None:
         self.slots.init()

@@ -34,7 +34,7 @@ def compile_for(
         (kernel.arg_names.index(name),): [["tt.divisibility", divisor]]
         for name, divisor in divisors.items()
     }
-    source = compiler.ASTSource(kernel, signature, constexprs, attributes)
+    source = kernel.ASTSource(kernel, signature, constexprs, attributes)
     return compile_persistent(
         source, target=gpu, options={**options, OPTIONS_KEY: kernel.loop_options}
     )

@@ -88,4 +88,5 @@ def resources(kernel: Any) -> tuple[int, int, int | None]:
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
     device = driver.active.get_current_device()
     sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
-    return *usage_of(kernel.asm["cubin"]), workers.residents(kernel, device) // sms
+    blocks = workers.residents(kernel, device) * kernel.metadata.num_ctas
+    return *usage_of(kernel.asm["cubin"]), -(-blocks // sms)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton.language as tl
+from triton.compiler import ASTSource
 from triton.runtime import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
@@ -20,7 +21,7 @@ _OF_LAUNCH = Request(chooses_at_launch=True)
 
 
 def is_compilable(kernel: object) -> bool:
-    return isinstance(kernel, JITFunction) and not kernel.is_gluon()
+    return isinstance(kernel, JITFunction)
 
 
 def is_tuner(kernel: object) -> bool:
@@ -49,6 +50,10 @@ class PersistentFunction(JITFunction):
         self.device_caches: dict[int, Any] = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)
         self.loop_options, self._request = options, request
+        self._is_gluon = kernel.is_gluon()
+
+    def is_gluon(self) -> bool:
+        return self._is_gluon
 
     @property
     def cache_key(self) -> str:
@@ -66,6 +71,18 @@ class PersistentFunction(JITFunction):
     @compile.setter
     def compile(self, _: object) -> None:
         """Triton sets its own for each device, where another thread's launch could find it."""
+
+    @property
+    def ASTSource(self) -> type:
+        if not self._is_gluon:
+            return ASTSource
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        return GluonASTSource
+
+    @ASTSource.setter
+    def ASTSource(self, _: object) -> None:
+        """As for `compile`."""
 
     def create_binder(self) -> tuple[Any, ...]:
         kernels, keys, target, _, binder = super().create_binder()

@@ -11,17 +11,23 @@ from . import interpreter
 from .options_key import OPTIONS_KEY
 
 
-def tiles(*arguments: Any, _semantic: Any = None, **options: Any) -> Any:
+def tiles(*arguments: Any, issuer: Any = False, _semantic: Any = None, **options: Any) -> Any:
     """Marks the loop over a worker's tiles: `for _ in range(tiles()):`.
 
     Code before and after the loop runs once for each worker. In the body, `tl.program_id` is the
     tile. Under `TRITON_INTERPRET=1` each worker has one tile.
+
+    In Gluon, each partition of `gl.warp_specialize` may have such a loop, and all get the same
+    tiles. The `issuer` claims them. By default it is the partition that loads.
     """
     if arguments or options:
         raise CompileError("tiles() takes no arguments in Triton; give options to @persistent(...)")
+    if not isinstance(issuer := getattr(issuer, "value", issuer), bool):
+        raise CompileError("tiles() takes issuer=True or issuer=False, known at compile time")
     if _semantic is None and triton.knobs.runtime.interpret:
         return 1
-    return _marker("tiles", ttir.TILES_SYMBOL, _semantic)
+    _check_is_persistent("tiles", _semantic)
+    return _marker("tiles", ttir.TILES_SYMBOL, _semantic, _semantic.to_tensor(int(issuer)))
 
 
 def tile_count(count: Any, _semantic: Any = None) -> None:

@@ -10,7 +10,6 @@ from ...errors import CompileError
 from ...hardware.targets import TARGETS, Target
 
 _OPTIONS_WITHOUT_LOOP = {
-    "num_ctas": (1, "a persistent Triton kernel has no clusters"),
     "launch_cooperative_grid": (False, "a persistent kernel's programs do not all run at once"),
     "clc": (False, "Triton then schedules the kernel itself"),
 }
@@ -35,6 +34,8 @@ def reason_for_plain_grid(options: Any, ours: LoopOptions) -> str | None:
         for name, (usual, cause) in _OPTIONS_WITHOUT_LOOP.items()
         if getattr(options, name, None) not in (None, usual)
     ]
+    if options.num_ctas > 1 and not target_of(options).has_clusters:
+        reasons.append(f"num_ctas={options.num_ctas}: the scheduler knows only NVIDIA's clusters")
     if _chip(options) not in TARGETS:
         reasons.append(f"{_chip(options)}: clc-passes does not know this chip")
     if reasons and (ours.max_workers or ours.strategy not in (AUTO, PLAIN_GRID.name)):

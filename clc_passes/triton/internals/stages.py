@@ -43,6 +43,14 @@ class Stages:
         self._cubins: dict[str, bytes] = {}
 
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
+        return self._theirs["ttir"](self._with_loop(module, metadata), metadata)
+
+    def ttgir(self, module: Any, metadata: dict[str, Any]) -> Any:
+        if "ttir" not in self._theirs:  # Gluon starts here.
+            module = self._with_loop(module, metadata)
+        return self._theirs["ttgir"](module, metadata)
+
+    def _with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
         ours: LoopOptions = getattr(self._options, OPTIONS_KEY)
         if reason := reason_for_plain_grid(self._options, ours):
             ours = LoopOptions(PLAIN_GRID.name)
@@ -59,7 +67,7 @@ class Stages:
         metadata["clc_traits"] = self._lowered.traits
         if self._lowered.ttir is not None:
             module = _parse(self._lowered.ttir, module.context)
-        return self._theirs["ttir"](module, metadata)
+        return module
 
     def llir(self, module: Any, metadata: dict[str, Any]) -> str:
         lowered, options = self._lowered, vars(self._options)
@@ -116,6 +124,7 @@ class Stages:
             request.chooses_at_launch,
             request.may_wrap_late,
             TileCosts(*request.frame_costs) if request.frame_costs else None,
+            options.num_ctas,
         )
 
 
@@ -133,8 +142,14 @@ def inlined_text(module: Any) -> str:
     The text is in generic form, which MLIR prints for invalid IR. So this spoils `module`.
     """
     manager = ir.pass_manager(module.context)
-    passes.common.add_inliner(manager)
-    passes.common.add_canonicalizer(manager)
+    if module.get_int_attr(ttir.GLUON_MARK) is None:
+        passes.common.add_inliner(manager)
+        passes.common.add_canonicalizer(manager)
+    else:  # Layouts are settled first, so that the loop changes none.
+        passes.gluon.add_inliner(manager)
+        passes.gluon.add_infer_coalesced_encodings(manager)
+        passes.gluon.add_resolve_auto_encodings(manager)
+        passes.gluon.add_canonicalizer(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "clc_inline")
     module.set_attr(_INVALID_ATTRIBUTE, ir.builder(module.context).get_unit_attr())

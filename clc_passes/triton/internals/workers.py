@@ -43,7 +43,7 @@ def worker_counts(
 
 
 def residents(kernel: Any, ordinal: int) -> int:
-    """The blocks of a loaded `CompiledKernel` that a GPU holds at once."""
+    """The programs of a loaded `CompiledKernel` that a GPU holds at once."""
     metadata = kernel.metadata
     if metadata.target.backend == "hip":
         properties = driver.active.utils.get_device_properties(ordinal)
@@ -52,7 +52,8 @@ def residents(kernel: Any, ordinal: int) -> int:
     from ...runtime.occupancy import resident_workers
 
     block = metadata.num_warps * metadata.warp_size, 1, 1
-    return resident_workers(device_at(ordinal), kernel.function, block, metadata.shared)
+    cluster = metadata.num_ctas, 1, 1
+    return resident_workers(device_at(ordinal), kernel.function, block, metadata.shared, cluster)
 
 
 def nvidia_counters(ordinal: int) -> CounterFor:

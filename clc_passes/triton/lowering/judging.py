@@ -7,6 +7,9 @@ from ...analysis.code import Code
 from ...analysis.effects import Effect
 from ...analysis.verdict import Obstacle, Verdict, judge
 from ...hardware.targets import Target
+from ...ir.bindings import Operation, unwrapped
+from ...ir.traversal import defining_op
+from ..version import triton_release
 from . import ttir
 from .raising import is_marker
 
@@ -15,15 +18,19 @@ def has_own_loop(code: Code) -> bool:
     return any(map(is_marker, code.effects))
 
 
-def judge_kernel(code: Code, target: Target) -> Verdict:
+def judge_kernel(code: Code, target: Target, blocks: int) -> Verdict:
     """Of a kernel that has no loop over `tiles()`."""
-    obstacle = next(itertools.chain(_beyond_triton(code, target), _falsely_pure(code)), None)
+    searches = [_beyond_triton(code, target), _falsely_pure(code)]
+    if blocks > 1:
+        searches += _beyond_clusters(code), _cluster_barriers(code)
+    obstacle = next(itertools.chain(*searches), None)
     return Verdict(obstacle) if obstacle else judge(code, target.warp_size)
 
 
-def check_written_loop(code: Code, target: Target) -> None:
+def judge_written_loop(code: Code, target: Target, blocks: int) -> Verdict:
     for obstacle in _beyond_triton(code, target):
         raise obstacle.error()
+    return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
 
 
 def _beyond_triton(code: Code, target: Target) -> Iterator[Obstacle]:
@@ -32,6 +39,31 @@ def _beyond_triton(code: Code, target: Target) -> Iterator[Obstacle]:
         if ttir.WARP_SPECIALIZE in op.attributes:
             cause = f"specializes warps, which Triton cannot do in a loop for {target.name}"
             yield Obstacle(op, cause, "remove warp_specialize=True")
+
+
+def _beyond_clusters(code: Code) -> Iterator[Obstacle]:
+    plans_clusters = triton_release() < (3, 9) and not ttir.is_gluon(code.kernel)
+    for op in code.effects:
+        if ttir.WARP_SPECIALIZE in op.attributes:
+            cause = "specializes warps, which Triton then keeps from a cluster's first barrier"
+            yield Obstacle(op, cause, "remove warp_specialize=True or num_ctas")
+        elif plans_clusters and _passes_on_tensors(op):
+            cause = "passes on a tensor, which Triton before 3.9 cannot do here with num_ctas"
+            yield Obstacle(op, cause, "upgrade Triton")
+
+
+def _passes_on_tensors(op: Operation) -> bool:
+    """Whether it is the loop over `tiles()`, or a branch that a `return` left, and has any."""
+    operands = unwrapped(op.operands)
+    makers = filter(None, map(defining_op, operands))
+    is_ours = len(op.successors) or (op.name == ttir.FOR and any(map(is_marker, makers)))
+    return bool(is_ours) and any(str(it.type).startswith("tensor") for it in operands)
+
+
+def _cluster_barriers(code: Code) -> Iterator[Obstacle]:
+    for op in code.having(Effect.INITS):
+        cause = "makes an mbarrier that the program's other blocks may reach in another tile"
+        yield Obstacle(op, cause, "make it once, before a loop over tiles()")
 
 
 def _falsely_pure(code: Code) -> Iterator[Obstacle]:

@@ -5,10 +5,10 @@ import re
 from ...compiler import backend
 from ...conversion.machines.base import STATE_ALIGNMENT, create_state_global
 from ...hardware.targets import Target
-from ...ir.asm import Asm
 from ...ir.bindings import UPSTREAM, Context, Operation, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
-from ...ir.traversal import descendants, replace_op
+from ...ir.traversal import descendants
+from .spellings import spell_as_ptx
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
@@ -18,23 +18,6 @@ STATE_SYMBOL = "__clc_state"
 _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
 _TO_LLVM = "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm"
-
-# The LLVM in Triton 3.6 has no intrinsics for these. They only ever have a block's scope here.
-_OPERANDS = {"barrier": "!llvm.ptr<3>", "value": "i32"}
-_AS_PTX = {
-    "nvvm.fence.proxy": Asm("fence.proxy.async.shared::cta;"),
-    "nvvm.mbarrier.arrive.expect_tx": Asm(
-        "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [$barrier], $value;", _OPERANDS
-    ),
-    "nvvm.mbarrier.complete_tx": Asm(
-        "mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$barrier], $value;", _OPERANDS
-    ),
-    "nvvm.mbarrier.try_wait": Asm(
-        "mbarrier.try_wait.parity.shared::cta.b64 $done, [$barrier], $value;",
-        _OPERANDS,
-        {"done": "i1"},
-    ),
-}
 
 # By the text before conversion. Most kernels of a process have the same steps.
 _translated: dict[tuple[str, str], str] = {}
@@ -52,7 +35,9 @@ class Library:
         """Declare the scheduler's shared memory, to which `place_state` later gives an address."""
         create_state_global(self._builder, STATE_SYMBOL, byte_count, "external")
 
-    def add(self, name: str, holder: Operation, captured: Exprs, results: Exprs) -> str:
+    def add(
+        self, name: str, holder: Operation, captured: Exprs, results: Exprs, only_reads: bool
+    ) -> str:
         """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
         builder = self._builder
         symbol = f"{STEP_PREFIX}{name}_{self._function_count}"
@@ -79,6 +64,8 @@ class Library:
             for index, operand in enumerate(unwrapped(op.operands)):
                 if operand in arguments:
                     op.operands[index] = arguments[operand]
+        for op in filter(_is_only_effect, descendants(copy)) if only_reads else ():
+            op.erase()
         with builder.at(body):
             builder.move_here([op.operation for op in copy.regions[0].blocks[0].operations])
         copy.erase()
@@ -95,12 +82,13 @@ class Library:
         return _translated[key]
 
 
+def _is_only_effect(op: Operation) -> bool:
+    assert op.name not in ("llvm.atomicrmw", "llvm.cmpxchg"), "a step's draw cannot be repeated"
+    return not len(op.results) and not op.name.startswith(("scf.", "llvm.return"))
+
+
 def _translate(module: Operation, triple: str) -> str:
-    for op in descendants(module):
-        if op.name in _AS_PTX:
-            builder = Builder.before(op)
-            results = _AS_PTX[op.name].emit(builder, *builder.wrap(op.operands))
-            replace_op(op, [it.value for it in results])
+    spell_as_ptx(module)
     backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
     text = backend.llvm_ir(module, triple)
     # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.

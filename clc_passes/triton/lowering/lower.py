@@ -8,6 +8,7 @@ from ...analysis.code import Code
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel, analyze
 from ...analysis.tile_costs import TileCosts
+from ...analysis.verdict import Verdict
 from ...compiler.diagnostics import DiagnosticError, reporting
 from ...contract.convention import COUNTER, LaunchConvention
 from ...contract.options import LoopOptions
@@ -22,10 +23,11 @@ from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
-from . import flattening, markers, ttir, wording
-from .judging import check_written_loop, has_own_loop, judge_kernel
+from . import flattening, markers, partitions, ttir, wording
+from .judging import has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
-from .raising import raise_kernel
+from .raising import is_marker, raise_kernel
+from .tile_end import finish_tile
 from .traits import Traits, fits_frame, traits_of, warn_of_stride_loop
 
 _BLOCK_SIZE = "gpu.known_block_size"
@@ -55,6 +57,8 @@ class Wish:
     chooses_at_launch: bool
     may_wrap_late: bool
     costs: TileCosts | None
+    blocks: int = 1
+    """Those of one program: `num_ctas`."""
 
 
 def lower(text: str, wish: Wish) -> Lowered:
@@ -71,27 +75,35 @@ def _lower(module: Module, wish: Wish) -> Lowered:
     target, options = wish.target, wish.options
     kernel = ttir.kernel_in(module)
     has_markers = markers.raise_markers(module.operation, options)
+    if is_gluon := ttir.is_gluon(kernel):
+        partitions.open_up(kernel)
+        if not any(map(is_marker, descendants(module.operation))):
+            finish_tile(kernel)
     code = Code(kernel, Callees(module.operation))
-    set_up, reason, is_unedited = [], None, False
+    set_up, reason, is_unedited, verdict = [], None, False, Verdict()
     if not has_own_loop(code):
         warn_of_stride_loop(code)
         set_up, is_unedited = markers.leading_count(code), not has_markers
-        verdict = judge_kernel(code, target)
-        if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
-            options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
-            if is_unedited:
-                return Lowered(plain_reason=reason)
+        verdict = judge_kernel(code, target, wish.blocks)
     elif options.strategy != PLAIN_GRID.name:
-        check_written_loop(code, target)
-    wraps_late = is_unedited and wish.may_wrap_late and fits_frame(code, target)
+        verdict = judge_written_loop(code, target, wish.blocks)
+    if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
+        options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
+        if is_unedited:
+            return Lowered(plain_reason=reason)
+    wraps_late = (
+        is_unedited and wish.may_wrap_late and wish.blocks == 1 and fits_frame(code, target)
+    )
 
     # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.
     helpers = [op for op in children(module.operation) if op.name == ttir.FUNC and op != kernel]
-    raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
+    loops = raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
     kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
-    analyzed = analyze(kernel, Callees(module.operation), target.warp_size)
+    callees = Callees(module.operation)
+    roles = partitions.find_roles(kernel, loops, callees, wish.threads // target.warp_size)
+    analyzed = analyze(kernel, callees, target.warp_size, roles)
     assert analyzed is not None
-    if options.even_tiles:
+    if options.even_tiles and not is_gluon:
         analyzed = flattening.checked(analyzed)
 
     traits = traits_of(analyzed)
@@ -112,13 +124,14 @@ def _lower(module: Module, wish: Wish) -> Lowered:
 
 def _lower_loop(module: Module, kernel: PersistentKernel, wish: Wish, strategy: str) -> Lowered:
     inner_loops = [op for op in descendants(kernel.issuer.loop) if op.name == ttir.FOR]
-    machine = TritonMachine(kernel.op, wish.target)
+    machine = TritonMachine(kernel.op, wish.target, wish.blocks)
     convention = lower_kernel(kernel, machine, strategy, wish.costs, wish.options.dependent_launch)
     if kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
     reason = _take_reason(kernel.op)
     _restore_spelling(kernel.op, machine, convention)
     markers.lower_worker_ids(module.operation)
+    partitions.isolate(kernel.op)
     library, state_bytes = machine.library.llvm_ir(), machine.state_bytes
     return Lowered(ttir.to_text(module), library, state_bytes, convention.strategy, reason)
 

@@ -1,5 +1,6 @@
 """How the schedulers' steps, barriers, state and parameters enter a Triton kernel."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from ...ir.builder import Builder, Expr
 from ...ir.symbols import address_of
 from ...ir.traversal import descendants
 from ..version import triton_release
-from . import ttir
+from . import partitions, ttir
 from .library import STATE_SYMBOL, Library
 
 _NATIVE = ("arith.", "scf.")
@@ -25,8 +26,16 @@ class TritonMachine(Machine):
     run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
     can_recompute: ClassVar[bool] = False
 
-    def __init__(self, kernel: Operation, target: Target) -> None:
+    def __init__(self, kernel: Operation, target: Target, blocks: int = 1) -> None:
+        """A program of several `blocks` is a cluster, but has one place in Triton's grid."""
+        if target.has_clusters:  # Triton always compiles for the chip's own features.
+            target = dataclasses.replace(target, suffix="a")
         super().__init__(kernel, target)
+        self.cluster_blocks = blocks
+        self._has_ring = target.has_clusters and bool(
+            blocks > 1 or partitions.specializations(kernel)
+        )
+        self._worker_warps: int | None = None
         self.library = Library(kernel.context, target)
         self.state_bytes = 0
         self._vendor = make_machine(kernel, target)
@@ -34,6 +43,11 @@ class TritonMachine(Machine):
 
     def thread_id(self, axis: int) -> Expr:
         return self._vendor.thread_id(axis)
+
+    def thread_index(self) -> Expr:
+        """Within a worker partition, which may start at any warp."""
+        index = self.thread_id(0)
+        return index % (self._worker_warps * self.target.warp_size) if self._worker_warps else index
 
     def block_dim(self, axis: int) -> Expr:
         return self._vendor.block_dim(axis)
@@ -57,6 +71,9 @@ class TritonMachine(Machine):
     def grid_dim(self, axis: int) -> Expr:
         return self._read_grid(ttir.NUM_PROGRAMS, axis)
 
+    def as_block_id(self, hardware_id: Expr, axis: int) -> Expr:
+        return hardware_id if axis else hardware_id // self.cluster_blocks
+
     def _read_grid(self, name: str, axis: int) -> Expr:
         outside = Builder.at_start(self.entry, self.builder.location)
         return Expr(self.builder, outside.expr(name, [], "i32", axis=f"{axis} : i32").value)
@@ -65,13 +82,25 @@ class TritonMachine(Machine):
         """Emit Triton's own barrier, which it narrows under warp specialization."""
         if scope == Scope.NONE:
             return
-        if triton_release() == (3, 6):
+        if scope == Scope.CLUSTER:
+            self._in_all_warps("cluster_barrier", lambda: self._vendor.barrier(scope))
+        elif triton_release() == (3, 6):
             self.builder.op(ttir.opaque("gpu.barrier"))
         else:
             self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
 
     def barrier_in_step(self) -> None:
         self._vendor.barrier(Scope.BLOCK)
+
+    def wait_for_cluster_start(self) -> None:
+        roles = partitions.holder_of_roles(self.kernel)
+        if roles is None or triton_release() < (3, 9):
+            self._in_all_warps("start", self._vendor.wait_for_cluster_start)
+        else:  # There, Triton lets it serve for the author's mbarriers too.
+            Builder.before(roles).op(ttir.opaque("ttng.cluster_barrier"), relaxed="true")
+
+    def _in_all_warps(self, name: str, build: Callable[[], None]) -> None:
+        partitions.in_all_warps(self.kernel, self.builder, lambda: self.effect(name, build))
 
     def reserve_state(self, byte_count: int) -> None:
         self.state_bytes = byte_count
@@ -84,12 +113,19 @@ class TritonMachine(Machine):
         builder = self.builder
         holder = builder.op(ttir.opaque("step"), regions=1)
         block = builder.block(holder)
+        self._worker_warps = partitions.worker_warps(holder)
         with builder.at(block):
             results = list(build())
         ops = descendants(holder)
         if all(op.name.startswith(_NATIVE) for op in ops):
             builder.move_here([op.operation for op in block.operations])
         else:
+            if self._has_ring and any(op.name == "scf.if" for op in ops):
+                # Or LLVM makes one lane's branch the loop's back edge. ptxas then takes the whole
+                # tile for divergent, and keeps its addresses out of the uniform registers.
+                with builder.at(block):
+                    builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
+                ops = descendants(holder)
             results = self._outline(name, holder, ops, results)
         holder.erase()
         return results
@@ -99,26 +135,19 @@ class TritonMachine(Machine):
     ) -> list[Expr]:
         """Call the step in the library.
 
-        A call gives one i64. A step with more new values only reads, so it can be repeated.
+        A call gives one i64. For more new values, calls that only repeat its reads come first.
         """
         builder = self.builder
-        defined = _defined_by(ops)
+        defined = ttir.defined_by(ops)
         used = dict.fromkeys(operand for op in ops for operand in unwrapped(op.operands))
         captured = builder.wrap(it for it in used if it not in defined) or [builder.const(0)]
         new = list(dict.fromkeys(it.value for it in results if it.value in defined))
         outside: dict[Value, Expr] = {}
         for first in range(0, len(new) or 1, _VALUES_PER_CALL):
             wanted = new[first : first + _VALUES_PER_CALL]
-            symbol = self.library.add(name, holder, captured, builder.wrap(wanted))
+            only_reads = first + _VALUES_PER_CALL < len(new)
+            symbol = self.library.add(name, holder, captured, builder.wrap(wanted), only_reads)
             packed = ttir.call_extern(builder, symbol, captured)
             for half, value in enumerate(wanted):
                 outside[value] = (packed >> 32 * half).to(value.type)
         return [outside.get(it.value, it) for it in results]
-
-
-def _defined_by(ops: list[Operation]) -> set[Value]:
-    blocks = [block for op in ops for region in op.regions for block in region.blocks]
-    return {
-        *(result for op in ops for result in unwrapped(op.results)),
-        *(argument for block in blocks for argument in unwrapped(block.arguments)),
-    }

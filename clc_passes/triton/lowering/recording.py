@@ -23,11 +23,12 @@ def with_recording(text: str, address: int) -> str:
     module = ttir.parse(text)
     kernel = ttir.kernel_in(module)
     loops = [user for op in filter(is_marker, descendants(kernel)) for user in users(op.result)]
-    body = (loops[0] if loops else kernel).regions[0].blocks
-    start = _assembly(Builder.at_start(body[0], kernel.location), "mov.u64 $0, %globaltimer;", [])
-    for end in map(terminator, body):
-        if not len(end.successors):
-            _record(end, address, start)
+    for body in (it.regions[0].blocks for it in loops or [kernel]):
+        first = Builder.at_start(body[0], kernel.location)
+        start = _assembly(first, "mov.u64 $0, %globaltimer;", [])
+        for end in map(terminator, body):
+            if not len(end.successors):
+                _record(end, address, start)
     return ttir.to_text(module)
 
 

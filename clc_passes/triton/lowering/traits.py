@@ -18,6 +18,7 @@ from . import ttir
 
 _LAUNCH_BOUND_BYTES = 1536
 """Memory moves more than this in the time that a block takes to start."""
+_TIED_TO_BLOCK = ("ttg.warp_specialize", "ttg.async", "ttng.async", "ttng.init", "ttng.tmem")
 _NUMBERS = re.compile(r"(?:tensor<([\dx]*)x)?[a-z]*(\d+)")
 
 
@@ -56,7 +57,7 @@ def fits_frame(code: Code, target: Target) -> bool:
         target.vendor != "nvidia"
         or code.called
         or uses_tensor_memory
-        or any("descriptor" in it for it in names)
+        or any("descriptor" in it or it.startswith(_TIED_TO_BLOCK) for it in names)
         or any(ttir.WARP_SPECIALIZE in op.attributes for op in code.own)
         or code.having(Effect.AWAITS_GRID)
     )

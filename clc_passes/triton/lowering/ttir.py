@@ -9,12 +9,14 @@ import re
 
 from ...compiler.diagnostics import Diagnostic, DiagnosticError
 from ...compiler.source import new_context
-from ...ir.bindings import UPSTREAM, Module, Operation, Value
+from ...ir.bindings import UPSTREAM, Module, Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
 from ...ir.traversal import OPAQUE_PREFIX as _PREFIX
 from ...ir.traversal import attribute, children, defining_op
 
 _OP_START = r'^( +(?:%\S+ = )?")'
+_LAYOUT_ALIAS = re.compile(r"^(#(?!loc)\w+) = (.*)\n", re.M)
+_STRING_OR_ALIAS = re.compile(r'"(?:[^"\\]|\\.)*"|#\w+(?![\w.<])')
 
 FUNC = f"{_PREFIX}tt.func"
 CALL = f"{_PREFIX}tt.call"
@@ -29,6 +31,8 @@ ASSUME = f"{_PREFIX}llvm.intr.assume"
 GRID_READS = (PROGRAM_ID, NUM_PROGRAMS)
 FLATTEN = "tt.flatten"
 WARP_SPECIALIZE = "tt.warp_specialize"
+GLUON_MARK = "ttg.num-warps"
+"""Only a Gluon module has this attribute from the start."""
 
 TILES_SYMBOL = "__clc_tiles"
 TILE_COUNT_SYMBOL = "__clc_tile_count"
@@ -57,8 +61,24 @@ def _stand_for_dialect() -> None:
 
 def parse(text: str) -> Module:
     _stand_for_dialect()
-    prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", text, flags=re.M)
+    prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", _without_aliases(text), flags=re.M)
     return UPSTREAM.ir.Module.parse(prefixed, new_context())
+
+
+def _without_aliases(text: str) -> str:
+    """Upstream keeps the body of an unknown type as text, but drops the layouts that it names."""
+    aliases: dict[str, str] = {}
+
+    def expanded(part: str) -> str:
+        return _STRING_OR_ALIAS.sub(lambda found: aliases.get(found[0], found[0]), part)
+
+    for name, layout in _LAYOUT_ALIAS.findall(text):
+        aliases[name] = expanded(layout)
+    return expanded(_LAYOUT_ALIAS.sub("", text)) if aliases else text
+
+
+def is_gluon(kernel: Operation) -> bool:
+    return GLUON_MARK in kernel.parent.attributes
 
 
 def to_text(module: Module) -> str:
@@ -85,6 +105,14 @@ def constant(value: Value) -> int | None:
 
 def calls(op: Operation, symbol: str) -> bool:
     return op.name == EXTERN and op.attributes["symbol"].value == symbol
+
+
+def defined_by(ops: list[Operation]) -> set[Value]:
+    blocks = [block for op in ops for region in op.regions for block in region.blocks]
+    return {
+        *(result for op in ops for result in unwrapped(op.results)),
+        *(argument for block in blocks for argument in unwrapped(block.arguments)),
+    }
 
 
 def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:

@@ -204,12 +204,12 @@ def test_an_unknown_chip_gets_the_plain_kernel(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "grid", "atomic"])
-def test_a_config_with_clusters_does_not_end_the_search(gpu, strategy):
+def test_a_cooperative_config_does_not_end_the_search(gpu, strategy):
     def time(launch, quantiles):
         launch()
         return [1] * len(quantiles)
 
-    configs = [triton.Config({}, num_ctas=2), triton.Config({})]
+    configs = [triton.Config({"launch_cooperative_grid": True}), triton.Config({})]
     triton.autotune(configs, [], do_bench=time)(persistent(fill, strategy=strategy))[(9,)](OUT)
-    tried = [it.metadata.num_ctas for it in gpu.launches[:-1]]
-    assert tried == ([1] if strategy == "atomic" else [2, 1])
+    tried = [it.metadata.launch_cooperative_grid for it in gpu.launches[:-1]]
+    assert tried == ([False] if strategy == "atomic" else [True, False])

@@ -93,7 +93,7 @@ def store(out, n, BLOCK: tl.constexpr = 1):
         ({"claim": "soon"}, 'one of "early", "late"'),
         ({"flatten": "yes"}, "'flatten' must be True or False"),
         ({"flatten": True, "max_batch": 2}, "has 'max_batch', but 'flatten' claims"),
-        ({"num_ctas": 2, "strategy": "clc"}, "no clusters"),
+        ({"num_ctas": 2, "strategy": "atomic", "target": "gfx942"}, "num_ctas"),
         ({"launch_cooperative_grid": True, "max_workers": 2}, "do not all run at once"),
         ({"num_warps": 3}, "num_warps must be a power of 2"),
         ({"signature": ["*i32", "i32"]}, "signature must be a dict"),
@@ -125,13 +125,6 @@ def test_warp_specialization_on_hopper():
     with pytest.raises(clc.CompileError, match="remove warp_specialize=True"):
         compile(kernel, SIGNATURE, target="sm_90", strategy="atomic")
     assert compile(kernel, SIGNATURE, target="sm_100").metadata.clc_strategy == "clc"
-
-
-def test_gluon():
-    from triton.experimental import gluon
-
-    with pytest.raises(clc.CompileError, match="found GluonJITFunction"):
-        persistent(gluon.jit(store.fn))
 
 
 def test_tiles_without_the_decorator():

@@ -1,0 +1,1 @@
+"""The GEMMs of kernels/gluon/, with the schedulers that an author would write by hand."""

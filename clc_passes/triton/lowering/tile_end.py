@@ -1,0 +1,43 @@
+"""Finishes what a Gluon kernel leaves to its block's end, since a worker goes on to a next tile."""
+
+from ...ir.bindings import Operation, unwrapped
+from ...ir.builder import Builder
+from ...ir.traversal import children, descendants, own_name
+from . import ttir
+
+_INIT, _INVALIDATE = "ttng.init_barrier", "ttng.inval_barrier"
+_COPY_IN = "ttg.async_copy_global_to_local"
+_COPIES_OUT = {
+    "ttng.async_tma_copy_local_to_global",
+    "ttng.async_tma_reduce",
+    "ttng.async_tma_scatter",
+}
+_ARRIVE_LATER = ("ttng.tc_gen5", "ttng.tmem_copy", "ttng.async_copy_mbarrier_arrive")
+
+
+def finish_tile(kernel: Operation) -> None:
+    """For a kernel that is about to be wrapped.
+
+    An mbarrier that may have an arrival still to come is left for its author to invalidate.
+    """
+    names = set(map(own_name, descendants(kernel)))
+    ends = [op for op in children(kernel) if own_name(op) == "tt.return"]
+    barriers = []
+    if len(ends) == 1 and not any(it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names):
+        inits = (op for op in children(kernel) if own_name(op) == _INIT)
+        barriers = [unwrapped(op.operands)[0] for op in inits if op.block == ends[0].block]
+    for end in ends:
+        _wait_for_copies(end, names)
+        for barrier in barriers:
+            Builder.before(end).op(ttir.opaque(_INVALIDATE), [barrier])
+    for end in (op for op in descendants(kernel) if own_name(op) == "ttg.warp_return"):
+        _wait_for_copies(end, set(map(own_name, descendants(end.parent))))
+
+
+def _wait_for_copies(end: Operation, names: set[str]) -> None:
+    builder = Builder.before(end)
+    if _COPY_IN in names:
+        builder.op(ttir.opaque("ttg.async_commit_group"), [], ["!ttg.async.token"])
+        builder.op(ttir.opaque("ttg.async_wait"), [], ["!ttg.async.token"], num="0 : i32")
+    if names & _COPIES_OUT:
+        builder.op(ttir.opaque("ttng.async_tma_store_wait"), pendings="0 : i32")

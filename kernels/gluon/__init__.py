@@ -1,0 +1,1 @@
+"""Warp-specialised Gluon kernels, in which each partition loops over `tiles()`."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..hardware.limits import Dim3
-from .grid import Size, block_count
+from .grid import Size, block_count, least
 from .options import MAX_BATCH
 from .plan import Plan
 from .strategies import PLAIN_GRID, STRATEGIES
@@ -83,5 +83,5 @@ class LaunchConvention:
             return grid[0], grid[1], grid[2]
         workers = block_count(grid) // math.prod(cluster)
         for limit in (resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS)):
-            workers = min(workers, limit) if isinstance(workers, int) else workers.min(limit)
+            workers = least(workers, limit)
         return workers * cluster[0], cluster[1], cluster[2]

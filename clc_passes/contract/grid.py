@@ -42,3 +42,14 @@ def check_grid(kernel_name: str, grid: Dim3, cluster: Dim3) -> None:
 
 def block_count(grid: Sequence[Size]) -> Size:
     return grid[0] * grid[1] * grid[2]
+
+
+def least(a: Size, b: Size) -> Size:
+    if isinstance(a, int):
+        return min(a, b) if isinstance(b, int) else b.min(a)
+    return a.min(b)
+
+
+def only_if(condition: Any, size: Size) -> Size:
+    """`size`, or else 0."""
+    return size * condition if isinstance(condition, int) else condition.to("i64") * size

@@ -5,11 +5,12 @@ in which they should start. The strategy then hands out units as it would tiles.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..hardware.limits import MAX_TILES, Dim3
-from .grid import block_count
+from .grid import Size, block_count, least, only_if
 
 PLANNER_SUFFIX = "_plan"
 PLANNER_THREADS = 512
@@ -24,16 +25,18 @@ LOCK_BYTES = 128
 ARRIVAL_BYTES = 8
 """For each slot, a count that is zero between launches, and a word of scratch."""
 HEADER_BYTES = LOCK_BYTES + 4 * MAX_SHARING_BLOCKS * ARRIVAL_BYTES
+KEEPING_STREAMS = 8
+"""So many streams keep their table and workspace from launch to launch."""
 
 
 class Sizes(NamedTuple):
     """Of one launch."""
 
-    shares: int
-    grid: Dim3
+    shares: Size
+    grid: tuple[Size, Size, Size]
     """The units' grid, which the strategy takes for the logical one."""
-    table_bytes: int
-    workspace_bytes: int
+    table_bytes: Size
+    workspace_bytes: Size
 
 
 @dataclass(frozen=True)
@@ -44,20 +47,27 @@ class Plan:
     slot_bytes: int
     """The size of one piece's partial results, or 0 if there is no join."""
 
-    def sizes(self, grid: Dim3, cluster: Dim3, workers: int, force_cuts: bool = False) -> Sizes:
-        """`workers` is how many fit on the GPU at once. With 0 there is no plan."""
-        tiles = block_count(grid) // math.prod(cluster)
-        shares = min(workers, MAX_SHARING_BLOCKS // math.prod(cluster))
-        if (tiles + EXTRA_UNITS_PER_SHARE * shares) * math.prod(cluster) > MAX_TILES or not tiles:
-            shares = 0
-        is_whole_waves = shares and not (self.has_planner or force_cuts or tiles % shares)
-        cuts = self.splits and not is_whole_waves
-        units = tiles + EXTRA_UNITS_PER_SHARE * shares * cuts
-        slots = 2 * shares * (1 + self.has_planner)
+    def sizes(
+        self, grid: Sequence[Size], cluster: Dim3, workers: Size, force_cuts: bool = False
+    ) -> Sizes:
+        """`workers` is how many fit on the GPU at once. With 0 there is no plan.
+
+        A host that then gets no memory may keep the units' grid, and pass 0 for `shares`.
+        """
+        blocks = math.prod(cluster)
+        tiles = block_count(grid) // blocks
+        wanted = least(workers, MAX_SHARING_BLOCKS // blocks)
+        fits = (tiles + wanted * EXTRA_UNITS_PER_SHARE) * blocks <= MAX_TILES
+        shares = only_if(fits & (tiles > 0), wanted)
+        cutting = shares * int(self.splits)
+        if not (self.has_planner or force_cuts):
+            cutting = only_if(tiles % (shares + only_if(shares < 1, 1)) > 0, cutting)
+        units = tiles + cutting * EXTRA_UNITS_PER_SHARE
+        slot_bytes = cutting * (2 * (1 + self.has_planner) * self.slot_bytes)
         return Sizes(
-            shares and shares + FORCE_CUTS * force_cuts,
+            only_if(shares > 0, shares + FORCE_CUTS * force_cuts),
             (units * cluster[0], cluster[1], cluster[2]),
             # The planner keeps each tile's cost after the rows.
-            (units * ROW_BYTES + 4 * tiles) * (self.has_planner and shares > 0),
-            (HEADER_BYTES + slots * self.slot_bytes) * bool(cuts and shares and self.slot_bytes),
+            only_if(shares > 0, units * ROW_BYTES + tiles * 4) * int(self.has_planner),
+            only_if(slot_bytes > 0, slot_bytes + HEADER_BYTES),
         )

@@ -1,15 +1,21 @@
 """Makes `gpu.launch_func` check its grid, and follow its kernel's launch convention."""
 
+from typing import Any
+
 from ..contract.convention import COUNTER, COUNTER_BYTES, LaunchConvention
-from ..contract.grid import block_count, grid_rules
+from ..contract.grid import Size, block_count, grid_rules
+from ..contract.plan import HEADER_BYTES, PLANNER_SUFFIX, PLANNER_THREADS, Plan
 from ..errors import OpError
 from ..hardware.limits import Dim3
-from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.bindings import Attribute, Operation
 from ..ir.builder import Builder, Expr
+from ..ir.symbols import with_suffix
 from ..ir.traversal import attributes_of, constant, operand_groups, replace_op
 
 _TOKEN = "!gpu.async.token"
-_DEPENDENCIES, _GRID, _CLUSTER, _KERNEL_OPERANDS, _STREAM = 0, slice(1, 4), slice(7, 10), 11, 12
+_DEPENDENCIES, _GRID, _BLOCK, _CLUSTER = 0, slice(1, 4), slice(4, 7), slice(7, 10)
+_SHARED_BYTES, _KERNEL_OPERANDS, _STREAM = 10, 11, 12
+_WORD_BYTES = 4
 
 
 def rewrite_launch(
@@ -23,45 +29,102 @@ def rewrite_launch(
     _check_grid(launch, grid, cluster)
     if not all(constant(size.value) for size in grid):
         _guard(launch, grid, cluster)
-    if convention.takes_grid:
-        _launch_workers(launch, convention, cluster, workers)
+    if convention.parameters:
+        _Launch(launch).follow(convention, cluster, convention.max_workers or workers)
 
 
-def _launch_workers(
-    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
-) -> None:
-    """Launch at most `workers`, and pass the logical grid and a counter."""
-    builder = Builder.before(launch)
-    groups = [builder.wrap(group) for group in operand_groups(launch)]
-    grid = [size for (size,) in groups[_GRID]]
-    launched = convention.launched_grid(grid, cluster, convention.max_workers or workers)
-    groups[_GRID] = [[builder.coerce(size, grid[0].type)] for size in launched]
-    logical = [size.to("i32") for size in grid]
+class _Launch:
+    """Replaces a launch with a chain of ops. Where it is async, each waits for the one before."""
 
-    is_async, pointer = len(launch.results) > 0, None
-    if convention.takes_counter:
-        if groups[_STREAM]:
+    def __init__(self, op: Operation) -> None:
+        self._op, self._builder = op, Builder.before(op)
+        self._groups = [self._builder.wrap(group) for group in operand_groups(op)]
+        self._token_types = [_TOKEN] * len(op.results)
+        self._tokens = self._groups[_DEPENDENCIES] if self._token_types else []
+        self._allocated: list[Expr] = []
+
+    def follow(self, convention: LaunchConvention, cluster: Dim3, workers: int) -> None:
+        builder, groups, counter = self._builder, self._groups, None
+        grid = [size.to("i64") for (size,) in groups[_GRID]]
+        if convention.plan:
+            grid = self._plan(convention.plan, grid, cluster, workers)
+        if convention.takes_counter:
+            address = self._allocate("a counter", COUNTER_BYTES, COUNTER_BYTES)
+            counter = builder.expr("llvm.inttoptr", [address], COUNTER.type)
+        groups[_KERNEL_OPERANDS] += convention.arguments([it.to("i32") for it in grid], counter)
+        groups[_GRID] = self._sizes(*convention.launched_grid(grid, cluster, workers))
+        self._start(groups)
+        for memory in self._allocated:
+            self._chain("gpu.dealloc", [memory])
+        replace_op(self._op, [it.value for it in self._tokens])
+
+    def _plan(self, plan: Plan, grid: list[Expr], cluster: Dim3, workers: int) -> list[Expr]:
+        """Pass a plan's arguments, and start its planner. Gives the units' grid."""
+        builder, sizes = self._builder, plan.sizes(grid, cluster, workers)
+        table = workspace = builder.const(0, "i64")
+        if plan.has_planner:
+            table = self._allocate("a plan's table", sizes.table_bytes)
+        if plan.slot_bytes:
+            size = sizes.workspace_bytes.max(HEADER_BYTES)
+            workspace = self._allocate("a workspace", size, HEADER_BYTES)
+        numbers = [it.to("i32") for it in (*grid, sizes.shares)]
+        self._groups[_KERNEL_OPERANDS] += [*numbers, table, workspace]
+        if plan.has_planner:
+            own, kernel = list(self._groups), self._op.attributes["kernel"]
+            own[_GRID], own[_BLOCK] = self._sizes(1, 1, 1), self._sizes(PLANNER_THREADS, 1, 1)
+            own[_CLUSTER], own[_SHARED_BYTES] = [[], [], []], []
+            self._start(own, kernel=with_suffix(builder, kernel, PLANNER_SUFFIX))
+        return [builder.coerce(size, "i64") for size in sizes.grid]
+
+    def _sizes(self, *sizes: Size) -> list[list[Expr]]:
+        type_ = self._groups[_BLOCK][0][0].type
+        return [[self._builder.coerce(size, type_).to(type_)] for size in sizes]
+
+    def _start(self, groups: list[list[Expr]], **changed: Attribute) -> None:
+        groups = [self._tokens if self._token_types else groups[_DEPENDENCIES], *groups[1:]]
+        attributes = attributes_of(self._op) | changed
+        attributes["operandSegmentSizes"] = _segments(*map(len, groups))
+        flat = [operand for group in groups for operand in group]
+        launch = self._builder.op(self._op.name, flat, self._token_types, extra=attributes)
+        self._tokens = self._builder.wrap(launch.results)
+
+    def _allocate(self, what: str, byte_count: Size, zeroed_bytes: int = 0) -> Expr:
+        """The address of memory for this launch alone."""
+        if self._groups[_STREAM]:
             raise OpError(
-                launch,
-                "is already bound to a stream, so it cannot be given a counter; "
-                "lower the loop before the host code, or use strategy 'static'",
+                self._op,
+                f"is already bound to a stream, so it cannot be given {what}; lower the loop "
+                "before the host code, or use strategy 'static' with no plan",
             )
-        counter, groups[_DEPENDENCIES] = _zeroed_counter(builder, groups[_DEPENDENCIES], is_async)
-        address = builder.expr("memref.extract_aligned_pointer_as_index", [counter], "index")
-        pointer = builder.expr("llvm.inttoptr", [address.to("i64")], COUNTER.type)
-    groups[_KERNEL_OPERANDS] += convention.arguments(logical, pointer)
-
-    attributes = attributes_of(launch)
-    attributes["operandSegmentSizes"] = _segments(*map(len, groups))
-    flat = [operand for group in groups for operand in group]
-    tokens: list[Value] = unwrapped(
-        builder.op(launch.name, flat, [_TOKEN] * is_async, extra=attributes).results
-    )
-    if convention.takes_counter:
-        tokens = unwrapped(
-            builder.op("gpu.dealloc", [*tokens, counter], [_TOKEN] * is_async).results
+        builder, words, zeroed = (
+            self._builder,
+            byte_count // _WORD_BYTES,
+            zeroed_bytes // _WORD_BYTES,
         )
-    replace_op(launch, tokens)
+        dynamic = [] if isinstance(words, int) else [words.to("index")]
+        segments = _segments(len(self._tokens), len(dynamic), 0)
+        type_ = f"memref<{'?' if dynamic else words}xi32>"
+        (memory,) = self._chain("gpu.alloc", dynamic, type_, operandSegmentSizes=segments)
+        self._allocated.append(memory)
+        if zeroed:
+            start = _first_words(memory, zeroed) if dynamic else memory
+            self._chain("gpu.memset", [start, builder.const(0)])
+        return builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index").to("i64")
+
+    def _chain(self, name: str, operands: list[Expr], *types: str, **attributes: Any) -> list[Expr]:
+        all_types = [*types, *self._token_types]
+        op = self._builder.op(name, [*self._tokens, *operands], all_types, **attributes)
+        results = self._builder.wrap(op.results)
+        self._tokens = results[len(types) :]
+        return results[: len(types)]
+
+
+def _first_words(memory: Expr, count: int) -> Expr:
+    return memory.builder.expr(
+        "memref.reinterpret_cast", [memory], f"memref<{count}xi32>",
+        static_offsets="array<i64: 0>", static_sizes=f"array<i64: {count}>",
+        static_strides="array<i64: 1>", operandSegmentSizes=_segments(1, 0, 0, 0),
+    )  # fmt: skip
 
 
 def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> None:
@@ -105,23 +168,6 @@ def _guard(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
 def _assert(launch: Operation, condition: Expr, message: str) -> None:
     builder, kernel = Builder.before(launch), launch.attributes["kernel"].value[-1]
     builder.op("cf.assert", [condition], msg=builder.string(f"kernel '{kernel}': {message}"))
-
-
-def _zeroed_counter(
-    builder: Builder, dependencies: list[Expr], is_async: bool
-) -> tuple[Expr, list[Expr]]:
-    """A counter for this launch alone, and the tokens that the launch must now wait for."""
-    before = dependencies if is_async else []
-    token = [_TOKEN] * is_async
-    allocation = builder.op(
-        "gpu.alloc",
-        before,
-        [f"memref<{COUNTER_BYTES // 4}xi32>", *token],
-        operandSegmentSizes=_segments(len(before), 0, 0),
-    )
-    counter, *allocated = builder.wrap(allocation.results)
-    zeroed = builder.op("gpu.memset", [*allocated, counter, builder.const(0)], token)
-    return counter, builder.wrap(zeroed.results) if is_async else dependencies
 
 
 def _segments(*sizes: int) -> str:

@@ -22,7 +22,7 @@ from .lower_kernel import lower_kernel
 from .lower_planner import add_planner
 from .machines import make_machine
 from .planning.language import Language
-from .planning.units import choose_plan
+from .planning.units import check_none_left, choose_plan
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class LowerPersistentLoop(Pass):
             convention = lower_kernel(kernel, machine, self.strategy)
             for launch in launches.get(_symbol_path(kernel.op), ()):
                 rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
+        check_none_left(root)
 
     def _check_plain_kernels(self, root: Operation) -> None:
         """Those that `--clc-make-persistent` left alone cannot have a strategy with a loop."""

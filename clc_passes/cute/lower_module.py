@@ -7,9 +7,13 @@ from ..analysis.persistent_kernel import analyze
 from ..contract.convention import COUNTER, AddedParameter
 from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
 from ..conversion.lower_kernel import lower_kernel
+from ..conversion.lower_planner import add_planner
 from ..conversion.machines import nvvm
+from ..conversion.planning.language import Language
+from ..conversion.planning.units import check_none_left, choose_plan
 from ..dialect.kernel import LAUNCH, is_kernel
 from ..dialect.loop import TILE_COUNT
+from ..dialect.plan_ops import PLANNER
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.targets import Target, find_target
@@ -69,6 +73,7 @@ def _lower(
         replace_marker(marker)
     if names & {MARKER, TILE_COUNT.name}:
         _lower_loops(kernel, launches, target)
+    check_none_left(kernel)
     if names & LOWERINGS.keys():
         LowerHelpers(target=target.name).apply(kernel)
     legalize(kernel)
@@ -88,14 +93,28 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     found = analyze(kernel, Callees(kernel.parent), target.warp_size)
     assert found is not None
 
+    machine = _CuteMachine(kernel, target)
+    planned = choose_plan(found, machine, Language(machine.builder))
+    if planned and planned[0].has_planner:
+        _finish_planner(add_planner(kernel, target, _CuteMachine))
     may_start_early = any(launch.may_start_early() for launch in launches)
-    convention = lower_kernel(found, _CuteMachine(kernel, target), may_start_early=may_start_early)
+    convention = lower_kernel(found, machine, may_start_early=may_start_early)
     for launch in launches:
-        launch.follow(convention)
+        launch.follow(convention, target)
 
     del kernel.attributes[_CLUSTER_SIZE], kernel.attributes[LAUNCH]
-    if convention.takes_grid:
+    if convention.parameters:
         _forget_grid(kernel)
+
+
+def _finish_planner(planner: Operation) -> None:
+    """State its shape as CuTe DSL does, in place of the kernel's."""
+    attributes = planner.attributes
+    attributes["nvvm.reqntid"] = attributes["gpu.known_block_size"]
+    for stale in ("gpu.known_block_size", "cutlass_launch_facts", "cluster_shape", PLANNER):
+        if stale in attributes:
+            del attributes[stale]
+    legalize(planner)
 
 
 def _forget_grid(kernel: Operation) -> None:

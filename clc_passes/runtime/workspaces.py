@@ -19,11 +19,10 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cuda
 
-from ..contract.plan import HEADER_BYTES, Sizes
+from ..contract.plan import HEADER_BYTES, KEEPING_STREAMS, Sizes
 from .device import DEFAULT_STREAM, Device, check, is_capturing
 from .leases import GraphHold, StreamHold, capture_of, stream_identity, zero
 
-_OWNING_STREAMS = 8
 _LEAST_BYTES = 4096
 _LOCKING_KERNEL = b"""
 .version 7.0
@@ -75,7 +74,7 @@ class Workspaces:
             key = identity, is_workspace
             if size and ((buffer := self._owned.get(key)) is None or buffer.size < size):
                 old, buffer = buffer, self._take(size, is_workspace)
-                if old or len(self._owned) < 2 * _OWNING_STREAMS:
+                if old or len(self._owned) < 2 * KEEPING_STREAMS:
                     self._owned[key] = buffer
                 retired += [old] if old else [buffer] * (key not in self._owned)
             addresses[is_workspace] = buffer.address if size and buffer else 0

@@ -55,50 +55,60 @@ class Language:
 
     def store(self, value: Expr, address: Expr, thread: Expr, threads: int) -> None:
         builder, (count, element) = self.builder, _shape(value.type)
-        flat = builder.expr(_to_vector(value.type), [value], f"vector<{count}x{element}>")
-        flat = (
-            flat if element not in _STORED_AS else self._cast(flat, count, element, to_memory=True)
-        )
-        for first, chunk, place, alignment in self._chunks(value.type, address, thread, threads):
-            part = builder.expr(
-                "vector.extract_strided_slice", [flat], chunk,
-                offsets=f"[{first}]", sizes=f"[{builder.type(chunk).shape[0]}]", strides="[1]",
-            )  # fmt: skip
+        flat = self._cast(self._reshaped(value, _flat(count, element)), element, to_memory=True)
+        for indices, place, alignment in self._chunks(value.type, address, thread, threads):
+            part = flat if len(indices) == count else self._pick(flat, flat, indices)
             builder.op("llvm.store", [part, place], alignment=alignment)
 
     def load(self, type_: Type, address: Expr, thread: Expr, threads: int) -> Expr:
         builder, (count, element) = self.builder, _shape(type_)
-        stored = f"vector<{count}x{_STORED_AS.get(element, element)}>"
-        flat = builder.expr("llvm.mlir.undef", [], stored)
-        for first, chunk, place, alignment in self._chunks(type_, address, thread, threads):
-            part = builder.expr("llvm.load", [place], chunk, alignment=alignment)
-            flat = builder.expr(
-                "vector.insert_strided_slice", [part, flat], stored,
-                offsets=f"[{first}]", strides="[1]",
-            )  # fmt: skip
-        flat = (
-            flat if element not in _STORED_AS else self._cast(flat, count, element, to_memory=False)
-        )
-        if hasattr(type_, "shape"):
-            return builder.expr("vector.shape_cast", [flat], type_)
-        return builder.expr("vector.extract", [flat], type_, static_position="array<i64: 0>")
+        stored, parts = _STORED_AS.get(element, element), []
+        for indices, place, alignment in self._chunks(type_, address, thread, threads):
+            chunk = f"vector<{len(indices)}x{stored}>" if count > 1 else stored
+            parts.append(builder.expr("llvm.load", [place], chunk, alignment=alignment))
+        while len(parts) > 1:  # Join them in pairs. An odd one is padded with itself.
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+            indices = range(min(2 * _shape(parts[0].type)[0], count))
+            parts = [self._pick(a, b, indices) for a, b in pairs]
+        return self._reshaped(self._cast(parts[0], element, to_memory=False), type_)
 
-    def _cast(self, flat: Expr, count: int, element: str, to_memory: bool) -> Expr:
+    def _pick(self, a: Expr, b: Expr, indices: range) -> Expr:
+        type_ = f"vector<{len(indices)}x{_shape(a.type)[1]}>"
+        mask = f"array<i32: {', '.join(map(str, indices))}>"
+        return self.builder.expr("llvm.shufflevector", [a, b], type_, mask=mask)
+
+    def _reshaped(self, value: Expr, type_: Type | str) -> Expr:
+        wanted = self.builder.type(type_)
+        if value.type == wanted:
+            return value
+        if not hasattr(value.type, "shape"):
+            return self._spread(value, wanted)
+        if hasattr(wanted, "shape"):
+            return self.builder.expr("vector.shape_cast", [value], wanted)
+        first = f"array<i64: {', '.join('0' * len(value.type.shape))}>"
+        return self.builder.expr("vector.extract", [value], wanted, static_position=first)
+
+    def _cast(self, flat: Expr, element: str, to_memory: bool) -> Expr:
+        if element not in _STORED_AS:
+            return flat
         name = {"index": "index_cast", "i1": "extui" if to_memory else "trunci"}[element]
         wanted = _STORED_AS[element] if to_memory else element
-        return self.builder.expr(f"arith.{name}", [flat], f"vector<{count}x{wanted}>")
+        return self.builder.expr(f"arith.{name}", [flat], _flat(_shape(flat.type)[0], wanted))
 
     def _chunks(
         self, type_: Type, address: Expr, thread: Expr, threads: int
-    ) -> Sequence[tuple[int, str, Expr, str]]:
+    ) -> Sequence[tuple[range, Expr, str]]:
         """The threads' chunks lie side by side, so that a warp's accesses coalesce."""
         count, element = _shape(type_)
         size = ELEMENT_TYPES[element][0]
         width = math.gcd(count, WIDEST_ACCESS_BYTES // size)
         own = self.builder.offset(pointer(address), thread * (width * size))
-        chunk = f"vector<{width}x{_STORED_AS.get(element, element)}>"
         return [
-            (first, chunk, self.builder.offset(own, first * size * threads), str(width * size))
+            (
+                range(first, first + width),
+                self.builder.offset(own, first * size * threads),
+                str(width * size),
+            )
             for first in range(0, count, width)
         ]
 
@@ -106,8 +116,8 @@ class Language:
 _STORED_AS = {"index": "i64", "i1": "i8"}
 
 
-def _to_vector(type_: Type) -> str:
-    return "vector.shape_cast" if hasattr(type_, "shape") else "vector.broadcast"
+def _flat(count: int, element: str) -> str:
+    return f"vector<{count}x{element}>" if count > 1 else element
 
 
 def _shape(type_: Type) -> tuple[int, str]:

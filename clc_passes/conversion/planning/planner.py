@@ -47,6 +47,10 @@ class Planner:
         self._grid = [added[it] for it in TILES]
 
     def emit(self) -> None:
+        with self._builder.when(self._shares.count.ne(0)):
+            self._sort()
+
+    def _sort(self) -> None:
         builder, space = self._builder, self._space
         self._thread, self._tiles = self._machine.thread_id(0), space.size()
         self._lane, self._group = self._thread % _LANES, self._thread // _LANES

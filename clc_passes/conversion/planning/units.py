@@ -9,10 +9,13 @@ from ...analysis.roles import Role
 from ...contract.convention import SHARES, TABLE, WORKSPACE, AddedParameter
 from ...contract.options import GRID_ORDER, LONGEST_FIRST
 from ...contract.plan import ROW_BYTES, Plan
+from ...dialect import plan_ops
+from ...dialect.kernel import PLAIN_REASON, is_kernel
 from ...dialect.plan_ops import TILE_COST
 from ...errors import OpError
+from ...ir.bindings import Operation
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import descendants
+from ...ir.traversal import ancestors, descendants
 from ..machines.base import Machine
 from ..orders import Located, TileOrder
 from ..schedulers.tile_space import TileSpace
@@ -51,6 +54,19 @@ def drop_stated_costs(kernel: PersistentKernel) -> None:
     for op in descendants(kernel.op):
         if op.name == TILE_COST.name:
             op.erase()
+
+
+def check_none_left(root: Operation) -> None:
+    """Refuse the plan's ops that no loop has lowered."""
+    names = {it.name for it in plan_ops.OPS}
+    for op in (it for it in descendants(root) if it.name in names):
+        kernel = next(filter(is_kernel, ancestors(op)), None)
+        if kernel is None:
+            raise OpError(op, "is in a function, where a plan cannot see it; move it to the kernel")
+        if PLAIN_REASON in kernel.attributes:
+            reason = kernel.attributes[PLAIN_REASON].value
+            raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")
+        raise OpError(op, "is in no 'clc.persistent_loop'; put the tile's code in one")
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ allocates nothing. The host picks one and passes its offset in bytes, the *handl
 """
 
 from ...contract.convention import COUNTER, COUNTER_BYTES, COUNTER_SPACING, OWNING_STREAMS, SEATED
-from ...ir.atomics import take_if_free
 from ...ir.bindings import Operation
-from ...ir.builder import Expr, Exprs
+from ...ir.builder import Expr
 from ...ir.llvm_enums import AtomicOp
 from ...ir.symbols import address_of
+from . import streams
 from .code import RELAXED, HostCode, define_global
 
 LINES = 4096
@@ -22,7 +22,6 @@ _ARRAY_BYTES = LINES * COUNTER_SPACING
 _NO_COUNTER = SEATED
 """The array's first line is not used, so that this handle is also the address for no counter."""
 _FIRST_SEATED_LINE = 1 + OWNING_STREAMS
-_PER_THREAD_STREAM = 2
 
 
 def counter_address(handle: Expr, kernel: Operation) -> Expr:
@@ -39,10 +38,12 @@ def acquire(host: HostCode, stream: Expr) -> list[Expr]:
     """Before a launch: a status, and the handle."""
     builder = host.builder
     status, handle = _choose_handle(host, stream)
-    # libcuda can deadlock when a thread exits with an allocation pending on its own stream.
-    may_allocate = builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
-    allocates = status.eq(0) & handle.eq(_NO_COUNTER) & may_allocate
-    return builder.update_if(allocates, lambda: _allocate(host, stream), [status, handle])
+    allocates = status.eq(0) & handle.eq(_NO_COUNTER) & streams.may_allocate(stream)
+
+    def allocate() -> list[Expr]:
+        return streams.allocate(host, stream, builder.const(COUNTER_BYTES, "i64"), COUNTER_BYTES)
+
+    return builder.update_if(allocates, allocate, [status, handle])
 
 
 def release(host: HostCode, stream: Expr, handle: Expr) -> None:
@@ -54,9 +55,7 @@ def release(host: HostCode, stream: Expr, handle: Expr) -> None:
 def _choose_handle(host: HostCode, stream: Expr) -> list[Expr]:
     """A status, and a place in the array if there is one."""
     builder = host.builder
-    capturing = host.local(builder.const(0))
-    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
-    is_captured = host.load(capturing, "i32").ne(0)
+    status, is_captured = streams.capture_state(host, stream)
     handle = [builder.const(_NO_COUNTER, "i64")]
     handle = builder.update_if(is_captured, lambda: [_seated_handle(host)], handle)
     is_eager = status.eq(0) & is_captured.eq(0)
@@ -71,31 +70,6 @@ def _seated_handle(host: HostCode) -> Expr:
 
 
 def _stream_handle(host: HostCode, stream: Expr) -> Expr:
-    """The stream's own counter, from a hash table of the owners, or none if that is full.
-
-    It goes by id, since a stream's address may be reused while its last kernels still run.
-    """
-    builder = host.builder
-    none, nobody = builder.const(_NO_COUNTER, "i64"), builder.const(0, "i64")
-    identity = host.local(nobody)
-
-    def probe(values: Exprs) -> tuple[Expr, Exprs]:
-        own, probes = host.load(identity, "i64") + 1, values[0] + 1
-        index = (own + probes) % OWNING_STREAMS
-        owners = host.variable("counter_owners", f"!llvm.array<{OWNING_STREAMS} x i64>")
-        is_own = take_if_free(builder.offset(owners, index * 8), own).eq(own)
-        handle = is_own.select((index + 1) * COUNTER_SPACING, none)
-        return is_own.eq(0) & (probes < OWNING_STREAMS), [probes, handle]
-
-    has_id = host.cuda("cudaStreamGetId", stream, identity).eq(0)
-    return builder.update_if(has_id, lambda: builder.repeat([nobody, none], probe)[1:], [none])[0]
-
-
-def _allocate(host: HostCode, stream: Expr) -> list[Expr]:
-    address = host.local(host.builder.const(0, "i64"))
-    size = host.builder.const(COUNTER_BYTES, "i64")
-    status = host.in_turn(
-        lambda: host.cuda("cudaMallocAsync", address, size, stream),
-        lambda: host.cuda("cudaMemsetAsync", host.load(address, "i64"), 0, size, stream),
-    )
-    return [status, host.load(address, "i64")]
+    """The stream's own counter, or none if other streams have them all."""
+    place = streams.own_place(host, stream, "counter_owners", OWNING_STREAMS)
+    return (place < OWNING_STREAMS).select((place + 1) * COUNTER_SPACING, _NO_COUNTER)

@@ -3,15 +3,26 @@
 from collections import defaultdict
 
 from ...contract.convention import LaunchConvention
-from ...contract.grid import block_count, grid_rules
+from ...contract.grid import block_count, grid_rules, least
+from ...contract.plan import PLANNER_SUFFIX, PLANNER_THREADS, Sizes
 from ...errors import OpError
 from ...hardware.limits import Dim3
-from ...ir.bindings import Operation, unwrapped
+from ...hardware.targets import Target
+from ...ir.bindings import Attribute, Operation, unwrapped
 from ...ir.builder import Builder, Expr
-from ...ir.symbols import reference
-from ...ir.traversal import attributes_of, children, constant, defining_op, descendants, users
+from ...ir.symbols import reference, with_suffix
+from ...ir.traversal import (
+    attributes_of,
+    children,
+    constant,
+    defining_op,
+    descendants,
+    replace_op,
+    users,
+)
 from . import counters, occupancy
 from .code import POINTER, HostCode
+from .plan_memory import PlanMemory
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
 _INVALID_CONFIGURATION = 9
@@ -59,7 +70,7 @@ class HostLaunch:
     def may_start_early(self) -> bool:
         return self._setting(_EARLY_START, [0]) != [0]
 
-    def follow(self, convention: LaunchConvention) -> None:
+    def follow(self, convention: LaunchConvention, target: Target) -> None:
         if self._setting("cooperative", [0]) != [0]:
             raise self._refuse("cannot be cooperative, since tiles may not wait for each other")
         host = HostCode(self._config)
@@ -68,15 +79,23 @@ class HostLaunch:
         wide = [size.to("i64") for size in grid]
         for rule in grid_rules(wide, self.cluster()):
             self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
-        if convention.takes_grid:
-            self._launch_workers(host, grid, convention)
+        units, sizes = wide, None
+        if convention.parameters:
+            workers = self._resident_workers(host).to("i64")
+            if convention.plan:
+                workers = least(workers, convention.max_workers or workers)
+                sizes = convention.plan.sizes(wide, self.cluster(), workers)
+                units = [builder.coerce(size, "i64") for size in sizes.grid]
+            launched = convention.launched_grid(units, self.cluster(), workers)
+            for position, size in enumerate(launched, _GRID.start):
+                self._config.operands[position] = builder.coerce(size).to("i32").value
 
         with builder.at(self._op):
-            if convention.dependent_launch:
+            if convention.dependent_launch or (convention.planner and target.has_clusters):
                 self._allow_early_start(builder)
             # An empty grid runs nothing, where CUDA would call it an error.
             with builder.when(block_count(wide).ne(0)):
-                self._launch(host, grid, convention)
+                self._launch(host, grid, [size.to("i32") for size in units], sizes, convention)
 
     def _fail_if(self, is_bad: Expr, message: str, numbers: list[Expr]) -> None:
         builder = is_bad.builder
@@ -86,9 +105,7 @@ class HostLaunch:
         status = is_bad.select(builder.const(_INVALID_CONFIGURATION), 0)
         builder.op("cuda.return_if_error", [status])
 
-    def _launch_workers(
-        self, host: HostCode, grid: list[Expr], convention: LaunchConvention
-    ) -> None:
+    def _resident_workers(self, host: HostCode) -> Expr:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
         # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
@@ -106,30 +123,58 @@ class HostLaunch:
             "the scheduler; use less shared memory, fewer registers or a smaller cluster",
             [shared_bytes],
         )
-        launched = convention.launched_grid(grid, cluster, resident)
-        for position, size in enumerate(launched, _GRID.start):
-            self._config.operands[position] = builder.coerce(size).value
+        return resident
 
     def _allow_early_start(self, builder: Builder) -> None:
         if _EARLY_START in self._settings:
             self._settings.pop(_EARLY_START).erase()
         builder.op(f"cuda.launch_cfg.{_EARLY_START}", [*self._config.results, builder.const(1)])
 
-    def _launch(self, host: HostCode, grid: list[Expr], convention: LaunchConvention) -> None:
-        """HostLaunch here with more arguments, in place of the old launch and its check."""
-        builder, old, handle = host.builder, self._op, None
+    def _launch(
+        self,
+        host: HostCode,
+        grid: list[Expr],
+        units: list[Expr],
+        sizes: Sizes | None,
+        convention: LaunchConvention,
+    ) -> None:
+        """Launch here with more arguments, in place of the old launch and its check."""
+        builder, handle, steps = host.builder, None, []
+        stream = _as_pointer(builder.wrap(self._config.operands)[_STREAM])
+        config, *arguments = builder.wrap(self._op.operands)
         if convention.takes_counter:
-            stream = _as_pointer(builder.wrap(self._config.operands)[_STREAM])
             status, handle = counters.acquire(host, stream)
             builder.op("cuda.return_if_error", [status])
-        operands = [*builder.wrap(old.operands), *convention.arguments(grid, handle)]
-        result = builder.expr(old.name, operands, old.result.type, extra=attributes_of(old))
+        if convention.plan and sizes:
+            memory = PlanMemory(host, stream, convention.plan)
+            size = sizes.workspace_bytes + sizes.table_bytes
+            lease = memory.acquire(size)
+            shares = (size.eq(0) | lease.address.ne(0)).select(sizes.shares, 0).to("i32")
+            arguments += [*grid, shares, lease.address + sizes.workspace_bytes, lease.address]
+            if convention.planner:
+                steps.append(lambda: self._start_planner(builder, arguments))
+        every = [config, *arguments, *convention.arguments(units, handle)]
+        status = host.in_turn(*steps, lambda: self._start(builder, every))
+        if sizes:
+            memory.release(lease)
         if handle is not None:
             counters.release(host, stream, handle)
-        (cast,) = users(old.result)
-        builder.move_here([cast, *users(cast.result)])
-        old.result.replace_all_uses_with(result.value)
-        old.erase()
+        (cast,) = users(self._op.result)
+        builder.move_here(users(cast.result))
+        replace_op(cast, [status.value])
+        self._op.erase()
+
+    def _start_planner(self, builder: Builder, arguments: list[Expr]) -> Expr:
+        one, threads = builder.const(1), builder.const(PLANNER_THREADS)
+        shape = [threads, one, one, builder.const(0, "i64"), one, one, one]
+        config = builder.copy(self._config, shape)
+        callee = with_suffix(builder, self._op.attributes["callee"], PLANNER_SUFFIX)
+        return self._start(builder, [*builder.wrap(config.results), *arguments], callee=callee)
+
+    def _start(self, builder: Builder, operands: list[Expr], **changed: Attribute) -> Expr:
+        old, attributes = self._op, attributes_of(self._op) | changed
+        result = builder.expr(old.name, operands, old.result.type, extra=attributes)
+        return builder.expr("cuda.cast", [result], "i32")
 
 
 def _as_pointer(handle: Expr) -> Expr:

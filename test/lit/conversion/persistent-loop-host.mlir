@@ -6,7 +6,7 @@
 // RUN: clc-opt %s --clc-lower-persistent-loop='target=sm_90 launch-workers=2000000000' | filecheck %s --check-prefix=MANY
 
 // More workers than this could wrap the counter.
-// MANY:     arith.constant 8388608 : index
+// MANY:     arith.constant 8388608 : i64
 
 // CLC-NOT:  gpu.alloc
 // CLC:      gpu.launch_func @kernels::@fill blocks in (%arg1,
@@ -28,13 +28,16 @@ module attributes {gpu.container_module} {
 
   // CHECK-LABEL: func.func @blocking
   // CHECK-SAME:  %[[N:[a-z0-9]*]]: index
-  // CHECK:       %[[RESIDENT:.*]] = arith.constant 264
-  // CHECK:       %[[FITTING:.*]] = arith.minui %{{.*}}, %[[RESIDENT]]
-  // CHECK:       %[[WORKERS:.*]] = arith.minui %[[FITTING]]
-  // CHECK:       %[[GRID_X:.*]] = arith.index_castui %[[N]]
+  // CHECK:       scf.if
+  // CHECK:       %[[WIDE:.*]] = arith.index_castui %[[N]]
   // CHECK:       %[[COUNTER:.*]] = gpu.alloc
   // CHECK:       gpu.memset %[[COUNTER]]
   // CHECK:       %[[POINTER:.*]] = llvm.inttoptr
+  // CHECK:       %[[GRID_X:.*]] = arith.trunci %[[WIDE]]
+  // CHECK:       %[[RESIDENT:.*]] = arith.constant 264
+  // CHECK:       %[[FITTING:.*]] = arith.minui %{{.*}}, %[[RESIDENT]]
+  // CHECK:       %[[CAPPED:.*]] = arith.minui %[[FITTING]]
+  // CHECK:       %[[WORKERS:.*]] = arith.index_castui %[[CAPPED]]
   // CHECK:       gpu.launch_func @kernels::@fill blocks in (%[[WORKERS]],
   // CHECK-SAME:  %[[GRID_X]] : i32, %{{.*}} : i32, %{{.*}} : i32, %[[POINTER]] : !llvm.ptr<1>)
   // CHECK:       gpu.dealloc %[[COUNTER]]

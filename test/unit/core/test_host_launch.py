@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from clc_passes.compiler import backend, source
+from clc_passes.contract.plan import HEADER_BYTES, Plan
 from clc_passes.ir.symbols import symbol_name
 from clc_passes.ir.traversal import children
 from clc_passes.passes import LowerPersistentLoop
@@ -61,6 +62,10 @@ in_clusters = fake(lambda _, *sizes: print("launched", sizes[3:]) or 0)
 fakes = dict.fromkeys(re.findall(r"@(mgpu\\w+)", text), ignore)
 for name in ("Load", "LoadJIT", "Unload", "GetFunction"):
     fakes["mgpuModule" + name] = ignore
+if "split" in sys.argv:
+    fakes["mgpuMemAlloc"] = fake(lambda size, *_: print("allocated", size) or 8)
+    fakes["mgpuMemset32"] = fake(lambda _, __, count, *___: print("zeroed", 4 * count) or 0)
+    fakes["mgpuMemFree"] = fake(lambda *_: print("freed") or 0)
 fakes |= {"mgpuLaunchKernel": launch, "mgpuLaunchClusterKernel": in_clusters}
 for name, function in fakes.items():
     engine.raw_register_runtime(name, ctypes.cast(function, ctypes.c_void_p))
@@ -84,9 +89,9 @@ BAD_GRIDS = {
 }
 
 
-def run(strategy, calls):
+def run(strategy, calls, text=HOST):
     """What each call printed, and its exit status."""
-    module = source.parse(HOST)
+    module = source.parse(text)
     LowerPersistentLoop(strategy, "sm_90", launch_workers=10).apply(module)
     options = "cubin-format=isa cubin-chip=sm_90 cubin-features=+ptx88"
     for op in children(module):
@@ -94,7 +99,7 @@ def run(strategy, calls):
             backend.run_pipeline(op, "gpu-async-region")
     backend.run_pipeline(module, f"gpu-lower-to-nvvm-pipeline{{{options}}}")
     done = subprocess.run(
-        [sys.executable, "-u", "-c", RUNNER],
+        [sys.executable, "-u", "-c", RUNNER, *["split"] * ("split" in text)],
         input=json.dumps([str(module), calls]),
         capture_output=True,
         text=True,
@@ -107,7 +112,7 @@ def run(strategy, calls):
             outcomes.append((printed, int(line.split()[1])))
             printed = ""
         else:
-            printed += line
+            printed += f"; {line}" if printed else line
     return dict(zip(calls, outcomes, strict=True))
 
 
@@ -125,3 +130,15 @@ def test_a_grid_is_checked_when_the_program_runs(strategy, launched):
     assert found["blocking", (4, 0, 1)] == ("", 0)
     assert found["in_clusters", (2, 1, 1)] == ("launched (4, 1, 1)", 0)
     assert "clusters must have the shape (2, 1, 1)" in found["in_clusters", (4, 1, 1)][0]
+
+
+def test_a_plan_gets_its_memory_and_its_planner():
+    body = """%from, %to = "clc.split_range"(%x, %y, %z) : (index, index, index) -> (index, index)
+        %sum = "clc.join_pieces"(%to) : (index) -> index
+        "clc.yield"()"""
+    text = HOST.replace('"clc.yield"()', body)
+    found = run("static", [("blocking", (6, 5, 2)), ("chained", (6, 5, 2))], text)
+    sizes = Plan(True, True, slot_bytes=2 * 1024 * 8).sizes((6, 5, 2), (2, 1, 1), 10)
+    steps = [f"allocated {sizes.table_bytes}", f"allocated {sizes.workspace_bytes}"]
+    steps += [f"zeroed {HEADER_BYTES}", "launched (1, 1, 1)", "launched (20, 1, 1)", *["freed"] * 2]
+    assert list(found.values()) == [("; ".join(steps), 0)] * 2

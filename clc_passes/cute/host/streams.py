@@ -1,0 +1,57 @@
+"""Emits the host code that asks about a launch's stream, and allocates in its order."""
+
+from ...ir.atomics import take_if_free
+from ...ir.builder import Expr, Exprs
+from .code import HostCode
+
+_PER_THREAD_STREAM = 2
+
+
+def capture_state(host: HostCode, stream: Expr) -> tuple[Expr, Expr]:
+    """A status, and whether the launch is being captured into a graph."""
+    capturing = host.local(host.builder.const(0))
+    status = host.cuda("cudaStreamIsCapturing", stream, capturing)
+    return status, host.load(capturing, "i32").ne(0)
+
+
+def own_place(host: HostCode, stream: Expr, table: str, places: int) -> Expr:
+    """The stream's place in a hash table of owners, or `places` if that is full.
+
+    It goes by id, since a stream's address may be reused while its last kernels still run.
+    """
+    builder = host.builder
+    none, nobody = builder.const(places, "i64"), builder.const(0, "i64")
+    identity = host.local(nobody)
+
+    def probe(values: Exprs) -> tuple[Expr, Exprs]:
+        own, probes = host.load(identity, "i64") + 1, values[0] + 1
+        index = (own + probes) % places
+        owners = host.variable(table, f"!llvm.array<{places} x i64>")
+        is_own = take_if_free(builder.offset(owners, index * 8), own).eq(own)
+        return is_own.eq(0) & (probes < places), [probes, is_own.select(index, none)]
+
+    has_id = host.cuda("cudaStreamGetId", stream, identity).eq(0)
+    return builder.update_if(has_id, lambda: builder.repeat([nobody, none], probe)[1:], [none])[0]
+
+
+def may_allocate(stream: Expr) -> Expr:
+    """libcuda can deadlock when a thread exits with an allocation pending on its own stream."""
+    return stream.builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
+
+
+def allocate(host: HostCode, stream: Expr, size: Expr, zeroed_bytes: int) -> list[Expr]:
+    """A status, and an address, which is 0 after a failure."""
+    builder, nothing = host.builder, host.builder.const(0, "i64")
+    slot = host.local(nothing)
+    status = host.cuda("cudaMallocAsync", slot, size, stream)
+    address = status.eq(0).select(host.load(slot, "i64"), 0)
+
+    def zero() -> Exprs:
+        count = builder.const(zeroed_bytes, "i64")
+        status = host.cuda("cudaMemsetAsync", address, 0, count, stream)
+        with builder.when(status.ne(0)):
+            host.cuda("cudaFreeAsync", address, stream)
+        return [status, status.eq(0).select(address, 0)]
+
+    found = [status, address]
+    return builder.update_if(status.eq(0), zero, found) if zeroed_bytes else found

@@ -162,7 +162,7 @@ class Signature:
 
     def check_grid(self, grid: int | Sequence[int]) -> Dim3:
         """The logical grid, as three sizes."""
-        sizes = self._sizes("grid", grid)
+        sizes = self.sizes("grid", grid)
         check_grid(self.name, sizes, self.cluster)
         return sizes
 
@@ -174,7 +174,7 @@ class Signature:
                     f"kernel '{self.name}' has no 'known_block_size'; add it, or pass a block size"
                 )
             block = self.block
-        sizes = self._sizes("block", block)
+        sizes = self.sizes("block", block)
         for axis, size, limit in zip("xyz", sizes, MAX_BLOCK, strict=True):
             if not 1 <= size <= limit:
                 raise LaunchError(
@@ -201,7 +201,7 @@ class Signature:
     def worker_grid(self, grid: Dim3, resident_workers: int) -> Dim3:
         return self.convention.launched_grid(grid, self.cluster, resident_workers)
 
-    def _sizes(self, what: str, given: Any) -> Dim3:
+    def sizes(self, what: str, given: Any) -> Dim3:
         try:
             sizes = [operator.index(it) for it in (given if hasattr(given, "__len__") else [given])]
         except TypeError:

@@ -44,7 +44,7 @@ def configure(
     buffers = []
     for index, parameter in enumerate(signature.check_count(arguments)):
         try:
-            words += _words(parameter, arguments[index])
+            words += words_of(parameter, arguments[index])
         except LaunchError as error:
             raise signature.argument_error(index, error) from None
         if not isinstance(parameter, ScalarParameter):
@@ -115,7 +115,7 @@ def check_integer(name: str, value: Any, lowest: int | None = None) -> int:
     return int(value)
 
 
-def _words(parameter: Parameter, argument: Any) -> Sequence[int]:
+def words_of(parameter: Parameter, argument: Any) -> Sequence[int]:
     if isinstance(parameter, ScalarParameter):
         number = parameter.check(argument)
         if isinstance(number, int):

@@ -58,6 +58,8 @@ class Exploration:
 class Simulator:
     """A lowered kernel, compiled once for the CPU."""
 
+    _path_steps = _MAX_PATH_STEPS
+
     def __init__(self, mlir_text: str, signature: Signature, target: Target) -> None:
         from .host.program import HostProgram  # Importing the engine must not load MLIR.
 
@@ -66,6 +68,9 @@ class Simulator:
         self._planner: Program | None = None
         if signature.convention.planner:
             self._planner = HostProgram(mlir_text, signature.of_planner().name)
+
+    def _configure(self, arguments: Sequence[Any], **options: Any) -> RunConfig:
+        return configure(self._signature, self._target, arguments, **options)
 
     def run(
         self,
@@ -79,15 +84,14 @@ class Simulator:
         pending: Collection[int] = (),
         max_steps: int | None = None,
         force_cuts: bool = False,
+        **options: Any,
     ) -> Report:
         """Run on NumPy arrays, in place, with at most `workers` clusters resident.
 
         `pending` holds the positions of arguments that the previous kernel of a dependent launch
         writes. `max_steps` bounds the work between two signs of progress.
         """
-        config = configure(
-            self._signature,
-            self._target,
+        config = self._configure(
             arguments,
             grid=grid,
             workers=workers,
@@ -97,6 +101,7 @@ class Simulator:
             pending=pending,
             max_steps=max_steps,
             force_cuts=force_cuts,
+            **options,
         )
         self._plan(config, seed)
         return _report(self._execute(config, choices_for(check_integer("seed", seed))))
@@ -115,7 +120,7 @@ class Simulator:
         results when `after_each` is called. All schedules' results are compared. By default there
         are 100 seeds, or as few as two for a kernel that runs long.
         """
-        config = configure(self._signature, self._target, arguments, **options)
+        config = self._configure(arguments, **options)
         self._plan(config, seed)
         saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
         seed = check_integer("seed", seed, 0)
@@ -142,7 +147,7 @@ class Simulator:
         clusters = math.prod(config.grid) // math.prod(config.cluster)
         paths, is_complete = 0, False
         if not count or math.factorial(min(clusters, 10)) <= _MAX_PATHS:
-            paths, is_complete = _enumerate(attempt)
+            paths, is_complete = _enumerate(attempt, self._path_steps)
         return Exploration(count + paths, is_complete, tuple(warnings.values()))
 
     def _plan(self, config: RunConfig, seed: int) -> None:
@@ -170,7 +175,7 @@ def _report(execution: Execution) -> Report:
     )
 
 
-def _enumerate(attempt: Callable[[Choices], Execution]) -> tuple[int, bool]:
+def _enumerate(attempt: Callable[[Choices], Execution], max_steps: int) -> tuple[int, bool]:
     """Try one path of choices after another. Returns how many, and whether those were all."""
     choices, paths, steps, share = EnumeratedChoices(), 0, 0, 0.0
     while True:
@@ -182,7 +187,7 @@ def _enumerate(attempt: Callable[[Choices], Execution]) -> tuple[int, bool]:
         # Give up as soon as the rest, at this rate, would cost too much.
         if (
             paths * (1 - share) > _MAX_PATHS * share
-            or steps * (1 - share) > _MAX_PATH_STEPS * share
+            or steps * (1 - share) > max_steps * share
         ):
             return paths, False
         choices = following

@@ -106,7 +106,7 @@ def _deadlock(threads: list[Thread]) -> RuleError:
         groups.setdefault(thread.site, []).append(thread)
     # Those at a plain barrier are most often waiting for those at an mbarrier.
     first, *others = sorted(groups, key=lambda site: "mbarrier" not in site.name)
-    notes = [(site, f"{describe(groups[site])} at '{site.name}'") for site in others]
+    notes = [(site, f"{describe(groups[site])} at '{site}'") for site in others]
     notes += [
         (barrier.init_site, barrier.describe())
         for barrier in dict.fromkeys(thread.polled for thread in threads)

@@ -29,6 +29,7 @@ class Span(NamedTuple):
     name: str
     offset: int
     size: int
+    unit: str = "byte"
 
 
 @dataclass(frozen=True)

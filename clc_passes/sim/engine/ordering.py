@@ -187,6 +187,13 @@ def synchronise(clock: LogicalClock, threads: Sequence[Observer]) -> View:
     return view
 
 
+def converge(clock: LogicalClock, threads: Sequence[Observer]) -> None:
+    """Let `threads` know that all of them have come this far, with no release."""
+    publication = Publication(clock, synchronise(clock, threads).relaxed())
+    for thread in threads:
+        publication.acquire(thread)
+
+
 class Signal:
     """Collects what the arrivals of one barrier phase publish."""
 
@@ -212,7 +219,11 @@ class Signal:
     def add_cause(self, view: View) -> None:
         self._relaxed.add(view)
 
+    def add_release(self, view: View) -> None:
+        self._released.add(view)
+
     def stamp(self, agent: int, time: int) -> None:
+        time = max(time, self._stamps.get(agent, (0,))[0])
         self._stamps[agent] = time, 0, 0, 0, time
 
     def view(self) -> View:

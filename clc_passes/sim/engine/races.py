@@ -13,6 +13,9 @@ from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
 from .sites import Site
 from .threads import Block, Thread
 
+MAY_REUSE_UNFENCED = "may_reuse_unfenced"
+"""The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
+
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
     """`access_shared` for a plain load, faster where a thread of the same view has just made it."""
@@ -102,7 +105,7 @@ def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = T
     thread, site = transfer.issuer, transfer.site
     for cell in cells:
         _check_not_barrier(thread, site, cell)
-        _check_transfers_over(thread, site, cell, transfer.is_response)
+        _check_transfers_over(thread, site, cell, transfer)
         for touches, earlier in cell.history():
             check = _check_fenced if needs_fence else _check_ordered
             check(thread, site, cell, touches, "overwrites", earlier)
@@ -114,12 +117,18 @@ def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = T
 def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
     """Check and record a read through the async proxy, which may happen at any time from now."""
     thread, site = transfer.issuer, transfer.site
+    following: dict[tuple[Transfer, ...], tuple[Transfer, ...]] = {}
     for cell in cells:
         _check_not_barrier(thread, site, cell)
-        _check_landed(thread, site, cell)
+        if cell.incoming is not None and not transfer.follows(cell.incoming):
+            _check_landed(thread, site, cell)
         for touches in (cell.writes, cell.updates):
-            _check_fenced(thread, site, cell, touches, "reads", "write")
-        cell.outgoing = (*(it for it in cell.outgoing if not it.is_known_to(thread.view)), transfer)
+            if touches:
+                _check_fenced(thread, site, cell, touches, "reads", "write")
+        if cell.outgoing not in following:
+            kept = (it for it in cell.outgoing if not it.is_known_to(thread.view))
+            following[cell.outgoing] = (*kept, transfer)
+        cell.outgoing = following[cell.outgoing]
     cells[0].block.parts[Traffic].add(transfer)
 
 
@@ -236,7 +245,9 @@ def _check_fenced(
             thread.cluster.grid.warnings.add("half-fence", site, message, notes)
         elif other is thread or known(VISIBLE, other.agent) >= time:
             message = f"{start}, with no proxy fence since {rival}"
-            raise RuleError("proxy-fence", site, message, notes)
+            if verb == "reads" or not site.attributes.get(MAY_REUSE_UNFENCED):
+                raise RuleError("proxy-fence", site, message, notes)
+            thread.cluster.grid.warnings.add("unfenced-reuse", site, message, notes)
         elif earlier == "read" and known(CAUSAL, other.agent) >= time:
             message = f"{start}, and nothing releases {rival} to that proxy"
             raise RuleError("proxy-fence", site, message, notes)
@@ -249,11 +260,13 @@ def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
         raise _unawaited(thread, site, cell, "reads", cell.incoming)
 
 
-def _check_transfers_over(thread: Thread, site: Site, cell: Cell, is_request: bool = False) -> None:
+def _check_transfers_over(
+    thread: Thread, site: Site, cell: Cell, new: Transfer | None = None
+) -> None:
     for transfer in (cell.incoming, *cell.outgoing):
-        if transfer is None or transfer.is_known_to(thread.view):
+        if transfer is None or transfer.is_known_to(thread.view) or (new and new.follows(transfer)):
             continue
-        if is_request and transfer.is_response:
+        if new and new.is_response and transfer.is_response:
             raise RuleError(
                 "one-issuer",
                 site,
@@ -267,7 +280,7 @@ def _unawaited(thread: Thread, site: Site, cell: Cell, verb: str, transfer: Tran
     return RuleError(
         "async-wait",
         site,
-        f"in {thread} {verb} {cell}, which '{transfer.site.name}' may not have finished with",
+        f"in {thread} {verb} {cell}, which '{transfer.site}' may not have finished with",
         [(transfer.site, f"{transfer.issuer} started it here")],
     )
 

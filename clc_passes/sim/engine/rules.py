@@ -50,6 +50,13 @@ ERRORS = {
     "target": "choose a target that has the op",
     "dependent-launch": "run griddepcontrol.wait first, in every thread that touches it",
     "dirty-counter": "give each launch in flight a counter of its own, and leave it as zeroes",
+    "tensor-map": "pass a tensor map that fits the copy",
+    "tensor-memory": (
+        "allocate it before its use, keep each warp to its own lanes, and free it before the exit"
+    ),
+    "wgmma-fence": "run wgmma.fence first, in every warp of the group",
+    "register-count": "ask for a multiple of 8 from 24 to 256",
+    "unknown-value": "check a form of the kernel in which no product steers it",
     "unstable-output": "order each volatile or relaxed access, and use only defined values",
 }
 
@@ -61,13 +68,18 @@ WARNINGS = {
     "half-fence": "run the acquire half of the fence first",
     "mbarrier-scope": "give the op cluster scope",
     "failed-response": "read the coordinates only where is_canceled is true",
+    "unfenced-reuse": "put fence.proxy.async between the two",
+    "unawaited-load": "run tcgen05.wait::ld before the columns are handed on",
+    "unknown-vote": "try several seeds, which take both ways",
+    "undefined-quotient": "make sure that the value is not used",
     "order-dependent": "make sure that every order is right",
 }
 
 
 def _text(severity: str, fix: str, rule: str, site: Site, message: str, notes: Notes) -> str:
-    first = f"{site.location}: {severity}: '{site.name}' op {message}; {fix} [{rule}]"
-    return "\n".join([first, *(f"{other.location}: note: {text}" for other, text in notes)])
+    first = f"{site.location}: {severity}: '{site}' op {message}; {fix} [{rule}]"
+    places = (*site.origins, *((other.location, text) for other, text in notes))
+    return "\n".join([first, *(f"{place}: note: {text}" for place, text in places)])
 
 
 @dataclass(frozen=True)

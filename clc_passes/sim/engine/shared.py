@@ -39,6 +39,15 @@ class Transfer:
     is_response: bool = False
     tile: Dim3 | None = None
     """What a response grants, if anything."""
+    issued: int = NEVER
+    """For one that runs in order with others of its kind, the time at which it was started."""
+
+    def follows(self, other: Transfer) -> bool:
+        """Whether the hardware keeps it behind `other`, with no wait."""
+        return NEVER not in (self.issued, other.issued) and (
+            self.issuer is other.issuer
+            or self.issuer.view.covers(CAUSAL, other.issuer.agent, other.issued)
+        )
 
     def is_known_to(self, view: View, sense: int = CAUSAL) -> bool:
         return view.covers(sense, self.agent, self.time)
@@ -113,7 +122,7 @@ class Cell:
 
     def __str__(self) -> str:
         offset = self.address % (1 << RANK_SHIFT) - self.span.offset
-        return f"byte {offset} of {self.span.name} in {self.block}"
+        return f"{self.span.unit} {offset} of {self.span.name} in {self.block}"
 
 
 class SharedMemory:
@@ -137,6 +146,19 @@ class SharedMemory:
         cell = self.cells.get(address)
         if cell is not None and cell.size == size and address % alignment == 0:
             return [cell]
+        span, offset = self.check_within(thread, site, address, size)
+        if address % alignment:
+            raise RuleError(
+                "misaligned",
+                site,
+                f"in {thread} needs an address aligned to {alignment} bytes, but byte {offset} of "
+                f"{span.name} is only sure to be aligned to {address & -address}",
+            )
+        first, last = self._cut(address), self._cut(address + size)
+        return [self.cells[start] for start in self._starts[first:last]]
+
+    def check_within(self, thread: Thread, site: Site, address: int, size: int) -> tuple[Span, int]:
+        """The variable that holds these bytes, and their offset in it."""
         index = max(bisect.bisect_right(self._starts, address) - 1, 0)
         near = self.cells[self._starts[index]] if self._starts else None
         offset = address - (near.block.rank << RANK_SHIFT) - near.span.offset if near else 0
@@ -147,14 +169,12 @@ class SharedMemory:
                 else "of shared memory, and the block has none"
             )
             raise RuleError("out-of-bounds", site, f"in {thread} accesses {size} bytes {where}")
-        if address % alignment:
-            raise RuleError(
-                "misaligned",
-                site,
-                f"in {thread} needs an address aligned to {alignment} bytes, but byte {offset} of "
-                f"{near.span.name} is only sure to be aligned to {address & -address}",
-            )
-        first, last = self._cut(address), self._cut(address + size)
+        return near.span, offset
+
+    def overlapping(self, address: int, size: int) -> list[Cell]:
+        """The cells that hold any of these bytes, as they are."""
+        first = max(bisect.bisect_right(self._starts, address) - 1, 0)
+        last = bisect.bisect_left(self._starts, address + size)
         return [self.cells[start] for start in self._starts[first:last]]
 
     def dismantle(self) -> None:

@@ -17,6 +17,13 @@ class Site:
     result_is_used: bool = False
     number: int = 0
     """Its place in the program's `sites`."""
+    spelling: str = ""
+    """How the kernel writes it, if not as `name`."""
+    origins: tuple[tuple[str, str], ...] = ()
+    """More places that lead to it, each with a note."""
+
+    def __str__(self) -> str:
+        return self.spelling or self.name
 
 
 def signed(bits: int, width: int = 32) -> int:

@@ -185,12 +185,12 @@ class Calls:
         groups = [[] if it is None else _words(b, it) for it in operands]
         widths = [bit_width(type_) for type_ in types]
         if len(widths) > 1 or sum(widths) > _WORD or any(len(group) != 1 for group in groups):
-            model = _adapted(model, [len(group) for group in groups], widths)
+            model = adapted(model, [len(group) for group in groups], widths)
         answer = self._call(b, model, site, [word for group in groups for word in group], when)
         total = max(sum(widths), _WORD)
         answer = b.resize(answer, total)
         for start in range(_WORD, total, _WORD):
-            word = b.resize(self._call(b, _next_word, site, [], when), total)
+            word = b.resize(self._call(b, next_word, site, [], when), total)
             answer = b.binary("or", answer, b.binary("shl", word, start))
         starts = [sum(widths[:index]) for index in range(len(widths))]
         return [
@@ -246,7 +246,7 @@ def _struct(b: HostBuilder, type_: Type, fields: Sequence[Expr]) -> Expr:
     return struct
 
 
-def _adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
+def adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
     """`model` for operands and results that are not one word each."""
 
     def call(thread: Thread, site: Site, *words: int) -> Any:
@@ -268,6 +268,6 @@ def _adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
     return call
 
 
-def _next_word(thread: Thread, site: Site) -> int:
+def next_word(thread: Thread, site: Site) -> int:
     thread.answer >>= _WORD
     return thread.answer

@@ -34,9 +34,11 @@ class NativeCode:
 
 
 class Library(NativeCode):
-    """Functions that are compiled once, for all kernels to call."""
+    """Functions that are given as text, with the addresses of those that it exports."""
 
-    def __init__(self, text: str, exports: Sequence[str], imports: Mapping[str, int]) -> None:
+    def __init__(
+        self, text: str, exports: Sequence[str], imports: Mapping[str, int], level: int = 1
+    ) -> None:
         stores = "".join(
             f"""
   %function{n} = llvm.mlir.addressof @{name} : !llvm.ptr
@@ -46,5 +48,5 @@ class Library(NativeCode):
         )
         describe = f"llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{{stores}\nllvm.return }}"
         with new_context():
-            super().__init__(ir.Module.parse(text + describe), imports, len(exports), level=1)
+            super().__init__(ir.Module.parse(text + describe), imports, len(exports), level)
         self.addresses = dict(zip(exports, self.words, strict=True))

@@ -318,9 +318,14 @@ def caller_declarations(arities: Iterable[int]) -> str:
     return _declarations({f"sim.call{n}": f"(i1, i64, i64{', i64' * n}) -> i64" for n in arities})
 
 
+def declarations(arities: Iterable[int]) -> str:
+    """What a kernel may call."""
+    return _declarations(_FOR_KERNELS) + caller_declarations(arities)
+
+
 def skeleton(arities: Iterable[int]) -> str:
-    """What a kernel may call, with empty bodies for `sim.kernel` and `DESCRIBE`."""
-    return f"""{_declarations(_FOR_KERNELS)}{caller_declarations(arities)}
+    """`declarations`, with empty bodies for `sim.kernel` and `DESCRIBE`."""
+    return f"""{declarations(arities)}
 llvm.func internal @sim.kernel(%arguments: !llvm.ptr) {{ llvm.return }}
 llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{ llvm.return }}
 """

@@ -12,6 +12,8 @@ from . import (
     mbarriers,
     reductions,
     registers,
+    tensor_memory,
+    warpgroups,
     warps,
 )
 
@@ -27,6 +29,8 @@ __all__ = [
     "on_exit",
     "reductions",
     "registers",
+    "tensor_memory",
+    "warpgroups",
     "warps",
 ]
 
@@ -35,3 +39,6 @@ def on_exit(thread: Thread) -> None:
     """Let the lanes and barriers that wait for a thread that has exited go on without it."""
     warps.leave(thread)
     barriers.leave(thread)
+    if not thread.warp.live and thread.block.parts:
+        warpgroups.leave(thread.warp)
+        tensor_memory.leave(thread.block)

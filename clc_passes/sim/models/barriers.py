@@ -107,6 +107,8 @@ def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> 
     first, (number, count, _) = threads[0], threads[0].value
     for other in threads:
         if other.site is not site and other.site is not None:
+            if site.attributes.get("may_diverge") and other.value[:2] == (number, count):
+                continue
             note = other.site, f"{other} is at this one"
             message = f"holds {first}, but not its whole warp"
             raise RuleError("divergent-barrier", site, message, [note])

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from ..engine.memory import check_global
-from ..engine.ordering import NEVER, Publication, Scope, Signal
+from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
 from ..engine.races import start_read, start_write, visit
 from ..engine.rules import RuleError
-from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Transfer, host_bytes
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
 from ..engine.sites import Site
-from ..engine.threads import Thread
-from .mbarriers import barrier_at
+from ..engine.threads import Cluster, Thread
+from .mbarriers import MBarrier, barrier_at
 from .registry import models, models_asm
 
 Combine: TypeAlias = Callable[[np.ndarray, np.ndarray], object]
@@ -27,6 +27,10 @@ _BULK_ALIGNMENT = 16
 
 def at_rank(address: int, rank: int) -> int:
     return address % (1 << RANK_SHIFT) | rank << RANK_SHIFT
+
+
+def ranks_in(mask: int) -> list[int]:
+    return [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
 
 
 def own_cells(thread: Thread, site: Site, address: int, size: int, alignment: int) -> list[Cell]:
@@ -45,8 +49,14 @@ def send(
     *,
     is_response: bool = False,
     needs_cluster_scope: bool = False,
+    in_pairs: bool = False,
+    counted: int | None = None,
 ) -> tuple[Transfer, Callable[[np.ndarray], None]]:
-    """Start a write that completes on an mbarrier. Returns it, and what lands its bytes."""
+    """Start a write that completes on an mbarrier. Returns it, and what lands its bytes.
+
+    With `in_pairs`, the mbarrier may be the other block's of a pair. It counts `counted` bytes, if
+    that is not all.
+    """
     cluster = thread.cluster
     cells = cluster.parts[SharedMemory].find(
         thread, site, address, size, min(size, _BULK_ALIGNMENT)
@@ -55,20 +65,19 @@ def send(
     if block is not thread.block:
         visit(thread, site, block)
     barrier = barrier_at(thread, site, barrier_address, reaches_cluster=True)
-    if barrier.block is not block:
+    if barrier.block.rank >> in_pairs != block.rank >> in_pairs:
         message = f"in {thread} writes to {block}, but signals an mbarrier in {barrier.block}"
         raise RuleError("own-block", site, message)
     transfer = Transfer(thread, site, barrier.agent, is_response=is_response)
     start_write(transfer, cells)
+    if barrier.block is not block:
+        barrier.block.parts[Traffic].add(transfer)
     view = thread.snapshot()
 
     def land(data: np.ndarray) -> None:
-        if barrier.cell.barrier is not barrier:
-            raise barrier.error(
-                "mbarrier-lifetime", site, f"in {thread} signals an invalidated mbarrier"
-            )
+        barrier.check_live(thread, site)
         host_bytes(cells[0].host, size)[:] = data
-        barrier.land(transfer, view, size, needs_cluster_scope)
+        barrier.land(transfer, view, counted or size, needs_cluster_scope)
 
     return transfer, land
 
@@ -96,8 +105,7 @@ def bulk_load(
     check_global(thread, site, source, size, _BULK_ALIGNMENT, writes=False)
     targets = [(to, barrier)]
     if ranks is not None:
-        chosen = [rank for rank in range(ranks.bit_length()) if ranks >> rank & 1]
-        targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in chosen]
+        targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in ranks_in(ranks)]
     for address, its_barrier in targets:
         _, land = send(thread, site, address, size, its_barrier)
         thread.cluster.events.later(partial(land, host_bytes(source, size)))
@@ -132,9 +140,13 @@ class CopyQueue:
     """One thread's copies of one kind, in groups. They are carried out when they are awaited."""
 
     def __init__(self, thread: Thread, kind: str) -> None:
-        self.agent = thread.cluster.agent_for((thread, kind))
+        self._owner = thread, kind
         self.open: list[tuple[Transfer, Callable[[], object]]] = []
         self.groups: deque[list[tuple[Transfer, Callable[[], object]]]] = deque()
+
+    @property
+    def agent(self) -> int:
+        return self._owner[0].cluster.agent_for(self._owner)
 
     @staticmethod
     def of(thread: Thread, site: Site, kind: str | None = None) -> CopyQueue:
@@ -201,12 +213,53 @@ def commit_group(thread: Thread, site: Site) -> None:
 @models("nvvm.cp.async.bulk.wait_group", "nvvm.cp.async.wait.group")
 def wait_group(thread: Thread, site: Site) -> None:
     queue, cluster = CopyQueue.of(thread, site), thread.cluster
-    thread.pause(site)
-    now = cluster.advance()
+    due = []
     while len(queue.groups) > site.attributes["group" if "bulk" in site.name else "n"]:
-        for transfer, carry_out in queue.groups.popleft():
+        due += queue.groups.popleft()
+    if due:
+        thread.pause(site)
+        learn([thread], {queue.agent: _carry_out(cluster, due)})
+
+
+def _carry_out(cluster: Cluster, copies: list[tuple[Transfer, Callable[[], object]]]) -> int:
+    """Returns the time by which all of them are over."""
+    now = cluster.advance()
+    for transfer, carry_out in copies:
+        if transfer.time == NEVER:
             transfer.time = now
             carry_out()
-    signal = Signal(cluster)
-    signal.stamp(queue.agent, now)
-    Publication(cluster, signal.view()).acquire(thread)
+    return max((transfer.time for transfer, _ in copies), default=0)
+
+
+def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
+    """Let threads know that what some agents began by those times is over."""
+    cluster = threads[0].cluster
+    view = View.blank(cluster.agents)
+    for agent, time in times.items():
+        view.times[VISIBLE, agent] = view.times[CAUSAL, agent] = time
+    publication = Publication(cluster, view)
+    for thread in threads:
+        publication.acquire(thread)
+
+
+def arrive_after_copies(thread: Thread, site: Site, address: int) -> None:
+    """`cp.async.mbarrier.arrive`, which arrives once the thread's copies so far are over."""
+    barrier, queue = barrier_at(thread, site, address), CopyQueue.of(thread, site)
+    time = _carry_out(thread.cluster, [it for group in (*queue.groups, queue.open) for it in group])
+    barrier.pending += not site.attributes["noinc"]
+    arrival = deferred_arrival(thread, site, barrier, queue.agent, time)
+    thread.cluster.events.later(arrival)
+
+
+def deferred_arrival(
+    thread: Thread, site: Site, barrier: MBarrier, agent: int, time: int
+) -> Callable[[], None]:
+    """What arrives for the work that `agent` began by `time`. The block may be gone by then."""
+    view, block = thread.snapshot(), barrier.block
+
+    def arrive() -> None:
+        if getattr(block, "live", 0):
+            barrier.check_live(thread, site)
+            barrier.arrive_for(thread, site, view, agent, time)
+
+    return arrive

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..engine.sites import Site, signed
 from ..engine.threads import Thread, ThreadExit
 from .registry import models, models_asm
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)[hlzjt]*([diuoxXcfFeEgGp%])")
+_CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{1,4})?)([hlzjt]*)([diuoxXcfFeEgGps%])")
 
 
 def tick(thread: Thread, site: Site) -> None:
@@ -37,6 +38,11 @@ def division_by_zero(thread: Thread, site: Site) -> None:
     raise RuleError("division-by-zero", site, f"in {thread} divides by zero")
 
 
+def undefined_quotient(thread: Thread, site: Site) -> None:
+    """In PTX it gives some value, and masked lanes often do it."""
+    thread.cluster.grid.warnings.add("undefined-quotient", site, f"in {thread} divides by zero")
+
+
 def index_out_of_bounds(
     thread: Thread, site: Site, axis: int, index: int, extent: int, size: int
 ) -> None:
@@ -53,11 +59,18 @@ def index_out_of_bounds(
 @models("gpu.printf")
 def printf(thread: Thread, site: Site, *operands: int) -> None:
     values = zip(operands, site.types, strict=True)
+    sys.stdout.write(formatted(site.attributes["format"], lambda *_: next(values, None)))
+
+
+def formatted(text: str, next_value: Callable[[str, str], tuple[int, str] | str | None]) -> str:
+    """`next_value` takes a conversion's length and letter, and gives a string, or bits and a type."""
 
     def convert(found: re.Match[str]) -> str:
-        flags, letter = found.groups()
-        if letter == "%" or (value := next(values, None)) is None:
+        flags, length, letter = found.groups()
+        if letter == "%" or (value := next_value(length, letter)) is None:
             return letter if letter == "%" else found[0]
+        if isinstance(value, str):
+            return f"%{flags}s" % value
         number = _number(*value, is_signed=letter in "di")
         if letter in "fFeEgG":
             return f"%{flags}{letter}" % number
@@ -66,7 +79,7 @@ def printf(thread: Thread, site: Site, *operands: int) -> None:
             chr(whole & 0xFF) if letter == "c" else f"%{flags}{letter}".replace("p", "#x") % whole
         )
 
-    sys.stdout.write(_CONVERSION.sub(convert, site.attributes["format"]))
+    return _CONVERSION.sub(convert, text)
 
 
 def _number(bits: int, type_: str, is_signed: bool) -> int | float:

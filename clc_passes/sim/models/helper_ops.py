@@ -15,13 +15,13 @@ from .copies import bulk_write
 from .registers import clock, sm_id
 from .registry import models, models_asm
 
-_DTYPES = {
+DTYPES = {
     "bf16": ml_dtypes.bfloat16,
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"s{bits}": f"int{bits}" for bits in (32, 64)},
     **{f"{sign}{bits}": f"uint{bits}" for sign in "ub" for bits in (32, 64)},
 }
-_REDUCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+REDUCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "add": np.add,
     "min": np.fmin,
     "max": np.fmax,
@@ -31,22 +31,22 @@ _REDUCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-_ELEMENT = f"(?P<element>{'|'.join(_DTYPES)})"
+_ELEMENT = f"(?P<element>{'|'.join(DTYPES)})"
 
 
-def _reduce(kind: str, element: str, destination: np.ndarray, source: np.ndarray) -> None:
-    old = destination.view(_DTYPES[element])
+def reduce_into(kind: str, element: str, destination: np.ndarray, source: np.ndarray) -> None:
+    old = destination.view(DTYPES[element])
     with np.errstate(all="ignore"):
-        old[:] = _REDUCTIONS[kind](old, source.view(old.dtype))
+        old[:] = REDUCTIONS[kind](old, source.view(old.dtype))
 
 
 @models_asm(
-    rf"cp\.reduce\.async\.bulk\.global\.shared::cta\.bulk_group\.(?P<kind>{'|'.join(_REDUCTIONS)})"
+    rf"cp\.reduce\.async\.bulk\.global\.shared::cta\.bulk_group\.(?P<kind>{'|'.join(REDUCTIONS)})"
     rf"(?:\.noftz)?\.{_ELEMENT} \[\$0\], \[\$1\], \$2;"
 )
 def bulk_reduce(thread: Thread, site: Site, to: int, source: int, size: int) -> None:
     kind, element = site.attributes["kind"], site.attributes["element"]
-    bulk_write(thread, site, to, source, size, lambda old, new: _reduce(kind, element, old, new))
+    bulk_write(thread, site, to, source, size, lambda old, new: reduce_into(kind, element, old, new))
 
 
 @models_asm(
@@ -56,7 +56,7 @@ def bulk_reduce(thread: Thread, site: Site, to: int, source: int, size: int) -> 
 def packed_add(thread: Thread, site: Site, address: int, *words: int) -> None:
     added = np.array(words, np.uint32)
     check_global(thread, site, address, added.nbytes, added.nbytes, writes=True, scope=Scope.DEVICE)
-    _reduce("add", site.attributes["element"], host_bytes(address, added.nbytes), added)
+    reduce_into("add", site.attributes["element"], host_bytes(address, added.nbytes), added)
 
 
 @models("llvm.readsteadycounter")

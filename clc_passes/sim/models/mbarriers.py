@@ -86,6 +86,21 @@ class MBarrier:
         self.add_bytes(transfer.issuer, transfer.site, -size)
         self.settle()
 
+    def arrive_for(self, thread: Thread, site: Site, view: View, agent: int, time: int) -> None:
+        """An arrival that says that what `agent` began by `time` is over. `view` was its issuer's."""
+        self.check_phase(thread, site, view)
+        if not self.pending:
+            raise self.error("mbarrier-count", site, f"in {thread} arrives with a count of 1")
+        self.pending -= 1
+        self.signal.add_release(view)
+        self.signal.stamp(agent, time)
+        self.settle()
+
+    def check_live(self, thread: Thread, site: Site) -> None:
+        if self.cell.barrier is not self:
+            message = f"in {thread} signals an invalidated mbarrier"
+            raise self.error("mbarrier-lifetime", site, message)
+
     def settle(self) -> None:
         """End the phase if nothing is missing."""
         if self.pending or self.bytes:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
-from ..engine.ordering import synchronise
+from ..engine.ordering import converge, synchronise
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .registry import models
 
+WHOLE_WARP = 0xFFFFFFFF
 _UNDEFINED = 0x7FFF7FFF
 SURELY_USED = "surely_used"
 """The attribute by which a front end says that each lane goes on to store the result."""
@@ -51,6 +54,23 @@ def meet(
     return thread.value
 
 
+def as_warp(thread: Thread, site: Site, act: Callable[[list[Thread]], None], value: Any = None) -> Any:
+    """An op of the whole warp, which `act` carries out once, between two barriers of the lanes."""
+    return meet(thread, site, WHOLE_WARP, _finisher(act), value)
+
+
+@functools.cache
+def _finisher(act: Callable[[list[Thread]], None]) -> Callable[[Meeting], None]:
+    def finish(meeting: Meeting) -> None:
+        threads = sorted(meeting.threads, key=attrgetter("index"))
+        order(threads)
+        act(threads)
+        order(threads)
+        wake_all(threads)
+
+    return finish
+
+
 def leave(thread: Thread) -> None:
     """Stop waiting for a lane that has exited."""
     if meetings := thread.warp.parts.get(Meetings):
@@ -67,15 +87,20 @@ def wake_all(threads: list[Thread]) -> None:
     threads[0].warp.ready += threads[1:]
 
 
-def _finish_sync(meeting: Meeting) -> None:
-    view = synchronise(meeting.threads[0].cluster, meeting.threads)
-    for thread in meeting.threads:
+def order(threads: list[Thread]) -> None:
+    """Let each of some lanes release to all the others."""
+    view = synchronise(threads[0].cluster, threads)
+    for thread in threads:
         thread.view = view
+
+
+def _finish_sync(meeting: Meeting) -> None:
+    order(meeting.threads)
     wake_all(meeting.threads)
 
 
 @models("nvvm.bar.warp.sync")
-def warp_sync(thread: Thread, site: Site, mask: int) -> None:
+def warp_sync(thread: Thread, site: Site, mask: int = WHOLE_WARP) -> None:
     meet(thread, site, mask, _finish_sync)
 
 
@@ -90,9 +115,7 @@ def _share(meeting: Meeting) -> None:
 
 def share_in_order(meeting: Meeting) -> None:
     """Share the lanes' values and order their accesses, which `gpu.all_reduce` relies on."""
-    view = synchronise(meeting.threads[0].cluster, meeting.threads)
-    for thread in meeting.threads:
-        thread.view = view
+    order(meeting.threads)
     _share(meeting)
 
 
@@ -170,5 +193,34 @@ def match(thread: Thread, site: Site, mask: int, value: int) -> Any:
 
 
 @models("nvvm.elect.sync")
-def elect(thread: Thread, site: Site, mask: int = 0xFFFFFFFF) -> int:
-    return min(meet(thread, site, mask, _share)) == thread.lane
+def elect(thread: Thread, site: Site, mask: int = WHOLE_WARP) -> int:
+    return elect_lane(thread, site, mask) & 1
+
+
+def _finish_election(meeting: Meeting) -> None:
+    converge(meeting.threads[0].cluster, meeting.threads)
+    lowest = min(thread.index for thread in meeting.threads)
+    for thread in meeting.threads:
+        thread.value = lowest
+    wake_all(meeting.threads)
+
+
+def elect_lane(thread: Thread, site: Site, mask: int) -> int:
+    """Twice the lane that is elected, plus one in that lane."""
+    index = meet(thread, site, mask, _finish_election)
+    return 2 * (index - thread.warp.first_index) + (index == thread.index)
+
+
+class ActiveLanes(dict[Site, list[int]]):
+    """The lanes of a warp that have just come to each op."""
+
+
+def active_mask(thread: Thread, site: Site) -> int:
+    """The lanes that come in the same turn, which is one of the answers that a GPU may give."""
+    active = thread.warp.parts[ActiveLanes]
+    lanes = active.setdefault(site, [])
+    lanes.append(thread.lane)
+    thread.pause(site)
+    if active.get(site) is lanes:
+        del active[site]
+    return sum(1 << lane for lane in lanes)

@@ -1,0 +1,1 @@
+"""Checks a kernel from any front end on the CPU."""

@@ -1,0 +1,201 @@
+"""Tensor memory: its allocation, who has touched which columns, and `tcgen05.ld` and `st`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..engine.atomics import Access
+from ..engine.layout import Span
+from ..engine.ordering import CAUSAL
+from ..engine.races import access_shared, start_read, start_write
+from ..engine.rules import RuleError
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Transfer, host_bytes
+from ..engine.sites import Site
+from ..engine.threads import Block, Thread
+from .copies import learn
+from .matrices import whole_warp
+from .warps import as_warp
+
+LANES, COLUMNS, BAND = 128, 512, 16
+"""No instruction takes fewer lanes than a band, so accesses are recorded for whole bands."""
+SHAPES = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
+"""The registers that each thread has in one repetition."""
+_WARP_LANES, _FEWEST_COLUMNS = 32, 32
+_SPANS = [
+    Span(f"lanes {it}-{it + BAND - 1} of tensor memory", it * COLUMNS // BAND, COLUMNS, "column")
+    for it in range(0, LANES, BAND)
+]
+
+
+class TensorMemory:
+    """One block's. Its columns are checked for races just as the bytes of shared memory are."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.words = np.full((LANES, COLUMNS), 0x7FFF7FFF, np.uint32)
+        self.allocations: dict[int, tuple[int, Site]] = {}
+        """The number of columns from each first one, and what allocated them."""
+        self.last_permit: Site | None = None
+        self.loads: dict[Transfer, int] = {}
+        """Those that are yet to be awaited, and when each was made."""
+        self._record = SharedMemory([block], _SPANS)
+
+    @staticmethod
+    def of(block: Block) -> TensorMemory:
+        if TensorMemory not in block.parts:
+            block.parts[TensorMemory] = TensorMemory(block)
+        return block.parts[TensorMemory]
+
+    def cells(
+        self, thread: Thread, site: Site, lanes: Iterable[int], first: int, count: int
+    ) -> list[Cell]:
+        """Of the bands that start at `lanes`."""
+        end = first
+        for start, (size, _) in sorted(self.allocations.items()):
+            end = max(end, start + size) if start <= end else end
+        if end < first + count:
+            message = f"in {thread} uses column {end} in {self.block}, which is not allocated"
+            raise RuleError("tensor-memory", site, message)
+        cells, base = [], (self.block.rank << RANK_SHIFT) + first
+        for lane in lanes:
+            if lane % BAND or lane >= LANES:
+                raise RuleError("tensor-memory", site, f"in {thread} starts at lane {lane}")
+            cells += self._record.find(thread, site, base + _SPANS[lane // BAND].offset, count, 1)
+        return cells
+
+    def write(self, transfer: Transfer, cells: list[Cell]) -> None:
+        """A load's registers are waited for where they are used, so many kernels leave it at that."""
+        thread = transfer.issuer
+        for cell in cells if self.loads else ():
+            for load in (it for it in cell.outgoing if it in self.loads):
+                if thread.view.covers(CAUSAL, load.issuer.agent, self.loads[load]):
+                    message = f"in {load.issuer} is not awaited before {thread} writes {cell}"
+                    notes = [(transfer.site, "the write is here")]
+                    thread.cluster.grid.warnings.add("unawaited-load", load.site, message, notes)
+                    cell.outgoing = tuple(it for it in cell.outgoing if it is not load)
+        start_write(transfer, cells)
+
+
+def _allocate(threads: list[Thread]) -> None:
+    site, thread = whole_warp(threads), threads[0]
+    (address, count), memory = thread.value, TensorMemory.of(thread.block)
+    if memory.last_permit is not None:
+        message = f"in {thread} comes after the block has given up its permit"
+        raise RuleError("tensor-memory", site, message, [(memory.last_permit, "it did so here")])
+    if count & count - 1 or not _FEWEST_COLUMNS <= count <= COLUMNS:
+        message = f"in {thread} asks for {count} columns, which is no power of two from 32 to 512"
+        raise RuleError("tensor-memory", site, message)
+    taken = memory.allocations.items()
+    for first in range(0, COLUMNS, count):
+        if all(first + count <= start or start + size <= first for start, (size, _) in taken):
+            break
+    else:
+        notes = [(other, f"{size} are allocated here") for _, (size, other) in taken]
+        message = f"in {thread} waits for ever for {count} of the {COLUMNS} columns"
+        raise RuleError("tensor-memory", site, message, notes)
+    memory.allocations[first] = count, site
+    access = Access(**vars(site), space=3, alignment=4, writes=True)
+    host_bytes(access_shared(thread, access, address, 4), 4).view(np.uint32)[0] = first
+
+
+def _free(threads: list[Thread]) -> None:
+    site, thread = whole_warp(threads), threads[0]
+    (first, count), memory = thread.value, TensorMemory.of(thread.block)
+    if memory.allocations.get(first, (None,))[0] != count:
+        message = f"in {thread} frees {count} columns at {first:#x}, which is no allocation"
+        raise RuleError("tensor-memory", site, message)
+    cells = memory.cells(thread, site, range(0, LANES, BAND), first, count)
+    memory.write(Transfer(thread, site, thread.agent, 0), cells)
+    del memory.allocations[first]
+
+
+def allocate(thread: Thread, site: Site, address: int, count: int) -> None:
+    as_warp(thread, site, _allocate, (address, count))
+
+
+def free(thread: Thread, site: Site, first: int, count: int) -> None:
+    as_warp(thread, site, _free, (first, count))
+
+
+def _relinquish(threads: list[Thread]) -> None:
+    TensorMemory.of(threads[0].block).last_permit = whole_warp(threads)
+
+
+def relinquish(thread: Thread, site: Site) -> None:
+    as_warp(thread, site, _relinquish)
+
+
+def leave(block: Block) -> None:
+    if not block.live and (memory := block.parts.get(TensorMemory)):
+        for count, site in memory.allocations.values():
+            message = f"allocates {count} columns, which {block} has not freed when it exits"
+            raise RuleError("tensor-memory", site, message)
+
+
+def places_of(shape: str, count: int, half: int, is_packed: bool) -> tuple[np.ndarray, ...]:
+    """The lane and the column of each register of each thread, or of each half of a packed one."""
+    thread, register = np.indices((_WARP_LANES, count))
+    row, member = thread // 4, thread % 4
+    lanes, columns = {
+        "32x32b": (thread, register),
+        "16x32bx2": (thread % 16, register),
+        "16x64b": (row + 8 * (thread % 2), member // 2 + 2 * register),
+        "16x128b": (row + 8 * (register % 2), member + 4 * (register // 2)),
+        "16x256b": (row + 8 * (register // 2 % 2), 2 * member + register % 2 + register // 4 * 8),
+    }[shape]
+    if is_packed:
+        lanes, columns = lanes.repeat(2, 1), np.stack([2 * columns, 2 * columns + 1], 2)
+    columns = columns.reshape(lanes.shape) + half * (thread[:, :1] // 16)
+    used = np.unique(columns)
+    runs = [(it[0], len(it)) for it in np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)]
+    return lanes, columns, np.array(runs), np.array(4 * count)
+
+
+class Unawaited(dict[bool, list[Transfer]]):
+    """A warp's stores, and its loads."""
+
+
+def _load_or_store(threads: list[Thread]) -> None:
+    site, thread = whole_warp(threads), threads[0]
+    lanes, columns, runs, size = site.attributes["places"]
+    is_store, memory = site.attributes["is_store"], TensorMemory.of(thread.block)
+    lane, column = divmod(thread.value[0], 1 << 16)
+    own = thread.index % LANES
+    if not own <= lane < own + _WARP_LANES - lanes.max():
+        message = f"in {thread} starts at lane {lane}, but its warp has {own}-{own + 31}"
+        raise RuleError("tensor-memory", site, message)
+    bands = range(lane, lane + lanes.max(), BAND)
+    cells = [it for at, n in runs.tolist() for it in memory.cells(thread, site, bands, column + at, n)]
+    transfer = Transfer(thread, site, thread.cluster.agent_for((thread.warp, is_store)))
+    thread.warp.parts[Unawaited].setdefault(is_store, []).append(transfer)
+    part = np.dtype(f"u{size // lanes.shape[1]}")
+    registers = [host_bytes(it.value[1], int(size)).view(part) for it in threads]
+    if is_store:
+        memory.write(transfer, cells)
+        memory.words[lane + lanes, column + columns] = registers
+        return
+    start_read(transfer, cells)
+    memory.loads[transfer] = thread.cluster.time
+    for to, words in zip(registers, memory.words[lane + lanes, column + columns], strict=True):
+        to[:] = words
+
+
+def load_or_store(thread: Thread, site: Site, address: int, registers: int) -> None:
+    """`registers` is the host's address of the thread's words."""
+    as_warp(thread, site, _load_or_store, (address, registers))
+
+
+def _wait(threads: list[Thread]) -> None:
+    site, thread = whole_warp(threads), threads[0]
+    transfers = thread.warp.parts[Unawaited].pop(site.attributes["is_store"], [])
+    now = thread.cluster.advance()
+    for transfer in transfers:
+        transfer.time = now
+        TensorMemory.of(thread.block).loads.pop(transfer, None)
+    learn(threads, {it.agent: now for it in transfers})
+
+
+def wait(thread: Thread, site: Site) -> None:
+    as_warp(thread, site, _wait)

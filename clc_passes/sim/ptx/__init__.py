@@ -1,0 +1,1 @@
+"""The PTX front end: makes host code of a kernel, in which each hardware op calls its model."""

@@ -1,0 +1,146 @@
+"""Barriers, mbarriers, fences, Cluster Launch Control, and what ends or delays a thread."""
+
+from typing import Any
+
+from ...models import clc, warpgroups
+from ..code import Value
+from ..operands import Operand
+from ..step import Step
+from ..syntax import PRED, TYPES, U32, U64
+from .memory import SCOPES, SHARED
+from .registry import translates
+
+
+def _steer(s: Step, operand: Operand | None) -> Value | None:
+    return None if operand is None else s.steer(operand, U32, "a barrier")
+
+
+@translates("bar", "barrier")
+def named_barrier(s: Step) -> None:
+    s.ignore("cta")
+    kind, is_aligned = s.need("sync", "arrive", "red"), s.take("aligned") or s.name == "bar"
+    stated: dict[str, Any] = {"may_diverge": not is_aligned}
+    if kind == "arrive":
+        s.op("nvvm.barrier.arrive", [_steer(s, it) for it in s.operands(2)], **stated)
+    elif kind == "sync":
+        s.op("nvvm.barrier", [*(_steer(s, it) for it in s.operands(1, 2)), None], **stated)
+    else:
+        stated["reductionOp"], type_ = s.need("popc", "and", "or"), s.take_type("u32", "pred")
+        d, number, count, predicate = s.operands(3, 4)
+        if predicate is None:
+            count, predicate = None, count
+        operands = [_steer(s, number), _steer(s, count), s.steer(predicate, PRED, "a barrier")]
+        s.write(d, s.op("nvvm.barrier", operands, type_.width, **stated)[0])
+
+
+@translates("barrier.cluster.arrive", "barrier.cluster.wait")
+def cluster_barrier(s: Step) -> None:
+    s.ignore("aligned", "release", "acquire")
+    s.operands(0)
+    is_relaxed = s.name.endswith("arrive") and s.take("relaxed")
+    s.op(s.name.replace("barrier", "nvvm") + ".relaxed" * bool(is_relaxed))
+
+
+def _mbarrier_attributes(s: Step) -> dict[str, Any]:
+    s.ignore("b64", "release", "acquire")
+    space = SHARED.get(s.take(*SHARED) or "", 0)
+    scope, is_relaxed = s.take("cta", "cluster"), bool(s.take("relaxed"))
+    return {"types": (f"!llvm.ptr<{space}>",), "scope": scope, "relaxed": is_relaxed}
+
+
+@translates("mbarrier.init", "mbarrier.inval", "mbarrier.expect_tx", "mbarrier.complete_tx")
+def change_mbarrier(s: Step) -> None:
+    address, *rest = s.operands(1 if s.name.endswith("inval") else 2)
+    operands = [s.address(address, True), *(_steer(s, it) for it in rest)]
+    s.op(f"nvvm.{s.name}", operands, **_mbarrier_attributes(s))
+
+
+@translates("mbarrier.arrive", "mbarrier.arrive_drop")
+def arrive(s: Step) -> None:
+    form = s.take("expect_tx", "noComplete")
+    d, address, count = s.operands(3 if form else 2, 3)
+    name = f"nvvm.{s.name}.{form.lower()}" if form else f"nvvm.{s.name}"
+    operands = [s.address(address, True), _steer(s, 1 if count is None else count)]
+    s.write(d, s.op(name, operands, 64, **_mbarrier_attributes(s))[0])
+
+
+@translates("mbarrier.try_wait", "mbarrier.test_wait")
+def wait(s: Step) -> None:
+    d, address, phase, _ = s.operands(3, 4)
+    operands = [s.address(address, True), s.steer(phase, U32 if s.take("parity") else U64, "a barrier")]
+    s.write(d, s.op("nvvm.mbarrier.try_wait", operands, 1, **_mbarrier_attributes(s))[0])
+
+
+@translates("fence", "membar")
+def fence(s: Step) -> None:
+    s.operands(0)
+    order, scope = s.take("sc", "acq_rel", "acquire", "release"), s.need(*SCOPES, "gl")
+    if s.take("mbarrier_init"):
+        s.op("nvvm.fence.mbarrier.init")
+    elif s.take("sync_restrict::shared::cta", "sync_restrict::shared::cluster"):
+        is_proxy = s.take("proxy") and s.need("async::generic")
+        s.op(f"nvvm.fence{'.proxy' * bool(is_proxy)}.sync_restrict", order=order)
+    else:
+        s.op("nvvm.memory.barrier", order=order, scope=scope)
+
+
+@translates("fence.proxy.async", "fence.proxy.alias", "membar.proxy.async", "membar.proxy.alias")
+def proxy_fence(s: Step) -> None:
+    s.operands(0)
+    s.take(*SHARED)
+    s.op("nvvm.fence.proxy", kind=s.name.split(".")[2] + ".global" * bool(s.take("global")))
+
+
+@translates("fence.proxy.tensormap::generic")
+def tensor_map_fence(s: Step) -> None:
+    """A copy reads its map as the thread itself would, so there is nothing more to order."""
+    s.ignore("acquire", "release", *SCOPES)
+
+
+@translates("clusterlaunchcontrol.try_cancel")
+def try_cancel(s: Step) -> None:
+    s.ignore("async", "shared::cta", "mbarrier::complete_tx::bytes", "b128")
+    stated: dict[str, Any] = {"multicast": True} if s.take("multicast::cluster::all") else {}
+    operands = [s.address(it, True) for it in s.operands(2)]
+    s.op("nvvm.clusterlaunchcontrol.try.cancel", operands, **stated)
+
+
+@translates("clusterlaunchcontrol.query_cancel")
+def query_cancel(s: Step) -> None:
+    query = s.need("is_canceled", "get_first_ctaid", *(f"get_first_ctaid::{it}" for it in "xyz"))
+    s.ignore("pred", "v4", "b32", "b128")
+    d, response = s.operands(2)
+    *words, outcome = s.move(response, TYPES["b128"]).split(4)
+    is_granted = outcome.compare("eq", clc.GRANTED)
+    s.model(clc.check_query, s.site(query_type=query), [outcome], when=~is_granted)
+    if query == "is_canceled":
+        s.write(d, is_granted)
+    elif query == "get_first_ctaid":
+        for result, word in zip(s.items(d, 4), words, strict=False):
+            s.write(result, word ^ clc.SCRAMBLE)
+    else:
+        s.write(d, words["xyz".index(query[-1])] ^ clc.SCRAMBLE)
+
+
+@translates("griddepcontrol")
+def grid_dependency(s: Step) -> None:
+    s.op("nvvm.griddepcontrol", kind=s.need("wait", "launch_dependents"))
+
+
+@translates("nanosleep.u32")
+def sleep(s: Step) -> None:
+    s.op("nvvm.nanosleep", [s.move(s.operands(1)[0], U32)])
+
+
+@translates("exit", "trap", "brkpt")
+def stop(s: Step) -> None:
+    s.operands(0)
+    s.op("nvvm.exit" if s.name == "exit" else "llvm.trap")
+
+
+@translates("setmaxnreg.inc", "setmaxnreg.dec")
+def set_register_count(s: Step) -> None:
+    s.ignore("sync", "aligned", "u32")
+    stated = {name: s.kernel.directives.get(name, ()) for name in ("maxnreg", "minnctapersm")}
+    site = s.site(s.name, count=s.integer(s.operands(1)[0]), **stated)
+    s.model(warpgroups.set_register_count, site)

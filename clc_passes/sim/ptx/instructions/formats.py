@@ -1,0 +1,119 @@
+"""Converts between a float of any format and `f64`, which holds each of their values exactly."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..code import Code, Value
+
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+TO_INTEGER = {"rn": "roundeven", "rz": "trunc", "rm": "floor", "rp": "ceil", "rna": "round"}
+_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
+_FRACTION, _BIAS = 52, 1023
+
+
+class Format(NamedTuple):
+    exponent: int
+    fraction: int
+    largest: int
+    """The bits of the largest finite value."""
+    has_infinity: bool = True
+
+    @property
+    def sign(self) -> int:
+        return 1 << self.exponent + self.fraction
+
+    @property
+    def lowest_exponent(self) -> int:
+        return 2 - (1 << self.exponent - 1)
+
+
+FORMATS = {
+    "f32": Format(8, 23, 0x7F7FFFFF),
+    "tf32": Format(8, 10, 0x3FBFF),
+    "f16": Format(5, 10, 0x7BFF),
+    "bf16": Format(8, 7, 0x7F7F),
+    "e5m2": Format(5, 2, 0x7B),
+    "e4m3": Format(4, 3, 0x7E, False),
+    "e3m2": Format(3, 2, 0x1F, False),
+    "e2m3": Format(2, 3, 0x1F, False),
+    "e2m1": Format(2, 1, 0x7, False),
+}
+
+
+@contextmanager
+def rounding(code: Code, mode: str | None) -> Iterator[None]:
+    """Round the host's arithmetic so. Operands must be loaded, and results stored, within it."""
+    if mode not in (None, "rn"):
+        code.intrinsic("set.rounding", [code.constant(_MODES[mode or ""], "i32")])
+    yield
+    if mode not in (None, "rn"):
+        code.intrinsic("set.rounding", [code.constant(_MODES["rn"], "i32")])
+
+
+def flushed(bits: Value, element: str) -> Value:
+    """With a zero in the place of a subnormal."""
+    fraction = FORMATS[element].fraction if element != "f64" else _FRACTION
+    sign = 1 << bits.width - 1
+    return (bits & sign - 1).compare("ult", 1 << fraction).select(bits & sign, bits)
+
+
+def decoded(bits: Value, element: str) -> Value:
+    """An `f32` as itself, and any other format as an `f64`."""
+    if element in ("f32", "f64"):
+        return bits.real()
+    return bits.code.subroutine(_widen, bits.resize(64), element)
+
+
+def encoded(
+    value: Value, element: str, width: int, mode: str = "rn", is_finite: bool = False
+) -> Value:
+    """The bits of `value` in a format. `is_finite` saturates."""
+    if element == value.type and not is_finite:
+        return value.is_nan().select(0x7FFFFFFF, value.bits()) if width == 32 else value.bits()
+    value = value.cast("fpext", "f64")
+    if element == "f64":
+        return value.bits()
+    return value.code.subroutine(_narrow, value, element, mode, is_finite).resize(width)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return (exponent + _BIAS << _FRACTION).real()
+
+
+def _widen(bits: Value, element: str) -> Value:
+    if element == "ue8m0":
+        return bits.compare("eq", 0xFF).select(math.nan, _power_of_two(bits - 127))
+    form = FORMATS[element]
+    size = bits & form.sign - 1
+    steps = (size >> form.fraction).apply("umax", 1) - 1
+    digits = (size - (steps << form.fraction)).cast("sitofp", "f64")
+    value = digits * _power_of_two(steps + (form.lowest_exponent - form.fraction))
+    value = size.compare("ugt", form.largest).select(math.nan, value)
+    if form.has_infinity:
+        value = size.compare("eq", form.largest + 1).select(math.inf, value)
+    return (bits & form.sign).compare("ne", 0).select(-value, value)
+
+
+def _narrow(value: Value, element: str, mode: str, is_finite: bool) -> Value:
+    bits = value.bits()
+    exponent = (bits >> _FRACTION & 0x7FF) - _BIAS
+    if element == "ue8m0":
+        exponent = exponent.apply("smax", -127)
+        goes_up = value.apply("fabs").compare("ogt", _power_of_two(exponent)) & (mode == "rp")
+        code = (exponent + goes_up.resize(64) + 127).apply("smin", 0xFF - is_finite)
+        return value.is_nan().select(0xFF, code)
+    form, is_negative = FORMATS[element], bits.compare("slt", 0)
+    exponent = exponent.apply("smax", form.lowest_exponent).apply("smin", 512)
+    digits = (value / _power_of_two(exponent - form.fraction)).apply(TO_INTEGER[mode])
+    size = digits.apply("fabs").apply("minnum", 2.0**40).cast("fptosi", "i64")
+    size += exponent - form.lowest_exponent << form.fraction
+    beyond = size.like(form.largest)
+    if form.has_infinity and not is_finite:
+        rounds_away = {"rz": is_negative.like(0), "rm": is_negative, "rp": ~is_negative}
+        is_infinite = value.apply("fabs").compare("oeq", math.inf)
+        beyond += (rounds_away.get(mode, is_negative.like(1)) | is_infinite).resize(64)
+    size = size.compare("ugt", form.largest).select(beyond, size)
+    result = value.is_nan().select(form.sign - 1, is_negative.select(size | form.sign, size))
+    return result << 13 if element == "tf32" else result

@@ -1,0 +1,110 @@
+"""Integer arithmetic."""
+
+from ...models import faults
+from ..code import Value, joined
+from ..step import Step
+from ..syntax import U32, Type
+from .registry import translates
+
+INTEGERS = tuple(f"{kind}{bits}" for kind in "su" for bits in (16, 32, 64))
+_PACKED = (*INTEGERS, "s16x2", "u16x2")
+
+
+def clamped(value: Value, to: Type) -> Value:
+    """A signed value that is wider than `to`, saturated."""
+    highest = (1 << to.width - to.is_signed) - 1
+    lowest = ~highest if to.is_signed else 0
+    return value.apply("smax", lowest).apply("smin", highest).resize(to.width)
+
+
+def extreme(name: str, a: Value, b: Value, is_signed: bool) -> Value:
+    return a.apply("us"[is_signed] + name, b)
+
+
+def _sum(s: Step, a: Value, b: Value, type_: Type, subtracts: bool = False) -> Value:
+    """With the saturation, and the carry in and out, that the opcode asks for."""
+    takes_carry, gives_carry = s.name.endswith("c"), s.take("cc")
+    saturates = s.take("sat")
+    if not (takes_carry or gives_carry or saturates):
+        return a - b if subtracts else a + b
+    a, b = (it.resize(2 * type_.width, bool(saturates)) for it in (a, b))
+    carry = s.slot(s.storage.slot("carry"))
+    if takes_carry:
+        b += s.load(carry, 8).resize(b.width)
+    wide = a - b if subtracts else a + b
+    if gives_carry:
+        s.store(carry, wide.field(type_.width, 1).resize(8))
+    return clamped(wide, type_) if saturates else wide.resize(type_.width)
+
+
+@translates("add", "addc", "sub", "subc", pure=True, floats=False)
+def add(s: Step) -> None:
+    type_, (d, *sources) = s.take_type(*_PACKED), s.operands(3)
+    a, b = (s.read(it, type_).split(type_.lanes) for it in sources)
+    lane = type_._replace(width=a[0].width)
+    s.write(d, joined([_sum(s, x, y, lane, "sub" in s.name) for x, y in zip(a, b, strict=True)]))
+
+
+@translates("mul", "mad", "madc", "mul24", "mad24", pure=True, floats=False)
+def multiply(s: Step) -> None:
+    part, type_ = s.need("lo", "hi", "wide"), s.take_type(*INTEGERS)
+    d, *sources = s.operands(3 if "mul" in s.name else 4)
+    a, b = (s.read(it, type_) for it in sources[:2])
+    high = type_.width
+    if s.name.endswith("24"):
+        a, b, high = a.resize(24), b.resize(24), 16
+    width = type_.width * (1 if part == "lo" else 2)
+    result = a.resize(width, type_.is_signed) * b.resize(width, type_.is_signed)
+    if part == "hi":
+        result = result.field(high, type_.width)
+    if sources[2:]:
+        type_ = type_._replace(width=result.width)
+        result = _sum(s, result, s.read(sources[2], type_), type_)
+    s.write(d, result)
+
+
+@translates("div", "rem", pure=True, floats=False)
+def divide(s: Step) -> None:
+    """A GPU does not trap, so neither may the host."""
+    type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(3)
+    a, b = (s.read(it, type_) for it in sources)
+    is_zero = b.compare("eq", 0)
+    s.model(faults.undefined_quotient, s.site(), when=is_zero)
+    traps = is_zero
+    if type_.is_signed:
+        traps |= b.compare("eq", -1) & a.compare("eq", 1 << type_.width - 1)
+    result = a.binary("us"[type_.is_signed] + s.name, traps.select(1, b))
+    s.write(d, is_zero.select(-1, result))
+
+
+@translates("abs", "neg", pure=True, floats=False)
+def sign(s: Step) -> None:
+    type_, (d, source) = s.take_type("s16", "s32", "s64"), s.operands(2)
+    a = s.read(source, type_)
+    s.write(d, -a if s.name == "neg" else a.compare("slt", 0).select(-a, a))
+
+
+@translates("min", "max", pure=True, floats=False)
+def minimum_or_maximum(s: Step) -> None:
+    type_, (d, *sources) = s.take_type(*_PACKED), s.operands(3)
+    a, b = (s.read(it, type_).split(type_.lanes) for it in sources)
+    lanes = [extreme(s.name, x, y, type_.is_signed) for x, y in zip(a, b, strict=True)]
+    s.write(d, joined([it.apply("smax", 0) for it in lanes] if s.take("relu") else lanes))
+
+
+@translates("sad", pure=True)
+def absolute_difference(s: Step) -> None:
+    type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(4)
+    a, b, c = (s.read(it, type_) for it in sources)
+    s.write(d, extreme("max", a, b, type_.is_signed) - extreme("min", a, b, type_.is_signed) + c)
+
+
+@translates("dp4a", "dp2a", pure=True)
+def dot_product(s: Step) -> None:
+    half = s.need("lo", "hi") if s.name == "dp2a" else None
+    left, right = s.take_type("u32", "s32"), s.take_type("u32", "s32")
+    d, *sources = s.operands(4)
+    a, b, total = (s.read(it, U32) for it in sources)
+    for x, y in zip(a.split(2 if half else 4), b.split(4)[2 * (half == "hi") :], strict=False):
+        total += x.resize(32, left.is_signed) * y.resize(32, right.is_signed)
+    s.write(d, total)

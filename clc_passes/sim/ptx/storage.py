@@ -1,0 +1,130 @@
+"""Gives a kernel's registers, parameters and variables their places."""
+
+import re
+from collections.abc import Sequence
+
+from ...errors import shown
+from ..engine.layout import PRIVATE_SPACE, Variable
+from ..engine.memory import variable_address
+from ..models.registry import Model
+from .operands import Malformed, bits_of, literal, negated
+from .parser import MAX_VARIABLE_BYTES
+from .syntax import Function, Symbol
+
+SHARED_SPACE = 3
+MAX_PARAMETER_BYTES = 32764
+_SLOT = 8
+
+
+class Unmodelled(Exception):
+    """An instruction is PTX, but has no model. Whoever catches this knows the place."""
+
+
+def lay_out(parameters: Sequence[Symbol]) -> tuple[list[int], int]:
+    """The offset of each of a kernel's parameters, and the size of all."""
+    offsets, end = [], 0
+    for parameter in parameters:
+        offsets.append(end + -end % parameter.alignment)
+        end = offsets[-1] + parameter.size
+    return offsets, end
+
+
+class Storage:
+    """Each thread has a *file* of slots: its registers, and what it asks for as it starts.
+
+    Addresses in local and in constant memory, and of the kernel's parameters, are offsets in a
+    *window*, since compilers keep them in 32 bits.
+    """
+
+    def __init__(self, kernel: Function) -> None:
+        self.file_bytes = 0
+        self.requests: dict[tuple[Model, tuple[int, ...]], int] = {}
+        """The slot for the answer of each model that is asked once, by its operands."""
+        self._slots: dict[object, int] = {}
+        self._variables: list[Variable] = []
+        self._numbers: dict[Symbol, int] = {}
+        offsets, self.parameter_bytes = lay_out(kernel.parameters)
+        self._offsets = dict(zip(kernel.parameters, offsets, strict=True))
+        self._parameters = set(kernel.parameters)
+        self._constants = bytearray()
+        self.local_bytes = self._shared_bytes = self._global_bytes = 0
+
+    @property
+    def variables(self) -> list[Variable]:
+        local = Variable("local memory", PRIVATE_SPACE, self.local_bytes, None, b"", False)
+        value = bytes(self._constants)
+        return [local, Variable("constants", 4, len(value), None, value, True), *self._variables]
+
+    def slot(self, key: object, size: int = _SLOT) -> int:
+        if key not in self._slots:
+            self._slots[key] = self.file_bytes
+            self.file_bytes += size + -size % _SLOT
+        return self._slots[key]
+
+    def request(self, model: Model, *operands: int) -> int:
+        return self.requests.setdefault((model, operands), self.slot((model, operands)))
+
+    def window(self, space: str) -> int:
+        """The slot that holds where a window starts."""
+        if space == "param":
+            return self.slot("parameters")
+        return self.request(variable_address, ("local", "const").index(space))
+
+    def local_size(self, *_: object) -> int:
+        """A model, since the size is only known once all is translated."""
+        return self.local_bytes
+
+    def space_of(self, symbol: Symbol) -> str:
+        """The parameters of calls lie in local memory."""
+        is_of_call = symbol.space == "param" and symbol not in self._parameters
+        return "local" if is_of_call else symbol.space
+
+    def offset_of(self, symbol: Symbol) -> int:
+        """In its window."""
+        if symbol not in self._offsets and symbol.space == "const":
+            value = _initial_value(symbol)
+            self._reserve(len(value) + symbol.alignment)
+            self._constants += bytes(-len(self._constants) % symbol.alignment)
+            self._offsets[symbol] = len(self._constants)
+            self._constants += value
+        elif symbol not in self._offsets:
+            self._offsets[symbol] = self.local_bytes + -self.local_bytes % symbol.alignment
+            self.local_bytes = self._offsets[symbol] + symbol.size
+        return self._offsets[symbol]
+
+    def address_slot(self, symbol: Symbol) -> int:
+        """Of a variable in shared or global memory."""
+        if symbol not in self._numbers:
+            self._numbers[symbol] = len(self._variables) + 2
+            self._variables.append(self._variable(symbol))
+        return self.request(variable_address, self._numbers[symbol])
+
+    def _variable(self, symbol: Symbol) -> Variable:
+        if symbol.space != "shared":
+            value = _initial_value(symbol)
+            self._reserve(len(value))
+            return Variable(symbol.name, 1, len(value), symbol.alignment, value, False)
+        # It is as well aligned as when the variables are packed, which kernels come to rely on.
+        start = self._shared_bytes + -self._shared_bytes % symbol.alignment
+        if symbol.size:
+            self._shared_bytes = start + symbol.size
+        return Variable(symbol.name, SHARED_SPACE, symbol.size, start & -start, b"", False)
+
+    def _reserve(self, size: int) -> None:
+        self._global_bytes += size
+        if self._global_bytes > MAX_VARIABLE_BYTES:
+            message = f"takes the variables past {MAX_VARIABLE_BYTES} bytes; pass them as arguments"
+            raise Malformed(message)
+
+
+def _initial_value(symbol: Symbol) -> bytes:
+    data = bytearray()
+    for found in re.finditer(r"[^\s,{}]+", symbol.initialiser or ""):
+        token = found[0].removeprefix("-")
+        if not token[:1].isdigit() or "(" in token:
+            raise Unmodelled(f"of {shown(symbol.name)}, which holds an address,")
+        number = literal(token) if token == found[0] else negated(literal(token))
+        data += bits_of(number, symbol.type).to_bytes(symbol.type.size, "little")
+    if len(data) > symbol.size > 0:
+        raise Malformed(f"uses {shown(symbol.name)}, which has more values than elements")
+    return bytes(data.ljust(symbol.size, b"\0"))

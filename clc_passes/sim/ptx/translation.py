@@ -1,0 +1,245 @@
+"""Translates a kernel, and the functions that it calls, into functions of the `llvm` dialect."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+
+from ...errors import shown
+from ..engine.rules import RuleError
+from ..engine.sites import Site
+from ..models import faults
+from . import calls
+from .code import Value
+from .instructions import find_translation, is_tensor_op
+from .operands import Malformed, Name
+from .parser import NAME
+from .step import Kernel, Step
+from .storage import Storage, Unmodelled
+from .syntax import PRED, U32, Function, Instruction, Module
+
+MAX_INSTRUCTIONS = 100_000
+MAX_CALL_DEPTH = 64
+_NAMES = re.compile(NAME, re.ASCII)
+_POLL = re.compile(r"atom|_wait|ld\..*(volatile|acquire|relaxed)")
+
+
+class Translation:
+    def __init__(self, module: Module, entry: Function) -> None:
+        functions = _reachable(module, entry)
+        instructions = [it for function in functions for it in function.body or ()]
+        if len(instructions) > MAX_INSTRUCTIONS:
+            message = f"the kernel has more than {MAX_INSTRUCTIONS} instructions; unroll it less"
+            raise module.source.error(entry.offset, message)
+        self.kernel = Kernel(
+            module,
+            Storage(entry),
+            has_unknowns=any(is_tensor_op(it.opcode) for it in instructions),
+            directives=entry.directives,
+            used_names={name for it in instructions for name in _read_names(it)},
+        )
+        self.waits_for_blocks = False
+        self.texts: list[str] = []
+        self._numbers: dict[Function, int] = {}
+        self._callers: list[Function] = []
+        self.entry = self.function(entry)
+
+    def function(self, function: Function) -> str:
+        """The name of its translation, which takes the address of the thread's file."""
+        if function in self._callers:
+            raise Unmodelled(f"of {shown(function.name)} is recursive, which")
+        if len(self._callers) > MAX_CALL_DEPTH:
+            raise Unmodelled(f"more than {MAX_CALL_DEPTH} calls deep")
+        if function not in self._numbers:
+            number = self._numbers[function] = len(self._numbers)
+            self._callers.append(function)
+            body = _Body(self, function).text()
+            self._callers.pop()
+            self.texts.append(f"llvm.func internal @function{number}(%file: i64) {{\n{body}\n}}")
+        return f"function{self._numbers[function]}"
+
+
+def _reachable(module: Module, entry: Function) -> list[Function]:
+    found = {entry.name: entry}
+    pending = [entry]
+    while pending:
+        for instruction in pending.pop().body or ():
+            if instruction.opcode.startswith("call"):
+                for name in _NAMES.findall(instruction.operands):
+                    if name in module.functions and name not in found:
+                        found[name] = module.functions[name]
+                        pending.append(found[name])
+    return list(found.values())
+
+
+def _read_names(instruction: Instruction) -> list[str]:
+    """It may take a result for an operand, but never the other way round."""
+    text = instruction.operands
+    is_read = instruction.opcode.startswith(("atom.", "ld."))
+    return _NAMES.findall(text[text.find("[") :] if is_read else text)
+
+
+class _Body:
+    def __init__(self, translation: Translation, function: Function) -> None:
+        self._translation, self._kernel, self._function = translation, translation.kernel, function
+        self._instructions = function.body or []
+        self._lines: list[str] = []
+        self._constants: dict[int, str] = {}
+        self._global_polls = [0]
+        """Like the next two, how many there are before each instruction."""
+        self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
+        self._tests = [0, *itertools.accumulate(_counter_tests(self._instructions))]
+
+    def text(self) -> str:
+        scopes = {scope for it in self._instructions for scope in it.scope.outwards()}
+        starts = {0, *(index for scope in scopes for index in scope.labels.values())}
+        for index, instruction in enumerate(self._instructions):
+            if index in starts:
+                self._lines.append(f"llvm.br ^at{index}\n^at{index}:")
+            with self._located(instruction):
+                self._instruction(index, instruction)
+        end = len(self._instructions)
+        self._lines.append(f"llvm.br ^at{end}\n^at{end}:\nllvm.return")
+        constants = (
+            f"{name} = llvm.mlir.constant({number:#x} : i64) : i64"
+            for number, name in self._constants.items()
+        )
+        return "\n".join((*constants, *self._lines))
+
+    @contextlib.contextmanager
+    def _located(self, instruction: Instruction) -> Iterator[None]:
+        module, opcode = self._kernel.module, instruction.opcode[:200]
+        try:
+            yield
+        except Malformed as error:
+            raise module.source.error(instruction.offset, f"'{opcode}' {error}") from None
+        except Unmodelled as error:
+            location, origins = module.places(instruction)
+            site = Site(opcode, location, origins=origins)
+            raise RuleError("not-modelled", site, f"{error} is not modelled".strip()) from None
+
+    def _step(self, instruction: Instruction) -> Step:
+        return Step(self._kernel, self._function, instruction)
+
+    def _emit(self, step: Step, result: Value | None = None) -> str:
+        """Call a step's function, and return the name of its result."""
+        constants = self._constants
+        names = ["%file", *(constants.setdefault(it, f"%c{it}") for it in step.arguments)]
+        name, types = f"%r{len(self._lines)}", ", ".join(["i64"] * len(names))
+        call = f"llvm.call @{step.finish(result)}({', '.join(names)}) : ({types}) -> "
+        self._lines.append(f"{name} = {call}{result.type}" if result else f"{call}()")
+        return name
+
+    def _instruction(self, index: int, instruction: Instruction) -> None:
+        name, *modifiers = instruction.opcode.split(".")
+        if name in ("bra", "brx", "ret", "call"):
+            step = self._step(instruction)
+            step.modifiers = modifiers
+            step.ignore("uni")
+            self._transfer_control(name, step, index)
+        else:
+            translation, prefix, modifiers = find_translation(instruction.opcode)
+            step = self._step(instruction)
+            step.name, step.modifiers = prefix, modifiers
+            with contextlib.ExitStack() as guarded:
+                if instruction.guard and translation.is_pure:
+                    guarded.enter_context(step.when(_may_run(step)))
+                elif instruction.guard:
+                    guarded.enter_context(step.when(step.steer(_guard(step), PRED, "a guard")))
+                translation.translate(step)
+            self._emit(step)
+        if step.modifiers:
+            raise Unmodelled(f"with '.{step.modifiers[0][:40]}'")
+        self._global_polls.append(self._global_polls[-1] + step.polls_global_memory)
+
+    def _transfer_control(self, name: str, step: Step, index: int) -> None:
+        lines = self._lines
+        if step.instruction.guard:
+            test = self._step(step.instruction)
+            taken = self._emit(test, test.steer(_guard(test), PRED, "a branch"))
+            lines.append(f"llvm.cond_br {taken}, ^taken{index}, ^after{index}\n^taken{index}:")
+        if name == "call":
+            self._call(step)
+            lines.append(f"llvm.br ^after{index}")
+        elif name == "ret":
+            step.operands(0)
+            lines.append("llvm.return")
+        elif name == "bra":
+            target = self._label(step, *step.operands(1))
+            self._count_round(step.instruction, target, index)
+            lines.append(f"llvm.br ^at{target}")
+        else:
+            self._switch(step, index)
+        lines.append(f"^after{index}:")
+
+    def _call(self, step: Step) -> None:
+        callee = calls.pass_arguments(step)
+        self._emit(step)
+        if callee is not None:
+            name = self._translation.function(callee)
+            self._lines.append(f"llvm.call @{name}(%file) : (i64) -> ()")
+            after = self._step(step.instruction)
+            calls.take_results(after, callee)
+            self._emit(after)
+            step.polls_global_memory = any(map(_is_poll, callee.body or ()))
+
+    def _switch(self, step: Step, index: int) -> None:
+        step.need("idx")
+        chosen, table = step.operands(2)
+        name = table.text if isinstance(table, Name) else ""
+        tables = [it.tables[name] for it in step.instruction.scope.outwards() if name in it.tables]
+        if not tables:
+            raise Malformed("expects the label of a '.branchtargets'")
+        targets = [self._label(step, Name(it)) for it in tables[0]]
+        self._count_round(step.instruction, min(targets), index)
+        value = step.steer(chosen, U32, "a branch")
+        site = step.site(msg=f"its index is not below {len(targets)}")
+        step.model(faults.assertion, site, when=value.compare("uge", len(targets)))
+        cases = ", ".join(f"{number}: ^at{target}" for number, target in enumerate(targets))
+        number = self._emit(step, value)
+        self._lines.append(f"llvm.switch {number} : i32, ^at{targets[0]} [{cases}]")
+
+    def _label(self, step: Step, operand: object) -> int:
+        name = operand.text if isinstance(operand, Name) else operand
+        for scope in step.instruction.scope.outwards():
+            if isinstance(name, str) and name in scope.labels:
+                return scope.labels[name]
+        raise Malformed(f"goes to {shown(name)}, which is no label in these braces or around them")
+
+    def _count_round(self, instruction: Instruction, start: int, end: int) -> None:
+        """Let others run now and then, on a branch that goes back."""
+        if start > end:
+            return
+        if self._global_polls[end] > self._global_polls[start]:
+            self._translation.waits_for_blocks = True
+        is_counted = self._tests[end] > self._tests[start] and self._polls[end] == self._polls[start]
+        step = self._step(instruction)
+        is_due = step.call("sim.iterate", [step.constant(is_counted, "i1")], "i1")
+        step.model(faults.tick, step.site(), when=is_due)
+        self._emit(step)
+
+
+def _guard(step: Step) -> Name:
+    guard = step.instruction.guard
+    return Name(guard.removeprefix("!"), is_negated=guard.startswith("!"))
+
+
+def _may_run(step: Step) -> Value:
+    """Arithmetic under an unknown guard runs, and its result is unknown."""
+    bits = step.move(_guard(step), PRED)
+    step.depend_on(bits, PRED)
+    return bits.compare("ne", 0)
+
+
+def _is_poll(instruction: Instruction) -> bool:
+    return bool(_POLL.search(instruction.opcode[:200]))
+
+
+def _counter_tests(instructions: list[Instruction]) -> list[bool]:
+    """Whether each instruction compares a sum, as a loop that counts does."""
+    adding = (it for it in instructions if it.opcode.startswith(("add.s", "sub.s")))
+    sums = {name for it in adding for name in _NAMES.findall(it.operands)[:1]}
+    return [
+        it.opcode.startswith("setp.") and not sums.isdisjoint(_NAMES.findall(it.operands))
+        for it in instructions
+    ]

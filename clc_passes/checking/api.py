@@ -67,7 +67,13 @@ def _launches(
     kernel: Any, arguments: Sequence[Any], grid: Any, workers: int, options: dict[str, Any]
 ) -> list[Launch]:
     is_ptx = isinstance(kernel, str | os.PathLike)
-    known = _PTX_OPTIONS if is_ptx else _OPTIONS if isinstance(kernel, Kernel) else ("max_steps", "memory")
+    known = (
+        _PTX_OPTIONS
+        if is_ptx
+        else _OPTIONS
+        if isinstance(kernel, Kernel)
+        else ("max_steps", "memory")
+    )
     for name in options.keys() - known:
         raise LaunchError(f"check takes no '{name}' for this kernel; {suggestion(name, known)}")
     if cute_launches.is_compiled(kernel):

@@ -1,4 +1,4 @@
-"""Runs the host code of a CuTe DSL function on NumPy arrays, and catches the launches that it makes.
+"""Runs the host code of a CuTe DSL function on NumPy arrays, and catches its launches.
 
 That code works out the grid, the tensor maps and the kernel's other parameters. It is compiled here
 for a second time, against stand-ins for the functions of CUDA that it calls.
@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import LaunchError
 from ..sim.host.jit import Library, ir
+from . import cute_arguments
 from .launches import Launch, simulator_for
 
 _CLUSTER_DIMENSION = 4
@@ -46,18 +47,19 @@ def launches_of(
 ) -> list[Launch]:
     if not function.__ptx__ or function.ir_module is None:
         raise LaunchError("the function has no PTX; give cute.compile options='--keep-ptx'")
-    arrays = {f"argument {at}": it for at, it in enumerate(arguments) if isinstance(it, np.ndarray)}
+    arrays = {f"argument {at}": it for at, it in cute_arguments.arrays_in(arguments).items()}
     cuda = _Cuda(function.__ptx__, workers, {**arrays, **memory})
     text = function.ir_module.operation.get_asm()
     entry = f"_mlir_ciface_{function.function_name}"
     stand_ins = {name: _STAND_IN(cuda.stand_in(name)) for name in _DECLARED.findall(text)}
     imports = {name: ctypes.cast(it, ctypes.c_void_p).value or 0 for name, it in stand_ins.items()}
+    types = _parameter_types(text, entry)
+    pointers, _owners = cute_arguments.packed(function, arguments, types)
     try:
-        host = Library(_host_text(text, entry), ["cuda_load", "packed"], imports, level=0)
+        host = Library(_host_text(text, entry, types), ["cuda_load", "packed"], imports, level=0)
     except (ir.MLIRError, RuntimeError) as error:
         raise LaunchError(f"the function's host code cannot run here: {error}") from None
     call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-    pointers, _owners = _execution_arguments(function, arguments)
     call(host.addresses["cuda_load"])(ctypes.pointer(ctypes.pointer(_WORD())))
     status = call(host.addresses["packed"])((ctypes.c_void_p * len(pointers))(*pointers))
     if cuda.error is not None:
@@ -67,14 +69,16 @@ def launches_of(
     return cuda.launches
 
 
-def _host_text(text: str, entry: str) -> str:
-    """The module's contents, and a function that takes the addresses of the arguments."""
-    body = text[text.index("{\n", text.index("module")) + 2 : text.rindex("}")]
-    body = re.sub(r"(?m)^ *llvm\.mlir\.global_[cd]tors.*$", "", body)
-    header = re.search(rf"llvm\.func @{re.escape(entry)}\((.*)\) -> i32", body)
+def _parameter_types(text: str, entry: str) -> list[str]:
+    header = re.search(rf"llvm\.func @{re.escape(entry)}\((.*)\) -> i32", text)
     if header is None:
         raise LaunchError("the function has no plain entry point; compile it without TVM FFI")
-    types = [re.sub(r" \{.*", "", it) for it in re.split(r",? ?%arg\d+: ", header[1])[1:]]
+    return [re.sub(r" \{.*", "", it) for it in re.split(r",? ?%arg\d+: ", header[1])[1:]]
+
+
+def _host_text(text: str, entry: str, types: list[str]) -> str:
+    """The module's contents, and a function that takes the addresses of the arguments."""
+    body = text[text.index("{\n", text.index("module")) + 2 : text.rindex("}")]
     loads = "".join(
         f"%at{n} = llvm.getelementptr %all[{n}] : (!llvm.ptr) -> !llvm.ptr, i64\n"
         f"%own{n} = llvm.load %at{n} : !llvm.ptr -> !llvm.ptr\n"
@@ -87,10 +91,6 @@ llvm.func @packed(%all: !llvm.ptr) -> i32 {{
 {loads}%status = llvm.call @{entry}({values}) : ({", ".join(types)}) -> i32
 llvm.return %status : i32
 }}"""
-
-
-def _execution_arguments(function: Any, arguments: Sequence[Any]) -> tuple[list[Any], Any]:
-    return [], None
 
 
 class _Cuda:
@@ -123,7 +123,9 @@ class _Cuda:
         def call(*words: int) -> int:
             try:
                 if name.lstrip("_") not in actions:
-                    raise LaunchError(f"the function's host code calls {name}, which is not modelled")
+                    raise LaunchError(
+                        f"the function's host code calls {name}, which is not modelled"
+                    )
                 actions[name.lstrip("_")](*words)
             except Exception as error:  # It cannot pass through the host code.
                 self.error = self.error or error

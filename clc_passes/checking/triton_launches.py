@@ -28,13 +28,13 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
     if metadata.target.backend != "cuda":
         raise LaunchError(f"kernel '{metadata.name}' has no PTX; compile it for a chip of NVIDIA's")
     strategy = getattr(metadata, "clc_strategy", None)
-    convention = getattr(kernel, "convention", LaunchConvention(*filter(None, [strategy])))
+    convention = getattr(kernel, "_convention", LaunchConvention(*filter(None, [strategy])))
     simulator = simulator_for(
         kernel.asm["ptx"], metadata.name, f"{metadata.name}.ptx", convention, len(_SCRATCH)
     )
     blocks = metadata.num_ctas
     x, y, z = Signature(metadata.name, (), None, (1, 1, 1), 0, convention).check_grid(grid)
-    values = _Arguments(kernel, convention).flattened(arguments)
+    values = _Arguments(kernel).flattened(arguments)
     memory = {name: array for name, array in values if isinstance(array, np.ndarray)}
     memory |= {name: it.array for name, it in values if isinstance(it, TensorMap)}
     for name in _SCRATCH:
@@ -64,7 +64,7 @@ def _aligned_zeros(size: int, alignment: int) -> np.ndarray:
 
 
 class _Arguments:
-    def __init__(self, kernel: Any, convention: LaunchConvention) -> None:
+    def __init__(self, kernel: Any) -> None:
         self._name, source = kernel.metadata.name, kernel.src
         self._function = getattr(source, "fn", None)
         self._types = {str(name): type_ for name, type_ in source.signature.items()}
@@ -127,7 +127,9 @@ class _Arguments:
                 return [0]
             raise LaunchError(f"expected a NumPy array, found {type(value).__name__}")
         if type_[0] != "*":
-            value = ScalarParameter(f"i{type_[1:]}").check(int(value) if isinstance(value, np.bool_) else value)
+            value = ScalarParameter(f"i{type_[1:]}").check(
+                int(value) if isinstance(value, np.bool_) else value
+            )
         number = value.ctypes.data if type_[0] == "*" else value
         for attribute, divisor in self._attributes.get(path, ()):
             if attribute == "tt.divisibility" and number % divisor:
@@ -143,11 +145,14 @@ class _Arguments:
         if not (found := _DESCRIPTOR.match(type_)):
             raise LaunchError("only tiled descriptors are modelled; run this kernel on a GPU")
         bits, rank = int(found[1]), found[2].count(",") + 1
-        if not isinstance(array, np.ndarray) or (array.ndim, array.itemsize) != (rank, math.ceil(bits / 8)):
+        if not isinstance(array, np.ndarray) or (array.ndim, array.itemsize) != (
+            rank,
+            math.ceil(bits / 8),
+        ):
             raise LaunchError(f"expected a NumPy array of {rank} axes and {bits} bits an element")
         layout = [*array.shape, *(it // array.itemsize for it in array.strides)]
         if (stated := next(self._maps, None)) is None:
-            # With no TMA it is a pointer, its layout and some flags. Their number varies by release.
+            # With no TMA it is a pointer, its layout, and flags that vary by release.
             return [array, *layout, fill == "nan", *[False] * _has_rounding_flag(), *layout]
         swizzle, is_padded = (0, 32, 64, 128)[stated["swizzle"]], stated["fp4_padded"]
         box = stated["block_size"]

@@ -1,27 +1,27 @@
 """Where and how `clc-run` runs its kernel."""
 
 import argparse
-import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..checking.launches import Launch
 from ..compiler import source
 from ..compiler.kernel import Kernel, compile
 from ..errors import LaunchError
 from ..hardware.targets import find_target
 from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
-from ..sim import Report, RuleError, RuleWarning
-from ..sim.simulator import SCHEDULES
+from ..sim.ptx.parser import MAX_CHARACTERS, looks_like_ptx
 from ..timeline import Timeline, record
 from . import tool
 from .arrays import make_argument
+from .checks import check, say, warn
 from .phases import Phases
-from .results import MismatchError, Results
-from .run_flags import SIMULATOR_DEFAULTS, replay_command
+from .ptx_runs import run_ptx
+from .results import Results
+from .run_flags import SIMULATOR_DEFAULTS
 from .tool import UsageError
 
 _SIMULATED_TARGET = "sm_100a"
@@ -29,7 +29,13 @@ _LAUNCH_OPTIONS = ("grid", "block", "dynamic_shared_memory")
 
 
 def execute(flags: argparse.Namespace, phases: Phases) -> bool:
-    text = tool.read_text(flags.input, source.MAX_INPUT_CHARACTERS)
+    is_named_ptx = flags.input.lower().endswith(".ptx")
+    limit = MAX_CHARACTERS if is_named_ptx else source.MAX_INPUT_CHARACTERS
+    text = tool.read_text(flags.input, limit)
+    if is_named_ptx or looks_like_ptx(text):
+        return run_ptx(text, flags, phases)
+    if flags.cluster is not None:
+        raise UsageError("--cluster is for PTX; in MLIR, give the kernel a known_cluster_size")
     device, target, place = _choose_place(flags)
     with phases.during("the compiler"):
         kernel = compile(
@@ -43,30 +49,21 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
         )
     arguments = _make_arguments(kernel, flags)
     results = Results(arguments, flags)
-    _say(f"running '{kernel.name}' ({target}, strategy {kernel.strategy}) {place}")
+    say(f"running '{kernel.name}' ({target}, strategy {kernel.strategy}) {place}")
     names = (*_LAUNCH_OPTIONS, *(() if device else SIMULATOR_DEFAULTS))
     options = {name: getattr(flags, name) for name in names}
     timeline = None
     with phases.during("the GPU's driver" if device else "the simulator"):
         if flags.check:
-            if not _check(kernel, arguments, options, flags, results):
+            if not check(Launch(kernel.simulator, arguments, options), flags, results):
                 return False
         elif device:
             timeline = _launch(kernel, arguments, options, flags.trace)
         elif flags.trace:
             timeline = record(kernel, *arguments, simulate=True, **options)
         else:
-            _warn(kernel.simulate(*arguments, **options).warnings)
+            warn(kernel.simulate(*arguments, **options).warnings)
     return results.deliver(timeline)
-
-
-def _say(text: str) -> None:
-    print(f"clc-run: {text}", file=sys.stderr)
-
-
-def _warn(warnings: Sequence[RuleWarning]) -> None:
-    for warning in warnings:
-        print(warning, file=sys.stderr)
 
 
 def _choose_place(flags: argparse.Namespace) -> tuple[Device | None, str, str]:
@@ -118,41 +115,3 @@ def _launch(
         if isinstance(copy, DeviceArray):
             argument[...] = copy.numpy()
     return timeline
-
-
-def _check(
-    kernel: Kernel,
-    arguments: list[Any],
-    options: dict[str, Any],
-    flags: argparse.Namespace,
-    results: Results,
-) -> bool:
-    from tqdm import tqdm
-
-    schedules = flags.schedules or SCHEDULES
-    seeds: list[int] = []
-
-    def after_each(report: Report) -> None:
-        seeds.append(report.seed)
-        results.compare()
-        if bar.n == schedules:
-            bar.total = None  # How many orders there are is not known before the last.
-        bar.update()
-
-    simulator = kernel.simulator
-    try:
-        with tqdm(total=schedules, unit=" schedules", leave=False, disable=None) as bar:
-            found = simulator.explore(
-                *arguments, schedules=flags.schedules, after_each=after_each, **options
-            )
-    except (RuleError, MismatchError) as error:
-        if isinstance(error, RuleError) and error.seed is not None and [error.seed] != seeds[-1:]:
-            seeds.append(error.seed)
-        tool.report("clc-run", error)
-        if seeds:
-            replay = replay_command(flags, seeds[-1])
-            _say(f"schedule {len(seeds)} failed; replay it with:\n  {replay}")
-        return False
-    _warn(found.warnings)
-    _say(str(found))
-    return True

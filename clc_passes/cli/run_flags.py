@@ -17,6 +17,7 @@ Give one ARGUMENT for each of the kernel's parameters. Positions N count from 0.
   0.5:1024    0..255:4096   a number, or random values in LOW..HIGH
   0,3,7,12                  these values
 The element type and a static shape come from the memref. For a pointer: zeros:1024xf32.
+In PTX, a tensor map is ARRAY@BOX or ARRAY@BOX/SWIZZLE: ones:256x256xf16@128x64/128.
 
 example:
   clc-run kernels/axpy.mlir 2 arange:4096 ones:4096 --grid 4"""
@@ -34,10 +35,11 @@ def make_parser() -> Parser:
     # Or argparse takes -1e-3 and -5..5:64 for flags.
     parser._negative_number_matcher = re.compile(r"-(\.?[0-9]|inf\b)")
     add = parser.add_argument
-    add("input", metavar="FILE", help="MLIR text, or - for stdin")
+    add("input", metavar="FILE", help="MLIR or PTX text, or - for stdin")
     add("arguments", nargs="*", default=[], metavar="ARGUMENT", help="see below")
     add("--grid", type=_sizes, metavar="X[,Y[,Z]]", help="the logical grid, in blocks")
     add("--block", type=_sizes, metavar="X[,Y[,Z]]", help="for a kernel with no known_block_size")
+    add("--cluster", type=_sizes, metavar="X[,Y[,Z]]", help="for PTX that does not state it")
     add("--dynamic-shared-memory", type=_count, metavar="BYTES", help="default: the kernel's own")
     add("--input-seed", type=_count, default=0, metavar="N", help="for random arguments")
     add("--on", choices=["gpu", "simulator"], help="run there or fail")

@@ -60,7 +60,9 @@ class PtxSimulator(Simulator):
         self.name, self.target = entry.name, module.target
         self.parameters = entry.parameters[: self._added.start] + entry.parameters[end:]
         self._target = TARGETS[module.target]
-        self._signature = Signature(entry.name, (), entry.shape("reqntid"), (1, 1, 1), 0, convention)
+        self._signature = Signature(
+            entry.name, (), entry.shape("reqntid"), (1, 1, 1), 0, convention
+        )
         self._program = PtxProgram(module, entry)
 
     def _configure(
@@ -115,7 +117,9 @@ class PtxSimulator(Simulator):
         elif given is None and not stated and "explicitcluster" in self._entry.directives:
             message = "is launched in clusters; pass their shape"
         elif min(shape) < 1 or shape[0] * shape[1] * shape[2] > MAX_CLUSTER_BLOCKS:
-            message = f"must have 1 to {MAX_CLUSTER_BLOCKS} blocks in a cluster, found {shown(shape)}"
+            message = (
+                f"must have 1 to {MAX_CLUSTER_BLOCKS} blocks in a cluster, found {shown(shape)}"
+            )
         elif shape != (1, 1, 1) and not self._target.has_clusters:
             message = f"is for {self.target}, which has no clusters; compile it for sm_90 or later"
         else:
@@ -131,14 +135,18 @@ class PtxSimulator(Simulator):
     def _packed(self, values: list[bytes]) -> np.ndarray:
         room = np.zeros(self._size + 2 * _ALIGNMENT, np.uint8)
         words = room[-room.ctypes.data % _ALIGNMENT :][: max(self._size, 1)]
-        for parameter, offset, value in zip(self._entry.parameters, self._offsets, values, strict=True):
+        for parameter, offset, value in zip(
+            self._entry.parameters, self._offsets, values, strict=True
+        ):
             words[offset : offset + parameter.size] = np.frombuffer(value, np.uint8, parameter.size)
         words.flags.writeable = False
         return words
 
 
 def _find_kernel(module: Module, name: str | None) -> Function:
-    kernels = {it.name: it for it in module.functions.values() if it.is_kernel and it.body is not None}
+    kernels = {
+        it.name: it for it in module.functions.values() if it.is_kernel and it.body is not None
+    }
     if not kernels:
         problem = "no kernel found; the PTX needs an '.entry'"
     elif name is None and len(kernels) > 1:
@@ -168,7 +176,9 @@ def _bytes_of(parameter: Symbol, argument: Any) -> bytes:
     if is_exact or _is_struct(argument) or isinstance(argument, TensorMap | bytes):
         data = argument.tobytes() if hasattr(argument, "tobytes") else bytes(argument)
         if len(data) != size:
-            raise LaunchError(f"expected {size} bytes, found a {type(argument).__name__} of {len(data)}")
+            raise LaunchError(
+                f"expected {size} bytes, found a {type(argument).__name__} of {len(data)}"
+            )
         return data
     if isinstance(argument, np.ndarray) and size == 8 and not type_.is_float:
         return words_of(_POINTER, argument)[0].to_bytes(size, "little")

@@ -185,9 +185,6 @@ def _enumerate(attempt: Callable[[Choices], Execution], max_steps: int) -> tuple
         if following is None or events.was_hurried:
             return paths, not events.was_hurried
         # Give up as soon as the rest, at this rate, would cost too much.
-        if (
-            paths * (1 - share) > _MAX_PATHS * share
-            or steps * (1 - share) > max_steps * share
-        ):
+        if paths * (1 - share) > _MAX_PATHS * share or steps * (1 - share) > max_steps * share:
             return paths, False
         choices = following

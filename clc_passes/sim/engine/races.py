@@ -15,6 +15,8 @@ from .threads import Block, Thread
 
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
 """The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
+MAY_BE_LEFT = "may_be_left"
+"""That of a load which pipelines start for a step that never comes, and so never wait for."""
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
@@ -142,7 +144,9 @@ def check_exit(block: Block) -> None:
         if not transfer.is_known_to(view):
             rule = "exit-in-flight" if transfer.issuer.block is block else "absent-block"
             message = f"in {transfer.issuer} may still be in flight when {block} exits"
-            raise RuleError(rule, transfer.site, message)
+            if rule == "absent-block" or not transfer.site.attributes.get(MAY_BE_LEFT):
+                raise RuleError(rule, transfer.site, message)
+            block.cluster.grid.warnings.add("unawaited-copy", transfer.site, message)
     late = [
         (visitor, site)
         for visitor, (time, site) in traffic.visitors.items()

@@ -11,16 +11,19 @@ import numpy as np
 
 from ..engine.memory import check_global
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
-from ..engine.races import start_read, start_write, visit
+from ..engine.races import MAY_BE_LEFT, start_read, start_write, visit
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
 from ..engine.sites import Site
-from ..engine.threads import Cluster, Thread
+from ..engine.threads import Block, Cluster, Thread
 from .mbarriers import MBarrier, barrier_at
 from .registry import models, models_asm
 
 Combine: TypeAlias = Callable[[np.ndarray, np.ndarray], object]
 """Updates the destination's bytes, given the source's."""
+
+Copy: TypeAlias = tuple[Transfer, Callable[[], object]]
+"""One that is in flight, and what carries it out."""
 
 _BULK_ALIGNMENT = 16
 
@@ -31,6 +34,11 @@ def at_rank(address: int, rank: int) -> int:
 
 def ranks_in(mask: int) -> list[int]:
     return [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
+
+
+def _is_running(block: Block) -> bool:
+    """A block that has exited may have been dismantled too."""
+    return bool(getattr(block, "live", 0))
 
 
 def own_cells(thread: Thread, site: Site, address: int, size: int, alignment: int) -> list[Cell]:
@@ -72,9 +80,11 @@ def send(
     start_write(transfer, cells)
     if barrier.block is not block:
         barrier.block.parts[Traffic].add(transfer)
-    view = thread.snapshot()
+    view, signalled = thread.snapshot(), barrier.block
 
     def land(data: np.ndarray) -> None:
+        if not (_is_running(block) and _is_running(signalled)):
+            return
         barrier.check_live(thread, site)
         host_bytes(cells[0].host, size)[:] = data
         barrier.land(transfer, view, counted or size, needs_cluster_scope)
@@ -141,8 +151,8 @@ class CopyQueue:
 
     def __init__(self, thread: Thread, kind: str) -> None:
         self._owner = thread, kind
-        self.open: list[tuple[Transfer, Callable[[], object]]] = []
-        self.groups: deque[list[tuple[Transfer, Callable[[], object]]]] = deque()
+        self.open: list[Copy] = []
+        self.groups: deque[list[Copy]] = deque()
 
     @property
     def agent(self) -> int:
@@ -190,7 +200,7 @@ def bulk_store(
 
 @models("nvvm.cp.async.shared.global")
 def copy_async(thread: Thread, site: Site, to: int, source: int, taken: int | None = None) -> None:
-    size = site.attributes["size"]
+    size, site.attributes[MAY_BE_LEFT] = site.attributes["size"], True
     taken = size if taken is None else min(taken, size)
     data = np.zeros(size, np.uint8)
     if taken:
@@ -218,17 +228,17 @@ def wait_group(thread: Thread, site: Site) -> None:
         due += queue.groups.popleft()
     if due:
         thread.pause(site)
-        learn([thread], {queue.agent: _carry_out(cluster, due)})
+        learn([thread], _carry_out(cluster, due))
 
 
-def _carry_out(cluster: Cluster, copies: list[tuple[Transfer, Callable[[], object]]]) -> int:
-    """Returns the time by which all of them are over."""
+def _carry_out(cluster: Cluster, copies: list[Copy]) -> dict[int, int]:
+    """Returns the time by which each agent's are over."""
     now = cluster.advance()
     for transfer, carry_out in copies:
         if transfer.time == NEVER:
             transfer.time = now
             carry_out()
-    return max((transfer.time for transfer, _ in copies), default=0)
+    return {transfer.agent: transfer.time for transfer, _ in copies}
 
 
 def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
@@ -245,9 +255,9 @@ def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
 def arrive_after_copies(thread: Thread, site: Site, address: int) -> None:
     """`cp.async.mbarrier.arrive`, which arrives once the thread's copies so far are over."""
     barrier, queue = barrier_at(thread, site, address), CopyQueue.of(thread, site)
-    time = _carry_out(thread.cluster, [it for group in (*queue.groups, queue.open) for it in group])
+    times = _carry_out(thread.cluster, [it for group in (*queue.groups, queue.open) for it in group])
     barrier.pending += not site.attributes["noinc"]
-    arrival = deferred_arrival(thread, site, barrier, queue.agent, time)
+    arrival = deferred_arrival(thread, site, barrier, queue.agent, times.get(queue.agent, 0))
     thread.cluster.events.later(arrival)
 
 
@@ -258,7 +268,7 @@ def deferred_arrival(
     view, block = thread.snapshot(), barrier.block
 
     def arrive() -> None:
-        if getattr(block, "live", 0):
+        if _is_running(block):
             barrier.check_live(thread, site)
             barrier.arrive_for(thread, site, view, agent, time)
 

@@ -44,7 +44,9 @@ def chunks_of(matrix: Matrix) -> np.ndarray:
         offsets = along // span * leading + along % span + k // group * stride + k % group * span
     else:
         row, k = np.arange(matrix.first, matrix.end)[:, None], np.arange(0, matrix.depth, CHUNK)
-        offsets = row // 8 * stride + row % 8 * span + (k // CHUNK * leading if span == CHUNK else k)
+        offsets = (
+            row // 8 * stride + row % 8 * span + (k // CHUNK * leading if span == CHUNK else k)
+        )
     return swizzled(start + offsets, span, atom)
 
 
@@ -75,7 +77,9 @@ def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell
         memory.check_within(thread, site, base + start, size)
         for cell in memory.overlapping(base + start, size):
             offset = cell.address - base
-            if offset in chunks or not chunks.isdisjoint(range(offset & -CHUNK, offset + cell.size, CHUNK)):
+            if offset in chunks or not chunks.isdisjoint(
+                range(offset & -CHUNK, offset + cell.size, CHUNK)
+            ):
                 cells.append(cell)
     known[matrix, rank] = len(memory.cells), cells
     return cells

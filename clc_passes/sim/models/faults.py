@@ -63,7 +63,7 @@ def printf(thread: Thread, site: Site, *operands: int) -> None:
 
 
 def formatted(text: str, next_value: Callable[[str, str], tuple[int, str] | str | None]) -> str:
-    """`next_value` takes a conversion's length and letter, and gives a string, or bits and a type."""
+    """`next_value` takes a length and a letter, and gives a string, or bits and their type."""
 
     def convert(found: re.Match[str]) -> str:
         flags, length, letter = found.groups()

@@ -46,7 +46,9 @@ def reduce_into(kind: str, element: str, destination: np.ndarray, source: np.nda
 )
 def bulk_reduce(thread: Thread, site: Site, to: int, source: int, size: int) -> None:
     kind, element = site.attributes["kind"], site.attributes["element"]
-    bulk_write(thread, site, to, source, size, lambda old, new: reduce_into(kind, element, old, new))
+    bulk_write(
+        thread, site, to, source, size, lambda old, new: reduce_into(kind, element, old, new)
+    )
 
 
 @models_asm(

@@ -71,7 +71,9 @@ def _store(threads: list[Thread]) -> None:
     rows[places.ravel()] = np.frombuffer(words, np.uint8)
     for thread, row in zip(threads, map(bytes, rows.reshape(-1, _ROW_BYTES)), strict=False):
         stored = int.from_bytes(row, "little")
-        ctypes.memmove(access_shared(thread, site, thread.value[0], len(row), stored), row, len(row))
+        ctypes.memmove(
+            access_shared(thread, site, thread.value[0], len(row), stored), row, len(row)
+        )
 
 
 def _transpose(threads: list[Thread]) -> None:

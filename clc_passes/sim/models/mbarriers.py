@@ -87,7 +87,7 @@ class MBarrier:
         self.settle()
 
     def arrive_for(self, thread: Thread, site: Site, view: View, agent: int, time: int) -> None:
-        """An arrival that says that what `agent` began by `time` is over. `view` was its issuer's."""
+        """Arrive for all that `agent` began by `time`. The issuer knew `view`."""
         self.check_phase(thread, site, view)
         if not self.pending:
             raise self.error("mbarrier-count", site, f"in {thread} arrives with a count of 1")

@@ -62,7 +62,11 @@ def multiply(thread: Thread, site: Site, d: int, a: int, b: int, shape: int, *ta
     stated, (transfer, blocks) = site.attributes, _begin(thread, site)
     rows = (shape >> 24 & (0x18 if stated["is_scaled"] else 0x1F)) * 16 // len(blocks)
     columns = (shape >> 17 & 0x3F) * 8
-    if rows not in (32, 64, 128) or not 8 <= columns <= 256 or (stated["is_scaled"] and shape >> 31):
+    if (
+        rows not in (32, 64, 128)
+        or not 8 <= columns <= 256
+        or (stated["is_scaled"] and shape >> 31)
+    ):
         message = f"in {thread} has the instruction descriptor {shape:#x}, which is not modelled"
         raise RuleError("not-modelled", site, message)
     # Fewer rows either leave half of each warp's lanes free, or are folded to fill all lanes.

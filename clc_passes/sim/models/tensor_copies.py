@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -11,17 +12,18 @@ import numpy as np
 from ..engine.atomics import Access
 from ..engine.memory import access_memory, check_global
 from ..engine.ordering import Scope
-from ..engine.races import MAY_REUSE_UNFENCED, start_read
+from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Transfer, host_bytes
 from ..engine.sites import Site, signed
 from ..engine.threads import Thread
-from .copies import CopyQueue, at_rank, own_cells, ranks_in, send
+from .copies import Copy, CopyQueue, at_rank, own_cells, ranks_in, send
 from .helper_ops import DTYPES, reduce_into
 from .tensor_maps import CHUNK, ELEMENTS, MAP_BYTES, code_of, fields_of, swizzled, with_field
 from .warps import as_warp
 
 _SHARED_ALIGNMENT = 128
+_RECENT_STORES = 64
 _decoded = functools.lru_cache(256)(fields_of)
 
 
@@ -66,7 +68,9 @@ class Box:
         thread, site, code = self._thread, self._site, fields["elemtype"][0]
         rank, box = fields["rank"][0] + 1, fields["box_dim"]
         if not fields["global_address"][0] or code >= len(ELEMENTS):
-            raise RuleError("tensor-map", site, f"in {thread} is given bytes that are no tensor map")
+            raise RuleError(
+                "tensor-map", site, f"in {thread} is given bytes that are no tensor map"
+            )
         if rank != site.attributes["rank"]:
             raise RuleError("tensor-map", site, f"in {thread} is given a map of {rank} axes")
         if box[0] * ELEMENTS[code].shared_bits % (8 * CHUNK) or np.prod(box[:rank]) > 2**20:
@@ -85,7 +89,9 @@ class Box:
             message = f"in {self._thread} needs shared memory aligned to {_SHARED_ALIGNMENT} bytes"
             raise RuleError("misaligned", self._site, message)
         used = CHUNK * self.element.bits // self.element.shared_bits
-        return _places(address % 1024, self.count, self._pitch, self.row_bytes, used, self._span, self._atom)
+        return _places(
+            address % 1024, self.count, self._pitch, self.row_bytes, used, self._span, self._atom
+        )
 
 
 @functools.lru_cache(64)
@@ -101,7 +107,7 @@ def _places(
 def load(
     thread: Thread, site: Site, to: int, barrier: int, ranks: int, address: int, *place: int
 ) -> None:
-    site.attributes[MAY_REUSE_UNFENCED] = True
+    site.attributes[MAY_REUSE_UNFENCED] = site.attributes[MAY_BE_LEFT] = True
     box, in_pairs = Box(thread, site, address, place), site.attributes["in_pairs"]
     box.check_rows(writes=False)
     rows = np.zeros((box.count, box.row_bytes), np.uint8)
@@ -124,15 +130,33 @@ def load(
         thread.cluster.events.later(functools.partial(land, data))
 
 
-def store(thread: Thread, site: Site, source: int, address: int, *place: int) -> None:
-    """A copy or a reduction, in the thread's open bulk group."""
+class RecentStores(dict[tuple[object, ...], tuple[set[Thread], Copy]]):
+    """A warp's, by their op and operands, with the lanes that have asked for each."""
+
+
+def store(thread: Thread, site: Site, *operands: int) -> None:
+    """A copy or a reduction, in the thread's open bulk group.
+
+    CuTe DSL lets all lanes of a warp start the same copy, which is as good as one.
+    """
+    recent, key = thread.warp.parts[RecentStores], (site, *operands)
+    lanes, copy = recent.pop(key, (set(), None))
+    if not copy or thread in lanes or site.attributes["kind"] or copy[0].is_known_to(thread.view):
+        lanes, copy = set(), _start_store(thread, site, *operands)
+    lanes.add(thread)
+    recent[key] = lanes, copy
+    if len(recent) > _RECENT_STORES:
+        del recent[next(iter(recent))]
+    CopyQueue.of(thread, site, "bulk").open.append(copy)
+
+
+def _start_store(thread: Thread, site: Site, source: int, address: int, *place: int) -> Copy:
     box, kind = Box(thread, site, address, place), site.attributes["kind"]
     if kind and box.element.name not in DTYPES:
         raise RuleError("tensor-map", site, f"in {thread} cannot reduce {box.element.name}")
     box.check_rows(writes=True, scope=Scope.DEVICE if kind else None)
     places, cells = box.places(source), own_cells(thread, site, source, box.size, CHUNK)
-    queue = CopyQueue.of(thread, site, "bulk")
-    transfer = Transfer(thread, site, queue.agent)
+    transfer = Transfer(thread, site, CopyQueue.of(thread, site, "bulk").agent)
     start_read(transfer, cells)
     combine = functools.partial(reduce_into, kind, box.element.name) if kind else np.copyto
 
@@ -141,7 +165,7 @@ def store(thread: Thread, site: Site, source: int, address: int, *place: int) ->
         for number, to in box.rows:
             combine(host_bytes(to, box.length), rows[number, box.columns])
 
-    queue.open.append((transfer, carry_out))
+    return transfer, carry_out
 
 
 def map_access(site: Site, is_shared: bool) -> Access:
@@ -166,7 +190,7 @@ def _publish(threads: list[Thread]) -> None:
     thread, site = threads[0], threads[0].site
     assert isinstance(site, Access)
     to, source = thread.value
-    reading = Access(**vars(site) | {"space": 3, "writes": False})
+    reading = dataclasses.replace(site, space=3, writes=False)
     data = host_bytes(access_memory(thread, reading, source, MAP_BYTES), MAP_BYTES)
     _writable_map(thread, site, to)[:] = data
 

@@ -66,7 +66,7 @@ class TensorMemory:
         return cells
 
     def write(self, transfer: Transfer, cells: list[Cell]) -> None:
-        """A load's registers are waited for where they are used, so many kernels leave it at that."""
+        """A GPU waits for a load where its registers are used, and many kernels rely on that."""
         thread = transfer.issuer
         for cell in cells if self.loads else ():
             for load in (it for it in cell.outgoing if it in self.loads):
@@ -167,7 +167,9 @@ def _load_or_store(threads: list[Thread]) -> None:
         message = f"in {thread} starts at lane {lane}, but its warp has {own}-{own + 31}"
         raise RuleError("tensor-memory", site, message)
     bands = range(lane, lane + lanes.max(), BAND)
-    cells = [it for at, n in runs.tolist() for it in memory.cells(thread, site, bands, column + at, n)]
+    cells = [
+        it for at, n in runs.tolist() for it in memory.cells(thread, site, bands, column + at, n)
+    ]
     transfer = Transfer(thread, site, thread.cluster.agent_for((thread.warp, is_store)))
     thread.warp.parts[Unawaited].setdefault(is_store, []).append(transfer)
     part = np.dtype(f"u{size // lanes.shape[1]}")

@@ -47,7 +47,9 @@ def multiply(thread: Thread, site: Site, b: int, a: int | None = None) -> None:
         message = f"in {thread} uses registers that no 'wgmma.fence' has handed over"
         raise RuleError("wgmma-fence", site, message)
     depth, element = DEPTH << stated["is_sparse"], stated["element"]
-    matrices = [Matrix(b & ~(1 << 61), 0, stated["columns"], depth, element, stated["transposes_b"])]
+    matrices = [
+        Matrix(b & ~(1 << 61), 0, stated["columns"], depth, element, stated["transposes_b"])
+    ]
     if a is not None:
         first = thread.index // _LANES % _WARPS * _ROWS_OF_WARP
         rows = first, first + _ROWS_OF_WARP

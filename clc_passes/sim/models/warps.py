@@ -54,7 +54,9 @@ def meet(
     return thread.value
 
 
-def as_warp(thread: Thread, site: Site, act: Callable[[list[Thread]], None], value: Any = None) -> Any:
+def as_warp(
+    thread: Thread, site: Site, act: Callable[[list[Thread]], None], value: Any = None
+) -> Any:
     """An op of the whole warp, which `act` carries out once, between two barriers of the lanes."""
     return meet(thread, site, WHOLE_WARP, _finisher(act), value)
 

@@ -2,13 +2,17 @@
 
 from ...errors import shown
 from ..models import c_library
+from ..models.registry import Model
 from .code import Value
 from .operands import Group, Malformed, Name, Operand
 from .step import Step
 from .storage import Unmodelled
 from .syntax import U64, Function, Symbol
 
-_EXTERNAL = {"vprintf": (c_library.print_formatted, 2), "__assertfail": (c_library.fail, 5)}
+_EXTERNAL: dict[str, tuple[Model, int]] = {
+    "vprintf": (c_library.print_formatted, 2),
+    "__assertfail": (c_library.fail, 5),
+}
 
 
 def _parts(step: Step) -> tuple[list[Operand], str, list[Operand]]:

@@ -1,8 +1,8 @@
 """Writes functions of the `llvm` dialect as text, which is far quicker than building their ops.
 
-Each instruction becomes one call of a small function. What differs from one instruction to the next,
-such as where its registers lie, is an argument. So instructions of one kind share their function,
-and the compiler's work grows with the kinds.
+Each instruction becomes one call of a small function. What differs between instructions, such as
+where their registers lie, is an argument. So instructions of one kind share their function, and
+the compiler's work grows with the kinds.
 """
 
 from __future__ import annotations

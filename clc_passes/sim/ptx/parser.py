@@ -42,7 +42,8 @@ _QUALIFIER = _pattern(rf" \.(?:align ({_COUNT})|attribute \([^()]*+\)|([\w:]++))
 _DECLARATOR = _pattern(rf" ({NAME}) (?:< ({_COUNT}) >|((?:\[ {_COUNT}? \] )*+)) (?:=([^;]*+)|,|\Z)")
 _LOCATION = _pattern(
     rf"\.loc ({_COUNT}) ({_COUNT}) ({_COUNT})"
-    rf"(?: , function_name [\w$.]++(?: \+ {_COUNT})? , inlined_at ({_COUNT}) ({_COUNT}) ({_COUNT}))?"
+    rf"(?: , function_name [\w$.]++(?: \+ {_COUNT})?"
+    rf" , inlined_at ({_COUNT}) ({_COUNT}) ({_COUNT}))?"
 )
 _LABEL = _pattern(rf"({NAME}) :(?!:)(?: \.(branchtargets|calltargets|callprototype)\b([^;]*+);)?")
 _INSTRUCTION = _pattern(rf"(?:@ (!? {NAME}) )?([a-z]\w*+(?:\.[\w:]++)*+)([^;]*+);")
@@ -57,6 +58,10 @@ def parse(text: str, filename: str) -> Module:
             "compile the kernel on its own"
         )
     return _Parser(Source(text.removeprefix("\ufeff"), filename)).module()
+
+
+def looks_like_ptx(text: str) -> bool:
+    return bool(re.match(r"(?:\s++|//.*+|/\*(?s:.*?)\*/)*+\.version\b", text))
 
 
 def _count(text: str) -> int:
@@ -208,7 +213,8 @@ class _Parser:
         return line if number else caller
 
     def _declare(self, text: str, offset: int, scope: Scope) -> list[Symbol]:
-        words, alignment, at = [], 0, 0
+        words: list[str] = []
+        alignment = at = 0
         while (found := _QUALIFIER.match(text, at)) and len(words) < 16:
             at = found.end()
             if found[1] and "ptr" not in words:

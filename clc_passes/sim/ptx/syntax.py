@@ -155,7 +155,8 @@ class Module:
 
     def places(self, instruction: Instruction) -> tuple[str, tuple[tuple[str, str], ...]]:
         """The author's own line if there is one, and notes on its callers and on the PTX."""
-        own, frames, line = self.source.place(instruction.offset), [], instruction.line
+        own, line = self.source.place(instruction.offset), instruction.line
+        frames: list[str] = []
         while line is not None and len(frames) < 32:
             if line.file in self.files and line.line:
                 frames.append(f"{self.files[line.file]}:{line.line}:{line.column}")

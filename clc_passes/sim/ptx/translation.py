@@ -212,7 +212,9 @@ class _Body:
             return
         if self._global_polls[end] > self._global_polls[start]:
             self._translation.waits_for_blocks = True
-        is_counted = self._tests[end] > self._tests[start] and self._polls[end] == self._polls[start]
+        is_counted = (
+            self._tests[end] > self._tests[start] and self._polls[end] == self._polls[start]
+        )
         step = self._step(instruction)
         is_due = step.call("sim.iterate", [step.constant(is_counted, "i1")], "i1")
         step.model(faults.tick, step.site(), when=is_due)

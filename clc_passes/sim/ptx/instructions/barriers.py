@@ -67,7 +67,10 @@ def arrive(s: Step) -> None:
 @translates("mbarrier.try_wait", "mbarrier.test_wait")
 def wait(s: Step) -> None:
     d, address, phase, _ = s.operands(3, 4)
-    operands = [s.address(address, True), s.steer(phase, U32 if s.take("parity") else U64, "a barrier")]
+    operands = [
+        s.address(address, True),
+        s.steer(phase, U32 if s.take("parity") else U64, "a barrier"),
+    ]
     s.write(d, s.op("nvvm.mbarrier.try_wait", operands, 1, **_mbarrier_attributes(s))[0])
 
 
@@ -142,5 +145,5 @@ def stop(s: Step) -> None:
 def set_register_count(s: Step) -> None:
     s.ignore("sync", "aligned", "u32")
     stated = {name: s.kernel.directives.get(name, ()) for name in ("maxnreg", "minnctapersm")}
-    site = s.site(s.name, count=s.integer(s.operands(1)[0]), **stated)
+    site = s.site(s.name, (), count=s.integer(s.operands(1)[0]), **stated)
     s.model(warpgroups.set_register_count, site)

@@ -39,7 +39,9 @@ def _leading_zeroes(value: Value) -> Value:
 def move(s: Step) -> None:
     count = int((s.take("v2", "v4") or "v1")[1])
     type_, (d, source) = s.take_type(), s.operands(2)
-    pairs = zip(s.items(d, count), s.items(source, count), strict=True) if count > 1 else [(d, source)]
+    pairs = (
+        zip(s.items(d, count), s.items(source, count), strict=True) if count > 1 else [(d, source)]
+    )
     for to, value in [(to, s.move(it, type_)) for to, it in pairs]:
         s.write(to, value)
 

@@ -72,7 +72,10 @@ def _reduction(s: Step) -> str:
 
 @translates("cp.async.bulk", "cp.reduce.async.bulk")
 def bulk_copy(s: Step) -> None:
-    hints, to_space, source_space = ignore_cache_hints(s), *(s.need(*SHARED, "global") for _ in "ab")
+    hints, to_space, source_space = (
+        ignore_cache_hints(s),
+        *(s.need(*SHARED, "global") for _ in "ab"),
+    )
     if to_space == "global":
         s.need("bulk_group")
         is_masked = bool(s.take("cp_mask"))
@@ -93,14 +96,19 @@ def bulk_copy(s: Step) -> None:
     if is_local:
         return _copy(s, copies.bulk_send, [*addresses, s.steer(size)])
     ranks = s.steer(rest[0], U16) if is_multicast else None
-    _copy(s, OPS["nvvm.cp.async.bulk.shared.cluster.global"], [*addresses, s.steer(size), ranks, None])
+    _copy(
+        s, OPS["nvvm.cp.async.bulk.shared.cluster.global"], [*addresses, s.steer(size), ranks, None]
+    )
 
 
 @translates("st.async")
 def store_async(s: Step) -> None:
     s.ignore("weak", "shared::cluster")
     s.need(_ON_MBARRIER)
-    count, type_ = vector_length(s), s.take_type("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64")
+    count, type_ = (
+        vector_length(s),
+        s.take_type("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"),
+    )
     to, values, barrier = s.operands(3)
     words = [s.move(it, type_) for it in s.items(values, count)]
     operands = [s.address(to, True), *words, s.address(barrier, True)]

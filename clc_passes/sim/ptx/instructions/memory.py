@@ -80,7 +80,12 @@ def _locate(
     if space in WINDOWS:
         address += s.window(space or "")
         is_own = symbol is not None and symbol.space != "reg"
-        if is_own and symbol and isinstance(inner, Name) and (space == "local" or not access.writes):
+        if (
+            is_own
+            and symbol
+            and isinstance(inner, Name)
+            and (space == "local" or not access.writes)
+        ):
             if 0 <= inner.offset <= symbol.size - size:
                 return address, None
             raise Malformed(f"is outside the {symbol.size} bytes of {shown(symbol.name)}")
@@ -139,7 +144,9 @@ def _updated(kind: str, type_: Type, old: Value, new: Value, flushes: bool) -> V
         element, lanes = type_.element, []
         for pair in zip(old.split(type_.lanes), new.split(type_.lanes), strict=True):
             a, b = (decoded(flushed(it, element) if flushes else it, element) for it in pair)
-            bits = encoded(a + b if kind == "add" else float_extreme(kind, a, b), element, pair[0].width)
+            bits = encoded(
+                a + b if kind == "add" else float_extreme(kind, a, b), element, pair[0].width
+            )
             lanes.append(flushed(bits, element) if flushes else bits)
         return joined(lanes)
     if kind == "inc":
@@ -153,7 +160,12 @@ def _updated(kind: str, type_: Type, old: Value, new: Value, flushes: bool) -> V
 
 @translates("atom", "red")
 def update(s: Step) -> None:
-    hints, count, kind, type_ = ignore_cache_hints(s), vector_length(s), s.need(*_UPDATES), s.take_type()
+    hints, count, kind, type_ = (
+        ignore_cache_hints(s),
+        vector_length(s),
+        s.need(*_UPDATES),
+        s.take_type(),
+    )
     flushes = not s.take("noftz") and type_.element == "f32" and not SHARED.keys() & s.modifiers
     given = s.operands(2 + (s.name == "atom") + (kind == "cas") + hints)
     d = given.pop(0) if s.name == "atom" else None

@@ -78,7 +78,9 @@ def assembly(cases, source, target):
     lines = [".reg .b32 small, other, odd;"]
     for bits in (16, 32, 64):
         lines.append(f".reg .b{bits} a{bits}, b{bits}, c{bits}, d{bits};")
-        lines += [f"ld.global.b{bits} {it}{bits}, [{source}+{8 * n}];" for n, it in enumerate("abc")]
+        lines += [
+            f"ld.global.b{bits} {it}{bits}, [{source}+{8 * n}];" for n, it in enumerate("abc")
+        ]
     lines.append("and.b32 small, b32, 63; and.b32 other, c32, 63; or.b32 odd, small, 1;")
     for index, case in enumerate(cases):
         result = case.rpartition(";")[2].split()[1].rstrip(",")

@@ -255,7 +255,9 @@ def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
 def arrive_after_copies(thread: Thread, site: Site, address: int) -> None:
     """`cp.async.mbarrier.arrive`, which arrives once the thread's copies so far are over."""
     barrier, queue = barrier_at(thread, site, address), CopyQueue.of(thread, site)
-    times = _carry_out(thread.cluster, [it for group in (*queue.groups, queue.open) for it in group])
+    times = _carry_out(
+        thread.cluster, [it for group in (*queue.groups, queue.open) for it in group]
+    )
     barrier.pending += not site.attributes["noinc"]
     arrival = deferred_arrival(thread, site, barrier, queue.agent, times.get(queue.agent, 0))
     thread.cluster.events.later(arrival)

@@ -1,0 +1,79 @@
+"""The PTX of the CuTe DSL examples, launched by their own host code."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import clc_passes as clc
+
+cute = pytest.importorskip("cutlass.cute")
+
+from cutlass.cute.runtime import from_dlpack  # noqa: E402
+
+from kernels.cute.library import compile_example  # noqa: E402
+
+
+@pytest.fixture
+def example(tmp_path):
+    return lambda name, target="sm_100a", **options: compile_example(
+        f"kernels.cute.{name}", target, tmp_path, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "rows"), [("blackwell_gemm", "sm_100a", 600), ("hopper_gemm", "sm_90a", 300)]
+)
+def test_gemm(example, name, target, rows):
+    a, b, c = (np.zeros(it, ml_dtypes.bfloat16) for it in ((rows, 128), (72, 128), (rows, 72)))
+    reports = []
+    options = {"workers": 1, "schedules": 1, "early_failure_rate": 0, "after_each": reports.append}
+    found = clc.check(example(name, target), a, b, c, rows, 72, 128, **options)
+    assert {it.rule for it in found.warnings} <= {"mbarrier-scope"}
+    assert (c.view(np.uint16) == 0x7FF5).all()
+    assert (reports[0].workers, reports[0].grants) == (1, 2 * (target == "sm_100a"))
+
+
+@pytest.mark.parametrize(
+    ("options", "threads"),
+    [({}, 96), ({"cluster": (2, 1, 1), "roles": True}, 64), ({"strategy": "atomic"}, 96)],
+)
+def test_each_tile_runs_once(example, options, threads):
+    hits, totals = np.zeros(16, np.int32), np.zeros(5, np.int32)
+    clc.check(example("census", **options), hits, totals, 4, 2, 2, 16, schedules=2)
+    assert (hits == threads).all() and totals[:2].tolist() == [16 * threads, 0]
+
+
+@pytest.mark.parametrize("bulk", [False, True])
+def test_scatter_add(example, bulk):
+    random = np.random.default_rng(0)
+    index, rows = random.integers(0, 5, 60, np.int32), random.integers(0, 9, (60, 8)).astype("f4")
+    out, expected = np.zeros((2, 5, 8), np.float32)
+    np.add.at(expected, index, rows)
+    clc.check(example("scatter_add", bulk=bulk), out, index, rows, 5, 60, 8, schedules=2)
+    np.testing.assert_array_equal(out, expected)
+
+
+@cute.kernel
+def _double(x: cute.Tensor, y: cute.Tensor):
+    place = cute.arch.block_idx()[0], cute.arch.thread_idx()[0]
+    y[place] = 2 * x[place]
+
+
+@cute.jit
+def _launch(x: cute.Tensor, y: cute.Tensor):
+    _double(x, y).launch(grid=(x.shape[0], 1, 1), block=(8, 1, 1))
+
+
+def test_tensors_and_source_lines(tmp_path):
+    x, y = np.arange(48, dtype=np.float32).reshape(3, 16)[:, :8], np.zeros((3, 8), np.float32)
+    tensors = from_dlpack(x).mark_layout_dynamic(1), from_dlpack(y)
+    flags = f"--gpu-arch sm_90a --generate-line-info --keep-ptx --dump-dir {tmp_path}"
+    compiled = cute.compile(_launch, *tensors, options=flags)
+    for arguments in (tensors, (x, y)):
+        y[:] = 0
+        clc.check(compiled, *arguments, schedules=1)
+        assert (y == 2 * x).all()
+    with pytest.raises(clc.sim.RuleError, match=r"test_cute.py:\d+.*out-of-bounds"):
+        clc.check(compiled, x, y[:2])
+    with pytest.raises(clc.LaunchError, match="--keep-ptx"):
+        clc.check(cute.compile(_launch, *tensors, options="--gpu-arch sm_90a"), x, y)

@@ -1,0 +1,193 @@
+"""Tensor copies, tensor memory and tensor cores, each with the steps that it needs."""
+
+import numpy as np
+import pytest
+from ptx_kernels import broken, kernel, run, wait
+
+import clc_passes as clc
+
+MAP = ", .param .align 64 .b8 map[128]"
+BAR = "smem+30000"
+START = f"""mov.u64 %rd1, map; cvta.param.u64 %rd1, %rd1;
+@is_first mbarrier.init.shared.b64 [{BAR}], 1; barrier.cluster.arrive; barrier.cluster.wait;"""
+LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+
+def expect(size):
+    return f"@is_first mbarrier.arrive.expect_tx.shared.b64 _, [{BAR}], {size};"
+
+
+def matrix(rows=8):
+    return np.arange(1, rows * 32 + 1, dtype=np.int32).reshape(rows, 32)
+
+
+def test_a_load_swizzles_and_fills():
+    body = f"""{START} {expect(1024)} @is_first {LOAD} [smem], [%rd1, {{4, 1}}], [{BAR}];
+    {wait(BAR, 0)} mad.lo.u32 %r1, t, 4, smem; ld.shared.u32 %r1, [%r1]; st.global.u32 [own], %r1;"""
+    x, out = matrix(), np.zeros((8, 8, 4), np.int32)
+    assert not run(kernel(body, MAP), out, clc.TensorMap(x, (8, 32), swizzle=128), block=256)
+    box = np.pad(x[1:, 4:], ((0, 1), (0, 4))).reshape(8, 8, 4)
+    assert all((out[row, chunk ^ row] == box[row, chunk]).all() for row, chunk in np.ndindex(8, 8))
+
+
+def test_multicast_reaches_each_block():
+    body = f"""{START} {expect(128)} mov.u32 %r2, %cluster_ctarank;
+    setp.eq.and.u32 %p1, %r2, 0, is_first;
+    @%p1 {LOAD}.multicast::cluster [smem], [%rd1, {{0, 2}}], [{BAR}], 3; {wait(BAR, 0)}
+    mad.lo.u32 %r1, t, 4, smem; ld.shared.u32 %r1, [%r1]; mad.wide.u32 own, %r2, 128, own;
+    st.global.u32 [own], %r1;"""
+    x, out = matrix(), np.zeros((2, 32), np.int32)
+    arguments, options = (out, clc.TensorMap(x, (1, 32))), {"grid": 2, "cluster": 2}
+    run(kernel(body, MAP), *arguments, **options)
+    assert (out == x[2]).all()
+    assert (
+        broken(kernel(body.replace("], 3;", "], 1;"), MAP), *arguments, **options).rule
+        == "deadlock"
+    )
+
+
+STORE = f"""{START} mad.lo.u32 %r1, t, 4, smem; st.shared.u32 [%r1], t;
+fence.proxy.async; bar.sync 0;
+cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd1, {{8, 7}}], [smem];
+cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
+
+
+def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
+    x = matrix()
+    assert not run(kernel(STORE, MAP), 0, clc.TensorMap(x, (1, 32)))
+    assert x[7].tolist() == [*matrix()[7, :8], *range(24)] and (x[:7] == matrix()[:7]).all()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("fence.proxy.async;", "", "proxy-fence"),
+        ("bar.sync 0;", "", "shared-race"),
+        ("read 0", "read 1", "exit-in-flight"),
+        ("{8, 7}", "{1, 7}", "misaligned"),
+        (
+            "2d.global.shared::cta.bulk_group [%rd1, {8, ",
+            "1d.global.shared::cta.bulk_group [%rd1, {",
+            "tensor-map",
+        ),
+    ],
+)
+def test_faults_of_a_store(old, new, rule):
+    text = kernel(STORE.replace(old, new), MAP)
+    assert broken(text, 0, clc.TensorMap(matrix(), (1, 32))).rule == rule
+
+
+def test_what_shipped_pipelines_do_only_warns():
+    body = f"""{START} ld.shared.u32 %r1, [smem]; bar.sync 0; {expect(128)}
+    @is_first {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];"""
+    warned = run(kernel(body, MAP), 0, clc.TensorMap(matrix(), (1, 32)), grid=3, schedules=4)
+    assert warned == {"unfenced-reuse", "unawaited-copy"}
+
+
+@pytest.mark.parametrize(
+    ("array", "box", "options", "message"),
+    [
+        (matrix(), (8,), {}, "box must have 2 sizes"),
+        (matrix(), (8, 3), {}, "multiple of 16 bytes"),
+        (matrix(), (8, 32), {"swizzle": 64}, "fit in the swizzle's span"),
+        (matrix().T, (4, 4), {}, "rows must be contiguous"),
+        ([1], (1,), {}, "expected a NumPy array"),
+    ],
+)
+def test_bad_maps(array, box, options, message):
+    with pytest.raises(clc.LaunchError, match=message):
+        clc.TensorMap(array, box, **options)
+
+
+# Both matrices lie in the 128 swizzled rows of 128 bytes from `smem`.
+DESCRIPTOR = "shr.u32 %r9, smem, 4; mov.b64 %rd2, {%r9, 0x40000040};"
+FILL = "mad.lo.u32 %r8, t, 128, smem; st.shared.v4.b32 [%r8], {t, t, t, t};"
+BLACKWELL = f"""setp.lt.u32 %p1, t, 32; @is_first mbarrier.init.shared.b64 [{BAR}], 1;
+@%p1 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [{BAR}+8], 32;
+{FILL} fence.proxy.async; bar.sync 0; ld.shared.u32 %r1, [{BAR}+8]; {DESCRIPTOR}
+and.b32 %r2, t, 96; mad.lo.u32 %r2, %r2, 65536, %r1;
+tcgen05.st.sync.aligned.32x32b.x2.b32 [%r2+7], {{t, t}}; tcgen05.wait::st.sync.aligned; bar.sync 1;
+@is_first tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd2, %rd2, 0x8020010, 0;
+@is_first tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd2, %rd2, 0x8020010, 1;
+@is_first tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [{BAR}]; {wait(BAR, 0)}
+tcgen05.ld.sync.aligned.32x32b.x2.b32 {{%r3, %r4}}, [%r2+7]; tcgen05.wait::ld.sync.aligned;
+mad.wide.u32 own, t, 8, out; xor.b32 %r3, %r3, 5; st.global.v2.b32 [own], {{%r3, %r4}}; bar.sync 2;
+@%p1 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;"""
+
+
+def test_only_the_product_is_unknown():
+    out = np.zeros((128, 2), np.uint32)
+    assert not run(kernel(BLACKWELL), out, block=128, schedules=3)
+    assert (out[:, 0] == 0x7FF57FF5).all() and (out[:, 1] == np.arange(128)).all()
+
+
+_USE = "xor.b32 %r3, %r3, 5;"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("fence.proxy.async;", "", "proxy-fence"),
+        ("tcgen05.wait::st.sync.aligned;", "", "async-wait"),
+        (wait(BAR, 0), "", "async-wait"),
+        (wait(BAR, 0), FILL + wait(BAR, 0), "async-wait"),
+        ("bar.sync 2;", "", "async-wait"),
+        ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "tensor-memory"),
+        ("%r4}, [%r2+7]", "%r4}, [%r2+31]", "tensor-memory"),
+        ("@%p1 tcgen05.dealloc", "ret; tcgen05.dealloc", "tensor-memory"),
+        (
+            "@%p1 tcgen05.alloc",
+            "tcgen05.relinquish_alloc_permit.cta_group::1; @%p1 tcgen05.alloc",
+            "tensor-memory",
+        ),
+        (_USE, "setp.gt.f32 %p2, %r3, 0.0; @%p2 exit;", "unknown-value"),
+        (
+            _USE,
+            "st.shared.u32 [%r8], %r3; ld.shared.u16 %r5, [%r8]; ld.shared.u8 t, [%r5];",
+            "unknown-value",
+        ),
+    ],
+    ids=range(11),
+)
+def test_faults_with_tensor_memory(old, new, rule):
+    assert old in BLACKWELL
+    text = kernel(BLACKWELL.replace(old, new))
+    assert broken(text, np.zeros(256, np.uint32), block=128).rule == rule
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("tcgen05.wait::ld.sync.aligned;", "", "unawaited-load"),
+        (
+            _USE,
+            "setp.gt.f32 %p2, %r3, 0.0; vote.sync.any.pred %p2, %p2, -1; @!%p2 trap;",
+            "unknown-vote",
+        ),
+    ],
+)
+def test_warnings_with_tensor_memory(old, new, rule):
+    assert run(kernel(BLACKWELL.replace(old, new)), np.zeros(256, np.uint32), block=128) == {rule}
+
+
+HOPPER = f"""{FILL} fence.proxy.async; bar.sync 0; {DESCRIPTOR} wgmma.fence.sync.aligned;
+wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r1, %r2, %r3, %r4}}, %rd2, %rd2, 0, 1, 1, 0, 0;
+wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {FILL} st.global.u32 [own], %r1;"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("", "", None),
+        ("fence.proxy.async;", "", "proxy-fence"),
+        ("wgmma.fence.sync.aligned;", "", "wgmma-fence"),
+        ("aligned 0;", "aligned 1;", "async-wait"),
+        ("wgmma.commit_group.sync.aligned;", "", "async-wait"),
+    ],
+)
+def test_wgmma(old, new, rule):
+    text, out = kernel(HOPPER.replace(old, new), target="sm_90a"), np.zeros(128, np.float32)
+    if rule:
+        assert broken(text, out, block=128).rule == rule
+    else:
+        assert not run(text, out, block=128) and np.isnan(out).all()

@@ -13,7 +13,7 @@ from ..sim.ptx.parser import MAX_CHARACTERS
 from . import cute_launches, triton_launches
 from .launches import Launch, simulator_for
 
-_OPTIONS = ("block", "dynamic_shared_memory", "pending", "max_steps")
+_OPTIONS = ("block", "dynamic_shared_memory", "pending", "max_steps", "force_cuts")
 _PTX_OPTIONS = (*_OPTIONS, "cluster", "memory", "name")
 
 

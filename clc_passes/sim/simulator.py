@@ -59,13 +59,13 @@ class Simulator:
     """A lowered kernel, compiled once for the CPU."""
 
     _path_steps = _MAX_PATH_STEPS
+    _planner: Program | None = None
 
     def __init__(self, mlir_text: str, signature: Signature, target: Target) -> None:
         from .host.program import HostProgram  # Importing the engine must not load MLIR.
 
         self._signature, self._target = signature, target
         self._program: Program = HostProgram(mlir_text, signature.name)
-        self._planner: Program | None = None
         if signature.convention.planner:
             self._planner = HostProgram(mlir_text, signature.of_planner().name)
 

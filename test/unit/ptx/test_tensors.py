@@ -23,7 +23,8 @@ def matrix(rows=8):
 
 def test_a_load_swizzles_and_fills():
     body = f"""{START} {expect(1024)} @is_first {LOAD} [smem], [%rd1, {{4, 1}}], [{BAR}];
-    {wait(BAR, 0)} mad.lo.u32 %r1, t, 4, smem; ld.shared.u32 %r1, [%r1]; st.global.u32 [own], %r1;"""
+    {wait(BAR, 0)} mad.lo.u32 %r1, t, 4, smem; ld.shared.u32 %r1, [%r1];
+    st.global.u32 [own], %r1;"""
     x, out = matrix(), np.zeros((8, 8, 4), np.int32)
     assert not run(kernel(body, MAP), out, clc.TensorMap(x, (8, 32), swizzle=128), block=256)
     box = np.pad(x[1:, 4:], ((0, 1), (0, 4))).reshape(8, 8, 4)
@@ -172,7 +173,8 @@ def test_warnings_with_tensor_memory(old, new, rule):
 
 HOPPER = f"""{FILL} fence.proxy.async; bar.sync 0; {DESCRIPTOR} wgmma.fence.sync.aligned;
 wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r1, %r2, %r3, %r4}}, %rd2, %rd2, 0, 1, 1, 0, 0;
-wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {FILL} st.global.u32 [own], %r1;"""
+wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+{FILL} st.global.u32 [own], %r1;"""
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
         memory[f"Triton's {name}"] = _aligned_zeros(size, getattr(metadata, f"{name}_align", 1))
         values.append((name, memory[f"Triton's {name}"]))
     options = {
-        "grid": (x * blocks, y, z),
+        "grid": (x, y, z),
+        "counts_clusters": True,
         "block": metadata.num_warps * 32,
         "cluster": (blocks, 1, 1),
         "dynamic_shared_memory": metadata.shared,

@@ -30,7 +30,8 @@ class PtxSimulator(Simulator):
     """One kernel of a PTX file, compiled once for the CPU.
 
     `run` and `explore` take one argument for each `.param`. They also take `cluster`, and `memory`:
-    further arrays, by name, that the kernel finds through addresses in its arguments.
+    further arrays, by name, that the kernel finds through addresses in its arguments. With
+    `counts_clusters`, the grid is one of clusters, as in Triton.
 
     With a `convention`, its parameters are left out of the arguments. They come before the last
     `trailing` ones.
@@ -55,6 +56,10 @@ class PtxSimulator(Simulator):
         if self._size > MAX_PARAMETER_BYTES:
             message = f"the parameters take more than {MAX_PARAMETER_BYTES} bytes; pass a pointer"
             raise module.source.error(entry.offset, message)
+        if convention.planner:
+            raise LaunchError(
+                f"kernel '{entry.name}' needs its planner; check it with order='grid'"
+            )
         end = len(entry.parameters) - trailing
         self._added = slice(end - len(convention.parameters), end)
         self.name, self.target = entry.name, module.target
@@ -72,13 +77,20 @@ class PtxSimulator(Simulator):
         cluster: int | Sequence[int] | None = None,
         memory: Mapping[str, np.ndarray] | None = None,
         pending: Collection[int] = (),
+        counts_clusters: bool = False,
         **options: Any,
     ) -> RunConfig:
-        if options.get("block") is None and self._signature.block is None:
-            raise LaunchError(f"kernel '{self.name}' has no '.reqntid'; pass a block size")
-        signature = replace(self._signature, cluster=self._cluster(cluster))
-        config = configure(signature, self._target, (), **options)
-        most = self._entry.shape("maxntid")
+        most, shape = self._entry.shape("maxntid"), self._cluster(cluster)
+        if options.get("block") is None:
+            options["block"] = self._signature.block or most
+        if options["block"] is None:
+            raise LaunchError(f"kernel '{self.name}' does not state its block; pass a block size")
+        if counts_clusters:
+            config = configure(self._signature, self._target, (), **options)
+            x, y, z = (count * size for count, size in zip(config.grid, shape, strict=True))
+            config = replace(config, grid=(x, y, z), cluster=shape)
+        else:
+            config = configure(replace(self._signature, cluster=shape), self._target, (), **options)
         if most and np.prod(config.block) > np.prod(most, dtype=object):
             raise LaunchError(f"kernel '{self.name}' allows a block of {most}, not {config.block}")
         self.check_count(arguments)

@@ -11,7 +11,7 @@ from ..engine.layout import Span
 from ..engine.ordering import CAUSAL
 from ..engine.races import access_shared, start_read, start_write
 from ..engine.rules import RuleError
-from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Transfer, host_bytes
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
 from ..engine.sites import Site
 from ..engine.threads import Block, Thread
 from .copies import learn
@@ -179,6 +179,7 @@ def _load_or_store(threads: list[Thread]) -> None:
         memory.words[lane + lanes, column + columns] = registers
         return
     start_read(transfer, cells)
+    thread.block.parts[Traffic].transfers.remove(transfer)  # It cannot outlive its own threads.
     memory.loads[transfer] = thread.cluster.time
     for to, words in zip(registers, memory.words[lane + lanes, column + columns], strict=True):
         to[:] = words

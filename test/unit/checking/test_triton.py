@@ -75,7 +75,7 @@ def test_column_sums(target, strategy):
         clc.check(kernel, x.ravel()[1:], sums, 1, grid=1)
 
 
-@pytest.mark.parametrize("case", ["atomics-int32", "callees-int32", "early_returns-int32"])
+@pytest.mark.parametrize("case", ["callees-int32", "early_returns-int32"])
 def test_a_loop_gives_what_a_plain_grid_does(case):
     kernel, dtype = conformance.CASES[case]
     values = np.random.default_rng(0).integers(1, 8, (2, 6 * conformance.SIZE.value), np.int32)

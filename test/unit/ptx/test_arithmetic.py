@@ -72,7 +72,8 @@ def test_known_results():
 
 
 def test_every_case_for_the_gpu_is_modelled():
-    assert results(ptx_cases.CASES, ptx_cases.inputs(64)).any(0).all()
+    columns = results(ptx_cases.CASES, ptx_cases.inputs(640)).T
+    assert [case for case, it in zip(ptx_cases.CASES, columns, strict=True) if not it.any()] == []
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
     ("old", "new", "rule"),
     [
         ("fence.proxy.async;", "", "proxy-fence"),
-        ("bar.sync 0;", "", "shared-race"),
+        ("bar.sync 0;", "", "async-wait"),
         ("read 0", "read 1", "exit-in-flight"),
         ("{8, 7}", "{1, 7}", "misaligned"),
         (
@@ -131,7 +131,7 @@ _USE = "xor.b32 %r3, %r3, 5;"
         ("fence.proxy.async;", "", "proxy-fence"),
         ("tcgen05.wait::st.sync.aligned;", "", "async-wait"),
         (wait(BAR, 0), "", "async-wait"),
-        (wait(BAR, 0), FILL + wait(BAR, 0), "async-wait"),
+        (wait(BAR, 0), "bar.sync 3;" + FILL + wait(BAR, 0), "async-wait"),
         ("bar.sync 2;", "", "async-wait"),
         ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "tensor-memory"),
         ("%r4}, [%r2+7]", "%r4}, [%r2+31]", "tensor-memory"),

@@ -101,7 +101,7 @@ def test_copies_arrive_at_an_mbarrier():
     ld.shared.u32 %r1, [smem+20]; st.global.u32 [own], %r1;"""
     out = np.arange(32, dtype=np.int32)
     assert not run(kernel(body), out, schedules=3) and (out == 1).all()
-    assert broken(kernel(body.replace(wait("smem", 0), "")), out).rule == "async-wait"
+    assert broken(kernel(body.replace(wait("smem", 0), "bar.sync 0;")), out).rule == "async-wait"
 
 
 def test_printf(capsys):

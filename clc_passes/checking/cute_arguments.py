@@ -51,8 +51,8 @@ def packed(function: Any, arguments: Sequence[Any], types: list[str]) -> tuple[l
     remaining = iter(types)
     for name in parameters:
         value = given[name]
-        type_ = "" if value is None else next(remaining, "")
-        values.append(_words(name, value, type_) if isinstance(value, np.ndarray) else value)
+        own = "".join(next(remaining, "") for _ in range(_count(value)))
+        values.append(_words(name, value, own) if isinstance(value, np.ndarray) else value)
     try:
         pointers, owners = function.generate_execution_args(*values)
     except Exception as error:  # CuTe DSL has no one class of errors.
@@ -60,6 +60,11 @@ def packed(function: Any, arguments: Sequence[Any], types: list[str]) -> tuple[l
     if len(pointers) != len(types):
         raise LaunchError("the arguments are not of the kinds that the function was compiled for")
     return [getattr(it, "value", it) for it in pointers], (values, pointers, owners)
+
+
+def _count(value: Any) -> int:
+    """How many parameters of the host code an argument fills."""
+    return sum(map(_count, value)) if isinstance(value, tuple | list) else int(value is not None)
 
 
 def _words(name: str, array: np.ndarray, type_: str) -> _Words:

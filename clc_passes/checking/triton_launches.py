@@ -34,7 +34,7 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
     )
     blocks = metadata.num_ctas
     x, y, z = Signature(metadata.name, (), None, (1, 1, 1), 0, convention).check_grid(grid)
-    values = _Arguments(kernel).flattened(arguments)
+    values = Arguments(kernel).flattened(arguments)
     memory = {name: array for name, array in values if isinstance(array, np.ndarray)}
     memory |= {name: it.array for name, it in values if isinstance(it, TensorMap)}
     for name in _SCRATCH:
@@ -64,7 +64,7 @@ def _aligned_zeros(size: int, alignment: int) -> np.ndarray:
     return room[-room.ctypes.data % alignment :][:size]
 
 
-class _Arguments:
+class Arguments:
     def __init__(self, kernel: Any) -> None:
         self._name, source = kernel.metadata.name, kernel.src
         self._function = getattr(source, "fn", None)

@@ -30,6 +30,7 @@ CASES = [
     *_each("{}{} d32, a{}", "popc.b clz.b bfind.s bfind.shiftamt.u", "32", "32"),
     *_each("bfe.{}32 d32, a32, small, other", "s u"),
     "bfi.b32 d32, a32, b32, small, other",
+    *_each("vabsdiff4.{} d32, a32, b32, c32", "u32.u32.u32 s32.s32.s32.sat u32.s32.s32.add"),
     "brev.b64 d64, a64",
     "lop3.b32 d32, a32, b32, c32, 0x6a",
     *_each("shf.{}.{}.b32 d32, a32, b32, small", "l r", "clamp wrap"),

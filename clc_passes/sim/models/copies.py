@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.memory import check_global
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
-from ..engine.races import MAY_BE_LEFT, start_read, start_write, visit
+from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read, start_write, visit
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
 from ..engine.sites import Site
@@ -113,6 +113,7 @@ def bulk_load(
 ) -> None:
     _check_bulk_size(thread, site, size)
     check_global(thread, site, source, size, _BULK_ALIGNMENT, writes=False)
+    site.attributes[MAY_REUSE_UNFENCED] = True
     targets = [(to, barrier)]
     if ranks is not None:
         targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in ranks_in(ranks)]

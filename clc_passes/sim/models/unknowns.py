@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..engine.rules import RuleError
+from ..engine.shared import host_bytes
 from ..engine.sites import Site
 from ..engine.threads import Thread
 
@@ -14,6 +15,11 @@ USES = ("an operand", "an address", "a branch", "a guard", "a barrier")
 
 def unknown_bytes(size: int) -> np.ndarray:
     return np.full(size // 2, _HALF, np.uint16).view(np.uint8)
+
+
+def forget(thread: Thread, site: Site, address: int, size: int) -> None:
+    """Make some of the host's memory unknown."""
+    host_bytes(address, size & -2)[:] = unknown_bytes(size)
 
 
 def report(thread: Thread, site: Site, use: int) -> None:

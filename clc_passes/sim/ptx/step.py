@@ -24,6 +24,8 @@ _Site = TypeVar("_Site", bound=Site)
 _WORD = 64
 WINDOWS = ("local", "const", "param")
 SINK = Name("_")
+_RESERVED = Symbol("reserved shared memory", "shared", U32, 0, size=512, alignment=16)
+"""Cooperative groups keep their scratch space here."""
 
 
 @dataclass
@@ -152,6 +154,9 @@ class Step(Code):
     def _special_register(self, name: str) -> Value:
         if name in ("_", "WARP_SZ"):
             return self.constant(32 * (name != "_"), "i64")
+        if name.startswith("%reserved_smem_offset_"):
+            start = self.load(self.slot(self.storage.address_slot(_RESERVED)), _WORD)
+            return start + _RESERVED.size * name.endswith(("end", "cap"))
         if name.startswith("%envreg"):
             raise Unmodelled(f"of '{name}', which only a cooperative launch sets,")
         op = "nvvm.read.ptx.sreg." + name[1:].replace("_", ".")

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from ...errors import shown
 from ..engine.rules import RuleError
 from ..engine.sites import Site
-from ..models import faults
+from ..models import faults, unknowns
 from . import calls
 from .code import Value
+from .detours import Detour, Detours
 from .instructions import find_translation, is_tensor_op
 from .operands import Malformed, Name
 from .parser import NAME
@@ -89,10 +90,17 @@ class _Body:
         """Like the next two, how many there are before each instruction."""
         self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
         self._tests = [0, *itertools.accumulate(_counter_tests(self._instructions))]
+        self._detours: dict[int, Detour] = {}
+        if self._kernel.has_unknowns:
+            detours = Detours(self._kernel.module, self._instructions)
+            for index, it in enumerate(self._instructions):
+                if it.guard and it.opcode.startswith("bra") and (detour := detours.of(index)):
+                    self._detours[index] = detour
 
     def text(self) -> str:
         scopes = {scope for it in self._instructions for scope in it.scope.outwards()}
         starts = {0, *(index for scope in scopes for index in scope.labels.values())}
+        starts |= {it.end for it in self._detours.values()}
         for index, instruction in enumerate(self._instructions):
             if index in starts:
                 self._lines.append(f"llvm.br ^at{index}\n^at{index}:")
@@ -154,6 +162,8 @@ class _Body:
 
     def _transfer_control(self, name: str, step: Step, index: int) -> None:
         lines = self._lines
+        if index in self._detours:
+            self._skip_if_unknown(step.instruction, self._detours[index], index)
         if step.instruction.guard:
             test = self._step(step.instruction)
             taken = self._emit(test, test.steer(_guard(test), PRED, "a branch"))
@@ -171,6 +181,23 @@ class _Body:
         else:
             self._switch(step, index)
         lines.append(f"^after{index}:")
+
+    def _skip_if_unknown(self, branch: Instruction, detour: Detour, index: int) -> None:
+        test = self._step(branch)
+        unknown = self._emit(test, test.is_unknown(test.move(_guard(test), PRED), PRED))
+        self._lines.append(f"llvm.cond_br {unknown}, ^skip{index}, ^known{index}\n^skip{index}:")
+        for symbol in detour.registers:
+            step = self._step(branch)
+            pattern = step.constant(unknowns.PATTERN, f"i{8 * symbol.type.size}")
+            step.store(step.register(symbol), pattern)
+            self._emit(step)
+        if detour.writes_local_memory:
+            step = self._step(branch)
+            size = step.load(step.slot(step.storage.request(step.storage.local_size)), 64)
+            step.model(unknowns.forget, step.site(), [step.window("local"), size])
+            self._emit(step)
+        self._count_round(branch, detour.end, index)
+        self._lines.append(f"llvm.br ^at{detour.end}\n^known{index}:")
 
     def _call(self, step: Step) -> None:
         callee = calls.pass_arguments(step)

@@ -8,8 +8,8 @@ import clc_passes as clc
 triton = pytest.importorskip("triton")
 
 import triton_conformance as conformance  # noqa: E402
-import triton_matmuls  # noqa: E402
 
+from benchmarks.workloads.triton import clc_matmuls  # noqa: E402
 from clc_passes.triton import compile  # noqa: E402
 from kernels.triton import attention, column_sums, grouped_gemm, matmul  # noqa: E402
 
@@ -91,5 +91,5 @@ def test_a_loop_gives_what_a_plain_grid_does(case):
 @pytest.mark.parametrize("kind", ["pointers", "descriptors", "specialised"])
 def test_tritons_own_clc(kind):
     c = halves(640, 128)
-    check(triton_matmuls.compiled(kind), halves(640, 64), halves(128, 64), c, 64, grid=(5, 1))
+    check(clc_matmuls.compiled(kind), halves(640, 64), halves(128, 64), c, 64, grid=(5, 1))
     assert np.isnan(c).all()

@@ -116,13 +116,16 @@ mad.wide.u32 own, t, 8, out; xor.b32 %r3, %r3, 5; st.global.v2.b32 [own], {{%r3,
 @%p1 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;"""
 
 
-def test_only_the_product_is_unknown():
-    out = np.zeros((128, 2), np.uint32)
-    assert not run(kernel(BLACKWELL), out, block=128, schedules=3)
-    assert (out[:, 0] == 0x7FF57FF5).all() and (out[:, 1] == np.arange(128)).all()
-
-
 _USE = "xor.b32 %r3, %r3, 5;"
+_TWO_WAYS = """setp.gt.f32 %p2, %r3, 0.0; @%p2 bra far; mov.b32 %r3, 1; bra met;
+far: mov.b32 %r3, 2; met: add.s32 %r4, %r4, 0;"""
+
+
+@pytest.mark.parametrize("use", [_USE, _TWO_WAYS])
+def test_only_the_product_is_unknown(use):
+    out = np.zeros((128, 2), np.uint32)
+    assert not run(kernel(BLACKWELL.replace(_USE, use)), out, block=128, schedules=3)
+    assert (out[:, 0] == 0x7FF57FF5).all() and (out[:, 1] == np.arange(128)).all()
 
 
 @pytest.mark.parametrize(
@@ -142,13 +145,14 @@ _USE = "xor.b32 %r3, %r3, 5;"
             "tensor-memory",
         ),
         (_USE, "setp.gt.f32 %p2, %r3, 0.0; @%p2 exit;", "unknown-value"),
+        (_USE, _TWO_WAYS.replace("far:", "far: st.global.u32 [own], t;"), "unknown-value"),
         (
             _USE,
             "st.shared.u32 [%r8], %r3; ld.shared.u16 %r5, [%r8]; ld.shared.u8 t, [%r5];",
             "unknown-value",
         ),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_faults_with_tensor_memory(old, new, rule):
     assert old in BLACKWELL

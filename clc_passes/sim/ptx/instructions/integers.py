@@ -3,6 +3,7 @@
 from ...models import faults
 from ..code import Value, joined
 from ..step import Step
+from ..storage import Unmodelled
 from ..syntax import U32, Type
 from .registry import translates
 
@@ -97,6 +98,29 @@ def absolute_difference(s: Step) -> None:
     type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(4)
     a, b, c = (s.read(it, type_) for it in sources)
     s.write(d, extreme("max", a, b, type_.is_signed) - extreme("min", a, b, type_.is_signed) + c)
+
+
+_VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max")
+
+
+@translates(*(f"v{name}{lanes}" for name in _VIDEO for lanes in (2, 4)), pure=True)
+def video(s: Step) -> None:
+    """On the bytes or half words of whole registers."""
+    to, *types = (s.take_type("u32", "s32") for _ in range(3))
+    name, count, (d, *sources) = s.name[1:-1], int(s.name[-1]), s.operands(4)
+    if any("." in getattr(it, "text", "") for it in s.given):
+        raise Unmodelled("with a choice of lanes")
+    a, b, total = (s.read(it, U32) for it in sources)
+    lanes = []
+    for pair in zip(a.split(count), b.split(count), strict=True):
+        x, y = (it.resize(32, type_.is_signed) for it, type_ in zip(pair, types, strict=True))
+        low, high = x.apply("smin", y), x.apply("smax", y)
+        average = (x + y + (x + y).compare("sge", 0).resize(32)).binary("ashr", 1)
+        lanes.append((x + y, x - y, average, high - low, low, high)[_VIDEO.index(name)])
+    if s.take("add"):
+        return s.write(d, sum(lanes, total))
+    lane, saturates = to._replace(width=32 // count), s.take("sat")
+    s.write(d, joined([clamped(it, lane) if saturates else it.resize(lane.width) for it in lanes]))
 
 
 @translates("dp4a", "dp2a", pure=True)

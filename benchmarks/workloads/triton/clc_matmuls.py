@@ -1,5 +1,7 @@
 """Matmuls that use Triton's own `clc=True`, with tiles of 128 x 128 x 64."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
@@ -7,7 +9,13 @@ from triton.compiler import ASTSource
 
 
 @triton.jit
-def by_descriptors(a, b, c, k, SPECIALISED: tl.constexpr):
+def by_descriptors(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    c: tl.tensor_descriptor,
+    k: tl.tensor,
+    SPECIALISED: tl.constexpr,
+) -> None:
     row, column = tl.program_id(0) * 128, tl.program_id(1) * 128
     total = tl.zeros([128, 128], tl.float32)
     for depth in tl.range(0, k, 64, warp_specialize=SPECIALISED):
@@ -16,7 +24,7 @@ def by_descriptors(a, b, c, k, SPECIALISED: tl.constexpr):
 
 
 @triton.jit
-def by_pointers(a, b, c, k):
+def by_pointers(a: tl.tensor, b: tl.tensor, c: tl.tensor, k: tl.tensor) -> None:
     rows = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None]
     columns = tl.program_id(1) * 128 + tl.arange(0, 128)
     total = tl.zeros([128, 128], tl.float32)
@@ -27,7 +35,7 @@ def by_pointers(a, b, c, k):
     tl.store(c + rows * (tl.num_programs(1) * 128) + columns[None, :], total.to(tl.float16))
 
 
-def compiled(kind):
+def compiled(kind: str) -> Any:
     """`kind` is "pointers", "descriptors" or "specialised". Each takes a, b, c and k."""
     if kind == "pointers":
         divisors = {(index,): [["tt.divisibility", 16]] for index in range(4)}

@@ -1,0 +1,151 @@
+"""Times `clc.check`, and counts the faults that it finds when a kernel's PTX is damaged.
+
+Needs Triton 3.9, and no GPU. With --sentryward, that verifier gets the same mutants.
+"""
+
+import argparse
+import json
+import re
+import resource
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import clc_passes as clc
+from clc_passes.checking.launches import simulator_for
+from clc_passes.checking.triton_launches import Arguments
+from clc_passes.sim import RuleError
+
+KINDS = ("descriptors", "specialised", "pointers")
+_SEEDS = 2
+_PEER_SECONDS = 60
+_WAIT = r"mbarrier\.try_wait\S*\s+(\S+),\s*(\[[^]]*\]),\s*"
+
+# What is changed, the instruction's pattern, and what takes its place.
+_CHANGES: list[tuple[str, str, Any]] = [
+    ("no wait", rf"{_WAIT}[^;]*;", r"setp.eq.u32 \1, 0, 0;"),
+    ("parity", rf"({_WAIT})([^;]*);", lambda it: f"{it[1]}{int(it[4] == '0')};"),
+    ("no wait", r"(@\S+\s+)?(\S*wait_group|tcgen05\.wait)[^;]*;", ""),
+    ("no arrive", r"(@\S+\s+)?(mbarrier\.arrive|tcgen05\.commit|\S*commit_group)[^;]*;", ""),
+    ("no fence", r"(@\S+\s+)?(wgmma\.)?fence\.[^;]*;", ""),
+    ("count", r"(mbarrier\.init[^;]*,\s*)(\d+);", lambda it: f"{it[1]}{int(it[2]) + 1};"),
+    ("bytes", r"(mbarrier\S*expect_tx[^;]*,\s*)(\d+);", lambda it: f"{it[1]}{int(it[2]) // 2};"),
+]
+
+
+def mutants(ptx: str) -> Iterator[tuple[str, str]]:
+    """Each changes one wait, arrive, fence, count or parity."""
+    lines = ptx.splitlines()
+    writes = Counter(re.findall(r"^\s*[a-z]\S*\s+(%r\d+),", ptx, re.MULTILINE))
+    zeroes = {it for it in re.findall(r"mov\.b32\s+(%r\d+), 0;", ptx) if writes[it] == 1}
+    for number, line in enumerate(lines):
+        # A parity gets stuck at 0, or is flipped if it is always 0.
+        line = re.sub(r"%r\d+(?=;)", lambda it: "0" if it[0] in zeroes else it[0], line)
+        for change, pattern, replacement in _CHANGES:
+            if (changed := re.sub(pattern, replacement, line, count=1)) != line:
+                name = f"{change}, line {number + 1}: {' '.join(line.split())[:70]}"
+                yield name, "\n".join([*lines[:number], changed, *lines[number + 1 :]])
+
+
+def verdict(kernel: Any, ptx: str, arguments: Sequence[Any], grid: Any) -> list[str]:
+    """The rule of the error, or else those of the warnings. One worker runs all tiles."""
+    changed = SimpleNamespace(asm={"ptx": ptx}, metadata=kernel.metadata, src=kernel.src)
+    options = {"grid": grid, "workers": 1, "schedules": 1, "early_failure_rate": 0}
+    try:
+        found = [clc.check(changed, *arguments, seed=it, **options) for it in range(_SEEDS)]
+    except RuleError as error:
+        return [error.rule]
+    return sorted({f"warning {warning.rule}" for it in found for warning in it.warnings})
+
+
+def peer_verdict(command: str, kernel: Any, ptx: str, arguments: Sequence[Any]) -> str:
+    """SentryWard's, for two blocks. It takes every request for a tile to fail."""
+    launch = {"grid_dim": [2, 1, 1], "block_dim": [32 * kernel.metadata.num_warps, 1, 1]}
+    records: dict[str, list[Any]] = {"declarations": [], "arguments": [], "tma_descriptors": []}
+    values = [it for _, it in Arguments(kernel).flattened(arguments)] + [np.empty(0)] * 2
+    for index, parameter in enumerate(simulator_for(kernel.asm["ptx"]).parameters):
+        value, place = values[index], {"parameter": index, "object": f"array{index}"}
+        if isinstance(value, clc.TensorMap):
+            records["declarations"].append(place | {"type": "tensor_map"})
+            layout = {
+                "element_type": "f16",
+                "rank": 2,
+                "global_shape": value.array.shape[::-1],
+                "box_shape": value.box[::-1],
+                "coordinate_strides_bytes": value.array.strides[::-1],
+                "element_strides": [1, 1],
+                "swizzle": f"{value.swizzle}B",
+                "interleave": "none",
+                "oob_fill": "zero",
+            }
+            records["tma_descriptors"].append(place | layout)
+        elif isinstance(value, np.ndarray):
+            records["declarations"].append(place | {"type": "pointer", "space": "global"})
+        else:
+            type_ = f"u{8 * parameter.size}"
+            records["arguments"].append({"parameter": index, "type": type_, "value": value})
+    shared = {"dynamic_shared_bytes": kernel.metadata.shared}
+    described = {"schema": "spverify.kernel-input/v1", "launch": launch | shared, **records}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        Path(folder, "input.json").write_text(json.dumps(described))
+        words = [command, "kernel.ptx", "--input", "input.json", "--timeout", str(_PEER_SECONDS)]
+        return str(
+            json.loads(subprocess.run(words, cwd=folder, capture_output=True).stdout)["result"]
+        )
+
+
+def _seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def study(kernel: Any, arguments: Sequence[Any], grid: Any, peer: str | None = None) -> None:
+    ptx = kernel.asm["ptx"]
+    for name, text in [("unchanged", ptx), *mutants(ptx)]:
+        start = _seconds()
+        rules = verdict(kernel, text, arguments, grid)
+        if text is ptx:
+            usual = rules
+        ours = ", ".join(it for it in rules if it not in usual or text is ptx) or "passes"
+        row, start = f"{name} | {ours} | {_seconds() - start:.1f} s", _seconds()
+        if peer:
+            row += f" | {peer_verdict(peer, kernel, text, arguments)} | {_seconds() - start:.1f} s"
+        print(row, flush=True)
+
+
+def operands(rows: int, columns: int) -> list[Any]:
+    return [*(np.zeros(it, "f2") for it in ((rows, 256), (columns, 256), (rows, columns))), 256]
+
+
+def main() -> None:
+    from .workloads.triton.clc_matmuls import compiled
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mutants", nargs="+", choices=KINDS, default=[], help="of these matmuls")
+    parser.add_argument("--sentryward", metavar="COMMAND", help="its absolute path, or its name")
+    flags = parser.parse_args()
+    for kind in flags.mutants:
+        print(f"# {kind}")
+        study(compiled(kind), operands(512, 128), (4, 1), flags.sentryward)
+    for kind in () if flags.mutants else KINDS:
+        kernel, times = compiled(kind), []
+        for seed in range(6):
+            start = _seconds()
+            clc.check(kernel, *operands(384, 256), grid=(3, 2), schedules=1, seed=seed)
+            times.append(_seconds() - start)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(
+            f"{kind}: first {times[0]:.1f} s, then at most {max(times[1:]):.1f} s; {peak:.0f} MiB"
+        )
+
+
+if __name__ == "__main__":
+    main()

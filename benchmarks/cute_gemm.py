@@ -1,6 +1,8 @@
-"""The CuTe DSL GEMM under each strategy against cuBLAS, idle and with SMs held by a rival."""
+"""The CuTe DSL GEMM against cuBLAS: on shapes that leave a wave partly empty, with and without
+pieces, and under each strategy, idle and with SMs held by a rival."""
 
 import functools
+import statistics
 import sys
 from typing import Any
 
@@ -11,24 +13,60 @@ from .harness import timing
 STRATEGIES = ("auto", "static", "grid")
 SIZES = (4096, 8192)
 HELD_SMS = 16
+UNEVEN_SHAPES = (
+    (1792, 2560, 8192),
+    (2304, 2048, 8192),
+    (256, 4096, 16384),
+    (512, 512, 65536),
+    (1024, 4608, 14336),
+    (3072, 3072, 3072),
+)
+HOPPER_TILES = [
+    {"tile_n": tile_n, "cluster": cluster} for tile_n in (256, 192, 128, 64) for cluster in (2, 1)
+]
 _KERNELS = {"sm_90a": "hopper_gemm", "sm_100a": "blackwell_gemm", "sm_103a": "blackwell_gemm"}
 
 
-def measure(kernels: dict[str, Any], size: int, held_sms: int = 0) -> dict[str, float]:
-    """Microseconds for a bf16 product of `size` cubed, once each result is seen to be right."""
+def measure(kernels: dict[str, Any], shape: tuple[int, ...], held_sms: int = 0) -> dict[str, float]:
+    """Microseconds for a bf16 product of m by n by k, once each result is seen to be right."""
     import torch
 
-    a, b, c = (torch.randn(size, size, dtype=torch.bfloat16, device="cuda") for _ in range(3))
-    arguments = (a.data_ptr(), b.data_ptr(), c.data_ptr(), size, size, size)
+    m, n, k = shape
+    sizes = (m, k), (n, k), (m, n)
+    a, b, c = (torch.randn(it, dtype=torch.bfloat16, device="cuda") for it in sizes)
+    arguments = (a.data_ptr(), b.data_ptr(), c.data_ptr(), m, n, k)
     launches = {"cuBLAS": functools.partial(torch.matmul, a, b.T, out=c)}
     launches |= {name: functools.partial(it, *arguments) for name, it in kernels.items()}
     expected = a.double() @ b.double().T
     for name, launch in launches.items():
         c.fill_(float("nan"))
         launch()
-        if not (c - expected).norm() < 3e-3 * expected.norm():
-            sys.exit(f"error: {name} is wrong at size {size}")
+        # cuBLAS may round the parts of a split sum.
+        if not (c - expected).norm() < (1e-2 if name == "cuBLAS" else 3e-3) * expected.norm():
+            sys.exit(f"error: {name} is wrong at {shape}")
     return timing.median_us(launches, runs=41, held_sms=held_sms)
+
+
+def compare_shapes(module: str, target: str) -> None:
+    """Each row takes the best tile, as an autotuner would."""
+    names = [f"128x{it['tile_n']}, cluster {it['cluster']}" for it in HOPPER_TILES]
+    kernels = {
+        name + " whole" * (not split): library.load(module, target, split=split, **options)
+        for name, options in zip(names, HOPPER_TILES, strict=True)
+        for split in (True, False)
+    }
+    columns = ["m x n x k", "cuBLAS", "whole tiles", "pieces", "tile", "vs cuBLAS", "vs whole"]
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    speeds = []
+    for shape in (*UNEVEN_SHAPES, (SIZES[0],) * 3):
+        us = measure(kernels, shape)
+        best, whole = min(names, key=us.__getitem__), min(us[f"{it} whole"] for it in names)
+        speeds.append(us["cuBLAS"] / us[best])
+        cells = [f"{it:.1f}" for it in (us["cuBLAS"], whole, us[best])]
+        cells += [best, f"{speeds[-1]:.3f}", f"{whole / us[best]:.3f}"]
+        print("|", " | ".join([" x ".join(map(str, shape)), *cells]), "|")
+    mean = statistics.geometric_mean(speeds[: len(UNEVEN_SHAPES)])
+    print(f"\nGeometric mean of the uneven shapes: {mean:.3f} of cuBLAS\n")
 
 
 def main() -> None:
@@ -38,10 +76,12 @@ def main() -> None:
     module = f"kernels.cute.{_KERNELS[target]}"
     kernels = {it: library.load(module, target, strategy=it) for it in STRATEGIES}
     print(f"{timing.gpu_name()}, bf16, microseconds (TFLOP/s)\n")
+    if target == "sm_90a":
+        compare_shapes(module, target)
     columns = ["size", "SMs held", "cuBLAS", *STRATEGIES, "auto vs cuBLAS", "auto vs static"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for size, held_sms in [*((it, 0) for it in SIZES), (SIZES[0], HELD_SMS)]:
-        us = measure(kernels, size, held_sms)
+        us = measure(kernels, (size,) * 3, held_sms)
         cells = [f"{it:.1f} ({2e-6 * size**3 / it:.0f})" for it in us.values()]
         ratios = [f"{us[peer] / us['auto']:.3f}" for peer in ("cuBLAS", "static")]
         print("|", " | ".join([str(size), str(held_sms), *cells, *ratios]), "|")

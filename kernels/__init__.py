@@ -8,6 +8,7 @@ EXAMPLES = {
     for example in (
         Example("axpy", references.axpy),
         Example("segment_sum", references.segment_sum),
+        Example("segment_sum_split", references.segment_sum),
         Example("segment_lookup", references.segment_lookup),
         Example("spmv", references.spmv),
         Example("histogram", references.histogram),

@@ -14,7 +14,7 @@ MAX_INPUT_CHARACTERS = 16 * 2**20
 MAX_NESTING = 256
 """MLIR's parser, verifier and printer recurse, and would overflow the stack."""
 
-_EMITTED_DIALECTS = ("arith", "cf", "gpu", "llvm", "memref", "nvvm", "rocdl", "scf")
+_EMITTED_DIALECTS = ("arith", "cf", "gpu", "llvm", "memref", "nvvm", "rocdl", "scf", "vector")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 

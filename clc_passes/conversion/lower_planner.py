@@ -22,7 +22,8 @@ from .schedulers.tile_space import TileSpace, clamped_count
 
 
 def add_planner(
-    kernel: Operation, target: Target, make_machine: Callable[[Operation, Target], Machine]
+    kernel: Operation, target: Target, make_machine: Callable[[Operation, Target], Machine],
+    make_language: Callable[[Builder], Language] = Language,
 ) -> Operation:
     """Put the planner of a kernel, whose loops are not yet lowered, in front of it."""
     builder = Builder.before(kernel)
@@ -31,7 +32,7 @@ def add_planner(
     analyzed = analyze(copy, Callees(kernel.parent), target.warp_size)
     assert analyzed is not None
     machine = make_machine(copy, target)
-    lower_planner(analyzed, machine, Language(machine.builder))
+    lower_planner(analyzed, machine, make_language(machine.builder))
     become_one_block(copy, PLANNER_THREADS)
     copy.attributes[PLANNER] = builder.attribute("unit")
     return copy
@@ -65,4 +66,4 @@ def lower_planner(kernel: PersistentKernel, machine: Machine, language: Language
         builder.move_here(old_ops)
     for block in blocks[1:]:
         block.append_to(holder.regions[0])
-    holder.erase()
+    language.discard([holder])

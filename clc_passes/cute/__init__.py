@@ -25,6 +25,7 @@ from .ops import (
     sm_id,
     try_cancel,
 )
+from .plans import join_pieces, split_range, tile_cost
 
 __all__ = [
     "bulk_commit",
@@ -33,12 +34,15 @@ __all__ = [
     "cvta_shared",
     "first_cta_id",
     "is_canceled",
+    "join_pieces",
     "load_result",
     "num_threads",
     "num_warps",
     "packed_atomic_add",
     "realtime",
     "sm_id",
+    "split_range",
+    "tile_cost",
     "tile_count",
     "tiles",
     "try_cancel",

@@ -23,7 +23,7 @@ _IN_CUTE_TERMS = {
     r"'(cute_nvgpu\.arch\.sm100\.alloc_tmem|nvvm\.tcgen05\.alloc)' op": "alloc_tmem()",
     r"'scf\.(for|while)'": r"a plain '\1'",
     r"needs a 'known_block_size'; add one": "needs a constant block size; launch it with one",
-    r"'clc\.(\w+)' op": r"\1()",
+    r"'clc\.(\w+)'( op)?": r"\1()",
 }
 
 

@@ -9,7 +9,8 @@ from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder
 from ..ir.symbols import assembly
-from ..ir.traversal import constant, descendants, users
+from ..ir.traversal import constant, descendants, terminator, users
+from ..transforms.marker_loop import really_carried
 
 _GRID_DEPENDENCY = re.compile(r"\s*griddepcontrol\.(wait|launch_dependents);\s*")
 _SHARED = re.compile(r"smem|tmem|ptr<[367]>|, 3>")
@@ -28,6 +29,18 @@ def normalize(kernel: Operation, cluster: Dim3) -> None:
             op.erase()
         elif (found := grid_id(op)) and found.meaning == "block":
             _use_place_in_cluster(op, found.axis, cluster[found.axis])
+
+
+def bypass_unchanged(kernel: Operation) -> None:
+    """CuTe DSL passes all that a loop or branch names through it, which hides what it changes."""
+    for op in reversed(descendants(kernel)):
+        if op.name == "scf.for":
+            really_carried(op)
+        elif op.name == "scf.if" and len(op.results):
+            first, second = (unwrapped(terminator(it.blocks[0]).operands) for it in op.regions)
+            for result, one, other in zip(unwrapped(op.results), first, second, strict=True):
+                if one == other:
+                    result.replace_all_uses_with(one)
 
 
 def _may_use_shared_memory(op: Operation) -> bool:

@@ -6,14 +6,15 @@ from ..ir.llvm_enums import Ordering
 from ..ir.symbols import assembly
 from ..ir.traversal import attribute, descendants, replace_op
 
+_SCOPES = {'"block"': "cta", '"device"': "gpu"}
+
 
 def legalize(kernel: Operation) -> None:
     for op in descendants(kernel):
         if op.name in ("llvm.load", "llvm.store"):
             _relaxed_to_volatile(op)
-        elif op.name == "llvm.fence" and str(attribute(op, "syncscope")) == '"block"':
-            Builder.before(op).op("nvvm.memory.barrier", scope="#nvvm.mem_scope<cta>")
-            op.erase()
+        elif op.name == "llvm.fence" and (scope := str(attribute(op, "syncscope"))) in _SCOPES:
+            _respell_fence(op, _SCOPES[scope])
         elif assembly(op) == "" and op.attributes["constraints"].value == "=q,0":
             _pin_by_halves(op)
 
@@ -25,6 +26,11 @@ def _relaxed_to_volatile(access: Operation) -> None:
         operands, types = builder.wrap(access.operands), access.results.types
         volatile = builder.op(access.name, operands, types, volatile_="unit", alignment=alignment)
         replace_op(access, unwrapped(volatile.results))
+
+
+def _respell_fence(fence: Operation, scope: str) -> None:
+    Builder.before(fence).op("nvvm.memory.barrier", scope=f"#nvvm.mem_scope<{scope}>")
+    fence.erase()
 
 
 def _pin_by_halves(pin: Operation) -> None:

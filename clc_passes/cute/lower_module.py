@@ -13,7 +13,7 @@ from ..conversion.planning.language import Language
 from ..conversion.planning.units import check_none_left, choose_plan
 from ..dialect.kernel import LAUNCH, is_kernel
 from ..dialect.loop import TILE_COUNT
-from ..dialect.plan_ops import PLANNER
+from ..dialect.plan_ops import PLANNER, SPLIT_RANGE
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.targets import Target, find_target
@@ -69,6 +69,8 @@ def _lower(
     kernel: Operation, ours: list[Operation], launches: list[HostLaunch], target: Target
 ) -> None:
     names = {op.name for op in ours}
+    if SPLIT_RANGE.name in names:
+        idioms.bypass_unchanged(kernel)
     for marker in [op for op in ours if op.name == MARKER]:
         replace_marker(marker)
     if names & {MARKER, TILE_COUNT.name}:
@@ -94,11 +96,12 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     assert found is not None
 
     machine = _CuteMachine(kernel, target)
-    planned = choose_plan(found, machine, Language(machine.builder))
+    language = _CuteLanguage(machine.builder)
+    planned = choose_plan(found, machine, language)
     if planned and planned[0].has_planner:
-        _finish_planner(add_planner(kernel, target, _CuteMachine))
+        _finish_planner(add_planner(kernel, target, _CuteMachine, _CuteLanguage))
     may_start_early = any(launch.may_start_early() for launch in launches)
-    convention = lower_kernel(found, machine, may_start_early=may_start_early)
+    convention = lower_kernel(found, machine, may_start_early=may_start_early, language=language)
     for launch in launches:
         launch.follow(convention, target)
 
@@ -124,6 +127,14 @@ def _forget_grid(kernel: Operation) -> None:
         entries = [facts[index] for index in range(len(facts))]
         kept = {it.name: it.attr for it in entries if it.name != "exact_grid_dim"}
         kernel.attributes["cutlass_launch_facts"] = type(facts).get(kept)
+
+
+class _CuteLanguage(Language):
+    def discard(self, ops: Sequence[Operation]) -> None:
+        """Stray ops may use their results, so they join those, and are erased after them."""
+        builder = self.builder
+        strays = builder.ir.InsertionPoint.current.block
+        Builder.at_start(strays, builder.location).move_here(ops)
 
 
 class _CuteMachine(nvvm.NvidiaMachine):

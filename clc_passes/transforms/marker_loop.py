@@ -36,7 +36,7 @@ def raise_marker_loop(
     index, *arguments = unwrapped(body.arguments)
     operands, results = unwrapped(traced.operands), unwrapped(traced.results)
     initial = operands[_BOUND_COUNT:]
-    kept = _really_carried(traced)
+    kept = really_carried(traced)
     counts = variable is None
 
     builder = Builder.before(traced)
@@ -60,14 +60,14 @@ def raise_marker_loop(
     return loop
 
 
-def _really_carried(traced: Operation) -> list[int]:
-    """The positions of values that change and are read. CuTe DSL carries all that a body names."""
+def really_carried(traced: Operation) -> list[int]:
+    """The positions of values that change and are read. Uses of the others now pass the loop by."""
     body = traced.regions[0].blocks[0]
     initial = unwrapped(traced.operands)[_BOUND_COUNT:]
     arguments, results = unwrapped(body.arguments)[1:], unwrapped(traced.results)
     kept = []
     for position, yielded in enumerate(unwrapped(terminator(body).operands)):
-        if yielded == arguments[position]:
+        if yielded in (arguments[position], initial[position]):
             arguments[position].replace_all_uses_with(initial[position])
             results[position].replace_all_uses_with(initial[position])
         elif users(arguments[position]) or users(results[position]):

@@ -3,6 +3,7 @@
 A is (m, k), B is (n, k) and C is (m, n), all row-major. n and k are multiples of 8.
 A pair has a tile of 256 by 256. Each block loads half of A and half of B, the first multiplies for
 both, and each stores its 128 rows from tensor memory while the next tile is being summed.
+Where the tiles do not fill whole waves, the last ones are cut along k.
 """
 
 from dataclasses import dataclass
@@ -14,14 +15,15 @@ from cutlass import BFloat16, Constexpr, Float32, Int32, Int64, cute, pipeline
 from cutlass.cute.nvgpu import OperandMajorMode, cpasync, tcgen05
 from cutlass.utils import blackwell_helpers
 
-from clc_passes.cute import tiles
+from clc_passes.cute import join_pieces, split_range, tiles
 
 from .common import SPAN, SmemAllocator, allocate_tiles, matrix, partition, tiles_layout, tma
 
 BLOCK_M, TILE_N = 128, 256
 PAIR_TILE = (2 * BLOCK_M, TILE_N, SPAN)
-STORE_WARPS, MMA_WARP, LOAD_WARP = 4, 4, 5
-STAGES, SUM_BUFFERS, STORE_BUFFERS = 6, 2, 2
+STORE_WARPS, MMA_WARP, LOAD_WARP = 8, 8, 9
+STORE_GROUPS = STORE_WARPS // 4
+STAGES, SUM_BUFFERS = 6, 2
 TMEM_COLUMNS = SUM_BUFFERS * TILE_N
 
 
@@ -74,7 +76,7 @@ def blackwell_gemm(
 ) -> None:
     smem = SmemAllocator()
     a_stages, b_stages = (allocate_tiles(smem, layout) for layout in _stage_layouts(STAGES))
-    c_buffers = allocate_tiles(smem, tiles_layout(BLOCK_M, STORE_BUFFERS))
+    c_buffers = allocate_tiles(smem, tiles_layout(BLOCK_M, STORE_GROUPS))
     pair_bytes = 2 * (PAIR_TILE[0] + TILE_N) * SPAN
     loaded = _ring(pipeline.PipelineTmaUmma, smem, STAGES, readers=1, tx_count=pair_bytes)
     summed = _ring(pipeline.PipelineUmmaAsync, smem, SUM_BUFFERS, readers=2 * 32 * STORE_WARPS)
@@ -137,7 +139,8 @@ def _load(
     options = {"strategy": config.strategy, "swizzle": config.swizzle, "stages": 3}
     for _ in range(tiles(warps=(LOAD_WARP, 1), issuer=True, **options)):
         m, n, _z = cute.arch.cluster_idx()
-        for k in cutlass.range(steps, unroll=1):
+        start, stop = split_range(0, steps)
+        for k in cutlass.range(start, stop, unroll=1):
             loaded.producer_acquire(turn)
             landed = loaded.producer_get_barrier(turn)
             cute.copy(load_a, a_from[None, m, k], a_to[None, turn.index], tma_bar_ptr=landed)
@@ -161,11 +164,12 @@ def _multiply(
     buffer = pipeline.make_pipeline_state(pipeline.PipelineUserType.Producer, SUM_BUFFERS)
 
     for _ in range(tiles(warps=(MMA_WARP, 1))):
+        start, stop = split_range(0, steps)
         if cute.arch.block_idx_in_cluster() == 0:
             summed.producer_acquire(buffer)
             total = sums[None, None, None, buffer.index]
             mma.set(tcgen05.Field.ACCUMULATE, False)
-            for _k in cutlass.range(steps, unroll=1):
+            for _k in cutlass.range(start, stop, unroll=1):
                 loaded.consumer_wait(stage)
                 for part in cutlass.range_constexpr(SPAN // 16):
                     at = (None, None, part, stage.index)
@@ -181,35 +185,44 @@ def _multiply(
 def _store(
     sums: cute.Tensor, store_c: cute.CopyAtom, c: cute.Tensor, c_buffers: cute.Tensor, summed: Any
 ) -> None:
-    """Each thread takes one row, `SPAN` columns at a time. TMA clips them at the edges of C."""
+    """Each thread takes half a row, as a whole one would not fit its registers for the join.
+
+    They go out `SPAN` columns at a time. TMA clips them at the edges of C.
+    """
+    group, own_spans = cute.arch.warp_idx() // 4, TILE_N // SPAN // STORE_GROUPS
     spans = cute.flat_divide(sums[(None, None), 0, 0, None], (BLOCK_M, SPAN))
     by_rows = cute.make_copy_atom(tcgen05.Ld32x32bOp(tcgen05.Repetition(SPAN)), Float32)
     from_tmem = tcgen05.make_tmem_copy(by_rows, spans[None, None, 0, 0, 0])
-    own = from_tmem.get_slice(cute.arch.thread_idx()[0])
+    own = from_tmem.get_slice(cute.arch.thread_idx()[0] % 128)
     own_sums, own_places = own.partition_S(spans), own.partition_D(c_buffers)
-    exact = cute.make_rmem_tensor(own_places[None, None, None, 0].shape, Float32)
-    rounded = cute.make_rmem_tensor(exact.shape, BFloat16)
+    span_shape = own_places[None, None, None, 0].shape
+    exact = cute.make_rmem_tensor((*span_shape, own_spans), Float32)
+    rounded = cute.make_rmem_tensor(span_shape, BFloat16)
     c_from, c_to = partition(store_c, c_buffers, c)
     buffer = pipeline.make_pipeline_state(pipeline.PipelineUserType.Consumer, SUM_BUFFERS)
 
     for _ in range(tiles(warps=(0, STORE_WARPS))):
         m, n, _z = cute.arch.block_idx()
         summed.consumer_wait(buffer)
-        for span in cutlass.range_constexpr(TILE_N // SPAN):
-            cute.copy(from_tmem, own_sums[None, None, None, 0, span, buffer.index], exact)
-            cute.arch.fence_view_async_tmem_load()
-            rounded.store(exact.load().to(BFloat16))
-            cute.arch.cp_async_bulk_wait_group(STORE_BUFFERS - 1, read=True)
-            cute.arch.barrier(barrier_id=1, number_of_threads=32 * STORE_WARPS)
-            cute.autovec_copy(rounded, own_places[None, None, None, span % STORE_BUFFERS])
-            cute.arch.fence_view_async_shared()
-            cute.arch.barrier(barrier_id=1, number_of_threads=32 * STORE_WARPS)
-            if cute.arch.warp_idx() == 0:
-                column = n * (TILE_N // SPAN) + span
-                cute.copy(store_c, c_from[None, span % STORE_BUFFERS], c_to[None, m, column])
-                cute.arch.cp_async_bulk_commit_group()
+        for span in cutlass.range_constexpr(own_spans):
+            source = own_sums[None, None, None, 0, group * own_spans + span, buffer.index]
+            cute.copy(from_tmem, source, exact[None, None, None, span])
+        cute.arch.fence_view_async_tmem_load()
         summed.consumer_release(buffer)
         buffer.advance()
+
+        join_pieces(exact)
+        for span in cutlass.range_constexpr(own_spans):
+            rounded.store(exact[None, None, None, span].load().to(BFloat16))
+            cute.arch.cp_async_bulk_wait_group(0, read=True)
+            cute.arch.barrier(barrier_id=1 + group, number_of_threads=128)
+            cute.autovec_copy(rounded, own_places[None, None, None, group])
+            cute.arch.fence_view_async_shared()
+            cute.arch.barrier(barrier_id=1 + group, number_of_threads=128)
+            if cute.arch.warp_idx() % 4 == 0:
+                column = (n * STORE_GROUPS + group) * own_spans + span
+                cute.copy(store_c, c_from[None, group], c_to[None, m, column])
+                cute.arch.cp_async_bulk_commit_group()
     cute.arch.cp_async_bulk_wait_group(0, read=True)
 
 

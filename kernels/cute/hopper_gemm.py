@@ -2,6 +2,7 @@
 
 A is (m, k), B is (n, k) and C is (m, n), all row-major. n and k are multiples of 8.
 The blocks of a cluster lie along m, and each loads a share of their B tile for all of them.
+Where the tiles do not fill whole waves, the last ones are cut along k.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from cutlass import BFloat16, Constexpr, Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import OperandMajorMode, cpasync, warpgroup
 from cutlass.pipeline import PipelineUserType, make_pipeline_state
 
-from clc_passes.cute import tiles
+from clc_passes.cute import join_pieces, split_range, tiles
 
 from .common import SPAN, SmemAllocator, allocate_tiles, matrix, partition, tiles_layout, tma
 
@@ -20,17 +21,24 @@ GROUP_M = 64
 TILE_M = 2 * GROUP_M
 MATH_WARPS = 8
 STORE_BUFFERS = 2
+STAGE_ROWS = 1536
+"""As many rows of `SPAN` as fit in shared memory beside the stores' buffers."""
 
 
 @dataclass(frozen=True)
 class Config:
     strategy: str = "auto"
     tile_n: int = 256
-    stages: int = 4
+    """A multiple of `SPAN`, up to 256."""
     cluster: int = 2
     swizzle: int = 8
+    split: bool = True
 
     pointers = (BFloat16,) * 3
+
+    @property
+    def stages(self) -> int:
+        return STAGE_ROWS // (TILE_M + self.tile_n)
 
 
 def _wgmma(columns: int) -> cute.TiledMma:
@@ -86,6 +94,10 @@ def _meet(config: Constexpr) -> None:
         cute.arch.sync_threads()
 
 
+def _own_steps(steps: Int32, config: Config) -> tuple[Int32, Int32]:
+    return split_range(0, steps) if config.split else (Int32(0), steps)
+
+
 @cute.jit
 def _load(
     load_a: cute.CopyAtom,
@@ -111,7 +123,8 @@ def _load(
         tiles(warps=(MATH_WARPS, 1), issuer=True, strategy=config.strategy, swizzle=config.swizzle)
     ):
         m, n, _z = cute.arch.block_idx()
-        for k in cutlass.range(steps, unroll=1):
+        start, stop = _own_steps(steps, config)
+        for k in cutlass.range(start, stop, unroll=1):
             stage, landed = ring.index, full + ring.index
             cute.arch.mbarrier_wait(empty + stage, ring.phase)
             with cute.arch.elect_one():
@@ -144,8 +157,9 @@ def _multiply(
 
     for _ in range(tiles(warps=(0, MATH_WARPS))):
         sums.fill(0.0)
-        previous = Int32(0)
-        for k in cutlass.range(steps, unroll=1):
+        previous = ring.index
+        start, stop = _own_steps(steps, config)
+        for k in cutlass.range(start, stop, unroll=1):
             cute.arch.mbarrier_wait(full + ring.index, ring.phase)
             warpgroup.fence()
             for part in cutlass.range_constexpr(SPAN // 16):
@@ -153,12 +167,14 @@ def _multiply(
                 cute.gemm(mma, sums, a_parts[at], b_parts[at], sums)
             warpgroup.commit_group()
             warpgroup.wait_group(1)
-            if k > 0:
+            if k > start:
                 _free(empty + previous, config)
             previous = ring.index
             ring.advance()
         warpgroup.wait_group(0)
         _free(empty + previous, config)
+        if cutlass.const_expr(config.split):
+            join_pieces(sums)
         _store(sums, store_c, c, c_buffers, group, config)
     cute.arch.cp_async_bulk_wait_group(0, read=True)
 
@@ -193,7 +209,8 @@ def _store(
         for value in cutlass.range_constexpr(cute.size(rounded)):
             rounded[value] = sums[span * cute.size(rounded) + value].to(BFloat16)
         buffer = group * STORE_BUFFERS + span % STORE_BUFFERS
-        cute.arch.cp_async_bulk_wait_group(STORE_BUFFERS - 1, read=True)
+        follows_itself = span == 0 and spans % STORE_BUFFERS != 0
+        cute.arch.cp_async_bulk_wait_group(0 if follows_itself else STORE_BUFFERS - 1, read=True)
         cute.arch.barrier(barrier_id=1 + group, number_of_threads=128)
         cute.copy(to_shared, rounded, own_places[None, None, None, buffer])
         cute.arch.fence_view_async_shared()

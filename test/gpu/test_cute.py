@@ -1,14 +1,17 @@
 """The CuTe DSL kernels, through the host launch that the adapter rewrites."""
 
+import functools
 import importlib.util
 import math
 import os
 from threading import Thread
 
 import pytest
+import ragged_sums
 from cuda.bindings import driver
-from overlapping import overlap_executables
+from overlapping import capture, overlap_executables
 
+from benchmarks.harness import timing
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(
@@ -34,9 +37,14 @@ SCATTER = [
     for bulk in (False, True)
 ]
 HOPPER = [{"strategy": it} for it in ("auto", "static", "grid", "clc-standin")] + [
-    {"cluster": 1, "tile_n": 128, "stages": 5}
+    {"cluster": 1, "tile_n": 128},
+    {"cluster": 2, "tile_n": 192},
+    {"cluster": 1, "tile_n": 64},
+    {"split": False},
 ]
 GEMM_SHAPES = [(1, 8, 8), (129, 264, 72), (1000, 1000, 1000), (4097, 3336, 200), (8200, 8200, 8)]
+CUT_SHAPES = [(100, 200, 65536), (512, 520, 8200), (1792, 2560, 4096), (2304, 2048, 2048)]
+RAGGED = ["auto", "static", "grid"]
 
 
 def ids(options):
@@ -165,7 +173,7 @@ def test_scatter_add(torch, load, options):
 
 
 def check_gemm(torch, kernel):
-    for m, n, k in GEMM_SHAPES:
+    for m, n, k in GEMM_SHAPES + CUT_SHAPES:
         a, b = (torch.randint(-3, 4, (it, k), device="cuda").bfloat16() for it in (m, n))
         padded = torch.full((m + 2, n), math.nan, dtype=torch.bfloat16, device="cuda")
         kernel(a.data_ptr(), b.data_ptr(), padded[1].data_ptr(), m, n, k)
@@ -185,3 +193,58 @@ def test_blackwell_gemm(torch, target, load, strategy):
     if target not in ("sm_100a", "sm_103a"):
         pytest.skip("needs sm_100a or sm_103a")
     check_gemm(torch, load("blackwell_gemm", strategy=strategy))
+
+
+def test_a_cut_gemm_gives_the_same_bits_beside_a_rival(torch, target, load):
+    if target != "sm_90a":
+        pytest.skip("needs sm_90a")
+    kernel, (m, n, k) = load("hopper_gemm", strategy="auto"), CUT_SHAPES[1]
+    a, b = (torch.randn(it, k, device="cuda").bfloat16() for it in (m, n))
+    results = torch.full((1000, m, n), math.nan, dtype=torch.bfloat16, device="cuda")
+    for run, c in enumerate(results):
+        timing.hold_sms(1 + run % 100, 100)
+        kernel(a.data_ptr(), b.data_ptr(), c.data_ptr(), m, n, k)
+        torch.cuda.synchronize()
+    assert (results == results[0]).all()
+
+
+@pytest.fixture
+def sums_with(torch, load):
+    def build(strategy):
+        kernel = load("segment_sum", strategy=strategy)
+
+        def start(offsets, rows, sums, segments, stream):
+            kernel(offsets.data_ptr(), rows.data_ptr(), sums.data_ptr(), segments, stream=stream)
+
+        return functools.partial(ragged_sums.Sums, torch, start, 128)
+
+    return build
+
+
+@pytest.mark.parametrize("strategy", RAGGED)
+def test_ragged_lengths(sums_with, strategy):
+    ragged_sums.check_lengths(sums_with(strategy))
+
+
+def test_1000_plans_beside_a_rival_give_the_same_bits(sums_with):
+    ragged_sums.check_same_bits_beside_a_rival(sums_with("auto"))
+
+
+def test_a_graph_plans_from_the_lengths_that_it_finds(sums_with):
+    ragged_sums.check_graph_follows_the_lengths(sums_with("auto"))
+
+
+def test_plans_in_graphs_of_one_stream_at_once(sums_with):
+    ragged_sums.check_graphs_at_once(sums_with("auto"))
+
+
+def test_a_graph_with_a_plan_has_one_executable_at_a_time(sums_with):
+    sums = sums_with("auto")()
+    graph = capture(sums.launch, timing.new_stream())
+    first, second = (driver.cuGraphInstantiate(graph, 0)[0] for _ in range(2))
+    assert first == driver.CUresult.CUDA_SUCCESS != second
+
+
+@pytest.mark.parametrize("streams", ["own", "shared", "per-thread"])
+def test_plans_from_threads(sums_with, streams):
+    ragged_sums.check_threads(sums_with("auto"), streams)

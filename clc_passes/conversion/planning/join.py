@@ -89,8 +89,7 @@ class Join:
                     builder.op("scf.yield", build())
         for at, result in zip(places, branch.results, strict=True):
             end.operands[at] = result
-        for op in (*reversed(rest), join):
-            op.erase()
+        self._language.discard([join, *rest])
 
     def _place_in_group(self) -> None:
         machine, first_warp = self._machine, (self._role.warps or [0])[0]

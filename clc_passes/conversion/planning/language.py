@@ -39,6 +39,11 @@ class Language:
         types, regions = [it.type for it in op.results], len(op.regions)
         return self.builder.op(op.name, operands, types, regions=regions, extra=attributes_of(op))
 
+    def discard(self, ops: Sequence[Operation]) -> None:
+        """Remove ops that only use each other's results."""
+        for op in reversed(ops):
+            op.erase()
+
     def times(self, amount: Expr, count: Expr) -> Expr:
         """An integer of any type and shape, times a scalar one."""
         element = getattr(amount.type, "element_type", amount.type)

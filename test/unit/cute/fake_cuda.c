@@ -5,15 +5,19 @@ struct {
   int64_t capturing, device, resident, stream_id_offset;
   int64_t launches, queries, allocated, zeroed, freed, early_start;
   int64_t launched[3], queried_cluster[3], queried_threads, logical[3], ticket, added_parameters;
+  int64_t plan_at, plan[3], planners, allocations, allocated_bytes, zeroed_bytes, is_full;
 } fake = {.resident = 6};
 
 typedef struct { int id, pad, value[16]; } Attribute;
 typedef struct { unsigned grid[3], block[3]; int64_t shared; void *stream; Attribute *attributes; unsigned count; } Config;
-enum { OWN_PARAMETERS = 3, CLUSTER_DIMENSION = 4, EARLY_START = 6 };
+enum { OWN_PARAMETERS = 3, PLANNER_THREADS = 512, CLUSTER_DIMENSION = 4, EARLY_START = 6 };
 #define KERNEL ((void *)0x1234)
 
 int _cudaLaunchKernelEx(Config *config, void *kernel, void **parameters) {
+  if (config->block[0] == PLANNER_THREADS) return fake.planners++, kernel != KERNEL;
   fake.launches++;
+  for (int i = 0; i < 3 && fake.plan_at; i++)
+    fake.plan[i] = i ? *(int64_t *)parameters[fake.plan_at + i] : *(int *)parameters[fake.plan_at];
   for (int axis = 0; axis < 3; axis++) {
     fake.launched[axis] = config->grid[axis];
     if (fake.added_parameters >= 3) fake.logical[axis] = *(int *)parameters[OWN_PARAMETERS + axis];
@@ -52,6 +56,19 @@ int cudaOccupancyMaxActiveClusters(int *clusters, void *kernel, Config *config) 
 
 int cudaStreamIsCapturing(void *stream, int *status) { *status = fake.capturing; return 0; }
 int cudaStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id_offset; return 0; }
-int cudaMallocAsync(int64_t *address) { *address = fake.allocated = 0x7000000000; return 0; }
-int cudaMemsetAsync(int64_t address, int value, int64_t size) { fake.zeroed = address; return value || size != 8; }
+int cudaGetLastError(void) { return 0; }
+
+int cudaMallocAsync(int64_t *address, int64_t size) {
+  if (fake.is_full) return 2;
+  *address = fake.allocated = ++fake.allocations << 36;
+  fake.allocated_bytes = size;
+  return 0;
+}
+
+int cudaMemsetAsync(int64_t address, int value, int64_t size) {
+  fake.zeroed = address;
+  fake.zeroed_bytes = size;
+  return value;
+}
+
 int cudaFreeAsync(int64_t address) { fake.freed = address; return 0; }

@@ -266,3 +266,45 @@ def test_upstream_mlir_is_never_imported():
 def test_a_missing_cute_dsl_names_the_extra():
     done = python("import sys; sys.modules['cutlass'] = None; import clc_passes.cute")
     assert "pip install '.[cute]'" in done.stderr
+
+
+SPLIT = """
+for i in range(tiles()):
+    lo, hi = split_range(0, Int64(x[i]), 4)
+    top, sums, at = Float32(-1), cute.make_rmem_tensor(4, Float32), t
+    sums.fill(0.0)
+    for _ in range(lo, hi, 4):
+        top = cute.arch.fmax(top, x[at])
+        sums.store(sums.load() + x[at])
+        at += 64
+    top, _ = join_pieces((top, sums), lambda a, b, c, d: (cute.arch.fmax(a, c), b + d))
+    x[t] = top + sums[1]
+"""
+
+
+def test_a_split_with_numbers_tensors_and_a_combine(compile_):
+    ptx = compile_(SPLIT)
+    assert len(re.findall(r"\.entry \w+", ptx)) == 2 and re.search(r"\.reqntid 512\b", ptx)
+    assert ptx.count("membar.gl") == 2
+
+
+def test_a_stated_cost_gives_a_planner(compile_):
+    loop = 'for i in range(tiles(order="longest-first")):\n    tile_cost(i * i)\n    x[i] = 1.0'
+    assert re.search(r"\.entry \w+_plan\b", compile_(loop))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("fill(0.0)", "fill(1.0)", "starts a sum from something that is not zero"),
+        (", b + d)", ", a)", "expects `combine` to return (f32, vector<4xf32>), found (f32, f32)"),
+        ("(top, sums),", "(top, sums.load()),", "reads what one piece alone has written"),
+        ("(top, sums),", "(top, x),", "expects numbers, TensorSSAs or register tensors"),
+        ("at += 64", "at += 64; x[t] = 1.0", "writes the same place for each piece"),
+        ("Int64(x[i])", "x[i]", "split_range() expects 'hi' to be an integer, found Float32"),
+        ("for i in range(tiles()):", "for i in range(4):", "is in no tiles()"),
+    ],
+)
+def test_refused_splits(compile_, old, new, message):
+    with pytest.raises(clc.CompileError, match=re.escape(message)):
+        compile_(SPLIT.replace(old, new))

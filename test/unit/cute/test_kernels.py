@@ -16,6 +16,8 @@ RELEASE = [
     r"mbarrier\.arrive\.relaxed\.cluster\.shared::cluster",
 ]
 ACQUIRE = [r"try_wait\.parity\.relaxed\.cluster", r"async::generic\.acquire\.sync_restrict"]
+ROLE_BARRIER, FENCE = r"bar(?:rier)?\.sync\s+\S+, \S+;", r"membar\.gl"
+JOIN = [ROLE_BARRIER, FENCE, r"atom\S*\.add\.[us]32", FENCE, ROLE_BARRIER]
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ def arrivals(ptx):
 def test_blackwell_gemm(ptx_of):
     ptx = ptx_of("blackwell_gemm", "sm_100a")
     assert "tcgen05.mma.cta_group::2" in ptx
-    assert arrivals(ptx) == [1, 2 * 6] * 3
+    assert arrivals(ptx) == [1, 2 * 10] * 3
     start = ["fence.mbarrier_init", "barrier.cluster.arrive", "barrier.cluster.wait"]
     arm = [r"expect_tx\.relaxed\.cluster"] * 2
     assert sequences(ptx, *start, *ACQUIRE, *arm, rf"{TRY_CANCEL}\S*multicast::cluster::all") == 1
@@ -50,6 +52,7 @@ def test_blackwell_gemm(ptx_of):
     assert sequences(ptx, *READ, "is_canceled", r"\bbra\b", *RELEASE) == 3
     assert sequences(ptx, "is_canceled", r"\bbra\b", "get_first_ctaid") >= 2
     assert not re.search(DRAW, ptx)
+    assert sequences(ptx, *JOIN) == 1
 
 
 def test_hopper_gemm(ptx_of):
@@ -62,6 +65,7 @@ def test_hopper_gemm(ptx_of):
     )
     assert sequences(ptx, *READ, *RELEASE) == 2
     assert sequences(ptx, DRAW, DRAW, r"st\.volatile\.global") == 1
+    assert sequences(ptx, *JOIN) == 1
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])

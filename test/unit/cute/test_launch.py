@@ -1,19 +1,22 @@
 """The rewritten host launch, exported to C and run against a fake CUDA."""
 
 import ctypes
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from clc_passes.contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
+from clc_passes.contract.plan import HEADER_BYTES, KEEPING_STREAMS, Plan
 from clc_passes.cute.host.counters import LINES
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
 FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
-freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters"""
+freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters
+plan_at shares table workspace planners allocations allocated_bytes zeroed_bytes is_full"""
 
 
 class Fake(ctypes.Structure):
@@ -25,15 +28,17 @@ class Fake(ctypes.Structure):
 
 @pytest.fixture
 def start(tmp_path):
-    def build(added_parameters, target="sm_90a", **options):
-        compiled = library.compile_example("kernels.cute.census", target, **options)
+    def build(added_parameters, target="sm_90a", example="census", **options):
+        compiled = library.compile_example(f"kernels.cute.{example}", target, tmp_path, **options)
         path = tmp_path / "census.so"
         library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
         fake, kernel = Fake.in_dll(ctypes.CDLL(str(path)), "fake"), library.Library(path)
         fake.added_parameters = added_parameters
+        if example != "census":  # CuTe DSL merges parameters, so those of the plan count from the end.
+            fake.plan_at = max(map(int, re.findall(r"_param_(\d+)", compiled.__ptx__))) - 2
 
         def launch(*grid, stream=0):
-            kernel(0, 0, *grid, 0, stream=stream)
+            kernel(*((0, 0, *grid, 0) if example == "census" else (0, 0, 0, *grid)), stream=stream)
             return fake.ticket
 
         return launch, fake
@@ -108,3 +113,34 @@ def test_launches_that_can_overlap_never_share_a_counter(start):
     assert (launch(8, 1, 1, stream=2), fake.allocated) == (SEATED, 0)
     fake.stream_id_offset = 1  # a new stream under an old one's handle
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.zeroed == fake.freed != 0
+    assert fake.zeroed_bytes == 8
+
+
+def test_a_plan_has_memory_that_no_overlapping_launch_has(start):
+    launch, fake = start(0, example="segment_sum", strategy="grid")
+
+    def workspace(tiles=50, stream=5):
+        launch(tiles, stream=stream)
+        return fake.workspace
+
+    sizes, own = Plan(True, True, 128 * 4).sizes((50, 1, 1), (1, 1, 1), 6), workspace()
+    assert (tuple(fake.launched), fake.shares) == (sizes.grid, 6)
+    assert (fake.planners, fake.early_start, fake.table - own) == (1, 1, sizes.workspace_bytes)
+    assert fake.allocated_bytes == sizes.workspace_bytes + sizes.table_bytes
+    assert (fake.zeroed, fake.zeroed_bytes) == (own, HEADER_BYTES)
+    assert (workspace(), workspace(9), fake.allocations, fake.freed) == (own, own, 1, 0)
+    larger = workspace(5000)
+    assert (fake.freed, fake.zeroed) == (own, larger)
+
+    others = {workspace(stream=10 + it) for it in range(KEEPING_STREAMS - 1)}
+    assert (len(others - {larger}), fake.freed) == (KEEPING_STREAMS - 1, own)
+    assert workspace(stream=99) == fake.allocated == fake.zeroed == fake.freed
+    fake.capturing = 1
+    assert workspace() == fake.allocated == fake.zeroed == fake.freed != larger
+
+    fake.capturing, before = 0, fake.allocations
+    assert (workspace(stream=2), fake.shares, fake.allocations) == (0, 0, before)
+    fake.is_full = 1
+    assert (workspace(9000), fake.shares, fake.freed) == (0, 0, larger)
+    fake.is_full = 0
+    assert (workspace(), fake.shares) == (fake.allocated, 6)

@@ -14,6 +14,9 @@ from .flow import Flow
 _POINTER = re.compile(r"ptr|memref|tensordesc")
 _GLOBAL = re.compile(r"ptr<[14]>|space<global>|\bgmem\b|!tt\.")
 _IN_CUTE = re.compile(r"!cute\.(?:ptr|memref)<[^,]*, (d?smem|rmem)")
+_LOCAL_IN_CUTE = re.compile(r"smem|rmem|tmem")
+_COPIES = {"memref.copy": 0, "cute.copy": 1, "cute.copy_atom_call": 1}
+_MULTIPLIES = ("cute.gemm", "cute.mma_atom_call")
 _STORES_OPERAND_0 = ("llvm.store", "llvm.intr.masked.store", "memref.store")
 _SLOTS = (
     "llvm.alloca",
@@ -44,7 +47,7 @@ class Memory:
         if shared and Effect.ANYWHERE not in effects:
             return shared
         addresses = unwrapped(op.operands)[op.name in _STORES_OPERAND_0 :]
-        found = frozenset[object]().union(*map(self.objects, filter(_is_pointer, addresses)))
+        found = frozenset[object]().union(*map(self.objects, filter(is_pointer, addresses)))
         if not found or _ANYWHERE in found or Effect.ANYWHERE in effects:
             return found | shared | self._escaped | {_ANYWHERE}
         return found
@@ -54,6 +57,24 @@ class Memory:
 
     def is_global(self, op: Operation) -> bool:
         return self.touched_by(op).isdisjoint(self._private | {_SHARED})
+
+    def is_private(self, op: Operation) -> bool:
+        return self.touched_by(op) <= self._private
+
+    def reads_global(self, op: Operation) -> bool:
+        sides = sides_of_copy(op)
+        return self._may_point_to_global(sides[0]) if sides else self.may_be_global(op)
+
+    def writes_global(self, op: Operation) -> bool:
+        """Of an op that writes."""
+        if sides := sides_of_copy(op):
+            return self._may_point_to_global(sides[1])
+        return op.name not in _MULTIPLIES and self.may_be_global(op)
+
+    def _may_point_to_global(self, pointer: Value) -> bool:
+        if str(pointer.type).startswith("!cute"):
+            return not _LOCAL_IN_CUTE.search(str(pointer.type))
+        return bool(self.objects(pointer) - self._private - {_SHARED})
 
     def may_be_shared(self, op: Operation) -> bool:
         return _SHARED in self.touched_by(op)
@@ -95,7 +116,7 @@ class Memory:
         if not self._code.effects[op] & (Effect.READS | Effect.EXTERNAL | Effect.UNKNOWN):
             if not len(op.operands):
                 return pointer
-            if sources := list(filter(_is_pointer, unwrapped(op.operands))):
+            if sources := list(filter(is_pointer, unwrapped(op.operands))):
                 return sources
         return pointer if _GLOBAL.search(str(pointer.type)) else _ANYWHERE
 
@@ -119,8 +140,14 @@ class Memory:
                 leaked += unwrapped(op.operands)[1:]
             elif effects & (Effect.EXTERNAL | Effect.UNKNOWN) or _may_give_address(op, name):
                 leaked += unwrapped(op.operands)
-        found = frozenset[object]().union(*map(self.objects, filter(_is_pointer, leaked)))
+        found = frozenset[object]().union(*map(self.objects, filter(is_pointer, leaked)))
         return found & (self._private | {_SHARED})
+
+
+def sides_of_copy(op: Operation) -> list[Value]:
+    """The source and the destination, if it is a copy."""
+    first = _COPIES.get(op.name)
+    return [] if first is None else unwrapped(op.operands)[first : first + 2]
 
 
 def _may_give_address(op: Operation, name: str) -> bool:
@@ -128,7 +155,7 @@ def _may_give_address(op: Operation, name: str) -> bool:
     return name not in CALLS and (name.endswith(casts) or name.startswith("clc.user."))
 
 
-def _is_pointer(value: Value) -> bool:
+def is_pointer(value: Value) -> bool:
     return _POINTER.search(str(value.type)) is not None
 
 

@@ -1,20 +1,22 @@
 """Which of a tile's values can be worked out beforehand, from its index, arguments and loads."""
 
 import functools
+import math
 from collections.abc import Callable
 
-from ..dialect.kernel import by_value_parameters, parameters
+from ..dialect.kernel import block_size, by_value_parameters, parameters
 from ..dialect.loop import LOOP
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import ancestors, defining_op, descendants, own_name
 from .dependence import Dependence
 from .effects import CALLS, Effect
 from .flow import is_carried
-from .grid_ids import grid_id
+from .grid_ids import gpu_axis, grid_id
 from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS
 
 FIRST_THREAD_READS = THREAD_IDS + PLACE_IN_CLUSTER
 """A slice is of a tile's first thread, for which these give 0."""
+BLOCK_SIZE_READS = ("gpu.block_dim", "nvvm.read.ptx.sreg.ntid.", "clc.num_threads")
 _STRUCTURE = ("scf.if", "scf.for", "scf.while")
 _OF_BLOCK = ("gpu.block_dim", "gpu.num_subgroups", "gpu.dynamic_shared", "nvvm.", "rocdl.", "clc.")
 
@@ -52,6 +54,15 @@ class Slices:
                     return found
         return None
 
+    def block_extent(self, op: Operation) -> int | None:
+        """What a read of the block's size gives, if the kernel states that."""
+        block = block_size(self._code.kernel)
+        if block is None or not op.name.startswith(BLOCK_SIZE_READS):
+            return None
+        if op.name == "clc.num_threads":
+            return math.prod(block)
+        return block[gpu_axis(op) if op.name.startswith("gpu.") else "xyz".index(op.name[-1])]
+
     def _obstacle_of(self, op: Operation) -> Operation | None:
         if op not in self._known:
             self._known[op] = op  # for a cycle
@@ -78,7 +89,7 @@ class Slices:
         name, effects = own_name(op), self._code.effects[op] & ~Effect.GROUP_SYNC
         if found := grid_id(op):
             return found.meaning in ("block", "blocks")
-        if name.startswith(FIRST_THREAD_READS):
+        if name.startswith(FIRST_THREAD_READS) or self.block_extent(op):
             return True
         if name in CALLS or "alloc" in name or name.startswith(_OF_BLOCK) or not self._can_copy(op):
             return False
@@ -104,7 +115,7 @@ class Slices:
         return found
 
     def _writes_global(self, op: Operation) -> bool:
-        return self._dependence.memory.may_be_global(op)
+        return self._dependence.memory.writes_global(op)
 
 
 def _is_entry(block: Block) -> bool:

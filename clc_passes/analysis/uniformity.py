@@ -45,6 +45,10 @@ class Uniformity:
         places = (op for op in self._inputs(value, group) if op.name.startswith(names))
         return not all(map(self._is_on_short_axis, places)) and not self._proves(group, [value], [])
 
+    def in_each_thread(self, value: Value) -> list[int] | None:
+        """None unless it follows from the thread's index alone."""
+        return self._evaluator.evaluate(value) if self._evaluator else None
+
     def is_from_indices(self, value: Value) -> bool:
         """Whether no loaded or carried value has a part in it, on which threads might agree."""
         walk = Walk(with_control=False, with_private=False)

@@ -22,7 +22,9 @@ from .schedulers.tile_space import TileSpace, clamped_count
 
 
 def add_planner(
-    kernel: Operation, target: Target, make_machine: Callable[[Operation, Target], Machine],
+    kernel: Operation,
+    target: Target,
+    make_machine: Callable[[Operation, Target], Machine],
     make_language: Callable[[Builder], Language] = Language,
 ) -> Operation:
     """Put the planner of a kernel, whose loops are not yet lowered, in front of it."""

@@ -70,5 +70,3 @@ def traced(name: str) -> Iterator[Call]:
         yield Call(name, builder)
     except CompileError as error:
         raise located(error, builder.location) from None
-
-

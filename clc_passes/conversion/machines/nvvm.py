@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from ...hardware.limits import RESPONSE_BYTES
+from ...hardware.limits import RESPONSE_BYTES, ROLE_BARRIER
 from ...ir.asm import Asm
 from ...ir.builder import Builder, Expr
 from .base import Machine, Scope
-
-ROLE_BARRIER = 15
-"""The last of a block's named barriers."""
 
 _IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
 _STORE_ASYNC = Asm(

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from ...analysis.dependence import Walk
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
-from ...analysis.slices import FIRST_THREAD_READS, Slices
+from ...analysis.pieces.tile import uncast
+from ...analysis.slices import BLOCK_SIZE_READS, FIRST_THREAD_READS, Slices
 from ...analysis.tile_costs import depends_on_tile
 from ...dialect.plan_ops import SPLIT_RANGE, TILE_COST
 from ...errors import OpError
+from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import ancestors, defining_op, descendants, ops_of, own_name
@@ -31,23 +33,37 @@ def step_count(lo: Expr, hi: Expr, step: Expr) -> Expr:
 class Costs:
     """Which ops of a kernel count towards a tile's cost."""
 
-    def __init__(self, kernel: PersistentKernel, language: Language) -> None:
+    def __init__(
+        self, kernel: PersistentKernel, language: Language, in_steps: bool = False
+    ) -> None:
+        """With `in_steps`, it is the steps of the split range, whatever cost is stated."""
         self._kernel, self.language = kernel, language
         self.slices = slices = Slices(kernel.dependence, language.can_copy)
         splits = [it.split for it in kernel.pieces if it.split]
         stated = [op for op in kernel.tile if op.name == TILE_COST.name]
         for op in (*splits, *stated, *filter(None, [kernel.tile_count])):
             self._require(op)
-        chosen = (stated or splits)[:1]
+        chosen = (splits if in_steps else stated or splits)[:1]
+        self.steps = Costs(kernel, language, True) if stated and splits and not in_steps else self
+        """What limits a tile's number of pieces."""
         loops = [op for op in kernel.code.own if own_name(op) == "scf.for" and op in kernel.tile]
-        self.counted = chosen or [it for it in loops if slices.allow(*_bounds(it))]
+        self.counted = chosen or [it for it in loops if slices.allow(*self._needed(it))]
         self._around = {it for op in self.counted for it in ancestors(op)}
         roles = [it.loop for it in kernel.roles if it.loop in self._around]
         self.loop = max(roles, key=lambda it: len(descendants(it)), default=kernel.issuer.loop)
         """The role whose work stands for the tile's."""
 
+    def _needed(self, op: Operation) -> list[Value]:
+        return _bounds(op)[:2] if self.steps_by_unknown_block(op) else _bounds(op)
+
+    def steps_by_unknown_block(self, op: Operation) -> bool:
+        """Its step is then taken to be the largest, which gives no more pieces than steps."""
+        read = defining_op(uncast(_bounds(op)[2])) if len(op.operands) > 2 else None
+        is_size = read is not None and read.name.startswith(BLOCK_SIZE_READS)
+        return is_size and not self.slices.block_extent(read)
+
     def _require(self, op: Operation) -> None:
-        obstacles = map(self.slices.obstacle, unwrapped(op.operands))
+        obstacles = map(self.slices.obstacle, self._needed(op))
         if obstacle := next(filter(None, obstacles), None) or self.slices.guard_obstacle(op.block):
             raise OpError(
                 op,
@@ -61,7 +77,7 @@ class Costs:
         walk, dependence = Walk(), self._kernel.dependence
         values = [it for op in self.counted for it in _bounds(op) if self.slices.allow(it)]
         list(dependence.sources(walk, values, [op.block for op in self.counted]))
-        return depends_on_tile(walk)
+        return depends_on_tile(walk) or (self.steps is not self and self.steps.follow_tile)
 
     def holds_any(self, op: Operation) -> bool:
         return op in self._around
@@ -108,6 +124,8 @@ class Evaluation:
             copies: Operation | Exprs = [read.to(results[0].type)]
         elif op.name.startswith(FIRST_THREAD_READS):
             copies = [builder.const(0, results[0].type)]
+        elif extent := self._costs.slices.block_extent(op):
+            copies = [builder.const(extent, results[0].type)]
         else:
             copies = self._language.copy(op, list(map(self.value, unwrapped(op.operands))))
         for index, region in enumerate(op.regions):
@@ -146,7 +164,10 @@ class Evaluation:
             return self._of_branch(op, blocks, ())
         if op not in self._costs.counted:
             return builder.const(0, "i64")
-        trips = step_count(*map(self.value, _bounds(op))).to("i64").min(_LARGEST_COST)
+        lo, hi = map(self.value, _bounds(op)[:2])
+        is_guess = self._costs.steps_by_unknown_block(op)
+        step = builder.const(MAX_THREADS, lo.type) if is_guess else self.value(_bounds(op)[2])
+        trips = step_count(lo, hi, step).to("i64").min(_LARGEST_COST)
         return trips if op.name == SPLIT_RANGE.name else trips * (self._of_block(blocks[0], ()) + 1)
 
     def _of_branch(self, op: Operation, ways: list[Block | None], path: tuple[Block, ...]) -> Expr:

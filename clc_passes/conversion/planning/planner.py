@@ -69,9 +69,12 @@ class Planner:
         self._each_round(self._place)
         self._each(units + self._thread, self._rows, PLANNER_THREADS, self._clear_row)
 
-    def _measure(self, index: Expr) -> None:
+    def _evaluate(self, costs: Costs, index: Expr) -> Expr:
         tile = self._order.tile_at(self._space.origin(self._space.position(index)))
-        cost = Evaluation(self._costs, tile, self._grid.__getitem__).cost()
+        return Evaluation(costs, tile, self._grid.__getitem__).cost()
+
+    def _measure(self, index: Expr) -> None:
+        cost = self._evaluate(self._costs, index)
         cost = cost.min(self._builder.const(2**31 - 1) // self._tiles)  # so that the sum fits
         with self._builder.when(index < _NEAR_COSTS):
             self._store(_COSTS, cost, index)
@@ -103,6 +106,8 @@ class Planner:
             return whole, self._builder.const(1)
         forced = (index < shares.forced_tiles).select(cuts.forced_pieces(cost), 1)
         pieces = shares.are_cuts_forced.select(forced, cuts.pieces_within(cost, self._longest))
+        if self._costs.steps is not self._costs:
+            pieces = pieces.min(self._evaluate(self._costs.steps, index)).max(1)
         return pieces.eq(1).select(whole, 0), pieces
 
     def _count(self, index: Expr) -> None:

@@ -83,7 +83,7 @@ class Planned:
 
 def steps_of_any_tile(costs: Costs, machine: Machine, space: TileSpace) -> Expr:
     first = [machine.builder.const(0)] * 3
-    evaluation = Evaluation(costs, first, space.grid_dim)
+    evaluation = Evaluation(costs.steps, first, space.grid_dim)
     return machine.step("steps", lambda: [evaluation.cost()])[0]
 
 

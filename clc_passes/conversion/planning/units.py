@@ -60,9 +60,7 @@ def check_none_left(root: Operation) -> None:
     """Refuse the plan's ops that no loop has lowered."""
     names = {it.name for it in plan_ops.OPS}
     for op in (it for it in descendants(root) if it.name in names):
-        kernel = next(filter(is_kernel, ancestors(op)), None)
-        if kernel is None:
-            raise OpError(op, "is in a function, where a plan cannot see it; move it to the kernel")
+        kernel = next(filter(is_kernel, ancestors(op)))
         if PLAIN_REASON in kernel.attributes:
             reason = kernel.attributes[PLAIN_REASON].value
             raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")

@@ -661,7 +661,7 @@ gpu.module @kernels {
 
 gpu.module @kernels {
   func.func @part_of(%n: index) {
-    // expected-error @below {{move it to the kernel}}
+    // expected-error @below {{must be directly in a kernel}}
     %from, %to = "clc.split_range"(%n, %n, %n) : (index, index, index) -> (index, index)
     return
   }

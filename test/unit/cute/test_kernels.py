@@ -7,7 +7,8 @@ import pytest
 from kernels.cute.library import compile_example
 
 TRY_CANCEL = "clusterlaunchcontrol.try_cancel"
-DRAW = r"atom\S*\.add\.[us]64"
+TAKE_COUNTER = "global.cas.b64"
+DRAW = r"atom\.global\.add\.u32"
 # What each warp role does between two tiles, in a cluster.
 READ = [r"try_wait\.parity\.acquire\.cluster", r"ld\.shared"]
 RELEASE = [
@@ -51,8 +52,7 @@ def test_blackwell_gemm(ptx_of):
     assert ptx.count(TRY_CANCEL) == 1
     assert sequences(ptx, *READ, "is_canceled", r"\bbra\b", *RELEASE) == 3
     assert sequences(ptx, "is_canceled", r"\bbra\b", "get_first_ctaid") >= 2
-    assert not re.search(DRAW, ptx)
-    assert sequences(ptx, *JOIN) == 1
+    assert sequences(ptx, *JOIN) == len(re.findall(DRAW, ptx)) == 1
 
 
 def test_hopper_gemm(ptx_of):
@@ -91,5 +91,5 @@ def test_scatter_add(ptx_of, target, options, instruction):
 def test_census(ptx_of, strategy, options):
     ptx = ptx_of("census", "sm_100a", strategy=strategy, **options)
     assert (TRY_CANCEL in ptx) == (strategy == "clc")
-    assert bool(re.search(DRAW, ptx)) == (strategy in ("atomic", "clc-standin"))
+    assert (TAKE_COUNTER in ptx) == (strategy in ("atomic", "clc-standin"))
     assert "%smid" in ptx and "%globaltimer" in ptx

@@ -34,7 +34,9 @@ def start(tmp_path):
         library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
         fake, kernel = Fake.in_dll(ctypes.CDLL(str(path)), "fake"), library.Library(path)
         fake.added_parameters = added_parameters
-        if example != "census":  # CuTe DSL merges parameters, so those of the plan count from the end.
+        if (
+            example != "census"
+        ):  # CuTe DSL merges parameters, so those of the plan count from the end.
             fake.plan_at = max(map(int, re.findall(r"_param_(\d+)", compiled.__ptx__))) - 2
 
         def launch(*grid, stream=0):

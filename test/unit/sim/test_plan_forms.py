@@ -24,7 +24,9 @@ KERNEL = """gpu.module @kernels {{
     gpu.return
   }}
 }}"""
-SPLIT = """%from, %to = "clc.split_range"(%c0, %n, %threads) : (index, index, index) -> (index, index)
+SPLIT = """
+      %from, %to = "clc.split_range"(%c0, %n, %threads)
+          : (index, index, index) -> (index, index)
       %first = arith.addi %from, %t : index
 """
 LOOP = """%part = scf.for %i = %first to %to step %threads iter_args(%s = %zero) -> i64 {
@@ -91,9 +93,7 @@ BODIES = {
     "join": SPLIT + LOOP + JOIN + ADD,
     "atomic": SPLIT + LOOP + UNJOINED,
     "return before the split": RETURN + SPLIT + LOOP + JOIN + ADD,
-    "return after the split": SPLIT
-    + RETURN.replace("%none", "// ")
-    + (LOOP + JOIN + ADD),
+    "return after the split": SPLIT + RETURN.replace("%none", "// ") + (LOOP + JOIN + ADD),
     "one way out": f"{IS_EMPTY} cf.cond_br %is_empty, ^out, ^stay\n^stay:\n"
     + (SPLIT + LOOP + JOIN + ADD)
     + "cf.br ^out\n^out:",

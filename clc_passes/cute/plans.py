@@ -73,7 +73,7 @@ def _index(call: Call, role: str, given: Any) -> Expr:
         raise call.error(f"expects '{role}' to be an integer, found {type(given).__name__}")
     if isinstance(number := getattr(given, "value", given), int):
         return call.builder.const(number, "index")
-    cast = "arith.index_cast" if given.signed else "arith.index_castui"
+    cast = "arith.index_cast" if getattr(given, "signed", True) else "arith.index_castui"
     return call.builder.expr(cast, [_ir_value(given)], "index")
 
 

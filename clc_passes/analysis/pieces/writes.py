@@ -6,7 +6,7 @@ from ...dialect.loop import LOOP
 from ...errors import OpError
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.llvm_enums import AtomicOp
-from ...ir.traversal import attribute, defining_op, own_name
+from ...ir.traversal import defining_op, own_name
 from ..control_flow import blocks_before
 from ..effects import Effect
 from ..memory import is_pointer, sides_of_copy
@@ -81,7 +81,7 @@ def _is_in_one_piece(tile: CutTile, op: Operation) -> bool:
         branch = inner.parent
         if own_name(branch) == "scf.if" and inner.block == branch.regions[0].blocks[0]:
             test = defining_op(unwrapped(branch.operands)[0])
-            if test and own_name(test) == "arith.cmpi" and attribute(test, "predicate").value == 0:
+            if test and own_name(test) == "arith.cmpi" and test.attributes["predicate"].value == 0:
                 compared = {tile.dependence.meaning(uncast(it)) for it in unwrapped(test.operands)}
                 if compared in pairs:
                     return True

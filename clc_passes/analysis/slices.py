@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..dialect.kernel import block_size, by_value_parameters, parameters
 from ..dialect.loop import LOOP
 from ..ir.bindings import Block, Operation, Value, unwrapped
-from ..ir.traversal import ancestors, defining_op, descendants, own_name
+from ..ir.traversal import ancestors, defining_op, descendants, makers_first, own_name
 from .dependence import Dependence
 from .effects import CALLS, Effect
 from .flow import is_carried
@@ -32,10 +32,15 @@ class Slices:
     def obstacle(self, value: Value) -> Operation | None:
         """The op that keeps `value` from being sliced, or None if it can be."""
         if (op := defining_op(value)) is not None:
+            for made in makers_first(value, self._is_settled):
+                self._obstacle_of(defining_op(made))
             return self._obstacle_of(op)
         owner = value.owner.owner.operation
         is_tile = owner.name == LOOP.name and _is_entry(value.owner) and not is_carried(value)
         return None if is_tile or value in self._parameters else owner
+
+    def _is_settled(self, value: Value) -> bool:
+        return (op := defining_op(value)) is None or op in self._known
 
     def allow(self, *values: Value) -> bool:
         return not any(map(self.obstacle, values))

@@ -72,7 +72,7 @@ def _launches(
         if is_ptx
         else _OPTIONS
         if isinstance(kernel, Kernel)
-        else ("max_steps", "memory")
+        else ("max_steps", "memory", "force_cuts")
     )
     for name in options.keys() - known:
         raise LaunchError(f"check takes no '{name}' for this kernel; {suggestion(name, known)}")

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.convention import LaunchConvention
+from ..contract.convention import PLAN_PARAMETERS, LaunchConvention
 from ..contract.signature import ScalarParameter, Signature
 from ..errors import LaunchError
 from ..sim.arguments import words_of
+from ..sim.ptx_simulator import PtxPlanner
 from ..sim.tensor_map import TensorMap
 from .launches import Launch, simulator_for
 
@@ -29,12 +30,18 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
         raise LaunchError(f"kernel '{metadata.name}' has no PTX; compile it for a chip of NVIDIA's")
     strategy = getattr(metadata, "clc_strategy", None)
     convention = getattr(kernel, "_convention", LaunchConvention(*filter(None, [strategy])))
+    own = Arguments(kernel)
+    values, planner = own.flattened(arguments), None
+    if getattr(kernel, "planner", None):
+        places = [*own.places_in_ptx, *range(len(values), len(values) + len(PLAN_PARAMETERS))]
+        *_, wanted = metadata.clc_planner_step
+        taken = tuple(places[it] for it in wanted)
+        planner = PtxPlanner(kernel.planner.asm["ptx"], kernel.planner.metadata.shared, taken)
     simulator = simulator_for(
-        kernel.asm["ptx"], metadata.name, f"{metadata.name}.ptx", convention, len(_SCRATCH)
+        kernel.asm["ptx"], metadata.name, f"{metadata.name}.ptx", convention, len(_SCRATCH), planner
     )
     blocks = metadata.num_ctas
     x, y, z = Signature(metadata.name, (), None, (1, 1, 1), 0, convention).check_grid(grid)
-    values = Arguments(kernel).flattened(arguments)
     memory = {name: array for name, array in values if isinstance(array, np.ndarray)}
     memory |= {name: it.array for name, it in values if isinstance(it, TensorMap)}
     for name in _SCRATCH:
@@ -75,6 +82,9 @@ class Arguments:
         self._attributes = getattr(source, "attrs", {})
         self._constants = getattr(source, "constants", {})
         self._maps = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
+        self._count = 0
+        self.places_in_ptx: list[int] = []
+        """Of each parameter that the kernel has in Triton's IR."""
 
     def flattened(self, arguments: Sequence[Any]) -> list[tuple[str, Any]]:
         """A name and a value for each of the author's parameters in the PTX."""
@@ -107,6 +117,11 @@ class Arguments:
             values = self._converted(path, type_, value)
         except LaunchError as error:
             raise self._error(name, type_, error) from None
+        places = range(self._count, self._count + len(values))
+        # A descriptor ends in its shape and strides, whatever else it needs in the PTX.
+        layout = 2 * (found[2].count(",") + 1) if (found := _DESCRIPTOR.match(type_)) else 0
+        self.places_in_ptx += [*places[:1], *places[len(places) - layout :]]
+        self._count += len(values)
         yield from ((f"argument '{name}'", it) for it in values)
 
     def _error(self, name: str, type_: Any, cause: object) -> LaunchError:

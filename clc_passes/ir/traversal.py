@@ -1,6 +1,6 @@
 """Walks and edits ops, in any MLIR package."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .bindings import Attribute, Block, Operation, Value, bindings_of, unwrapped
@@ -44,6 +44,22 @@ def ancestors(op: Operation) -> Iterator[Operation]:
 def defining_op(value: Value) -> Operation | None:
     """The op whose result `value` is, or None for a block argument."""
     return getattr(value.owner, "operation", None)
+
+
+def makers_first(value: Value, is_known: Callable[[Value], bool]) -> Iterator[Value]:
+    """`value` and the operands that it is made from, each after its own. The caller makes each
+    known in turn. There is no recursion, since an unrolled loop leaves a very long chain."""
+    stack, entered = [value], set[Value]()
+    while stack:
+        top = stack[-1]
+        if is_known(top):
+            stack.pop()
+        elif top in entered:
+            yield stack.pop()
+        else:
+            entered.add(top)
+            op = defining_op(top)
+            stack += [it for it in unwrapped(op.operands if op else ()) if it not in entered][::-1]
 
 
 def attribute(op: Operation, name: str) -> Attribute | None:

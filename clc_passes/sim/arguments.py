@@ -18,6 +18,7 @@ from .engine.grid import RunConfig
 from .engine.layout import Buffer
 
 PLAN_BUFFERS = ("the plan's table", "the plan's workspace")
+PLANNER_STEPS = 2**24
 _FORCING_SHARES = 16
 
 
@@ -104,7 +105,7 @@ def of_planner(config: RunConfig, signature: Signature) -> RunConfig:
         dynamic_shared_memory=0,
         words=config.words[: len(config.words) - extra],
         buffers=[Buffer(it.name, it.array, False) for it in config.buffers],
-        max_steps=max(config.max_steps, 2**24),
+        max_steps=max(config.max_steps, PLANNER_STEPS),
     )
 
 

@@ -112,9 +112,11 @@ class _Loops:
         if following in (argument, initial) or _is_of_worker(initial) or tile.is_of_piece(initial):
             return []
         op, is_partial = defining_op(following), result in self._results.values
+        is_unread = users(argument) == [op] and len(users(following)) == 1
+        if is_unread and not users(result):
+            return []
         if op is not None and own_name(op) in _ADVANCES and _moves_evenly(op, argument, loop):
-            is_unread = len(users(following)) == len(users(argument)) == 1
-            if is_unread and (is_partial or not users(result)):
+            if is_unread and is_partial:
                 return []  # It only counts.
             if not is_partial and self._starts_at_piece(loop):
                 return [Advance(loop, position, op)]

@@ -16,7 +16,7 @@ from ...errors import OpError
 from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import ancestors, defining_op, descendants, ops_of, own_name
+from ...ir.traversal import ancestors, defining_op, descendants, makers_first, ops_of, own_name
 from .language import Language
 
 _LARGEST_COST = 2**28
@@ -99,8 +99,8 @@ class Evaluation:
         """An i32. A tile that returns before its first loop costs 0."""
         return self._of_block(self._costs.loop.regions[0].blocks[0], ()).to("i32")
 
-    def value(self, value: Value) -> Expr:
-        if value not in self._values:
+    def value(self, wanted: Value) -> Expr:
+        for value in makers_first(wanted, lambda it: it in self._values):
             op = defining_op(value)
             if op is not None:
                 self._copy(op)
@@ -109,7 +109,7 @@ class Evaluation:
             else:
                 axis = unwrapped(value.owner.arguments).index(value)
                 self._values[value] = self._tile[axis].to(value.type)
-        return self._values[value]
+        return self._values[wanted]
 
     @contextmanager
     def _scope(self) -> Iterator[None]:

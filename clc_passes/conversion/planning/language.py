@@ -44,14 +44,24 @@ class Language:
         for op in reversed(ops):
             op.erase()
 
+    def like(self, type_: Type, element: str) -> str:
+        """A type of the same shape."""
+        shape = "".join(f"{it}x" for it in getattr(type_, "shape", ()))
+        return f"vector<{shape}{element}>" if shape else element
+
+    def spread(self, scalar: Expr, type_: Type | str) -> Expr:
+        return self.builder.expr("vector.broadcast", [scalar], type_)
+
+    def widened(self, offset: Expr) -> Expr:
+        """An integer of any shape, as a pointer's offset: signed, and of 64 bits."""
+        wide = self.builder.type(self.like(offset.type, "i64"))
+        return offset if offset.type == wide else self.builder.expr("arith.extsi", [offset], wide)
+
     def times(self, amount: Expr, count: Expr) -> Expr:
         """An integer of any type and shape, times a scalar one."""
         element = getattr(amount.type, "element_type", amount.type)
         factor = count.to(element)
-        return amount * (factor if element == amount.type else self._spread(factor, amount.type))
-
-    def _spread(self, scalar: Expr, type_: Type) -> Expr:
-        return self.builder.expr("vector.broadcast", [scalar], type_)
+        return amount * (factor if element == amount.type else self.spread(factor, amount.type))
 
     def byte_count(self, type_: Type, threads: int) -> int:
         """What a group of threads needs to store a value."""
@@ -87,7 +97,7 @@ class Language:
         if value.type == wanted:
             return value
         if not hasattr(value.type, "shape"):
-            return self._spread(value, wanted)
+            return self.spread(value, wanted)
         if hasattr(wanted, "shape"):
             return self.builder.expr("vector.shape_cast", [value], wanted)
         first = f"array<i64: {', '.join('0' * len(value.type.shape))}>"

@@ -3,7 +3,7 @@
 from ...analysis.pieces import Advance
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Expr
-from ...ir.traversal import ancestors, defining_op, replace_op
+from ...ir.traversal import ancestors, defining_op, own_name, replace_op
 from .costs import step_count
 from .join import Piece
 from .language import Language
@@ -44,11 +44,16 @@ def _start_at_piece(advance: Advance, skipped: Expr, language: Language) -> None
             builder.copy(inner, list(map(outside, unwrapped(inner.operands)))).results
         )[0]
 
+    def amount(value: Value) -> Expr:
+        """A pointer may move further in all than its offset's type can say."""
+        moves_pointer = own_name(op) in ("tt.addptr", "llvm.getelementptr")
+        return language.widened(outside(value)) if moves_pointer else outside(value)
+
     with builder.at(loop):
         _, _, step, *initial = builder.wrap(loop.operands)
         rounds = skipped.to(step.type) // step
         operands = [
-            initial[position] if it == argument else language.times(outside(it), rounds)
+            initial[position] if it == argument else language.times(amount(it), rounds)
             for it in unwrapped(op.operands)
         ]
         loop.operands[_BOUNDS + position] = builder.copy(op, operands).results[0]

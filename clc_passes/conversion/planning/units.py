@@ -26,11 +26,15 @@ from .language import Language, pointer
 from .split import lower_split
 
 
+def wants_plan(kernel: PersistentKernel) -> bool:
+    return kernel.options.order == LONGEST_FIRST or any(it.split for it in kernel.pieces)
+
+
 def choose_plan(
     kernel: PersistentKernel, machine: Machine, language: Language
 ) -> tuple[Plan, Costs] | None:
     order, splits = kernel.options.order, [it.split for it in kernel.pieces if it.split]
-    if not (splits or order == LONGEST_FIRST):
+    if not wants_plan(kernel):
         return None
     if wait := kernel.verdict.wait:
         if splits:

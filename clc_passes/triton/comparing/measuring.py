@@ -9,18 +9,21 @@ from typing import Any
 import torch
 import triton
 
+from ...contract.options import LONGEST_FIRST
 from ...contract.strategies import AUTO, PLAIN_GRID, STRATEGIES
 from ...errors import CompileError, LaunchError
 from ...timeline.recording import blank_records, timeline_of
 from ..internals import forms
-from ..internals.contest import Choice
+from ..internals.contest import Choice, options_of
+from ..internals.options_key import FORCED, NEVER
 from .copies import Copies, likeness
 from .table import Comparison, Row
 
-PLAIN = "plain"
+PLAIN, CUT = "plain", "forced cuts"
 
 _PLAIN_OPTIONS = {
     "strategy": PLAIN_GRID.name, "swizzle": None, "max_workers": None, "even_tiles": False,
+    "order": AUTO, "cuts": NEVER,
 }  # fmt: skip
 _CACHE_SWEEP_BYTES = 256 * 2**20
 _ROUNDS = 25
@@ -40,6 +43,11 @@ class Bench:
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
         wanted = {PLAIN: _PLAIN_OPTIONS} | {it: {"strategy": it} for it in (AUTO, *usable)}
+        of_auto = self._outputs(wanted[AUTO])[0]
+        if forms.can_order(of_auto):
+            wanted[LONGEST_FIRST] = options_of(LONGEST_FIRST)
+        if forms.splits(of_auto):  # A plan may make none, and then a wrong join would not show.
+            wanted[CUT] = {"cuts": FORCED}
         compiled, outputs, refused, reference, choice = {}, {}, {}, None, None
         for form, options in wanted.items():
             try:
@@ -62,7 +70,7 @@ class Bench:
         }
         title = f"{compiled[AUTO].name} on {torch.cuda.get_device_name()}, with a cold L2 cache"
         if trace is not None:
-            self._write_timeline(trace, compiled[AUTO].name, choice.strategy)
+            self._write_timeline(trace, compiled[AUTO].name, choice.form)
         return Comparison(title, rows, refused, *choice)
 
     def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
@@ -81,17 +89,14 @@ class Bench:
         }
 
     def _launch(
-        self,
-        options: dict[str, Any],
-        just_before: Callable[[], object] = lambda: None,
-        **request: Any,
+        self, options: dict[str, Any], just_before: Callable[[], object] = lambda: None
     ) -> Any:
         copies = self._copies
         copies.restore()
         for _ in range(2):  # Meanwhile the host gets ahead, so that its time is not measured.
             self._sweep.zero_()
         just_before()
-        return self._kernel.launch(options, request, self._grid, copies.arguments, copies.keywords)
+        return self._kernel.launch(options, self._grid, copies.arguments, copies.keywords)
 
     def _outputs(self, options: dict[str, Any]) -> tuple[Any, dict[int, Any]]:
         return self._launch(options), self._copies.outputs()
@@ -107,10 +112,10 @@ class Bench:
                 return choice
         raise LaunchError("the GPU's events gave no times, so `auto` could not choose")
 
-    def _write_timeline(self, path: str | os.PathLike[str], name: str, strategy: str) -> None:
+    def _write_timeline(self, path: str | os.PathLike[str], name: str, form: str) -> None:
         sizes = self._kernel.latest_grid
         records = torch.from_numpy(blank_records(name, sizes)).cuda()
         if math.prod(sizes):
-            self._launch({"strategy": strategy}, records_address=records.data_ptr())
-        title = f"{name} ({strategy}, {torch.cuda.get_device_name()})"
+            self._launch(options_of(form) | {"records_address": records.data_ptr()})
+        title = f"{name} ({form}, {torch.cuda.get_device_name()})"
         timeline_of(title, records.cpu().numpy(), sizes, tick_ns=1).write(path)

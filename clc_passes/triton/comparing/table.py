@@ -22,11 +22,11 @@ class Comparison:
 
     title: str
     rows: dict[str, Row]
-    """By form: `plain`, `auto` and the strategies."""
+    """By form: `plain`, `auto`, the strategies, and perhaps `longest-first` or `forced cuts`."""
     refused: dict[str, str]
     """Why each other form could not run."""
     choice: str
-    """The strategy that `auto` took."""
+    """The form that `auto` took."""
     why: str
 
     def speed(self, form: str) -> float:
@@ -40,8 +40,8 @@ class Comparison:
             for it in self.rows.values()
         ]  # fmt: skip
         lines = [
-            f"{form:<8}{output:<8}" + "".join(f"{it:>12}" for it in numbers)
+            f"{form:<15}{output:<8}" + "".join(f"{it:>12}" for it in numbers)
             for form, output, *numbers in (_HEADINGS, *cells)
         ]
-        lines += [f"{form:<8}refused: {why}" for form, why in self.refused.items()]
+        lines += [f"{form:<15}refused: {why}" for form, why in self.refused.items()]
         return "\n".join([self.title, *lines, f"auto chose {self.choice}: {self.why}"])

@@ -10,8 +10,10 @@ from triton.compiler import compiler
 
 from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
+from ...contract.plan import PLANNER_THREADS
 from ..lowering.library import STEP_PREFIX
-from . import frame, registers
+from ..lowering.planner import PlannerStep
+from . import frame, planner, registers
 from .compiled import PersistentCompiledKernel
 from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
 from .stages import NeedsEarlyWrapError, Stages
@@ -87,8 +89,18 @@ def compile_persistent(
         unflattened = with_changes(OPTIONS_KEY, even_tiles=False)
         if registers.decline_flatten(kernel, unflattened):
             return unflattened
+    if step := kernel.metadata.clc_planner_step:
+        _add_planner(kernel, PlannerStep._make(step), target)
     kernel.recompile = functools.partial(with_changes, OPTIONS_KEY)
     return kernel
+
+
+def _add_planner(kernel: PersistentCompiledKernel, step: PlannerStep, target: GPUTarget) -> None:
+    kernel.planner_parameters = planner.parameters_of(step, list(kernel.src.signature.values()))
+    options = {"num_warps": PLANNER_THREADS // target.warp_size}
+    source = planner.source(step, kernel.planner_parameters)
+    request = {REQUEST_KEY: Request(planner_step=step)}
+    kernel.planner = _compile(source, target=target, options=options | request)
 
 
 def _compile_frame(

@@ -4,7 +4,6 @@ It times launches that the program makes anyway, and reads each time only once t
 """
 
 import collections
-import functools
 import operator
 import threading
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from ...errors import CompileError
 from ...hardware.limits import MAX_TILES
 from ..lowering.traits import Traits
 from . import contest, workers
-from .contest import LEAST_TILES, Choice
+from .contest import Choice
 from .refusals import target_of
 
 _LAUNCHES_BETWEEN_CONTESTS = 2048
@@ -36,8 +35,8 @@ class _Form(NamedTuple):
 class _Shape:
     """Launches whose grids and integer arguments are alike to within a factor of two."""
 
-    def __init__(self, choice: Choice, form: _Form) -> None:
-        self.choice, self.form = choice, form
+    def __init__(self, choice: Choice, form: _Form, rivals: list[str]) -> None:
+        self.choice, self.form, self.rivals = choice, form, rivals
         self.untimed_launches = 0
         self.contest: contest.Contest | None = None
         self.planned: collections.deque[str] = collections.deque()
@@ -50,10 +49,10 @@ class Chooser:
         """`kernel` is the plain form, loaded on `device`, and `run` is Triton's launcher for it."""
         self._metadata, self._recompile, self._device = kernel.metadata, kernel.recompile, device
         self._traits = Traits(*kernel.metadata.clc_traits)
-        self._run, self._residents = run, functools.partial(workers.residents, kernel, device)
+        self._run, self._residents = run, workers.residents(kernel, device)
         self._forms = {PLAIN_GRID.name: _Form(run, kernel.function, kernel.packed_metadata)}
         self._kernels: list[Any] = []  # A kernel unloads its binary when it dies.
-        self._rivals = contest.rivals(self._traits, target_of(kernel.metadata))
+        self._least_tiles = contest.least_tiles(self._traits, self._residents)
         types = enumerate(kernel.src.signature.values(), _LEADING_ARGUMENTS)
         places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
         self._integers = operator.itemgetter(*places, *places[:1]) if places else lambda _: ()
@@ -66,7 +65,7 @@ class Chooser:
         self, x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any
     ) -> None:
         """Takes what Triton's launcher takes."""
-        if not LEAST_TILES <= int(x) * int(y) * int(z) <= MAX_TILES:
+        if not self._least_tiles <= int(x) * int(y) * int(z) <= MAX_TILES:
             self._run(x, y, z, stream, function, packed, *rest)
             return
         key = x, y, z, self._integers(rest)
@@ -80,22 +79,23 @@ class Chooser:
     def latest_choice(self) -> Choice | None:
         """For the last launch that had a choice, or None while its forms are being timed."""
         if self._latest is None:
-            return Choice(PLAIN_GRID.name, f"the grid has fewer than {LEAST_TILES:,} tiles")
+            return Choice(PLAIN_GRID.name, f"the grid has fewer than {self._least_tiles:,} tiles")
         return self._latest.choice if self._latest.contest is None else None
 
     def _shape_of(self, key: Any) -> _Shape:
         x, y, z, integers = key
         check_grid(self._metadata.name, (int(x), int(y), int(z)), (1, 1, 1))
-        magnitudes = tuple(int(it).bit_length() for it in (x, y, z, *integers))
+        tiles = int(x) * int(y) * int(z)
+        magnitudes = tuple(int(it).bit_length() for it in (tiles, x, y, z, *integers))
         with self._lock:
             for known in (self._by_launch, self._by_magnitudes):
                 if len(known) >= _KNOWN_SHAPES:
                     known.clear()
             if magnitudes not in self._by_magnitudes:
-                if contest.looks_short(self._traits):
-                    self._load(self._rivals)
-                guess = contest.first_guess(self._traits)
-                self._by_magnitudes[magnitudes] = _Shape(guess, self._form(guess.strategy))
+                rivals = contest.rivals(self._traits, target_of(self._metadata), tiles)
+                self._load(contest.likely(self._traits, rivals))
+                guess = contest.first_guess(self._traits, tiles)
+                self._by_magnitudes[magnitudes] = _Shape(guess, self._form(guess.form), rivals)
             shape = self._by_launch[key] = self._by_magnitudes[magnitudes]
         return shape
 
@@ -123,26 +123,26 @@ class Chooser:
         shape.timed = []
         try:
             if shape.contest is None:
-                shape.contest = contest.contest(self._traits, self._rivals, self._residents())
+                shape.contest = contest.contest(self._traits, shape.rivals, self._residents)
                 shape.planned += next(shape.contest)
             else:
                 shape.planned += shape.contest.send(times)
             self._load(list(shape.planned))
         except StopIteration as ended:
-            shape.choice, shape.form = ended.value, self._form(ended.value.strategy)
+            shape.choice, shape.form = ended.value, self._form(ended.value.form)
             shape.contest, shape.untimed_launches = None, _LAUNCHES_BETWEEN_CONTESTS
 
-    def _form(self, strategy: str) -> _Form:
-        self._load([strategy])
-        return self._forms[strategy]
+    def _form(self, name: str) -> _Form:
+        self._load([name])
+        return self._forms[name]
 
-    def _load(self, strategies: list[str]) -> None:
+    def _load(self, names: list[str]) -> None:
         """The plain kernel stands in for a form that does not fit the GPU."""
-        for strategy in set(strategies) - self._forms.keys():
+        for name in set(names) - self._forms.keys():
             try:
-                kernel = self._recompile(strategy=strategy)
+                kernel = self._recompile(**contest.options_of(name))
                 form = _Form(kernel.run, kernel.function, kernel.packed_metadata)
                 self._kernels.append(kernel)
             except (CompileError, PTXASError, triton.OutOfResources):
                 form = self._forms[PLAIN_GRID.name]
-            self._forms[strategy] = form
+            self._forms[name] = form

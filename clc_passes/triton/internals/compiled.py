@@ -1,7 +1,7 @@
 """The `CompiledKernel` that launches workers in place of the logical grid."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
@@ -10,9 +10,12 @@ from triton.runtime import driver
 
 from ...contract.convention import LaunchConvention
 from ...contract.options import LoopOptions
+from ...contract.plan import Plan
 from . import workers
 from .chooser import Chooser
-from .options_key import OPTIONS_KEY
+from .options_key import FORCED, NEVER, OPTIONS_KEY, REQUEST_KEY, Request
+from .planned_launch import launch_planned
+from .planner import Parameter
 
 
 class PersistentCompiledKernel(compiler.CompiledKernel):
@@ -21,11 +24,15 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
     recompile: Callable[..., "PersistentCompiledKernel"]
     """Gives the same kernel with some of its `LoopOptions` changed."""
     chooser: Chooser | None = None
+    planner: "PersistentCompiledKernel | None" = None
+    """Writes the plan's table, from one tuple: the values of `planner_parameters`."""
+    planner_parameters: Sequence[Parameter] = ()
 
     def __init__(self, source: Any, *others: Any) -> None:
         super().__init__(copy.copy(source), *others)
         max_workers = LoopOptions(*getattr(self.metadata, OPTIONS_KEY)).max_workers
-        self._convention = LaunchConvention(self.metadata.clc_strategy, max_workers)
+        strategy, plan = self.metadata.clc_strategy, self.metadata.clc_plan or ()
+        self._convention = LaunchConvention(strategy, max_workers, False, *plan)
         self.src.signature = source.signature | workers.added_parameters(self._convention)
 
     def launch_metadata(self, *arguments: Any) -> Any:
@@ -47,8 +54,20 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         elif self.metadata.clc_traits and self.metadata.target.backend == "cuda":
             loaded.chooser = Chooser(loaded, loaded._run, driver.active.get_current_device())
             loaded._run = loaded.chooser.launch
+        if self._convention.plan:
+            loaded._run = loaded._launch_units(self._convention.plan)
         self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
+
+    def _launch_units(self, plan: Plan) -> Callable[..., None]:
+        metadata, device = self.metadata, driver.active.get_current_device()
+        cuts, shares = Request(*getattr(metadata, REQUEST_KEY)).cuts, 0
+        # All programs of a cooperative launch must fit at once, so it can have no more of them.
+        is_fixed = cuts == NEVER or getattr(metadata, "launch_cooperative_grid", False)
+        if metadata.target.backend == "cuda" and not is_fixed:
+            shares = workers.residents(self, device)
+            shares = min(shares, self._convention.max_workers or shares)
+        return launch_planned(self, self._run, plan, shares, cuts == FORCED, device)
 
     def _launch_workers(self) -> Callable[..., None]:
         run, metadata = self._run, self.metadata

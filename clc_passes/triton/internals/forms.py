@@ -6,9 +6,12 @@ from typing import Any
 from triton.runtime import driver
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
+from ...contract.plan import Plan
+from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
+from ..lowering.traits import Traits
 from . import jit, workers
-from .contest import Choice
+from .contest import Choice, options_of
 from .options_key import Request
 from .registers import usage_of
 
@@ -35,10 +38,11 @@ class Forced:
             tuner.cache, tuner.cache_results = dict(kernel.cache), False
         return tuner
 
-    def launch(
-        self, options: dict[str, Any], request: dict[str, Any], grid: Any, arguments: Any, meta: Any
-    ) -> Any:
-        self._options, self._request = options, Request(chooses_at_launch=True, **request)
+    def launch(self, changes: dict[str, Any], grid: Any, arguments: Any, meta: Any) -> Any:
+        """`changes` are to the loop's options, and to our `Request`."""
+        self._options = {name: it for name, it in changes.items() if name in LoopOptions._fields}
+        request = {name: it for name, it in changes.items() if name not in self._options}
+        self._request = Request(chooses_at_launch=True, **request)
         return self._top.run(*arguments, grid=grid, warmup=False, **meta)
 
     def run(self, *arguments: Any, grid: Any, **keywords: Any) -> Any:
@@ -70,15 +74,25 @@ def choice_of(kernel: Any) -> Choice | None:
     metadata = kernel.metadata
     if metadata.clc_traits:
         return Choice(metadata.clc_strategy, "its forms are timed only on NVIDIA GPUs")
+    if metadata.clc_plan and metadata.clc_strategy == PLAIN_GRID.name:
+        return Choice(PLAIN_GRID.name, "the kernel has a plan, which a plain grid runs best")
     usual = "the kernel or its options need a loop, and this is the GPU's scheduler"
     return Choice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
 
 
+def can_order(kernel: Any) -> bool:
+    return bool(kernel.metadata.clc_traits and Traits(*kernel.metadata.clc_traits).can_order)
+
+
+def splits(kernel: Any) -> bool:
+    return bool(kernel.metadata.clc_plan and Plan(*kernel.metadata.clc_plan).splits)
+
+
 def chosen_kernel(kernel: Any) -> Any:
     choice = choice_of(kernel)
-    if choice is None or choice.strategy == kernel.metadata.clc_strategy:
+    if choice is None or choice.form == kernel.metadata.clc_strategy:
         return kernel
-    return kernel.recompile(strategy=choice.strategy)
+    return kernel.recompile(**options_of(choice.form))
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:

@@ -25,12 +25,14 @@ def _clc_frame(STAND_IN: tl.constexpr):  # type: ignore[no-untyped-def]
             tl.inline_asm_elementwise("", "=r", [], tl.int32, False, 1)
 
 
-class _Frame(JITFunction):
+class OwnFunction(JITFunction):
+    """A kernel of this package."""
+
     @property
     def cache_key(self) -> str:
-        return package_hash()
+        return f"{self.__name__}-{package_hash()}"
 
 
 def source(uses_shared_memory: bool) -> Any:
     stand_in = _STAND_IN + _SHARED_STORE * uses_shared_memory
-    return ASTSource(_Frame(_clc_frame), {"STAND_IN": "constexpr"}, {"STAND_IN": stand_in})
+    return ASTSource(OwnFunction(_clc_frame), {"STAND_IN": "constexpr"}, {"STAND_IN": stand_in})

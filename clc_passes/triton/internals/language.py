@@ -26,7 +26,7 @@ def tiles(*arguments: Any, issuer: Any = False, _semantic: Any = None, **options
         raise CompileError("tiles() takes issuer=True or issuer=False, known at compile time")
     if _semantic is None and triton.knobs.runtime.interpret:
         return 1
-    _check_is_persistent("tiles", _semantic)
+    check_is_persistent("tiles", _semantic)
     return _marker("tiles", ttir.TILES_SYMBOL, _semantic, _semantic.to_tensor(int(issuer)))
 
 
@@ -39,7 +39,7 @@ def tile_count(count: Any, _semantic: Any = None) -> None:
         if tl.program_id(0) >= count:
             raise interpreter.SkippedTile
         return
-    _check_is_persistent("tile_count", _semantic)
+    check_is_persistent("tile_count", _semantic)
     count = _semantic.to_tensor(count)
     if not count.type.is_int():
         raise CompileError(f"tile_count() takes one integer, found {count.type}")
@@ -53,7 +53,7 @@ def worker_id(_semantic: Any = None) -> Any:
     return _marker("worker_id", ttir.WORKER_ID_SYMBOL, _semantic)
 
 
-def _check_is_persistent(name: str, semantic: Any) -> None:
+def check_is_persistent(name: str, semantic: Any) -> None:
     if semantic is None or not hasattr(semantic.builder.options, OPTIONS_KEY):
         raise CompileError(
             f"{name}() is only for a kernel that has @persistent over its @triton.jit"
@@ -61,7 +61,7 @@ def _check_is_persistent(name: str, semantic: Any) -> None:
 
 
 def _marker(name: str, symbol: str, semantic: Any, operand: Any = None) -> Any:
-    _check_is_persistent(name, semantic)
+    check_is_persistent(name, semantic)
     builder = semantic.builder
     operands = [builder.get_int32(0) if operand is None else operand.handle]
     call = builder.create_extern_elementwise(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 OPTIONS_KEY = "clc_options"
 """The user's `LoopOptions`."""
 REQUEST_KEY = "clc_request"
+CHOSEN, NEVER, FORCED = "chosen", "never", "forced"
 
 
 class Request(NamedTuple):
@@ -17,3 +18,7 @@ class Request(NamedTuple):
     """For a frame, the `TileCosts` of the kernel that it will hold."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
+    planner_step: tuple[object, ...] | None = None
+    """For a planner, the `PlannerStep` that it calls."""
+    cuts: str = CHOSEN
+    """Whether its launches cut tiles as the plan chooses, never, or for a test."""

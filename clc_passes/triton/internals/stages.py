@@ -1,5 +1,6 @@
 """Our additions to Triton's stages. The loop goes in before the first, or after the PTX is made."""
 
+import dataclasses
 import functools
 import re
 import tempfile
@@ -9,11 +10,12 @@ from typing import Any, TypeAlias
 from triton._C.libtriton import ir, passes
 
 from ...analysis.tile_costs import TileCosts
-from ...contract.options import LoopOptions
+from ...contract.options import LONGEST_FIRST, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ..lowering import ttir
 from ..lowering.library import LIBRARY_NAME, place_state, state_offset
 from ..lowering.lower import Lowered, Wish, lower
+from ..lowering.planner import PlannerStep
 from ..lowering.recording import with_recording
 from . import registers
 from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
@@ -54,14 +56,23 @@ class Stages:
         ours: LoopOptions = getattr(self._options, OPTIONS_KEY)
         if reason := reason_for_plain_grid(self._options, ours):
             ours = LoopOptions(PLAIN_GRID.name)
-        if address := getattr(self._options, REQUEST_KEY).records_address:
+        request: Request = getattr(self._options, REQUEST_KEY)
+        if address := request.records_address:
             module = _parse(with_recording(inlined_text(module), address), module.context)
         text = module.str()
-        is_grid = ours.strategy == PLAIN_GRID.name and not (ours.swizzle or ours.max_workers)
-        if is_grid and ttir.MARKER_PREFIX not in text:
+        reorders = ours.swizzle or ours.order == LONGEST_FIRST
+        is_grid = ours.strategy == PLAIN_GRID.name and not (reorders or ours.max_workers)
+        if request.planner_step:
+            step = PlannerStep._make(request.planner_step)
+            self._lowered = Lowered(library=step.library, state_bytes=step.state_bytes)
+        elif is_grid and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
             self._lowered = lower(inlined_text(_parse(text, module.context)), self._wish(ours))
+        metadata["clc_plan"] = self._lowered.plan and dataclasses.astuple(self._lowered.plan)
+        metadata["clc_planner_step"] = self._lowered.planner
+        if self._lowered.planner and target_of(self._options).has_clusters:
+            metadata["launch_pdl"] = True  # It waits for its planner by itself.
         metadata["clc_strategy"] = self._lowered.strategy
         metadata["clc_plain_reason"] = reason or self._lowered.plain_reason
         metadata["clc_traits"] = self._lowered.traits

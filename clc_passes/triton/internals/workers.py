@@ -63,6 +63,16 @@ def nvidia_counters(ordinal: int) -> CounterFor:
     return pool_of(device_at(ordinal)).counter_for
 
 
+def plan_memory(ordinal: int, is_needed: bool) -> Callable[..., Any]:
+    """Takes a stream and a plan's sizes, and holds a table and a workspace for one launch."""
+    if not is_needed:
+        return lambda *_: contextlib.nullcontext((0, 0))
+    from ...runtime.device import device_at
+    from ...runtime.workspaces import workspaces_of
+
+    return workspaces_of(device_at(ordinal)).for_launch
+
+
 def stopwatch(ordinal: int, stream: int) -> Any:
     """One for a launch on `stream`, or None if that is being captured."""
     from ...runtime.device import DEFAULT_STREAM, device_at, is_capturing

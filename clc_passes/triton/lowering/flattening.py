@@ -15,6 +15,7 @@ from ...analysis.flow import is_carried
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
 from ...compiler.diagnostics import source_position
+from ...conversion.planning.units import wants_plan
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import ancestors, descendants, own_name
@@ -43,7 +44,10 @@ def checked(kernel: PersistentKernel) -> PersistentKernel:
     """A kernel that has `even_tiles`, less that option if it is unsafe, with a warning."""
     body = [op for op in descendants(kernel.issuer.loop) if ttir.is_opaque(op)]
     for op, cause in itertools.chain(
-        _obstacles(body), _loads_of_own_stores(kernel, body), _invariant_loops(kernel, body)
+        _plans(kernel),
+        _obstacles(body),
+        _loads_of_own_stores(kernel, body),
+        _invariant_loops(kernel, body),
     ):
         file, line, _ = source_position(op.location)
         message = (
@@ -53,6 +57,11 @@ def checked(kernel: PersistentKernel) -> PersistentKernel:
         warnings.warn_explicit(message, RuntimeWarning, file, line)
         return dataclasses.replace(kernel, options=kernel.options._replace(even_tiles=False))
     return kernel
+
+
+def _plans(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
+    if wants_plan(kernel):
+        yield kernel.pieces[0].split or kernel.issuer.loop, "a split, or the order `longest-first`"
 
 
 def _loads_of_own_stores(

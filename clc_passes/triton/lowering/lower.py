@@ -12,12 +12,15 @@ from ...analysis.verdict import Verdict
 from ...compiler.diagnostics import DiagnosticError, reporting
 from ...contract.convention import COUNTER, LaunchConvention
 from ...contract.options import LoopOptions
+from ...contract.plan import Plan
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...conversion.choice import choose, stays_plain
 from ...conversion.logical_ids import replace_grid_id
 from ...conversion.lower_kernel import lower_kernel
+from ...conversion.planning.units import wants_plan
 from ...conversion.schedulers.tile_space import TileSpace
 from ...dialect.kernel import LAUNCH, PLAIN_REASON
+from ...dialect.loop import LOOP
 from ...hardware.targets import Target
 from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
@@ -26,6 +29,9 @@ from ...ir.traversal import attribute, children, descendants
 from . import flattening, markers, partitions, ttir, wording
 from .judging import has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
+from .plan_language import TritonLanguage
+from .plan_markers import raise_plan_markers
+from .planner import PlannerStep, planner_step
 from .raising import is_marker, raise_kernel
 from .tile_end import finish_tile
 from .traits import Traits, fits_frame, traits_of, warn_of_stride_loop
@@ -47,6 +53,8 @@ class Lowered:
     """The loop to put around the kernel's finished PTX."""
     traits: Traits | None = None
     """Set if the kernel's launches may choose its form."""
+    plan: Plan | None = None
+    planner: PlannerStep | None = None
 
 
 @dataclass(frozen=True)
@@ -74,66 +82,81 @@ def lower(text: str, wish: Wish) -> Lowered:
 def _lower(module: Module, wish: Wish) -> Lowered:
     target, options = wish.target, wish.options
     kernel = ttir.kernel_in(module)
-    has_markers = markers.raise_markers(module.operation, options)
+    needs_workers = markers.raise_markers(module.operation, options)
+    has_plan_ops = raise_plan_markers(module.operation, kernel)
     if is_gluon := ttir.is_gluon(kernel):
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module.operation))):
             finish_tile(kernel)
     code = Code(kernel, Callees(module.operation))
-    set_up, reason, is_unedited, verdict = [], None, False, Verdict()
+    set_up, reason, may_stay_grid, verdict = [], None, False, Verdict()
     if not has_own_loop(code):
         warn_of_stride_loop(code)
-        set_up, is_unedited = markers.leading_count(code), not has_markers
+        set_up, may_stay_grid = markers.leading_count(code), not needs_workers
         verdict = judge_kernel(code, target, wish.blocks)
     elif options.strategy != PLAIN_GRID.name:
         verdict = judge_written_loop(code, target, wish.blocks)
+    is_unedited = may_stay_grid and not has_plan_ops
     if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
         options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
         if is_unedited:
             return Lowered(plain_reason=reason)
-    wraps_late = (
-        is_unedited and wish.may_wrap_late and wish.blocks == 1 and fits_frame(code, target)
-    )
+    may_wrap_late = is_unedited and wish.may_wrap_late and wish.blocks == 1
+    wraps_late = may_wrap_late and fits_frame(code, target)
 
     # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.
     helpers = [op for op in children(module.operation) if op.name == ttir.FUNC and op != kernel]
-    loops = raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
+    raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
     kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
-    callees = Callees(module.operation)
-    roles = partitions.find_roles(kernel, loops, callees, wish.threads // target.warp_size)
-    analyzed = analyze(kernel, callees, target.warp_size, roles)
-    assert analyzed is not None
+    analyzed = _analyzed(kernel, wish)
     if options.even_tiles and not is_gluon:
         analyzed = flattening.checked(analyzed)
 
-    traits = traits_of(analyzed)
+    traits, has_plan = traits_of(analyzed), wants_plan(analyzed)
     wants_loop = options.strategy != AUTO or options.max_workers or analyzed.options.even_tiles
-    if is_unedited and wish.chooses_at_launch and not wants_loop:
-        swizzled = _lower_loop(module, analyzed, wish, PLAIN_GRID.name) if options.swizzle else None
-        return dataclasses.replace(swizzled or Lowered(), traits=traits)
+    if may_stay_grid and wish.chooses_at_launch and not wants_loop and not reason:
+        is_as_written = is_unedited and not (has_plan or options.swizzle)
+        grid = Lowered() if is_as_written else _lower_loop(module, analyzed, wish, PLAIN_GRID.name)
+        return grid if grid.plan else dataclasses.replace(grid, traits=traits)
     strategy, chosen, _ = choose(AUTO, analyzed, target)
     # Such a block has registers to spare, and gains by what Triton hoists out of its loop.
     is_small = traits.is_launch_bound and wish.threads == target.warp_size
-    if wraps_late and strategy != PLAIN_GRID and not (chosen.even_tiles or is_small):
+    if wraps_late and strategy != PLAIN_GRID and not (chosen.even_tiles or is_small or has_plan):
         costs = TileCosts(traits.are_uneven, are_tiny=False, crowd_registers=True)
-        frame = chosen._replace(strategy=strategy.name), costs
+        frame = chosen._replace(strategy=strategy.name, order=AUTO), costs
         return Lowered(strategy=strategy.name, frame=frame)
     lowered = _lower_loop(module, analyzed, wish, AUTO)
     return dataclasses.replace(lowered, plain_reason=reason) if reason else lowered
 
 
+def _analyzed(kernel: Operation, wish: Wish) -> PersistentKernel:
+    callees, warp_size = Callees(kernel.parent), wish.target.warp_size
+    loops = [op for op in descendants(kernel) if op.name == LOOP.name]
+    roles = partitions.find_roles(kernel, loops, callees, wish.threads // warp_size)
+    analyzed = analyze(kernel, callees, warp_size, roles)
+    assert analyzed is not None
+    return analyzed
+
+
 def _lower_loop(module: Module, kernel: PersistentKernel, wish: Wish, strategy: str) -> Lowered:
     inner_loops = [op for op in descendants(kernel.issuer.loop) if op.name == ttir.FOR]
+    copy = Builder.before(kernel.op).copy(kernel.op, []) if wants_plan(kernel) else None
     machine = TritonMachine(kernel.op, wish.target, wish.blocks)
-    convention = lower_kernel(kernel, machine, strategy, wish.costs, wish.options.dependent_launch)
+    may_start_early, language = wish.options.dependent_launch, TritonLanguage(machine.builder)
+    convention = lower_kernel(kernel, machine, strategy, wish.costs, may_start_early, language)
+    planner = planner_step(_analyzed(copy, wish), wish.target) if convention.planner else None
+    if copy is not None:
+        copy.erase()
     if kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
     reason = _take_reason(kernel.op)
     _restore_spelling(kernel.op, machine, convention)
     markers.lower_worker_ids(module.operation)
     partitions.isolate(kernel.op)
-    library, state_bytes = machine.library.llvm_ir(), machine.state_bytes
-    return Lowered(ttir.to_text(module), library, state_bytes, convention.strategy, reason)
+    return Lowered(
+        ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention.strategy,
+        reason, plan=convention.plan, planner=planner,
+    )  # fmt: skip
 
 
 def _take_reason(kernel: Operation) -> str | None:

@@ -11,10 +11,14 @@ from ...analysis.effects import Effect
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.tile_costs import estimate_costs
 from ...compiler.diagnostics import source_position
+from ...contract.strategies import AUTO
+from ...conversion.planning.costs import Costs
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.builder import Builder
 from ...ir.traversal import defining_op, own_name
 from . import ttir
+from .plan_language import TritonLanguage
 
 _LAUNCH_BOUND_BYTES = 1536
 """Memory moves more than this in the time that a block takes to start."""
@@ -27,6 +31,8 @@ class Traits(NamedTuple):
     has_loops: bool
     tile_bytes: int
     """What a tile loads and stores, if it goes once through each loop and no mask hides any."""
+    can_order: bool
+    """Whether its launches may put the longest tiles first."""
 
     @property
     def is_launch_bound(self) -> bool:
@@ -39,6 +45,9 @@ def traits_of(kernel: PersistentKernel) -> Traits:
         estimate_costs(kernel.dependence, kernel.tile).are_uneven,
         any(map(kernel.dependence.flow.repeats, blocks)),
         sum(map(_bytes_moved, kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile))),
+        kernel.options.order == AUTO
+        and kernel.tile_count is None
+        and Costs(kernel, TritonLanguage(Builder.before(kernel.op))).follow_tile,
     )
 
 

@@ -12,6 +12,8 @@ _IN_TRITON_TERMS = {
     r"'ttir\.tt\.extern_elementwise' op": "the external function",
     r"'ttir\.tt\.grid_dependency_launch_dependents' op": "gdc_launch_dependents()",
     r"'ttir\.scf\.for' op": "this loop",
+    r"'ttir\.tt\.(store|load)' op": r"tl.\1",
+    r"'clc\.(split_range|join_pieces|tile_cost)'( op)?": r"\1()",
     r"'ttir\.(\S+)' op": r"'\1'",
     r"ends the thread before its persistent loop is done": "ends the worker",
     r"end the tile with 'clc\.yield' instead": "put the rest of the tile under an `if` instead",

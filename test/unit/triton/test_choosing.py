@@ -28,6 +28,10 @@ def ragged(out, offset, BLOCK: tl.constexpr):
         tl.store(out + offset + row * BLOCK + tl.arange(0, BLOCK), 1)
 
 
+def form_of(launch):
+    return "longest-first" if launch.metadata.clc_plan else launch.metadata.clc_strategy
+
+
 class Clock:
     """Gives each timed launch the nanoseconds for a tile that its strategy has in `times`."""
 
@@ -41,8 +45,7 @@ class Clock:
         index, watch = len(self.gpu.launches), contextlib.ExitStack()
 
         def nanoseconds():
-            strategy = self.gpu.launches[index].metadata.clc_strategy
-            return self.times[strategy] * TILES if self.is_ready else None
+            return self.times[form_of(self.gpu.launches[index])] * TILES if self.is_ready else None
 
         watch.nanoseconds = nanoseconds
         return watch
@@ -52,13 +55,16 @@ class Clock:
         for _ in range(count):
             kernel[(tiles,)](OUT, offset, block)
         assert len(self.gpu.launches) == before + count, "a kernel ran twice"
-        return [it.metadata.clc_strategy for it in self.gpu.launches[before:]]
+        return [form_of(it) for it in self.gpu.launches[before:]]
 
 
 @pytest.fixture
 def clock(gpu, monkeypatch):
     clock = Clock(gpu)
     monkeypatch.setattr(workers, "stopwatch", clock.stopwatch)
+    monkeypatch.setattr(
+        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((0, 0))
+    )
     return clock
 
 
@@ -131,3 +137,19 @@ def test_a_form_that_does_not_fit_leaves_the_plain_kernel(clock, monkeypatch):
 def test_a_grid_that_no_form_takes_is_refused(clock):
     with pytest.raises(clc.LaunchError, match="size y must be from 0 to 65535"):
         persistent(even)[1, 70_000](OUT, 16, 128)
+
+
+@pytest.mark.parametrize(
+    ("ordered", "winner", "timed"),
+    [(60, "longest-first", 3), (95, "longest-first", 9), (99, "grid", 9)],
+)
+def test_the_longest_tiles_go_first_where_that_pays(clock, ordered, winner, timed):
+    clock.times = {"grid": 100, "longest-first": ordered}
+    assert set(clock.launch(persistent(ragged), 8192, tiles=1000)[9:]) == {winner}
+    assert clock.timed == timed
+
+
+def test_tiles_that_all_start_at_once_or_keep_their_order_are_not_planned(clock):
+    assert set(clock.launch(persistent(ragged), 8192, tiles=264)) == {"grid"}
+    assert set(clock.launch(persistent(ragged, order="grid"), 8192, tiles=1000)) == {"grid"}
+    assert clock.timed == 0

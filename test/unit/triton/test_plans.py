@@ -1,0 +1,189 @@
+"""Plans in Triton: the compiled kernels and their planners run on the simulator."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+triton = pytest.importorskip("triton")
+
+import triton.language as tl  # noqa: E402
+import triton_plans as plans  # noqa: E402
+
+import clc_passes as clc  # noqa: E402
+from clc_passes.triton import compile, join_pieces, persistent, split_range  # noqa: E402
+from clc_passes.triton.internals import workers  # noqa: E402
+from kernels.triton import decode, matmul  # noqa: E402
+
+RAGGED = {"values": "*i32:16", "offsets": "*i32", "out": "*i32:16"}
+OFFSETS = np.array([0, 60, 60, 62, 69, 66, 75], np.int32)
+VALUES = np.random.default_rng(0).integers(-99, 99, (160, 32), dtype=np.int32)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "target", "strategy", "skipped"),
+    [
+        (plans.ragged_hash, "sm_90", "grid", 0),
+        (plans.ragged_hash, "sm_100", "clc", 0),
+        (plans.ragged_hash, "sm_80", "static", 0),
+        (plans.ragged_hash_in_loop, "sm_90", "atomic", 1),
+    ],
+)
+def test_pieces_are_joined_in_order(kernel, target, strategy, skipped):
+    compiled = compile(kernel, RAGGED, target=target, strategy=strategy, num_warps=2)
+    out = np.zeros((6, 32), np.int32)
+    clc.check(compiled, VALUES, OFFSETS, out, grid=6, workers=8, schedules=1)
+    assert (out == plans.hashes(VALUES, OFFSETS, skipped)).all()
+
+
+def test_tiles_that_are_alike_need_no_planner():
+    signature = {"values": "*i32:16", "count": "i32", "out": "*i32:16"}
+    compiled = compile(plans.even_sums, signature, target="sm_90", strategy="grid", num_warps=1)
+    out = np.zeros((5, 32), np.int32)
+    clc.check(compiled, VALUES, 32, out, grid=5, schedules=1, force_cuts=True)
+    assert compiled.planner is None
+    assert (out == VALUES.reshape(5, 32, 32).sum(1)).all()
+
+
+@pytest.mark.parametrize(("is_stated", "first"), [(False, 6), (True, 0)])
+def test_the_longest_tiles_start_first(is_stated, first):
+    signature = {"offsets": "*i32", "count": "i32", "clock": "*i32", "out": "*i32"}
+    options = {"order": "longest-first", "strategy": "static", "num_warps": 1}
+    compiled = compile(plans.ranks, signature, {"STATED": is_stated}, "sm_90", **options)
+    offsets, out = np.array([0, 2, 9], np.int32), np.zeros((12, 2), np.int32)
+    clc.check(compiled, offsets, 3, np.zeros(1, np.int32), out, grid=12, workers=1, schedules=1)
+    lengths = np.array([0, 1, 0, 1, 2, 3, 4, 5, 6, 0, 1, 2])
+    assert sorted(out[:, 0]) == list(range(12))
+    assert lengths[out[:, 0].argsort()][[0, -1]].tolist() == [first, 6 - first]
+
+
+@pytest.mark.parametrize("target", ["sm_100", "gfx942"])
+def test_decode_compiles(target):
+    types = dict.fromkeys(("q", "k", "v", "out"), "*fp16:16") | {"offsets": "*i32"}
+    sizes = {"KEY_HEADS": 2, "GROUP": 4, "ROWS": 16, "DIM": 32, "BLOCK_KV": 32}
+    compiled = compile(decode.decode_kernel, types, sizes, target)
+    assert [it.spelling for it in compiled.planner_parameters].count("*i32") == 1
+    assert compiled.planner.kernel
+
+
+def test_a_split_matmul_is_still_pipelined():
+    operands = (
+        "tensordesc<fp16[128, 64]>",
+        "tensordesc<fp16[64, 64]>",
+        "*fp16:16",
+        *["i32:16"] * 3,
+    )
+    signature = dict(zip(matmul.matmul_kernel.arg_names, operands, strict=False))
+    sizes = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "SPLIT": True}
+    compiled = compile(matmul.matmul_kernel, signature, sizes, "sm_90", strategy="grid")
+    assert "memdesc<3x128x64xf16" in compiled.asm["ttgir"]
+    c, a = np.zeros((130, 64), np.float16), np.zeros((144, 128), np.float16)
+    b = np.zeros((128, 64), np.float16)
+    clc.check(compiled, a, b, c, 128, 64, 128, grid=1, schedules=1, force_cuts=True)
+    assert np.isnan(c[:128]).all() and not c[128:].any()
+
+
+def test_a_launch_starts_the_planner_and_then_the_units(gpu, monkeypatch):
+    monkeypatch.setattr(
+        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((64, 128))
+    )
+    values, offsets = triton.MockTensor(tl.int32), triton.MockTensor(tl.int32)
+    persistent(plans.ragged_hash)[(6,)](values, offsets, values)
+    planner, kernel = gpu.launches
+    assert planner.grid == (1, 1, 1) and offsets in planner.arguments[0]
+    assert kernel.grid == (6 + 2 * 264, 1, 1) and kernel.metadata.launch_pdl
+    assert kernel.arguments[3:] == (6, 1, 1, 264, 64, 128)
+
+
+@triton.jit
+def widen(a, b):
+    return (a + b).to(tl.int64)
+
+
+@triton.jit
+def count_in(a, b, out):
+    return a + b
+
+
+@triton.jit
+def printing(a, b):
+    tl.atomic_add(a.to(tl.int64).to(tl.pointer_type(tl.int32)), 1)
+    return a + b
+
+
+@triton.jit
+def add(a, b):
+    return a + b
+
+
+@triton.jit
+def misuse(values, offsets, out, HOW: tl.constexpr):
+    hi = tl.load(offsets + tl.program_id(0))
+    if HOW == "reduced bound":
+        hi = tl.sum(tl.load(offsets + tl.arange(0, 4)))
+    elif HOW == "tensor bound":
+        hi = tl.load(offsets + tl.arange(0, 4))
+    start, stop = (0, hi) if HOW == "no split" else split_range(0, hi, 1)
+    total, place = 1 if HOW == "from one" or HOW == "from one, added" else 0, 1
+    for at in range(start, stop):
+        total += tl.load(values + (place if HOW == "doubling" else at))
+        place *= 2
+    if HOW == "early store":
+        tl.store(out + 1, total)
+    if HOW == "branch":
+        if tl.load(values) > 0:
+            tl.store(out, join_pieces(total))
+    elif HOW == "wrong type":
+        tl.store(out, join_pieces(total, widen))
+    elif HOW == "wrong count":
+        tl.store(out, join_pieces(total, count_in))
+    elif HOW == "effect":
+        tl.store(out, join_pieces(total, printing))
+    elif HOW == "from one, added":
+        tl.store(out, join_pieces(total, add))
+    elif HOW == "pointer":
+        tl.store(join_pieces(out), total)
+    else:
+        tl.store(out, join_pieces(total) + (total if HOW == "bypass" else 0))
+
+
+@pytest.mark.parametrize(
+    ("how", "line", "message"),
+    [
+        ("reduced bound", "split_range(0", "depends on 'tt.reduce'.*scalar loads"),
+        ("tensor bound", "split_range(0", "takes single integers"),
+        ("no split", "join_pieces(total) +", r"has no split_range\(\)"),
+        ("from one", "for at in", "start from zero"),
+        ("from one, added", "for at in", "start from zero"),
+        ("doubling", "place *= 2", "work it out from the loop's index"),
+        ("early store", "out + 1", r"tl.store writes the same place.*join_pieces\(\)"),
+        ("branch", "join_pieces(total))", "is under a branch"),
+        ("wrong type", "widen", r"must return the joined values' types, \(int32\)"),
+        ("wrong count", "count_in", "must take 2 arguments"),
+        ("effect", "tl.atomic_add", "runs any number of times"),
+        ("pointer", "join_pieces(out)", "tensors of numbers"),
+        ("bypass", "join_pieces(total) +", "pass that value through the join"),
+    ],
+)
+def test_refusals(how, line, message):
+    with pytest.raises((clc.CompileError, triton.CompilationError), match=message) as found:
+        compile(misuse, RAGGED, {"HOW": how}, "sm_90")
+    assert line in str(found.value)
+
+
+def test_flatten_gives_way_to_a_split():
+    with pytest.warns(RuntimeWarning, match="flatten=True is ignored.*a split"):
+        compile(plans.ragged_hash, RAGGED, target="sm_90", flatten=True)
+
+
+@triton.jit
+def unrolled(values, offsets, out):
+    length = tl.program_id(0)
+    for _ in tl.static_range(400):
+        length = (length * 5 + 1) % 7
+    for at in range(length):
+        tl.store(out + at, 1)
+
+
+def test_a_very_long_chain_of_scalars_is_sliced():
+    assert compile(unrolled, RAGGED, target="sm_90", order="longest-first").planner

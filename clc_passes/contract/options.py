@@ -69,6 +69,7 @@ class LoopOptions(NamedTuple):
             Choice(("early", "late")),
             "Whether the next tile is claimed before the body, which hides the latency, or after "
             "it, which balances better. Under `even_tiles`, early means before a run's last tile. "
+            "Otherwise `atomic` then claims one tile at a time. "
             "`static` and `grid` make no claims.",
             "early under `clc` or `even_tiles`, else late",
             in_triton="claim",
@@ -78,9 +79,9 @@ class LoopOptions(NamedTuple):
         int | None,
         Option(
             Integer(1, MAX_BATCH),
-            "The most tiles that `atomic` claims at once. Lower it where most tiles return at once "
-            "and a few are very heavy. Other strategies have no batches.",
-            f"{MAX_BATCH}; in Triton, 4 if the body has a branch or a loop",
+            "The most tiles that `atomic` claims at once. It sizes its batches by their time, up "
+            "to this. Other strategies have no batches.",
+            str(MAX_BATCH),
             in_triton="max_batch",
             excludes=("even_tiles", "claims long runs in place of batches"),
         ),

@@ -21,6 +21,8 @@ FORCE_CUTS = 1 << 16
 ROW_BYTES = 8
 """A unit's tile in 32 bits, then its piece and the tile's number of pieces in 16 each."""
 EXTRA_UNITS_PER_SHARE = 2
+FULL_ENOUGH_EIGHTHS = 7
+"""Where tiles are alike, a last wave that is fuller than this is not cut."""
 LOCK_BYTES = 128
 ARRIVAL_BYTES = 8
 """For each slot, a count that is zero between launches, and a word of scratch."""
@@ -59,10 +61,12 @@ class Plan:
         wanted = least(workers, MAX_SHARING_BLOCKS // blocks)
         fits = (tiles + wanted * EXTRA_UNITS_PER_SHARE) * blocks <= MAX_TILES
         shares = only_if(fits & (tiles > 0), wanted)
-        cutting = shares * int(self.splits)
+        extra = shares * (EXTRA_UNITS_PER_SHARE * self.splits)
         if not (self.has_planner or force_cuts):
-            cutting = only_if(tiles % (shares + only_if(shares < 1, 1)) > 0, cutting)
-        units = tiles + cutting * EXTRA_UNITS_PER_SHARE
+            left = tiles % (shares + only_if(shares < 1, 1))
+            extra = only_if(left * 2 <= shares, shares - left) + only_if(left * 2 > shares, left)
+            extra = only_if((left > 0) & (left * 8 <= shares * FULL_ENOUGH_EIGHTHS), extra)
+        units, cutting = tiles + extra, only_if(extra > 0, shares)
         slot_bytes = cutting * (2 * (1 + self.has_planner) * self.slot_bytes)
         return Sizes(
             only_if(shares > 0, shares + FORCE_CUTS * force_cuts),

@@ -5,6 +5,7 @@ from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Expr
 from ...ir.traversal import ancestors, defining_op, own_name, replace_op
 from .costs import step_count
+from .cuts import WHOLE_RANGE
 from .join import Piece
 from .language import Language
 
@@ -12,8 +13,13 @@ _BOUNDS = 3
 
 
 def lower_split(
-    split: Operation, advances: tuple[Advance, ...], piece: Piece, language: Language
+    split: Operation,
+    advances: tuple[Advance, ...],
+    piece: Piece,
+    cut: Expr | None,
+    language: Language,
 ) -> None:
+    """The pieces are equal, unless `cut` says where the first of two ends."""
     builder = language.builder
     with builder.at(split):
         lo, hi, step = builder.wrap(split.operands)
@@ -24,6 +30,11 @@ def lower_split(
         )
         each, longer = steps // count, steps % count
         first, last = (it * each + it.min(longer) for it in (index, index + 1))
+        if cut is not None:
+            share, whole = cut.to(lo.type), WHOLE_RANGE
+            border = steps // whole * share + (steps % whole * share + whole // 2) // whole
+            first = cut.ne(0).select(index * border, first)
+            last = (cut.ne(0) & index.eq(0)).select(border, last)
         # No `select` for the start, which would hide what it is a multiple of.
         skipped = first * step
         bounds = lo + skipped, (last >= steps).select(hi, lo + last * step)

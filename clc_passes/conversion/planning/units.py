@@ -23,6 +23,7 @@ from . import cuts
 from .costs import Costs, Evaluation
 from .join import Join, Piece, Slot
 from .language import Language, pointer
+from .last_wave import LastWave
 from .split import lower_split
 
 
@@ -103,46 +104,33 @@ class PlannedOrder(TileOrder):
         machine, space, language = self._machine, self.space, self._planned.language
         unit = origin[0] // machine.cluster[0]
         find = self._from_table if self._plan.has_planner else self._from_last_wave
-        tile, packed = machine.step("unit", lambda: find(unit, cuts.Shares.of(self._added[SHARES])))
-        count = packed >> 16
-        slot = unit if self._plan.has_planner else unit - self._whole_tiles()
-        piece = Piece(packed & 0xFFFF, count, slot)
+        found = machine.step("unit", lambda: find(unit, cuts.Shares.of(self._added[SHARES])))
+        if self._plan.has_planner:
+            tile, packed = found
+            piece, cut = Piece(packed & 0xFFFF, packed >> 16, unit), None
+        else:
+            tile, index, count, slot, cut = found
+            piece = Piece(index, count, slot)
         if split := self._pieces.split:
-            lower_split(split, self._pieces.advances, piece, language)
+            lower_split(split, self._pieces.advances, piece, cut, language)
         if join := self._pieces.join:
             Join(join, self._role, machine, language, self._added[WORKSPACE]).lower(piece)
         return Located(
-            count.ne(0), lambda: self._within.tile_at(space.origin(space.position(tile)))
+            piece.count.ne(0), lambda: self._within.tile_at(space.origin(space.position(tile)))
         )
 
-    def _whole(self, unit: Expr) -> Exprs:
-        """The tile, and the piece and their number as they are in a row, if nothing is cut."""
-        return [unit, (unit < self.space.size()).select(self._builder.const(1 << 16), 0)]
-
     def _from_table(self, unit: Expr, shares: cuts.Shares) -> Exprs:
+        """A row's two words. With no shares there is no table, and nothing is cut."""
+
         def read() -> Exprs:
             address = pointer(self._added[TABLE] + unit.to("i64") * ROW_BYTES)
             row = self._builder.expr("llvm.load", [address], "i64", alignment=str(ROW_BYTES))
             return [row.to("i32"), (row >> 32).to("i32")]
 
-        return self._builder.update_if(shares.count.ne(0), read, self._whole(unit))
-
-    def _whole_tiles(self) -> Expr:
-        """Where all tiles are alike, those of whole waves are not cut."""
-        tiles, shares = self.space.size(), cuts.Shares.of(self._added[SHARES])
-        last_wave = tiles % shares.count.max(1)
-        return tiles - shares.are_cuts_forced.select(tiles.min(shares.forced_tiles), last_wave)
+        whole = [unit, (unit < self.space.size()).to("i32") << 16]
+        return self._builder.update_if(shares.count.ne(0), read, whole)
 
     def _from_last_wave(self, unit: Expr, shares: cuts.Shares) -> Exprs:
-        builder, whole = self._builder, self._whole_tiles()
-        last_wave = self.space.size() - whole
-
-        def cut() -> Exprs:
-            steps = self._planned.steps
-            assert steps is not None
-            paying = cuts.pieces_of_last_wave(steps, last_wave, shares.count, self._plan.slot_bytes)
-            count = shares.are_cuts_forced.select(cuts.forced_pieces(steps), paying)
-            tile, piece = (unit - whole) // count, (unit - whole) % count
-            return [whole + tile, (tile < last_wave).select(piece | count << 16, 0)]
-
-        return builder.update_if((unit >= whole) & last_wave.ne(0), cut, self._whole(unit))
+        steps = self._planned.steps
+        assert steps is not None
+        return LastWave(self.space.size(), shares, steps, self._plan.slot_bytes).unit(unit)

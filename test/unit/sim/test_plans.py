@@ -88,3 +88,19 @@ def test_the_longest_start_first_and_alike_ones_keep_their_order(memory):
     run(build(strategy="grid", threads=1), lengths, threads=1)
     order = [tile for tile, _, _ in rows(memory()[0], len(lengths))]
     assert order == np.argsort(-lengths, kind="stable").tolist()
+
+
+@pytest.mark.parametrize("strategy", ["grid", "static"])
+def test_every_last_wave_covers_its_tiles(strategy):
+    """Equal pieces, chains and tails each have some of these."""
+    kernel = build("sm_90a", strategy, is_ragged=False, threads=1)
+    for workers, length in ((7, 31), (12, 260)):
+        for tiles in range(1, 2 * workers + 2):
+            run(kernel, [length] * tiles, threads=1, workers=workers, seed=tiles)
+
+
+@pytest.mark.parametrize(("tiles", "cut_tiles"), [(13, 11), (16, 8), (8, 8), (3, 3), (23, 0)])
+def test_a_short_last_wave_is_cut(tiles, cut_tiles, memory):
+    run(build("sm_90a", "grid", is_ragged=False, threads=1), [480] * tiles, threads=1, workers=12)
+    slots = memory()[1].view(np.uint8)[HEADER_BYTES:].reshape(-1, 32).any(1)
+    assert slots.sum() == (12 if tiles == 3 else 2 * cut_tiles)

@@ -1,0 +1,120 @@
+"""The units of tiles that are all alike, which need no planner. Only the last wave is short of work.
+
+Times are in steps of the split range. There are three ways to even the wave out:
+
+- *Equal pieces*: each of its tiles is shared by several idle workers.
+- *Chains*, which are stream-K: g workers run g + 1 tiles, g of them from the wave before. Worker j
+  runs the first (j + 1) / g of tile j + 1, and then the rest of tile j. So no tile has more than two
+  pieces, and all workers are near the same step at the same time, which suits the L2 cache.
+- *Tails*: where fewer workers are idle than busy, the idle ones take the end of each tile.
+"""
+
+from typing import NamedTuple
+
+from ...contract.plan import FULL_ENOUGH_EIGHTHS
+from ...ir.builder import Expr, Exprs
+from . import cuts
+
+_START_STEPS = 3
+_BYTES_LIKE_A_STEP = 65536
+"""Writing or reading so much of a piece's results takes about as long as a step."""
+_TRIED_COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 48, 64, 128, 256, 512, 1024, 2048)
+_LONGEST_CHAIN = 32
+_MOST_STEPS = 2**31 // cuts.WHOLE_RANGE
+
+
+class Unit(NamedTuple):
+    tile: Expr
+    piece: Expr
+    pieces: Expr
+    """0 for a unit that is left over."""
+    slot: Expr
+    cut: Expr
+    """Where the first of two pieces ends, in parts of `WHOLE_RANGE`. With 0, pieces are equal."""
+
+
+def whole_tile(index: Expr, tiles: Expr) -> Unit:
+    zero = index.builder.const(0)
+    return Unit(index, zero, (index < tiles).to("i32"), zero, zero)
+
+
+class LastWave:
+    def __init__(self, tiles: Expr, shares: cuts.Shares, steps: Expr, slot_bytes: int) -> None:
+        self._builder, self._shares, self._tiles = tiles.builder, shares, tiles
+        self._workers, self._steps = shares.count, steps.min(_MOST_STEPS)
+        self._join = 1 + slot_bytes // _BYTES_LIKE_A_STEP
+        self._left = tiles % self._workers.max(1)
+        self._whole = tiles - self._left
+
+    def unit(self, index: Expr) -> Exprs:
+        builder, shares, left = self._builder, self._shares, self._left
+
+        def forced() -> Unit:
+            first = self._tiles - self._tiles.min(shares.forced_tiles)
+            return self._equal_pieces(index, first, cuts.forced_pieces(self._steps))
+
+        is_short = left.ne(0) & (left * 8 <= self._workers * FULL_ENOUGH_EIGHTHS)
+        may_be_cut = is_short & (index + self._workers >= self._whole)
+        chosen = builder.update_if(
+            may_be_cut, lambda: self._quickest(index), whole_tile(index, self._tiles)
+        )
+        return builder.update_if(shares.are_cuts_forced, forced, chosen)
+
+    def _quickest(self, index: Expr) -> Exprs:
+        builder, steps, join = self._builder, self._steps, self._join
+        helpers, worth_it = self._workers // self._left, steps - steps // 16
+        pieces = helpers.min(self._most_pieces())
+        time = steps // pieces + pieces * join + (_START_STEPS + join)
+        found: Exprs = self._equal_pieces(index, self._whole, (time < worth_it).select(pieces, 1))
+
+        length = helpers.min(_LONGEST_CHAIN).min(steps // 2).max(1)
+        chain_time = steps // length + (_START_STEPS + 3 * join)
+        chains_win = self._whole.ne(0) & (chain_time < time.min(worth_it))
+        found = builder.update_if(chains_win, lambda: self._chains(index, length), found)
+
+        # An idle worker runs its tails one after another, and ends with the busy ones.
+        tails = (self._workers - 1) // (self._workers - self._left)
+        tail = (steps - steps.min((tails - 1) * (_START_STEPS + join))) // (tails + 1)
+        tails_win = helpers.eq(1) & (steps - tail + 3 * join < worth_it)
+        return builder.update_if(tails_win, lambda: self._tails(index, tail), found)
+
+    def _most_pieces(self) -> Expr:
+        """Each piece saves less than the one before, and adds as much to the join."""
+        most = self._builder.const(1)
+        for count in _TRIED_COUNTS:
+            pays = self._steps >= min(count * count * self._join, 2**31)
+            most = pays.select(self._builder.const(count), most)
+        return most
+
+    def _equal_pieces(self, index: Expr, first: Expr, pieces: Expr) -> Unit:
+        def cut() -> Unit:
+            slot = index - first
+            tile = first + slot // pieces
+            count = (tile < self._tiles).select(pieces, 0)
+            return Unit(tile, slot % pieces, count, slot, self._builder.const(0))
+
+        return Unit(*self._builder.update_if(index >= first, cut, whole_tile(index, self._tiles)))
+
+    def _chains(self, index: Expr, length: Expr) -> Unit:
+        """The first pieces come shortest first, and the second ones longest first. So a worker that
+        is free takes the one that suits it."""
+        left, first = self._left, self._whole - self._workers
+        is_second = index >= self._whole
+        place = is_second.select(index - self._whole, index - first + left)
+        link = place // left
+        is_cut = link.ne(0) & (link < length)
+        exists = is_second.eq(0) | (link < length)
+        piece = (is_cut & is_second).to("i32")
+        pieces, slot = exists.to("i32") + is_cut.to("i32"), (place - left) * 2 + piece
+        cut = is_cut.select(link * cuts.WHOLE_RANGE // length, 0)
+        return Unit(first + place, piece, pieces, slot, cut)
+
+    def _tails(self, index: Expr, tail: Expr) -> Exprs:
+        def cut() -> Unit:
+            piece = (index >= self._tiles).to("i32")
+            tile = index - piece * self._left
+            pieces = (tile < self._tiles).to("i32") * 2
+            share = (self._steps - tail) * cuts.WHOLE_RANGE // self._steps
+            return Unit(tile, piece, pieces, (tile - self._whole) * 2 + piece, share)
+
+        return self._builder.update_if(index >= self._whole, cut, whole_tile(index, self._tiles))

@@ -4,6 +4,7 @@ from ..analysis.grid_ids import GridId
 from ..ir.bindings import Operation
 from ..ir.builder import Expr, Exprs
 from ..ir.traversal import replace_op
+from .machines import nvvm
 from .machines.base import Machine
 from .schedulers.tile_space import TileSpace
 
@@ -15,11 +16,17 @@ def replace_grid_id(
     with machine.builder.at(op):
         value = tile[axis] if found.names_tile else space.grid_dim(axis)
         if found.meaning in ("cluster", "clusters"):
-            value //= machine.cluster[axis]
+            value //= _cluster_extent(axis, machine)
         value = value.to(op.result.type)
         if found.meaning == "global_thread":
             value = _global_thread(value, axis, machine)
     replace_op(op, [value.value])
+
+
+def _cluster_extent(axis: int, machine: Machine) -> Expr | int:
+    if machine.cluster_may_shrink:
+        return nvvm.register(machine.builder, "cluster.nctaid", axis)
+    return machine.cluster[axis]
 
 
 def _global_thread(block: Expr, axis: int, machine: Machine) -> Expr:

@@ -117,13 +117,13 @@ class LoopSkeleton:
         assert again is not None
         return again, state | changes, carried
 
-    def _run_tile(self, origin: Exprs, carried: Exprs, more_in_batch: MoreFollow | None) -> Exprs:
+    def _run_tile(self, granted: Exprs, carried: Exprs, more_in_batch: MoreFollow | None) -> Exprs:
         scheduler, space = self._scheduler, self._scheduler.space
-
+        origin = space.whole_origin(granted)
         exists, tile = self._order.locate(origin)
 
         def run() -> Exprs:
-            results = self._move_body(space.own_block(tile()), carried)
+            results = self._move_body(space.own_block(tile(), granted), carried)
             self._end_tile(more_in_batch)
             return results
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from ..analysis.persistent_kernel import analyze
 from ..contract.convention import COUNTER, AddedParameter
+from ..contract.strategies import AUTO
+from ..conversion.choice import choose
 from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
 from ..conversion.lower_kernel import lower_kernel
 from ..conversion.lower_planner import add_planner
@@ -82,12 +84,12 @@ def _lower(
 
 
 def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) -> None:
-    shapes = {launch.cluster() for launch in launches}
+    shapes = {(launch.cluster(), launch.preferred_cluster()) for launch in launches}
     if len(shapes) != 1:
         raise OpError(
             kernel, "needs one cluster shape; launch it from the @cute.jit function being compiled"
         )
-    (cluster,) = shapes
+    ((cluster, preferred),) = shapes
     builder = Builder.at_start(kernel.regions[0].blocks[0], kernel.location)
     kernel.attributes[_CLUSTER_SIZE] = builder.ir.DenseI32ArrayAttr.get(cluster)
     idioms.normalize(kernel, cluster)
@@ -98,6 +100,13 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     machine = _CuteMachine(kernel, target)
     language = _CuteLanguage(machine.builder)
     planned = choose_plan(found, machine, language)
+    if preferred != cluster:
+        if planned or not target.has_clc or choose(AUTO, found, target).strategy.takes_grid:
+            _keep_to_fallback(kernel, launches)
+        else:
+            kernel.attributes[_CLUSTER_SIZE] = builder.ir.DenseI32ArrayAttr.get(preferred)
+            machine = _CuteMachine(kernel, target)
+            machine.cluster_may_shrink, language = True, _CuteLanguage(machine.builder)
     if planned and planned[0].has_planner:
         _finish_planner(add_planner(kernel, target, _CuteMachine, _CuteLanguage))
     may_start_early = any(launch.may_start_early() for launch in launches)
@@ -108,6 +117,14 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     del kernel.attributes[_CLUSTER_SIZE], kernel.attributes[LAUNCH]
     if convention.parameters:
         _forget_grid(kernel)
+
+
+def _keep_to_fallback(kernel: Operation, launches: list[HostLaunch]) -> None:
+    """A counter or a plan has units of one size, and only Blackwell mixes two cluster shapes."""
+    if "preferred_cluster_shape" in kernel.attributes:
+        del kernel.attributes["preferred_cluster_shape"]
+    for launch in launches:
+        launch.drop_preferred_cluster()
 
 
 def _finish_planner(planner: Operation) -> None:

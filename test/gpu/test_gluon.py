@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("triton")
 
 import gluon_forms as forms
+import triton
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from benchmarks.harness import timing
@@ -66,6 +67,15 @@ def test_other_forms_run_each_tile_once(torch, zeros, strategy, num_ctas):
     assert (totals == tiles * torch.arange(WIDTH, device="cuda") + sum(range(tiles))).all()
 
 
+@pytest.mark.parametrize("num_ctas", [1, 2])
+def test_auto_tries_its_forms_on_a_wrapped_kernel(zeros, target_for, num_ctas):
+    target_for("atomic", needs_clusters=True)
+    hits, launches = zeros(40_000, WIDTH), 30
+    for _ in range(launches):
+        forms.whole[(len(hits),)](hits, num_ctas=num_ctas)
+    assert (hits == launches).all()
+
+
 def test_wrapped_copies_end_with_their_tile(torch, strategy):
     source = torch.randint(2**30, (20000 * 32, 32), dtype=torch.int32, device="cuda")
     bulk, staged = torch.zeros_like(source), torch.zeros_like(source)
@@ -88,6 +98,20 @@ def test_triton_on_pairs_gives_the_plain_bits(torch, zeros, strategy):
     forms.row_sums[(5000,)](source, sums := zeros(5000, 32), **options)
     forms.column_sums[(5000,)](source, totals := zeros(32, 32), num_ctas=2)
     assert (sums == source.sum(2)).all() and (totals == source.sum(0)).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{"strategy": "static"}, {"strategy": "static", "swizzle": 8}, {}]
+)
+def test_tritons_own_partitions_give_the_plain_bits(torch, target_for, options):
+    target_for("static", needs_clusters=True)
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    for n, k in [(128, 64), (1280, 192), (4096, 1024)]:
+        a, b = (torch.randn(n, k, dtype=torch.float16, device="cuda") for _ in range(2))
+        plain, ours, grid = a.new_empty(n, n), a.new_zeros(n, n), (n // 128, n // 128)
+        forms.specialized_matmul[grid](a, b, plain, k, n, False)
+        persistent(forms.specialized_matmul)[grid](a, b, ours, k, n, True, **options)
+        assert torch.equal(ours, plain)
 
 
 def test_gemm_matches_cublas(torch, example, strategy):

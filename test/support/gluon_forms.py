@@ -164,3 +164,15 @@ def column_sums(source, totals):
     for _ in range(tiles()):
         total += tl.load(source + tl.program_id(0) * WIDTH + places)
     tl.atomic_add(totals + places, total)
+
+
+@triton.jit
+def specialized_matmul(a, b, c, k, n, SPECIALIZE: tl.constexpr):
+    a = tl.make_tensor_descriptor(a, [n, k], [k, 1], [128, 64])
+    b = tl.make_tensor_descriptor(b, [n, k], [k, 1], [128, 64])
+    c = tl.make_tensor_descriptor(c, [n, n], [n, 1], [128, 128])
+    row, column = tl.program_id(1) * 128, tl.program_id(0) * 128
+    total = tl.zeros([128, 128], tl.float32)
+    for depth in tl.range(0, k, 64, warp_specialize=SPECIALIZE):
+        total = tl.dot(a.load([row, depth]), b.load([column, depth]).T, total)
+    c.store([row, column], total.to(tl.float16))

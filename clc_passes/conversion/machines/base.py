@@ -4,6 +4,7 @@ import abc
 import enum
 import math
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar
 
 from ...contract.convention import AddedParameter
@@ -32,7 +33,9 @@ class Machine(abc.ABC):
     barriers, shared state or parameters enter its kernels.
     """
 
-    run_marks: ClassVar[Mapping[str, str]] = {}
+    cluster_may_shrink = False
+    """Whether `cluster` is only preferred, and a worker may have a shape that divides it."""
+    run_marks: Mapping[str, str] = MappingProxyType({})
     """Attributes for the `scf.for` over a run of even tiles."""
     can_recompute: ClassVar[bool] = True
     """Whether the kernel's language still makes good code of values that are tied to the tile."""

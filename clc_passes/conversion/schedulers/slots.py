@@ -1,5 +1,7 @@
 """Slots with mbarriers, through which one thread's claims reach all threads of a worker."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from ...analysis.persistent_kernel import PersistentKernel
 from ...hardware.limits import RESPONSE_BYTES
 from ...ir.builder import Expr
@@ -61,16 +63,26 @@ class SingleSlot:
     def expect(self, claim_number: Expr, ranks: range) -> None:
         """In the issuer: arm the full barriers of these blocks."""
         for rank in ranks:
-            full = self.full(claim_number)
-            nvvm.expect_response(nvvm.in_block(full, rank) if rank else full, self.scope)
+            with self._if_present(rank):
+                full = self.full(claim_number)
+                nvvm.expect_response(nvvm.in_block(full, rank) if rank else full, self.scope)
 
     def send(self, claim_number: Expr, response: Expr, ranks: range) -> None:
         """In the issuer: write a response into these blocks of a cluster, which expect it."""
         for rank in ranks:
-            slot, full = (
-                nvvm.in_block(it, rank) for it in (self.slot(claim_number), self.full(claim_number))
-            )
-            nvvm.store_async(slot, full, response)
+            with self._if_present(rank):
+                own = self.slot(claim_number), self.full(claim_number)
+                slot, full = (nvvm.in_block(it, rank) for it in own)
+                nvvm.store_async(slot, full, response)
+
+    def _blocks(self) -> Expr | int:
+        if self.machine.cluster_may_shrink:
+            return nvvm.register(self.builder, "cluster.nctarank")
+        return self.machine.cluster_blocks
+
+    def _if_present(self, rank: int) -> AbstractContextManager[None]:
+        blocks = self._blocks() if rank else 1
+        return nullcontext() if isinstance(blocks, int) else self.builder.when(blocks > rank)
 
     def store(self, claim_number: Expr, response: Expr) -> None:
         self.builder.op(
@@ -116,7 +128,8 @@ class Ring(SingleSlot):
         """Within a block each thread arrives, which racecheck can follow; across one, each warp."""
         machine = self.machine
         if self.has_remote_readers:
-            return (self._role_warps or machine.warp_count()) * machine.cluster_blocks
+            warps, blocks = self._role_warps or machine.warp_count(), self._blocks()
+            return warps * blocks if isinstance(blocks, int) else blocks * warps
         return self._role_warps * machine.target.warp_size or machine.thread_count()
 
     def acquire(self, claim_number: Expr) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...hardware.limits import MAX_TILES
 from ...ir.builder import Expr, Exprs
+from ..machines import nvvm
 from ..machines.base import Machine
 
 
@@ -63,11 +64,24 @@ class TileSpace:
     def launched_origin(self) -> list[Expr]:
         """The origin of the cluster as it was launched."""
         machine = self._machine
+        if machine.cluster_may_shrink:
+            return [machine.block_id(axis) - self._place(axis) for axis in range(3)]
         return [machine.block_id(axis) // size * size for axis, size in enumerate(machine.cluster)]
 
-    def own_block(self, origin: Exprs) -> Sequence[Expr]:
-        """This block's coordinates, when its cluster has the tile at `origin`."""
+    def whole_origin(self, granted: Exprs) -> Exprs:
+        """The origin of the tile that a cluster was granted all of, or a part if it has shrunk."""
+        if not self._machine.cluster_may_shrink:
+            return granted
+        return [it // size * size for it, size in zip(granted, self.cluster, strict=True)]
+
+    def own_block(self, origin: Exprs, granted: Exprs) -> Sequence[Expr]:
+        """This block's coordinates, when its cluster runs the tile at `origin` for `granted`."""
         machine = self._machine
+        if machine.cluster_may_shrink:
+            return [
+                origin[axis] + granted[axis] % size + self._place(axis)
+                for axis, size in enumerate(self.cluster)
+            ]
         if machine.cluster_blocks == 1:
             return origin
         # Not %cluster_ctaid, which ptxas works out by a float division.
@@ -78,3 +92,6 @@ class TileSpace:
                 for axis, (first, size) in enumerate(zip(origin, machine.cluster, strict=True))
             ],
         )
+
+    def _place(self, axis: int) -> Expr:
+        return nvvm.register(self._machine.builder, "cluster.ctaid", axis)

@@ -26,6 +26,7 @@ from .plan_memory import PlanMemory
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
 _INVALID_CONFIGURATION = 9
+_PREFERRED = "preferred_cluster_dim"
 _EARLY_START = "programmatic_stream_serialization_allowed"
 
 
@@ -60,11 +61,28 @@ class HostLaunch:
         return error
 
     def cluster(self) -> Dim3:
-        x, y, z = self._setting("cluster_dim", [1, 1, 1])
+        """The fallback shape, if there is a preferred one too."""
+        return self._shape("cluster_dim")
+
+    def preferred_cluster(self) -> Dim3:
+        if _PREFERRED not in self._settings:
+            return self.cluster()
+        preferred = self._shape(_PREFERRED)
+        if any(whole % part for whole, part in zip(preferred, self.cluster(), strict=True)):
+            raise self._refuse(
+                f"needs a fallback cluster that divides {preferred} on each axis, "
+                f"found {self.cluster()}"
+            )
+        return preferred
+
+    def drop_preferred_cluster(self) -> None:
+        if _PREFERRED in self._settings:
+            self._settings.pop(_PREFERRED).erase()
+
+    def _shape(self, name: str) -> Dim3:
+        x, y, z = self._setting(name, [1, 1, 1])
         if x is None or y is None or z is None:
             raise self._refuse("needs a constant cluster shape; pass Python ints")
-        if "preferred_cluster_dim" in self._settings:
-            raise self._refuse("needs one cluster shape; remove the fallback or preferred one")
         return x, y, z
 
     def may_start_early(self) -> bool:
@@ -77,7 +95,7 @@ class HostLaunch:
         builder = host.builder
         grid = builder.wrap(self._config.operands)[_GRID]
         wide = [size.to("i64") for size in grid]
-        for rule in grid_rules(wide, self.cluster()):
+        for rule in grid_rules(wide, self.preferred_cluster()):
             self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
         units, sizes = wide, None
         if convention.parameters:

@@ -50,6 +50,8 @@ class Stages:
     def ttgir(self, module: Any, metadata: dict[str, Any]) -> Any:
         if "ttir" not in self._theirs:  # Gluon starts here.
             module = self._with_loop(module, metadata)
+        if self._lowered.takes_their_clc:
+            vars(self._options)["clc"] = True
         return self._theirs["ttgir"](module, metadata)
 
     def _with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:

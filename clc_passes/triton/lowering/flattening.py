@@ -42,12 +42,10 @@ _OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNO
 
 def checked(kernel: PersistentKernel) -> PersistentKernel:
     """A kernel that has `even_tiles`, less that option if it is unsafe, with a warning."""
-    body = [op for op in descendants(kernel.issuer.loop) if ttir.is_opaque(op)]
+    # Triton could give the claim to other warps.
+    specialized = (op for op in kernel.tile if ttir.WARP_SPECIALIZE in op.attributes)
     for op, cause in itertools.chain(
-        _plans(kernel),
-        _obstacles(body),
-        _loads_of_own_stores(kernel, body),
-        _invariant_loops(kernel, body),
+        ((op, "this warp_specialize=True") for op in specialized), hazards(kernel)
     ):
         file, line, _ = source_position(op.location)
         message = (
@@ -57,6 +55,17 @@ def checked(kernel: PersistentKernel) -> PersistentKernel:
         warnings.warn_explicit(message, RuntimeWarning, file, line)
         return dataclasses.replace(kernel, options=kernel.options._replace(even_tiles=False))
     return kernel
+
+
+def hazards(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
+    """What keeps a tile's loads from running ahead of the tile before it."""
+    body = [op for op in descendants(kernel.issuer.loop) if ttir.is_opaque(op)]
+    return itertools.chain(
+        _plans(kernel),
+        _obstacles(body),
+        _loads_of_own_stores(kernel, body),
+        _invariant_loops(kernel, body),
+    )
 
 
 def _plans(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
@@ -110,8 +119,6 @@ def _obstacles(body: list[Operation]) -> Iterator[tuple[Operation, str]]:
         if op.name in _WRITES:
             if op in before_last_load or not loops.isdisjoint(ancestors(op)):
                 yield op, "this write before a load"
-        elif ttir.WARP_SPECIALIZE in op.attributes:  # It could give the claim to other warps.
-            yield op, "this warp_specialize=True"
         elif ttir.is_true(op, "isVolatile"):
             yield op, "this volatile load"
         elif op.name not in _LOADS and not _only_computes(op):

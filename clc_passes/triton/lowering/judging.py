@@ -12,33 +12,38 @@ from ...ir.traversal import defining_op
 from ..version import triton_release
 from . import ttir
 from .raising import is_marker
+from .specializing import STRIDE, needs_stride, specialized_loops
 
 
 def has_own_loop(code: Code) -> bool:
     return any(map(is_marker, code.effects))
 
 
-def judge_kernel(code: Code, target: Target, blocks: int) -> Verdict:
+def judge_kernel(code: Code, target: Target, strategy: str, blocks: int) -> Verdict:
     """Of a kernel that has no loop over `tiles()`."""
-    searches = [_beyond_triton(code, target), _falsely_pure(code)]
+    searches = [_beyond_triton(code, target, strategy), _falsely_pure(code)]
     if blocks > 1:
         searches += _beyond_clusters(code), _cluster_barriers(code)
     obstacle = next(itertools.chain(*searches), None)
     return Verdict(obstacle) if obstacle else judge(code, target.warp_size)
 
 
-def judge_written_loop(code: Code, target: Target, blocks: int) -> Verdict:
-    for obstacle in _beyond_triton(code, target):
+def judge_written_loop(code: Code, target: Target, strategy: str, blocks: int) -> Verdict:
+    for obstacle in _beyond_triton(code, target, strategy):
         raise obstacle.error()
     return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
 
 
-def _beyond_triton(code: Code, target: Target) -> Iterator[Obstacle]:
-    """Before Blackwell, Triton's warp specialization fails or does nothing inside a loop."""
-    for op in code.effects if target.sm // 10 in (8, 9) else ():
-        if ttir.WARP_SPECIALIZE in op.attributes:
+def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstacle]:
+    """Before Blackwell, Triton's warp specialization fails or does nothing inside most loops."""
+    fix = "remove warp_specialize=True"
+    for op in specialized_loops(code):
+        if target.sm // 10 == 8:
             cause = f"specializes warps, which Triton cannot do in a loop for {target.name}"
-            yield Obstacle(op, cause, "remove warp_specialize=True")
+            yield Obstacle(op, cause, fix)
+        elif needs_stride(code, target) and strategy != STRIDE:
+            cause = f"specializes warps, which on {target.name} Triton can do only under a stride"
+            yield Obstacle(op, cause, f"use strategy '{STRIDE}', write it in Gluon, or {fix}")
 
 
 def _beyond_clusters(code: Code) -> Iterator[Obstacle]:

@@ -26,7 +26,7 @@ from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
-from . import flattening, markers, partitions, ttir, wording
+from . import flattening, markers, partitions, specializing, ttir, wording
 from .judging import has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
 from .plan_language import TritonLanguage
@@ -55,6 +55,8 @@ class Lowered:
     """Set if the kernel's launches may choose its form."""
     plan: Plan | None = None
     planner: PlannerStep | None = None
+    takes_their_clc: bool = False
+    """Whether `ttir` is one tile, for Triton's `clc=True` to put in a loop."""
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,17 @@ def _lower(module: Module, wish: Wish) -> Lowered:
     if is_gluon := ttir.is_gluon(kernel):
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module.operation))):
-            finish_tile(kernel)
+            finish_tile(kernel, wish.blocks)
     code = Code(kernel, Callees(module.operation))
     set_up, reason, may_stay_grid, verdict = [], None, False, Verdict()
     if not has_own_loop(code):
         warn_of_stride_loop(code)
         set_up, may_stay_grid = markers.leading_count(code), not needs_workers
-        verdict = judge_kernel(code, target, wish.blocks)
+        verdict = judge_kernel(code, target, options.strategy, wish.blocks)
     elif options.strategy != PLAIN_GRID.name:
-        verdict = judge_written_loop(code, target, wish.blocks)
+        if options.strategy == AUTO and specializing.needs_stride(code, target):
+            options = options._replace(strategy=specializing.STRIDE)
+        verdict = judge_written_loop(code, target, options.strategy, wish.blocks)
     is_unedited = may_stay_grid and not has_plan_ops
     if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
         options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
@@ -109,6 +113,8 @@ def _lower(module: Module, wish: Wish) -> Lowered:
     raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
     kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
     analyzed = _analyzed(kernel, wish)
+    if overlap := specializing.arrange(analyzed, target, wish.blocks):
+        return _lower_overlapped(module, overlap, wish)
     if options.even_tiles and not is_gluon:
         analyzed = flattening.checked(analyzed)
 
@@ -138,10 +144,25 @@ def _analyzed(kernel: Operation, wish: Wish) -> PersistentKernel:
     return analyzed
 
 
-def _lower_loop(module: Module, kernel: PersistentKernel, wish: Wish, strategy: str) -> Lowered:
+def _lower_overlapped(module: Module, overlap: specializing.Overlap, wish: Wish) -> Lowered:
+    if overlap.run_marks is not None:
+        return _lower_loop(module, overlap.kernel, wish, AUTO, overlap)
+    one_tile = _lower_loop(module, overlap.kernel, wish, PLAIN_GRID.name, overlap)
+    return dataclasses.replace(one_tile, strategy="clc", takes_their_clc=True)
+
+
+def _lower_loop(
+    module: Module,
+    kernel: PersistentKernel,
+    wish: Wish,
+    strategy: str,
+    overlap: specializing.Overlap | None = None,
+) -> Lowered:
     inner_loops = [op for op in descendants(kernel.issuer.loop) if op.name == ttir.FOR]
     copy = Builder.before(kernel.op).copy(kernel.op, []) if wants_plan(kernel) else None
     machine = TritonMachine(kernel.op, wish.target, wish.blocks)
+    if overlap and overlap.run_marks is not None:
+        machine.run_marks = overlap.run_marks
     may_start_early, language = wish.options.dependent_launch, TritonLanguage(machine.builder)
     convention = lower_kernel(kernel, machine, strategy, wish.costs, may_start_early, language)
     planner = planner_step(_analyzed(copy, wish), wish.target) if convention.planner else None
@@ -149,6 +170,8 @@ def _lower_loop(module: Module, kernel: PersistentKernel, wish: Wish, strategy: 
         copy.erase()
     if kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
+    if overlap:
+        overlap.finish()
     reason = _take_reason(kernel.op)
     _restore_spelling(kernel.op, machine, convention)
     markers.lower_worker_ids(module.operation)

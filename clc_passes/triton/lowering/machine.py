@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar
 
 from ...contract.convention import AddedParameter
@@ -23,7 +24,7 @@ _VALUES_PER_CALL = 2
 class TritonMachine(Machine):
     """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
 
-    run_marks: ClassVar[Mapping[str, str]] = {ttir.FLATTEN: "unit"}
+    run_marks: Mapping[str, str] = MappingProxyType({ttir.FLATTEN: "unit"})
     can_recompute: ClassVar[bool] = False
 
     def __init__(self, kernel: Operation, target: Target, blocks: int = 1) -> None:

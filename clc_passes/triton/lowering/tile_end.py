@@ -15,7 +15,7 @@ _COPIES_OUT = {
 _ARRIVE_LATER = ("ttng.tc_gen5", "ttng.tmem_copy", "ttng.async_copy_mbarrier_arrive")
 
 
-def finish_tile(kernel: Operation) -> None:
+def finish_tile(kernel: Operation, blocks: int) -> None:
     """For a kernel that is about to be wrapped.
 
     An mbarrier that may have an arrival still to come is left for its author to invalidate.
@@ -23,7 +23,8 @@ def finish_tile(kernel: Operation) -> None:
     names = set(map(own_name, descendants(kernel)))
     ends = [op for op in children(kernel) if own_name(op) == "tt.return"]
     barriers = []
-    if len(ends) == 1 and not any(it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names):
+    is_authors = blocks > 1 or any(it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names)
+    if len(ends) == 1 and not is_authors:
         inits = (op for op in children(kernel) if own_name(op) == _INIT)
         barriers = [unwrapped(op.operands)[0] for op in inits if op.block == ends[0].block]
     for end in ends:

@@ -109,6 +109,14 @@ def test_a_counter_is_not_touched_while_the_previous_kernel_runs(compile_):
     assert "griddepcontrol" not in compile_(LOOP, launch_with("use_pdl=True"), "sm_100a")
 
 
+@pytest.mark.parametrize("target", ["sm_100a", "sm_90"])
+def test_a_preferred_cluster_shape_holds_under_clc(compile_, target):
+    ptx = compile_(LOOP, launch_with("cluster=(4, 1, 1), fallback_cluster=(2, 1, 1)"), target)
+    is_mixed = target == "sm_100a"
+    assert ("%cluster_nctarank" in ptx) == is_mixed
+    assert ptx.count("arrive.expect_tx") == (4 if is_mixed else 2)
+
+
 def test_the_place_in_a_cluster_may_be_read_before_the_loop(compile_):
     body = "half = cute.arch.block_idx()[0] % 2\nfor i in range(tiles()):\n    x[i + half] = 1.0"
     assert "try_cancel" in compile_(body, launch_with("cluster=(4, 1, 1)"))

@@ -17,7 +17,6 @@ from clc_passes.triton.version import triton_release
 from kernels.gluon import hopper_gemm
 
 POINTER = "*i32:16"
-BOX = f"tensordesc<i32{forms.BOX},{forms.BOX_LAYOUT!r}>"
 OUT = triton.MockTensor(triton.language.int32)
 
 _PREAMBLE = """\
@@ -77,16 +76,6 @@ def count(pattern, compiled):
     return len(re.findall(pattern, compiled.asm["ptx"]))
 
 
-def test_roles_on_pairs_share_one_multicast_request():
-    kernel = compile(forms.roles, pointers(forms.roles), {"ISSUER": 2}, num_ctas=2)
-    assert kernel.metadata.clc_strategy == "clc"
-    assert count(r"try_cancel\.async", kernel) == count(r"try_cancel\S*multicast", kernel) == 1
-    assert count(r"query_cancel\.is_canceled", kernel) == 3
-    # A warp frees a slot once for each tile, however many calls its step is made of.
-    assert count(r"mbarrier\.arrive\.relaxed\.cluster", kernel) == 3
-    assert re.search(r"mbarrier\.init\S*\(.*, i32 18\)", kernel.asm["llir"])
-
-
 def test_parked_warps_join_the_clusters_first_barrier():
     kernel = forms.specialized_tile
     compiled = compile(kernel, pointers(kernel), target="sm_90", strategy="atomic", num_ctas=2)
@@ -122,16 +111,6 @@ def test_misplaced_loops(written, lines, comment, message):
     kernel, line = written(*lines, comment=comment)
     with pytest.raises(clc.CompileError, match=rf"kernel.py:{line}:\d+: error: .*{message}"):
         compile(kernel, {"out": POINTER})
-
-
-def test_a_wrapped_kernel_finishes_its_copies_and_its_mbarrier():
-    kernel = compile(forms.bulk_copy, {"source": BOX, "target": BOX}, target="sm_90")
-    assert kernel.metadata.clc_strategy == "atomic"
-    steps = re.findall(r"ttng\.(\w+)|(__clc_fence|__clc_decode)", kernel.asm["ttgir"])
-    assert ["".join(it) for it in steps][-5:] == [
-        "async_tma_copy_local_to_global", "async_tma_store_wait", "inval_barrier",
-        "__clc_fence", "__clc_decode",
-    ]  # fmt: skip
 
 
 def test_an_mbarrier_that_may_outlive_its_tile_keeps_the_kernel_plain(written):

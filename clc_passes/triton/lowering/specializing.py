@@ -1,0 +1,127 @@
+"""Gets the loop over tiles inside the partitions that Triton makes for `warp_specialize=True`.
+
+Only then does one tile's epilogue overlap the next one's loads. Triton can split two kinds of loop:
+a counted one, as a run of even tiles is, and from 3.9 that of its own `clc=True`.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ...analysis.code import Code
+from ...analysis.dependence import Walk
+from ...analysis.effects import Effect
+from ...analysis.persistent_kernel import PersistentKernel
+from ...analysis.tile_costs import depends_on_tile
+from ...analysis.verdict import Obstacle
+from ...contract.strategies import AUTO
+from ...conversion.choice import choose
+from ...hardware.targets import Target
+from ...ir.bindings import Operation, unwrapped
+from ...ir.builder import Builder
+from ...ir.traversal import descendants, ops_of, own_name, replace_op, users
+from ..version import triton_release
+from . import flattening, ttir
+
+STRIDE = "static"
+_TILE_ARGUMENTS = 3
+
+
+class Overlap(NamedTuple):
+    kernel: PersistentKernel
+    run_marks: Mapping[str, str] | None
+    """For the loop over a run of tiles. None if Triton's `clc=True` is to make the loop."""
+    finish: Callable[[], None]
+    """To call once the loop is lowered. Any sooner, it would spoil the analyses."""
+
+
+def specialized_loops(code: Code) -> list[Operation]:
+    return [op for op in code.effects if ttir.WARP_SPECIALIZE in op.attributes]
+
+
+def needs_stride(code: Code, target: Target) -> bool:
+    """On Hopper, Triton splits the whole kernel, and fails at any loop but a counted one."""
+    return target.sm == 90 and bool(specialized_loops(code))
+
+
+def arrange(kernel: PersistentKernel, target: Target, blocks: int) -> Overlap | None:
+    """None if the tiles stay apart."""
+    if needs_stride(kernel.code, target):
+        return _by_whole_kernel(kernel) if kernel.options.strategy == STRIDE else None
+    inner = _main_loop(kernel) if target.has_tensor_memory and blocks == 1 else None
+    if inner is None or kernel.verdict.wait or next(flattening.hazards(kernel), None):
+        return None
+    strategy, options, _ = choose(AUTO, kernel, target)
+    is_asked = ttir.WARP_SPECIALIZE in inner.attributes
+    if strategy.name == "clc" and (is_asked or options.even_tiles) and _suits_their_clc(kernel):
+        return Overlap(_with(kernel, even_tiles=False), None, lambda: _mark(inner))
+    if is_asked and (strategy.name == STRIDE or (strategy.name == "atomic" and options.even_tiles)):
+        return _by_runs(kernel, inner)
+    return None
+
+
+def _by_whole_kernel(kernel: PersistentKernel) -> Overlap:
+    for op, cause in flattening.hazards(kernel):
+        cause = f"keeps Triton from specializing warps across tiles: it cannot overlap {cause}"
+        raise Obstacle(op, cause, "change it, or remove warp_specialize=True").error()
+    return Overlap(_with(kernel, even_tiles=True), {}, lambda: _branches_to_selects(kernel.op))
+
+
+def _by_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
+    marks = {ttir.WARP_SPECIALIZE: "unit"}
+    if triton_release() < (3, 9):  # It splits only a loop that it has fused.
+        walk = Walk()
+        list(kernel.dependence.sources(walk, unwrapped(inner.operands)[:3]))
+        if depends_on_tile(walk):
+            return None
+        marks[ttir.FLATTEN] = "unit"
+    # A claim within the run could be given to other warps than the issuer's.
+    return Overlap(_with(kernel, even_tiles=True, claim="late"), marks, lambda: _unmark(inner))
+
+
+def _mark(loop: Operation) -> None:
+    loop.attributes[ttir.WARP_SPECIALIZE] = Builder.before(loop).attribute("unit")
+
+
+def _unmark(loop: Operation) -> None:
+    del loop.attributes[ttir.WARP_SPECIALIZE]
+
+
+def _branches_to_selects(kernel: Operation) -> None:
+    """On Hopper, Triton gives up on a kernel that has an `else`. Ours only spare a division."""
+    for branch in (op for op in descendants(kernel) if op.name == "scf.if" and len(op.results)):
+        if all(op.name.startswith(("arith.", "scf.yield")) for op in descendants(branch)):
+            builder, arms = Builder.before(branch), []
+            for region in branch.regions:
+                *ops, end = ops_of(region.blocks[0])
+                builder.move_here(ops)
+                arms.append(builder.wrap(end.operands))
+            (condition,) = builder.wrap(branch.operands)
+            replace_op(branch, [it.value for it in map(condition.select, *arms)])
+
+
+def _main_loop(kernel: PersistentKernel) -> Operation | None:
+    """The tile's only loop, if that always runs, and multiplies what descriptors load."""
+    loops = [op for op in kernel.tile if op.name in (ttir.FOR, ttir.WHILE)]
+    if [(op.name, op.parent) for op in loops] != [(ttir.FOR, kernel.issuer.loop)]:
+        return None
+    names = set(map(own_name, descendants(loops[0])))
+    multiplies = names & {"tt.dot", "tt.dot_scaled"} and "tt.descriptor_load" in names
+    return loops[0] if multiplies and "tt.load" not in names else None
+
+
+def _suits_their_clc(kernel: PersistentKernel) -> bool:
+    """It repeats the whole kernel and claims early, so a worker can keep nothing of its own."""
+    carried = unwrapped(kernel.issuer.loop.regions[0].blocks[0].arguments)[_TILE_ARGUMENTS:]
+    is_only_counted = len(carried) <= 1 and all(len(users(it)) == 1 for it in carried)
+    return (
+        triton_release() >= (3, 9)
+        and is_only_counted
+        and kernel.tile_count is None
+        and kernel.options.claim != "late"
+        and not kernel.code.having(~(Effect.READS | Effect.GROUP_SYNC), kernel.outside)
+    )
+
+
+def _with(kernel: PersistentKernel, **options: object) -> PersistentKernel:
+    return dataclasses.replace(kernel, options=kernel.options._replace(**options))  # type: ignore[arg-type]

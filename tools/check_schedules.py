@@ -15,6 +15,7 @@ from clc_passes.errors import SimulationError
 sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "support"))
 
 from loop_forms import check_form
+from planned_kernels import check_plan
 
 
 def main() -> None:
@@ -22,12 +23,18 @@ def main() -> None:
     parser.add_argument("--forms", type=int, default=1000)
     parser.add_argument("--schedules", type=int, default=100, help="for each form")
     parser.add_argument("--seed", type=int, default=0, help="of the first form")
+    parser.add_argument(
+        "--plans",
+        action="store_true",
+        help="cut tiles, and join them in a way that does not commute",
+    )
     options = parser.parse_args()
     total, start = options.forms * options.schedules, time.process_time()
+    check = check_plan if options.plans else check_form
     with tqdm(total=total, unit=" schedules", disable=None) as bar:
         for seed in range(options.seed, options.seed + options.forms):
             try:
-                check_form(seed, options.schedules, bar.update)
+                check(seed, options.schedules, bar.update)
             except (SimulationError, AssertionError) as error:
                 sys.exit("\n".join([str(error), *error.__notes__]))
     seconds = time.process_time() - start

@@ -26,7 +26,9 @@ FULL_ENOUGH_EIGHTHS = 7
 LOCK_BYTES = 128
 ARRIVAL_BYTES = 8
 """For each slot, a count that is zero between launches, and a word of scratch."""
-HEADER_BYTES = LOCK_BYTES + 4 * MAX_SHARING_BLOCKS * ARRIVAL_BYTES
+MAX_PIECE_BLOCKS = 2 * EXTRA_UNITS_PER_SHARE * MAX_SHARING_BLOCKS
+"""In one launch, the pieces of cut tiles times the blocks of a cluster."""
+HEADER_BYTES = LOCK_BYTES + MAX_PIECE_BLOCKS * ARRIVAL_BYTES
 KEEPING_STREAMS = 8
 """So many streams keep their table and workspace from launch to launch."""
 

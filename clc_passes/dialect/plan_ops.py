@@ -67,4 +67,13 @@ TILE_COST = OpDefinition(
     operands=("index",),
 )
 
-OPS = (SPLIT_RANGE, JOIN_PIECES, TILE_COST)
+PIECE_ID = OpDefinition(
+    "clc.piece_id",
+    """Numbers the pieces of all the launch's cut tiles, from 0. It is -1 in a whole tile.
+
+    `--clc-instrument` uses it to time pieces. Times the cluster's blocks, it is below 16,384.
+    """,
+    results=("i32",),
+)
+
+OPS = (SPLIT_RANGE, JOIN_PIECES, TILE_COST, PIECE_ID)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..contract.convention import COUNTER_BYTES, PLAN_PARAMETERS
-from ..contract.plan import PLANNER_THREADS
+from ..contract.plan import ARRIVAL_BYTES, HEADER_BYTES, LOCK_BYTES, PLANNER_THREADS
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
 from ..errors import LaunchError, shown
@@ -35,6 +35,7 @@ def configure(
     pending: Collection[int] = (),
     max_steps: int | None = None,
     force_cuts: bool = False,
+    plans: bool = True,
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
@@ -58,13 +59,17 @@ def configure(
         )
     logical, convention = signature.check_grid(grid), signature.convention
     workers = check_integer("workers", workers, 1)
+    arrivals = None
     if convention.plan:
         shares = _FORCING_SHARES if force_cuts else workers
-        sizes = convention.plan.sizes(logical, signature.cluster, shares, force_cuts)
+        sizes = convention.plan.sizes(logical, signature.cluster, shares * plans, force_cuts)
         memory = [np.zeros(-(-it // 16) * 2, np.int64) for it in sizes[2:]]
         buffers += [Buffer(name, it, False) for name, it in zip(PLAN_BUFFERS, memory, strict=True)]
         words += [*logical, sizes.shares, *(it.ctypes.data for it in memory)]
         logical = sizes.grid
+        arrivals = memory[1].view(np.uint32)[
+            LOCK_BYTES // 4 : HEADER_BYTES // 4 : ARRIVAL_BYTES // 4
+        ]
     if convention.takes_grid:
         words += logical
     counter = None
@@ -90,6 +95,7 @@ def configure(
         words=np.array([word % 2**64 for word in words], np.uint64),
         buffers=buffers,
         counter=counter,
+        arrivals=arrivals,
         is_plain_grid=convention.strategy == PLAIN_GRID.name,
     )
 

@@ -13,7 +13,7 @@ from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_f
 from .engine.execution import Execution
 from .engine.grid import RunConfig
 from .engine.program import Program
-from .engine.rules import RuleWarning, Warnings
+from .engine.rules import RuleError, RuleWarning, Warnings
 from .outputs import Outputs
 
 # The most that may be left to enumerate, for an exploration to go on with it.
@@ -118,19 +118,26 @@ class Simulator:
 
         The options are those of `run`. Arrays are restored before each schedule, and hold its
         results when `after_each` is called. All schedules' results are compared. By default there
-        are 100 seeds, or as few as two for a kernel that runs long.
+        are 100 seeds, or as few as two for a kernel that runs long. A kernel with a split first
+        runs with whole tiles and with some cut, which must agree.
         """
         config = self._configure(arguments, **options)
+        seed = check_integer("seed", seed, 0)
         self._plan(config, seed)
         saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
-        seed = check_integer("seed", seed, 0)
         count = SCHEDULES if schedules is None else check_integer("schedules", schedules, 0)
         warnings = Warnings()
         outputs = Outputs(self._program, config.buffers, warnings)
 
-        def attempt(choices: Choices) -> Execution:
+        def restore() -> None:
             for array, original in saved:
                 array[...] = original
+
+        if self._signature.convention.splits:
+            self._compare_cuts(arguments, options, seed, restore, warnings)
+
+        def attempt(choices: Choices) -> Execution:
+            restore()
             execution = self._execute(config, choices)
             warnings.update(execution.grid.warnings | warnings)
             if after_each is not None:
@@ -149,6 +156,30 @@ class Simulator:
         if not count or math.factorial(min(clusters, 10)) <= _MAX_PATHS:
             paths, is_complete = _enumerate(attempt, self._path_steps)
         return Exploration(count + paths, is_complete, tuple(warnings.values()))
+
+    def _compare_cuts(
+        self,
+        arguments: Sequence[Any],
+        options: dict[str, Any],
+        seed: int,
+        restore: Callable[[], None],
+        warnings: Warnings,
+    ) -> None:
+        """A wrong `combine` shows only in a tile that is cut, and a small problem may have none."""
+        outputs = None
+        for is_cut in (False, True):
+            restore()
+            config = self._configure(arguments, **options | {"force_cuts": is_cut, "plans": is_cut})
+            self._plan(config, seed)
+            outputs = outputs or Outputs(self._program, config.buffers, warnings)
+            try:
+                execution = self._execute(config, SeededChoices(seed))
+            except RuleError as error:
+                if is_cut:
+                    error.seed = None  # It alone would not replay this run.
+                raise
+            warnings.update(execution.grid.warnings | warnings)
+            outputs.compare(execution, is_cut)
 
     def _plan(self, config: RunConfig, seed: int) -> None:
         if self._planner is not None and 0 not in config.grid:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from . import intervals
 from .tile_times import TileTimes
 
@@ -26,12 +28,14 @@ def _events(timeline: TileTimes) -> Iterator[dict[str, Any]]:
         for lane in range(max(lanes) + 1):
             place = {"pid": process, "tid": process + lane}
             yield {"ph": "M", "name": "thread_name", **place, "args": {"name": f"lane {lane}"}}
-        for (x, y, z), lane, start, end in zip(
-            timeline.tile[tiles].tolist(), lanes, starts.tolist(), ends.tolist(), strict=True
+        kinds = np.where(timeline.is_piece[tiles], "piece of tile", "tile").tolist()
+        places = timeline.tile[tiles].tolist()
+        for kind, (x, y, z), lane, start, end in zip(
+            kinds, places, lanes, starts.tolist(), ends.tolist(), strict=True
         ):
             yield {
                 "ph": "X",
-                "name": f"tile ({x}, {y}, {z})",
+                "name": f"{kind} ({x}, {y}, {z})",
                 "pid": process,
                 "tid": process + lane,
                 "ts": start / 1000,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.kernel import Kernel
+from ..contract.plan import MAX_PIECE_BLOCKS
 from ..dialect.helper_ops import INSTRUMENTED
 from ..errors import LaunchError
 from ..hardware.limits import Dim3
@@ -34,7 +35,7 @@ def record(
     signature = kernel.signature
     replace(signature, parameters=signature.parameters[:-1]).check_count(arguments)
     sizes = signature.check_grid(grid)
-    records = blank_records(kernel.name, sizes)
+    records = blank_records(kernel.name, sizes, signature.convention.splits)
     if simulate:
         kernel.simulate(*arguments, records, grid=sizes, **options)
         machine = f"simulated {kernel.target.name}"
@@ -49,23 +50,26 @@ def record(
     return timeline_of(title, records, sizes, kernel.target.tick_ns)
 
 
-def blank_records(name: str, sizes: Dim3) -> np.ndarray:
+def blank_records(name: str, sizes: Dim3, has_pieces: bool = False) -> np.ndarray:
     if math.prod(sizes) > MAX_TRACED_TILES:
         raise LaunchError(
             f"kernel '{name}': grid {sizes} has more than the {MAX_TRACED_TILES} tiles "
             "that a timeline holds; trace a smaller problem"
         )
-    return np.full((math.prod(sizes), len(RECORD_FIELDS)), UNWRITTEN, np.int64)
+    return np.full(
+        (math.prod(sizes) + MAX_PIECE_BLOCKS * has_pieces, len(RECORD_FIELDS)), UNWRITTEN, np.int64
+    )
 
 
 def timeline_of(title: str, records: np.ndarray, sizes: Dim3, tick_ns: int) -> Timeline:
     (ran,) = np.nonzero(records[:, 0] != UNWRITTEN)
     sm, start, end = records[ran].T
+    tiles = np.where(ran < math.prod(sizes), ran, sm >> 32)
     origin = start.min() if len(ran) else 0
     return Timeline(
         title=title,
-        tile=np.stack(np.unravel_index(ran, sizes, order="F"), axis=1),
-        sm=sm,
+        tile=np.stack(np.unravel_index(tiles, sizes, order="F"), axis=1),
+        sm=sm & 0xFFFFFFFF,
         start=(start - origin) * tick_ns,
         end=(end - origin) * tick_ns,
     )

@@ -73,7 +73,7 @@ def _rows(timeline: TileTimes, load: np.ndarray, span: int) -> Iterator[str]:
 def _labels(timeline: TileTimes, sms: int) -> Iterator[str]:
     yield f'<text y="-28" font-size="14" font-weight="bold">{escape(timeline.title)}</text>'
     yield (
-        f'<text y="-10">{len(timeline.sm):,} tiles in {timeline.span / 1000:.1f} µs, '
+        f'<text y="-10">{timeline.work} in {timeline.span / 1000:.1f} µs, '
         f"idle share {timeline.idle_share:.1%}</text>"
     )
     yield (

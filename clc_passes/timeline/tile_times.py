@@ -1,5 +1,6 @@
 """Where and when each tile of one run ran, and the idle share that follows from it."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from . import intervals
 
 @dataclass(frozen=True, eq=False)
 class TileTimes:
-    """An array has an entry for each tile that ran. Times count ns from the first start."""
+    """An array has an entry for each tile or piece that ran. Times are ns from the first start."""
 
     title: str
     tile: np.ndarray
@@ -17,6 +18,20 @@ class TileTimes:
     sm: np.ndarray
     start: np.ndarray
     end: np.ndarray
+
+    @functools.cached_property
+    def is_piece(self) -> np.ndarray:
+        """Whether the entry's tile was cut."""
+        _, which, counts = np.unique(self.tile, axis=0, return_inverse=True, return_counts=True)
+        return counts[which.ravel()] > 1
+
+    @property
+    def work(self) -> str:
+        """What ran, in words."""
+        pieces = int(self.is_piece.sum())
+        cut = len(np.unique(self.tile[self.is_piece], axis=0))
+        tiles = f"{len(self.sm) - pieces + cut} tiles"
+        return f"{tiles} ({cut} cut into {pieces} pieces)" if cut else tiles
 
     @property
     def span(self) -> int:
@@ -36,6 +51,6 @@ class TileTimes:
 
     def __str__(self) -> str:
         return (
-            f"{self.title}: {len(self.sm)} tiles on {len(np.unique(self.sm))} SMs "
+            f"{self.title}: {self.work} on {len(np.unique(self.sm))} SMs "
             f"in {self.span / 1000:.1f} us, idle share {self.idle_share:.1%}"
         )

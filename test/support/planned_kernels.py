@@ -1,5 +1,7 @@
 """A kernel that hashes ragged ranges, with a `combine` that does not commute."""
 
+import random
+
 import numpy as np
 
 import clc_passes as clc
@@ -81,3 +83,37 @@ def problem(lengths, threads=2):
         hashes.append(hashes[-1] * np.int32(BASE) + values[at : at + threads])
     out = np.zeros((len(lengths), threads), np.int32)
     return [starts, values, out, int(lengths[0])], np.stack([hashes[it] for it in steps])
+
+
+def check_plan(seed, schedules, after_each=lambda: None):
+    """Run the form that `seed` picks, with a new problem and plan for every hundred schedules."""
+    rng = random.Random(seed)
+    strategy = rng.choice(["grid", "clc", "atomic", "static"])
+    form = {"is_ragged": rng.random() < 0.6, "threads": rng.choice([1, 2])}
+    form |= rng.choice([{}] * 6 + [{"cluster": 2}, {"options": "swizzle = 2 : i32"}])
+    simulator = build("sm_100a", strategy, **form).simulator
+    for first in range(0, schedules, 100):
+        grid = rng.choice([(1, 1), (1, 1), (2, 1), (1, 2), (3, 1)])
+        grid = grid[0] * form.get("cluster", 1), grid[1]
+        lengths = [rng.randrange(60, 300)]
+        others = [-3, 0, 1, 5, 40] if form["is_ragged"] else lengths
+        lengths = lengths + rng.choices(others, k=grid[0] * grid[1] - 1)
+        arguments, expected = problem(lengths, form["threads"])
+        options = {"grid": grid, "workers": rng.randint(2, 8), "early_failure_rate": 0.1}
+        left = [min(100, schedules - first)]
+
+        def compare(_, found=arguments[2], expected=expected, left=left):
+            np.testing.assert_array_equal(found, expected)
+            after_each()
+            left[0] -= 1
+            if not left[0]:
+                raise StopIteration  # An exploration would go on to enumerate.
+
+        try:
+            start = rng.randrange(2**31)
+            simulator.explore(*arguments, schedules=100, after_each=compare, seed=start, **options)
+        except StopIteration:
+            pass
+        except (clc.SimulationError, AssertionError) as error:
+            error.add_note(f"plan {seed}: {strategy}, {form}, {lengths=}, {options}")
+            raise

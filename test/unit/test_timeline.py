@@ -5,10 +5,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import planned_kernels
 import pytest
 
 import clc_passes as clc
-from clc_passes.timeline import Timeline, picture, record
+from clc_passes.timeline import Timeline, perfetto, picture, record
 from kernels import EXAMPLES
 
 KERNELS = Path(__file__).parents[2] / "kernels"
@@ -46,6 +47,20 @@ def test_every_tile_is_recorded_and_the_result_is_kept(name, target, strategy):
     assert timeline.start.min() == 0
     assert (timeline.start < timeline.end).all()
     assert f"({strategy}, simulated {target})" in str(timeline)
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_pieces_are_recorded_one_by_one(cluster):
+    text = planned_kernels.text(cluster=cluster)
+    kernel = clc.compile(text, "sm_90", "static", instrument=True)
+    arguments, expected = planned_kernels.problem([3, 2, 900, 800, 0, 5])
+    timeline = record(kernel, *arguments, grid=6, simulate=True, workers=4)
+    np.testing.assert_array_equal(arguments[2], expected)
+    pieces = timeline.tile[timeline.is_piece, 0]
+    assert (set(pieces), set(timeline.tile[:, 0])) == ({2, 3}, set(range(6)))
+    assert len(set(timeline.sm[timeline.is_piece])) == 4 * cluster
+    assert f"6 tiles (2 cut into {len(pieces)} pieces)" in picture(timeline)
+    assert "".join(perfetto.lines(timeline)).count("piece of tile") == len(pieces)
 
 
 def test_a_fixed_stride_idles_where_claims_do_not():

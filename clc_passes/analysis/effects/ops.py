@@ -35,6 +35,7 @@ _OPS = Table({
         amdgpu.scaled amdgpu.sched_barrier
         clc.bulk_commit clc.bulk_wait clc.cvta_shared clc.first_cta_id clc.is_canceled clc.num
         clc.persistent_loop clc.tile_count clc.yield clc.split_range clc.join_pieces clc.tile_cost
+        clc.piece_id
         tt.addptr tt.advance tt.approx_divf tt.bitcast tt.broadcast tt.clampf tt.expand_dims
         tt.fp_to_fp tt.get_num_programs tt.get_program_id tt.int_to_ptr tt.make_range
         tt.make_tensor_ptr tt.map_elementwise tt.mulhiui tt.precise tt.print tt.ptr_to_int

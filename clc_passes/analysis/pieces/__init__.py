@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
+from ...dialect.plan_ops import JOIN_PIECES, PIECE_ID, SPLIT_RANGE
 from ...errors import OpError
 from ...ir.bindings import Operation
 from ...ir.traversal import descendants
@@ -33,6 +33,9 @@ def find_pieces(
     joins = [join for _, join in found if join is not None]
     if joins and not any(split for split, _ in found):
         raise OpError(joins[0], "has no 'clc.split_range' whose pieces it could join; add one")
+    for op in () if any(split for split, _ in found) else dependence.code.own:
+        if op.name == PIECE_ID.name:
+            raise OpError(op, "has no 'clc.split_range' whose pieces it could number; add one")
     if len(joins) > 1:
         raise OpError(joins[1], "is the kernel's second; join all of the values in one role")
     if not any(split for split, _ in found):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 
 from ...dialect.kernel import cluster_size
+from ...dialect.plan_ops import PIECE_ID, SPLIT_RANGE
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op, descendants, ops_of, own_name
 from ..dependence import Dependence, Walk
@@ -65,6 +66,7 @@ class CutTile:
         once = set(self.once)
         self.each = [op for op in descendants(loop) if op not in once]
         """Those that run once for each piece."""
+        self._origins = {op for op in self.each if op.name in (SPLIT_RANGE.name, PIECE_ID.name)}
 
     def within(self, op: Operation) -> list[Operation]:
         return enclosing(op, self.loop)
@@ -73,10 +75,8 @@ class CutTile:
         self, *values: Value, blocks: Iterable[Block] = (), with_shared: bool = False
     ) -> bool:
         """Whether it may differ between a tile's pieces."""
-        if self.split is None:
-            return False
         walk = Walk(with_shared=with_shared, stops_at=self._is_settled)
-        return any(op == self.split for op in self.dependence.sources(walk, values, blocks))
+        return any(op in self._origins for op in self.dependence.sources(walk, values, blocks))
 
     def _is_settled(self, value: Value) -> bool:
         return is_carried(value) or value in self._joined

@@ -11,11 +11,11 @@ from ...contract.options import GRID_ORDER, LONGEST_FIRST
 from ...contract.plan import ROW_BYTES, Plan
 from ...dialect import plan_ops
 from ...dialect.kernel import PLAIN_REASON, is_kernel
-from ...dialect.plan_ops import TILE_COST
+from ...dialect.plan_ops import PIECE_ID, TILE_COST
 from ...errors import OpError
 from ...ir.bindings import Operation
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import ancestors, descendants
+from ...ir.traversal import ancestors, descendants, replace_op
 from ..machines.base import Machine
 from ..orders import Located, TileOrder
 from ..schedulers.tile_space import TileSpace
@@ -111,6 +111,9 @@ class PlannedOrder(TileOrder):
         else:
             tile, index, count, slot, cut = found
             piece = Piece(index, count, slot)
+        for op in descendants(self._role.loop):
+            if op.name == PIECE_ID.name:
+                replace_op(op, [(piece.count > 1).select(piece.slot, -1).value])
         if split := self._pieces.split:
             lower_split(split, self._pieces.advances, piece, cut, language)
         if join := self._pieces.join:

@@ -97,6 +97,9 @@ class Execution:
                 f"leaves its counter as {counter.tolist()}, which would derail the next launch"
             )
             raise RuleError("dirty-counter", self._site, message)
+        if (arrivals := self.grid.config.arrivals) is not None and arrivals.any():
+            message = "leaves a join's count nonzero, which would derail the next launch"
+            raise RuleError("dirty-counter", self._site, message)
 
 
 def _deadlock(threads: list[Thread]) -> RuleError:

@@ -42,6 +42,8 @@ class RunConfig:
     buffers: list[Buffer]
     counter: np.ndarray | None
     is_plain_grid: bool
+    arrivals: np.ndarray | None = None
+    """The counts in a plan's workspace."""
 
 
 class Tenant(NamedTuple):

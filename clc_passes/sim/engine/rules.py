@@ -57,6 +57,7 @@ ERRORS = {
     "wgmma-fence": "run wgmma.fence first, in every warp of the group",
     "register-count": "ask for a multiple of 8 from 24 to 256",
     "unknown-value": "check a form of the kernel in which no product steers it",
+    "wrong-join": "make `combine` associative, and start each piece from its identity",
     "unstable-output": "order each volatile or relaxed access, and use only defined values",
 }
 

@@ -5,11 +5,10 @@ All mutants of a form are in one kernel, and an argument chooses among them, so 
 
 import itertools
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 import pytest
 from loop_forms import Form, Tally
+from mutants import ORIGINAL, Mutation, operand, plant, relax_cluster_arrive, remove
 
 from clc_passes.conversion.machines import nvvm
 from clc_passes.dialect.kernel import kernels_in, parameters
@@ -38,23 +37,10 @@ RUNS = [
     (seed, *shape)
     for seed, shape in itertools.product(range(32), [(9, 1), (2, 1), (4, 1), (24, 2)])
 ]
-ORIGINAL = -1
-
-
-def remove(op):
-    op.erase()
 
 
 def repeat(op):
     op.clone(Builder.before(op).ir.InsertionPoint(op))
-
-
-def operand(index, change):
-    def mutate(op):
-        builder = Builder.before(op)
-        op.operands[index] = builder.coerce(change(builder.wrap(op.operands)[index])).value
-
-    return mutate
 
 
 def relax(op):
@@ -69,11 +55,6 @@ def drop_multicast(op):
     del op.attributes["multicast"]
 
 
-def relax_cluster_arrive(op):
-    Builder.before(op).op("nvvm.cluster.arrive.relaxed")
-    op.erase()
-
-
 def whole_proxy_fence(op):
     nvvm.fence_async_proxy(Builder.before(op))
     op.erase()
@@ -85,17 +66,6 @@ def remove_wait(op):
 
 def wait_once(op):
     unwrapped(op.results)[0].replace_all_uses_with(Builder.before(op).const(1, "i1").value)
-
-
-class Mutation(NamedTuple):
-    pattern: str
-    """Picks the ops, by their text."""
-    name: str
-    mutate: Callable
-    rules: str
-    """Some run must break one of these."""
-    ops: int = 1
-    """How many ops in a row it changes."""
 
 
 INIT = r"mbarrier\.init\W+%"
@@ -143,21 +113,6 @@ MUTATIONS = [
     ),
     Mutation(r"try\.cancel.*multicast", "unicast", drop_multicast, "deadlock"),
 ]
-
-
-def plant(op, is_chosen, mutate):
-    """Run a mutated copy in the place of `op`, if `is_chosen`."""
-    builder = Builder.before(op)
-    branch = builder.op("scf.if", [is_chosen], [it.type for it in op.results], regions=2)
-    for old, new in zip(op.results, branch.results, strict=True):
-        old.replace_all_uses_with(new)
-    with builder.at(builder.block(branch)):
-        copy = op.clone(builder.ir.InsertionPoint(branch.regions[0].blocks[0])).operation
-        builder.op("scf.yield", unwrapped(copy.results))
-    with builder.at(builder.block(branch, region=1)):
-        builder.move_here([op])
-        builder.op("scf.yield", unwrapped(op.results))
-    mutate(copy)
 
 
 def defuse(check):

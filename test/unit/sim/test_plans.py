@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
-from planned_kernels import build, problem
+from planned_kernels import build, check_plan, problem, text
 
+import clc_passes as clc
 from clc_passes.contract.plan import HEADER_BYTES
+from clc_passes.sim import RuleError
 from clc_passes.sim import simulator as simulator_module
 from clc_passes.sim.arguments import PLAN_BUFFERS, configure
+from kernels import EXAMPLES
 
 RAGGED = [0, 900, 3, -5, 41, 1, 260, 16]
 
@@ -104,3 +107,25 @@ def test_a_short_last_wave_is_cut(tiles, cut_tiles, memory):
     run(build("sm_90a", "grid", is_ragged=False, threads=1), [480] * tiles, threads=1, workers=12)
     slots = memory()[1].view(np.uint8)[HEADER_BYTES:].reshape(-1, 32).any(1)
     assert slots.sum() == (12 if tiles == 3 else 2 * cut_tiles)
+
+
+def test_random_schedules():
+    ran = []
+    check_plan(0, 20, lambda: ran.append(1))
+    assert len(ran) == 20
+
+
+def test_checking_cuts_tiles_that_a_launch_would_leave_whole():
+    kernel = clc.compile(text().replace("muli %h1, %p2", "muli %h1, %p1"), "sm_90")
+    run(kernel, [17, 16, 17, 16], workers=2)
+    with pytest.raises(RuleError, match=r"argument 2 differs .* with whole tiles but") as caught:
+        clc.check(kernel, *problem([17, 16, 17, 16])[0], grid=4, schedules=2)
+    assert caught.value.rule == "wrong-join"
+
+
+def test_checking_lets_a_cut_sum_round():
+    example = EXAMPLES["segment_sum_split"]
+    values, sums = np.random.default_rng(0).random(3000, np.float32), np.zeros(2, np.float32)
+    arguments = np.array([0, 2900, 3000], np.int32), values, sums
+    assert clc.check(example.compile("sm_90", "static"), *arguments, grid=2, schedules=2).schedules
+    np.testing.assert_allclose(sums, [values[:2900].sum(), values[2900:].sum()], 1e-5)

@@ -7,6 +7,7 @@ import numpy as np
 import clc_passes as clc
 
 BASE, STEP = 31, 2
+_SCHEDULES_OF_A_PLAN = 500
 
 # Each piece gives the hash of its elements, and BASE to the power of their number.
 _KERNEL = """
@@ -86,13 +87,13 @@ def problem(lengths, threads=2):
 
 
 def check_plan(seed, schedules, after_each=lambda: None):
-    """Run the form that `seed` picks, with a new problem and plan for every hundred schedules."""
+    """Run the form that `seed` picks, with a new problem and plan for every so many schedules."""
     rng = random.Random(seed)
     strategy = rng.choice(["grid", "clc", "atomic", "static"])
     form = {"is_ragged": rng.random() < 0.6, "threads": rng.choice([1, 2])}
     form |= rng.choice([{}] * 6 + [{"cluster": 2}, {"options": "swizzle = 2 : i32"}])
     simulator = build("sm_100a", strategy, **form).simulator
-    for first in range(0, schedules, 100):
+    for first in range(0, schedules, _SCHEDULES_OF_A_PLAN):
         grid = rng.choice([(1, 1), (1, 1), (2, 1), (1, 2), (3, 1)])
         grid = grid[0] * form.get("cluster", 1), grid[1]
         lengths = [rng.randrange(60, 300)]
@@ -100,7 +101,7 @@ def check_plan(seed, schedules, after_each=lambda: None):
         lengths = lengths + rng.choices(others, k=grid[0] * grid[1] - 1)
         arguments, expected = problem(lengths, form["threads"])
         options = {"grid": grid, "workers": rng.randint(2, 8), "early_failure_rate": 0.1}
-        left = [min(100, schedules - first)]
+        left = [min(_SCHEDULES_OF_A_PLAN, schedules - first)]
 
         def compare(_, found=arguments[2], expected=expected, left=left):
             np.testing.assert_array_equal(found, expected)
@@ -111,7 +112,7 @@ def check_plan(seed, schedules, after_each=lambda: None):
 
         try:
             start = rng.randrange(2**31)
-            simulator.explore(*arguments, schedules=100, after_each=compare, seed=start, **options)
+            simulator.explore(*arguments, schedules=left[0], after_each=compare, seed=start, **options)
         except StopIteration:
             pass
         except (clc.SimulationError, AssertionError) as error:

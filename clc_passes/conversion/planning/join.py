@@ -118,7 +118,8 @@ class Join:
             goes_on = is_last & (span < piece.count)
             with builder.when(goes_on & (members > 1)):
                 folded = self._fold(first + leader, members, stride)
-                self._barrier()  # Another thread may still be loading what this one replaces.
+                if self._language.shares_slots:
+                    self._barrier()  # Another thread may still be loading what this one replaces.
                 self._store(first + leader, folded)
             return goes_on, [goes_on.select(span, stride), is_last]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from ...contract.signature import ELEMENT_TYPES
 from ...ir.bindings import Operation, Type, Value
@@ -18,6 +19,9 @@ def pointer(address: Expr) -> Expr:
 
 class Language:
     """Upstream's dialects, in which each thread has values of its own."""
+
+    shares_slots: ClassVar[bool] = False
+    """Whether one thread may load the bytes of a value that another has stored."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder

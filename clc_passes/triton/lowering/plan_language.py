@@ -21,6 +21,8 @@ _PROPERTIES = ("value", "predicate")
 class TritonLanguage(Language):
     """A slice runs in a step, so its ops become upstream's, and its pointers integers."""
 
+    shares_slots = True
+
     def can_copy(self, op: Operation) -> bool:
         types = [str(it.type) for it in (*unwrapped(op.operands), *unwrapped(op.results))]
         are_scalars = all(_NUMBER.fullmatch(it) or _POINTER.fullmatch(it) for it in types)

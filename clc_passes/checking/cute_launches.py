@@ -11,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from ..contract.plan import FORCING_SWITCH, PLANNER_SUFFIX
 from ..errors import LaunchError
+from ..sim.arguments import PLAN_BUFFERS
+from ..sim.engine.layout import garbage
 from ..sim.host.jit import Library, ir
+from ..sim.host_plans import CHOSEN, FORCED, FORMS, WHOLE, Call, HostPlannedSimulator
 from . import cute_arguments
 from .launches import Launch, simulator_for
 
-_CLUSTER_DIMENSION = 4
+_CLUSTER_DIMENSION, _OUT_OF_MEMORY = 4, 2
 _MULTIPROCESSOR_COUNT, _MOST_SHARED_MEMORY = 16, 97
 _WORD = ctypes.c_uint64
 _STAND_IN = ctypes.CFUNCTYPE(ctypes.c_int, *[_WORD] * 5)
@@ -55,18 +59,37 @@ def launches_of(
     imports = {name: ctypes.cast(it, ctypes.c_void_p).value or 0 for name, it in stand_ins.items()}
     types = _parameter_types(text, entry)
     pointers, _owners = cute_arguments.packed(function, arguments, types)
+    switch = [it for it in [f"clc_{FORCING_SWITCH}"] if f"@{it}(" in text]
     try:
-        host = Library(_host_text(text, entry, types), ["cuda_load", "packed"], imports, level=0)
+        exports = ["cuda_load", "packed", *switch]
+        host = Library(_host_text(text, entry, types), exports, imports, level=0)
     except (ir.MLIRError, RuntimeError) as error:
         raise LaunchError(f"the function's host code cannot run here: {error}") from None
     call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
     call(host.addresses["cuda_load"])(ctypes.pointer(ctypes.pointer(_WORD())))
-    status = call(host.addresses["packed"])((ctypes.c_void_p * len(pointers))(*pointers))
-    if cuda.error is not None:
-        raise cuda.error
-    if status:
-        raise LaunchError(f"the function's host code failed with CUDA error {status}")
-    return cuda.launches
+    # The run with no memory is the first, since a stream keeps what it has once been given.
+    calls: dict[str, list[Call]] = {}
+    for form in FORMS if switch else [CHOSEN]:
+        cuda.calls = calls[form] = []
+        cuda.has_memory = form != WHOLE
+        for name in switch:
+            _WORD.from_address(host.addresses[name]).value = form == FORCED
+        status = call(host.addresses["packed"])((ctypes.c_void_p * len(pointers))(*pointers))
+        if cuda.error is not None:
+            raise cuda.error
+        if status:
+            raise LaunchError(f"the function's host code failed with CUDA error {status}")
+    return [
+        _launch_of(dict(zip(calls, forms, strict=True)))
+        for forms in zip(*calls.values(), strict=True)
+    ]
+
+
+def _launch_of(forms: dict[str, Call]) -> Launch:
+    chosen = forms[CHOSEN]
+    if forms.get(FORCED, chosen).arguments == chosen.arguments:
+        forms = {CHOSEN: chosen}  # It is another of the function's kernels that has a split.
+    return Launch(HostPlannedSimulator(forms), (), dict(chosen.options))
 
 
 def _parameter_types(text: str, entry: str) -> list[str]:
@@ -99,14 +122,16 @@ class _Cuda:
     def __init__(self, ptx: str, workers: int, memory: dict[str, np.ndarray]) -> None:
         self._ptx, self._workers, self._memory = ptx, workers, memory
         self._names: list[str] = []
-        self.launches: list[Launch] = []
+        self._allocations: dict[int, np.ndarray] = {}
+        self.has_memory = True
+        self.calls: list[Call] = []
         self.error: Exception | None = None
 
     def stand_in(self, name: str) -> Callable[..., int]:
         def answer(number: int) -> Callable[..., None]:
             return lambda result, *_: _put(result, number)
 
-        actions: dict[str, Callable[..., None]] = {
+        actions: dict[str, Callable[..., int | None]] = {
             "cudaLaunchKernelEx": self._launch,
             "cudaLibraryGetKernel": self._get_kernel,
             "cudaDeviceGetAttribute": self._get_attribute,
@@ -118,6 +143,10 @@ class _Cuda:
             "cudaStreamGetId": lambda stream, result, *_: _put(result, 0),
             "cudaFuncSetAttribute": lambda *_: None,
             "cudaKernelSetAttributeForDevice": lambda *_: None,
+            "cudaMallocAsync": self._allocate,
+            "cudaMemsetAsync": self._fill,
+            "cudaFreeAsync": lambda *_: None,
+            "cudaGetLastError": lambda *_: None,
         }
 
         def call(*words: int) -> int:
@@ -126,7 +155,8 @@ class _Cuda:
                     raise LaunchError(
                         f"the function's host code calls {name}, which is not modelled"
                     )
-                actions[name.lstrip("_")](*words)
+                if status := actions[name.lstrip("_")](*words):
+                    return status
             except Exception as error:  # It cannot pass through the host code.
                 self.error = self.error or error
             return int(self.error is not None)
@@ -136,6 +166,19 @@ class _Cuda:
     def _get_attribute(self, result: int, attribute: int, *_: int) -> None:
         answers = {_MULTIPROCESSOR_COUNT: self._workers, _MOST_SHARED_MEMORY: 2**20}
         _put(result, answers.get(attribute % 2**32, 0))
+
+    def _allocate(self, result: int, size: int, *_: int) -> int:
+        if not self.has_memory:
+            return _OUT_OF_MEMORY
+        array = garbage(size)
+        self._allocations[array.ctypes.data] = array
+        _WORD.from_address(result).value = array.ctypes.data
+        return 0
+
+    def _fill(self, address: int, value: int, size: int, *_: int) -> None:
+        if address not in self._allocations:
+            raise LaunchError("the function's host code fills an argument, which is not modelled")
+        self._allocations[address][:size] = value % 256
 
     def _get_kernel(self, result: int, library: int, name: int, *_: int) -> None:
         self._names.append(ctypes.string_at(name).decode())
@@ -154,9 +197,20 @@ class _Cuda:
             "block": config.block[:],
             "cluster": stated.get(_CLUSTER_DIMENSION),
             "dynamic_shared_memory": config.shared,
-            "memory": self._memory,
+            "memory": self._memory | self._plan_memory(arguments),
         }
-        self.launches.append(Launch(simulator, arguments, options))
+        planner = None
+        if self.calls and self.calls[-1].simulator.name == simulator.name + PLANNER_SUFFIX:
+            planner = self.calls.pop()
+        self.calls.append(Call(simulator, arguments, options, planner))
+
+    def _plan_memory(self, arguments: list[bytes]) -> dict[str, np.ndarray]:
+        """One allocation holds a plan's workspace and its table."""
+        words = [int.from_bytes(it, "little") for it in arguments if len(it) == 8]
+        for start, array in self._allocations.items():
+            if any(start <= it < start + array.size for it in words):
+                return {PLAN_BUFFERS[1]: array}
+        return {}
 
 
 def _put(address: int, number: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..contract.convention import COUNTER_BYTES, PLAN_PARAMETERS
-from ..contract.plan import ARRIVAL_BYTES, HEADER_BYTES, LOCK_BYTES, PLANNER_THREADS
+from ..contract.plan import ARRIVAL_BYTES, FORCING_SHARES, HEADER_BYTES, LOCK_BYTES, PLANNER_THREADS
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
 from ..errors import LaunchError, shown
@@ -19,7 +19,6 @@ from .engine.layout import Buffer
 
 PLAN_BUFFERS = ("the plan's table", "the plan's workspace")
 PLANNER_STEPS = 2**24
-_FORCING_SHARES = 16
 
 
 def configure(
@@ -61,7 +60,7 @@ def configure(
     workers = check_integer("workers", workers, 1)
     arrivals = None
     if convention.plan:
-        shares = _FORCING_SHARES if force_cuts else workers
+        shares = FORCING_SHARES if force_cuts else workers
         sizes = convention.plan.sizes(logical, signature.cluster, shares * plans, force_cuts)
         memory = [np.zeros(-(-it // 16) * 2, np.int64) for it in sizes[2:]]
         buffers += [Buffer(name, it, False) for name, it in zip(PLAN_BUFFERS, memory, strict=True)]

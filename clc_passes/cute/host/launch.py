@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ...contract.convention import LaunchConvention
 from ...contract.grid import block_count, grid_rules, least
-from ...contract.plan import PLANNER_SUFFIX, PLANNER_THREADS, Sizes
+from ...contract.plan import FORCING_SHARES, FORCING_SWITCH, PLANNER_SUFFIX, PLANNER_THREADS, Sizes
 from ...errors import OpError
 from ...hardware.limits import Dim3
 from ...hardware.targets import Target
@@ -102,7 +102,11 @@ class HostLaunch:
             workers = self._resident_workers(host).to("i64")
             if convention.plan:
                 workers = least(workers, convention.max_workers or workers)
-                sizes = convention.plan.sizes(wide, self.cluster(), workers)
+                forces = builder.const(0, "i64")
+                if convention.splits:
+                    forces = host.load(host.variable(FORCING_SWITCH), "i64")
+                shares = forces.ne(0).select(builder.const(FORCING_SHARES, "i64"), workers)
+                sizes = convention.plan.sizes(wide, self.cluster(), shares, forces)
                 units = [builder.coerce(size, "i64") for size in sizes.grid]
             launched = convention.launched_grid(units, self.cluster(), workers)
             for position, size in enumerate(launched, _GRID.start):

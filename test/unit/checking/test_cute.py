@@ -77,3 +77,15 @@ def test_tensors_and_source_lines(tmp_path):
         clc.check(compiled, x, y[:2])
     with pytest.raises(clc.LaunchError, match="--keep-ptx"):
         clc.check(cute.compile(_launch, *tensors, options="--gpu-arch sm_90a"), x, y)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "atomic"])
+def test_a_plan_is_made_and_followed(example, strategy):
+    offsets = np.array([0, 3, 3, 90, 100], np.int32)
+    rows = np.random.default_rng(0).integers(0, 9, (100, 128)).astype(np.float32)
+    expected = [it.sum(0) for it in np.split(rows, offsets[1:-1])]
+    kernel = example("segment_sum", strategy=strategy)
+    for force_cuts in (False, True):
+        sums = np.full((4, 128), -1, np.float32)
+        clc.check(kernel, offsets, rows, sums, 4, schedules=1, force_cuts=force_cuts)
+        np.testing.assert_array_equal(sums, expected)

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,9 +23,11 @@ from clc_passes.checking.launches import simulator_for
 from clc_passes.checking.triton_launches import Arguments
 from clc_passes.sim import RuleError
 
+Problem: TypeAlias = tuple[Sequence[Any], Sequence[int]]
+"""Arguments, and a grid."""
+
 KINDS = ("descriptors", "specialised", "pointers")
-_SEEDS = 2
-_PEER_SECONDS = 60
+_PEER_SECONDS = 300
 _WAIT = r"mbarrier\.try_wait\S*\s+(\S+),\s*(\[[^]]*\]),\s*"
 
 # What is changed, the instruction's pattern, and what takes its place.
@@ -54,12 +56,15 @@ def mutants(ptx: str) -> Iterator[tuple[str, str]]:
                 yield name, "\n".join([*lines[:number], changed, *lines[number + 1 :]])
 
 
-def verdict(kernel: Any, ptx: str, arguments: Sequence[Any], grid: Any) -> list[str]:
+def verdict(kernel: Any, ptx: str, problems: Sequence[Problem]) -> list[str]:
     """The rule of the error, or else those of the warnings. One worker runs all tiles."""
     changed = SimpleNamespace(asm={"ptx": ptx}, metadata=kernel.metadata, src=kernel.src)
-    options = {"grid": grid, "workers": 1, "schedules": 1, "early_failure_rate": 0}
+    options = {"workers": 1, "schedules": 1, "early_failure_rate": 0}
     try:
-        found = [clc.check(changed, *arguments, seed=it, **options) for it in range(_SEEDS)]
+        found = [
+            clc.check(changed, *arguments, grid=grid, seed=seed, **options)
+            for seed, (arguments, grid) in enumerate(problems)
+        ]
     except RuleError as error:
         return [error.rule]
     return sorted({f"warning {warning.rule}" for it in found for warning in it.warnings})
@@ -107,22 +112,25 @@ def _seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def study(kernel: Any, arguments: Sequence[Any], grid: Any, peer: str | None = None) -> None:
+def study(kernel: Any, problems: Sequence[Problem], peer: str | None = None) -> None:
     ptx = kernel.asm["ptx"]
     for name, text in [("unchanged", ptx), *mutants(ptx)]:
         start = _seconds()
-        rules = verdict(kernel, text, arguments, grid)
+        rules = verdict(kernel, text, problems)
         if text is ptx:
             usual = rules
         ours = ", ".join(it for it in rules if it not in usual or text is ptx) or "passes"
         row, start = f"{name} | {ours} | {_seconds() - start:.1f} s", _seconds()
         if peer:
-            row += f" | {peer_verdict(peer, kernel, text, arguments)} | {_seconds() - start:.1f} s"
+            row += f" | {peer_verdict(peer, kernel, text, problems[0][0])} | {_seconds() - start:.1f} s"
         print(row, flush=True)
 
 
-def operands(rows: int, columns: int) -> list[Any]:
-    return [*(np.zeros(it, "f2") for it in ((rows, 256), (columns, 256), (rows, columns))), 256]
+def operands(rows: int, columns: int, depth: int = 256) -> list[Any]:
+    return [
+        *(np.zeros(it, "f2") for it in ((rows, depth), (columns, depth), (rows, columns))),
+        depth,
+    ]
 
 
 def main() -> None:
@@ -134,7 +142,9 @@ def main() -> None:
     flags = parser.parse_args()
     for kind in flags.mutants:
         print(f"# {kind}")
-        study(compiled(kind), operands(512, 128), (4, 1), flags.sentryward)
+        # Two sizes, since a parity that is stuck may be right for one.
+        problems = [(operands(512, 128), (4, 1)), (operands(384, 128, depth=448), (3, 1))]
+        study(compiled(kind), problems, flags.sentryward)
     for kind in () if flags.mutants else KINDS:
         kernel, times = compiled(kind), []
         for seed in range(6):

@@ -1,8 +1,8 @@
 """Writes functions of the `llvm` dialect as text, which is far quicker than building their ops.
 
-Each instruction becomes one call of a small function. What differs between instructions, such as
-where their registers lie, is an argument. So instructions of one kind share their function, and
-the compiler's work grows with the kinds.
+Each instruction becomes an entry of a table: a small function, and its arguments. Those hold what
+differs between instructions, such as where their registers lie. So instructions of one kind share
+their function, and the compiler's work grows only with the kinds and the branches.
 """
 
 from __future__ import annotations
@@ -15,6 +15,28 @@ from typing import Any
 from ..models.registry import Model
 
 POINTER = "!llvm.ptr"
+ENTRY_HEADER = 2
+"""An entry's words before its arguments: its size in bytes, and its function."""
+
+_RUN = """llvm.func internal @run(%file: i64, %first: i64) {
+  %zero = llvm.mlir.constant(0 : i64) : i64
+  llvm.br ^next(%first : i64)
+^next(%at: i64):
+  %entry = llvm.inttoptr %at : i64 to !llvm.ptr
+  %size = llvm.load %entry : !llvm.ptr -> i64
+  %is_over = llvm.icmp "eq" %size, %zero : i64
+  llvm.cond_br %is_over, ^done, ^call
+^call:
+  %function_at = llvm.getelementptr %entry[1] : (!llvm.ptr) -> !llvm.ptr, i64
+  %function = llvm.load %function_at : !llvm.ptr -> !llvm.ptr
+  %arguments_at = llvm.getelementptr %entry[2] : (!llvm.ptr) -> !llvm.ptr, i64
+  %arguments = llvm.ptrtoint %arguments_at : !llvm.ptr to i64
+  llvm.call %function(%file, %arguments) : !llvm.ptr, (i64, i64) -> ()
+  %following = llvm.add %at, %size : i64
+  llvm.br ^next(%following : i64)
+^done:
+  llvm.return
+}"""
 
 
 def _binary(integer: str, real: str = "") -> Callable[[Value, Value | float], Value]:
@@ -116,9 +138,17 @@ class Unit:
         self.arities: set[int] = set()
         self.models: dict[object, Model] = {}
         self.objects: list[Any] = []
+        self.table: list[int | str] = []
+        """Functions stand in it by name. A word of 0 ends a run of entries."""
+
+    def add_entry(self, function: str, arguments: Sequence[int]) -> int:
+        start = len(self.table)
+        self.table += [8 * (ENTRY_HEADER + len(arguments)), function, *arguments]
+        return start
 
     def text(self) -> str:
-        return "\n".join(f"llvm.func internal @{name}{text}" for text, name in self.names.items())
+        functions = (f"llvm.func internal @{name}{text}" for text, name in self.names.items())
+        return "\n".join((_RUN, *functions))
 
 
 class Code:

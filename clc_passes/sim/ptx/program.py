@@ -39,15 +39,21 @@ class PtxProgram:
         self.sites, self.variables = kernel.sites, kernel.storage.variables
         self.has_float_atomics = kernel.has_float_atomics
         self.waits_for_blocks = translation.waits_for_blocks
+        self._table = np.empty(len(kernel.unit.table) + 1, np.uint64)
         start = self._start(translation.entry)
         arities = kernel.unit.arities
         text = "\n".join((native.declarations(arities), kernel.unit.text(), *translation.texts))
+        exports = list(kernel.unit.names.values())
         try:
-            self._code = Library(text, [start], native.addresses(arities), level=0)
+            self._code = Library(text, exports, native.addresses(arities), level=0)
         except (ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {str(error)[:500]}"
             raise RuleError("not-modelled", self.site, message) from None
-        self._address = self._code.addresses[start]
+        addresses = self._code.addresses
+        self._address = addresses[start]
+        self._table[:-1] = [
+            addresses[it] if isinstance(it, str) else it for it in kernel.unit.table
+        ]
 
     def bind(self, grid: Grid) -> Callable[[Thread], None]:
         shape = grid.slots * grid.events.meter.threads, self._kernel.storage.file_bytes
@@ -76,5 +82,5 @@ class PtxProgram:
         code.store(file + slot, parameters)
         for (model, operands), slot in storage.requests.items():
             code.store(file + slot, ask(model, *operands))
-        code.call(entry, [file])
+        code.call(entry, [file, code.constant(self._table.ctypes.data, "i64")])
         return code.finish()

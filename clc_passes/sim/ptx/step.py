@@ -15,7 +15,7 @@ from ..host.calls import adapted, next_word
 from ..models import unknowns
 from ..models.registers import FIXED
 from ..models.registry import OPS, Model
-from .code import Code, Unit, Value, joined
+from .code import POINTER, Code, Unit, Value, joined
 from .operands import Group, Malformed, Name, Operand, Real, bits_of, parse_operands
 from .storage import Storage, Unmodelled
 from .syntax import PRED, TYPES, U32, U64, Function, Instruction, Module, Symbol, Type
@@ -57,6 +57,7 @@ class Step(Code):
         """Whether anything that has been read for arithmetic is unknown."""
         self.polls_global_memory = False
         self._file = self.parameter("i64")
+        self._words = self.parameter("i64").cast("inttoptr", POINTER).name
         self._plain_site: Site | None = None
 
     def take(self, *names: str) -> str | None:
@@ -95,6 +96,11 @@ class Step(Code):
             raise Malformed(f"expects {count or 'some'} operands in '{kind}', found {len(items)}")
         return items
 
+    def _parts(self, operand: Group) -> list[Operand]:
+        if operand.kind != "{":
+            raise Malformed(f"expects a register or a number, found '{operand.kind}'")
+        return self.items(operand)
+
     def pair(self, operand: Operand) -> list[Operand]:
         """The two results of `a|b`. The second may be left out."""
         return [*self.items(operand, kind="|"), SINK][:2]
@@ -106,8 +112,10 @@ class Step(Code):
 
     def argument(self, number: int) -> Value:
         """A constant that other instructions of this kind need not share."""
+        place = f"{self._words}[{len(self.arguments)}] : ({POINTER}) -> {POINTER}, i64"
         self.arguments.append(number % 2**_WORD)
-        return self.parameter("i64")
+        pointer = self.define(f"llvm.getelementptr {place}", POINTER).name
+        return self.define(f"llvm.load {pointer} : {POINTER} -> i64", "i64")
 
     def slot(self, offset: int) -> Value:
         return self._file + self.argument(offset)
@@ -128,7 +136,7 @@ class Step(Code):
             number = bits_of(operand, type_)
             return self.argument(number).resize(width)
         if isinstance(operand, Group):
-            parts = self.items(operand)
+            parts = self._parts(operand)
             part = TYPES.get(f"b{width // len(parts)}")
             if part is None or part.width * len(parts) != width:
                 raise Malformed(f"cannot make {width} bits of {len(parts)} parts")
@@ -201,7 +209,7 @@ class Step(Code):
 
     def write(self, operand: Operand, value: Value, is_signed: bool = False) -> None:
         if isinstance(operand, Group):
-            parts = self.items(operand)
+            parts = self._parts(operand)
             if value.width % len(parts):
                 raise Malformed(f"cannot split {value.width} bits into {len(parts)} parts")
             for part, bits in zip(parts, value.split(len(parts)), strict=True):

@@ -10,7 +10,7 @@ from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..models import faults, unknowns
 from . import calls
-from .code import Value
+from .code import ENTRY_HEADER, Value
 from .detours import Detour, Detours
 from .instructions import find_translation, is_tensor_op
 from .operands import Malformed, Name
@@ -46,7 +46,7 @@ class Translation:
         self.entry = self.function(entry)
 
     def function(self, function: Function) -> str:
-        """The name of its translation, which takes the address of the thread's file."""
+        """The name of its translation, which takes the addresses of the thread's file and the table."""
         if function in self._callers:
             raise Unmodelled(f"of {shown(function.name)} is recursive, which")
         if len(self._callers) > MAX_CALL_DEPTH:
@@ -56,7 +56,8 @@ class Translation:
             self._callers.append(function)
             body = _Body(self, function).text()
             self._callers.pop()
-            self.texts.append(f"llvm.func internal @function{number}(%file: i64) {{\n{body}\n}}")
+            header = f"llvm.func internal @function{number}(%file: i64, %table: i64)"
+            self.texts.append(f"{header} {{\n{body}\n}}")
         return f"function{self._numbers[function]}"
 
 
@@ -85,7 +86,7 @@ class _Body:
         self._translation, self._kernel, self._function = translation, translation.kernel, function
         self._instructions = function.body or []
         self._lines: list[str] = []
-        self._constants: dict[int, str] = {}
+        self._run_start = len(self._kernel.unit.table)
         self._global_polls = [0]
         """Like the next two, how many there are before each instruction."""
         self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
@@ -99,20 +100,16 @@ class _Body:
 
     def text(self) -> str:
         scopes = {scope for it in self._instructions for scope in it.scope.outwards()}
-        starts = {0, *(index for scope in scopes for index in scope.labels.values())}
+        starts = {index for scope in scopes for index in scope.labels.values()}
         starts |= {it.end for it in self._detours.values()}
         for index, instruction in enumerate(self._instructions):
             if index in starts:
-                self._lines.append(f"llvm.br ^at{index}\n^at{index}:")
+                self._write(f"llvm.br ^at{index}\n^at{index}:")
             with self._located(instruction):
                 self._instruction(index, instruction)
         end = len(self._instructions)
-        self._lines.append(f"llvm.br ^at{end}\n^at{end}:\nllvm.return")
-        constants = (
-            f"{name} = llvm.mlir.constant({number:#x} : i64) : i64"
-            for number, name in self._constants.items()
-        )
-        return "\n".join((*constants, *self._lines))
+        self._write(f"llvm.br ^at{end}\n^at{end}:\nllvm.return")
+        return "\n".join(self._lines)
 
     @contextlib.contextmanager
     def _located(self, instruction: Instruction) -> Iterator[None]:
@@ -129,14 +126,43 @@ class _Body:
     def _step(self, instruction: Instruction) -> Step:
         return Step(self._kernel, self._function, instruction)
 
-    def _emit(self, step: Step, result: Value | None = None) -> str:
-        """Call a step's function, and return the name of its result."""
-        constants = self._constants
-        names = ["%file", *(constants.setdefault(it, f"%c{it}") for it in step.arguments)]
-        name, types = f"%r{len(self._lines)}", ", ".join(["i64"] * len(names))
-        call = f"llvm.call @{step.finish(result)}({', '.join(names)}) : ({types}) -> "
-        self._lines.append(f"{name} = {call}{result.type}" if result else f"{call}()")
+    def _emit(self, step: Step) -> None:
+        self._kernel.unit.add_entry(step.finish(), step.arguments)
+
+    def _ask(self, step: Step, result: Value | None) -> str:
+        """Call a step's function at once, and return the name of its result."""
+        assert result is not None
+        self._end_run()
+        unit, name = self._kernel.unit, f"%r{len(self._lines)}"
+        function = step.finish(result)
+        start = self._place(unit.add_entry(function, step.arguments) + ENTRY_HEADER)
+        self._lines.append(
+            f"{name} = llvm.call @{function}(%file, {start}) : (i64, i64) -> {result.type}"
+        )
+        self._run_start = len(unit.table)
         return name
+
+    def _place(self, index: int) -> str:
+        """The address of a word of the table."""
+        name = f"%w{len(self._lines)}"
+        self._lines.append(
+            f"{name}_ = llvm.mlir.constant({8 * index} : i64) : i64\n"
+            f"{name} = llvm.add %table, {name}_ : i64"
+        )
+        return name
+
+    def _end_run(self) -> None:
+        """Run the entries that have been added since the last line."""
+        table = self._kernel.unit.table
+        if len(table) > self._run_start:
+            table.append(0)
+            start = self._place(self._run_start)
+            self._lines.append(f"llvm.call @run(%file, {start}) : (i64, i64) -> ()")
+        self._run_start = len(table)
+
+    def _write(self, line: str) -> None:
+        self._end_run()
+        self._lines.append(line)
 
     def _instruction(self, index: int, instruction: Instruction) -> None:
         name, *modifiers = instruction.opcode.split(".")
@@ -161,31 +187,30 @@ class _Body:
         self._global_polls.append(self._global_polls[-1] + step.polls_global_memory)
 
     def _transfer_control(self, name: str, step: Step, index: int) -> None:
-        lines = self._lines
         if index in self._detours:
             self._skip_if_unknown(step.instruction, self._detours[index], index)
         if step.instruction.guard:
             test = self._step(step.instruction)
-            taken = self._emit(test, test.steer(_guard(test), PRED, "a branch"))
-            lines.append(f"llvm.cond_br {taken}, ^taken{index}, ^after{index}\n^taken{index}:")
+            taken = self._ask(test, test.steer(_guard(test), PRED, "a branch"))
+            self._write(f"llvm.cond_br {taken}, ^taken{index}, ^after{index}\n^taken{index}:")
         if name == "call":
             self._call(step)
-            lines.append(f"llvm.br ^after{index}")
+            self._write(f"llvm.br ^after{index}")
         elif name == "ret":
             step.operands(0)
-            lines.append("llvm.return")
+            self._write("llvm.return")
         elif name == "bra":
             target = self._label(step, *step.operands(1))
             self._count_round(step.instruction, target, index)
-            lines.append(f"llvm.br ^at{target}")
+            self._write(f"llvm.br ^at{target}")
         else:
             self._switch(step, index)
-        lines.append(f"^after{index}:")
+        self._write(f"^after{index}:")
 
     def _skip_if_unknown(self, branch: Instruction, detour: Detour, index: int) -> None:
         test = self._step(branch)
-        unknown = self._emit(test, test.is_unknown(test.move(_guard(test), PRED), PRED))
-        self._lines.append(f"llvm.cond_br {unknown}, ^skip{index}, ^known{index}\n^skip{index}:")
+        unknown = self._ask(test, test.is_unknown(test.move(_guard(test), PRED), PRED))
+        self._write(f"llvm.cond_br {unknown}, ^skip{index}, ^known{index}\n^skip{index}:")
         for symbol in detour.registers:
             step = self._step(branch)
             pattern = step.constant(unknowns.PATTERN, f"i{8 * symbol.type.size}")
@@ -197,14 +222,16 @@ class _Body:
             step.model(unknowns.forget, step.site(), [step.window("local"), size])
             self._emit(step)
         self._count_round(branch, detour.end, index)
-        self._lines.append(f"llvm.br ^at{detour.end}\n^known{index}:")
+        self._write(f"llvm.br ^at{detour.end}\n^known{index}:")
 
     def _call(self, step: Step) -> None:
         callee = calls.pass_arguments(step)
         self._emit(step)
         if callee is not None:
+            self._end_run()
             name = self._translation.function(callee)
-            self._lines.append(f"llvm.call @{name}(%file) : (i64) -> ()")
+            self._run_start = len(self._kernel.unit.table)
+            self._write(f"llvm.call @{name}(%file, %table) : (i64, i64) -> ()")
             after = self._step(step.instruction)
             calls.take_results(after, callee)
             self._emit(after)
@@ -223,8 +250,8 @@ class _Body:
         site = step.site(msg=f"its index is not below {len(targets)}")
         step.model(faults.assertion, site, when=value.compare("uge", len(targets)))
         cases = ", ".join(f"{number}: ^at{target}" for number, target in enumerate(targets))
-        number = self._emit(step, value)
-        self._lines.append(f"llvm.switch {number} : i32, ^at{targets[0]} [{cases}]")
+        number = self._ask(step, value)
+        self._write(f"llvm.switch {number} : i32, ^at{targets[0]} [{cases}]")
 
     def _label(self, step: Step, operand: object) -> int:
         name = operand.text if isinstance(operand, Name) else operand

@@ -46,6 +46,7 @@ def test_it_runs(text):
         (kernel("add.s32 %r1, %r2;"), "11:1: error: 'add.s32' takes 3 operands, found 2"),
         (kernel("mov.b32 %r1, 1\nret;"), "11:1: error: 'mov.b32' expects ',' or ';', found 'ret'"),
         (kernel("{ inner: ret; } bra inner;"), "11:17: error: 'bra' goes to 'inner', which is no"),
+        (kernel("mov.b32 t, [own];"), "expects a register or a number, found '['"),
         (kernel("@t ret;"), "expects a predicate, found 't'"),
         (kernel("ld.param.u64 own, [first+4];"), "is outside the 8 bytes of 'first'"),
         (kernel("{" * 200), "11:100: error: braces are nested more than 100 deep"),
@@ -53,7 +54,7 @@ def test_it_runs(text):
         (kernel(f"mov.b32 t, {'9' * 9999};"), "a number of up to 64 bits"),
         (kernel("", functions=".global .b8 x[99999999999];"), "5:1: error: 'x' has more than"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_errors_name_the_place(text, message):
     with pytest.raises(clc.CompileError, match=re.escape(message)):

@@ -59,7 +59,7 @@ def mutants(ptx: str) -> Iterator[tuple[str, str]]:
 def verdict(kernel: Any, ptx: str, problems: Sequence[Problem]) -> list[str]:
     """The rule of the error, or else those of the warnings. One worker runs all tiles."""
     changed = SimpleNamespace(asm={"ptx": ptx}, metadata=kernel.metadata, src=kernel.src)
-    options = {"workers": 1, "schedules": 1, "early_failure_rate": 0}
+    options: dict[str, Any] = {"workers": 1, "schedules": 1, "early_failure_rate": 0}
     try:
         found = [
             clc.check(changed, *arguments, grid=grid, seed=seed, **options)
@@ -122,7 +122,8 @@ def study(kernel: Any, problems: Sequence[Problem], peer: str | None = None) -> 
         ours = ", ".join(it for it in rules if it not in usual or text is ptx) or "passes"
         row, start = f"{name} | {ours} | {_seconds() - start:.1f} s", _seconds()
         if peer:
-            row += f" | {peer_verdict(peer, kernel, text, problems[0][0])} | {_seconds() - start:.1f} s"
+            theirs = peer_verdict(peer, kernel, text, problems[0][0])
+            row += f" | {theirs} | {_seconds() - start:.1f} s"
         print(row, flush=True)
 
 

@@ -71,7 +71,7 @@ class Plan:
         extra = shares * (EXTRA_UNITS_PER_SHARE * self.splits)
         if not self.has_planner:
             needed = _extra_units_of_last_wave(tiles, shares)
-            extra = extra * force_cuts + needed * (1 - force_cuts)
+            extra = extra * force_cuts + needed - needed * force_cuts
         units, cutting = tiles + extra, only_if(extra > 0, shares)
         slot_bytes = cutting * (2 * (1 + self.has_planner) * self.slot_bytes)
         return Sizes(

@@ -112,7 +112,9 @@ def check_plan(seed, schedules, after_each=lambda: None):
 
         try:
             start = rng.randrange(2**31)
-            simulator.explore(*arguments, schedules=left[0], after_each=compare, seed=start, **options)
+            simulator.explore(
+                *arguments, schedules=left[0], after_each=compare, seed=start, **options
+            )
         except StopIteration:
             pass
         except (clc.SimulationError, AssertionError) as error:

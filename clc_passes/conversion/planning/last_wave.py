@@ -1,11 +1,11 @@
-"""The units of tiles that are all alike, which need no planner. Only the last wave is short of work.
+"""The units of tiles that are all alike. They need no planner, as only the last wave is uneven.
 
 Times are in steps of the split range. There are three ways to even the wave out:
 
 - *Equal pieces*: each of its tiles is shared by several idle workers.
 - *Chains*, which are stream-K: g workers run g + 1 tiles, g of them from the wave before. Worker j
-  runs the first (j + 1) / g of tile j + 1, and then the rest of tile j. So no tile has more than two
-  pieces, and all workers are near the same step at the same time, which suits the L2 cache.
+  runs the first (j + 1) / g of tile j + 1, and then the rest of tile j. So no tile has more than
+  two pieces, and all workers are near the same step at the same time, which suits the L2 cache.
 - *Tails*: where fewer workers are idle than busy, the idle ones take the end of each tile.
 """
 

@@ -46,7 +46,7 @@ class Translation:
         self.entry = self.function(entry)
 
     def function(self, function: Function) -> str:
-        """The name of its translation, which takes the addresses of the thread's file and the table."""
+        """The name of its translation, which takes the thread's file and the table."""
         if function in self._callers:
             raise Unmodelled(f"of {shown(function.name)} is recursive, which")
         if len(self._callers) > MAX_CALL_DEPTH:

@@ -69,6 +69,17 @@ def _to_nvvm(device: Operation, target: Target) -> None:
     backend.convert(device, target, _TO_NVVM)
     backend.check_is_lowered(device, "nvvm")
     backend.place_dynamic_shared_memory(device, alignment=1024 if swizzles else 128)
+    _state_alignments(device)
+
+
+def _state_alignments(device: Operation) -> None:
+    """LLVM 22 reads an array that states none in 16-byte pieces, but aligns it as an element."""
+    for op in children(device):
+        if op.name == "llvm.mlir.global" and attribute(op, "alignment") is None:
+            spelling = str(op.attributes["global_type"])
+            if spelling.startswith(("!llvm.array", "!llvm.struct")):
+                widest = 32 if "vector<" in spelling else 16
+                op.attributes["alignment"] = Builder.before(op).attribute(str(widest))
 
 
 def _fence_ordered_updates(device: Operation) -> None:

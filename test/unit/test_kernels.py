@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
+from clc_passes.contract.signature import ArrayView
 from clc_passes.hardware.targets import find_target
 from kernels import EXAMPLES
-from kernels.example import simulate
+from kernels.example import grid_of, simulate
 
 ROOT = Path(__file__).parents[2]
 CHIPS = ["sm_75", "sm_80", "sm_90a", "sm_100", "sm_100a", "sm_103a", "sm_120", "sm_121a"]
@@ -58,6 +59,25 @@ def test_matches_numpy_in_the_simulator(name, target, strategy):
         problem.check(
             simulate(kernel, problem, tiles, workers=3, seed=seed, early_failure_rate=0.2)
         )
+
+
+@pytest.mark.parametrize("name", [it for it in EXAMPLES if not it.endswith("_split")])
+def test_the_ptx_matches_numpy_too(name):
+    """The simulator of MLIR cannot see what LLVM does, such as making an access wider."""
+    kernel, problem = compiled(name, "sm_90a", "atomic"), EXAMPLES[name].problem((3, 1, 1))
+    words, memory = [], {}
+    for parameter, given in zip(kernel.signature.parameters, problem.arguments, strict=True):
+        if isinstance(given, np.ndarray):
+            memory[f"array {len(memory)}"] = given
+            strides = tuple(it // given.itemsize for it in given.strides)
+            words += parameter.check(
+                ArrayView(given.ctypes.data, given.dtype.name, given.shape, strides)
+            )
+        else:
+            words.append(parameter.check(given))
+    words += [*grid_of(kernel, (3, 1, 1)), np.zeros(1, np.int64)]
+    clc.check(kernel.ptx, *words, grid=kernel.signature.cluster, memory=memory, schedules=1)
+    problem.check(problem.arguments)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

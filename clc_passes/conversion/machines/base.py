@@ -142,6 +142,7 @@ class Machine(abc.ABC):
 
     def reserve_state(self, byte_count: int) -> None:
         """Set aside shared memory for the scheduler, aligned to 16."""
+        byte_count += -byte_count % STATE_ALIGNMENT  # The kernel's own arrays keep their alignment.
         self._declare_shared(self._state_symbol, byte_count, "internal")
         if any(op.name == "gpu.dynamic_shared_memory" for op in descendants(self.kernel)):
             # Upstream's conversion would make it an internal array of no bytes, on top of our

@@ -1,5 +1,6 @@
 import codecs
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from cuda import pathfinder
 
 import clc_passes as clc
 from clc_passes.compiler import source
+from kernels import EXAMPLES
 
 
 def kernel_text(body="", name="k", header="(%out: memref<?xf32>)", attributes=""):
@@ -127,7 +129,7 @@ def test_bad_input(text, options, message):
 
 def test_too_much_shared_memory():
     dynamic = kernel_text(attributes="attributes {clc.dynamic_shared_memory = 70000 : i32}")
-    assert ":2:3: error: 'gpu.func' op needs 70088 bytes" in error_of(dynamic, "sm_75")
+    assert ":2:3: error: 'gpu.func' op needs 70096 bytes" in error_of(dynamic, "sm_75")
     table = "memref<20000xindex, #gpu.address_space<workgroup>>"
     static = kernel_text(
         f"memref.store %x, %table[%x] : {table}\n%v = memref.load %table[%y] : {table}\n"
@@ -214,3 +216,9 @@ def test_newer_chips(target, version, strategy):
     kernel = clc.compile(kernel_text(), target)
     assert f".version {version}\n.target {target}\n" in kernel.ptx
     assert (kernel.strategy, kernel.cubin[:4]) == (strategy, b"\x7fELF")
+
+
+def test_an_array_is_as_aligned_as_its_widest_access():
+    ptx = EXAMPLES["scatter_add"].compile("sm_90a", "atomic").ptx
+    assert "ld.shared.v2.b64" in ptx
+    assert set(re.findall(r"\.shared \.align (\d+)", ptx)) == {"16", "32"}

@@ -39,13 +39,14 @@ gpu.module @kernels {{
         %moved = arith.addi %at, %c1 : index
         scf.yield %next, %power, %moved : i32, i32, index
       }}
-      %all:2 = "clc.join_pieces"(%part#0, %part#1) ({{
-      ^bb0(%h1: i32, %p1: i32, %h2: i32, %p2: i32):
+      %ballast = vector.broadcast %part#0 : i32 to {ballast}
+      %all:3 = "clc.join_pieces"(%part#0, %part#1, %ballast) ({{
+      ^bb0(%h1: i32, %p1: i32, %b1: {ballast}, %h2: i32, %p2: i32, %b2: {ballast}):
         %shifted = arith.muli %h1, %p2 : i32
         %h = arith.addi %shifted, %h2 : i32
         %p = arith.muli %p1, %p2 : i32
-        "clc.yield"(%h, %p) : (i32, i32) -> ()
-      }}) : (i32, i32) -> (i32, i32)
+        "clc.yield"(%h, %p, %b2) : (i32, i32, {ballast}) -> ()
+      }}) : (i32, i32, {ballast}) -> (i32, i32, {ballast})
       %old = memref.load %out[%tile, %thread] : memref<?x?xi32>
       %new = arith.addi %old, %all#0 : i32
       memref.store %new, %out[%tile, %thread] : memref<?x?xi32>
@@ -64,9 +65,11 @@ _EVEN = """%lo = arith.constant 0 : index
       %hi = arith.addi %length, %lo : index"""
 
 
-def text(is_ragged=True, threads=2, cluster=1, options="", before=""):
+def text(is_ragged=True, threads=2, cluster=1, options="", before="", is_wide=False):
+    """A wide join has so many values that two pieces join in registers."""
     bounds = _RAGGED if is_ragged else _EVEN
     fields = {"threads": threads, "cluster": cluster, "options": options, "before": before}
+    fields["ballast"] = f"vector<{32 if is_wide else 1}xi32>"
     return _KERNEL.format(step=STEP, base=BASE, bounds=bounds, **fields)
 
 
@@ -91,6 +94,7 @@ def check_plan(seed, schedules, after_each=lambda: None):
     rng = random.Random(seed)
     strategy = rng.choice(["grid", "clc", "atomic", "static"])
     form = {"is_ragged": rng.random() < 0.6, "threads": rng.choice([1, 2])}
+    form["is_wide"] = rng.random() < 0.4
     form |= rng.choice([{}] * 6 + [{"cluster": 2}, {"options": "swizzle = 2 : i32"}])
     simulator = build("sm_100a", strategy, **form).simulator
     for first in range(0, schedules, _SCHEDULES_OF_A_PLAN):
@@ -100,7 +104,11 @@ def check_plan(seed, schedules, after_each=lambda: None):
         others = [-3, 0, 1, 5, 40] if form["is_ragged"] else lengths
         lengths = lengths + rng.choices(others, k=grid[0] * grid[1] - 1)
         arguments, expected = problem(lengths, form["threads"])
-        options = {"grid": grid, "workers": rng.randint(2, 8), "early_failure_rate": 0.1}
+        options = {
+            "grid": grid,
+            "workers": rng.choice([2, 2, 3, 5, 8, 11]),
+            "early_failure_rate": 0.1,
+        }
         left = [min(_SCHEDULES_OF_A_PLAN, schedules - first)]
 
         def compare(_, found=arguments[2], expected=expected, left=left):

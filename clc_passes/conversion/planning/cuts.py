@@ -6,7 +6,6 @@ from ...contract.plan import FORCE_CUTS
 from ...ir.builder import Expr
 
 FORCED_PIECES = 7
-"""More than one level of any join takes."""
 _SHARES_FOR_A_FORCED_CUT = 4
 _LEAST_STEPS = 4
 WHOLE_RANGE = 1024

@@ -2,11 +2,13 @@
 
 Each piece stores its values and counts itself in with a few neighbours. The last of those to arrive
 folds them all in order, and takes their place one level up. The last at the top runs the rest of
-the tile.
+the tile. Where a tile has just two pieces of many values, the last keeps its own in registers.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ...analysis.pieces import after
 from ...analysis.roles import Role
@@ -20,7 +22,9 @@ from ..machines.base import Machine, Scope
 from .language import WIDEST_ACCESS_BYTES, Language, pointer
 
 _FEW_BYTES_FOR_A_THREAD = 96
-_FAN_OF_FEW, _FAN_OF_MANY = 6, 4
+_FAN = 8
+_FAN_OF_MANY = 4
+"""For many values in more than one level, whose loads take longer than a level's latency."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,6 @@ class Join:
         self._slot = Slot(op, role, machine, language)
         # Few values are all loaded at once, which hides the latency. Many would not fit.
         self._loads_at_once = self._slot.block_bytes <= _FEW_BYTES_FOR_A_THREAD * self._slot.threads
-        self._fan = _FAN_OF_FEW if self._loads_at_once else _FAN_OF_MANY
         # A role cannot wait for other blocks, so each block's role joins by itself.
         self._spans_cluster = machine.cluster_blocks > 1 and role.warps is None
 
@@ -73,7 +76,7 @@ class Join:
         def finish(joined: Exprs) -> Exprs:
             return self._copy(rest, unwrapped(join.results), joined, yielded)
 
-        def cut() -> Exprs:
+        def in_tree() -> Exprs:
             is_last, stride = self._climb(piece, values)
             first = piece.slot - piece.index
             members = (piece.count + stride - 1) // stride
@@ -81,10 +84,20 @@ class Join:
                 is_last, lambda: finish(self._fold(first, members, stride)), unchanged
             )
 
+        def in_registers() -> Exprs:
+            if self._loads_at_once:
+                return finish(values)
+            whole = [builder.const(1, "i1"), *values]
+            is_last, *both = builder.update_if(
+                piece.count > 1, lambda: self._pair_up(piece, values), whole
+            )
+            return builder.update_if(is_last, lambda: finish(both), unchanged)
+
         with builder.at(join):
             self._place_in_group()
-            branch = builder.op("scf.if", [piece.count > 1], [it.type for it in yielded], regions=2)
-            for region, build in enumerate((cut, lambda: finish(values))):
+            needs_tree = piece.count > (1 if self._loads_at_once else 2)
+            branch = builder.op("scf.if", [needs_tree], [it.type for it in yielded], regions=2)
+            for region, build in enumerate((in_tree, in_registers)):
                 with builder.at(builder.block(branch, region=region)):
                     builder.op("scf.yield", build())
         for at, result in zip(places, branch.results, strict=True):
@@ -105,16 +118,21 @@ class Join:
 
     def _climb(self, piece: Piece, values: Exprs) -> tuple[Expr, Expr]:
         """Whether this piece is the last at the top, and how far apart the top's members lie."""
-        builder, fan, first = self._builder, self._fan, piece.slot - piece.index
+        builder, first = self._builder, piece.slot - piece.index
+        fan = builder.const(_FAN)
+        if not self._loads_at_once:
+            fan = (piece.count <= _FAN).select(fan, _FAN_OF_MANY)
         self._store(piece.slot, values)
 
+        # Triton 3.6 fails on an `scf.while` that carries tensors, so the slots carry them.
         def level(state: Exprs) -> tuple[Expr, Exprs]:
             stride, _ = state
             span = stride * fan
             leader = piece.index // span * span
             members = ((piece.count - leader + stride - 1) // stride).min(fan)
             # No two groups share a count. One with a single member uses none.
-            is_last = self._arrive(piece.slot, first + leader + stride, members)
+            arrive = functools.partial(self._arrive, piece, first + leader + stride, members)
+            (is_last,) = builder.update_if(members > 1, arrive, [builder.const(1, "i1")])
             goes_on = is_last & (span < piece.count)
             with builder.when(goes_on & (members > 1)):
                 folded = self._fold(first + leader, members, stride)
@@ -126,37 +144,78 @@ class Join:
         stride, is_last = builder.repeat([builder.const(1), builder.const(0, "i1")], level)
         return is_last, stride
 
-    def _arrive(self, own: Expr, counted: Expr, members: Expr) -> Expr:
+    def _pair_up(self, piece: Piece, own: Exprs) -> Exprs:
+        """Whether this piece is the last of two, and if so, the tile's values."""
+        builder, first = self._builder, piece.slot - piece.index
+
+        def finds_other() -> Expr:
+            count = self._arrival(first + 1)
+            before = builder.expr("llvm.load", [count], "i32", **self._relaxed())
+            return self._close_if(count, before.ne(0))
+
+        def hand_in() -> Exprs:
+            self._store(piece.slot, own)
+            return self._arrive(piece, first + 1, piece.count)
+
+        def fold() -> Exprs:
+            other = self._load(first + (piece.index ^ 1))
+            if not list(children(self._op)):  # A sum commutes.
+                return self._combine(own, other)
+            as_first = builder.update_if(piece.index.eq(0), lambda: self._combine(own, other), own)
+            return builder.update_if(piece.index.ne(0), lambda: self._combine(other, own), as_first)
+
+        # One piece often ends long after the other, and then need store nothing.
+        comes_late = self._ask_leader(piece, finds_other)
+        (is_last,) = builder.update_if(comes_late.eq(0), hand_in, [comes_late])
+        return [is_last, *builder.update_if(is_last, fold, own)]
+
+    def _arrive(self, piece: Piece, counted: Expr, members: Expr) -> Exprs:
         """Count the piece in, once its values are stored. Gives whether it is its group's last."""
+
+        def count_in() -> Expr:
+            count = self._arrival(counted)
+            self._fence(Ordering.RELEASE)
+            before = self._builder.expr(
+                "llvm.atomicrmw", [count, self._builder.const(1)], "i32",
+                bin_op=str(AtomicOp.ADD), **self._relaxed(),
+            )  # fmt: skip
+            return self._close_if(count, (before + 1).eq(members))
+
+        self._barrier()
+        return [self._ask_leader(piece, count_in)]
+
+    def _ask_leader(self, piece: Piece, question: Callable[[], Expr]) -> Expr:
+        """One thread finds the answer, and all get it."""
         builder, machine = self._builder, self._machine
-        scope = builder.string(machine.device_scope)
-        relaxed = {"ordering": str(Ordering.MONOTONIC), "syncscope": scope, "alignment": "4"}
         leads = self._thread.eq(0) & self._rank.eq(0) if self._spans_cluster else self._thread.eq(0)
 
-        def count_in() -> Exprs:
-            count = self._arrival(counted)
-            builder.op("llvm.fence", ordering=str(Ordering.RELEASE), syncscope=scope)
-            operands = [count, builder.const(1)]
-            before = builder.expr(
-                "llvm.atomicrmw", operands, "i32", bin_op=str(AtomicOp.ADD), **relaxed
-            )
-            with builder.when(is_last := (before + 1).eq(members)):
-                builder.op("llvm.fence", ordering=str(Ordering.ACQUIRE), syncscope=scope)
-                builder.op("llvm.store", [builder.const(0), count], **relaxed)
-            return [is_last.to("i32")]
+        def word() -> Expr:
+            return builder.offset(self._arrival(piece.slot), 4)
 
         def announce() -> None:
             with builder.when(leads):
-                (is_last,) = builder.update_if(members > 1, count_in, [builder.const(1)])
-                builder.op("llvm.store", [is_last, builder.offset(self._arrival(own), 4)])
+                builder.op("llvm.store", [question().to("i32"), word()])
 
         def hear() -> Exprs:
-            return [builder.expr("llvm.load", [builder.offset(self._arrival(own), 4)], "i32")]
+            return [builder.expr("llvm.load", [word()], "i32")]
 
-        self._barrier()
         machine.effect("arrive", announce)
         self._barrier()
         return machine.step("is_last", hear)[0].ne(0)
+
+    def _close_if(self, count: Expr, is_last: Expr) -> Expr:
+        with self._builder.when(is_last):
+            self._fence(Ordering.ACQUIRE)
+            self._builder.op("llvm.store", [self._builder.const(0), count], **self._relaxed())
+        return is_last
+
+    def _fence(self, ordering: Ordering) -> None:
+        scope = self._builder.string(self._machine.device_scope)
+        self._builder.op("llvm.fence", ordering=str(ordering), syncscope=scope)
+
+    def _relaxed(self) -> dict[str, Any]:
+        scope = self._builder.string(self._machine.device_scope)
+        return {"ordering": str(Ordering.MONOTONIC), "syncscope": scope, "alignment": "4"}
 
     def _arrival(self, slot: Expr) -> Expr:
         if not self._spans_cluster:
@@ -178,7 +237,7 @@ class Join:
 
             return builder.count(builder.const(1), members, 1, self._load(first), add_member)
         folded, *others = (
-            self._load(first + (members - 1).min(member) * stride) for member in range(self._fan)
+            self._load(first + (members - 1).min(member) * stride) for member in range(_FAN)
         )
         for member, values in enumerate(others, 1):
             combine = functools.partial(self._combine, folded, values)

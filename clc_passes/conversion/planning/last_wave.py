@@ -39,7 +39,10 @@ def whole_tile(index: Expr, tiles: Expr) -> Unit:
 
 
 class LastWave:
-    def __init__(self, tiles: Expr, shares: cuts.Shares, steps: Expr, slot_bytes: int) -> None:
+    def __init__(
+        self, tiles: Expr, shares: cuts.Shares, steps: Expr, slot_bytes: int, has_clusters: bool
+    ) -> None:
+        self._has_clusters = has_clusters
         self._builder, self._shares, self._tiles = tiles.builder, shares, tiles
         self._workers, self._steps = shares.count, steps.min(_MOST_STEPS)
         self._join = 1 + slot_bytes // _BYTES_LIKE_A_STEP
@@ -87,11 +90,16 @@ class LastWave:
         return most
 
     def _equal_pieces(self, index: Expr, first: Expr, pieces: Expr) -> Unit:
+        """Neighbouring blocks take the same piece of different tiles, which tend to share their
+        loads. Clusters share theirs already, and were timed as faster tile by tile."""
+
         def cut() -> Unit:
-            slot = index - first
-            tile = first + slot // pieces
-            count = (tile < self._tiles).select(pieces, 0)
-            return Unit(tile, slot % pieces, count, slot, self._builder.const(0))
+            place, tiles = index - first, (self._tiles - first).max(1)
+            piece, tile = place // tiles, place % tiles
+            if self._has_clusters:
+                tile, piece = place // pieces, place % pieces
+            count = ((piece < pieces) & (first + tile < self._tiles)).select(pieces, 0)
+            return Unit(first + tile, piece, count, tile * pieces + piece, self._builder.const(0))
 
         return Unit(*self._builder.update_if(index >= first, cut, whole_tile(index, self._tiles)))
 

@@ -21,12 +21,16 @@ _LANES = 32
 """Each group of so many threads sorts a run of neighbouring tiles."""
 _GROUPS = PLANNER_THREADS // _LANES
 _CLASSES = PLANNER_THREADS // _GROUPS
+_MANY_PIECES = (2, 3, 4, 8, 16)
+"""Each starts a class. More pieces have a longer join, which should not come at the end."""
+_EIGHTHS_OVER_A_SHARE = (0, 1, 2)
 _NEAR_COSTS = 4096
 """So many costs stay in shared memory. The others go after the table's rows."""
 
 # Shared memory, in words.
 _CURSORS, _PEERS, _COSTS = 0, PLANNER_THREADS, 2 * PLANNER_THREADS
-_TOTAL, _LARGEST, _UNITS_OF_WAVE, _WORDS = range(_COSTS + _NEAR_COSTS, _COSTS + _NEAR_COSTS + 4)
+_TOTAL, _LARGEST, _UNITS = range(_COSTS + _NEAR_COSTS, _COSTS + _NEAR_COSTS + 3)
+_WORDS = _UNITS + len(_EIGHTHS_OVER_A_SHARE)
 STATE_BYTES = 4 * _WORDS
 
 
@@ -85,30 +89,38 @@ class Planner:
             self._update(AtomicOp.ADD, _TOTAL, cost)
 
     def _longest_piece(self) -> Expr:
-        """A worker's share, if the pieces then fill just one wave. Otherwise half of that, which
-        leaves small pieces to even out the end."""
+        """About a worker's share, if the pieces then fill just one wave. Otherwise half a share,
+        which leaves small pieces to even out the end."""
         total, count = self._load(_TOTAL), self._shares.count
         share = ((total + count - 1) // count).max(1)
+        lengths = [share + share * it // 8 for it in _EIGHTHS_OVER_A_SHARE]
 
         def count_units(index: Expr) -> None:
-            self._update(AtomicOp.ADD, _UNITS_OF_WAVE, cuts.pieces_within(self._cost(index), share))
+            cost = self._cost(index)
+            for at, length in enumerate(lengths):
+                self._update(AtomicOp.ADD, _UNITS + at, cuts.pieces_within(cost, length))
 
         self._each_tile(count_units)
-        fills_one_wave = self._load(_UNITS_OF_WAVE) <= count
-        return fills_one_wave.select(share, (share + 1) // EXTRA_UNITS_PER_SHARE)
+        longest = (share + 1) // EXTRA_UNITS_PER_SHARE
+        for at, length in reversed(list(enumerate(lengths))):
+            longest = (self._load(_UNITS + at) <= count).select(length, longest)
+        return longest
 
     def _classify(self, index: Expr) -> tuple[Expr, Expr]:
         """A tile's class, of which 0 starts first, and its number of pieces."""
         cost, shares = self._cost(index), self._shares
-        class_width = self._longest.min(self._load(_LARGEST)) // (_CLASSES - 1) + 1
-        whole = self._builder.const(_CLASSES - 1) - (cost // class_width).min(_CLASSES - 2)
+        of_whole_tiles = _CLASSES - len(_MANY_PIECES) * self._splits
+        class_width = self._longest.min(self._load(_LARGEST)) // of_whole_tiles + 1
+        class_ = self._builder.const(_CLASSES - 1) - (cost // class_width).min(of_whole_tiles - 1)
         if not self._splits:
-            return whole, self._builder.const(1)
+            return class_, self._builder.const(1)
         forced = (index < shares.forced_tiles).select(cuts.forced_pieces(cost), 1)
         pieces = shares.are_cuts_forced.select(forced, cuts.pieces_within(cost, self._longest))
         if self._costs.steps is not self._costs:
             pieces = pieces.min(self._evaluate(self._costs.steps, index)).max(1)
-        return pieces.eq(1).select(whole, 0), pieces
+        for rank, least in enumerate(_MANY_PIECES, 1):
+            class_ = (pieces < least).select(class_, len(_MANY_PIECES) - rank)
+        return class_, pieces
 
     def _count(self, index: Expr) -> None:
         class_, pieces = self._classify(index)
@@ -142,7 +154,8 @@ class Planner:
         cursor = class_ * _GROUPS + self._group
         first = self._load(_CURSORS, cursor) + self._sum(_LANES, of_peer)
         self._barrier()
-        self._update(AtomicOp.ADD, _CURSORS, pieces, cursor)
+        with builder.when(index < self._tiles):
+            self._update(AtomicOp.ADD, _CURSORS, pieces, cursor)
 
         def write(piece: Expr) -> None:
             row = index.to("i64") | (piece | pieces << 16).to("i64") << 32

@@ -136,4 +136,5 @@ class PlannedOrder(TileOrder):
     def _from_last_wave(self, unit: Expr, shares: cuts.Shares) -> Exprs:
         steps = self._planned.steps
         assert steps is not None
-        return LastWave(self.space.size(), shares, steps, self._plan.slot_bytes).unit(unit)
+        tiles, has_clusters = self.space.size(), self._machine.cluster_blocks > 1
+        return LastWave(tiles, shares, steps, self._plan.slot_bytes, has_clusters).unit(unit)

@@ -16,6 +16,7 @@ from clc_passes.sim import RuleError, Simulator
 
 FORMS = {
     "block": {"threads": 2},
+    "pair": {"threads": 2, "is_wide": True},
     "cluster": {"threads": 2, "cluster": 2},
     "role": {"threads": 32, "options": "warps = array<i32: 0, 1>"},
 }
@@ -69,10 +70,12 @@ def test_every_mutant_breaks_its_rule(name):
     blocks = form.get("cluster", 1)
 
     def broken_rule(mutant, seed):
-        arguments, _ = problem([200] * blocks, form["threads"])
+        workers = 2 if "is_wide" in form and seed % 4 else 11
+        arguments, _ = problem([900] * blocks, form["threads"])
         arguments[0][0] = mutant
         try:
-            report = simulator.explore(*arguments, grid=blocks, workers=8, seed=seed, schedules=1)
+            options = {"grid": blocks, "workers": workers, "seed": seed, "schedules": 1}
+            report = simulator.explore(*arguments, **options)
         except RuleError as error:
             return error.rule
         return next((it.rule for it in report.warnings), None)

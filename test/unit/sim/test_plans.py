@@ -68,6 +68,7 @@ def test_even_ranges_need_no_planner(strategy):
     [
         {"options": "swizzle = 2 : i32"},
         {"cluster": 2},
+        {"cluster": 2, "is_wide": True},
         {"threads": 32, "options": "warps = array<i32: 0, 1>"},
         {"threads": 32, "cluster": 2, "options": "warps = array<i32: 0, 1>"},
     ],
@@ -93,10 +94,10 @@ def test_the_longest_start_first_and_alike_ones_keep_their_order(memory):
     assert order == np.argsort(-lengths, kind="stable").tolist()
 
 
-@pytest.mark.parametrize("strategy", ["grid", "static"])
-def test_every_last_wave_covers_its_tiles(strategy):
+@pytest.mark.parametrize(("strategy", "is_wide"), [("grid", True), ("static", False)])
+def test_every_last_wave_covers_its_tiles(strategy, is_wide):
     """Equal pieces, chains and tails each have some of these."""
-    kernel = build("sm_90a", strategy, is_ragged=False, threads=1)
+    kernel = build("sm_90a", strategy, is_ragged=False, threads=1, is_wide=is_wide)
     for workers, length in ((7, 31), (12, 260)):
         for tiles in range(1, 2 * workers + 2):
             run(kernel, [length] * tiles, threads=1, workers=workers, seed=tiles)
@@ -105,7 +106,7 @@ def test_every_last_wave_covers_its_tiles(strategy):
 @pytest.mark.parametrize(("tiles", "cut_tiles"), [(13, 11), (16, 8), (8, 8), (3, 3), (23, 0)])
 def test_a_short_last_wave_is_cut(tiles, cut_tiles, memory):
     run(build("sm_90a", "grid", is_ragged=False, threads=1), [480] * tiles, threads=1, workers=12)
-    slots = memory()[1].view(np.uint8)[HEADER_BYTES:].reshape(-1, 32).any(1)
+    slots = memory()[1].view(np.uint8)[HEADER_BYTES:].reshape(-1, 48).any(1)
     assert slots.sum() == (12 if tiles == 3 else 2 * cut_tiles)
 
 

@@ -9,18 +9,11 @@ from typing import Any
 from kernels.cute import library
 
 from .harness import timing
+from .workloads.shapes import LATER_SHAPES, UNEVEN_SHAPES
 
 STRATEGIES = ("auto", "static", "grid")
 SIZES = (4096, 8192)
 HELD_SMS = 16
-UNEVEN_SHAPES = (
-    (1792, 2560, 8192),
-    (2304, 2048, 8192),
-    (256, 4096, 16384),
-    (512, 512, 65536),
-    (1024, 4608, 14336),
-    (3072, 3072, 3072),
-)
 HOPPER_TILES = [
     {"tile_n": tile_n, "cluster": cluster} for tile_n in (256, 192, 128, 64) for cluster in (2, 1)
 ]
@@ -57,16 +50,18 @@ def compare_shapes(module: str, target: str) -> None:
     }
     columns = ["m x n x k", "cuBLAS", "whole tiles", "pieces", "tile", "vs cuBLAS", "vs whole"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    speeds = []
-    for shape in (*UNEVEN_SHAPES, (SIZES[0],) * 3):
+    speeds = {}
+    for shape in (*UNEVEN_SHAPES, *LATER_SHAPES, (SIZES[0],) * 3):
         us = measure(kernels, shape)
         best, whole = min(names, key=us.__getitem__), min(us[f"{it} whole"] for it in names)
-        speeds.append(us["cuBLAS"] / us[best])
+        speeds[shape] = us["cuBLAS"] / us[best]
         cells = [f"{it:.1f}" for it in (us["cuBLAS"], whole, us[best])]
-        cells += [best, f"{speeds[-1]:.3f}", f"{whole / us[best]:.3f}"]
+        cells += [best, f"{speeds[shape]:.3f}", f"{whole / us[best]:.3f}"]
         print("|", " | ".join([" x ".join(map(str, shape)), *cells]), "|")
-    mean = statistics.geometric_mean(speeds[: len(UNEVEN_SHAPES)])
-    print(f"\nGeometric mean of the uneven shapes: {mean:.3f} of cuBLAS\n")
+    print()
+    for title, shapes in (("tuned on", UNEVEN_SHAPES), ("added afterwards", LATER_SHAPES)):
+        mean = statistics.geometric_mean(speeds[it] for it in shapes)
+        print(f"Geometric mean of the shapes {title}: {mean:.3f} of cuBLAS\n")
 
 
 def main() -> None:

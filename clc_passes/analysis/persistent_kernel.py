@@ -94,7 +94,8 @@ def analyze(
     for op in outside:
         if op.name in _PLAN_OPS:
             raise OpError(op, "is outside the loop, where a worker has no tile; move it in")
-    options, pieces = _kernel_options(loops), tuple(find_pieces(dependence, threads, loops))
+    options = _kernel_options(loops)
+    pieces = tuple(find_pieces(dependence, threads, [it.loop for it in roles]))
     return PersistentKernel(kernel, roles, options, count, outside, tile, dependence, pieces)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ..contract.options import LoopOptions
 from ..dialect.loop import YIELD, create_loop
+from ..dialect.plan_ops import JOIN_PIECES
 from ..ir.bindings import Location, Operation, Value, unwrapped
 from ..ir.builder import Builder, Expr
 from ..ir.traversal import constant, ops_of, replace_op, terminator, users
@@ -30,7 +31,7 @@ def raise_marker_loop(
     """Replace `traced`, and give the new loop.
 
     `variable` emits the value of the loop's variable, at the start of the body. Without it, the
-    variable counts the tiles that the worker has already run.
+    variable counts the tiles and pieces that the worker has already run.
     """
     body = traced.regions[0].blocks[0]
     index, *arguments = unwrapped(body.arguments)
@@ -52,9 +53,12 @@ def raise_marker_loop(
     with builder.at(new_body):
         if users(index):
             index.replace_all_uses_with((variable(builder) if variable else carried[0]).value)
-        builder.move_here(ops)
-        yielded = unwrapped(end.operands)
+        # A piece counts too, though it may end at the join.
+        join = next((at for at, it in enumerate(ops) if it.name == JOIN_PIECES.name), len(ops))
+        builder.move_here(ops[:join])
         next_count = [it + 1 for it in carried[:counts]]
+        builder.move_here(ops[join:])
+        yielded = unwrapped(end.operands)
         builder.op(YIELD.name, next_count + [yielded[it] for it in kept])
     replace_op(traced, initial)
     return loop

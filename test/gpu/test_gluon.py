@@ -155,3 +155,15 @@ def test_blackwell_protocol_beside_a_rival(torch, zeros, example, form):
             forms.roles[grid](hits, histories, bound, 1, strategy="clc-standin", num_ctas=2)
     assert not wrong.item() and len(histories.unique()) == 1
     assert form == "gemm" or (hits == 3 * launches).all()
+
+
+@pytest.mark.parametrize(("partition", "blocks"), [(None, 1), (None, 2), (0, 1), (1, 1)])
+def test_pieces_are_joined(torch, strategy, partition, blocks):
+    rows = torch.randint(-99, 99, (9000, WIDTH), dtype=torch.int32, device="cuda")
+    offsets = [0, 3, 3, 7000, *range(7100, 9001, 19)]
+    sums, turns = rows.new_zeros(len(offsets) - 1, WIDTH), rows.new_zeros(1)
+    forms.segment_sums[(len(sums),)](
+        rows, rows.new_tensor(offsets), sums, turns, partition, num_ctas=blocks, strategy=strategy
+    )
+    parts = rows.tensor_split(offsets[1:-1])
+    assert torch.equal(sums, torch.stack([it.sum(0) for it in parts]).int())

@@ -7,7 +7,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
-from clc_passes.triton import persistent, tile_count, tiles
+from clc_passes.triton import join_pieces, persistent, split_range, tile_count, tiles
 from kernels.gluon.pipeline import async_load, async_store
 
 WIDTH = gl.constexpr(1024)
@@ -132,6 +132,45 @@ def staged_copy(source, target):
     async_copy.commit_group()
     async_copy.wait_group(0)
     gl.store(target + places, buffer.load(layout))
+
+
+@gluon.jit
+def sum_segment(rows, offsets, sums):
+    places = gl.arange(0, WIDTH, spread(gl.num_warps(), gl.num_ctas()))
+    tile = gl.program_id(0)
+    start, stop = split_range(gl.load(offsets + tile), gl.load(offsets + tile + 1))
+    total = gl.zeros_like(places)
+    for row in range(start, stop):
+        total += gl.load(rows + row * WIDTH + places)
+    gl.atomic_add(sums + tile * WIDTH + places, join_pieces(total), sem="relaxed")
+
+
+@gluon.jit
+def summing_role(rows, offsets, sums, turns, SUMS: gl.constexpr):
+    """It also adds up its loop's variable."""
+    total = 0
+    for number in range(tiles(issuer=not SUMS)):
+        total += number
+        if SUMS:
+            sum_segment(rows, offsets, sums)
+    if SUMS:
+        gl.atomic_add(turns, total, sem="relaxed")
+
+
+@persistent
+@gluon.jit
+def segment_sums(rows, offsets, sums, turns, PARTITION: gl.constexpr):
+    if PARTITION is None:
+        sum_segment(rows, offsets, sums)
+    else:
+        gl.warp_specialize(
+            [
+                (summing_role, (rows, offsets, sums, turns, 1 - PARTITION)),
+                (summing_role, (rows, offsets, sums, turns, PARTITION)),
+            ],
+            [2],
+            [96],
+        )
 
 
 @triton.jit

@@ -9,6 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
+from clc_passes.triton import join_pieces, persistent, split_range
 from kernels.triton import attention, decode, matmul
 
 from . import peers
@@ -158,3 +159,21 @@ def dense_matmul(m: int, n: int, k: int) -> Workload:
     return Workload(
         functools.partial(matmul.matmul, a, b), {"cuBLAS": [lambda: a @ b], "no split": [whole]}
     )
+
+
+@persistent
+@triton.jit
+def _count_odd(offsets: tl.tensor, counts: tl.tensor) -> None:
+    tile = tl.program_id(0)
+    start, stop = split_range(tl.load(offsets + tile), tl.load(offsets + tile + 1))
+    count = 0
+    for number in range(start, stop):
+        count += number % 2
+    tl.store(counts + tile, join_pieces(count))
+
+
+def ragged_counts(lengths: Sequence[int]) -> Callable[[], Any]:
+    """A kernel that is little more than its plan."""
+    offsets = _offsets(lengths)
+    counts = torch.empty_like(offsets)
+    return _launch(_count_odd, (len(lengths),), counts, offsets, counts)

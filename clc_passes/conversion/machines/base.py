@@ -126,6 +126,17 @@ class Machine(abc.ABC):
             index = index * self.block_extent(axis) + self.thread_id(axis)
         return index
 
+    def thread_in_role(self, warps: range | None) -> Expr:
+        return self.thread_index() - (warps or [0])[0] * self.target.warp_size
+
+    def cluster_rank(self) -> Expr:
+        """The block's linear index in its cluster."""
+        rank = self.builder.const(0)
+        for axis in reversed(range(3)):
+            if (size := self.cluster[axis]) > 1:
+                rank = rank * size + self.block_id(axis) % size
+        return rank
+
     def block_extent(self, axis: int) -> Expr:
         return self.block_dim(axis) if self.block is None else self.builder.const(self.block[axis])
 

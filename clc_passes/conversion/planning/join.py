@@ -48,7 +48,8 @@ class Slot:
             size = language.byte_count(type_, self.threads)
             self.offsets.append(self.offsets[-1] + size + -size % WIDEST_ACCESS_BYTES)
         self.block_bytes = self.offsets.pop()
-        self.byte_count = self.block_bytes * machine.cluster_blocks
+        blocks = 1 if language.shares_slots else machine.cluster_blocks
+        self.byte_count = self.block_bytes * blocks
 
 
 class Join:
@@ -105,14 +106,10 @@ class Join:
         self._language.discard([join, *rest])
 
     def _place_in_group(self) -> None:
-        machine, first_warp = self._machine, (self._role.warps or [0])[0]
+        machine = self._machine
 
         def read() -> Exprs:
-            rank = self._builder.const(0)
-            for axis in reversed(range(3)):
-                if (size := machine.cluster[axis]) > 1:
-                    rank = rank * size + machine.block_id(axis) % size
-            return [machine.thread_index() - first_warp * machine.target.warp_size, rank]
+            return [machine.thread_in_role(self._role.warps), machine.cluster_rank()]
 
         self._thread, self._rank = machine.step("place", read)
 
@@ -253,9 +250,9 @@ class Join:
         return self._copy(ops[:-1], arguments, [*a, *b], unwrapped(ops[-1].operands))
 
     def _addresses(self, slot: Expr) -> list[Expr]:
-        start = slot.to("i64") * self._slot.byte_count + (self._rank * self._slot.block_bytes).to(
-            "i64"
-        )
+        start = slot.to("i64") * self._slot.byte_count
+        if not self._language.shares_slots:
+            start += (self._rank * self._slot.block_bytes).to("i64")
         return [self._workspace + start + (HEADER_BYTES + it) for it in self._slot.offsets]
 
     def _store(self, slot: Expr, values: Exprs) -> None:

@@ -21,7 +21,7 @@ class Language:
     """Upstream's dialects, in which each thread has values of its own."""
 
     shares_slots: ClassVar[bool] = False
-    """Whether one thread may load the bytes of a value that another has stored."""
+    """Whether a value is the whole cluster's, so that one thread may load what another stored."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder

@@ -49,6 +49,12 @@ def choose_plan(
             raise OpError(
                 pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
             )
+        if pieces.join and role.warps and machine.cluster_blocks > 1 and language.shares_slots:
+            raise OpError(
+                pieces.join,
+                "is in a partition, which cannot wait for the other blocks of its program; "
+                "use num_ctas=1, or add each piece's results with atomics in place of the join",
+            )
         if pieces.join:
             slot_bytes = Slot(pieces.join, role, machine, language).byte_count
     has_planner = costs.follow_tile or kernel.tile_count is not None

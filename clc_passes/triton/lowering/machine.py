@@ -50,6 +50,14 @@ class TritonMachine(Machine):
         index = self.thread_id(0)
         return index % (self._worker_warps * self.target.warp_size) if self._worker_warps else index
 
+    def thread_in_role(self, warps: range | None) -> Expr:
+        return self.thread_index()
+
+    def cluster_rank(self) -> Expr:
+        if self.cluster_blocks == 1:
+            return self.builder.const(0)
+        return self._vendor.block_id(0) % self.cluster_blocks
+
     def block_dim(self, axis: int) -> Expr:
         return self._vendor.block_dim(axis)
 
@@ -89,6 +97,9 @@ class TritonMachine(Machine):
             self.builder.op(ttir.opaque("gpu.barrier"))
         else:
             self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
+
+    def role_barrier(self, warps: range) -> None:
+        self.barrier(Scope.BLOCK)
 
     def barrier_in_step(self) -> None:
         self._vendor.barrier(Scope.BLOCK)

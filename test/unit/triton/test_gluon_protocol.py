@@ -57,3 +57,27 @@ def test_blackwell_gemm_costs_what_a_hand_written_loop_does():
     ours, by_hand = gluon_rows(TILING).values()
     assert ours.registers <= by_hand.registers and 0 < ours.barriers <= by_hand.barriers
     assert ours.instructions <= 1.05 * by_hand.instructions
+
+
+SEGMENTS = dict.fromkeys(("rows", "offsets", "sums", "turns"), POINTER)
+
+
+@pytest.mark.parametrize(
+    ("partition", "blocks", "target"),
+    [(None, 1, "sm_90"), (None, 2, "sm_100"), (0, 1, "sm_90"), (1, 1, "sm_100")],
+)
+def test_pieces_are_joined(partition, blocks, target):
+    constants = {"PARTITION": partition}
+    kernel = compile(forms.segment_sums, SEGMENTS, constants, target, num_ctas=blocks)
+    rows = np.arange(12 * WIDTH, dtype=np.int32).reshape(12, WIDTH)
+    offsets, sums = np.array([0, 3, 12], np.int32), np.zeros((2, WIDTH), np.int32)
+    turns, options = np.zeros(1, np.int32), {"workers": 1, "early_failure_rate": 0}
+    clc.check(kernel, rows, offsets, sums, turns, grid=2, schedules=1, force_cuts=True, **options)
+    assert partition is None or turns[0] == sum(range(3 + 7)), "the variable counts pieces"
+    assert (sums == np.add.reduceat(rows, offsets[:-1])).all()
+
+
+def test_a_partition_cannot_join_across_blocks():
+    with pytest.raises(clc.CompileError, match="use num_ctas=1") as found:
+        compile(forms.segment_sums, SEGMENTS, {"PARTITION": 1}, num_ctas=2)
+    assert "join_pieces(total)" in str(found.value)

@@ -11,11 +11,10 @@ since every execution writes the same one.
 
 import collections
 import contextlib
-import ctypes
 import functools
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cuda.bindings import driver as cuda
 
@@ -98,18 +97,11 @@ class Workspaces:
         shared = self._captured.get((capture, stream))
         if shared is None or shared.size < sizes.workspace_bytes:
             shared = self._captured[capture, stream] = held(sizes.workspace_bytes, True)
-        parameters = (shared.address,), (ctypes.c_void_p,)
-        check(cuda.cuLaunchKernel(self._locking_kernel, *[1] * 6, 0, stream, parameters, 0))
+        self._device.start_small_kernel(_LOCKING_KERNEL, shared.address, stream)
         try:
             yield table, shared.address
         finally:
             check(cuda.cuMemsetD32Async(shared.address, 0, 1, stream))
-
-    @functools.cached_property
-    def _locking_kernel(self) -> Any:
-        with self._device.setting_up():
-            module = check(cuda.cuModuleLoadData(_LOCKING_KERNEL))
-            return check(cuda.cuModuleGetFunction(module, b"clc_lock_workspace"))
 
     def _take(self, size: int, is_workspace: bool) -> _Buffer:
         size = _size_class(size)

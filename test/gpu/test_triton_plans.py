@@ -11,7 +11,7 @@ import triton_plans as plans  # noqa: E402
 
 from benchmarks.harness import timing  # noqa: E402
 from clc_passes.triton import compare, join_pieces, persistent, split_range  # noqa: E402
-from kernels.triton import decode, matmul  # noqa: E402
+from kernels.triton import attention, decode, matmul  # noqa: E402
 
 VALUES = np.random.default_rng(0).integers(-99, 99, (20_000, 32), dtype=np.int32)
 OFFSETS = np.array([0, 9000, 9000, 9002, 9700, 9100, *range(9101, 20_000, 37)], np.int32)
@@ -123,3 +123,12 @@ def test_compare_shows_a_wrong_combine_that_no_plan_would_use(combine, output):
     values, out = on_gpu(VALUES), torch.zeros(4, dtype=torch.int32, device="cuda")
     found = compare(total, values, 3, out, grid=(4,), COMBINE=combine)
     assert (found.rows["auto"].output, found.rows["forced cuts"].output) == ("same", output)
+
+
+def test_launches_that_wait_for_the_gpu_choose_a_form_too():
+    """The stream is then idle, so the stopwatch queues its pause."""
+    q, k, v = halves(3, 4096, 8, 128)
+    offsets = offsets_of([4096])
+    expected = attention.attention(q, k, v, offsets, 4096, strategy="grid")
+    for _ in range(20):
+        assert torch.equal(attention.attention(q, k, v, offsets, 4096), expected)

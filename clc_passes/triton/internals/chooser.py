@@ -13,6 +13,7 @@ import triton
 from triton.runtime.errors import PTXASError
 
 from ...contract.grid import check_grid
+from ...contract.options import LONGEST_FIRST
 from ...contract.strategies import PLAIN_GRID
 from ...errors import CompileError
 from ...hardware.limits import MAX_TILES
@@ -22,6 +23,9 @@ from .contest import Choice
 from .refusals import target_of
 
 _LAUNCHES_BETWEEN_CONTESTS = 2048
+_PLANNERS_HOST_NS = 40_000
+"""About the most that a planner adds to the host's part of a launch."""
+_LAUNCHES_BETWEEN_LOOKS = 4
 _KNOWN_SHAPES = 4096
 _LEADING_ARGUMENTS = 3
 
@@ -32,6 +36,12 @@ class _Form(NamedTuple):
     packed_metadata: Any
 
 
+class _Timed(NamedTuple):
+    form: str
+    stopwatch: Any
+    tiles: int
+
+
 class _Shape:
     """Launches whose grids and integer arguments are alike to within a factor of two."""
 
@@ -40,8 +50,10 @@ class _Shape:
         self.untimed_launches = 0
         self.contest: contest.Contest | None = None
         self.planned: collections.deque[str] = collections.deque()
-        self.timed: list[tuple[Any, int]] = []
-        """A stopwatch and the number of tiles, for each launch of the contest's last plan."""
+        self.timed: list[_Timed] = []
+        """The launches of the contest's last plan."""
+        self.waits_for_backlog = False
+        """The choice is faster only on the GPU, and so far the GPU has waited for the host."""
 
 
 class Chooser:
@@ -73,6 +85,12 @@ class Chooser:
         shape.untimed_launches -= 1
         if shape.untimed_launches < 0 and self._launch_timed(shape, (x, y, z), stream, rest):
             return
+        if shape.waits_for_backlog:
+            asks_gpu = shape.untimed_launches % _LAUNCHES_BETWEEN_LOOKS == 0
+            if not workers.is_ahead_of_gpu(self._device, stream, asks_gpu):
+                self._run(x, y, z, stream, function, packed, *rest)
+                return
+            shape.waits_for_backlog = False
         run, function, packed = shape.form
         run(x, y, z, stream, function, packed, *rest)
 
@@ -104,23 +122,26 @@ class Chooser:
         with self._lock:
             if not shape.planned:
                 self._plan(shape)
-            stopwatch = workers.stopwatch(self._device, stream) if shape.planned else None
+            if not shape.planned:
+                return False
+            # An order's launch takes the host longer, which would hide what it gains on the GPU.
+            stopwatch = workers.stopwatch(self._device, stream, LONGEST_FIRST in shape.rivals)
             if stopwatch is None:
                 return False
             run, function, packed = self._form(shape.planned[0])
             with stopwatch:
                 run(*grid, stream, function, packed, *rest)
-            shape.planned.popleft()
-            shape.timed.append((stopwatch, int(grid[0]) * int(grid[1]) * int(grid[2])))
+            tiles = int(grid[0]) * int(grid[1]) * int(grid[2])
+            shape.timed.append(_Timed(shape.planned.popleft(), stopwatch, tiles))
         return True
 
     def _plan(self, shape: _Shape) -> None:
         times: list[float] = []
-        for stopwatch, tiles in reversed(shape.timed):
+        for _, stopwatch, tiles in reversed(shape.timed):
             if (nanoseconds := stopwatch.nanoseconds()) is None:
                 return
             times.insert(0, max(nanoseconds, 1) / tiles)
-        shape.timed = []
+        timed, shape.timed = shape.timed, []
         try:
             if shape.contest is None:
                 shape.contest = contest.contest(self._traits, shape.rivals, self._residents)
@@ -131,6 +152,8 @@ class Chooser:
         except StopIteration as ended:
             shape.choice, shape.form = ended.value, self._form(ended.value.form)
             shape.contest, shape.untimed_launches = None, _LAUNCHES_BETWEEN_CONTESTS
+            is_order = shape.choice.form == LONGEST_FIRST
+            shape.waits_for_backlog = is_order and _costs_host_more(timed, times)
 
     def _form(self, name: str) -> _Form:
         self._load([name])
@@ -146,3 +169,12 @@ class Chooser:
             except (CompileError, PTXASError, triton.OutOfResources):
                 form = self._forms[PLAIN_GRID.name]
             self._forms[name] = form
+
+
+def _costs_host_more(timed: list[_Timed], times: list[float]) -> bool:
+    """Whether the order gains less than its planner costs a host that the GPU has waited for."""
+    ordered, plain = (
+        min(time * it.tiles for it, time in zip(timed, times, strict=True) if it.form == form)
+        for form in (LONGEST_FIRST, PLAIN_GRID.name)
+    )
+    return plain - ordered < _PLANNERS_HOST_NS and all(it.stopwatch.was_idle for it in timed)

@@ -73,14 +73,23 @@ def plan_memory(ordinal: int, is_needed: bool) -> Callable[..., Any]:
     return workspaces_of(device_at(ordinal)).for_launch
 
 
-def stopwatch(ordinal: int, stream: int) -> Any:
+def stopwatch(ordinal: int, stream: int, hides_host: bool) -> Any:
     """One for a launch on `stream`, or None if that is being captured."""
     from ...runtime.device import DEFAULT_STREAM, device_at, is_capturing
     from ...runtime.stopwatch import Stopwatch
 
     if stream > DEFAULT_STREAM and is_capturing(stream):
         return None
-    return Stopwatch(device_at(ordinal), stream or DEFAULT_STREAM)
+    return Stopwatch(device_at(ordinal), stream or DEFAULT_STREAM, hides_host)
+
+
+def is_ahead_of_gpu(ordinal: int, stream: int, asks_gpu: bool) -> bool:
+    """Whether the host's time for a launch is hidden: in a capture, or behind queued work."""
+    from ...runtime.device import DEFAULT_STREAM, device_at, is_capturing
+
+    if stream > DEFAULT_STREAM and is_capturing(stream):
+        return True
+    return asks_gpu and not device_at(ordinal).is_idle(stream or DEFAULT_STREAM)
 
 
 def _amd_residents(properties: dict[str, int], waves: int, shared_bytes: int) -> int:

@@ -38,7 +38,9 @@ class Clock:
     def __init__(self, gpu):
         self.gpu, self.times, self.is_ready, self.is_capturing, self.timed = gpu, {}, True, False, 0
 
-    def stopwatch(self, device, stream):
+    is_idle = False
+
+    def stopwatch(self, device, stream, hides_host):
         if self.is_capturing:
             return None
         self.timed += 1
@@ -47,7 +49,7 @@ class Clock:
         def nanoseconds():
             return self.times[form_of(self.gpu.launches[index])] * TILES if self.is_ready else None
 
-        watch.nanoseconds = nanoseconds
+        watch.nanoseconds, watch.was_idle = nanoseconds, hides_host and self.is_idle
         return watch
 
     def launch(self, kernel, block, count=30, tiles=TILES, offset=16):
@@ -147,6 +149,16 @@ def test_the_longest_tiles_go_first_where_that_pays(clock, ordered, winner, time
     clock.times = {"grid": 100, "longest-first": ordered}
     assert set(clock.launch(persistent(ragged), 8192, tiles=1000)[9:]) == {winner}
     assert clock.timed == timed
+
+
+@pytest.mark.parametrize(("plain", "while_idle"), [(1, "grid"), (100, "longest-first")])
+def test_an_order_must_also_pay_for_its_host_time(clock, monkeypatch, plain, while_idle):
+    monkeypatch.setattr(workers, "is_ahead_of_gpu", lambda _, __, asks: asks and not clock.is_idle)
+    kernel, clock.is_idle = persistent(ragged), True
+    clock.times = {"grid": plain, "longest-first": 0.8 * plain}
+    assert set(clock.launch(kernel, 8192, tiles=1000)[3:]) == {while_idle}
+    clock.is_idle = False
+    assert set(clock.launch(kernel, 8192, tiles=1000)[4:]) == {"longest-first"}
 
 
 def test_tiles_that_all_start_at_once_or_keep_their_order_are_not_planned(clock):

@@ -69,6 +69,10 @@ class Simulator:
         if signature.convention.planner:
             self._planner = HostProgram(mlir_text, signature.of_planner().name)
 
+    @property
+    def _splits(self) -> bool:
+        return self._signature.convention.splits
+
     def _configure(self, arguments: Sequence[Any], **options: Any) -> RunConfig:
         return configure(self._signature, self._target, arguments, **options)
 
@@ -133,7 +137,7 @@ class Simulator:
             for array, original in saved:
                 array[...] = original
 
-        if self._signature.convention.splits:
+        if self._splits:
             self._compare_cuts(arguments, options, seed, restore, warnings)
 
         def attempt(choices: Choices) -> Execution:

@@ -77,10 +77,10 @@ class View:
     def bare(self) -> View:
         return View(self.times, self.others)
 
-    def relaxed(self) -> View:
-        """The part that needs no release or acquire to travel."""
+    def relaxed(self, first: int = HALF_FENCED) -> View:
+        """The senses from `first`: by default, those that need no release or acquire to travel."""
         times = self.times.copy()
-        times[:HALF_FENCED] = 0
+        times[:first] = 0
         return View(times)
 
     def without_global(self) -> View:
@@ -201,6 +201,7 @@ class Signal:
         self._clock = clock
         self._released: set[View | None] = set()
         self._relaxed: set[View] = set()
+        self._causes: set[View] = set()
         self._stamps: dict[int, tuple[int, ...]] = {}
         """The times of some agents themselves, in each sense."""
 
@@ -217,7 +218,8 @@ class Signal:
             self._stamps[agent] = now, now, fenced(0, agent), fenced(1, agent), now
 
     def add_cause(self, view: View) -> None:
-        self._relaxed.add(view)
+        """A transfer's end releases nothing of its issuer's, but follows what was fenced for it."""
+        self._causes.add(view)
 
     def add_release(self, view: View) -> None:
         self._released.add(view)
@@ -227,8 +229,12 @@ class Signal:
         self._stamps[agent] = time, 0, 0, 0, time
 
     def view(self) -> View:
-        causes = joined(self._clock, self._relaxed).relaxed() if self._relaxed else None
-        view = joined(self._clock, (causes, *self._released))
+        parts = [
+            joined(self._clock, views).relaxed(first)
+            for views, first in ((self._relaxed, HALF_FENCED), (self._causes, FENCED))
+            if views
+        ]
+        view = joined(self._clock, (*parts, *self._released))
         agents, stamps = list(self._stamps), np.array(list(self._stamps.values()))
         view.times[:, agents] = np.maximum(view.times[:, agents], stamps.T)
         return view

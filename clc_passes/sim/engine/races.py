@@ -16,7 +16,7 @@ from .threads import Block, Thread
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
 """The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
 MAY_BE_LEFT = "may_be_left"
-"""That of a load which pipelines start for a step that never comes, and so never wait for."""
+"""That of a copy which shipped kernels never wait for: a load past the end, or the last store."""
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:

@@ -70,7 +70,7 @@ WARNINGS = {
     "mbarrier-scope": "give the op cluster scope",
     "failed-response": "read the coordinates only where is_canceled is true",
     "unfenced-reuse": "put fence.proxy.async between the two",
-    "unawaited-copy": "skip the loads past the end, or wait for them",
+    "unawaited-copy": "wait for it, or skip it if it is a load past the end",
     "unawaited-load": "run tcgen05.wait::ld before the columns are handed on",
     "unknown-vote": "try several seeds, which take both ways",
     "undefined-quotient": "make sure that the value is not used",

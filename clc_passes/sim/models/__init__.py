@@ -42,3 +42,5 @@ def on_exit(thread: Thread) -> None:
     if not thread.warp.live and thread.block.parts:
         warpgroups.leave(thread.warp)
         tensor_memory.leave(thread.block)
+    if not thread.block.live:
+        copies.leave(thread.block)

@@ -155,6 +155,9 @@ class CopyQueue:
         self.open: list[Copy] = []
         self.groups: deque[list[Copy]] = deque()
 
+    def unawaited(self) -> list[Copy]:
+        return [it for group in (*self.groups, self.open) for it in group]
+
     @property
     def agent(self) -> int:
         return self._owner[0].cluster.agent_for(self._owner)
@@ -242,6 +245,13 @@ def _carry_out(cluster: Cluster, copies: list[Copy]) -> dict[int, int]:
     return {transfer.agent: transfer.time for transfer, _ in copies}
 
 
+def leave(block: Block) -> None:
+    """Stores that nobody has awaited still reach global memory."""
+    for (thread, kind), queue in block.cluster.parts.get(CopyQueues, {}).items():
+        if kind == "bulk" and thread.block is block and (copies := queue.unawaited()):
+            _carry_out(block.cluster, copies)
+
+
 def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
     """Let threads know that what some agents began by those times is over."""
     cluster = threads[0].cluster
@@ -256,9 +266,7 @@ def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
 def arrive_after_copies(thread: Thread, site: Site, address: int) -> None:
     """`cp.async.mbarrier.arrive`, which arrives once the thread's copies so far are over."""
     barrier, queue = barrier_at(thread, site, address), CopyQueue.of(thread, site)
-    times = _carry_out(
-        thread.cluster, [it for group in (*queue.groups, queue.open) for it in group]
-    )
+    times = _carry_out(thread.cluster, queue.unawaited())
     barrier.pending += not site.attributes["noinc"]
     arrival = deferred_arrival(thread, site, barrier, queue.agent, times.get(queue.agent, 0))
     thread.cluster.events.later(arrival)

@@ -115,7 +115,12 @@ class MBarrier:
         known = view.times.item
         for thread, (time, site) in self.observers.items():
             if known(CAUSAL, thread.agent) < time:
-                message = f"in {thread} can miss phase {self.phase - 1}: the next may end first"
+                message = (
+                    f"in {thread} can miss phase {self.phase - 1}: the next may end first"
+                    if self.phase
+                    else f"in {thread} passes only while the mbarrier is new, but phase 0 may "
+                    "end first"
+                )
                 raise self.error("mbarrier-phase", site, message)
         self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
         self.heard_cluster, self.hears_cluster = self.hears_cluster, False

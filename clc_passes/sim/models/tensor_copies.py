@@ -151,6 +151,7 @@ def store(thread: Thread, site: Site, *operands: int) -> None:
 
 
 def _start_store(thread: Thread, site: Site, source: int, address: int, *place: int) -> Copy:
+    site.attributes[MAY_BE_LEFT] = True
     box, kind = Box(thread, site, address, place), site.attributes["kind"]
     if kind and box.element.name not in DTYPES:
         raise RuleError("tensor-map", site, f"in {thread} cannot reduce {box.element.name}")

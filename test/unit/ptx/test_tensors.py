@@ -53,9 +53,10 @@ cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd1, {{8, 7}}], [smem];
 cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
 
 
-def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
+@pytest.mark.parametrize(("wait", "warned"), [("read 0", set()), ("read 1", {"unawaited-copy"})])
+def test_a_store_by_a_whole_warp_is_one_and_is_clipped(wait, warned):
     x = matrix()
-    assert not run(kernel(STORE, MAP), 0, clc.TensorMap(x, (1, 32)))
+    assert run(kernel(STORE.replace("read 0", wait), MAP), 0, clc.TensorMap(x, (1, 32))) == warned
     assert x[7].tolist() == [*matrix()[7, :8], *range(24)] and (x[:7] == matrix()[:7]).all()
 
 
@@ -64,7 +65,7 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
     [
         ("fence.proxy.async;", "", "proxy-fence"),
         ("bar.sync 0;", "", "async-wait"),
-        ("read 0", "read 1", "exit-in-flight"),
+        ("read 0;", "read 1; st.shared.u32 [%r1], 0;", "async-wait"),
         ("{8, 7}", "{1, 7}", "misaligned"),
         (
             "2d.global.shared::cta.bulk_group [%rd1, {8, ",
@@ -76,6 +77,17 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
 def test_faults_of_a_store(old, new, rule):
     text = kernel(STORE.replace(old, new), MAP)
     assert broken(text, 0, clc.TensorMap(matrix(), (1, 32))).rule == rule
+
+
+def test_a_copy_passes_on_the_reads_that_were_fenced_for_it():
+    body = f"""{START} setp.eq.u32 %p1, t, 32; @is_first ld.shared.u32 %r1, [smem+512];
+    fence.proxy.async; {expect(128)} @is_first {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];
+    {wait(BAR, 0)} @%p1 st.shared.u32 [smem+512], t;"""
+    body = body.replace(expect(128), expect(128).replace("_tx.", "_tx.relaxed.cta."))
+    arguments = 0, clc.TensorMap(matrix(), (1, 32))
+    assert not run(kernel(body, MAP), *arguments, block=64)
+    unfenced = kernel(body.replace("fence.proxy.async;", ""), MAP)
+    assert broken(unfenced, *arguments, block=64).rule == "shared-race"
 
 
 def test_what_shipped_pipelines_do_only_warns():

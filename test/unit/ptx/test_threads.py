@@ -75,6 +75,13 @@ def test_faults(body, rule):
     assert broken(kernel(body), np.zeros(32, np.int32), max_steps=2000).rule == rule
 
 
+def test_a_wait_that_only_a_new_mbarrier_lets_pass():
+    body = f"""@is_first mbarrier.init.shared.b64 [smem], 1; bar.sync 0; {wait("smem", 1)}
+    elect.sync _|%p1, -1; setp.eq.u32 %p1, t, 0; @%p1 nanosleep.u32 1000;
+    @%p1 mbarrier.arrive.shared.b64 _, [smem];"""
+    assert "only while the mbarrier is new" in str(broken(kernel(body), 0, block=64))
+
+
 def test_an_unaligned_barrier_may_be_met_in_two_places():
     body = "@is_first bra other; barrier.sync 0; ret; other: barrier.sync 0;"
     assert not run(kernel(body), 0)

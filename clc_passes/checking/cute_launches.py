@@ -17,13 +17,13 @@ from ..sim.arguments import PLAN_BUFFERS
 from ..sim.engine.layout import garbage
 from ..sim.host.jit import Library, ir
 from ..sim.host_plans import CHOSEN, FORCED, FORMS, WHOLE, Call, HostPlannedSimulator
-from . import cute_arguments
+from . import cute_arguments, driver_maps
 from .launches import Launch, simulator_for
 
 _CLUSTER_DIMENSION, _OUT_OF_MEMORY = 4, 2
 _MULTIPROCESSOR_COUNT, _MOST_SHARED_MEMORY = 16, 97
 _WORD = ctypes.c_uint64
-_STAND_IN = ctypes.CFUNCTYPE(ctypes.c_int, *[_WORD] * 5)
+_STAND_IN = ctypes.CFUNCTYPE(ctypes.c_int, *[_WORD] * 12)
 _DECLARED = re.compile(r"^ *llvm\.func @(_?cu\w+)\(.*[^{\n]$", re.MULTILINE)
 
 
@@ -147,6 +147,8 @@ class _Cuda:
             "cudaMemsetAsync": self._fill,
             "cudaFreeAsync": lambda *_: None,
             "cudaGetLastError": lambda *_: None,
+            "cuTensorMapEncodeTiled": driver_maps.encode_tiled,
+            "cuda_dialect_assert_success": lambda *_: None,
         }
 
         def call(*words: int) -> int:

@@ -7,10 +7,9 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from ..errors import LaunchError, shown
-from .models.tensor_maps import CHUNK, ELEMENTS, MAP_BYTES, MAX_RANK, with_field
+from .models.tensor_maps import CHUNK, ELEMENTS, MAX_BOX, MAX_RANK, encoded
 
 _SWIZZLES = (0, 32, 64, 128)
-_MAX_BOX = 256
 _PADDED_FP4 = 12
 
 
@@ -43,9 +42,9 @@ class TensorMap:
         if not (
             isinstance(box, Sequence | np.ndarray)
             and len(box) == array.ndim
-            and all(isinstance(it, numbers.Integral) and 1 <= int(it) <= _MAX_BOX for it in box)
+            and all(isinstance(it, numbers.Integral) and 1 <= int(it) <= MAX_BOX for it in box)
         ):
-            return f"box must have {array.ndim} sizes from 1 to {_MAX_BOX}, found {shown(box)}"
+            return f"box must have {array.ndim} sizes from 1 to {MAX_BOX}, found {shown(box)}"
         if self.swizzle not in _SWIZZLES or self.fill not in ("zero", "nan"):
             return f"swizzle must be one of {_SWIZZLES}, and fill 'zero' or 'nan'"
         *outer, inner = array.strides
@@ -65,12 +64,12 @@ class TensorMap:
         return None
 
     def __bytes__(self) -> bytes:
-        array, bits = self.array, 0
+        array = self.array
         names = [it.name for it in ELEMENTS]
         name = array.dtype.name.replace("float", "f").replace("uint", "u").replace("int", "s")
         code = names.index(name if name in names else f"u{8 * array.itemsize}")
         sizes = [array.shape[-1] << self.padded_fp4, *array.shape[-2::-1]][: array.ndim]
-        fields = {
+        fields: dict[str, Sequence[int]] = {
             "global_address": [array.ctypes.data],
             "rank": [array.ndim - 1],
             "elemtype": [_PADDED_FP4 if self.padded_fp4 else code],
@@ -80,7 +79,4 @@ class TensorMap:
             "global_dim": sizes,
             "box_dim": self.box[::-1],
         }
-        for field, values in fields.items():
-            for axis, value in enumerate(values):  # type: ignore[arg-type,var-annotated]
-                bits = with_field(bits, field, axis, int(value))
-        return bits.to_bytes(MAP_BYTES, "little")
+        return encoded(fields)

@@ -1,10 +1,11 @@
 """The 128 bytes of a tensor map, laid out as CuTe DSL's host code writes them for the hardware."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-MAP_BYTES, MAX_RANK, CHUNK = 128, 5, 16
+MAP_BYTES, MAX_RANK, MAX_BOX, CHUNK = 128, 5, 256, 16
 
 
 class Field(NamedTuple):
@@ -65,6 +66,15 @@ def with_field(bits: int, name: str, axis: int, value: int) -> int:
         mask = (1 << width) - 1
         bits = bits & ~(mask << start) | (part & mask) << start
     return bits
+
+
+def encoded(fields: Mapping[str, Iterable[int]]) -> bytes:
+    """A map with these values for the first axes of its fields."""
+    bits = 0
+    for name, values in fields.items():
+        for axis, value in enumerate(values):
+            bits = with_field(bits, name, axis, int(value))
+    return bits.to_bytes(MAP_BYTES, "little")
 
 
 def fields_of(bits: int) -> dict[str, list[int]]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
+from clc_passes.checking.driver_maps import encode_tiled
 
 cute = pytest.importorskip("cutlass.cute")
 
@@ -77,6 +78,24 @@ def test_tensors_and_source_lines(tmp_path):
         clc.check(compiled, x, y[:2])
     with pytest.raises(clc.LaunchError, match="--keep-ptx"):
         clc.check(cute.compile(_launch, *tensors, options="--gpu-arch sm_90a"), x, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16])
+def test_a_map_of_the_driver_is_one_of_ours(dtype):
+    x, made = np.zeros((8, 64), dtype)[:, :16], np.zeros(128, np.uint8)
+    lists = [np.array(*it) for it in (([16, 8], "u8"), (x.strides, "u8"), ([8, 4], "u4"))]
+    lists.append(np.ones(2, "u4"))
+
+    def encode(address):
+        code = {8: 8, 2: 9}[x.itemsize]
+        encode_tiled(
+            made.ctypes.data, code, 2, address, *(it.ctypes.data for it in lists), 0, 3, 0, 1
+        )
+
+    encode(x.ctypes.data)
+    assert bytes(made) == bytes(clc.TensorMap(x, (4, 8), swizzle=128, fill="nan"))
+    with pytest.raises(clc.LaunchError, match="give it multiples of 16"):
+        encode(x.ctypes.data + 8)
 
 
 @pytest.mark.parametrize("strategy", ["auto", "atomic"])

@@ -221,6 +221,10 @@ class Signal:
         """A transfer's end releases nothing of its issuer's, but follows what was fenced for it."""
         self._causes.add(view)
 
+    def is_from(self, threads: Iterable[Observer]) -> bool:
+        """Whether any of them has arrived."""
+        return any(it.agent in self._stamps for it in threads)
+
     def add_release(self, view: View) -> None:
         self._released.add(view)
 

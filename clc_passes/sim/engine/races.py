@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
 from .atomics import Access, ReleaseSequence, may_release
-from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, joined
+from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, View, joined
 from .rules import RuleError
 from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
 from .sites import Site
@@ -166,6 +166,20 @@ def check_exit(block: Block) -> None:
         raise RuleError("absent-block", site, message)
 
 
+def is_warp_past(view: View, sense: int, lane: Thread, time: int) -> bool:
+    """Whether some lane of its warp is known to have gone on since `lane` did something.
+
+    That is as good as `lane` itself only while the warp runs in step, which a GPU does not promise.
+    """
+    lanes = lane.warp.threads
+    return bool(view.times[sense, lanes[0].agent : lanes[-1].agent + 1].max() >= time)
+
+
+def _is_released_by_warp(thread: Thread, reader: Thread, time: int) -> bool:
+    """Pipelines let one lane release a buffer that its whole warp has read."""
+    return reader.warp is not thread.warp and is_warp_past(thread.view, VISIBLE, reader, time)
+
+
 def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
     _check_not_barrier(thread, site, cell)
     _check_landed(thread, site, cell)
@@ -231,7 +245,10 @@ def _check_ordered(
         if earlier == "read" and known(FENCED, other.agent) >= time:
             continue
         message = f"in {thread} {verb} {cell}, and races with a {earlier} by {other}"
-        raise RuleError("shared-race", site, message, [(other_site, f"the {earlier} is here")])
+        notes = [(other_site, f"the {earlier} is here")]
+        if earlier != "read" or not _is_released_by_warp(thread, other, time):
+            raise RuleError("shared-race", site, message, notes)
+        thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
 
 
 def _check_fenced(
@@ -243,15 +260,19 @@ def _check_fenced(
         if known(FENCED, other.agent) >= time or (other is thread and time <= own):
             continue
         start = f"in {thread} {verb} {cell} through the async proxy"
+        may_reuse = site.attributes.get(MAY_REUSE_UNFENCED)
         rival, notes = f"a {earlier} by {other}", [(other_site, f"the {earlier} is here")]
         if known(HALF_FENCED, other.agent) >= time:
             message = f"{start}, with only the release half of a proxy fence since {rival}"
             thread.cluster.grid.warnings.add("half-fence", site, message, notes)
         elif other is thread or known(VISIBLE, other.agent) >= time:
             message = f"{start}, with no proxy fence since {rival}"
-            if verb == "reads" or not site.attributes.get(MAY_REUSE_UNFENCED):
+            if verb == "reads" or not may_reuse:
                 raise RuleError("proxy-fence", site, message, notes)
             thread.cluster.grid.warnings.add("unfenced-reuse", site, message, notes)
+        elif earlier == "read" and may_reuse and _is_released_by_warp(thread, other, time):
+            message = f"{start}, and races with {rival}"
+            thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
         elif earlier == "read" and known(CAUSAL, other.agent) >= time:
             message = f"{start}, and nothing releases {rival} to that proxy"
             raise RuleError("proxy-fence", site, message, notes)

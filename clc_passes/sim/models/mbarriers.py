@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, Signal, View
-from ..engine.races import visit, write
+from ..engine.races import is_warp_past, visit, write
 from ..engine.rules import RuleError
 from ..engine.shared import SHARED_WINDOW, Cell, SharedMemory, Touches, Traffic, Transfer
 from ..engine.sites import Site
@@ -121,7 +121,10 @@ class MBarrier:
                     else f"in {thread} passes only while the mbarrier is new, but phase 0 may "
                     "end first"
                 )
-                raise self.error("mbarrier-phase", site, message)
+                is_own = self.signal.is_from(thread.warp.threads)
+                if is_own or not is_warp_past(view, CAUSAL, thread, time):
+                    raise self.error("mbarrier-phase", site, message)
+                self.cluster.grid.warnings.add("unsynced-lanes", site, message)
         self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
         self.heard_cluster, self.hears_cluster = self.hears_cluster, False
         self.phase += 1

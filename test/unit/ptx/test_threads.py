@@ -82,6 +82,26 @@ def test_a_wait_that_only_a_new_mbarrier_lets_pass():
     assert "only while the mbarrier is new" in str(broken(kernel(body), 0, block=64))
 
 
+_READ = "ld.shared.u32 %r1, [%r2];"
+_RELEASE = "@is_first mbarrier.arrive.shared.b64 _, [smem];"
+
+
+@pytest.mark.parametrize("use", [_READ, wait("smem+8", 1)])
+def test_one_lane_arrives_for_its_warp(use):
+    def text(first_warp):
+        return kernel(f"""@is_first mbarrier.init.shared.b64 [smem], 1;
+        @is_first mbarrier.init.shared.b64 [smem+8], 32; bar.sync 0;
+        mad.lo.u32 %r2, %laneid, 4, smem; add.u32 %r2, %r2, 16;
+        setp.ge.u32 %p1, t, 32; @%p1 bra second; {first_warp} ret;
+        second: {wait("smem", 0)} st.shared.u32 [%r2], t;
+        mbarrier.arrive.shared.b64 _, [smem+8];""")
+
+    options = {"block": 64, "schedules": 4}
+    assert not run(text(f"{use} bar.warp.sync -1; {_RELEASE}"), 0, **options)
+    assert run(text(use + _RELEASE), 0, **options) == {"unsynced-lanes"}
+    assert broken(text(_RELEASE + use), 0, **options).rule in ("shared-race", "mbarrier-phase")
+
+
 def test_an_unaligned_barrier_may_be_met_in_two_places():
     body = "@is_first bra other; barrier.sync 0; ret; other: barrier.sync 0;"
     assert not run(kernel(body), 0)

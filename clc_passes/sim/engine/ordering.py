@@ -225,6 +225,12 @@ class Signal:
         """Whether any of them has arrived."""
         return any(it.agent in self._stamps for it in threads)
 
+    def thread_arrivals(self) -> dict[int, int] | None:
+        """When each thread last arrived, unless something else took part."""
+        if self._causes or any(it >= self._clock.threads_count for it in self._stamps):
+            return None
+        return {agent: times[CAUSAL] for agent, times in self._stamps.items()}
+
     def add_release(self, view: View) -> None:
         self._released.add(view)
 

@@ -15,6 +15,8 @@ from .threads import Block, Thread
 
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
 """The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
+MAY_SKIP_ACQUIRE = "may_skip_acquire"
+"""That of a load whose end shipped kernels pass on through a relaxed barrier."""
 MAY_BE_LEFT = "may_be_left"
 """That of a copy which shipped kernels never wait for: a load past the end, or the last store."""
 
@@ -180,6 +182,12 @@ def _is_released_by_warp(thread: Thread, reader: Thread, time: int) -> bool:
     return reader.warp is not thread.warp and is_warp_past(thread.view, VISIBLE, reader, time)
 
 
+def _is_behind_warp(thread: Thread, reader: Thread, time: int) -> bool:
+    """The same, or the thread is of that warp, and has since met the reader at an `elect`."""
+    has_met = reader.warp is thread.warp and thread.view.covers(CAUSAL, reader.agent, time)
+    return has_met or _is_released_by_warp(thread, reader, time)
+
+
 def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
     _check_not_barrier(thread, site, cell)
     _check_landed(thread, site, cell)
@@ -270,7 +278,7 @@ def _check_fenced(
             if verb == "reads" or not may_reuse:
                 raise RuleError("proxy-fence", site, message, notes)
             thread.cluster.grid.warnings.add("unfenced-reuse", site, message, notes)
-        elif earlier == "read" and may_reuse and _is_released_by_warp(thread, other, time):
+        elif earlier == "read" and may_reuse and _is_behind_warp(thread, other, time):
             message = f"{start}, and races with {rival}"
             thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
         elif earlier == "read" and known(CAUSAL, other.agent) >= time:
@@ -281,8 +289,13 @@ def _check_fenced(
 
 
 def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
-    if cell.incoming is not None and not cell.incoming.is_known_to(thread.view, VISIBLE):
-        raise _unawaited(thread, site, cell, "reads", cell.incoming)
+    if (transfer := cell.incoming) is None or transfer.is_known_to(thread.view, VISIBLE):
+        return
+    if not (transfer.site.attributes.get(MAY_SKIP_ACQUIRE) and transfer.is_known_to(thread.view)):
+        raise _unawaited(thread, site, cell, "reads", transfer)
+    message = f"in {thread} reads {cell} after a copy has ended, but has not acquired that"
+    notes = [(transfer.site, f"{transfer.issuer} started it here")]
+    thread.cluster.grid.warnings.add("benign-race", site, message, notes)
 
 
 def _check_transfers_over(

@@ -73,6 +73,8 @@ WARNINGS = {
     "unsynced-lanes": "put bar.warp.sync before the lane that arrives for its warp",
     "unawaited-copy": "wait for it, or skip it if it is a load past the end",
     "unawaited-load": "run tcgen05.wait::ld before the columns are handed on",
+    "unawaited-phase": "let some thread wait for each phase",
+    "foreign-lanes": "add the warp's first lane to the address",
     "unknown-vote": "try several seeds, which take both ways",
     "undefined-quotient": "make sure that the value is not used",
     "order-dependent": "make sure that every order is right",

@@ -31,6 +31,8 @@ class MBarrier:
         """An `expect_tx` of this phase that has block scope."""
         self.last = Publication(self.cluster, View.blank(0))
         self.last_time = 0
+        self.primers: dict[int, int] | None = None
+        """The block's own arrivals that ended phase 0, as pipelines do to mark a buffer empty."""
         self.sleepers: Touches = {}
         self.observers: Touches = {}
         """Those that wait for the last phase. Each must be done before this one can end."""
@@ -53,13 +55,16 @@ class MBarrier:
 
     def check_phase(self, thread: Thread, site: Site, view: View) -> None:
         """Check that whoever adds to a phase knows that the last one is over."""
-        if self.phase and not view.covers(CAUSAL, self.agent, self.last_time):
-            raise self.error(
-                "mbarrier-phase",
-                site,
-                f"in {thread} adds to phase {self.phase}, but nothing orders that after a wait "
-                f"for phase {self.phase - 1}",
-            )
+        if not self.phase or view.covers(CAUSAL, self.agent, self.last_time):
+            return
+        message = (
+            f"in {thread} adds to phase {self.phase}, but nothing orders that after a wait for "
+            f"phase {self.phase - 1}"
+        )
+        primers = self.primers if self.phase == 1 else None
+        if not primers or not all(view.covers(CAUSAL, *it) for it in primers.items()):
+            raise self.error("mbarrier-phase", site, message)
+        self.cluster.grid.warnings.add("unawaited-phase", site, message)
 
     def add_bytes(self, thread: Thread, site: Site, count: int) -> None:
         self.bytes += count
@@ -109,6 +114,8 @@ class MBarrier:
             thread, site = self.narrow_arming
             message = f"in {thread} has block scope, but the phase is signalled across the cluster"
             self.warn_of_scope(site, message)
+        if not self.phase and not self.hears_cluster:
+            self.primers = self.signal.thread_arrivals()
         self.last_time, self.narrow_arming = self.cluster.advance(), None
         self.signal.stamp(self.agent, self.last_time)
         view = self.signal.view()

@@ -105,6 +105,8 @@ def copy(thread: Thread, site: Site, to: int, descriptor: int) -> None:
         origin = cells[0].host - cells[0].address % (1 << RANK_SHIFT)
         chunks = [host_bytes(origin + it, CHUNK) for it in chunks_of(matrix).ravel().tolist()]
         rows = np.concatenate(chunks).view(np.uint32).reshape(-1, width)
+        if stated["unpacks"]:
+            rows[:] = PATTERN % 2**32  # Only a product takes such bytes.
         memory.words[:, first : first + width] = rows[_SPREADS[stated["spread"]] % len(rows)]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..engine.atomics import Access
 from ..engine.memory import access_memory, check_global
 from ..engine.ordering import Scope
-from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read
+from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, MAY_SKIP_ACQUIRE, start_read
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Transfer, host_bytes
 from ..engine.sites import Site, signed
@@ -24,6 +24,7 @@ from .warps import as_warp
 
 _SHARED_ALIGNMENT = 128
 _RECENT_STORES = 64
+_LIBERTIES_OF_LOADS = dict.fromkeys((MAY_REUSE_UNFENCED, MAY_BE_LEFT, MAY_SKIP_ACQUIRE), True)
 _decoded = functools.lru_cache(256)(fields_of)
 
 
@@ -107,7 +108,7 @@ def _places(
 def load(
     thread: Thread, site: Site, to: int, barrier: int, ranks: int, address: int, *place: int
 ) -> None:
-    site.attributes[MAY_REUSE_UNFENCED] = site.attributes[MAY_BE_LEFT] = True
+    site.attributes.update(_LIBERTIES_OF_LOADS)
     box, in_pairs = Box(thread, site, address, place), site.attributes["in_pairs"]
     box.check_rows(writes=False)
     rows = np.zeros((box.count, box.row_bytes), np.uint8)
@@ -131,31 +132,39 @@ def load(
 
 
 class RecentStores(dict[tuple[object, ...], tuple[set[Thread], Copy]]):
-    """A warp's, by their op and operands, with the lanes that have asked for each."""
+    """A block's, by their op and operands, with the threads that have asked for each."""
 
 
 def store(thread: Thread, site: Site, *operands: int) -> None:
     """A copy or a reduction, in the thread's open bulk group.
 
-    CuTe DSL lets all lanes of a warp start the same copy, which is as good as one.
+    CuTe DSL lets all lanes of a warp start the same copy, which is as good as one. Another warp's
+    is a copy of its own, but of the same bytes.
     """
-    recent, key = thread.warp.parts[RecentStores], (site, *operands)
-    lanes, copy = recent.pop(key, (set(), None))
-    if not copy or thread in lanes or site.attributes["kind"] or copy[0].is_known_to(thread.view):
-        lanes, copy = set(), _start_store(thread, site, *operands)
-    lanes.add(thread)
-    recent[key] = lanes, copy
+    recent, key = thread.block.parts[RecentStores], (site, *operands)
+    askers, copy = recent.pop(key, (set(), None))
+    if not copy or thread in askers or site.attributes["kind"] or copy[0].is_known_to(thread.view):
+        askers, copy = set(), _start_store(thread, site, False, *operands)
+    elif copy[0].issuer.warp is not thread.warp:
+        message = f"in {thread} stores the same box as {copy[0].issuer} does"
+        thread.cluster.grid.warnings.add("benign-race", site, message)
+        copy = _start_store(thread, site, True, *operands)
+    askers.add(thread)
+    recent[key] = askers, copy
     if len(recent) > _RECENT_STORES:
         del recent[next(iter(recent))]
     CopyQueue.of(thread, site, "bulk").open.append(copy)
 
 
-def _start_store(thread: Thread, site: Site, source: int, address: int, *place: int) -> Copy:
+def _start_store(
+    thread: Thread, site: Site, is_repeat: bool, source: int, address: int, *place: int
+) -> Copy:
     site.attributes[MAY_BE_LEFT] = True
     box, kind = Box(thread, site, address, place), site.attributes["kind"]
     if kind and box.element.name not in DTYPES:
         raise RuleError("tensor-map", site, f"in {thread} cannot reduce {box.element.name}")
-    box.check_rows(writes=True, scope=Scope.DEVICE if kind else None)
+    if not is_repeat:
+        box.check_rows(writes=True, scope=Scope.DEVICE if kind else None)
     places, cells = box.places(source), own_cells(thread, site, source, box.size, CHUNK)
     transfer = Transfer(thread, site, CopyQueue.of(thread, site, "bulk").agent)
     start_read(transfer, cells)

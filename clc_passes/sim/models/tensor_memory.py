@@ -165,7 +165,11 @@ def _load_or_store(threads: list[Thread]) -> None:
     own = thread.index % LANES
     if not own <= lane < own + _WARP_LANES - lanes.max():
         message = f"in {thread} starts at lane {lane}, but its warp has {own}-{own + 31}"
-        raise RuleError("tensor-memory", site, message)
+        if lane >= LANES or lane % _WARP_LANES + lanes.max() >= _WARP_LANES:
+            raise RuleError("tensor-memory", site, message)
+        # Kernels leave the warp's number out of the address, and rely on the GPU to supply it.
+        thread.cluster.grid.warnings.add("foreign-lanes", site, f"{message}, and gets those")
+        lane = own + lane % _WARP_LANES
     bands = range(lane, lane + lanes.max(), BAND)
     cells = [
         it for at, n in runs.tolist() for it in memory.cells(thread, site, bands, column + at, n)

@@ -79,6 +79,30 @@ def test_faults_of_a_store(old, new, rule):
     assert broken(text, 0, clc.TensorMap(matrix(), (1, 32))).rule == rule
 
 
+def test_two_warps_store_one_box():
+    x, text = matrix(), kernel(STORE, MAP)
+    assert run(text, 0, clc.TensorMap(x, (1, 32)), block=64, schedules=3) == {"benign-race"}
+    assert x[7, 8:].tolist() == [*range(24)]
+
+
+def test_the_end_of_a_load_is_passed_on_by_a_relaxed_barrier():
+    body = f"""{START} @!is_first bra met; {expect(128)} {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];
+    {wait(BAR, 0)} met: barrier.cluster.arrive.relaxed; barrier.cluster.wait;
+    ld.shared.u32 %r1, [smem];"""
+    arguments = 0, clc.TensorMap(matrix(), (1, 32))
+    assert run(kernel(body, MAP), *arguments) == {"benign-race"}
+    assert broken(kernel(body.replace(wait(BAR, 0), ""), MAP), *arguments).rule == "async-wait"
+
+
+def test_a_warp_refills_what_it_has_read():
+    body = f"""{START} @!is_first ld.shared.u32 %r1, [smem]; elect.sync _|%p1, -1; {expect(128)}
+    @%p1 {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}]; {wait(BAR, 0)}"""
+    text, arguments = kernel(body, MAP), (0, clc.TensorMap(matrix(), (1, 32)))
+    assert run(text, *arguments) == {"unsynced-lanes"}
+    text = text.replace("@%p1 cp", "@is_first cp")
+    assert broken(text, *arguments, block=64).rule in ("shared-race", "async-wait")
+
+
 def test_a_copy_passes_on_the_reads_that_were_fenced_for_it():
     body = f"""{START} setp.eq.u32 %p1, t, 32; @is_first ld.shared.u32 %r1, [smem+512];
     fence.proxy.async; {expect(128)} @is_first {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];
@@ -148,7 +172,7 @@ def test_only_the_product_is_unknown(use):
         (wait(BAR, 0), "", "async-wait"),
         (wait(BAR, 0), "bar.sync 3;" + FILL + wait(BAR, 0), "async-wait"),
         ("bar.sync 2;", "", "async-wait"),
-        ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "tensor-memory"),
+        ("%r4}, [%r2+7]", "%r4}, [%r2+0x100007]", "tensor-memory"),
         ("%r4}, [%r2+7]", "%r4}, [%r2+31]", "tensor-memory"),
         ("@%p1 tcgen05.dealloc", "ret; tcgen05.dealloc", "tensor-memory"),
         (
@@ -176,6 +200,7 @@ def test_faults_with_tensor_memory(old, new, rule):
     ("old", "new", "rule"),
     [
         ("tcgen05.wait::ld.sync.aligned;", "", "unawaited-load"),
+        ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "foreign-lanes"),
         (
             _USE,
             "setp.gt.f32 %p2, %r3, 0.0; vote.sync.any.pred %p2, %p2, -1; @!%p2 trap;",
@@ -185,6 +210,16 @@ def test_faults_with_tensor_memory(old, new, rule):
 )
 def test_warnings_with_tensor_memory(old, new, rule):
     assert run(kernel(BLACKWELL.replace(old, new)), np.zeros(256, np.uint32), block=128) == {rule}
+
+
+@pytest.mark.parametrize(("form", "first"), [("", 0), (".b8x16.b4x16_p64", 0x7FF57FF5)])
+def test_a_copy_to_tensor_memory(form, first):
+    copy = (
+        f"@is_first tcgen05.cp.cta_group::1.128x128b{form} [%r1+8], %rd2; @is_first tcgen05.commit"
+    )
+    out = np.ones((128, 2), np.uint32)
+    assert not run(kernel(BLACKWELL.replace("@is_first tcgen05.commit", copy)), out, block=128)
+    assert out[0, 1] == first
 
 
 HOPPER = f"""{FILL} fence.proxy.async; bar.sync 0; {DESCRIPTOR} wgmma.fence.sync.aligned;

@@ -102,6 +102,13 @@ def test_one_lane_arrives_for_its_warp(use):
     assert broken(text(_RELEASE + use), 0, **options).rule in ("shared-race", "mbarrier-phase")
 
 
+def test_a_first_phase_that_nobody_awaits():
+    body = f"""@is_first mbarrier.init.shared.b64 [smem], 1; bar.sync 0; {_RELEASE} bar.sync 1;
+    setp.eq.u32 %p1, t, 32; @%p1 mbarrier.arrive.shared.b64 _, [smem];"""
+    assert run(kernel(body), 0, block=64) == {"unawaited-phase"}
+    assert broken(kernel(body.replace("bar.sync 1;", "")), 0, block=64).rule == "mbarrier-phase"
+
+
 def test_an_unaligned_barrier_may_be_met_in_two_places():
     body = "@is_first bra other; barrier.sync 0; ret; other: barrier.sync 0;"
     assert not run(kernel(body), 0)

@@ -174,7 +174,8 @@ def copy(s: Step) -> None:
     rows, bits = map(int, shape[:-1].split("x"))
     spread = s.take("warpx2::02_13", "warpx2::01_23", "warpx4")
     to, descriptor = s.operands(2)
-    site = s.site(blocks=blocks, rows=rows, bytes=bits // 8, spread=spread)
+    unpacks = bool(s.take("b8x16") and s.need("b6x16_p32", "b4x16_p64"))
+    site = s.site(blocks=blocks, rows=rows, bytes=bits // 8, spread=spread, unpacks=unpacks)
     s.model(tcgen05.copy, site, [s.address(to, True), s.steer(descriptor, U64, "an address")])
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
 from .atomics import Access, ReleaseSequence, may_release
-from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, joined
+from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, View, joined
 from .rules import RuleError
 from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
 from .sites import Site
@@ -15,8 +15,10 @@ from .threads import Block, Thread
 
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
 """The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
+MAY_SKIP_ACQUIRE = "may_skip_acquire"
+"""That of a load whose end shipped kernels pass on through a relaxed barrier."""
 MAY_BE_LEFT = "may_be_left"
-"""That of a load which pipelines start for a step that never comes, and so never wait for."""
+"""That of a copy which shipped kernels never wait for: a load past the end, or the last store."""
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
@@ -166,6 +168,26 @@ def check_exit(block: Block) -> None:
         raise RuleError("absent-block", site, message)
 
 
+def is_warp_past(view: View, sense: int, lane: Thread, time: int) -> bool:
+    """Whether some lane of its warp is known to have gone on since `lane` did something.
+
+    That is as good as `lane` itself only while the warp runs in step, which a GPU does not promise.
+    """
+    lanes = lane.warp.threads
+    return bool(view.times[sense, lanes[0].agent : lanes[-1].agent + 1].max() >= time)
+
+
+def _is_released_by_warp(thread: Thread, reader: Thread, time: int) -> bool:
+    """Pipelines let one lane release a buffer that its whole warp has read."""
+    return reader.warp is not thread.warp and is_warp_past(thread.view, VISIBLE, reader, time)
+
+
+def _is_behind_warp(thread: Thread, reader: Thread, time: int) -> bool:
+    """The same, or the thread is of that warp, and has since met the reader at an `elect`."""
+    has_met = reader.warp is thread.warp and thread.view.covers(CAUSAL, reader.agent, time)
+    return has_met or _is_released_by_warp(thread, reader, time)
+
+
 def _read(thread: Thread, site: Access, cell: Cell, size: int) -> None:
     _check_not_barrier(thread, site, cell)
     _check_landed(thread, site, cell)
@@ -231,7 +253,10 @@ def _check_ordered(
         if earlier == "read" and known(FENCED, other.agent) >= time:
             continue
         message = f"in {thread} {verb} {cell}, and races with a {earlier} by {other}"
-        raise RuleError("shared-race", site, message, [(other_site, f"the {earlier} is here")])
+        notes = [(other_site, f"the {earlier} is here")]
+        if earlier != "read" or not _is_released_by_warp(thread, other, time):
+            raise RuleError("shared-race", site, message, notes)
+        thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
 
 
 def _check_fenced(
@@ -243,15 +268,19 @@ def _check_fenced(
         if known(FENCED, other.agent) >= time or (other is thread and time <= own):
             continue
         start = f"in {thread} {verb} {cell} through the async proxy"
+        may_reuse = site.attributes.get(MAY_REUSE_UNFENCED)
         rival, notes = f"a {earlier} by {other}", [(other_site, f"the {earlier} is here")]
         if known(HALF_FENCED, other.agent) >= time:
             message = f"{start}, with only the release half of a proxy fence since {rival}"
             thread.cluster.grid.warnings.add("half-fence", site, message, notes)
         elif other is thread or known(VISIBLE, other.agent) >= time:
             message = f"{start}, with no proxy fence since {rival}"
-            if verb == "reads" or not site.attributes.get(MAY_REUSE_UNFENCED):
+            if verb == "reads" or not may_reuse:
                 raise RuleError("proxy-fence", site, message, notes)
             thread.cluster.grid.warnings.add("unfenced-reuse", site, message, notes)
+        elif earlier == "read" and may_reuse and _is_behind_warp(thread, other, time):
+            message = f"{start}, and races with {rival}"
+            thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
         elif earlier == "read" and known(CAUSAL, other.agent) >= time:
             message = f"{start}, and nothing releases {rival} to that proxy"
             raise RuleError("proxy-fence", site, message, notes)
@@ -260,8 +289,13 @@ def _check_fenced(
 
 
 def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
-    if cell.incoming is not None and not cell.incoming.is_known_to(thread.view, VISIBLE):
-        raise _unawaited(thread, site, cell, "reads", cell.incoming)
+    if (transfer := cell.incoming) is None or transfer.is_known_to(thread.view, VISIBLE):
+        return
+    if not (transfer.site.attributes.get(MAY_SKIP_ACQUIRE) and transfer.is_known_to(thread.view)):
+        raise _unawaited(thread, site, cell, "reads", transfer)
+    message = f"in {thread} reads {cell} after a copy has ended, but has not acquired that"
+    notes = [(transfer.site, f"{transfer.issuer} started it here")]
+    thread.cluster.grid.warnings.add("benign-race", site, message, notes)
 
 
 def _check_transfers_over(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, Signal, View
-from ..engine.races import visit, write
+from ..engine.races import is_warp_past, visit, write
 from ..engine.rules import RuleError
 from ..engine.shared import SHARED_WINDOW, Cell, SharedMemory, Touches, Traffic, Transfer
 from ..engine.sites import Site
@@ -31,6 +31,8 @@ class MBarrier:
         """An `expect_tx` of this phase that has block scope."""
         self.last = Publication(self.cluster, View.blank(0))
         self.last_time = 0
+        self.primers: dict[int, int] | None = None
+        """The block's own arrivals that ended phase 0, as pipelines do to mark a buffer empty."""
         self.sleepers: Touches = {}
         self.observers: Touches = {}
         """Those that wait for the last phase. Each must be done before this one can end."""
@@ -53,13 +55,16 @@ class MBarrier:
 
     def check_phase(self, thread: Thread, site: Site, view: View) -> None:
         """Check that whoever adds to a phase knows that the last one is over."""
-        if self.phase and not view.covers(CAUSAL, self.agent, self.last_time):
-            raise self.error(
-                "mbarrier-phase",
-                site,
-                f"in {thread} adds to phase {self.phase}, but nothing orders that after a wait "
-                f"for phase {self.phase - 1}",
-            )
+        if not self.phase or view.covers(CAUSAL, self.agent, self.last_time):
+            return
+        message = (
+            f"in {thread} adds to phase {self.phase}, but nothing orders that after a wait for "
+            f"phase {self.phase - 1}"
+        )
+        primers = self.primers if self.phase == 1 else None
+        if not primers or not all(view.covers(CAUSAL, *it) for it in primers.items()):
+            raise self.error("mbarrier-phase", site, message)
+        self.cluster.grid.warnings.add("unawaited-phase", site, message)
 
     def add_bytes(self, thread: Thread, site: Site, count: int) -> None:
         self.bytes += count
@@ -109,14 +114,24 @@ class MBarrier:
             thread, site = self.narrow_arming
             message = f"in {thread} has block scope, but the phase is signalled across the cluster"
             self.warn_of_scope(site, message)
+        if not self.phase and not self.hears_cluster:
+            self.primers = self.signal.thread_arrivals()
         self.last_time, self.narrow_arming = self.cluster.advance(), None
         self.signal.stamp(self.agent, self.last_time)
         view = self.signal.view()
         known = view.times.item
         for thread, (time, site) in self.observers.items():
             if known(CAUSAL, thread.agent) < time:
-                message = f"in {thread} can miss phase {self.phase - 1}: the next may end first"
-                raise self.error("mbarrier-phase", site, message)
+                message = (
+                    f"in {thread} can miss phase {self.phase - 1}: the next may end first"
+                    if self.phase
+                    else f"in {thread} passes only while the mbarrier is new, but phase 0 may "
+                    "end first"
+                )
+                is_own = self.signal.is_from(thread.warp.threads)
+                if is_own or not is_warp_past(view, CAUSAL, thread, time):
+                    raise self.error("mbarrier-phase", site, message)
+                self.cluster.grid.warnings.add("unsynced-lanes", site, message)
         self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
         self.heard_cluster, self.hears_cluster = self.hears_cluster, False
         self.phase += 1

@@ -53,9 +53,10 @@ cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd1, {{8, 7}}], [smem];
 cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
 
 
-def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
+@pytest.mark.parametrize(("wait", "warned"), [("read 0", set()), ("read 1", {"unawaited-copy"})])
+def test_a_store_by_a_whole_warp_is_one_and_is_clipped(wait, warned):
     x = matrix()
-    assert not run(kernel(STORE, MAP), 0, clc.TensorMap(x, (1, 32)))
+    assert run(kernel(STORE.replace("read 0", wait), MAP), 0, clc.TensorMap(x, (1, 32))) == warned
     assert x[7].tolist() == [*matrix()[7, :8], *range(24)] and (x[:7] == matrix()[:7]).all()
 
 
@@ -64,7 +65,7 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
     [
         ("fence.proxy.async;", "", "proxy-fence"),
         ("bar.sync 0;", "", "async-wait"),
-        ("read 0", "read 1", "exit-in-flight"),
+        ("read 0;", "read 1; st.shared.u32 [%r1], 0;", "async-wait"),
         ("{8, 7}", "{1, 7}", "misaligned"),
         (
             "2d.global.shared::cta.bulk_group [%rd1, {8, ",
@@ -76,6 +77,41 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped():
 def test_faults_of_a_store(old, new, rule):
     text = kernel(STORE.replace(old, new), MAP)
     assert broken(text, 0, clc.TensorMap(matrix(), (1, 32))).rule == rule
+
+
+def test_two_warps_store_one_box():
+    x, text = matrix(), kernel(STORE, MAP)
+    assert run(text, 0, clc.TensorMap(x, (1, 32)), block=64, schedules=3) == {"benign-race"}
+    assert x[7, 8:].tolist() == [*range(24)]
+
+
+def test_the_end_of_a_load_is_passed_on_by_a_relaxed_barrier():
+    body = f"""{START} @!is_first bra met; {expect(128)} {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];
+    {wait(BAR, 0)} met: barrier.cluster.arrive.relaxed; barrier.cluster.wait;
+    ld.shared.u32 %r1, [smem];"""
+    arguments = 0, clc.TensorMap(matrix(), (1, 32))
+    assert run(kernel(body, MAP), *arguments) == {"benign-race"}
+    assert broken(kernel(body.replace(wait(BAR, 0), ""), MAP), *arguments).rule == "async-wait"
+
+
+def test_a_warp_refills_what_it_has_read():
+    body = f"""{START} @!is_first ld.shared.u32 %r1, [smem]; elect.sync _|%p1, -1; {expect(128)}
+    @%p1 {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}]; {wait(BAR, 0)}"""
+    text, arguments = kernel(body, MAP), (0, clc.TensorMap(matrix(), (1, 32)))
+    assert run(text, *arguments) == {"unsynced-lanes"}
+    text = text.replace("@%p1 cp", "@is_first cp")
+    assert broken(text, *arguments, block=64).rule in ("shared-race", "async-wait")
+
+
+def test_a_copy_passes_on_the_reads_that_were_fenced_for_it():
+    body = f"""{START} setp.eq.u32 %p1, t, 32; @is_first ld.shared.u32 %r1, [smem+512];
+    fence.proxy.async; {expect(128)} @is_first {LOAD} [smem], [%rd1, {{0, 0}}], [{BAR}];
+    {wait(BAR, 0)} @%p1 st.shared.u32 [smem+512], t;"""
+    body = body.replace(expect(128), expect(128).replace("_tx.", "_tx.relaxed.cta."))
+    arguments = 0, clc.TensorMap(matrix(), (1, 32))
+    assert not run(kernel(body, MAP), *arguments, block=64)
+    unfenced = kernel(body.replace("fence.proxy.async;", ""), MAP)
+    assert broken(unfenced, *arguments, block=64).rule == "shared-race"
 
 
 def test_what_shipped_pipelines_do_only_warns():
@@ -136,7 +172,7 @@ def test_only_the_product_is_unknown(use):
         (wait(BAR, 0), "", "async-wait"),
         (wait(BAR, 0), "bar.sync 3;" + FILL + wait(BAR, 0), "async-wait"),
         ("bar.sync 2;", "", "async-wait"),
-        ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "tensor-memory"),
+        ("%r4}, [%r2+7]", "%r4}, [%r2+0x100007]", "tensor-memory"),
         ("%r4}, [%r2+7]", "%r4}, [%r2+31]", "tensor-memory"),
         ("@%p1 tcgen05.dealloc", "ret; tcgen05.dealloc", "tensor-memory"),
         (
@@ -164,6 +200,7 @@ def test_faults_with_tensor_memory(old, new, rule):
     ("old", "new", "rule"),
     [
         ("tcgen05.wait::ld.sync.aligned;", "", "unawaited-load"),
+        ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "foreign-lanes"),
         (
             _USE,
             "setp.gt.f32 %p2, %r3, 0.0; vote.sync.any.pred %p2, %p2, -1; @!%p2 trap;",
@@ -173,6 +210,16 @@ def test_faults_with_tensor_memory(old, new, rule):
 )
 def test_warnings_with_tensor_memory(old, new, rule):
     assert run(kernel(BLACKWELL.replace(old, new)), np.zeros(256, np.uint32), block=128) == {rule}
+
+
+@pytest.mark.parametrize(("form", "first"), [("", 0), (".b8x16.b4x16_p64", 0x7FF57FF5)])
+def test_a_copy_to_tensor_memory(form, first):
+    copy = (
+        f"@is_first tcgen05.cp.cta_group::1.128x128b{form} [%r1+8], %rd2; @is_first tcgen05.commit"
+    )
+    out = np.ones((128, 2), np.uint32)
+    assert not run(kernel(BLACKWELL.replace("@is_first tcgen05.commit", copy)), out, block=128)
+    assert out[0, 1] == first
 
 
 HOPPER = f"""{FILL} fence.proxy.async; bar.sync 0; {DESCRIPTOR} wgmma.fence.sync.aligned;

@@ -171,15 +171,16 @@ class Simulator:
     ) -> None:
         """A wrong `combine` shows only in a tile that is cut, and a small problem may have none."""
         outputs = None
-        for is_cut in (False, True):
+        for is_cut, is_forced in ((False, False), (True, True), (True, False)):
             restore()
-            config = self._configure(arguments, **options | {"force_cuts": is_cut, "plans": is_cut})
+            form = {"plans": is_cut, "force_cuts": is_forced}
+            config = self._configure(arguments, **options | form)
             self._plan(config, seed)
             outputs = outputs or Outputs(self._program, config.buffers, warnings)
             try:
                 execution = self._execute(config, SeededChoices(seed))
             except RuleError as error:
-                if is_cut:
+                if is_forced:
                     error.seed = None  # It alone would not replay this run.
                 raise
             warnings.update(execution.grid.warnings | warnings)

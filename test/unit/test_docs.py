@@ -114,7 +114,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
 
 
-@each_page_with(lambda page: re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)))
+@each_page_with(lambda page: re.findall(r"\]\((?!https?:|\.\.\.\))([^)\s]+)\)", prose(page)))
 def test_links_lead_to_files_and_headings(page, found):
     def leads_somewhere(link):
         file, _, anchor = link.partition("#")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -74,10 +75,12 @@ class Bench:
         return Comparison(title, rows, refused, *choice)
 
     def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
-        """The forms take turns, so that a drift in the clocks reaches them all alike."""
+        """The forms take turns, so that neither the clocks nor the launch before favour one."""
         events: dict[str, list[Any]] = {form: [] for form in options_by_form}
-        for _ in range(_ROUNDS):
-            for form, options in options_by_form.items():
+        turns = list(options_by_form.items())
+        for seed in range(_ROUNDS):
+            random.Random(seed).shuffle(turns)
+            for form, options in turns:
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
                 self._launch(options, just_before=start.record)
                 end.record()

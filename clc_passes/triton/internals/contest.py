@@ -57,8 +57,8 @@ def first_guess(traits: Traits, tiles: int) -> Choice:
 
 
 def rivals(traits: Traits, target: Target, tiles: int) -> list[str]:
-    dynamic = ["clc"] * target.has_clc + ["atomic"]
-    loops = (dynamic * traits.are_uneven + ["static"]) * (tiles >= LEAST_TILES)
+    dynamic = ["clc"] * (target.has_clc and traits.are_uneven) + ["atomic"]
+    loops = [*dynamic, "static"] * (tiles >= LEAST_TILES)
     return [LONGEST_FIRST] * (traits.can_order and tiles <= _MOST_ORDERED_TILES) + loops
 
 

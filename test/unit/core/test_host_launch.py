@@ -134,7 +134,8 @@ def test_a_grid_is_checked_when_the_program_runs(strategy, launched):
 
 def test_a_plan_gets_its_memory_and_its_planner():
     body = """%from, %to = "clc.split_range"(%x, %y, %z) : (index, index, index) -> (index, index)
-        %sum = "clc.join_pieces"(%to) : (index) -> index
+        %length = arith.subi %to, %from : index
+        %sum = "clc.join_pieces"(%length) : (index) -> index
         "clc.yield"()"""
     text = HOST.replace('"clc.yield"()', body)
     found = run("static", [("blocking", (6, 5, 2)), ("chained", (6, 5, 2))], text)

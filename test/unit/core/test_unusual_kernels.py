@@ -162,7 +162,7 @@ REFUSALS = {
     "parameters do not end in": kernel("", "", 'clc.launch = {strategy = "static"}'),
     "has a loop and 'clc.launch'": kernel(loop(), "", 'clc.launch = {strategy = "clc"}'),
     "expects 'clc.launch' to be": kernel("", "", 'clc.launch = {strategy = "auto"}'),
-    "needs 232536 bytes of shared": kernel(loop(), "", "clc.dynamic_shared_memory = 232448 : i32"),
+    "needs 232544 bytes of shared": kernel(loop(), "", "clc.dynamic_shared_memory = 232448 : i32"),
     "a name that PTX cannot spell": kernel(loop()).replace("@k", '@"a-b"'),
     "make it a 'gpu.func'": "func.func @k() attributes {gpu.kernel} { return }",
     "size y must be from 0 to 65535": launched((1, 65536, 1)),

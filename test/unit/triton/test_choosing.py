@@ -78,9 +78,10 @@ def test_a_small_grid_is_plain_and_never_timed(clock):
 @pytest.mark.parametrize(
     ("kernel", "block", "times", "winner"),
     [
-        (even, 128, {"grid": 0.6, "static": 0.2}, "static"),
-        (even, 128, {"grid": 0.6, "static": 0.7}, "grid"),
-        (even, 1024, {"grid": 1.0, "static": 0.98}, "grid"),
+        (even, 128, {"grid": 0.6, "atomic": 1.0, "static": 0.2}, "static"),
+        (even, 128, {"grid": 0.6, "atomic": 1.0, "static": 0.7}, "grid"),
+        (even, 1024, {"grid": 1.0, "atomic": 1.0, "static": 0.98}, "grid"),
+        (even, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.4}, "atomic"),
         (ragged, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.29}, "atomic"),
         (ragged, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.1}, "static"),
     ],
@@ -106,22 +107,26 @@ def test_a_capture_takes_the_first_guess(clock, block, guess):
 
 
 def test_launches_go_on_while_the_times_are_not_ready(clock):
-    kernel, clock.is_ready, clock.times = persistent(even), False, {"grid": 0.6, "static": 0.9}
-    assert set(clock.launch(kernel, 128)[6:]) == {"static"}
+    kernel, clock.is_ready, clock.times = (
+        persistent(even),
+        False,
+        {"grid": 0.6, "atomic": 1.0, "static": 0.9},
+    )
+    assert set(clock.launch(kernel, 128)[9:]) == {"static"}
     clock.is_ready = True
     assert set(clock.launch(kernel, 128)) == {"grid"}
 
 
 def test_a_change_in_the_data_is_noticed(clock, monkeypatch):
     monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_CONTESTS", 25)
-    kernel, clock.times = persistent(even), {"grid": 0.6, "static": 0.2}
+    kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 1.0, "static": 0.2}
     assert clock.launch(kernel, 128, 20)[-1] == "static"
     clock.times["static"] = 0.9
     assert clock.launch(kernel, 128)[-1] == "grid"
 
 
 def test_alike_launches_share_a_choice_and_others_do_not(clock):
-    kernel, clock.times = persistent(even), {"grid": 0.6, "static": 0.9}
+    kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 1.0, "static": 0.9}
     clock.launch(kernel, 128, offset=1024)
     timed = clock.timed
     assert set(clock.launch(kernel, 128, tiles=TILES + 1, offset=1040)) == {"grid"}
@@ -132,7 +137,7 @@ def test_alike_launches_share_a_choice_and_others_do_not(clock):
 
 def test_a_form_that_does_not_fit_leaves_the_plain_kernel(clock, monkeypatch):
     monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda _: 0)
-    clock.times = {"grid": 0.6, "static": 0.6}
+    clock.times = {"grid": 0.6, "atomic": 1.0, "static": 0.6}
     assert "atomic" not in clock.launch(persistent(ragged), 128)
 
 

@@ -32,6 +32,6 @@ def test_compiles_with_its_scheduler(case, target, monkeypatch):
 @pytest.mark.parametrize("case", ["dot-fp16", "one_dot-fp16"])
 def test_compiles_flattened(case, target):
     kernel, dtype = CASES[case]
-    options = {"strategy": "atomic", "flatten": True}
+    options = {"strategy": "atomic", "flatten": True, "num_warps": 8}
     compiled = compile(kernel, SIGNATURE, {"DTYPE": dtype}, target, **options)
     assert "tt.flatten" in compiled.asm["ttir"] and "atomicrmw add" in compiled.asm["llir"]

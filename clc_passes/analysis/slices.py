@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..dialect.kernel import block_size, by_value_parameters, parameters
 from ..dialect.loop import LOOP
 from ..ir.bindings import Block, Operation, Value, unwrapped
-from ..ir.traversal import ancestors, defining_op, descendants, makers_first, own_name
+from ..ir.traversal import ancestors, attribute, defining_op, descendants, makers_first, own_name
 from .dependence import Dependence
 from .effects import CALLS, Effect
 from .flow import is_carried
@@ -100,6 +100,8 @@ class Slices:
             return False
         if len(op.regions):
             return name in _STRUCTURE
+        if name == "tt.load" and str(attribute(op, "isVolatile")) != "true":
+            effects &= ~Effect.OBSERVES  # It only says which cache to use.
         if effects == Effect.READS:
             return self._dependence.memory.is_global(op) and op in self._before_any_write
         return effects == Effect.NONE

@@ -114,9 +114,9 @@ class Launcher:
         if sizes is None:
             self._start(setup, words, logical, launched, stream)
         else:
-            with workspaces_of(setup.device).for_launch(stream, sizes) as memory:
-                words += (*logical, sizes.shares, *memory)
-                if sizes.table_bytes:
+            with workspaces_of(setup.device).for_launch(stream, sizes) as (shares, table, slots):
+                words += (*logical, shares, table, slots)
+                if table:
                     function, config = setup.planner
                     config.hStream, unused = stream, [0] * len(self._added_arguments(logical))
                     parameters = setup.buffer.fill(words + unused)

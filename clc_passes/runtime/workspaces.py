@@ -5,8 +5,8 @@ share a workspace, as it can be large. But two executables of that graph may ove
 launch holds the workspace's lock. A captured launch has a table of its own, which needs no lock,
 since every execution writes the same one.
 
-    with workspaces_of(device).for_launch(stream, sizes) as (table, workspace):
-        ...  # launch the planner, and then the kernel
+    with workspaces_of(device).for_launch(stream, sizes) as (shares, table, workspace):
+        ...  # launch the planner if there is a table, and then the kernel
 """
 
 import collections
@@ -40,6 +40,10 @@ retry:
 \0"""
 
 
+class _NoRoomError(Exception):
+    pass
+
+
 class _Buffer(NamedTuple):
     address: int
     size: int
@@ -60,28 +64,38 @@ class Workspaces:
         self.allocated_bytes = 0
 
     @contextlib.contextmanager
-    def for_launch(self, stream: int, sizes: Sizes) -> Iterator[tuple[int, int]]:
-        """No other thread can put a launch of its own between the planner and the kernel."""
+    def for_launch(self, stream: int, sizes: Sizes) -> Iterator[tuple[int, int, int]]:
+        """No other thread can put a launch of its own between the planner and the kernel.
+
+        If the GPU's memory is full, all three values are 0, and the tiles run with no plan.
+        """
         stream = stream or DEFAULT_STREAM
         is_captured = stream > DEFAULT_STREAM and is_capturing(stream)
-        with self._lock:
-            yield from (self._captured_launch if is_captured else self._eager_launch)(stream, sizes)
+        launch = self._captured_launch if is_captured else self._eager_launch
+        with self._lock, contextlib.ExitStack() as held:
+            try:
+                found = sizes.shares, *held.enter_context(launch(stream, sizes))
+            except _NoRoomError:
+                found = 0, 0, 0
+            yield found
 
+    @contextlib.contextmanager
     def _eager_launch(self, stream: int, sizes: Sizes) -> Iterator[tuple[int, int]]:
         identity, addresses, retired = stream_identity(stream), [0, 0], []
-        for is_workspace, size in ((False, sizes.table_bytes), (True, sizes.workspace_bytes)):
-            key = identity, is_workspace
-            if size and ((buffer := self._owned.get(key)) is None or buffer.size < size):
-                old, buffer = buffer, self._take(size, is_workspace)
-                if old or len(self._owned) < 2 * KEEPING_STREAMS:
-                    self._owned[key] = buffer
-                retired += [old] if old else [buffer] * (key not in self._owned)
-            addresses[is_workspace] = buffer.address if size and buffer else 0
         try:
+            for is_workspace, size in ((False, sizes.table_bytes), (True, sizes.workspace_bytes)):
+                key = identity, is_workspace
+                if size and ((buffer := self._owned.get(key)) is None or buffer.size < size):
+                    old, buffer = buffer, self._take(size, is_workspace)
+                    if old or len(self._owned) < 2 * KEEPING_STREAMS:
+                        self._owned[key] = buffer
+                    retired += [old] if old else [buffer] * (key not in self._owned)
+                addresses[is_workspace] = buffer.address if size and buffer else 0
             yield addresses[0], addresses[1]
         finally:
             self._lent += [(it, StreamHold(stream)) for it in retired]
 
+    @contextlib.contextmanager
     def _captured_launch(self, stream: int, sizes: Sizes) -> Iterator[tuple[int, int]]:
         capture, graph = capture_of(stream)
 
@@ -111,7 +125,10 @@ class Workspaces:
                 self._reclaim()
             if free:
                 return free.pop()
-            address = int(check(cuda.cuMemAlloc(size), f"allocate {size} bytes for a plan"))
+            allocated = cuda.cuMemAlloc(size)
+            if allocated[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                raise _NoRoomError
+            address = int(check(allocated, f"allocate {size} bytes for a plan"))
             self.allocated_bytes += size
             zero([address] * is_workspace, HEADER_BYTES)
         return _Buffer(address, size, is_workspace)

@@ -8,6 +8,7 @@ from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op, descendants, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
+from ..effects.ops import CALLS
 from ..flow import is_carried
 from .tile import BOUNDS, CASTS, CutTile, owner_of, stored, uncast
 from .writes import global_writes
@@ -109,20 +110,40 @@ class _Loops:
         )
         initial = unwrapped(loop.operands)[BOUNDS + position]
         following = unwrapped(terminator(body).operands)[position]
-        if following in (argument, initial) or _is_of_worker(initial) or tile.is_of_piece(initial):
+        if following in (argument, initial) or _is_of_worker(initial):
+            return []
+        is_placed = tile.is_of_piece(initial)
+        if is_placed and not self._runs_on(loop, initial):
             return []
         op, is_partial = defining_op(following), result in self._results.values
-        is_unread = users(argument) == [op] and len(users(following)) == 1
-        if is_unread and not users(result):
+        is_step = op is not None and not (len(op.regions) or own_name(op) in CALLS)
+        is_unread = is_step and users(argument) == [op] and len(users(following)) == 1
+        if is_unread and not users(result) and not tile.code.effects[op]:
             return []
         if op is not None and own_name(op) in _ADVANCES and _moves_evenly(op, argument, loop):
-            if is_unread and is_partial:
-                return []  # It only counts.
-            if not is_partial and self._starts_at_piece(loop):
+            if is_partial and (is_unread or self._is_own_count(loop, argument, result)):
+                return []
+            if not (is_partial or is_placed) and self._starts_at_piece(loop):
                 return [Advance(loop, position, op)]
         elif (is_partial and argument not in written.values) or not users(argument):
             return []
         raise _changes(op or loop)
+
+    def _runs_on(self, loop: Operation, initial: Value) -> bool:
+        """Whether an earlier pass over the piece has moved the value, and this is another."""
+        tile = self._tile
+        ends = {it for earlier in tile.ranges for it in unwrapped(earlier.results)}
+        walk = Walk(with_control=False, stops_at=is_carried)
+        list(tile.dependence.sources(walk, [initial]))
+        restarts = self._starts_at_piece(loop) or not tile.is_of_piece(unwrapped(loop.operands)[0])
+        return restarts and not ends.isdisjoint(walk.values)
+
+    def _is_own_count(self, loop: Operation, argument: Value, result: Value) -> bool:
+        """Whether the join gets the piece's count, as in a running mean, and no access uses it."""
+        tile = self._tile
+        accesses = tile.code.having(Effect.READS | Effect.WRITES, descendants(loop))
+        is_joined = tile.join is not None and result in map(uncast, unwrapped(tile.join.operands))
+        return is_joined and argument not in self._behind(accesses).values
 
     def _check_own_memory(self, loop: Operation, written: Walk) -> None:
         """The same rule, for a variable that is kept in the thread's own memory."""

@@ -32,7 +32,12 @@ def check_split(tile: CutTile, split: Operation) -> None:
     step = constant(uncast(unwrapped(split.operands)[2]))
     if step is not None and step < 1:
         raise OpError(split, f"has step {step}; give it a positive one, and count upwards")
-    if len({_is_used(it) for it in unwrapped(split.results)}) > 1:
+    used = {_is_used(it) for it in unwrapped(split.results)}
+    if tile.join and used == {False}:
+        raise OpError(
+            split, "has neither result used, so pieces overlap; loop from one to the other"
+        )
+    if len(used) > 1:
         raise OpError(
             split, "has only one of its results used, so pieces overlap; loop from one to the other"
         )
@@ -53,6 +58,7 @@ def check_join(tile: CutTile, join: Operation) -> None:
         if (
             tile.code.effects[op] & ~Effect.GROUP_SYNC
             or op.name == SPLIT_RANGE.name
+            or "print" in op.name
             or any(tile.code.effects[it] for it in tile.code.with_called([op])[1:])
         ):
             raise OpError(
@@ -79,7 +85,8 @@ def _check_all_arrive(tile: CutTile, join: Operation) -> None:
     ):
         raise OpError(
             join,
-            "is under a branch or a loop, but every piece must get to it once; "
+            "is under a branch or a loop, or follows a piece's return, but every piece must get to "
+            "it once; "
             "move it to the end of the tile's top level, and branch after it with an `if`",
         )
     conditions, walk = tile.conditions_of(join.block), Walk(with_control=False)

@@ -1,5 +1,6 @@
 """Writes that each piece would repeat, and results that would pass the join by in memory."""
 
+import re
 from collections.abc import Hashable
 
 from ...dialect.loop import LOOP
@@ -14,10 +15,12 @@ from ..slices import ends_tile
 from .tile import CutTile, stored, uncast
 
 _ADDING_WRITES = ("clc.packed_atomic_add", "clc.bulk_reduce", "tt.descriptor_reduce")
-_ASSIGN = 3
+_ASSIGN, _TRITON_EXCHANGE = 3, 10
+_MASK = re.compile(r"i1|\w+<.*xi1\b.*")
 _EXCHANGES = {
     "memref.atomic_rmw": ("kind", _ASSIGN, 0),
     "llvm.atomicrmw": ("bin_op", AtomicOp.XCHG, 1),
+    "tt.atomic_rmw": ("atomic_rmw_op", _TRITON_EXCHANGE, 1),
 }
 """The attribute that has the kind of an atomic, the kind that is a store, and its operand."""
 
@@ -46,7 +49,12 @@ def check_writes(tile: CutTile) -> None:
         if accumulates(tile, op):
             differs = tile.acts_on_piece(op)
         else:
-            differs = tile.is_of_piece(*_place(op)) or _is_in_one_piece(tile, op)
+            masks = [it for it in _place(op) if _MASK.fullmatch(str(it.type))]
+            differs = (
+                tile.is_of_piece(*(it for it in _place(op) if it not in masks))
+                or any(_picks_a_piece(tile, it) for it in masks)
+                or _is_in_one_piece(tile, op)
+            )
         if not (differs or _leaves_tile(tile, op)):
             raise OpError(
                 op,
@@ -57,7 +65,7 @@ def check_writes(tile: CutTile) -> None:
 
 
 def _exchanged(op: Operation) -> Value | None:
-    name, kind, position = _EXCHANGES.get(op.name, ("", 0, 0))
+    name, kind, position = _EXCHANGES.get(own_name(op), ("", 0, 0))
     is_store = name and op.attributes[name].value == kind
     return unwrapped(op.operands)[position] if is_store else None
 
@@ -71,6 +79,18 @@ def _place(write: Operation) -> list[Value]:
     return operands
 
 
+def _picks_a_piece(tile: CutTile, mask: Value) -> bool:
+    """Whether it asks that something of the piece equals a value. A mere bound holds in many."""
+    op = defining_op(uncast(mask))
+    if op is not None and own_name(op) == "arith.andi":
+        return any(_picks_a_piece(tile, it) for it in unwrapped(op.operands))
+    return _is_equality(op) and tile.is_of_piece(mask)
+
+
+def _is_equality(op: Operation | None) -> bool:
+    return bool(op and own_name(op) == "arith.cmpi" and op.attributes["predicate"].value == 0)
+
+
 def _is_in_one_piece(tile: CutTile, op: Operation) -> bool:
     """Whether it is under `if start == lo` or `if stop == hi`."""
     if tile.split is None:
@@ -81,7 +101,7 @@ def _is_in_one_piece(tile: CutTile, op: Operation) -> bool:
         branch = inner.parent
         if own_name(branch) == "scf.if" and inner.block == branch.regions[0].blocks[0]:
             test = defining_op(unwrapped(branch.operands)[0])
-            if test and own_name(test) == "arith.cmpi" and test.attributes["predicate"].value == 0:
+            if test and _is_equality(test):
                 compared = {tile.dependence.meaning(uncast(it)) for it in unwrapped(test.operands)}
                 if compared in pairs:
                     return True

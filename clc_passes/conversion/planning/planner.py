@@ -29,7 +29,7 @@ _NEAR_COSTS = 4096
 
 # Shared memory, in words.
 _CURSORS, _PEERS, _COSTS = 0, PLANNER_THREADS, 2 * PLANNER_THREADS
-_TOTAL, _LARGEST, _UNITS = range(_COSTS + _NEAR_COSTS, _COSTS + _NEAR_COSTS + 3)
+_TOTAL, _LARGEST, _LAST_LARGEST, _UNITS = range(_COSTS + _NEAR_COSTS, _COSTS + _NEAR_COSTS + 4)
 _WORDS = _UNITS + len(_EIGHTHS_OVER_A_SHARE)
 STATE_BYTES = 4 * _WORDS
 
@@ -97,6 +97,8 @@ class Planner:
 
         def count_units(index: Expr) -> None:
             cost = self._cost(index)
+            with self._builder.when(self._shares.are_cuts_forced & cost.eq(self._load(_LARGEST))):
+                self._update(AtomicOp.MAX, _LAST_LARGEST, index)
             for at, length in enumerate(lengths):
                 self._update(AtomicOp.ADD, _UNITS + at, cuts.pieces_within(cost, length))
 
@@ -114,7 +116,10 @@ class Planner:
         class_ = self._builder.const(_CLASSES - 1) - (cost // class_width).min(of_whole_tiles - 1)
         if not self._splits:
             return class_, self._builder.const(1)
-        forced = (index < shares.forced_tiles).select(cuts.forced_pieces(cost), 1)
+        # Forced cuts go to a longest tile and those before it, as others may have only one step.
+        before = self._load(_LAST_LARGEST) - index
+        before = (before < self._tiles).select(before, before + self._tiles)
+        forced = (before < shares.forced_tiles).select(cuts.forced_pieces(cost), 1)
         pieces = shares.are_cuts_forced.select(forced, cuts.pieces_within(cost, self._longest))
         if self._costs.steps is not self._costs:
             pieces = pieces.min(self._evaluate(self._costs.steps, index)).max(1)

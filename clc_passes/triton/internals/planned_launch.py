@@ -32,8 +32,8 @@ def launch_planned(
 
     def launch(x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         sizes = sizes_of(x, y, z)
-        with for_launch(stream, sizes) as (table, workspace):
-            rest += x, y, z, sizes.shares, table, workspace
+        with for_launch(stream, sizes) as (granted, table, workspace):
+            rest += x, y, z, granted, table, workspace
             if table:
                 arguments = rest[_LEADING_ARGUMENTS:]
                 own = tuple(it.value_in(arguments) for it in parameters)

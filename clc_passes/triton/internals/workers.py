@@ -64,9 +64,9 @@ def nvidia_counters(ordinal: int) -> CounterFor:
 
 
 def plan_memory(ordinal: int, is_needed: bool) -> Callable[..., Any]:
-    """Takes a stream and a plan's sizes, and holds a table and a workspace for one launch."""
+    """Takes a stream and a plan's sizes, and holds the plan's memory for one launch."""
     if not is_needed:
-        return lambda *_: contextlib.nullcontext((0, 0))
+        return lambda *_: contextlib.nullcontext((0, 0, 0))
     from ...runtime.device import device_at
     from ...runtime.workspaces import workspaces_of
 

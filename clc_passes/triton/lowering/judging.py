@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ...analysis.code import Code
 from ...analysis.effects import Effect
 from ...analysis.verdict import Obstacle, Verdict, judge
+from ...dialect.plan_ops import JOIN_PIECES
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import defining_op
@@ -34,6 +35,22 @@ def judge_written_loop(code: Code, target: Target, strategy: str, blocks: int) -
     return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
 
 
+def check_join_in_cluster(code: Code, blocks: int) -> None:
+    for op in code.own if blocks > 1 and _plans_clusters(code) else ():
+        if op.name == JOIN_PIECES.name and _has_tensors(op):
+            cause = "joins a tensor, which Triton before 3.9 miscompiles with num_ctas"
+            raise Obstacle(op, cause, "upgrade Triton, or use num_ctas=1").error()
+
+
+def _plans_clusters(code: Code) -> bool:
+    """Whether Triton lays tensors out over the cluster, which can mix up a loop's results."""
+    return triton_release() < (3, 9) and not ttir.is_gluon(code.kernel)
+
+
+def _has_tensors(op: Operation) -> bool:
+    return any(str(it.type).startswith("tensor") for it in unwrapped(op.operands))
+
+
 def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstacle]:
     """Before Blackwell, Triton's warp specialization fails or does nothing inside most loops."""
     fix = "remove warp_specialize=True"
@@ -47,7 +64,7 @@ def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstac
 
 
 def _beyond_clusters(code: Code) -> Iterator[Obstacle]:
-    plans_clusters = triton_release() < (3, 9) and not ttir.is_gluon(code.kernel)
+    plans_clusters = _plans_clusters(code)
     for op in code.effects:
         if ttir.WARP_SPECIALIZE in op.attributes:
             cause = "specializes warps, which Triton then keeps from a cluster's first barrier"
@@ -62,7 +79,7 @@ def _passes_on_tensors(op: Operation) -> bool:
     operands = unwrapped(op.operands)
     makers = filter(None, map(defining_op, operands))
     is_ours = len(op.successors) or (op.name == ttir.FOR and any(map(is_marker, makers)))
-    return bool(is_ours) and any(str(it.type).startswith("tensor") for it in operands)
+    return bool(is_ours) and _has_tensors(op)
 
 
 def _cluster_barriers(code: Code) -> Iterator[Obstacle]:

@@ -17,7 +17,7 @@ STATE_SYMBOL = "__clc_state"
 
 _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
-_TO_LLVM = "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm"
+_TO_LLVM = "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
 
 # By the text before conversion. Most kernels of a process have the same steps.
 _translated: dict[tuple[str, str], str] = {}

@@ -27,7 +27,7 @@ from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
 from . import flattening, markers, partitions, specializing, ttir, wording
-from .judging import has_own_loop, judge_kernel, judge_written_loop
+from .judging import check_join_in_cluster, has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
 from .plan_language import TritonLanguage
 from .plan_markers import raise_plan_markers
@@ -91,6 +91,7 @@ def _lower(module: Module, wish: Wish) -> Lowered:
         if not any(map(is_marker, descendants(module.operation))):
             finish_tile(kernel, wish.blocks)
     code = Code(kernel, Callees(module.operation))
+    check_join_in_cluster(code, wish.blocks)
     set_up, reason, may_stay_grid, verdict = [], None, False, Verdict()
     if not has_own_loop(code):
         warn_of_stride_loop(code)

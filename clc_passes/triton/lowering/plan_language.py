@@ -14,7 +14,10 @@ from . import ttir
 _POINTER = re.compile(r"!tt\.ptr<(\w+|!tt\.ptr<\w+>)>")
 _NUMBER = re.compile(r"i\d+|f32|f64|index")
 _SAME_ADDRESS = ("tt.ptr_to_int", "tt.int_to_ptr", "tt.bitcast")
-_IN_SLICES = ("arith.", "scf.", "tt.addptr", "tt.load", "ub.poison", "llvm.intr.assume")
+_IN_SLICES = (
+    *("arith.", "scf.", "math.abs", "math.floor", "math.ceil"),
+    *("tt.addptr", "tt.load", "ub.poison", "llvm.intr.assume"),
+)
 _PROPERTIES = ("value", "predicate")
 
 

@@ -62,7 +62,9 @@ def _stand_for_dialect() -> None:
 def parse(text: str) -> Module:
     _stand_for_dialect()
     prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", _without_aliases(text), flags=re.M)
-    return UPSTREAM.ir.Module.parse(prefixed, new_context())
+    context = new_context()
+    context.get_dialect_descriptor("math")  # Loads it, for a plan's slices.
+    return UPSTREAM.ir.Module.parse(prefixed, context)
 
 
 def _without_aliases(text: str) -> str:

@@ -12,6 +12,7 @@ _IN_TRITON_TERMS = {
     r"'ttir\.tt\.extern_elementwise' op": "the external function",
     r"'ttir\.tt\.grid_dependency_launch_dependents' op": "gdc_launch_dependents()",
     r"'ttir\.scf\.for' op": "this loop",
+    r"'ttir\.tt\.atomic_rmw' op": "this atomic",
     r"'ttir\.tt\.(store|load)' op": r"tl.\1",
     r"'clc\.(split_range|join_pieces|tile_cost)'( op)?": r"\1()",
     r"'ttir\.(\S+)' op": r"'\1'",

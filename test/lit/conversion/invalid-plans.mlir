@@ -458,12 +458,12 @@ gpu.module @kernels {
     %c1 = arith.constant 1 : index
     "clc.persistent_loop"() ({
     ^bb0(%x: index, %y: index, %z: index):
+      // expected-error @below {{has neither result used, so pieces overlap}}
       %from, %to = "clc.split_range"(%c0, %n, %c1) : (index, index, index) -> (index, index)
       %part = scf.for %i = %c0 to %n step %c1 iter_args(%s = %c0) -> index {
         %next = arith.addi %s, %i : index
         scf.yield %next : index
       }
-      // expected-error @below {{start from zero, and add that after the join}}
       %sum = "clc.join_pieces"(%part) : (index) -> index
       "clc.yield"() : () -> ()
     }) : () -> ()

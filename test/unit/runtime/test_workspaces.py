@@ -17,7 +17,7 @@ def pool(driver):
 
 def memory(pool, stream, tiles=100):
     with pool.for_launch(stream, PLAN.sizes((tiles, 1, 1), (1, 1, 1), 30)) as found:
-        return found
+        return found[1:]
 
 
 def test_each_stream_keeps_its_own(pool):
@@ -46,3 +46,9 @@ def test_a_capture_locks_one_workspace_around_each_launch(driver, pool, monkeypa
     (table, workspace), (other_table, same) = memory(pool, 7), memory(pool, 7)
     assert len({*eager, table, other_table, workspace}) == 5 and same == workspace
     assert calls == [("lock", workspace), ("free", workspace)] * 2
+
+
+def test_a_full_gpu_leaves_a_launch_with_no_plan(pool, monkeypatch):
+    monkeypatch.setattr(cuda, "cuMemAlloc", lambda _: (cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY, 0))
+    with pool.for_launch(7, PLAN.sizes((100, 1, 1), (1, 1, 1), 30)) as found:
+        assert found == (0, 0, 0)

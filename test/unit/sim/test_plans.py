@@ -124,6 +124,12 @@ def test_checking_cuts_tiles_that_a_launch_would_leave_whole():
     assert caught.value.rule == "wrong-join"
 
 
+def test_forced_cuts_find_the_long_tiles():
+    kernel = clc.compile(text().replace("muli %h1, %p2", "muli %h1, %p1"), "sm_90")
+    with pytest.raises(RuleError, match="with whole tiles but"):
+        clc.check(kernel, *problem([1] * 8 + [17] + [1] * 8)[0], grid=17, workers=1, schedules=2)
+
+
 def test_checking_lets_a_cut_sum_round():
     example = EXAMPLES["segment_sum_split"]
     values, sums = np.random.default_rng(0).random(3000, np.float32), np.zeros(2, np.float32)

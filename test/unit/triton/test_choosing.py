@@ -65,7 +65,7 @@ def clock(gpu, monkeypatch):
     clock = Clock(gpu)
     monkeypatch.setattr(workers, "stopwatch", clock.stopwatch)
     monkeypatch.setattr(
-        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((0, 0))
+        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((0, 0, 0))
     )
     return clock
 

@@ -13,6 +13,7 @@ import triton_plans as plans  # noqa: E402
 import clc_passes as clc  # noqa: E402
 from clc_passes.triton import compile, join_pieces, persistent, split_range  # noqa: E402
 from clc_passes.triton.internals import workers  # noqa: E402
+from clc_passes.triton.version import triton_release  # noqa: E402
 from kernels.triton import decode, matmul  # noqa: E402
 
 RAGGED = {"values": "*i32:16", "offsets": "*i32", "out": "*i32:16"}
@@ -85,7 +86,7 @@ def test_a_split_matmul_is_still_pipelined():
 
 def test_a_launch_starts_the_planner_and_then_the_units(gpu, monkeypatch):
     monkeypatch.setattr(
-        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((64, 128))
+        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((264, 64, 128))
     )
     values, offsets = triton.MockTensor(tl.int32), triton.MockTensor(tl.int32)
     persistent(plans.ragged_hash)[(6,)](values, offsets, values)
@@ -169,6 +170,88 @@ def test_refusals(how, line, message):
     with pytest.raises((clc.CompileError, triton.CompilationError), match=message) as found:
         compile(misuse, RAGGED, {"HOW": how}, "sm_90")
     assert line in str(found.value)
+
+
+@triton.jit
+def walks(values, offsets, out, HOW: tl.constexpr):
+    """Mistakes that a tile shows only once it is cut."""
+    start, stop = split_range(0, tl.load(offsets + tl.program_id(0)), 1)
+    lanes, at = tl.arange(0, 4), values
+    total = tl.full([4], 1 if HOW == "atomic" or HOW == "reshaped" else 0, tl.int32)
+    for step in range(start, stop):
+        if HOW == "inner loop":
+            for _ in range(tl.load(offsets)):
+                total += tl.load(at)
+                at += 1
+        elif HOW == "maximum":
+            total = tl.maximum(total, tl.load(values + step))
+        elif HOW == "masked":
+            tl.store(out + lanes, tl.load(values + step), step + lanes < stop)
+        else:
+            total += tl.load(at)
+            at += 1
+    if HOW == "second pass":
+        for _ in range(start, stop):
+            total -= tl.load(at)
+            at += 1
+    if HOW == "atomic":
+        tl.atomic_add(out + lanes, total)
+    elif HOW != "masked":
+        tl.store(out, join_pieces(tl.sum(tl.where(lanes < 3, total, 0) * 3)))
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("inner loop", "changes a value from round to round"),
+        ("second pass", "changes a value from round to round"),
+        ("atomic", "start from zero"),
+        ("reshaped", "start from zero"),
+        ("maximum", "keeps a maximum"),
+        ("masked", "writes the same place"),
+    ],
+)
+def test_a_mistake_is_seen_through_the_ops_around_it(how, message):
+    with pytest.raises(clc.CompileError, match=message):
+        compile(walks, RAGGED, {"HOW": how}, "sm_90")
+
+
+@triton.jit
+def weigh(count, total, other_count, other_total):
+    return count + other_count, total + other_total + count * other_count
+
+
+@triton.jit
+def pairs(values, offsets, out):
+    """Uses its count in the loop, as a running mean does."""
+    length = tl.abs(tl.load(offsets + tl.program_id(0), cache_modifier=".cg"))
+    start, stop = split_range(0, length, 1)
+    count, total = 0, 0
+    for _ in range(start, stop):
+        total += count
+        count += 1
+    tl.store(out + tl.program_id(0), join_pieces((count, total), weigh)[1])
+
+
+def test_a_joined_count_is_the_pieces_own():
+    out, kernel = np.zeros(2, np.int32), compile(pairs, RAGGED, target="sm_90", num_warps=1)
+    clc.check(
+        kernel, VALUES, np.array([-20, 9], np.int32), out, grid=2, schedules=1, force_cuts=True
+    )
+    assert out.tolist() == [190, 36]
+
+
+def test_a_tensor_is_joined_across_blocks_only_where_triton_is_right():
+    def compiled():
+        return compile(plans.ragged_hash, RAGGED, target="sm_90", num_warps=1, num_ctas=2)
+
+    if triton_release() < (3, 9):
+        with pytest.raises(clc.CompileError, match="upgrade Triton, or use num_ctas=1"):
+            compiled()
+        return
+    out = np.zeros((1, 32), np.int32)
+    clc.check(compiled(), VALUES, OFFSETS, out, grid=1, schedules=1, force_cuts=True)
+    assert (out == plans.hashes(VALUES, OFFSETS[:2])).all()
 
 
 def test_flatten_gives_way_to_a_split():

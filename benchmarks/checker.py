@@ -7,11 +7,12 @@ import argparse
 import json
 import re
 import resource
+import shutil
 import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -27,8 +28,9 @@ Problem: TypeAlias = tuple[Sequence[Any], Sequence[int]]
 """Arguments, and a grid."""
 
 KINDS = ("descriptors", "specialised", "pointers")
-_PEER_SECONDS = 300
+_PEER_SECONDS, _PEER_PASS = 300, "race_free"
 _WAIT = r"mbarrier\.try_wait\S*\s+(\S+),\s*(\[[^]]*\]),\s*"
+_COUNT = r"(mbarrier\.init[^;]*,\s*)(\d+);"
 
 # What is changed, the instruction's pattern, and what takes its place.
 _CHANGES: list[tuple[str, str, Any]] = [
@@ -37,7 +39,8 @@ _CHANGES: list[tuple[str, str, Any]] = [
     ("no wait", r"(@\S+\s+)?(\S*wait_group|tcgen05\.wait)[^;]*;", ""),
     ("no arrive", r"(@\S+\s+)?(mbarrier\.arrive|tcgen05\.commit|\S*commit_group)[^;]*;", ""),
     ("no fence", r"(@\S+\s+)?(wgmma\.)?fence\.[^;]*;", ""),
-    ("count", r"(mbarrier\.init[^;]*,\s*)(\d+);", lambda it: f"{it[1]}{int(it[2]) + 1};"),
+    ("count up", _COUNT, lambda it: f"{it[1]}{int(it[2]) + 1};"),
+    ("count down", _COUNT, lambda it: f"{it[1]}{max(int(it[2]) - 1, 1)};"),
     ("bytes", r"(mbarrier\S*expect_tx[^;]*,\s*)(\d+);", lambda it: f"{it[1]}{int(it[2]) // 2};"),
 ]
 
@@ -113,18 +116,32 @@ def _seconds() -> float:
 
 
 def study(kernel: Any, problems: Sequence[Problem], peer: str | None = None) -> None:
+    """Prints a row for each mutant, and then the totals of each checker."""
     ptx = kernel.asm["ptx"]
-    for name, text in [("unchanged", ptx), *mutants(ptx)]:
-        start = _seconds()
-        rules = verdict(kernel, text, problems)
-        if text is ptx:
-            usual = rules
-        ours = ", ".join(it for it in rules if it not in usual or text is ptx) or "passes"
-        row, start = f"{name} | {ours} | {_seconds() - start:.1f} s", _seconds()
-        if peer:
-            theirs = peer_verdict(peer, kernel, text, problems[0][0])
-            row += f" | {theirs} | {_seconds() - start:.1f} s"
-        print(row, flush=True)
+    usual, start = verdict(kernel, ptx, problems), _seconds()
+    print(f"unchanged | {', '.join(usual) or 'passes'}")
+    checkers: dict[str, Callable[[str], str]] = {
+        "clc.check": lambda text: ", ".join(
+            it for it in verdict(kernel, text, problems) if it not in usual
+        )
+    }
+    if peer:
+        theirs = peer_verdict(peer, kernel, ptx, problems[0][0])
+        print(f"unchanged, by SentryWard | {theirs} | {_seconds() - start:.1f} s")
+        if theirs == _PEER_PASS:  # Or else its verdicts on the mutants would say nothing.
+            checkers["SentryWard"] = lambda text: peer_verdict(
+                peer, kernel, text, problems[0][0]
+            ).removeprefix(_PEER_PASS)
+    results: dict[str, list[tuple[str, float]]] = {it: [] for it in checkers}
+    for name, text in mutants(ptx):
+        for checker, judge in checkers.items():
+            start = _seconds()
+            results[checker].append((judge(text) or "passes", _seconds() - start))
+        cells = (f"{it[-1][0]} | {it[-1][1]:.1f} s" for it in results.values())
+        print(name, *cells, sep=" | ", flush=True)
+    for checker, rows in results.items():
+        counts = ", ".join(f"{n} {it}" for it, n in Counter(it for it, _ in rows).most_common())
+        print(f"{checker}: {len(rows)} mutants in {sum(it for _, it in rows):.0f} s: {counts}")
 
 
 def operands(rows: int, columns: int, depth: int = 256) -> list[Any]:
@@ -139,13 +156,16 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mutants", nargs="+", choices=KINDS, default=[], help="of these matmuls")
-    parser.add_argument("--sentryward", metavar="COMMAND", help="its absolute path, or its name")
+    parser.add_argument("--sentryward", metavar="COMMAND", help="its path, or its name")
     flags = parser.parse_args()
+    peer = flags.sentryward and shutil.which(flags.sentryward)
+    if flags.sentryward and not peer:
+        parser.error(f"cannot run '{flags.sentryward}'; get it with: pip install sentryward")
     for kind in flags.mutants:
         print(f"# {kind}")
         # Two sizes, since a parity that is stuck may be right for one.
         problems = [(operands(512, 128), (4, 1)), (operands(384, 128, depth=448), (3, 1))]
-        study(compiled(kind), problems, flags.sentryward)
+        study(compiled(kind), problems, peer and str(Path(peer).absolute()))
     for kind in () if flags.mutants else KINDS:
         kernel, times = compiled(kind), []
         for seed in range(6):

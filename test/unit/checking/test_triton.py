@@ -11,7 +11,7 @@ import triton_conformance as conformance  # noqa: E402
 
 from benchmarks.workloads.triton import clc_matmuls  # noqa: E402
 from clc_passes.triton import compile  # noqa: E402
-from kernels.triton import attention, column_sums, grouped_gemm, matmul  # noqa: E402
+from kernels.triton import attention, column_sums, decode, grouped_gemm, matmul  # noqa: E402
 
 SMALL = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64}
 OPERANDS = ("tensordesc<fp16[128, 64]>", "tensordesc<fp16[64, 64]>", "*fp16:16")
@@ -57,6 +57,16 @@ def test_attention():
     q, out, offsets = halves(160, 32), halves(160, 32), np.array([0, 100, 120, 150], np.int32)
     check(kernel, q, q, q, out, offsets, grid=(2, 1, 3))
     assert np.isnan(out[:150]).all() and not out[150:].any()
+
+
+def test_decode():
+    constants = {"KEY_HEADS": 1, "GROUP": 4, "ROWS": 16, "DIM": 32, "BLOCK_KV": 32}
+    kernel = compile_example(decode.decode_kernel, (*["*fp16:16"] * 4, "*i32"), constants)
+    out, offsets = np.ones((4, 4, 32), np.float16), np.array([0, 100, 100, 110, 120], np.int32)
+    k, reports = halves(120, 32), []
+    options = {"schedules": 1, "force_cuts": True, "after_each": reports.append}
+    clc.check(kernel, halves(4, 4, 32), k, k, out, offsets, grid=(1, 4), **options)
+    assert np.isnan(out[[0, 2, 3]]).all() and not out[1].any() and reports[0].grants > 1
 
 
 @pytest.mark.parametrize(("target", "strategy"), [("sm_100", "clc"), ("sm_90", "atomic")])

@@ -104,14 +104,14 @@ def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> No
     cell.readable_by = None
 
 
-def start_write(transfer: Transfer, cells: Sequence[Cell], needs_fence: bool = True) -> None:
+def start_write(transfer: Transfer, cells: Sequence[Cell]) -> None:
     """Check and record an asynchronous write, which may land at any time from now on."""
     thread, site = transfer.issuer, transfer.site
     for cell in cells:
         _check_not_barrier(thread, site, cell)
         _check_transfers_over(thread, site, cell, transfer)
         for touches, earlier in cell.history():
-            check = _check_fenced if needs_fence else _check_ordered
+            check = _check_ordered if transfer.is_generic else _check_fenced
             check(thread, site, cell, touches, "overwrites", earlier)
         cell.forget()
         cell.incoming = transfer
@@ -126,6 +126,8 @@ def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
         _check_not_barrier(thread, site, cell)
         if cell.incoming is not None and not transfer.follows(cell.incoming):
             _check_landed(thread, site, cell)
+            if cell.incoming.is_generic and not cell.incoming.is_known_to(thread.view, FENCED):
+                _warn_of_unfenced_copy(thread, site, cell, cell.incoming)
         for touches in (cell.writes, cell.updates):
             if touches:
                 _check_fenced(thread, site, cell, touches, "reads", "write")
@@ -296,6 +298,13 @@ def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
     message = f"in {thread} reads {cell} after a copy has ended, but has not acquired that"
     notes = [(transfer.site, f"{transfer.issuer} started it here")]
     thread.cluster.grid.warnings.add("benign-race", site, message, notes)
+
+
+def _warn_of_unfenced_copy(thread: Thread, site: Site, cell: Cell, copy: Transfer) -> None:
+    if (warnings := thread.cluster.grid.warnings).is_new("unfenced-copy", site):
+        message = f"in {thread} reads {cell} through the async proxy, with no proxy fence since"
+        notes = [(copy.site, f"{copy.issuer} started it here")]
+        warnings.add("unfenced-copy", site, f"{message} '{copy.site}' wrote it", notes)
 
 
 def _check_transfers_over(

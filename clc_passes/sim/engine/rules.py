@@ -70,6 +70,7 @@ WARNINGS = {
     "mbarrier-scope": "give the op cluster scope",
     "failed-response": "read the coordinates only where is_canceled is true",
     "unfenced-reuse": "put fence.proxy.async between the two",
+    "unfenced-copy": "put fence.proxy.async after the wait for the copy",
     "unsynced-lanes": "put bar.warp.sync before the lane that arrives for its warp",
     "unawaited-copy": "wait for it, or skip it if it is a load past the end",
     "unawaited-load": "run tcgen05.wait::ld before the columns are handed on",

@@ -39,6 +39,8 @@ class Transfer:
     is_response: bool = False
     tile: Dim3 | None = None
     """What a response grants, if anything."""
+    is_generic: bool = False
+    """Whether it goes through the same proxy as loads and stores do."""
     issued: int = NEVER
     """For one that runs in order with others of its kind, the time at which it was started."""
 

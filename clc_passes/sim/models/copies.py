@@ -212,8 +212,8 @@ def copy_async(thread: Thread, site: Site, to: int, source: int, taken: int | No
         data[:taken] = host_bytes(source, taken)
     cells = own_cells(thread, site, to, size, size)
     queue = CopyQueue.of(thread, site)
-    transfer = Transfer(thread, site, queue.agent)
-    start_write(transfer, cells, needs_fence=False)
+    transfer = Transfer(thread, site, queue.agent, is_generic=True)
+    start_write(transfer, cells)
     queue.open.append((transfer, lambda: np.copyto(host_bytes(cells[0].host, size), data)))
 
 

@@ -244,3 +244,12 @@ def test_wgmma(old, new, rule):
         assert broken(text, out, block=128).rule == rule
     else:
         assert not run(text, out, block=128) and np.isnan(out).all()
+
+
+@pytest.mark.parametrize(
+    ("fence", "warned"), [("fence.proxy.async;", set()), ("", {"unfenced-copy"})]
+)
+def test_wgmma_after_cp_async(fence, warned):
+    copy = "mad.lo.u32 %r8, t, 128, smem; cp.async.ca.shared.global [%r8], [own], 4;"
+    body = HOPPER.replace(f"{FILL} fence.proxy.async;", f"{copy} cp.async.wait_all; {fence}")
+    assert run(kernel(body, target="sm_90a"), np.zeros(128, np.float32), block=128) == warned

@@ -2,13 +2,14 @@
 
 Each instruction becomes an entry of a table: a small function, and its arguments. Those hold what
 differs between instructions, such as where their registers lie. So instructions of one kind share
-their function, and the compiler's work grows only with the kinds and the branches.
+their function, and the compiler's work grows only with the kinds. Branches are entries too, since
+LLVM takes more than linear time over a function that has many.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..models.registry import Model
 POINTER = "!llvm.ptr"
 ENTRY_HEADER = 2
 """An entry's words before its arguments: its size in bytes, and its function."""
+_JUMPS = 2**64 - 1
+"""In the place of the size, if the function returns the address of the entry to go on with."""
 
 _RUN = """llvm.func internal @run(%file: i64, %first: i64) {
   %zero = llvm.mlir.constant(0 : i64) : i64
@@ -31,6 +34,12 @@ _RUN = """llvm.func internal @run(%file: i64, %first: i64) {
   %function = llvm.load %function_at : !llvm.ptr -> !llvm.ptr
   %arguments_at = llvm.getelementptr %entry[2] : (!llvm.ptr) -> !llvm.ptr, i64
   %arguments = llvm.ptrtoint %arguments_at : !llvm.ptr to i64
+  %jumps = llvm.icmp "slt" %size, %zero : i64
+  llvm.cond_br %jumps, ^jump, ^step
+^jump:
+  %target = llvm.call %function(%file, %arguments) : !llvm.ptr, (i64, i64) -> i64
+  llvm.br ^next(%target : i64)
+^step:
   llvm.call %function(%file, %arguments) : !llvm.ptr, (i64, i64) -> ()
   %following = llvm.add %at, %size : i64
   llvm.br ^next(%following : i64)
@@ -140,11 +149,25 @@ class Unit:
         self.objects: list[Any] = []
         self.table: list[int | str] = []
         """Functions stand in it by name. A word of 0 ends a run of entries."""
+        self.labels: dict[Hashable, int] = {}
+        """The word of the table at which each stands."""
+        self._references: list[tuple[int, int, Hashable]] = []
 
-    def add_entry(self, function: str, arguments: Sequence[int]) -> int:
-        start = len(self.table)
-        self.table += [8 * (ENTRY_HEADER + len(arguments)), function, *arguments]
-        return start
+    def mark(self, label: Hashable) -> None:
+        self.labels[label] = len(self.table)
+
+    def add_entry(
+        self, function: str, arguments: Sequence[int], targets: Mapping[int, Hashable], jumps: bool
+    ) -> None:
+        """`targets` are the arguments that are to hold a label's distance from the first one."""
+        first = len(self.table) + ENTRY_HEADER
+        self._references += [(first, index, label) for index, label in targets.items()]
+        size = _JUMPS if jumps else 8 * (ENTRY_HEADER + len(arguments))
+        self.table += [size, function, *arguments]
+
+    def link(self) -> None:
+        for first, index, label in self._references:
+            self.table[first + index] = 8 * (self.labels[label] - first) % 2**64
 
     def text(self) -> str:
         functions = (f"llvm.func internal @{name}{text}" for text, name in self.names.items())

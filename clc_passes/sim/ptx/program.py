@@ -39,10 +39,10 @@ class PtxProgram:
         self.sites, self.variables = kernel.sites, kernel.storage.variables
         self.has_float_atomics = kernel.has_float_atomics
         self.waits_for_blocks = translation.waits_for_blocks
-        self._table = np.empty(len(kernel.unit.table) + 1, np.uint64)
+        self._table = np.empty(len(kernel.unit.table), np.uint64)
         start = self._start(translation.entry)
         arities = kernel.unit.arities
-        text = "\n".join((native.declarations(arities), kernel.unit.text(), *translation.texts))
+        text = f"{native.declarations(arities)}\n{kernel.unit.text()}"
         exports = list(kernel.unit.names.values())
         try:
             self._code = Library(text, exports, native.addresses(arities), level=0)
@@ -51,9 +51,7 @@ class PtxProgram:
             raise RuleError("not-modelled", self.site, message) from None
         addresses = self._code.addresses
         self._address = addresses[start]
-        self._table[:-1] = [
-            addresses[it] if isinstance(it, str) else it for it in kernel.unit.table
-        ]
+        self._table[:] = [addresses[it] if isinstance(it, str) else it for it in kernel.unit.table]
 
     def bind(self, grid: Grid) -> Callable[[Thread], None]:
         shape = grid.slots * grid.events.meter.threads, self._kernel.storage.file_bytes
@@ -67,7 +65,7 @@ class PtxProgram:
         files.start = files.array.ctypes.data
         return native.starter(grid, self._address)
 
-    def _start(self, entry: str) -> str:
+    def _start(self, entry: int) -> str:
         """The function that sets up a thread's file, and runs the kernel."""
         storage, code = self._kernel.storage, Code(self._kernel.unit)
 
@@ -82,5 +80,5 @@ class PtxProgram:
         code.store(file + slot, parameters)
         for (model, operands), slot in storage.requests.items():
             code.store(file + slot, ask(model, *operands))
-        code.call(entry, [file, code.constant(self._table.ctypes.data, "i64")])
+        code.call("run", [file, code.constant(self._table.ctypes.data + 8 * entry, "i64")])
         return code.finish()

@@ -5,7 +5,7 @@ through memory or between lanes. In a kernel with tensor cores, arithmetic on th
 pattern, and whatever steers the kernel is checked against it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -57,7 +57,9 @@ class Step(Code):
         """Whether anything that has been read for arithmetic is unknown."""
         self.polls_global_memory = False
         self._file = self.parameter("i64")
-        self._words = self.parameter("i64").cast("inttoptr", POINTER).name
+        self._start = self.parameter("i64")
+        self._words = self._start.cast("inttoptr", POINTER).name
+        self._targets: dict[int, Hashable] = {}
         self._plain_site: Site | None = None
 
     def take(self, *names: str) -> str | None:
@@ -116,6 +118,23 @@ class Step(Code):
         self.arguments.append(number % 2**_WORD)
         pointer = self.define(f"llvm.getelementptr {place}", POINTER).name
         return self.define(f"llvm.load {pointer} : {POINTER} -> i64", "i64")
+
+    def target(self, labels: Sequence[Hashable], number: Value | None = None) -> Value:
+        """The address of the entry at one of `labels`: the first, or that with this number."""
+        first = len(self.arguments)
+        self._targets.update(enumerate(labels, first))
+        self.arguments += [0] * len(labels)
+        place = self._start + 8 * first
+        if number is not None:
+            place += number.resize(_WORD).apply("umin", len(labels) - 1) * 8
+        return self._start + self.load(place, _WORD)
+
+    def run_from(self, label: Hashable) -> None:
+        self.call("run", [self._file, self.target([label])])
+
+    def emit(self, target: Value | None = None) -> None:
+        """Add it to the table. The thread goes on at `target`, or else with the next entry."""
+        self.unit.add_entry(self.finish(target), self.arguments, self._targets, target is not None)
 
     def slot(self, offset: int) -> Value:
         return self._file + self.argument(offset)

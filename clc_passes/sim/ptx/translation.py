@@ -1,6 +1,7 @@
-"""Translates a kernel, and the functions that it calls, into functions of the `llvm` dialect."""
+"""Translates a kernel, and the functions that it calls, into a table of entries."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..models import faults, unknowns
 from . import calls
-from .code import ENTRY_HEADER, Value
+from .code import Value
 from .detours import Detour, Detours
 from .instructions import find_translation, is_tensor_op
 from .operands import Malformed, Name
@@ -40,25 +41,26 @@ class Translation:
             used_names={name for it in instructions for name in _read_names(it)},
         )
         self.waits_for_blocks = False
-        self.texts: list[str] = []
-        self._numbers: dict[Function, int] = {}
+        self.polls = functools.cache(lambda it: any(map(_is_poll, it.body or ())))
         self._callers: list[Function] = []
-        self.entry = self.function(entry)
+        self.translate(entry)
+        self.kernel.unit.link()
+        self.entry = self.kernel.unit.labels[entry, 0]
+        """The word of the table at which the kernel starts."""
 
-    def function(self, function: Function) -> str:
-        """The name of its translation, which takes the thread's file and the table."""
+    def is_new(self, function: Function) -> bool:
+        """Whether a function that is being called has yet to be translated."""
         if function in self._callers:
             raise Unmodelled(f"of {shown(function.name)} is recursive, which")
         if len(self._callers) > MAX_CALL_DEPTH:
             raise Unmodelled(f"more than {MAX_CALL_DEPTH} calls deep")
-        if function not in self._numbers:
-            number = self._numbers[function] = len(self._numbers)
-            self._callers.append(function)
-            body = _Body(self, function).text()
-            self._callers.pop()
-            header = f"llvm.func internal @function{number}(%file: i64, %table: i64)"
-            self.texts.append(f"{header} {{\n{body}\n}}")
-        return f"function{self._numbers[function]}"
+        return (function, 0) not in self.kernel.unit.labels
+
+    def translate(self, function: Function) -> None:
+        """Each of its instructions gets the label `(function, index)`."""
+        self._callers.append(function)
+        _Body(self, function).translate()
+        self._callers.pop()
 
 
 def _reachable(module: Module, entry: Function) -> list[Function]:
@@ -85,8 +87,7 @@ class _Body:
     def __init__(self, translation: Translation, function: Function) -> None:
         self._translation, self._kernel, self._function = translation, translation.kernel, function
         self._instructions = function.body or []
-        self._lines: list[str] = []
-        self._run_start = len(self._kernel.unit.table)
+        self._mark = self._kernel.unit.mark
         self._global_polls = [0]
         """Like the next two, how many there are before each instruction."""
         self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
@@ -98,18 +99,13 @@ class _Body:
                 if it.guard and it.opcode.startswith("bra") and (detour := detours.of(index)):
                     self._detours[index] = detour
 
-    def text(self) -> str:
-        scopes = {scope for it in self._instructions for scope in it.scope.outwards()}
-        starts = {index for scope in scopes for index in scope.labels.values()}
-        starts |= {it.end for it in self._detours.values()}
+    def translate(self) -> None:
         for index, instruction in enumerate(self._instructions):
-            if index in starts:
-                self._write(f"llvm.br ^at{index}\n^at{index}:")
+            self._mark((self._function, index))
             with self._located(instruction):
                 self._instruction(index, instruction)
-        end = len(self._instructions)
-        self._write(f"llvm.br ^at{end}\n^at{end}:\nllvm.return")
-        return "\n".join(self._lines)
+        self._mark((self._function, len(self._instructions)))
+        self._kernel.unit.table.append(0)
 
     @contextlib.contextmanager
     def _located(self, instruction: Instruction) -> Iterator[None]:
@@ -126,43 +122,8 @@ class _Body:
     def _step(self, instruction: Instruction) -> Step:
         return Step(self._kernel, self._function, instruction)
 
-    def _emit(self, step: Step) -> None:
-        self._kernel.unit.add_entry(step.finish(), step.arguments)
-
-    def _ask(self, step: Step, result: Value | None) -> str:
-        """Call a step's function at once, and return the name of its result."""
-        assert result is not None
-        self._end_run()
-        unit, name = self._kernel.unit, f"%r{len(self._lines)}"
-        function = step.finish(result)
-        start = self._place(unit.add_entry(function, step.arguments) + ENTRY_HEADER)
-        self._lines.append(
-            f"{name} = llvm.call @{function}(%file, {start}) : (i64, i64) -> {result.type}"
-        )
-        self._run_start = len(unit.table)
-        return name
-
-    def _place(self, index: int) -> str:
-        """The address of a word of the table."""
-        name = f"%w{len(self._lines)}"
-        self._lines.append(
-            f"{name}_ = llvm.mlir.constant({8 * index} : i64) : i64\n"
-            f"{name} = llvm.add %table, {name}_ : i64"
-        )
-        return name
-
-    def _end_run(self) -> None:
-        """Run the entries that have been added since the last line."""
-        table = self._kernel.unit.table
-        if len(table) > self._run_start:
-            table.append(0)
-            start = self._place(self._run_start)
-            self._lines.append(f"llvm.call @run(%file, {start}) : (i64, i64) -> ()")
-        self._run_start = len(table)
-
-    def _write(self, line: str) -> None:
-        self._end_run()
-        self._lines.append(line)
+    def _at(self, step: Step, index: int) -> Value:
+        return step.target([(self._function, index)])
 
     def _instruction(self, index: int, instruction: Instruction) -> None:
         name, *modifiers = instruction.opcode.split(".")
@@ -181,7 +142,7 @@ class _Body:
                 elif instruction.guard:
                     guarded.enter_context(step.when(step.steer(_guard(step), PRED, "a guard")))
                 translation.translate(step)
-            self._emit(step)
+            step.emit()
         if step.modifiers:
             raise Unmodelled(f"with '.{step.modifiers[0][:40]}'")
         self._global_polls.append(self._global_polls[-1] + step.polls_global_memory)
@@ -190,52 +151,53 @@ class _Body:
         if index in self._detours:
             self._skip_if_unknown(step.instruction, self._detours[index], index)
         if step.instruction.guard:
-            test = self._step(step.instruction)
-            taken = self._ask(test, test.steer(_guard(test), PRED, "a branch"))
-            self._write(f"llvm.cond_br {taken}, ^taken{index}, ^after{index}\n^taken{index}:")
+            test, taken = self._step(step.instruction), (self._function, index, "taken")
+            is_taken = test.steer(_guard(test), PRED, "a branch")
+            test.emit(test.target([(self._function, index + 1), taken], is_taken))
+            self._mark(taken)
         if name == "call":
-            self._call(step)
-            self._write(f"llvm.br ^after{index}")
+            self._call(step, index)
         elif name == "ret":
             step.operands(0)
-            self._write("llvm.return")
+            self._kernel.unit.table.append(0)
         elif name == "bra":
             target = self._label(step, *step.operands(1))
-            self._count_round(step.instruction, target, index)
-            self._write(f"llvm.br ^at{target}")
+            self._count_round(step, target, index)
+            step.emit(self._at(step, target))
         else:
             self._switch(step, index)
-        self._write(f"^after{index}:")
 
     def _skip_if_unknown(self, branch: Instruction, detour: Detour, index: int) -> None:
         test = self._step(branch)
-        unknown = self._ask(test, test.is_unknown(test.move(_guard(test), PRED), PRED))
-        self._write(f"llvm.cond_br {unknown}, ^skip{index}, ^known{index}\n^skip{index}:")
+        known, skip = ((self._function, index, it) for it in ("known", "skip"))
+        unknown = test.is_unknown(test.move(_guard(test), PRED), PRED)
+        test.emit(test.target([known, skip], unknown))
+        self._mark(skip)
         for symbol in detour.registers:
             step = self._step(branch)
             pattern = step.constant(unknowns.PATTERN, f"i{8 * symbol.type.size}")
             step.store(step.register(symbol), pattern)
-            self._emit(step)
+            step.emit()
+        step = self._step(branch)
         if detour.writes_local_memory:
-            step = self._step(branch)
             size = step.load(step.slot(step.storage.request(step.storage.local_size)), 64)
             step.model(unknowns.forget, step.site(), [step.window("local"), size])
-            self._emit(step)
-        self._count_round(branch, detour.end, index)
-        self._write(f"llvm.br ^at{detour.end}\n^known{index}:")
+        self._count_round(step, detour.end, index)
+        step.emit(self._at(step, detour.end))
+        self._mark(known)
 
-    def _call(self, step: Step) -> None:
+    def _call(self, step: Step, index: int) -> None:
         callee = calls.pass_arguments(step)
-        self._emit(step)
-        if callee is not None:
-            self._end_run()
-            name = self._translation.function(callee)
-            self._run_start = len(self._kernel.unit.table)
-            self._write(f"llvm.call @{name}(%file, %table) : (i64, i64) -> ()")
-            after = self._step(step.instruction)
-            calls.take_results(after, callee)
-            self._emit(after)
-            step.polls_global_memory = any(map(_is_poll, callee.body or ()))
+        if callee is None:
+            return step.emit()
+        step.run_from((callee, 0))
+        calls.take_results(step, callee)
+        step.emit()
+        step.polls_global_memory = self._translation.polls(callee)
+        if self._translation.is_new(callee):
+            past = self._step(step.instruction)
+            past.emit(self._at(past, index + 1))
+            self._translation.translate(callee)
 
     def _switch(self, step: Step, index: int) -> None:
         step.need("idx")
@@ -245,13 +207,11 @@ class _Body:
         if not tables:
             raise Malformed("expects the label of a '.branchtargets'")
         targets = [self._label(step, Name(it)) for it in tables[0]]
-        self._count_round(step.instruction, min(targets), index)
+        self._count_round(step, min(targets), index)
         value = step.steer(chosen, U32, "a branch")
         site = step.site(msg=f"its index is not below {len(targets)}")
         step.model(faults.assertion, site, when=value.compare("uge", len(targets)))
-        cases = ", ".join(f"{number}: ^at{target}" for number, target in enumerate(targets))
-        number = self._ask(step, value)
-        self._write(f"llvm.switch {number} : i32, ^at{targets[0]} [{cases}]")
+        step.emit(step.target([(self._function, it) for it in targets], value))
 
     def _label(self, step: Step, operand: object) -> int:
         name = operand.text if isinstance(operand, Name) else operand
@@ -260,7 +220,7 @@ class _Body:
                 return scope.labels[name]
         raise Malformed(f"goes to {shown(name)}, which is no label in these braces or around them")
 
-    def _count_round(self, instruction: Instruction, start: int, end: int) -> None:
+    def _count_round(self, step: Step, start: int, end: int) -> None:
         """Let others run now and then, on a branch that goes back."""
         if start > end:
             return
@@ -269,10 +229,8 @@ class _Body:
         is_counted = (
             self._tests[end] > self._tests[start] and self._polls[end] == self._polls[start]
         )
-        step = self._step(instruction)
         is_due = step.call("sim.iterate", [step.constant(is_counted, "i1")], "i1")
         step.model(faults.tick, step.site(), when=is_due)
-        self._emit(step)
 
 
 def _guard(step: Step) -> Name:

@@ -111,3 +111,12 @@ def test_damaged_text_is_translated_or_refused():
             assert re.match(r"x\.ptx:\d+:\d+: error: ", str(error))
             refused += 1
     assert 500 < refused < 1000
+
+
+def test_the_code_to_compile_does_not_grow_with_the_kernel():
+    def code(count):
+        body = "{ again: add.s32 t, t, 1; @%p1 bra again; @is_first call f; }" * count
+        module = parser.parse(kernel(body, functions=".func f() { ret; }"), "x.ptx")
+        return Translation(module, module.functions["test"]).kernel.unit.text()
+
+    assert code(2) == code(100)

@@ -43,6 +43,12 @@ class MBarrier:
             f"{self.expected} arrivals and {self.bytes} bytes"
         )
 
+    def is_as_made_by(self, thread: Thread, site: Site, count: int) -> bool:
+        """Whether another thread has just run the same `init`, and nothing has come since."""
+        is_unused = not (self.phase or self.bytes or self.observers or self.sleepers)
+        is_same = site is self.init_site and count == self.pending == self.expected
+        return is_unused and is_same and thread is not self.initialiser
+
     def is_initialised_for(self, thread: Thread) -> bool:
         return thread is self.initialiser or self._is_initialised_in(thread.view)
 
@@ -200,6 +206,12 @@ def init(thread: Thread, site: Site, address: int, count: int, predicate: int = 
     cells = thread.cluster.parts[SharedMemory].find(thread, site, address, _BYTES, _BYTES)
     if cells[0].block is not thread.block:
         visit(thread, site, cells[0].block, is_local_op=True)
+    earlier = thread.cluster.parts[MBarriers].get(cells[0].address)
+    # Shipped PTX does this where it tests only x in a block of two axes.
+    if earlier and site.attributes.get("may_repeat") and earlier.is_as_made_by(thread, site, count):
+        message = f"in {thread} initialises {cells[0]}, as {earlier.initialiser} has just done"
+        thread.cluster.grid.warnings.add("benign-race", site, message)
+        return
     barrier = MBarrier(thread, site, cells[0], count)
     for cell in cells:
         write(thread, site, cell)

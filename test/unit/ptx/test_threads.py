@@ -109,6 +109,12 @@ def test_a_first_phase_that_nobody_awaits():
     assert broken(kernel(body.replace("bar.sync 1;", "")), 0, block=64).rule == "mbarrier-phase"
 
 
+def test_all_threads_initialise_one_mbarrier():
+    body = "mbarrier.init.shared.b64 [smem], 64; bar.sync 0; mbarrier.arrive.shared.b64 _, [smem];"
+    assert run(kernel(body), 0, block=64) == {"benign-race"}
+    assert broken(kernel(body.replace("bar.sync 0;", "")), 0, block=64).rule == "mbarrier-lifetime"
+
+
 def test_an_unaligned_barrier_may_be_met_in_two_places():
     body = "@is_first bra other; barrier.sync 0; ret; other: barrier.sync 0;"
     assert not run(kernel(body), 0)

@@ -52,7 +52,7 @@ def _mbarrier_attributes(s: Step) -> dict[str, Any]:
 def change_mbarrier(s: Step) -> None:
     address, *rest = s.operands(1 if s.name.endswith("inval") else 2)
     operands = [s.address(address, True), *(_steer(s, it) for it in rest)]
-    s.op(f"nvvm.{s.name}", operands, **_mbarrier_attributes(s))
+    s.op(f"nvvm.{s.name}", operands, may_repeat=True, **_mbarrier_attributes(s))
 
 
 @translates("mbarrier.arrive", "mbarrier.arrive_drop")

@@ -76,10 +76,10 @@ def _launches(
     )
     for name in options.keys() - known:
         raise LaunchError(f"check takes no '{name}' for this kernel; {suggestion(name, known)}")
+    workers = check_integer("workers", workers, 1)
     if cute_launches.is_compiled(kernel):
         if grid is not None:
             raise LaunchError("a CuTe DSL function chooses its own grid; leave the grid out")
-        workers = check_integer("workers", workers, 1)
         return cute_launches.launches_of(kernel, arguments, workers, options.get("memory", {}))
     if not (is_ptx or isinstance(kernel, Kernel) or triton_launches.is_compiled(kernel)):
         raise LaunchError(
@@ -91,7 +91,7 @@ def _launches(
     if isinstance(kernel, Kernel):
         return [Launch(kernel.simulator, arguments, {"grid": grid})]
     if not is_ptx:
-        return [triton_launches.launch_of(kernel, arguments, grid)]
+        return [triton_launches.launch_of(kernel, arguments, grid, workers)]
     text, filename = (kernel, "<ptx>") if isinstance(kernel, str) else (_read(kernel), str(kernel))
     if text.lower().endswith(".ptx") and "\n" not in text:
         raise CompileError(f"expected PTX text, found the file name {text!r}; pass Path({text!r})")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..contract.convention import PLAN_PARAMETERS, LaunchConvention
+from ..contract.plan import EXTRA_UNITS_PER_SHARE, FORCING_SHARES
 from ..contract.signature import ScalarParameter, Signature
 from ..errors import LaunchError
 from ..sim.arguments import words_of
@@ -24,7 +25,7 @@ def is_compiled(kernel: Any) -> bool:
     return all(hasattr(kernel, it) for it in ("asm", "metadata", "src"))
 
 
-def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
+def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any, workers: int) -> Launch:
     metadata = kernel.metadata
     if metadata.target.backend != "cuda":
         raise LaunchError(f"kernel '{metadata.name}' has no PTX; compile it for a chip of NVIDIA's")
@@ -44,8 +45,9 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any) -> Launch:
     x, y, z = Signature(metadata.name, (), None, (1, 1, 1), 0, convention).check_grid(grid)
     memory = {name: array for name, array in values if isinstance(array, np.ndarray)}
     memory |= {name: it.array for name, it in values if isinstance(it, TensorMap)}
+    units = x * y * z + convention.splits * EXTRA_UNITS_PER_SHARE * max(workers, FORCING_SHARES)
     for name in _SCRATCH:
-        size = getattr(metadata, f"{name}_size", 0) * blocks * x * y * z
+        size = getattr(metadata, f"{name}_size", 0) * blocks * units
         memory[f"Triton's {name}"] = _aligned_zeros(size, getattr(metadata, f"{name}_align", 1))
         values.append((name, memory[f"Triton's {name}"]))
     options = {

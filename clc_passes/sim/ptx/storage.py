@@ -1,5 +1,6 @@
 """Gives a kernel's registers, parameters and variables their places."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -47,13 +48,31 @@ class Storage:
         self._offsets = dict(zip(kernel.parameters, offsets, strict=True))
         self._parameters = set(kernel.parameters)
         self._constants = bytearray()
-        self.local_bytes = self._shared_bytes = self._global_bytes = 0
+        self.local_bytes = self._global_bytes = 0
 
     @property
     def variables(self) -> list[Variable]:
         local = Variable("local memory", PRIVATE_SPACE, self.local_bytes, None, b"", False)
         value = bytes(self._constants)
-        return [local, Variable("constants", 4, len(value), None, value, True), *self._variables]
+        constants = Variable("constants", 4, len(value), None, value, True)
+        packed = self._packed_alignments()
+        return [
+            local,
+            constants,
+            *(
+                dataclasses.replace(it, alignment=packed[symbol]) if symbol in packed else it
+                for symbol, it in zip(self._numbers, self._variables, strict=True)
+            ),
+        ]
+
+    def _packed_alignments(self) -> dict[Symbol, int]:
+        """ptxas packs shared variables as they are declared, which kernels come to rely on."""
+        shared = (it for it in self._numbers if it.space == "shared")
+        found, end = {}, 0
+        for symbol in sorted(shared, key=lambda it: (not it.size, it.offset)):
+            start = end + -end % symbol.alignment
+            found[symbol], end = start & -start, start + symbol.size
+        return found
 
     def slot(self, key: object, size: int = _SLOT) -> int:
         if key not in self._slots:
@@ -104,11 +123,7 @@ class Storage:
             value = _initial_value(symbol)
             self._reserve(len(value))
             return Variable(symbol.name, 1, len(value), symbol.alignment, value, False)
-        # It is as well aligned as when the variables are packed, which kernels come to rely on.
-        start = self._shared_bytes + -self._shared_bytes % symbol.alignment
-        if symbol.size:
-            self._shared_bytes = start + symbol.size
-        return Variable(symbol.name, SHARED_SPACE, symbol.size, start & -start, b"", False)
+        return Variable(symbol.name, SHARED_SPACE, symbol.size, symbol.alignment, b"", False)
 
     def _reserve(self, size: int) -> None:
         self._global_bytes += size

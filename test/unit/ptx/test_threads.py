@@ -172,3 +172,13 @@ def test_each_kind_of_argument():
     ]:
         with pytest.raises(clc.LaunchError, match=message):
             run(text, *arguments)
+
+
+def test_shared_variables_lie_in_the_order_of_their_declarations():
+    def reading_16_bytes_after(size):
+        variables = f".shared .align 16 .b8 state[{size}]; .shared .align 8 .b8 rows[64];"
+        body = "st.shared.v2.b64 [rows], {out, out}; st.shared.b32 [state], t;"
+        return kernel(body, functions=variables), np.zeros(1, np.int32)
+
+    assert run(*reading_16_bytes_after(96), block=1) == set()
+    assert broken(*reading_16_bytes_after(88), block=1).rule == "misaligned"

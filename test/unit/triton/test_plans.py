@@ -254,6 +254,22 @@ def test_a_tensor_is_joined_across_blocks_only_where_triton_is_right():
     assert (out == plans.hashes(VALUES, OFFSETS[:2])).all()
 
 
+@triton.jit
+def described_sums(values, offsets, out):
+    rows = tl.make_tensor_descriptor(values, [160, 32], [32, 1], [1, 32])
+    start, stop = split_range(0, tl.load(offsets + 1), 1)
+    total = tl.zeros([1, 32], tl.int32)
+    for row in range(start, stop):
+        total += rows.load([row, 0])
+    tl.store(out + tl.arange(0, 32)[None, :], join_pieces(total))
+
+
+def test_each_piece_has_scratch_for_its_descriptor():
+    kernel = compile(described_sums, RAGGED, target="sm_90", strategy="grid", num_warps=1)
+    clc.check(kernel, VALUES, OFFSETS, out := np.zeros(32, np.int32), grid=1, schedules=1)
+    assert (out == VALUES[:60].sum(0)).all()
+
+
 def test_flatten_gives_way_to_a_split():
     with pytest.warns(RuntimeWarning, match="flatten=True is ignored.*a split"):
         compile(plans.ragged_hash, RAGGED, target="sm_90", flatten=True)

@@ -34,14 +34,17 @@ def test_the_examples_inner_loops_stay_pipelined(name, sm, mma):
 
 
 @pytest.mark.parametrize("needs_libdevice", [False, True])
-def test_libdevice_is_read_only_when_called(needs_libdevice):
+def test_libdevice_is_read_only_when_called(needs_libdevice, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # A cached loop would link nothing.
+
     @triton.jit
     def kernel(x, out, SINE: tl.constexpr):
         tl.store(out, tl.sin(tl.load(x)) if SINE else tl.load(x))
 
     with mock.patch.object(llvm, "link_extern_libs", wraps=llvm.link_extern_libs) as link:
         compiled = compile(kernel, SIGNATURE, {"SINE": needs_libdevice}, "sm_90")
-    assert any("libdevice" in path for path in link.call_args.args[1]) == needs_libdevice
+    paths = [path for call in link.call_args_list for path in call.args[1]]
+    assert paths and any("libdevice" in path for path in paths) == needs_libdevice
     assert ".extern .func" not in compiled.asm["ptx"]
 
 

@@ -10,6 +10,7 @@ from ..dependence import Dependence
 from ..uniformity import Uniformity
 from .loops import Advance, find_advances, is_fixed
 from .places import check_join, check_split
+from .positions import check_positions
 from .sums import check_sums
 from .tile import CutTile, after
 from .writes import check_writes
@@ -53,7 +54,9 @@ def _checked(tile: CutTile) -> Pieces:
         check_join(tile, tile.join)
     check_writes(tile)
     check_sums(tile)
-    return Pieces(tile.split, tile.join, tuple(find_advances(tile)))
+    advances = find_advances(tile)
+    check_positions(tile, advances)
+    return Pieces(tile.split, tile.join, tuple(advances))
 
 
 def _only(loop: Operation, name: str) -> Operation | None:

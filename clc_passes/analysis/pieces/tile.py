@@ -66,7 +66,8 @@ class CutTile:
         once = set(self.once)
         self.each = [op for op in descendants(loop) if op not in once]
         """Those that run once for each piece."""
-        self._origins = {op for op in self.each if op.name in (SPLIT_RANGE.name, PIECE_ID.name)}
+        self.origins = {op for op in self.each if op.name in (SPLIT_RANGE.name, PIECE_ID.name)}
+        """Those that tell a tile's pieces apart."""
 
     def within(self, op: Operation) -> list[Operation]:
         return enclosing(op, self.loop)
@@ -76,7 +77,7 @@ class CutTile:
     ) -> bool:
         """Whether it may differ between a tile's pieces."""
         walk = Walk(with_shared=with_shared, stops_at=self._is_settled)
-        return any(op in self._origins for op in self.dependence.sources(walk, values, blocks))
+        return any(op in self.origins for op in self.dependence.sources(walk, values, blocks))
 
     def _is_settled(self, value: Value) -> bool:
         return is_carried(value) or value in self._joined

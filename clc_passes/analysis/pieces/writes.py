@@ -49,9 +49,9 @@ def check_writes(tile: CutTile) -> None:
         if accumulates(tile, op):
             differs = tile.acts_on_piece(op)
         else:
-            masks = [it for it in _place(op) if _MASK.fullmatch(str(it.type))]
+            address, masks = address_and_masks(op)
             differs = (
-                tile.is_of_piece(*(it for it in _place(op) if it not in masks))
+                tile.is_of_piece(*address)
                 or any(_picks_a_piece(tile, it) for it in masks)
                 or _is_in_one_piece(tile, op)
             )
@@ -77,6 +77,14 @@ def _place(write: Operation) -> list[Value]:
     if value is not None:
         operands.remove(value)
     return operands
+
+
+def address_and_masks(access: Operation, side: int = 1) -> tuple[list[Value], list[Value]]:
+    """For a copy, `side` is 0 for its source and 1 for its destination."""
+    sides = sides_of_copy(access)
+    place = [sides[side]] if sides else _place(access)
+    masks = [it for it in place if _MASK.fullmatch(str(it.type))]
+    return [it for it in place if it not in masks], masks
 
 
 def _picks_a_piece(tile: CutTile, mask: Value) -> bool:

@@ -98,6 +98,26 @@ gpu.module @kernels {
 // -----
 
 gpu.module @kernels {
+  gpu.func @count_from_zero(%out: memref<?xindex>, %n: index) kernel {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    "clc.persistent_loop"() ({
+    ^bb0(%x: index, %y: index, %z: index):
+      %from, %to = "clc.split_range"(%c0, %n, %c1) : (index, index, index) -> (index, index)
+      %length = arith.subi %to, %from : index
+      scf.for %i = %c0 to %length step %c1 {
+        // expected-error @below {{add the start to the count}}
+        memref.store %x, %out[%i] : memref<?xindex>
+      }
+      "clc.yield"() : () -> ()
+    }) : () -> ()
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
   gpu.func @one_end_of_the_piece(%out: memref<?xindex>, %n: index) kernel {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index

@@ -296,6 +296,20 @@ def test_a_split_with_numbers_tensors_and_a_combine(compile_):
     assert ptx.count("membar.gl") == 2
 
 
+def test_a_count_from_zero_needs_the_pieces_start(compile_):
+    loop = """
+for i in range(tiles()):
+    lo, hi = split_range(0, Int64(x[i]))
+    total = Float32(0)
+    for k in range(hi - lo):
+        total += x[lo + k]
+    x[t] = join_pieces(total)
+"""
+    assert re.search(r"\.entry \w+_plan\b", compile_(loop))
+    with pytest.raises(clc.CompileError, match="counts from zero in each piece"):
+        compile_(loop.replace("lo + k", "k"))
+
+
 def test_a_stated_cost_gives_a_planner(compile_):
     loop = 'for i in range(tiles(order="longest-first")):\n    tile_cost(i * i)\n    x[i] = 1.0'
     assert re.search(r"\.entry \w+_plan\b", compile_(loop))
@@ -309,6 +323,7 @@ def test_a_stated_cost_gives_a_planner(compile_):
         ("(top, sums),", "(top, sums.load()),", "reads what one piece alone has written"),
         ("(top, sums),", "(top, x),", "expects numbers, TensorSSAs or register tensors"),
         ("at += 64", "at += 64; x[t] = 1.0", "writes the same place for each piece"),
+        ("x[at]", "x[at + lo]", "leave the start out"),
         ("Int64(x[i])", "x[i]", "split_range() expects 'hi' to be an integer, found Float32"),
         ("for i in range(tiles()):", "for i in range(4):", "is in no tiles()"),
     ],

@@ -217,6 +217,74 @@ def test_a_mistake_is_seen_through_the_ops_around_it(how, message):
 
 
 @triton.jit
+def fetch(values, at):
+    return tl.load(values + at)
+
+
+@triton.jit
+def counts(values, offsets, out, HOW: tl.constexpr):
+    """Ways to add up the first values, with counts that start at zero."""
+    length = tl.load(offsets + 1)
+    start, stop = split_range(0, length, 4)
+    lanes, at, total = tl.arange(0, 4), 0, tl.zeros([4], tl.int32)
+    if HOW == "index less start" or HOW == "index less start, placed":
+        base = values + (0 if HOW == "index less start" else start)
+        for k in range(start, stop, 4):
+            total += tl.load(base + (k - start) + lanes, k + lanes < stop, 0)
+    elif HOW == "counter" or HOW == "counter and start" or HOW == "counter and length":
+        for _ in range(start, stop, 4):
+            base = values + (start if HOW == "counter and start" else 0)
+            end = stop - start if HOW == "counter and length" else stop
+            total += tl.load(base + at + lanes, at + lanes < end, 0)
+            at += 4
+    else:
+        rounds, moving = tl.cdiv(stop - start, 4), values + start + lanes
+        for k in range(rounds):
+            is_in = 4 * k + lanes < (length if HOW == "whole length" else stop - start)
+            if HOW == "no start":
+                total += tl.load(values + 4 * k + lanes, is_in, 0)
+            elif HOW == "backwards":
+                total += tl.load(values + 4 * (rounds - 1 - k) + lanes)
+            elif HOW == "in a call":
+                total += fetch(values, 4 * k + lanes)
+            elif HOW == "store":
+                total += tl.load(values + start + 4 * k + lanes, is_in, 0)
+                tl.store(out + 4 * k + lanes, 1)
+            elif HOW == "start added":
+                total += tl.load(values + start + 4 * k + lanes, is_in, 0)
+            else:
+                total += tl.load(moving, is_in, 0)
+                moving += 4
+    tl.store(out, join_pieces(tl.sum(total)))
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("no start", "an address that counts from zero"),
+        ("backwards", "an address that counts from zero"),
+        ("in a call", "an address that counts from zero"),
+        ("store", "an address that counts from zero"),
+        ("index less start", "an address that counts from zero"),
+        ("whole length", "a mask that counts from zero"),
+        ("counter and start", "leave the start out"),
+        ("counter and length", "leave the start out"),
+    ],
+)
+def test_a_count_from_the_wrong_start_is_refused(how, message):
+    with pytest.raises(clc.CompileError, match=message):
+        compile(counts, RAGGED, {"HOW": how}, "sm_90")
+
+
+@pytest.mark.parametrize("how", ["start added", "pointer", "index less start, placed", "counter"])
+def test_a_count_from_the_right_start_adds_up(how):
+    kernel = compile(counts, RAGGED, {"HOW": how}, "sm_90", strategy="grid", num_warps=1)
+    out, offsets = np.zeros(1, np.int32), np.array([0, 62], np.int32)
+    clc.check(kernel, VALUES, offsets, out, grid=1, schedules=1, force_cuts=True)
+    assert out[0] == VALUES.ravel()[:62].sum()
+
+
+@triton.jit
 def weigh(count, total, other_count, other_total):
     return count + other_count, total + other_total + count * other_count
 

@@ -97,9 +97,10 @@ def _held() -> tuple[int, int]:
 
 
 def _leaks() -> None:
+    """The first round only lets the allocators and caches settle."""
     marks = []
-    for count in (_COMPILES // 10, _COMPILES):
-        for _ in range(count):
+    for _round in range(2):
+        for _ in range(_COMPILES):
             _compile(1, 10)
         marks.append(_held())
     memory, files = (after - before for before, after in zip(*marks, strict=True))

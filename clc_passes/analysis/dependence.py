@@ -74,6 +74,11 @@ class Dependence:
                     values += choice.conditions
                     blocks += choice.blocks
 
+    def trace(self, walk: Walk, values: Iterable[Value] = (), blocks: Iterable[Block] = ()) -> Walk:
+        """`walk`, once it has been to all of the sources."""
+        list(self.sources(walk, values, blocks))
+        return walk
+
     def guards(
         self, block: Block, less: Callable[[Value], bool] = lambda _: False
     ) -> set[Hashable]:

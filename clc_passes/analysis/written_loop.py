@@ -11,8 +11,7 @@ def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
     """The author has said that the body repeats. So only what is surely illegal is an obstacle."""
     code = dependence.code
     for obstacle in once_in_block(code, tile):
-        walk = Walk()
-        list(dependence.sources(walk, [], [obstacle.op.block]))
+        walk = dependence.trace(Walk(), blocks=[obstacle.op.block])
         # Otherwise it may well be guarded to run in a worker's first tile alone.
         if not (any(map(is_carried, walk.values)) or _reads_own_memory(dependence, walk)):
             return Verdict(obstacle)

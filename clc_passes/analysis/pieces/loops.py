@@ -55,9 +55,8 @@ class _Loops:
         """All that the piece's results are made from, short of the addresses that it reads."""
 
     def _behind(self, ops: list[Operation], **options: Any) -> Walk:
-        walk, values = Walk(**options), [it for op in ops for it in unwrapped(op.operands)]
-        list(self._tile.dependence.sources(walk, values))
-        return walk
+        values = [it for op in ops for it in unwrapped(op.operands)]
+        return self._tile.dependence.trace(Walk(**options), values)
 
     def _is_loaded(self, value: Value) -> bool:
         op, tile = defining_op(value), self._tile
@@ -133,8 +132,7 @@ class _Loops:
         """Whether an earlier pass over the piece has moved the value, and this is another."""
         tile = self._tile
         ends = {it for earlier in tile.ranges for it in unwrapped(earlier.results)}
-        walk = Walk(with_control=False, stops_at=is_carried)
-        list(tile.dependence.sources(walk, [initial]))
+        walk = tile.dependence.trace(Walk(with_control=False, stops_at=is_carried), [initial])
         restarts = self._starts_at_piece(loop) or not tile.is_of_piece(unwrapped(loop.operands)[0])
         return restarts and not ends.isdisjoint(walk.values)
 

@@ -11,7 +11,6 @@ from ...ir.symbols import assembly
 from ...ir.traversal import ancestors, constant, descendants, ops_of, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
-from ..flow import is_carried
 from ..slices import ends_tile
 from .tile import CASTS, CutTile, owner_of, uncast
 
@@ -89,12 +88,10 @@ def _check_all_arrive(tile: CutTile, join: Operation) -> None:
             "it once; "
             "move it to the end of the tile's top level, and branch after it with an `if`",
         )
-    conditions, walk = tile.conditions_of(join.block), Walk(with_control=False)
-    sources = list(tile.dependence.sources(walk, conditions))
+    conditions = tile.conditions_of(join.block)
     if (
         any(map(tile.threads.differ_on, conditions))
-        or tile.code.having(Effect.OBSERVES | Effect.BY_WORKER, sources)
-        or any(map(is_carried, walk.values))
+        or tile.may_follow_worker(tile.dependence.trace(Walk(with_control=False), conditions))
         or (not options_of(tile.loop).warps and tile.differs_in_cluster(conditions))
     ):
         raise OpError(

@@ -13,7 +13,6 @@ from .tile import CutTile, uncast
 from .writes import address_and_masks
 
 _SUBTRACTIONS = ("arith.subi", "index.sub", "llvm.sub")
-_UNKNOWN_TO_US = Effect.OBSERVES | Effect.BY_WORKER
 
 
 def check_positions(tile: CutTile, advances: list[Advance]) -> None:
@@ -74,9 +73,7 @@ class _Counting:
             )
 
     def _terms(self, values: list[Value]) -> Walk:
-        walk = Walk(with_control=False, stops_at=self._is_term)
-        list(self._tile.dependence.sources(walk, values))
-        return walk
+        return self._tile.dependence.trace(Walk(with_control=False, stops_at=self._is_term), values)
 
     def _is_term(self, value: Value) -> bool:
         is_own = value == self._index or value in self._moved
@@ -92,11 +89,10 @@ class _Counting:
 
     def _is_placed(self, terms: Walk) -> bool:
         """Whether they may tell one piece from another, by more than its length."""
-        code, memory, ops = self._tile.code, self._tile.memory, list(terms.ops)
+        tile = self._tile
         return bool(
-            terms.ops & self._tile.origins
+            terms.ops & tile.origins
             or terms.values & self._moved
-            or any(map(is_carried, terms.values))
-            or code.having(_UNKNOWN_TO_US, ops)
-            or any(map(memory.may_be_shared, code.having(Effect.READS, ops)))
+            or tile.may_follow_worker(terms)
+            or any(map(tile.memory.may_be_shared, tile.code.having(Effect.READS, list(terms.ops))))
         )

@@ -82,6 +82,11 @@ class CutTile:
     def _is_settled(self, value: Value) -> bool:
         return is_carried(value) or value in self._joined
 
+    def may_follow_worker(self, walk: Walk) -> bool:
+        """Whether what was walked may depend on who runs the piece, or when."""
+        observers = self.code.having(Effect.OBSERVES | Effect.BY_WORKER, list(walk.ops))
+        return bool(observers) or any(map(is_carried, walk.values))
+
     def acts_on_piece(self, op: Operation) -> bool:
         return self.is_of_piece(*unwrapped(op.operands), blocks=[op.block])
 

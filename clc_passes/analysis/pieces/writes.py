@@ -70,10 +70,10 @@ def _exchanged(op: Operation) -> Value | None:
     return unwrapped(op.operands)[position] if is_store else None
 
 
-def _place(write: Operation) -> list[Value]:
-    if sides := sides_of_copy(write):
-        return [sides[1]]
-    operands, value = unwrapped(write.operands), stored(write) or _exchanged(write)
+def _place(access: Operation, side: int) -> list[Value]:
+    if sides := sides_of_copy(access):
+        return [sides[side]]
+    operands, value = unwrapped(access.operands), stored(access) or _exchanged(access)
     if value is not None:
         operands.remove(value)
     return operands
@@ -81,8 +81,7 @@ def _place(write: Operation) -> list[Value]:
 
 def address_and_masks(access: Operation, side: int = 1) -> tuple[list[Value], list[Value]]:
     """For a copy, `side` is 0 for its source and 1 for its destination."""
-    sides = sides_of_copy(access)
-    place = [sides[side]] if sides else _place(access)
+    place = _place(access, side)
     masks = [it for it in place if _MASK.fullmatch(str(it.type))]
     return [it for it in place if it not in masks], masks
 
@@ -167,8 +166,8 @@ def _written(tile: CutTile, op: Operation) -> set[Hashable]:
 
 def _buffers(tile: CutTile, op: Operation, side: int) -> set[Hashable]:
     """What its pointers are made from. This tells shared buffers apart, as `Memory` does not."""
-    sides, found = sides_of_copy(op), set[Hashable]()
-    for pointer in [sides[side]] if sides else filter(is_pointer, _place(op)):
+    place, found = _place(op, side), set[Hashable]()
+    for pointer in place if sides_of_copy(op) else filter(is_pointer, place):
         while (maker := defining_op(pointer)) is not None and not len(maker.regions):
             if (source := next(filter(is_pointer, unwrapped(maker.operands)), None)) is None:
                 break

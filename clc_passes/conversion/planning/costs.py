@@ -74,9 +74,8 @@ class Costs:
     @property
     def follow_tile(self) -> bool:
         """Whether the cost may differ from tile to tile."""
-        walk, dependence = Walk(), self._kernel.dependence
         values = [it for op in self.counted for it in _bounds(op) if self.slices.allow(it)]
-        list(dependence.sources(walk, values, [op.block for op in self.counted]))
+        walk = self._kernel.dependence.trace(Walk(), values, [op.block for op in self.counted])
         return depends_on_tile(walk) or (self.steps is not self and self.steps.follow_tile)
 
     def holds_any(self, op: Operation) -> bool:

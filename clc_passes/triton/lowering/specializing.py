@@ -70,9 +70,7 @@ def _by_whole_kernel(kernel: PersistentKernel) -> Overlap:
 def _by_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
     marks = {ttir.WARP_SPECIALIZE: "unit"}
     if triton_release() < (3, 9):  # It splits only a loop that it has fused.
-        walk = Walk()
-        list(kernel.dependence.sources(walk, unwrapped(inner.operands)[:3]))
-        if depends_on_tile(walk):
+        if depends_on_tile(kernel.dependence.trace(Walk(), unwrapped(inner.operands)[:3])):
             return None
         marks[ttir.FLATTEN] = "unit"
     # A claim within the run could be given to other warps than the issuer's.

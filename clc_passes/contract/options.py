@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from ..errors import CompileError, suggestion
 from ..hardware.limits import MAX_TILES
 from .strategies import AUTO, STRATEGY_NAMES
-from .values import Choice, Flag, Integer, Kind, WarpRange
+from .values import Choice, Flag, Integer, Kind, Switch, WarpRange
 
 GRID_ORDER, LONGEST_FIRST = "grid", "longest-first"
 MAX_STAGES = 16
@@ -154,6 +154,26 @@ class LoopOptions(NamedTuple):
             in_triton="order",
         ),
     ] = AUTO
+    split: Annotated[
+        bool | None,
+        Option(
+            Switch(),
+            "With True, the library may [cut the kernel's reduction loop](plans.md), and so add "
+            "floats in another order. With False, tiles stay whole, even where the kernel calls "
+            "`split_range`.",
+            "cut only where the kernel calls `split_range`",
+            in_triton="split",
+        ),
+    ] = None
+    batch_invariant: Annotated[
+        bool,
+        Option(
+            Flag(),
+            "A tile's bits depend on its own range and data alone, and not on other tiles, the "
+            "grid, the workers, a graph or free memory. Long tiles are still cut.",
+            in_triton="batch_invariant",
+        ),
+    ] = False
 
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -34,6 +34,12 @@ class Flag(Kind):
         return type(value) is bool
 
 
+class Switch(Flag):
+    """A flag for which False differs from leaving it out."""
+
+    in_mlir = "true or false"
+
+
 @dataclass(frozen=True)
 class Integer(Kind):
     low: int

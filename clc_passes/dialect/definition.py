@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..contract.values import Flag, Integer, Kind
+from ..contract.values import Flag, Integer, Kind, Switch
 from ..errors import OpError, suggestion
 from ..ir.bindings import Attribute, Operation, Value, bindings_of, unwrapped
 from ..ir.builder import Builder
 from ..ir.traversal import attribute, attribute_names
+
+_BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,12 @@ class AttributeDefinition:
 
 
 def attribute_of_kind(kind: Kind, doc: str, required: bool = False) -> AttributeDefinition:
-    return AttributeDefinition(
-        kind.in_mlir, lambda found: kind.accepts(python_value(found)), doc, required
-    )
+    def accepts(found: Attribute) -> bool:
+        # Other flags count by their presence, so `flag = false` would mislead.
+        is_allowed = isinstance(kind, Switch) or str(found) not in _BOOLEANS
+        return is_allowed and kind.accepts(python_value(found))
+
+    return AttributeDefinition(kind.in_mlir, accepts, doc, required)
 
 
 def unit_attribute(doc: str) -> AttributeDefinition:
@@ -35,14 +40,14 @@ def i32_attribute(low: int, high: int, doc: str, required: bool = False) -> Attr
 
 
 def python_value(found: Attribute) -> Any:
-    """What a unit, an i32, a string or an array of i32 stands for. None for any other attribute."""
+    """What a unit, a bool, an i32, a string or an array of i32 stands for, or else None."""
     ir = bindings_of(found).ir
     if isinstance(found, ir.DenseI32ArrayAttr):
         return tuple(found)
     is_i32 = isinstance(found, ir.IntegerAttr) and str(found.type) == "i32"
     if is_i32 or isinstance(found, ir.StringAttr):
         return found.value
-    return True if str(found) == "unit" else None
+    return True if str(found) == "unit" else _BOOLEANS.get(str(found))
 
 
 def as_attribute(builder: Builder, value: Any) -> Attribute:
@@ -51,7 +56,9 @@ def as_attribute(builder: Builder, value: Any) -> Attribute:
         return builder.string(value)
     if isinstance(value, tuple | list):
         return builder.attribute(f"array<i32: {', '.join(map(str, value))}>")
-    return builder.attribute("unit" if value is True else f"{value} : i32")
+    if isinstance(value, bool):
+        return builder.attribute("unit" if value else "false")
+    return builder.attribute(f"{value} : i32")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.plan import FORCING_SWITCH, PLANNER_SUFFIX
+from ..contract.plan import FORCING_SWITCH
 from ..errors import LaunchError
 from ..sim.arguments import PLAN_BUFFERS
 from ..sim.engine.layout import garbage
@@ -201,18 +201,13 @@ class _Cuda:
             "dynamic_shared_memory": config.shared,
             "memory": self._memory | self._plan_memory(arguments),
         }
-        planner = None
-        if self.calls and self.calls[-1].simulator.name == simulator.name + PLANNER_SUFFIX:
-            planner = self.calls.pop()
-        self.calls.append(Call(simulator, arguments, options, planner))
+        self.calls.append(Call(simulator, arguments, options))
 
     def _plan_memory(self, arguments: list[bytes]) -> dict[str, np.ndarray]:
-        """One allocation holds a plan's workspace and its table."""
+        """A plan's table comes before its workspace among the arguments."""
         words = [int.from_bytes(it, "little") for it in arguments if len(it) == 8]
-        for start, array in self._allocations.items():
-            if any(start <= it < start + array.size for it in words):
-                return {PLAN_BUFFERS[1]: array}
-        return {}
+        arrays = [self._allocations[it] for it in words if it in self._allocations]
+        return dict(zip(PLAN_BUFFERS, arrays, strict=False))
 
 
 def _put(address: int, number: int) -> None:

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.convention import PLAN_PARAMETERS, LaunchConvention
-from ..contract.plan import EXTRA_UNITS_PER_SHARE, FORCING_SHARES
+from ..contract.convention import LaunchConvention
 from ..contract.signature import ScalarParameter, Signature
 from ..errors import LaunchError
 from ..sim.arguments import words_of
-from ..sim.ptx_simulator import PtxPlanner
 from ..sim.tensor_map import TensorMap
 from .launches import Launch, simulator_for
 
@@ -31,21 +29,16 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any, workers: int) ->
         raise LaunchError(f"kernel '{metadata.name}' has no PTX; compile it for a chip of NVIDIA's")
     strategy = getattr(metadata, "clc_strategy", None)
     convention = getattr(kernel, "_convention", LaunchConvention(*filter(None, [strategy])))
-    own = Arguments(kernel)
-    values, planner = own.flattened(arguments), None
-    if getattr(kernel, "planner", None):
-        places = [*own.places_in_ptx, *range(len(values), len(values) + len(PLAN_PARAMETERS))]
-        *_, wanted = metadata.clc_planner_step
-        taken = tuple(places[it] for it in wanted)
-        planner = PtxPlanner(kernel.planner.asm["ptx"], kernel.planner.metadata.shared, taken)
+    values = Arguments(kernel).flattened(arguments)
     simulator = simulator_for(
-        kernel.asm["ptx"], metadata.name, f"{metadata.name}.ptx", convention, len(_SCRATCH), planner
+        kernel.asm["ptx"], metadata.name, f"{metadata.name}.ptx", convention, len(_SCRATCH)
     )
     blocks = metadata.num_ctas
     x, y, z = Signature(metadata.name, (), None, (1, 1, 1), 0, convention).check_grid(grid)
     memory = {name: array for name, array in values if isinstance(array, np.ndarray)}
     memory |= {name: it.array for name, it in values if isinstance(it, TensorMap)}
-    units = x * y * z + convention.splits * EXTRA_UNITS_PER_SHARE * max(workers, FORCING_SHARES)
+    forms = (convention.steps((x, y, z), (1, 1, 1), workers, forced) for forced in (0, 1))
+    units = max(x * y * z, *(math.prod(it.grid) for it in forms))
     for name in _SCRATCH:
         size = getattr(metadata, f"{name}_size", 0) * blocks * units
         memory[f"Triton's {name}"] = _aligned_zeros(size, getattr(metadata, f"{name}_align", 1))
@@ -84,9 +77,6 @@ class Arguments:
         self._attributes = getattr(source, "attrs", {})
         self._constants = getattr(source, "constants", {})
         self._maps = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
-        self._count = 0
-        self.places_in_ptx: list[int] = []
-        """Of each parameter that the kernel has in Triton's IR."""
 
     def flattened(self, arguments: Sequence[Any]) -> list[tuple[str, Any]]:
         """A name and a value for each of the author's parameters in the PTX."""
@@ -119,11 +109,6 @@ class Arguments:
             values = self._converted(path, type_, value)
         except LaunchError as error:
             raise self._error(name, type_, error) from None
-        places = range(self._count, self._count + len(values))
-        # A descriptor ends in its shape and strides, whatever else it needs in the PTX.
-        layout = 2 * (found[2].count(",") + 1) if (found := _DESCRIPTOR.match(type_)) else 0
-        self.places_in_ptx += [*places[:1], *places[len(places) - layout :]]
-        self._count += len(values)
         yield from ((f"argument '{name}'", it) for it in values)
 
     def _error(self, name: str, type_: Any, cause: object) -> LaunchError:

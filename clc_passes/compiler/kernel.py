@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..dialect.kernel import kernels_in
 from ..dialect.parameters import signature_of
-from ..dialect.plan_ops import PLANNER
 from ..errors import CompileError, suggestion
 from ..hardware.targets import Target, find_target
 from ..ir.bindings import Operation
@@ -71,7 +70,6 @@ def _is_file_name(text: str) -> bool:
 
 def _find_kernel(module: Operation, name: str | None, filename: str) -> Operation:
     kernels = [it for device in pipeline.device_modules(module) for it in kernels_in(device)]
-    kernels = [it for it in kernels if PLANNER not in it.attributes]
     names = [symbol_name(it) for it in kernels]
     if not kernels:
         raise CompileError(f"{filename}: error: no kernel found; mark a 'gpu.func' as 'kernel'")

@@ -2,31 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from ..hardware.limits import Dim3
 from .grid import Size, block_count, least
+from .launch import AddedParameter, Buffer, LaunchSteps
 from .options import MAX_BATCH
-from .plan import Plan
+from .plan import FORCING_SHARES, SEAT_LINE_BYTES, Plan
 from .strategies import PLAIN_GRID, STRATEGIES
 
 COUNTER_BYTES = 8
-COUNTER_SPACING = 128
+COUNTER_SPACING = SEAT_LINE_BYTES
 """The counters that we hand out have a cache line each, so that kernels do not contend."""
 SEATED = 1
-"""Set in a counter's address when executions of the launch may overlap, as those of a captured one
-may. The address is then that of `COUNTER_SPACING` zeroed bytes, or 0 where there are none."""
+"""Set in the address of a counter or a table when executions of the launch may overlap, as those
+of a captured one may. Alone, it stands for a counter that could not be had."""
 OWNING_STREAMS = 256
 """Nothing tells us when a stream is destroyed, so only this many keep a counter of their own."""
 MAX_WORKERS = 2**30 // MAX_BATCH
 """Each worker overshoots the counter by one batch, and the counter must stay below 2^32."""
-
-
-class AddedParameter(NamedTuple):
-    name: str
-    type: str
 
 
 GRID = tuple(AddedParameter(f"grid_{axis}", "i32") for axis in "xyz")
@@ -36,7 +31,7 @@ TILES = tuple(AddedParameter(f"tiles_{axis}", "i32") for axis in "xyz")
 SHARES = AddedParameter("shares", "i32")
 TABLE, WORKSPACE = (AddedParameter(name, "i64") for name in ("table", "workspace"))
 PLAN_PARAMETERS = (*TILES, SHARES, TABLE, WORKSPACE)
-"""The logical grid, and the `Sizes.shares` and addresses of a plan. Its planner takes them too."""
+"""The logical grid, and the `Sizes.shares` and addresses of a plan."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +41,21 @@ class LaunchConvention:
     strategy: str = PLAIN_GRID.name
     max_workers: int | None = None
     dependent_launch: bool = False
-    planner: bool = False
+    sorts: bool = False
     splits: bool = False
     slot_bytes: int = 0
+    batch_invariant: bool = False
+
+    @classmethod
+    def of(
+        cls, strategy: str, max_workers: int | None, dependent_launch: bool, plan: Plan | None
+    ) -> "LaunchConvention":
+        return cls(strategy, max_workers, dependent_launch, **asdict(plan or Plan()))
 
     @cached_property
     def plan(self) -> Plan | None:
-        has_plan = self.planner or self.splits
-        return Plan(self.planner, self.splits, self.slot_bytes) if has_plan else None
+        plan = Plan(self.sorts, self.splits, self.slot_bytes, self.batch_invariant)
+        return plan if self.sorts or self.splits else None
 
     @cached_property
     def takes_grid(self) -> bool:
@@ -69,19 +71,40 @@ class LaunchConvention:
         of_strategy = GRID * self.takes_grid + (COUNTER,) * self.takes_counter
         return PLAN_PARAMETERS * bool(self.plan) + of_strategy
 
-    def arguments(self, grid: Sequence[Any], counter: Any = None) -> tuple[Any, ...]:
-        """The values for the strategy's `parameters`. What it does not take is left out."""
-        if self.takes_counter:
-            return (*grid, counter)
-        return tuple(grid) if self.takes_grid else ()
+    def steps(
+        self,
+        grid: Sequence[Size],
+        cluster: Dim3,
+        resident_workers: Size,
+        force_cuts: Size = 0,
+        plans: bool = True,
+    ) -> LaunchSteps:
+        """How to launch a logical grid on a device that holds `resident_workers` at once.
 
-    def launched_grid(
-        self, grid: Sequence[Size], cluster: Dim3, resident_workers: Size
-    ) -> tuple[Size, Size, Size]:
-        """The grid to really start, when the device holds `resident_workers` at once."""
-        if not self.takes_grid:
-            return grid[0], grid[1], grid[2]
-        workers = block_count(grid) // math.prod(cluster)
-        for limit in (resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS)):
-            workers = least(workers, limit)
-        return workers * cluster[0], cluster[1], cluster[2]
+        `force_cuts` is 0 or 1. Without `plans`, the tiles run whole and in the grid's order.
+        """
+        workers = least(resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS))
+        values: dict[AddedParameter, Size] = {}
+        buffers = []
+        if self.plan:
+            shares = (workers - workers * force_cuts + force_cuts * FORCING_SHARES) * int(plans)
+            sizes = self.plan.sizes(grid, cluster, shares, force_cuts)
+            values |= zip((*TILES, SHARES), (*grid, sizes.shares), strict=True)
+            if self.sorts or self.slot_bytes:
+                buffers.append(Buffer(TABLE, sizes.table_bytes, sizes.captured_table_bytes, True))
+            if self.slot_bytes:
+                buffers.append(Buffer(WORKSPACE, *[sizes.workspace_bytes] * 2, False))
+            grid = sizes.grid
+        launched = grid[0], grid[1], grid[2]
+        if self.takes_grid:
+            values |= zip(GRID, grid, strict=True)
+            workers = least(workers, block_count(grid) // math.prod(cluster))
+            launched = workers * cluster[0], cluster[1], cluster[2]
+        if self.takes_counter:
+            buffers.append(Buffer(COUNTER, COUNTER_BYTES, COUNTER_SPACING, True))
+        needed = (it for it in buffers if not isinstance(it.byte_count, int) or it.byte_count)
+        return LaunchSteps(
+            launched,
+            tuple(values.get(it, 0) for it in self.parameters),
+            tuple((self.parameters.index(it.parameter), it) for it in needed),
+        )

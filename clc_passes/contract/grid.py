@@ -50,6 +50,12 @@ def least(a: Size, b: Size) -> Size:
     return a.min(b)
 
 
+def most(a: Size, b: int) -> Size:
+    return max(a, b) if isinstance(a, int) else a.max(b)
+
+
 def only_if(condition: Any, size: Size) -> Size:
     """`size`, or else 0."""
-    return size * condition if isinstance(condition, int) else condition.to("i64") * size
+    if isinstance(condition, int):
+        return size * int(condition)
+    return condition.select(condition.builder.coerce(size, "i64"), 0)

@@ -1,7 +1,10 @@
-"""What the host and the kernel agree on about a plan: its parameters, and its memory.
+"""What the host and the kernel agree on about a plan: its sizes, and the layout of its memory.
 
-A plan turns the logical grid's tiles into *units*: whole tiles, or pieces of them, in the order
-in which they should start. The strategy then hands out units as it would tiles.
+A plan turns the logical grid's tiles into *units*: whole tiles, or pieces of them. The launch has a
+few more units than tiles, and each block works out for itself which one it runs.
+
+The *table* holds the plan's counters, which are zero between launches, and then its counts of long
+tiles. The *workspace* holds the pieces' results, and is an ordinary temporary.
 """
 
 import math
@@ -10,31 +13,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..hardware.limits import MAX_TILES, Dim3
-from .grid import Size, block_count, least, only_if
-
-PLANNER_SUFFIX = "_plan"
-PLANNER_THREADS = 512
+from .grid import Size, block_count, least, most, only_if
 
 MAX_SHARING_BLOCKS = 4096
 FORCE_CUTS = 1 << 16
 """Added to `shares`, it has the plan cut some tiles whether or not that pays, to test a join."""
-FORCING_SHARES = 16
+FORCING_SHARES = 24
 """The `shares` of a launch with forced cuts."""
 FORCING_SWITCH = "forces_cuts"
 """A variable of CuTe DSL's host code. Only `clc.check` sets it, in its own copy of that code."""
-ROW_BYTES = 8
-"""A unit's tile in 32 bits, then its piece and the tile's number of pieces in 16 each."""
-EXTRA_UNITS_PER_SHARE = 2
 FULL_ENOUGH_EIGHTHS = 7
 """Where tiles are alike, a last wave that is fuller than this is not cut."""
-LOCK_BYTES = 128
-ARRIVAL_BYTES = 8
-"""For each slot, a count that is zero between launches, and a word of scratch."""
-MAX_PIECE_BLOCKS = 2 * EXTRA_UNITS_PER_SHARE * MAX_SHARING_BLOCKS
+SHARES_PER_EARLY_UNIT = 8
+"""One in so many workers starts on a long tile, wherever that lies in the grid."""
+
+MAX_EXTRA_BLOCKS = 2 * MAX_SHARING_BLOCKS
+MAX_PIECE_BLOCKS = 2 * MAX_EXTRA_BLOCKS
 """In one launch, the pieces of cut tiles times the blocks of a cluster."""
-HEADER_BYTES = LOCK_BYTES + MAX_PIECE_BLOCKS * ARRIVAL_BYTES
-KEEPING_STREAMS = 8
-"""So many streams keep their table and workspace from launch to launch."""
+SLOTS_PER_FOLDED_SLOT = 4
+"""A join of many pieces first folds them in groups, whose results have slots of their own."""
+
+COST_CLASSES = 32
+CHUNK_ROWS = 32
+MAX_CHUNKS = 1024
+COUNT_BYTES = 2
+MAX_SORTED_TILES = MAX_CHUNKS * 2**15
+"""With more, a chunk's count would not fit in `COUNT_BYTES`."""
+CENSUS_BYTES = 16 + 2 * 4 * COST_CLASSES
+"""The counters of the blocks that count the long tiles. A join's follow, one byte each."""
+COUNTERS_BYTES = CENSUS_BYTES + MAX_EXTRA_BLOCKS + 16
+SEATS = 8
+SEAT_LINE_BYTES = 128
+"""A captured launch has counters for each of `SEATS` executables, after a line of their owners."""
 
 
 class Sizes(NamedTuple):
@@ -45,46 +55,63 @@ class Sizes(NamedTuple):
     """The units' grid, which the strategy takes for the logical one."""
     table_bytes: Size
     workspace_bytes: Size
+    captured_table_bytes: Size
 
 
 @dataclass(frozen=True)
 class Plan:
-    has_planner: bool
-    """Whether a kernel of its own writes the units into a table. If not, all tiles are alike."""
-    splits: bool
-    slot_bytes: int
+    sorts: bool = False
+    """Whether the kernel measures its tiles and starts the longest first. If not, all are alike."""
+    splits: bool = False
+    slot_bytes: int = 0
     """The size of one piece's partial results, or 0 if there is no join."""
+    batch_invariant: bool = False
 
     def sizes(
         self, grid: Sequence[Size], cluster: Dim3, workers: Size, force_cuts: Size = 0
     ) -> Sizes:
         """`workers` is how many fit on the GPU at once. With 0 there is no plan.
-        `force_cuts` is 0 or 1.
-
-        A host that then gets no memory may keep the units' grid, and pass 0 for `shares`.
-        """
+        `force_cuts` is 0 or 1."""
         blocks = math.prod(cluster)
         tiles = block_count(grid) // blocks
-        wanted = least(workers, MAX_SHARING_BLOCKS // blocks)
-        fits = (tiles + wanted * EXTRA_UNITS_PER_SHARE) * blocks <= MAX_TILES
-        shares = only_if(fits & (tiles > 0), wanted)
-        extra = shares * (EXTRA_UNITS_PER_SHARE * self.splits)
-        if not self.has_planner:
-            needed = _extra_units_of_last_wave(tiles, shares)
-            extra = extra * force_cuts + needed - needed * force_cuts
-        units, cutting = tiles + extra, only_if(extra > 0, shares)
-        slot_bytes = cutting * (2 * (1 + self.has_planner) * self.slot_bytes)
+        limit = MAX_SORTED_TILES if self.sorts else (MAX_TILES - MAX_EXTRA_BLOCKS) // blocks
+        shares = only_if(
+            (tiles > 0) & (tiles <= limit), least(workers, MAX_SHARING_BLOCKS // blocks)
+        )
+        extra = self.extra_units(tiles, shares, blocks, force_cuts)
+        chunks = least((tiles + (CHUNK_ROWS - 1)) // CHUNK_ROWS, MAX_CHUNKS)
+        counts = chunks * (COUNT_BYTES * (COST_CLASSES + 1) * self.sorts)
+        has_table = (shares if self.sorts else extra * min(self.slot_bytes, 1)) > 0
+        seats = self.seat_bytes(extra, blocks) * SEATS + SEAT_LINE_BYTES
         return Sizes(
             only_if(shares > 0, shares + force_cuts * FORCE_CUTS),
-            (units * cluster[0], cluster[1], cluster[2]),
-            # The planner keeps each tile's cost after the rows.
-            only_if(shares > 0, units * ROW_BYTES + tiles * 4) * int(self.has_planner),
-            only_if(slot_bytes > 0, slot_bytes + HEADER_BYTES),
+            ((tiles + extra) * cluster[0], cluster[1], cluster[2]),
+            only_if(has_table, counts + COUNTERS_BYTES),
+            (extra * 2 + extra * 2 // SLOTS_PER_FOLDED_SLOT) * self.slot_bytes,
+            only_if(has_table, counts + seats),
         )
+
+    def extra_units(self, tiles: Size, shares: Size, blocks: int, force_cuts: Size) -> Size:
+        """How many more units there are than tiles. Cut tiles have at most twice as many pieces."""
+        if not self.sorts:
+            needed = _extra_units_of_last_wave(tiles, shares)
+            return shares * force_cuts + needed - needed * force_cuts
+        if not self.splits:
+            return (shares + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
+        # Such a tile is cut into all of its chunks or none, which takes more room.
+        return least(shares * 3, MAX_EXTRA_BLOCKS // blocks) if self.batch_invariant else shares
+
+    def seat_bytes(self, extra_units: Size, blocks: int) -> Size:
+        """The counters of one executable of a captured launch."""
+        arrivals = extra_units * (blocks * bool(self.slot_bytes))
+        return (arrivals + (CENSUS_BYTES + 16)) // 16 * 16
+
+
+MAX_TABLE_BYTES = COUNTERS_BYTES + MAX_CHUNKS * COUNT_BYTES * (COST_CLASSES + 1)
 
 
 def _extra_units_of_last_wave(tiles: Size, shares: Size) -> Size:
     """One for each idle worker, or where those are fewer, one for each tile that is left."""
-    left = tiles % (shares + only_if(shares < 1, 1))
+    left = tiles % most(shares, 1)
     extra = only_if(left * 2 <= shares, shares - left) + only_if(left * 2 > shares, left)
     return only_if((left > 0) & (left * 8 <= shares * FULL_ENOUGH_EIGHTHS), extra)

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import LaunchError, shown
 from ..hardware.limits import MAX_BLOCK, MAX_THREADS, Dim3
-from .convention import PLAN_PARAMETERS, LaunchConvention
+from .convention import LaunchConvention
 from .grid import check_grid
-from .plan import PLANNER_SUFFIX, PLANNER_THREADS
 
 # MLIR type: its size, and the NumPy names of the dtypes it accepts. Integers are signless.
 ELEMENT_TYPES: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -191,15 +190,6 @@ class Signature:
                 f"kernel '{self.name}': block {sizes} has more than {MAX_THREADS} threads"
             )
         return sizes
-
-    def of_planner(self) -> "Signature":
-        """The plan's parameters count as the planner's own."""
-        added = (ScalarParameter(it.type) for it in PLAN_PARAMETERS)
-        name, block = self.name + PLANNER_SUFFIX, (PLANNER_THREADS, 1, 1)
-        return Signature(name, (*self.parameters, *added), block, (1, 1, 1), 0, LaunchConvention())
-
-    def worker_grid(self, grid: Dim3, resident_workers: int) -> Dim3:
-        return self.convention.launched_grid(grid, self.cluster, resident_workers)
 
     def sizes(self, what: str, given: Any) -> Dim3:
         try:

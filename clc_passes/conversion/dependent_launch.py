@@ -5,20 +5,19 @@ from ..analysis.persistent_kernel import PersistentKernel
 from ..contract.convention import LaunchConvention
 from ..contract.strategies import STRATEGIES
 from ..dialect.loop import LOOP
-from ..hardware.targets import Target
 from ..ir.bindings import Block
 from ..ir.traversal import descendants, ops_of
 
 
 def needs_grid_wait(
-    kernel: PersistentKernel, convention: LaunchConvention, target: Target, may_start_early: bool
+    kernel: PersistentKernel, convention: LaunchConvention, may_start_early: bool
 ) -> bool:
-    """`dependent_launch` promises one, and a planner lets the kernel start early. Otherwise only a
-    counter or a workspace needs it, which the previous kernel may still be using. An author's own
-    wait will do, if all threads pass it in time."""
+    """`dependent_launch` promises one. Otherwise only a counter or a plan needs it, whose memory
+    the previous kernel may still be using. An author's own wait will do for a counter, if all
+    threads pass it in time."""
     code, options, strategy = kernel.code, kernel.options, STRATEGIES[convention.strategy]
     may_start_early = may_start_early or bool(code.having(Effect.AWAITS_GRID))
-    if convention.plan and (may_start_early or (convention.planner and target.has_clusters)):
+    if convention.plan and (may_start_early or options.dependent_launch):
         return True
     if _always_waits(kernel, kernel.op.regions[0].blocks[0]):
         return False

@@ -1,20 +1,20 @@
 """Makes `gpu.launch_func` check its grid, and follow its kernel's launch convention."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from ..contract.convention import COUNTER, COUNTER_BYTES, LaunchConvention
+from ..contract.convention import COUNTER, LaunchConvention
 from ..contract.grid import Size, block_count, grid_rules
-from ..contract.plan import HEADER_BYTES, PLANNER_SUFFIX, PLANNER_THREADS, Plan
+from ..contract.launch import Buffer
 from ..errors import OpError
 from ..hardware.limits import Dim3
-from ..ir.bindings import Attribute, Operation
+from ..ir.bindings import Operation
 from ..ir.builder import Builder, Expr
-from ..ir.symbols import with_suffix
 from ..ir.traversal import attributes_of, constant, operand_groups, replace_op
 
 _TOKEN = "!gpu.async.token"
 _DEPENDENCIES, _GRID, _BLOCK, _CLUSTER = 0, slice(1, 4), slice(4, 7), slice(7, 10)
-_SHARED_BYTES, _KERNEL_OPERANDS, _STREAM = 10, 11, 12
+_KERNEL_OPERANDS, _STREAM = 11, 12
 _WORD_BYTES = 4
 
 
@@ -41,75 +41,50 @@ class _Launch:
         self._groups = [self._builder.wrap(group) for group in operand_groups(op)]
         self._token_types = [_TOKEN] * len(op.results)
         self._tokens = self._groups[_DEPENDENCIES] if self._token_types else []
-        self._allocated: list[Expr] = []
+        self._allocated: dict[str, Expr] = {}
 
     def follow(self, convention: LaunchConvention, cluster: Dim3, workers: int) -> None:
-        builder, groups, counter = self._builder, self._groups, None
-        grid = [size.to("i64") for (size,) in groups[_GRID]]
-        if convention.plan:
-            grid = self._plan(convention.plan, grid, cluster, workers)
-        if convention.takes_counter:
-            address = self._allocate("a counter", COUNTER_BYTES, COUNTER_BYTES)
-            counter = builder.expr("llvm.inttoptr", [address], COUNTER.type)
-        groups[_KERNEL_OPERANDS] += convention.arguments([it.to("i32") for it in grid], counter)
-        groups[_GRID] = self._sizes(*convention.launched_grid(grid, cluster, workers))
-        self._start(groups)
-        for memory in self._allocated:
-            self._chain("gpu.dealloc", [memory])
+        builder, groups = self._builder, self._groups
+        steps = convention.steps([size.to("i64") for (size,) in groups[_GRID]], cluster, workers)
+        size_type = groups[_BLOCK][0][0].type
+        groups[_GRID] = [[builder.coerce(size, size_type).to(size_type)] for size in steps.grid]
+
+        def start(added: Sequence[Size]) -> None:
+            for parameter, value in zip(convention.parameters, added, strict=True):
+                groups[_KERNEL_OPERANDS].append(builder.coerce(value, "i64").to(parameter.type))
+            if self._token_types:
+                groups[_DEPENDENCIES] = self._tokens
+            attributes = attributes_of(self._op)
+            attributes["operandSegmentSizes"] = _segments(*map(len, groups))
+            flat = [operand for group in groups for operand in group]
+            launch = builder.op(self._op.name, flat, self._token_types, extra=attributes)
+            self._tokens = builder.wrap(launch.results)
+
+        steps.run(self, start)
         replace_op(self._op, [it.value for it in self._tokens])
 
-    def _plan(self, plan: Plan, grid: list[Expr], cluster: Dim3, workers: int) -> list[Expr]:
-        """Pass a plan's arguments, and start its planner. Gives the units' grid."""
-        builder, sizes = self._builder, plan.sizes(grid, cluster, workers)
-        table = workspace = builder.const(0, "i64")
-        if plan.has_planner:
-            table = self._allocate("a plan's table", sizes.table_bytes)
-        if plan.slot_bytes:
-            size = sizes.workspace_bytes.max(HEADER_BYTES)
-            workspace = self._allocate("a workspace", size, HEADER_BYTES)
-        numbers = [it.to("i32") for it in (*grid, sizes.shares)]
-        self._groups[_KERNEL_OPERANDS] += [*numbers, table, workspace]
-        if plan.has_planner:
-            own, kernel = list(self._groups), self._op.attributes["kernel"]
-            own[_GRID], own[_BLOCK] = self._sizes(1, 1, 1), self._sizes(PLANNER_THREADS, 1, 1)
-            own[_CLUSTER], own[_SHARED_BYTES] = [[], [], []], []
-            self._start(own, kernel=with_suffix(builder, kernel, PLANNER_SUFFIX))
-        return [builder.coerce(size, "i64") for size in sizes.grid]
-
-    def _sizes(self, *sizes: Size) -> list[list[Expr]]:
-        type_ = self._groups[_BLOCK][0][0].type
-        return [[self._builder.coerce(size, type_).to(type_)] for size in sizes]
-
-    def _start(self, groups: list[list[Expr]], **changed: Attribute) -> None:
-        groups = [self._tokens if self._token_types else groups[_DEPENDENCIES], *groups[1:]]
-        attributes = attributes_of(self._op) | changed
-        attributes["operandSegmentSizes"] = _segments(*map(len, groups))
-        flat = [operand for group in groups for operand in group]
-        launch = self._builder.op(self._op.name, flat, self._token_types, extra=attributes)
-        self._tokens = self._builder.wrap(launch.results)
-
-    def _allocate(self, what: str, byte_count: Size, zeroed_bytes: int = 0) -> Expr:
-        """The address of memory for this launch alone."""
+    def acquire(self, buffer: Buffer) -> Expr:
+        """Allocate memory for this launch alone."""
         if self._groups[_STREAM]:
             raise OpError(
                 self._op,
-                f"is already bound to a stream, so it cannot be given {what}; lower the loop "
-                "before the host code, or use strategy 'static' with no plan",
+                f"is already bound to a stream, so it cannot be given a {buffer.parameter.name}; "
+                "lower the loop before the host code, or use strategy 'static' with no plan",
             )
-        builder, words, zeroed = (
-            self._builder,
-            byte_count // _WORD_BYTES,
-            zeroed_bytes // _WORD_BYTES,
-        )
-        dynamic = [] if isinstance(words, int) else [words.to("index")]
+        builder, words = self._builder, (buffer.byte_count + (_WORD_BYTES - 1)) // _WORD_BYTES
+        dynamic = [] if isinstance(words, int) else [words.max(1).to("index")]
         segments = _segments(len(self._tokens), len(dynamic), 0)
         type_ = f"memref<{'?' if dynamic else words}xi32>"
         (memory,) = self._chain("gpu.alloc", dynamic, type_, operandSegmentSizes=segments)
-        self._allocated.append(memory)
-        if zeroed:
-            start = _first_words(memory, zeroed) if dynamic else memory
-            self._chain("gpu.memset", [start, builder.const(0)])
-        return builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index").to("i64")
+        self._allocated[buffer.parameter.name] = memory
+        if buffer.is_zeroed:
+            self._chain("gpu.memset", [memory, builder.const(0)])
+        start = builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index").to("i64")
+        is_pointer = buffer.parameter == COUNTER
+        return builder.expr("llvm.inttoptr", [start], COUNTER.type) if is_pointer else start
+
+    def release(self, buffer: Buffer, argument: Expr) -> None:
+        self._chain("gpu.dealloc", [self._allocated[buffer.parameter.name]])
 
     def _chain(self, name: str, operands: list[Expr], *types: str, **attributes: Any) -> list[Expr]:
         all_types = [*types, *self._token_types]
@@ -117,14 +92,6 @@ class _Launch:
         results = self._builder.wrap(op.results)
         self._tokens = results[len(types) :]
         return results[: len(types)]
-
-
-def _first_words(memory: Expr, count: int) -> Expr:
-    return memory.builder.expr(
-        "memref.reinterpret_cast", [memory], f"memref<{count}xi32>",
-        static_offsets="array<i64: 0>", static_sizes=f"array<i64: {count}>",
-        static_strides="array<i64: 1>", operandSegmentSizes=_segments(1, 0, 0, 0),
-    )  # fmt: skip
 
 
 def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> None:

@@ -16,16 +16,18 @@ from .choice import choose
 from .dependent_launch import needs_grid_wait
 from .logical_ids import replace_grid_id
 from .machines import nvvm
-from .machines.base import Machine, Scope
+from .machines.base import STATE_ALIGNMENT, Machine, Scope
 from .orders import choose_order
+from .planning.choice import choose_plan, drop_stated_costs, with_own_copy
 from .planning.language import Language
-from .planning.units import Planned, PlannedOrder, choose_plan, drop_stated_costs, steps_of_any_tile
+from .planning.memory import PlanMemory
+from .planning.units import PlannedOrder, Units
 from .recompute import keep_in_tile
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
 from .schedulers.batching import choose_batch_policy
 from .schedulers.tile_space import TileSpace, clamped_count
-from .skeleton import LoopSkeleton
+from .skeleton import LoopSkeleton, StandIn
 from .stack import settle_allocas
 
 
@@ -36,23 +38,24 @@ def lower_kernel(
     costs: TileCosts | None = None,
     may_start_early: bool = False,
     language: Language | None = None,
+    stand_in: StandIn | None = None,
 ) -> LaunchConvention:
-    """`costs` are for a body that only stands in for the real one. `may_start_early` says that a
-    launch may overlap the stream's previous kernel."""
+    """`costs` are for a body that only stands in for the real one, and `stand_in` emits one in
+    place of the kernel's. `may_start_early` says that a launch may overlap the stream's previous
+    kernel."""
     costs = costs or estimate_costs(kernel.dependence, kernel.tile)
     strategy, options, reason = choose(requested_strategy, kernel, machine.target)
     kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
     language = language or Language(builder)
-    plan, tile_cost = choose_plan(kernel, machine, language) or (None, None)
-    convention = LaunchConvention(
-        strategy.name,
-        options.max_workers,
-        options.dependent_launch,
-        *dataclasses.astuple(plan) if plan else (),
+    chosen = choose_plan(kernel, machine, language)
+    chosen = chosen and with_own_copy(chosen)
+    plan = chosen.plan if chosen else None
+    convention = LaunchConvention.of(
+        strategy.name, options.max_workers, options.dependent_launch, plan
     )
     tile_barrier = _tile_barrier(kernel, machine)
     needs_proxy_fence = bool(tile_barrier and kernel.code.having(Effect.BULK_IN, kernel.tile))
-    waits_for_grid = needs_grid_wait(kernel, convention, machine.target, may_start_early)
+    waits_for_grid = needs_grid_wait(kernel, convention, may_start_early)
 
     first_op = machine.entry.operations[0]
     added = machine.add_parameters(convention.parameters)
@@ -67,14 +70,23 @@ def lower_kernel(
     setting = SchedulerSetting(machine, kernel, space, added.get(COUNTER), batch_policy, costs)
     schedulers = [scheduler_class(strategy, options)(setting, role) for role in kernel.roles]
 
+    issuer = next(it for it in schedulers if it.role.is_issuer)
+    order, state_bytes, units = choose_order(options, tiles), issuer.state_bytes, None
+    if chosen:
+        memory, offset = (
+            PlanMemory(machine, chosen.plan, added),
+            state_bytes + -state_bytes % STATE_ALIGNMENT,
+        )
+        units = Units(kernel, chosen, machine, memory, order, issuer.repeats, offset)
+        state_bytes = units.state_end
+
     with builder.at(first_op):
         builder.location = kernel.issuer.loop.location
         if waits_for_grid:
             machine.effect("grid_wait", lambda: nvvm.grid_dependency(builder, "wait"))
-        _start_worker(next(it for it in schedulers if it.role.is_issuer), tile_barrier)
-        steps = None
-        if plan and tile_cost and not plan.has_planner:
-            steps = steps_of_any_tile(tile_cost, machine, tiles)
+        if state_bytes:
+            machine.reserve_state(state_bytes)
+        _start_worker(issuer, tile_barrier)
     settle_allocas(kernel, machine)
 
     def epilogue() -> None:
@@ -90,11 +102,12 @@ def lower_kernel(
     if schedulers[0].repeats and machine.can_recompute and not kernel.has_warp_roles:
         keep_in_tile(kernel.issuer.loop, kernel.op)
     for scheduler, pieces in zip(schedulers, kernel.pieces, strict=True):
-        order = choose_order(options, tiles)
-        if plan:
-            planned = Planned(plan, machine, language, added, steps)
-            order = PlannedOrder(order, planned, scheduler.role, pieces)
-        LoopSkeleton(scheduler, order, tile_barrier, needs_proxy_fence).lower(epilogue)
+        own_order = PlannedOrder(units, scheduler.role, pieces) if units else order
+        LoopSkeleton(scheduler, own_order, tile_barrier, needs_proxy_fence, stand_in).lower(
+            epilogue
+        )
+    if chosen:
+        language.discard([chosen.costs.kernel.op])
     record_convention(kernel.op, convention)
     if reason:
         record_plain_reason(kernel.op, reason)
@@ -105,8 +118,6 @@ def lower_kernel(
 
 def _start_worker(scheduler: Scheduler, tile_barrier: Scope) -> None:
     machine = scheduler.machine
-    if scheduler.state_bytes:
-        machine.reserve_state(scheduler.state_bytes)
     machine.effect("init", scheduler.init)
     if scheduler.start_barrier == Scope.BLOCK:
         machine.barrier(Scope.BLOCK)

@@ -19,10 +19,8 @@ from ..ir.traversal import ancestors, children, descendants
 from .choice import stays_plain
 from .launch_func import rewrite_launch
 from .lower_kernel import lower_kernel
-from .lower_planner import add_planner
 from .machines import make_machine
-from .planning.language import Language
-from .planning.units import check_none_left, choose_plan
+from .planning.choice import check_none_left
 
 
 @dataclass(frozen=True)
@@ -58,9 +56,6 @@ class LowerPersistentLoop(Pass):
         for kernel in persistent_kernels(root, chosen.warp_size if chosen else None):
             target = chosen or attached_target(kernel.op)
             machine = make_machine(kernel.op, target)
-            planned = choose_plan(kernel, machine, Language(machine.builder))
-            if planned and planned[0].has_planner:
-                add_planner(kernel.op, target, make_machine)
             convention = lower_kernel(kernel, machine, self.strategy)
             for launch in launches.get(_symbol_path(kernel.op), ()):
                 rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)

@@ -30,6 +30,10 @@ class TileOrder:
         """A permutation of the logical grid."""
         return origin
 
+    def axes_behind(self, axes: set[int]) -> set[int]:
+        """The axes of an origin that these axes of its tile follow from."""
+        return axes
+
 
 class SwizzledOrder(TileOrder):
     """Groups of rows, in each of which y moves fastest. The last group may be short."""
@@ -37,6 +41,9 @@ class SwizzledOrder(TileOrder):
     def __init__(self, space: TileSpace, group_rows: int) -> None:
         super().__init__(space)
         self._group_rows = group_rows
+
+    def axes_behind(self, axes: set[int]) -> set[int]:
+        return axes | {0, 1} if axes & {0, 1} else axes
 
     def tile_at(self, origin: Exprs) -> Exprs:
         space, cluster = self.space, self.space.cluster

@@ -1,6 +1,7 @@
 """The one loop that every scheduler's steps are set into."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from ..analysis.grid_ids import grid_id
 from ..dialect.loop import YIELD
@@ -12,6 +13,9 @@ from .machines import nvvm
 from .machines.base import Scope
 from .orders import TileOrder
 from .schedulers.base import MoreFollow, Scheduler, State
+
+StandIn: TypeAlias = Callable[[Exprs, Exprs], None]
+"""Emits something in place of the loop's body, from the tile and the logical grid."""
 
 
 class LoopSkeleton:
@@ -25,9 +29,10 @@ class LoopSkeleton:
     """
 
     def __init__(
-        self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope, needs_proxy_fence: bool
-    ) -> None:
-        self._scheduler = scheduler
+        self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope, needs_proxy_fence: bool,
+        stand_in: StandIn | None = None,
+    ) -> None:  # fmt: skip
+        self._scheduler, self._stand_in = scheduler, stand_in
         self._machine = scheduler.machine
         self._builder = scheduler.builder
         self._role = scheduler.role
@@ -145,6 +150,9 @@ class LoopSkeleton:
     def _move_body(self, tile: Exprs, carried: Exprs) -> Exprs:
         """Move the loop's body here, to run on `tile`."""
         builder, loop = self._builder, self._role.loop
+        if self._stand_in:
+            self._stand_in(tile, [self._order.space.grid_dim(axis) for axis in range(3)])
+            return carried
         for op in descendants(loop):
             if found := grid_id(op):
                 replace_grid_id(op, found, self._machine, self._order.space, tile)

@@ -9,13 +9,12 @@ from ..contract.strategies import AUTO
 from ..conversion.choice import choose
 from ..conversion.lower_helpers import LOWERINGS, LowerHelpers
 from ..conversion.lower_kernel import lower_kernel
-from ..conversion.lower_planner import add_planner
 from ..conversion.machines import nvvm
+from ..conversion.planning.choice import check_none_left, choose_plan
 from ..conversion.planning.language import Language
-from ..conversion.planning.units import check_none_left, choose_plan
 from ..dialect.kernel import LAUNCH, is_kernel
 from ..dialect.loop import TILE_COUNT
-from ..dialect.plan_ops import PLANNER, SPLIT_RANGE
+from ..dialect.plan_ops import SPLIT_RANGE
 from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.targets import Target, find_target
@@ -107,12 +106,10 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
             kernel.attributes[_CLUSTER_SIZE] = builder.ir.DenseI32ArrayAttr.get(preferred)
             machine = _CuteMachine(kernel, target)
             machine.cluster_may_shrink, language = True, _CuteLanguage(machine.builder)
-    if planned and planned[0].has_planner:
-        _finish_planner(add_planner(kernel, target, _CuteMachine, _CuteLanguage))
     may_start_early = any(launch.may_start_early() for launch in launches)
     convention = lower_kernel(found, machine, may_start_early=may_start_early, language=language)
     for launch in launches:
-        launch.follow(convention, target)
+        launch.follow(convention)
 
     del kernel.attributes[_CLUSTER_SIZE], kernel.attributes[LAUNCH]
     if convention.parameters:
@@ -125,16 +122,6 @@ def _keep_to_fallback(kernel: Operation, launches: list[HostLaunch]) -> None:
         del kernel.attributes["preferred_cluster_shape"]
     for launch in launches:
         launch.drop_preferred_cluster()
-
-
-def _finish_planner(planner: Operation) -> None:
-    """State its shape as CuTe DSL does, in place of the kernel's."""
-    attributes = planner.attributes
-    attributes["nvvm.reqntid"] = attributes["gpu.known_block_size"]
-    for stale in ("gpu.known_block_size", "cutlass_launch_facts", "cluster_shape", PLANNER):
-        if stale in attributes:
-            del attributes[stale]
-    legalize(planner)
 
 
 def _forget_grid(kernel: Operation) -> None:

@@ -60,17 +60,6 @@ def states_cluster(kernel: Operation) -> bool:
     return _dim3(kernel, _CLUSTER_SIZES) is not None
 
 
-def become_one_block(kernel: Operation, threads: int) -> None:
-    """Forget the shape that the kernel was written for."""
-    limits = ("nvvm.maxntid", "nvvm.minctasm", "nvvm.maxnreg", "rocdl.flat_work_group_size")
-    grids = ("known_grid_size", "gpu.known_grid_size")
-    for name in (*_BLOCK_SIZES, *_CLUSTER_SIZES, *limits, *grids, DYNAMIC_SHARED_MEMORY):
-        if name in kernel.attributes:
-            del kernel.attributes[name]
-    name = "known_block_size" if kernel.name == "gpu.func" else "gpu.known_block_size"
-    kernel.attributes[name] = Builder.before(kernel).attribute(f"array<i32: {threads}, 1, 1>")
-
-
 def dynamic_shared_memory(kernel: Operation) -> int:
     size = attribute(kernel, DYNAMIC_SHARED_MEMORY)
     return 0 if size is None else size.value

@@ -8,8 +8,6 @@ from ..ir.traversal import ops_of
 from .definition import OpDefinition, type_list, type_names
 from .loop import JOIN_NAME, YIELD
 
-PLANNER = "clc.planner"
-
 _JOINABLE = re.compile(r"(vector<(\d+x)+)?(index|i(1|8|16|32|64)|b?f16|f32|f64)>?")
 
 

@@ -24,7 +24,7 @@ _LOOP_OPS = (loop.LOOP, loop.TILE_COUNT, *plan_ops.OPS)
 OPS = {op.name: op for op in (*_LOOP_OPS, loop.YIELD, *cancel.OPS, *helper_ops.OPS)}
 
 _OF_PLAN = {
-    "planner": unit_attribute(""),
+    "sorts": unit_attribute(""),
     "splits": unit_attribute(""),
     "slot_bytes": i32_attribute(1, 2**31 - 1, ""),
 }
@@ -56,9 +56,6 @@ KERNEL_ATTRIBUTES = {
         lambda found: isinstance(python_value(found), str),
         "The line and the cause for which `auto` keeps the kernel a plain grid. "
         "`--clc-make-persistent` and the loop's lowering write it.",
-    ),
-    plan_ops.PLANNER: unit_attribute(
-        "The kernel writes the plan of another, whose name is its own without `_plan`."
     ),
     kernel_ops.LAUNCH: AttributeDefinition(
         "a dictionary of 'strategy', 'max_workers', 'dependent_launch' and a plan's entries",

@@ -238,6 +238,17 @@ class Builder:
                 self.op("scf.yield", otherwise)
         return self.wrap(branch.results)
 
+    def either(
+        self, condition: Expr, then: Callable[[], Exprs], otherwise: Callable[[], Exprs],
+        types: Sequence[Type | str],
+    ) -> list[Expr]:  # fmt: skip
+        """An `scf.if` that builds both of its arms."""
+        branch = self.op("scf.if", [condition], types, regions=2)
+        for region, build in enumerate((then, otherwise)):
+            with self.at(self.block(branch, region=region)):
+                self.op("scf.yield", build())
+        return self.wrap(branch.results)
+
     def repeat(self, initial: Exprs, step: Callable[[Exprs], tuple[Expr, Exprs]]) -> list[Expr]:
         """A do-while loop. `step` gives whether to go round again, and the next values."""
         types = [item.type for item in initial]
@@ -265,6 +276,20 @@ class Builder:
         with self.at(block := self.block(loop, [start.type, *types])):
             index, *values = self.wrap(block.arguments)
             self.op("scf.yield", body(index, values))
+        return self.wrap(loop.results)
+
+    def repeat_while(
+        self, initial: Exprs, goes_on: Callable[[Exprs], Expr], step: Callable[[Exprs], Exprs]
+    ) -> list[Expr]:
+        """A while loop. `step` gives the next values."""
+        types = [item.type for item in initial]
+        loop = self.op("scf.while", initial, types, regions=2)
+        test, body = self.block(loop, types), self.block(loop, types, region=1)
+        with self.at(test):
+            values = self.wrap(test.arguments)
+            self.op("scf.condition", [goes_on(values), *values])
+        with self.at(body):
+            self.op("scf.yield", step(self.wrap(body.arguments)))
         return self.wrap(loop.results)
 
     def offset(self, pointer: Expr, byte_count: Expr | int) -> Expr:

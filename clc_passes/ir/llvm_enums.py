@@ -15,5 +15,6 @@ class AtomicOp(enum.IntEnum):
     XCHG = 0
     ADD = 1
     MAX = 7
+    UMAX = 9
     UMIN = 10
     FADD = 11

@@ -104,12 +104,5 @@ def address_of(builder: Builder, name: str, pointer_type: str) -> Expr:
     )
 
 
-def with_suffix(builder: Builder, nested: Attribute, suffix: str) -> Attribute:
-    """A reference to the symbol beside `nested` whose name is longer by `suffix`."""
-    *path, name = nested.value
-    with builder.context:
-        return builder.ir.SymbolRefAttr.get([*path, name + suffix])
-
-
 def reference(builder: Builder, symbol: str) -> Attribute:
     return builder.ir.FlatSymbolRefAttr.get(symbol, builder.context)

@@ -1,9 +1,7 @@
 """The CUDA driver's errors, and one record for each GPU."""
 
 import contextlib
-import ctypes
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -82,22 +80,10 @@ class Device:
         finally:
             cuda.cuThreadExchangeStreamCaptureMode(mode)
 
-    def is_idle(self, stream: int) -> bool:
-        """Whether all work on a stream, which is not capturing, has ended."""
-        with self.setting_up():  # Otherwise the query would spoil another stream's capture.
-            return not cuda.cuStreamQuery(stream)[0]
-
-    def start_small_kernel(self, ptx: bytes, argument: int, stream: int) -> None:
-        """Queue one thread of a kernel that takes 64 bits."""
-        parameters = (argument,), (ctypes.c_uint64,)
-        check(cuda.cuLaunchKernel(_small_kernel(self, ptx), *[1] * 6, 0, stream, parameters, 0))
-
-
-@functools.cache
-def _small_kernel(device: Device, ptx: bytes) -> Any:
-    with device.setting_up():
-        module = check(cuda.cuModuleLoadData(ptx))
-        return check(cuda.cuModuleGetFunction(module, re.findall(rb"\.entry (\w+)", ptx)[0]))
+    def ensure_context(self) -> None:
+        """Give a thread that has no context the primary one, as CUDA's runtime does."""
+        if not int(cuda.cuCtxGetCurrent()[1] or 0):
+            check(cuda.cuCtxSetCurrent(self.context))
 
 
 def _start_driver() -> None:

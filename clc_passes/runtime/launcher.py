@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cuda
 
-from ..contract.plan import Sizes
+from ..contract.launch import LaunchSteps
 from ..contract.signature import Signature
 from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
 from ..hardware.targets import Target
 from .arguments import Encoder, ParameterBuffer
-from .counters import Pool, pool_of
 from .device import Device, check, current_device, device_at
 from .frameworks import stream_handle
 from .function import Function
+from .launch_memory import DeviceMemory, memory_of
 from .occupancy import launch_config
-from .workspaces import workspaces_of
 
 _CACHE_ENTRIES = 4096
 
@@ -30,12 +29,10 @@ class _Setup(NamedTuple):
     function: Any
     config: Any
     buffer: ParameterBuffer
-    counters: Pool | None
+    memory: DeviceMemory
     workers: int
-    grids: dict[Any, tuple[Dim3, Dim3, Sizes | None]]
-    """For a grid as the caller gives it: the logical grid, the one to launch, and a plan's."""
-    planner: Any
-    """The function and the configuration of the kernel's planner, if it has one."""
+    steps: dict[Any, LaunchSteps]
+    """By the grid as the caller gives it."""
 
 
 class _Setups(threading.local):
@@ -55,7 +52,6 @@ class Launcher:
                 "can be launched on from here; load its hsaco with HIP"
             )
         self._signature, self._target, self._cubin = signature, target, cubin
-        self._added_arguments = signature.convention.arguments
         self._encoder: Encoder | None = None
         self._setups = _Setups()
 
@@ -105,50 +101,31 @@ class Launcher:
 
     def _queue(self, setup: _Setup, words: list[Any], grid: Any, stream: int, wait: bool) -> None:
         try:
-            grids = setup.grids.get(grid)
+            steps = setup.steps.get(grid)
         except TypeError:
-            grids = None
-        logical, launched, sizes = grids or self._grids(setup, grid)
-        if 0 in logical:
+            steps = None
+        steps = steps or self._steps(setup, grid)
+        if 0 in steps.grid:
             return
-        if sizes is None:
-            self._start(setup, words, logical, launched, stream)
-        else:
-            with workspaces_of(setup.device).for_launch(stream, sizes) as (shares, table, slots):
-                words += (*logical, shares, table, slots)
-                if table:
-                    function, config = setup.planner
-                    config.hStream, unused = stream, [0] * len(self._added_arguments(logical))
-                    parameters = setup.buffer.fill(words + unused)
-                    check(cuda.cuLaunchKernelEx(config, function, parameters, 0), "start a planner")
-                self._start(setup, words, sizes.grid, launched, stream)
+        _, function, config, buffer, memory, *_ = setup
+        config.gridDimX, config.gridDimY, config.gridDimZ = steps.grid
+        config.hStream = stream
+
+        def start(added: Sequence[int]) -> Any:
+            return cuda.cuLaunchKernelEx(config, function, buffer.fill([*words, *added]), 0)
+
+        result = steps.run(memory.on(stream), start) if steps.buffers else start(steps.arguments)
+        if result[0]:
+            check(result, f"launch kernel '{self._signature.name}'")
         if wait:
             check(cuda.cuStreamSynchronize(stream), f"finish kernel '{self._signature.name}'")
 
-    def _start(
-        self, setup: _Setup, words: list[Any], units: Dim3, launched: Dim3, stream: int
-    ) -> None:
-        _, function, config, buffer, counters, *_ = setup
-        config.gridDimX, config.gridDimY, config.gridDimZ = launched
-        config.hStream = stream
-        if counters:
-            with counters.counter_for(stream) as address:
-                words += self._added_arguments(units, address)
-                result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
-        else:
-            words += self._added_arguments(units)
-            result = cuda.cuLaunchKernelEx(config, function, buffer.fill(words), 0)
-        if result[0]:
-            check(result, f"launch kernel '{self._signature.name}'")
-
-    def _grids(self, setup: _Setup, grid: Any) -> tuple[Dim3, Dim3, Sizes | None]:
-        signature, plan = self._signature, self._signature.convention.plan
+    def _steps(self, setup: _Setup, grid: Any) -> LaunchSteps:
+        signature = self._signature
         logical = signature.check_grid(grid)
-        workers = min(setup.workers, signature.convention.max_workers or setup.workers)
-        sizes = plan.sizes(logical, signature.cluster, workers) if plan else None
-        grids = logical, signature.worker_grid(sizes.grid if sizes else logical, workers), sizes
-        _remember(setup.grids, _spelt_like(grid, logical), grids)
-        return grids
+        steps = signature.convention.steps(logical, signature.cluster, setup.workers)
+        _remember(setup.steps, _spelt_like(grid, logical), steps)
+        return steps
 
     def _set_up(self, encoder: Encoder, ordinal: int, block: Any, shared: Any, cap: Any) -> _Setup:
         signature, convention = self._signature, self._signature.convention
@@ -161,16 +138,13 @@ class Launcher:
         device = device_at(ordinal)
         function = Function(device, signature, self._target, self._cubin)
         resident = function.resident_workers(threads, shared_bytes)
-        planner, starts_early = None, convention.dependent_launch
-        if convention.planner:
-            own = signature.of_planner()
-            handle = Function(device, own, self._target, self._cubin).handle
-            planner = handle, launch_config(own.check_block(None), 0, own.cluster)
-            starts_early |= self._target.has_clusters
-        config = launch_config(threads, shared_bytes, signature.cluster, starts_early)
+        config = launch_config(
+            threads, shared_bytes, signature.cluster, convention.dependent_launch
+        )
         workers, buffer = min(resident, cap or resident), ParameterBuffer(encoder.slots)
-        counters = pool_of(device) if convention.takes_counter else None
-        setup = _Setup(device, function.handle, config, buffer, counters, workers, {}, planner)
+        setup = _Setup(device, function.handle, config, buffer, memory_of(device), workers, {})
+        if convention.takes_counter or convention.plan:
+            setup.memory.reserve()
         _remember(self._setups.by_options, key, setup)
         return setup
 

@@ -1,6 +1,5 @@
 """Checks the arguments of a run, and packs them as the kernel takes them."""
 
-import dataclasses
 import math
 import numbers
 from collections.abc import Collection, Hashable, Sequence
@@ -8,17 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.convention import COUNTER_BYTES, PLAN_PARAMETERS
-from ..contract.plan import ARRIVAL_BYTES, FORCING_SHARES, HEADER_BYTES, LOCK_BYTES, PLANNER_THREADS
+from ..contract import launch
+from ..contract.convention import COUNTER, TABLE, WORKSPACE
+from ..contract.plan import COUNTERS_BYTES
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
 from ..errors import LaunchError, shown
 from ..hardware.targets import Target
 from .engine.grid import RunConfig
-from .engine.layout import Buffer
+from .engine.layout import Buffer, garbage
 
-PLAN_BUFFERS = ("the plan's table", "the plan's workspace")
-PLANNER_STEPS = 2**24
+_NAMES = {COUNTER: "the tile counter", TABLE: "the plan's table", WORKSPACE: "the plan's workspace"}
+PLAN_BUFFERS = _NAMES[TABLE], _NAMES[WORKSPACE]
+
+
+class _Memory:
+    """Arrays for the buffers of a launch."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[launch.AddedParameter, np.ndarray] = {}
+
+    def acquire(self, buffer: launch.Buffer) -> int:
+        array = self.arrays[buffer.parameter] = garbage(-(-buffer.byte_count // 8) * 8)
+        if buffer.is_zeroed:
+            array[:] = 0
+        return array.ctypes.data
+
+    def release(self, buffer: launch.Buffer, argument: int) -> None:
+        """The arrays outlive the launch, to be checked."""
 
 
 def configure(
@@ -58,24 +74,14 @@ def configure(
         )
     logical, convention = signature.check_grid(grid), signature.convention
     workers = check_integer("workers", workers, 1)
-    arrivals = None
-    if convention.plan:
-        shares = FORCING_SHARES if force_cuts else workers
-        sizes = convention.plan.sizes(logical, signature.cluster, shares * plans, force_cuts)
-        memory = [np.zeros(-(-it // 16) * 2, np.int64) for it in sizes[2:]]
-        buffers += [Buffer(name, it, False) for name, it in zip(PLAN_BUFFERS, memory, strict=True)]
-        words += [*logical, sizes.shares, *(it.ctypes.data for it in memory)]
-        logical = sizes.grid
-        arrivals = memory[1].view(np.uint32)[
-            LOCK_BYTES // 4 : HEADER_BYTES // 4 : ARRIVAL_BYTES // 4
-        ]
-    if convention.takes_grid:
-        words += logical
-    counter = None
-    if convention.takes_counter:
-        counter = np.zeros(COUNTER_BYTES // 8, np.uint64)
-        buffers.append(Buffer("the tile counter", counter, convention.dependent_launch))
-        words.append(counter.ctypes.data)
+    steps = convention.steps(logical, signature.cluster, workers, int(force_cuts), plans)
+    memory = _Memory()
+    steps.run(memory, words.extend)
+    buffers += [
+        Buffer(_NAMES[it], array, it == COUNTER and convention.dependent_launch)
+        for it, array in memory.arrays.items()
+    ]
+    counter, table = memory.arrays.get(COUNTER), memory.arrays.get(TABLE)
     if dynamic_shared_memory is None:
         dynamic_shared_memory = signature.dynamic_shared_memory
     threads = signature.check_block(block)
@@ -84,7 +90,7 @@ def configure(
         max_steps = 2**21 + 8 * math.prod(logical) * math.prod(threads)
     return RunConfig(
         target=target,
-        grid=signature.worker_grid(logical, workers),
+        grid=steps.grid,
         block=threads,
         cluster=signature.cluster,
         workers=workers,
@@ -93,24 +99,9 @@ def configure(
         max_steps=check_integer("max_steps", max_steps, 1),
         words=np.array([word % 2**64 for word in words], np.uint64),
         buffers=buffers,
-        counter=counter,
-        arrivals=arrivals,
+        counter=None if counter is None else counter.view(np.uint64),
+        plan_counters=None if table is None else table[:COUNTERS_BYTES],
         is_plain_grid=convention.strategy == PLAIN_GRID.name,
-    )
-
-
-def of_planner(config: RunConfig, signature: Signature) -> RunConfig:
-    """The launch that writes the table for `config`."""
-    extra = len(signature.convention.parameters) - len(PLAN_PARAMETERS)
-    return dataclasses.replace(
-        config,
-        grid=(1, 1, 1),
-        block=(PLANNER_THREADS, 1, 1),
-        cluster=(1, 1, 1),
-        dynamic_shared_memory=0,
-        words=config.words[: len(config.words) - extra],
-        buffers=[Buffer(it.name, it.array, False) for it in config.buffers],
-        max_steps=max(config.max_steps, PLANNER_STEPS),
     )
 
 

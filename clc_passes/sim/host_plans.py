@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .arguments import PLANNER_STEPS
 from .engine.grid import RunConfig
 from .ptx_simulator import PtxSimulator
 from .simulator import Simulator
@@ -18,15 +17,13 @@ class Call(NamedTuple):
     simulator: PtxSimulator
     arguments: Sequence[bytes]
     options: dict[str, Any]
-    planner: "Call | None" = None
 
 
 class HostPlannedSimulator(Simulator):
     """It takes no arguments: each form's call has its own."""
 
     def __init__(self, calls: Mapping[str, Call]) -> None:
-        self._calls, self._call = calls, calls[CHOSEN]
-        own = self._call.simulator
+        self._calls, own = calls, calls[CHOSEN].simulator
         self._program, self._path_steps = own._program, own._path_steps
 
     @property
@@ -42,9 +39,5 @@ class HostPlannedSimulator(Simulator):
         **options: Any,
     ) -> RunConfig:
         form = FORCED if force_cuts else CHOSEN if plans else WHOLE
-        call = self._call = self._calls.get(form, self._calls[CHOSEN])
+        call = self._calls.get(form, self._calls[CHOSEN])
         return call.simulator._configure(call.arguments, **options | call.options)
-
-    def _plan(self, config: RunConfig, seed: int) -> None:
-        if (call := self._call.planner) is not None:
-            call.simulator.run(*call.arguments, seed=seed, max_steps=PLANNER_STEPS, **call.options)

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..contract.signature import PointerParameter, ScalarParameter, Signature
 from ..errors import CompileError, LaunchError, shown, suggestion
 from ..hardware.limits import MAX_CLUSTER_BLOCKS
 from ..hardware.targets import TARGETS
-from .arguments import PLANNER_STEPS, configure, words_of
+from .arguments import configure, words_of
 from .engine.grid import RunConfig
 from .engine.layout import Buffer
 from .ptx.parser import parse
@@ -24,13 +24,6 @@ from .tensor_map import TensorMap
 
 _POINTER = PointerParameter("pointer", 1)
 _ALIGNMENT = 128
-
-
-class PtxPlanner(NamedTuple):
-    text: str
-    dynamic_shared_memory: int
-    places: tuple[int, ...]
-    """Which of the kernel's parameters it takes. Any further ones are zero."""
 
 
 class PtxSimulator(Simulator):
@@ -53,7 +46,6 @@ class PtxSimulator(Simulator):
         filename: str = "<ptx>",
         convention: LaunchConvention = LaunchConvention(),  # noqa: B008 (it is frozen)
         trailing: int = 0,
-        planner: PtxPlanner | None = None,
     ) -> None:
         module = parse(text, filename)
         if module.target not in TARGETS:
@@ -64,11 +56,6 @@ class PtxSimulator(Simulator):
         if self._size > MAX_PARAMETER_BYTES:
             message = f"the parameters take more than {MAX_PARAMETER_BYTES} bytes; pass a pointer"
             raise module.source.error(entry.offset, message)
-        if convention.planner and planner is None:
-            raise LaunchError(
-                f"kernel '{entry.name}' needs its planner; check it with order='grid'"
-            )
-        self._ptx_planner = planner and (planner, PtxSimulator(planner.text, filename=filename))
         end = len(entry.parameters) - trailing
         self._added = slice(end - len(convention.parameters), end)
         self.name, self.target = entry.name, module.target
@@ -118,18 +105,6 @@ class PtxSimulator(Simulator):
         buffers += [Buffer(name, array) for name, array in (memory or {}).items()]
         buffers += [*config.buffers, Buffer("the parameters", words)]
         return replace(config, words=words, buffers=buffers)
-
-    def _plan(self, config: RunConfig, seed: int) -> None:
-        if self._ptx_planner is None or 0 in config.grid:
-            return
-        (_, shared_bytes, places), planner = self._ptx_planner
-        sizes = [it.size for it in self._entry.parameters]
-        values: list[Any] = [bytes(config.words[self._offsets[at] :][: sizes[at]]) for at in places]
-        values += [0] * (len(planner.parameters) - len(values))
-        planner.run(
-            *values, grid=1, seed=seed, dynamic_shared_memory=shared_bytes, max_steps=PLANNER_STEPS,
-            memory={it.name: it.array for it in config.buffers if it.array is not config.words},
-        )  # fmt: skip
 
     def check_count(self, arguments: Sequence[Any]) -> None:
         if len(arguments) != len(self.parameters):

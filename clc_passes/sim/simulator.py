@@ -8,7 +8,7 @@ from typing import Any
 from ..contract.signature import Signature
 from ..hardware.targets import Target
 from . import models
-from .arguments import check_integer, configure, of_planner
+from .arguments import check_integer, configure
 from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_for
 from .engine.execution import Execution
 from .engine.grid import RunConfig
@@ -59,15 +59,12 @@ class Simulator:
     """A lowered kernel, compiled once for the CPU."""
 
     _path_steps = _MAX_PATH_STEPS
-    _planner: Program | None = None
 
     def __init__(self, mlir_text: str, signature: Signature, target: Target) -> None:
         from .host.program import HostProgram  # Importing the engine must not load MLIR.
 
         self._signature, self._target = signature, target
         self._program: Program = HostProgram(mlir_text, signature.name)
-        if signature.convention.planner:
-            self._planner = HostProgram(mlir_text, signature.of_planner().name)
 
     @property
     def _splits(self) -> bool:
@@ -107,7 +104,6 @@ class Simulator:
             force_cuts=force_cuts,
             **options,
         )
-        self._plan(config, seed)
         return _report(self._execute(config, choices_for(check_integer("seed", seed))))
 
     def explore(
@@ -127,7 +123,6 @@ class Simulator:
         """
         config = self._configure(arguments, **options)
         seed = check_integer("seed", seed, 0)
-        self._plan(config, seed)
         saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
         count = SCHEDULES if schedules is None else check_integer("schedules", schedules, 0)
         warnings = Warnings()
@@ -175,7 +170,6 @@ class Simulator:
             restore()
             form = {"plans": is_cut, "force_cuts": is_forced}
             config = self._configure(arguments, **options | form)
-            self._plan(config, seed)
             outputs = outputs or Outputs(self._program, config.buffers, warnings)
             try:
                 execution = self._execute(config, SeededChoices(seed))
@@ -185,13 +179,6 @@ class Simulator:
                 raise
             warnings.update(execution.grid.warnings | warnings)
             outputs.compare(execution, is_cut)
-
-    def _plan(self, config: RunConfig, seed: int) -> None:
-        if self._planner is not None and 0 not in config.grid:
-            choices = choices_for(check_integer("seed", seed))
-            Execution(
-                self._planner, of_planner(config, self._signature), choices, models.on_exit
-            ).run()
 
     def _execute(self, config: RunConfig, choices: Choices) -> Execution:
         execution = Execution(self._program, config, choices, models.on_exit)

@@ -85,13 +85,36 @@ class Machine(abc.ABC):
         """A number that no overlapping execution of a kernel has, if the chip gives one."""
         return None
 
+    @property
+    def vendor(self) -> "Machine":
+        """The machine that emits the chip's own instructions, inside a step."""
+        return self
+
+    def sm_count(self) -> Expr | None:
+        """About how many SMs the GPU has, if a kernel can ask."""
+        return None
+
+    def shuffle(self, value: Expr, lane: Expr, width: int) -> Expr:
+        """The i32 of another lane. Exactly the first `width` lanes of the warp come here."""
+        operands = [value, lane, self.builder.const(width)]
+        op = self.builder.op("gpu.shuffle", operands, ["i32", "i1"], mode="#gpu<shuffle_mode idx>")
+        return self.builder.wrap(op.results)[0]
+
+    def reduce_lanes(self, kind: str, value: Expr, width: int) -> Expr | None:
+        """The `add` or `umax` of those lanes' i32s, if one instruction gives it."""
+        return None
+
+    def ballot(self, condition: Expr, width: int) -> Expr | None:
+        """A bit for each of those lanes, if one instruction gives it."""
+        return None
+
+    def sync_lanes(self, width: int) -> None:
+        """Order the memory accesses of those lanes."""
+        self.shuffle(self.builder.const(0), self.builder.const(0), width)
+
     @abc.abstractmethod
     def barrier(self, scope: Scope) -> None:
         """Make all threads of `scope` wait for each other. It may not stand inside a step."""
-
-    def barrier_in_step(self) -> None:
-        """A block's barrier, for a kernel that is all one step."""
-        self.barrier(Scope.BLOCK)
 
     def role_barrier(self, warps: range) -> None:
         """Make the threads of a warp role wait for each other."""

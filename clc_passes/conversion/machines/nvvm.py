@@ -7,6 +7,7 @@ from ...ir.asm import Asm
 from ...ir.builder import Builder, Expr
 from .base import Machine, Scope
 
+_FIRST_SM_WITH_REDUX = 80
 _IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
 _STORE_ASYNC = Asm(
     "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
@@ -32,9 +33,30 @@ class NvidiaMachine(Machine):
         return register(self.builder, "clock")
 
     def warp_uniform(self, value: Expr) -> Expr:
-        builder = self.builder
-        operands = [builder.const(-1), value, builder.const(0), builder.const(31)]
-        return builder.expr("nvvm.shfl.sync", operands, "i32", kind="#nvvm<shfl_kind idx>")
+        return self.shuffle(value, self.builder.const(0), self.target.warp_size)
+
+    def sm_count(self) -> Expr:
+        return register(self.builder, "nsmid")
+
+    def shuffle(self, value: Expr, lane: Expr, width: int) -> Expr:
+        operands = [self._mask(width), value, lane, self.builder.const(31)]
+        return self.builder.expr("nvvm.shfl.sync", operands, "i32", kind="#nvvm<shfl_kind idx>")
+
+    def reduce_lanes(self, kind: str, value: Expr, width: int) -> Expr | None:
+        if self.target.sm < _FIRST_SM_WITH_REDUX:
+            return None
+        operands, spelling = [value, self._mask(width)], f"#nvvm<redux_kind {kind}>"
+        return self.builder.expr("nvvm.redux.sync", operands, "i32", kind=spelling)
+
+    def ballot(self, condition: Expr, width: int) -> Expr:
+        operands, kind = [self._mask(width), condition], "#nvvm<vote_sync_kind ballot>"
+        return self.builder.expr("nvvm.vote.sync", operands, "i32", kind=kind)
+
+    def sync_lanes(self, width: int) -> None:
+        self.builder.op("nvvm.bar.warp.sync", [self._mask(width)])
+
+    def _mask(self, width: int) -> Expr:
+        return self.builder.const(-1 if width == self.target.warp_size else (1 << width) - 1)
 
     def execution_id(self) -> Expr:
         # Each executable of a graph has ids of its own. Its replays share them, but never overlap.

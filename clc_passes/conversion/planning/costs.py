@@ -1,19 +1,20 @@
 """A tile's cost, worked out by a slice of its body: the bounds of its loops, and their guards."""
 
 import functools
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...analysis.dependence import Walk
+from ...analysis.effects import Effect
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.pieces.tile import uncast
 from ...analysis.slices import BLOCK_SIZE_READS, FIRST_THREAD_READS, Slices
-from ...analysis.tile_costs import depends_on_tile
+from ...dialect.kernel import parameters
+from ...dialect.loop import LOOP
 from ...dialect.plan_ops import SPLIT_RANGE, TILE_COST
 from ...errors import OpError
-from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import ancestors, defining_op, descendants, makers_first, ops_of, own_name
@@ -21,6 +22,8 @@ from .language import Language
 
 _LARGEST_COST = 2**28
 _DEEPEST_BRANCHING = 8
+_USUAL_STEP_BYTES = 32768
+"""For a loop whose loads give no value, as bulk copies do not."""
 
 
 def step_count(lo: Expr, hi: Expr, step: Expr) -> Expr:
@@ -30,21 +33,32 @@ def step_count(lo: Expr, hi: Expr, step: Expr) -> Expr:
     return runs.select((hi - lo - 1) // step.max(1) + 1, 0)
 
 
+def capped_steps(lo: Expr, hi: Expr, step: Expr) -> Expr:
+    """As an i64 of at most `_LARGEST_COST`."""
+    return step_count(lo, hi, step).to("i64").min(_LARGEST_COST)
+
+
 class Costs:
     """Which ops of a kernel count towards a tile's cost."""
 
     def __init__(
-        self, kernel: PersistentKernel, language: Language, in_steps: bool = False
-    ) -> None:
-        """With `in_steps`, it is the steps of the split range, whatever cost is stated."""
-        self._kernel, self.language = kernel, language
+        self, kernel: PersistentKernel, language: Language, original: Operation | None = None,
+        in_steps: bool = False,
+    ) -> None:  # fmt: skip
+        """If `kernel` is a copy, its slices are emitted into the `original`. With `in_steps`, the
+        cost is the steps of the split range, whatever is stated."""
+        self.arguments = dict(
+            zip(parameters(kernel.op), parameters(original or kernel.op), strict=True)
+        )
+        self.kernel, self.language = kernel, language
         self.slices = slices = Slices(kernel.dependence, language.can_copy)
-        splits = [it.split for it in kernel.pieces if it.split]
+        splits = [op for op in kernel.tile if op.name == SPLIT_RANGE.name]
         stated = [op for op in kernel.tile if op.name == TILE_COST.name]
         for op in (*splits, *stated, *filter(None, [kernel.tile_count])):
             self._require(op)
         chosen = (splits if in_steps else stated or splits)[:1]
-        self.steps = Costs(kernel, language, True) if stated and splits and not in_steps else self
+        is_stated = stated and splits and not in_steps
+        self.steps = Costs(kernel, language, original, True) if is_stated else self
         """What limits a tile's number of pieces."""
         loops = [op for op in kernel.code.own if own_name(op) == "scf.for" and op in kernel.tile]
         self.counted = chosen or [it for it in loops if slices.allow(*self._needed(it))]
@@ -54,13 +68,10 @@ class Costs:
         """The role whose work stands for the tile's."""
 
     def _needed(self, op: Operation) -> list[Value]:
-        return _bounds(op)[:2] if self.steps_by_unknown_block(op) else _bounds(op)
-
-    def steps_by_unknown_block(self, op: Operation) -> bool:
-        """Its step is then taken to be the largest, which gives no more pieces than steps."""
+        """A step that is the block's size needs no slice, since the plan runs in such a block."""
         read = defining_op(uncast(_bounds(op)[2])) if len(op.operands) > 2 else None
-        is_size = read is not None and read.name.startswith(BLOCK_SIZE_READS)
-        return is_size and not self.slices.block_extent(read)
+        is_block_size = read is not None and read.name.startswith(BLOCK_SIZE_READS)
+        return _bounds(op)[:2] if is_block_size else _bounds(op)
 
     def _require(self, op: Operation) -> None:
         obstacles = map(self.slices.obstacle, self._needed(op))
@@ -71,12 +82,55 @@ class Costs:
                 "beforehand; use only the tile, the arguments, and scalar loads ahead of any write",
             )
 
+    @functools.cached_property
+    def _sources(self) -> Walk:
+        """All that an `Evaluation` of the cost, or of the steps, may work out."""
+        counted, dependence = [*self.counted, *self.steps.counted], self.kernel.dependence
+        blocks = [op.block for op in counted]
+        values = [it for op in counted for it in _bounds(op)]
+        values += [it for block in blocks for it in self._guards(block)]
+        return dependence.trace(Walk(), [it for it in values if self.slices.allow(it)])
+
+    def _guards(self, block: Block) -> list[Value]:
+        found: list[Value] = []
+        pending, seen = [block], {block}
+        while pending:
+            for control in self.kernel.dependence.flow.controls(pending.pop()):
+                if control.op.name != LOOP.name:
+                    found += control.conditions
+                    pending += {control.within} - seen
+                    seen.add(control.within)
+        return found
+
+    @functools.cached_property
+    def axes(self) -> set[int]:
+        """Those of the grid along which the cost may differ."""
+        reads = filter(None, map(grid_id, self._sources.ops))
+        return {it.axis for it in reads if it.names_tile} | {
+            axis
+            for role in self.kernel.roles
+            for axis, index in enumerate(unwrapped(role.loop.regions[0].blocks[0].arguments)[:3])
+            if index in self._sources.values
+        }
+
     @property
     def follow_tile(self) -> bool:
-        """Whether the cost may differ from tile to tile."""
-        values = [it for op in self.counted for it in _bounds(op) if self.slices.allow(it)]
-        walk = self._kernel.dependence.trace(Walk(), values, [op.block for op in self.counted])
-        return depends_on_tile(walk) or (self.steps is not self and self.steps.follow_tile)
+        return bool(self.axes)
+
+    @property
+    def loads(self) -> list[Operation]:
+        """Those that the cost follows from."""
+        return self.kernel.code.having(Effect.READS, list(self._sources.ops))
+
+    def step_bytes(self, threads: int) -> int:
+        """About what a tile loads from global memory in one step of its heaviest loop."""
+        code, memory = self.kernel.code, self.kernel.dependence.memory
+        by_loop: Counter[Operation] = Counter()
+        for op in code.having(Effect.READS, self.kernel.tile):
+            loop = next((it for it in ancestors(op) if own_name(it) == "scf.for"), None)
+            if loop is not None and memory.reads_global(op):
+                by_loop[loop] += self.language.bytes_loaded(op, threads)
+        return max(by_loop.values(), default=0) or _USUAL_STEP_BYTES
 
     def holds_any(self, op: Operation) -> bool:
         return op in self._around
@@ -103,8 +157,8 @@ class Evaluation:
             op = defining_op(value)
             if op is not None:
                 self._copy(op)
-            elif "function_type" in value.owner.owner.operation.attributes:
-                self._values[value] = self._language.slice_input(value)
+            elif value in self._costs.arguments:
+                self._values[value] = self._language.slice_input(self._costs.arguments[value])
             else:
                 axis = unwrapped(value.owner.arguments).index(value)
                 self._values[value] = self._tile[axis].to(value.type)
@@ -163,14 +217,11 @@ class Evaluation:
             return self._of_branch(op, blocks, ())
         if op not in self._costs.counted:
             return builder.const(0, "i64")
-        lo, hi = map(self.value, _bounds(op)[:2])
-        is_guess = self._costs.steps_by_unknown_block(op)
-        step = builder.const(MAX_THREADS, lo.type) if is_guess else self.value(_bounds(op)[2])
-        trips = step_count(lo, hi, step).to("i64").min(_LARGEST_COST)
+        trips = capped_steps(*map(self.value, _bounds(op)))
         return trips if op.name == SPLIT_RANGE.name else trips * (self._of_block(blocks[0], ()) + 1)
 
     def _of_branch(self, op: Operation, ways: list[Block | None], path: tuple[Block, ...]) -> Expr:
-        """Where the way cannot be told, it is the dearest."""
+        """If the condition is unknown, take the costlier branch."""
         builder, zero = self._builder, self._builder.const(0, "i64")
         conditions = unwrapped(op.operands)[:1]
         is_test = own_name(op).endswith((".if", ".cond_br"))

@@ -1,36 +1,109 @@
-"""Into how many pieces a tile is cut. Costs are in steps of the split range."""
+"""Into how many pieces a tile may be cut, by a rough model of time. Costs are in steps of a loop.
 
+The model's constants are those of a Hopper GPU. They change only the speed.
+"""
+
+import itertools
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
-from ...contract.plan import FORCE_CUTS
 from ...ir.builder import Expr
 
-FORCED_PIECES = 7
-_SHARES_FOR_A_FORCED_CUT = 4
-_LEAST_STEPS = 4
 WHOLE_RANGE = 1024
+FORCED_TILES, FORCED_PIECES = 4, 7
+ONE_LEVEL_PIECES = 16
+"""A join of more pieces folds them in groups first."""
+SMALL_GROUP, LARGE_GROUP = 8, 32
+SMALL_GROUP_PIECES = SMALL_GROUP * ONE_LEVEL_PIECES
+MAX_PIECES = LARGE_GROUP * LARGE_GROUP
+MAX_CHUNKS = 32
+
+_LEAST_CHUNKED_STEPS = 32
+_STEPS_BY_SQUARED_CHUNKS = 1.0
+_STEP_NS, _STEP_BYTES_PER_NS = 350, 110
+_SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
+_LEVEL_NS = 2500
+"""A piece's store, its count, and the first load of the piece that joins."""
+_LEAST_GAIN_NS = 1000
+_WORTH_SORTING_NS = 12_000
+_SATURATING_BYTES = 32768
+"""An SM gets its share of the memory's bandwidth with about so much in flight."""
 
 
 @dataclass(frozen=True)
-class Shares:
-    """What the parameter `shares` says."""
-
-    count: Expr
-    are_cuts_forced: Expr
-
-    @classmethod
-    def of(cls, parameter: Expr) -> "Shares":
-        return cls(parameter & FORCE_CUTS - 1, parameter >= FORCE_CUTS)
+class Pace:
+    step_bytes: int
+    """What a tile loads in one step."""
+    slot_bytes: int
+    batch_invariant: bool
 
     @property
-    def forced_tiles(self) -> Expr:
-        return self.count // _SHARES_FOR_A_FORCED_CUT
+    def step_ns(self) -> float:
+        return _STEP_NS + self.step_bytes / _STEP_BYTES_PER_NS
+
+    @property
+    def steps_per_slot(self) -> float:
+        """How long the join takes for each piece."""
+        return (_SLOT_NS + self.slot_bytes / _SLOT_BYTES_PER_NS) / self.step_ns
+
+    @property
+    def short_steps(self) -> int:
+        """A tile of no more steps cannot afford to wait for a count of the long ones."""
+        return max(round(_WORTH_SORTING_NS / self.step_ns), 1)
+
+    @property
+    def saturating_blocks(self) -> int:
+        """More blocks on an SM only share the same speed."""
+        return math.ceil(_SATURATING_BYTES / max(self.step_bytes, 1))
+
+    def most_pieces(self, steps: Expr) -> Expr:
+        """More would add more to the join than they save. It never falls as `steps` grows."""
+        if self.batch_invariant:
+            return chunk_count(steps)
+        one_level = _square_root(steps, 1 / self.steps_per_slot).min(ONE_LEVEL_PIECES)
+        two_levels = _square_root(steps, SMALL_GROUP / self.steps_per_slot).min(MAX_PIECES)
+        pieces = (steps >= self._least_for_two_levels).select(two_levels.max(one_level), one_level)
+        return (steps >= self._least_to_cut).select(pieces.min(steps), 1).max(1)
+
+    def _one_level_time(self, steps: int) -> float:
+        pieces = min(max(math.sqrt(steps / self.steps_per_slot), 2), ONE_LEVEL_PIECES)
+        return steps / pieces + pieces * self.steps_per_slot + _LEVEL_NS / self.step_ns
+
+    @cached_property
+    def _least_to_cut(self) -> int:
+        gain = _LEAST_GAIN_NS / self.step_ns
+        return next(it for it in itertools.count(2) if self._one_level_time(it) + gain < it)
+
+    @cached_property
+    def _least_for_two_levels(self) -> int:
+        def pays(steps: int) -> bool:
+            pieces = math.sqrt(SMALL_GROUP * steps / self.steps_per_slot)
+            folds = (SMALL_GROUP + pieces / SMALL_GROUP) * self.steps_per_slot
+            time = steps / pieces + folds + 2 * _LEVEL_NS / self.step_ns
+            return pieces > ONE_LEVEL_PIECES and time < self._one_level_time(steps)
+
+        return next(filter(pays, (int(1.1**it) for it in itertools.count(8))))
+
+
+def chunk_count(steps: Expr) -> Expr:
+    """Under `batch_invariant`, a range is always folded from so many chunks."""
+    chunks = _square_root(steps, 1 / _STEPS_BY_SQUARED_CHUNKS).min(MAX_CHUNKS)
+    return (steps >= _LEAST_CHUNKED_STEPS).select(chunks, 1)
 
 
 def forced_pieces(steps: Expr) -> Expr:
     return steps.min(FORCED_PIECES).max(1)
 
 
-def pieces_within(cost: Expr, longest: Expr) -> Expr:
-    """As many as keep each piece within `longest`, unless that makes them too short to pay."""
-    return ((cost + longest - 1) // longest).min(cost // _LEAST_STEPS).max(1)
+def float_bits(number: Expr) -> Expr:
+    """A logarithm of base 2, times 2^23, that is linear between powers of two."""
+    builder = number.builder
+    return builder.expr("arith.bitcast", [builder.expr("arith.uitofp", [number], "f32")], "i32")
+
+
+def _square_root(number: Expr, factor: float) -> Expr:
+    """Of `number * factor`, within a tenth. Halving a float's bits halves its logarithm."""
+    builder, one = number.builder, 127 << 23
+    bits = (float_bits(number) >> 1) + round((one + math.log2(factor) * 2**23) / 2)
+    return builder.expr("arith.fptoui", [builder.expr("arith.bitcast", [bits], "f32")], "i32")

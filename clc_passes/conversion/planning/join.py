@@ -1,30 +1,36 @@
-"""Lowers `clc.join_pieces` to a tree in the workspace, which nobody waits in.
+"""Lowers `clc.join_pieces`. No piece waits for another.
 
-Each piece stores its values and counts itself in with a few neighbours. The last of those to arrive
-folds them all in order, and takes their place one level up. The last at the top runs the rest of
-the tile. Where a tile has just two pieces of many values, the last keeps its own in registers.
+Each piece stores its values and counts itself in. The last to arrive loads them all, several at a
+time, folds them in order and runs the rest of the tile. Many pieces do that in groups first. Where a
+tile has just two pieces of many values, the last keeps its own in registers.
+
+A slot is written once in a launch, so overlapping executions of it write the same values there.
 """
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from ...analysis.pieces import after
 from ...analysis.roles import Role
-from ...contract.plan import ARRIVAL_BYTES, HEADER_BYTES, LOCK_BYTES
+from ...contract.plan import CENSUS_BYTES, SLOTS_PER_FOLDED_SLOT
 from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Operation, Value, unwrapped
-from ...ir.builder import Expr, Exprs
-from ...ir.llvm_enums import AtomicOp, Ordering
+from ...ir.builder import Builder, Expr, Exprs
+from ...ir.llvm_enums import Ordering
 from ...ir.traversal import children, descendants, terminator
+from ..machines import nvvm
 from ..machines.base import Machine, Scope
-from .language import WIDEST_ACCESS_BYTES, Language, pointer
+from . import cuts
+from .language import WIDEST_ACCESS_BYTES, Language
+from .memory import PlanMemory
 
-_FEW_BYTES_FOR_A_THREAD = 96
-_FAN = 8
-_FAN_OF_MANY = 4
-"""For many values in more than one level, whose loads take longer than a level's latency."""
+ANSWER_BYTES = 16
+"""Of shared memory, for one thread to tell the others whether their piece is the last."""
+
+_LOADED_BYTES_FOR_A_THREAD = 320
+_MOST_LOADED_SLOTS = 8
+_COUNT_BITS = 8
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,20 @@ class Piece:
     """Of its tile's pieces."""
     slot: Expr
     """The tile's pieces have consecutive ones. It means nothing in a tile that is whole."""
+    seat: Expr
+
+
+def threads_of(role: Role, machine: Machine) -> int:
+    """How many threads run a role, or the most that may."""
+    block = machine.block and machine.block[0] * machine.block[1] * machine.block[2]
+    return len(role.warps or ()) * machine.target.warp_size or block or MAX_THREADS
 
 
 class Slot:
     """Where a join's values lie in a piece's part of the workspace."""
 
     def __init__(self, join: Operation, role: Role, machine: Machine, language: Language) -> None:
-        block = machine.block and machine.block[0] * machine.block[1] * machine.block[2]
-        self.threads = len(role.warps or ()) * machine.target.warp_size or block or MAX_THREADS
+        self.threads = threads_of(role, machine)
         self.types = [it.type for it in unwrapped(join.operands)]
         self.offsets = [0]
         for type_ in self.types:
@@ -54,18 +66,22 @@ class Slot:
 
 class Join:
     def __init__(
-        self, op: Operation, role: Role, machine: Machine, language: Language, workspace: Expr
-    ) -> None:
-        self._op, self._role, self._workspace = op, role, workspace
+        self, op: Operation, role: Role, machine: Machine, language: Language, memory: PlanMemory,
+        tiles: Callable[[], Expr], state_offset: int,
+    ) -> None:  # fmt: skip
+        self._op, self._role, self._memory, self._tiles = op, role, memory, tiles
         self._machine, self._builder, self._language = machine, machine.builder, language
-        self._slot = Slot(op, role, machine, language)
-        # Few values are all loaded at once, which hides the latency. Many would not fit.
-        self._loads_at_once = self._slot.block_bytes <= _FEW_BYTES_FOR_A_THREAD * self._slot.threads
+        self._slot, self._state_offset = Slot(op, role, machine, language), state_offset
+        # Slots that are loaded together take about as long as one, but each needs registers.
+        fitting = _LOADED_BYTES_FOR_A_THREAD * self._slot.threads // self._slot.block_bytes
+        self._loaded_slots = max(min(fitting, _MOST_LOADED_SLOTS), 1)
+        self._pairs_up = fitting < 3
         # A role cannot wait for other blocks, so each block's role joins by itself.
         self._spans_cluster = machine.cluster_blocks > 1 and role.warps is None
 
-    def lower(self, piece: Piece) -> None:
-        """The rest of the tile stands twice, so that a whole tile's code is as it was."""
+    def lower(self, find_piece: Callable[[], Piece], batch_invariant: bool) -> None:
+        """The rest of the tile stands twice, so that a whole tile's code is as it was. Under
+        `batch_invariant` it stands once, since two copies might be rounded differently."""
         builder, join = self._builder, self._op
         end, rest, values = terminator(join.block), after(join), builder.wrap(join.operands)
         late = {it for op in (join, *rest) for it in unwrapped(op.results)}
@@ -75,84 +91,78 @@ class Join:
         unchanged = builder.wrap(carried[at] for at in places)
 
         def finish(joined: Exprs) -> Exprs:
-            return self._copy(rest, unwrapped(join.results), joined, yielded)
+            return copy_ops(builder, rest, unwrapped(join.results), joined, yielded)
 
-        def in_tree() -> Exprs:
-            is_last, stride = self._climb(piece, values)
+        def finish_if_last(is_cut: Expr, gather: Callable[[], Exprs]) -> Exprs:
+            is_last, *joined = builder.update_if(is_cut, gather, [builder.const(1, "i1"), *values])
+            return builder.update_if(is_last, lambda: finish(joined), unchanged)
+
+        def from_left() -> Exprs:
+            self._store(piece.slot, values)
             first = piece.slot - piece.index
-            members = (piece.count + stride - 1) // stride
-            return builder.update_if(
-                is_last, lambda: finish(self._fold(first, members, stride)), unchanged
-            )
+            is_last = self._arrive(piece, first, piece.count)
+            folded = builder.update_if(is_last, lambda: self._fold(first, piece.count), values)
+            return [is_last, *folded]
+
+        def in_workspace() -> Exprs:
+            is_last, first, members = self._gather(piece, values)
+            return builder.update_if(is_last, lambda: finish(self._fold(first, members)), unchanged)
 
         def in_registers() -> Exprs:
-            if self._loads_at_once:
+            if not self._pairs_up:
                 return finish(values)
-            whole = [builder.const(1, "i1"), *values]
-            is_last, *both = builder.update_if(
-                piece.count > 1, lambda: self._pair_up(piece, values), whole
-            )
-            return builder.update_if(is_last, lambda: finish(both), unchanged)
+            return finish_if_last(piece.count > 1, lambda: self._pair_up(piece, values))
 
         with builder.at(join):
-            self._place_in_group()
-            needs_tree = piece.count > (1 if self._loads_at_once else 2)
-            branch = builder.op("scf.if", [needs_tree], [it.type for it in yielded], regions=2)
-            for region, build in enumerate((in_tree, in_registers)):
-                with builder.at(builder.block(branch, region=region)):
-                    builder.op("scf.yield", build())
-        for at, result in zip(places, branch.results, strict=True):
-            end.operands[at] = result
+            piece = find_piece()
+            if batch_invariant:
+                results = finish_if_last(piece.count > 1, from_left)
+            else:
+                is_many, types = piece.count > 1 + self._pairs_up, [it.type for it in yielded]
+                results = builder.either(is_many, in_workspace, in_registers, types)
+        for at, result in zip(places, results, strict=True):
+            end.operands[at] = result.value
         self._language.discard([join, *rest])
 
-    def _place_in_group(self) -> None:
-        machine = self._machine
-
-        def read() -> Exprs:
-            return [machine.thread_in_role(self._role.warps), machine.cluster_rank()]
-
-        self._thread, self._rank = machine.step("place", read)
-
-    def _climb(self, piece: Piece, values: Exprs) -> tuple[Expr, Expr]:
-        """Whether this piece is the last at the top, and how far apart the top's members lie."""
+    def _gather(self, piece: Piece, values: Exprs) -> Exprs:
+        """Whether this piece is the last, and the first and the number of the slots left to fold."""
         builder, first = self._builder, piece.slot - piece.index
-        fan = builder.const(_FAN)
-        if not self._loads_at_once:
-            fan = (piece.count <= _FAN).select(fan, _FAN_OF_MANY)
         self._store(piece.slot, values)
+        has_groups = piece.count > cuts.ONE_LEVEL_PIECES
+        size = (piece.count > cuts.SMALL_GROUP_PIECES).select(
+            builder.const(cuts.LARGE_GROUP), cuts.SMALL_GROUP
+        )
+        size = has_groups.select(size, piece.count)
+        group = piece.index // size
+        leader, members = first + group * size, (piece.count - group * size).min(size)
+        # A group of one has no counter, since the next tile's would be the same.
+        (is_last,) = builder.update_if(
+            members > 1, lambda: [self._arrive(piece, leader, members)], [builder.const(1, "i1")]
+        )
 
-        # Triton 3.6 fails on an `scf.while` that carries tensors, so the slots carry them.
-        def level(state: Exprs) -> tuple[Expr, Exprs]:
-            stride, _ = state
-            span = stride * fan
-            leader = piece.index // span * span
-            members = ((piece.count - leader + stride - 1) // stride).min(fan)
-            # No two groups share a count. One with a single member uses none.
-            arrive = functools.partial(self._arrive, piece, first + leader + stride, members)
-            (is_last,) = builder.update_if(members > 1, arrive, [builder.const(1, "i1")])
-            goes_on = is_last & (span < piece.count)
-            with builder.when(goes_on & (members > 1)):
-                folded = self._fold(first + leader, members, stride)
-                if self._language.shares_slots:
-                    self._barrier()  # Another thread may still be loading what this one replaces.
-                self._store(first + leader, folded)
-            return goes_on, [goes_on.select(span, stride), is_last]
+        def fold_group() -> Exprs:
+            after_pieces = self._memory.extra_units(self._tiles()) * 2
+            folded, groups = (
+                after_pieces + first // SLOTS_PER_FOLDED_SLOT,
+                (piece.count + size - 1) // size,
+            )
+            self._store(folded + group, self._fold(leader, members))
+            return [self._arrive(piece, first + 2, groups), folded, groups]
 
-        stride, is_last = builder.repeat([builder.const(1), builder.const(0, "i1")], level)
-        return is_last, stride
+        return builder.update_if(is_last & has_groups, fold_group, [is_last, first, piece.count])
 
     def _pair_up(self, piece: Piece, own: Exprs) -> Exprs:
         """Whether this piece is the last of two, and if so, the tile's values."""
         builder, first = self._builder, piece.slot - piece.index
 
         def finds_other() -> Expr:
-            count = self._arrival(first + 1)
-            before = builder.expr("llvm.load", [count], "i32", **self._relaxed())
-            return self._close_if(count, before.ne(0))
+            counter, shift = self._counter(piece, first)
+            before = self._memory.read(counter) >> shift & (1 << _COUNT_BITS) - 1
+            return self._close_if(before.ne(0), counter, before << shift)
 
         def hand_in() -> Exprs:
             self._store(piece.slot, own)
-            return self._arrive(piece, first + 1, piece.count)
+            return [self._arrive(piece, first, piece.count)]
 
         def fold() -> Exprs:
             other = self._load(first + (piece.index ^ 1))
@@ -162,62 +172,59 @@ class Join:
             return builder.update_if(piece.index.ne(0), lambda: self._combine(other, own), as_first)
 
         # One piece often ends long after the other, and then need store nothing.
-        comes_late = self._ask_leader(piece, finds_other)
+        comes_late = self._ask_leader(finds_other)
         (is_last,) = builder.update_if(comes_late.eq(0), hand_in, [comes_late])
         return [is_last, *builder.update_if(is_last, fold, own)]
 
-    def _arrive(self, piece: Piece, counted: Expr, members: Expr) -> Exprs:
+    def _arrive(self, piece: Piece, slot: Expr, members: Expr) -> Expr:
         """Count the piece in, once its values are stored. Gives whether it is its group's last."""
 
         def count_in() -> Expr:
-            count = self._arrival(counted)
-            self._fence(Ordering.RELEASE)
-            before = self._builder.expr(
-                "llvm.atomicrmw", [count, self._builder.const(1)], "i32",
-                bin_op=str(AtomicOp.ADD), **self._relaxed(),
-            )  # fmt: skip
-            return self._close_if(count, (before + 1).eq(members))
+            counter, shift = self._counter(piece, slot)
+            self._memory.fence(Ordering.RELEASE)
+            before = self._memory.update(counter, self._builder.const(1) << shift) >> shift
+            is_last = ((before & (1 << _COUNT_BITS) - 1) + 1).eq(members)
+            return self._close_if(is_last, counter, members << shift)
 
-        self._barrier()
-        return [self._ask_leader(piece, count_in)]
+        return self._ask_leader(count_in)
 
-    def _ask_leader(self, piece: Piece, question: Callable[[], Expr]) -> Expr:
-        """One thread finds the answer, and all get it."""
-        builder, machine = self._builder, self._machine
-        leads = self._thread.eq(0) & self._rank.eq(0) if self._spans_cluster else self._thread.eq(0)
+    def _counter(self, piece: Piece, slot: Expr) -> tuple[Expr, Expr]:
+        """The word that holds the count of the group that starts at `slot`, and the count's bit."""
+        index = slot // 2
+        if not self._spans_cluster:
+            index = index * self._machine.cluster_blocks + self._machine.cluster_rank()
+        word = self._memory.counter(piece.seat, (index & ~3) + CENSUS_BYTES)
+        return word, (index & 3) * _COUNT_BITS
 
-        def word() -> Expr:
-            return builder.offset(self._arrival(piece.slot), 4)
-
-        def announce() -> None:
-            with builder.when(leads):
-                builder.op("llvm.store", [question().to("i32"), word()])
-
-        def hear() -> Exprs:
-            return [builder.expr("llvm.load", [word()], "i32")]
-
-        machine.effect("arrive", announce)
-        self._barrier()
-        return machine.step("is_last", hear)[0].ne(0)
-
-    def _close_if(self, count: Expr, is_last: Expr) -> Expr:
+    def _close_if(self, is_last: Expr, counter: Expr, counted: Expr) -> Expr:
         with self._builder.when(is_last):
-            self._fence(Ordering.ACQUIRE)
-            self._builder.op("llvm.store", [self._builder.const(0), count], **self._relaxed())
+            self._memory.fence(Ordering.ACQUIRE)
+            self._memory.update(counter, self._builder.const(0) - counted)
         return is_last
 
-    def _fence(self, ordering: Ordering) -> None:
-        scope = self._builder.string(self._machine.device_scope)
-        self._builder.op("llvm.fence", ordering=str(ordering), syncscope=scope)
+    def _ask_leader(self, question: Callable[[], Expr]) -> Expr:
+        """One thread finds the answer, and all get it."""
+        builder, machine = self._builder, self._machine
 
-    def _relaxed(self) -> dict[str, Any]:
-        scope = self._builder.string(self._machine.device_scope)
-        return {"ordering": str(Ordering.MONOTONIC), "syncscope": scope, "alignment": "4"}
+        def word() -> Expr:
+            return builder.offset(machine.state_address(), self._state_offset)
 
-    def _arrival(self, slot: Expr) -> Expr:
-        if not self._spans_cluster:
-            slot = slot * self._machine.cluster_blocks + self._rank
-        return pointer(self._workspace + (slot * ARRIVAL_BYTES + LOCK_BYTES).to("i64"))
+        def announce() -> None:
+            leads = machine.thread_in_role(self._role.warps).eq(0)
+            with builder.when(
+                leads & machine.cluster_rank().eq(0) if self._spans_cluster else leads
+            ):
+                answer = question().to("i32")
+                builder.op("llvm.store", [answer, word()])
+                for rank in range(1, machine.cluster_blocks if self._spans_cluster else 0):
+                    builder.op("llvm.store", [answer, nvvm.in_block(word(), rank)])
+
+        self._barrier()
+        machine.effect("arrive", announce)
+        self._barrier()
+        return machine.step("is_last", lambda: [builder.expr("llvm.load", [word()], "i32")])[0].ne(
+            0
+        )
 
     def _barrier(self) -> None:
         if self._role.warps is not None:
@@ -225,58 +232,67 @@ class Join:
         else:
             self._machine.barrier(Scope.CLUSTER if self._spans_cluster else Scope.BLOCK)
 
-    def _fold(self, first: Expr, members: Expr, stride: Expr) -> Exprs:
+    def _fold(self, first: Expr, members: Expr) -> Exprs:
         builder = self._builder
-        if not self._loads_at_once:
 
-            def add_member(member: Expr, folded: Exprs) -> Exprs:
-                return self._combine(folded, self._load(first + member * stride))
+        def add_batch(start: Expr, folded: Exprs) -> Exprs:
+            last = members - 1
+            batch = [self._load(first + (start + it).min(last)) for it in range(self._loaded_slots)]
+            for offset, values in enumerate(batch):
+                add = functools.partial(self._combine, folded, values)
+                is_member = start + offset < members
+                folded = builder.update_if(is_member, add, folded) if offset else add()
+            return folded
 
-            return builder.count(builder.const(1), members, 1, self._load(first), add_member)
-        folded, *others = (
-            self._load(first + (members - 1).min(member) * stride) for member in range(_FAN)
+        return builder.count(
+            builder.const(1), members, self._loaded_slots, self._load(first), add_batch
         )
-        for member, values in enumerate(others, 1):
-            combine = functools.partial(self._combine, folded, values)
-            folded = builder.update_if(members > member, combine, folded)
-        return folded
 
     def _combine(self, a: Exprs, b: Exprs) -> Exprs:
-        if not (ops := list(children(self._op))):
-            return [
-                self._builder.expr(_addition(x), [x, y], x.type) for x, y in zip(a, b, strict=True)
-            ]
-        arguments = unwrapped(self._op.regions[0].blocks[0].arguments)
-        return self._copy(ops[:-1], arguments, [*a, *b], unwrapped(ops[-1].operands))
+        return combine(self._builder, self._op, a, b)
 
-    def _addresses(self, slot: Expr) -> list[Expr]:
-        start = slot.to("i64") * self._slot.byte_count
+    def _places(self, slot: Expr) -> tuple[list[Expr], Expr]:
+        """Where each of a slot's values starts, and the thread's index among those that hold it."""
+        machine, start = self._machine, self._memory.slot_address(slot)
+        thread = self._builder.const(0)
         if not self._language.shares_slots:
-            start += (self._rank * self._slot.block_bytes).to("i64")
-        return [self._workspace + start + (HEADER_BYTES + it) for it in self._slot.offsets]
+            thread = machine.thread_in_role(self._role.warps)
+            start += (machine.cluster_rank() * self._slot.block_bytes).to("i64")
+        return [start + it for it in self._slot.offsets], thread
 
     def _store(self, slot: Expr, values: Exprs) -> None:
-        for value, address in zip(values, self._addresses(slot), strict=True):
-            self._language.store(value, address, self._thread, self._slot.threads)
+        addresses, thread = self._places(slot)
+        for value, address in zip(values, addresses, strict=True):
+            self._language.store(value, address, thread, self._slot.threads)
 
     def _load(self, slot: Expr) -> Exprs:
+        addresses, thread = self._places(slot)
         return [
-            self._language.load(type_, address, self._thread, self._slot.threads)
-            for type_, address in zip(self._slot.types, self._addresses(slot), strict=True)
+            self._language.load(type_, address, thread, self._slot.threads)
+            for type_, address in zip(self._slot.types, addresses, strict=True)
         ]
 
-    def _copy(
-        self, ops: list[Operation], old: list[Value], new: Exprs, results: list[Value]
-    ) -> Exprs:
-        """Copy `ops`, with `new` for `old`. Gives what then stands for `results`."""
-        copies = {it: its.value for it, its in zip(old, new, strict=True)}
-        for op in ops:
-            copy = self._builder.copy(op, [])
-            for user in (copy, *descendants(copy)):
-                for index, operand in enumerate(unwrapped(user.operands)):
-                    user.operands[index] = copies.get(operand, operand)
-            copies.update(zip(unwrapped(op.results), unwrapped(copy.results), strict=True))
-        return self._builder.wrap(copies.get(it, it) for it in results)
+
+def combine(builder: Builder, join: Operation, a: Exprs, b: Exprs) -> Exprs:
+    """Fold two pieces' values, as a join says."""
+    if not (ops := list(children(join))):
+        return [builder.expr(_addition(x), [x, y], x.type) for x, y in zip(a, b, strict=True)]
+    arguments = unwrapped(join.regions[0].blocks[0].arguments)
+    return copy_ops(builder, ops[:-1], arguments, [*a, *b], unwrapped(ops[-1].operands))
+
+
+def copy_ops(
+    builder: Builder, ops: list[Operation], old: list[Value], new: Exprs, results: list[Value]
+) -> Exprs:
+    """Copy `ops`, with `new` for `old`. Gives what then stands for `results`."""
+    copies = {it: its.value for it, its in zip(old, new, strict=True)}
+    for op in ops:
+        copy = builder.copy(op, [])
+        for user in (copy, *descendants(copy)):
+            for index, operand in enumerate(unwrapped(user.operands)):
+                user.operands[index] = copies.get(operand, operand)
+        copies.update(zip(unwrapped(op.results), unwrapped(copy.results), strict=True))
+    return builder.wrap(copies.get(it, it) for it in results)
 
 
 def _addition(value: Expr) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ...contract.signature import ELEMENT_TYPES
-from ...ir.bindings import Operation, Type, Value
+from ...ir.bindings import Operation, Type, Value, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
 from ...ir.traversal import attributes_of
 
@@ -42,6 +42,30 @@ class Language:
             return self.builder.copy(op, operands)
         types, regions = [it.type for it in op.results], len(op.regions)
         return self.builder.op(op.name, operands, types, regions=regions, extra=attributes_of(op))
+
+    def address_of(self, parameter: Value) -> Expr | None:
+        """The address in a kernel's parameter, as an i64, if it is of a type that has one."""
+        spelling, builder = str(parameter.type), self.builder
+        if spelling.startswith("memref"):
+            name = "memref.extract_aligned_pointer_as_index"
+            return builder.expr(name, [parameter], "index").to("i64")
+        is_pointer = spelling.startswith("!llvm.ptr")
+        return builder.expr("llvm.ptrtoint", [parameter], "i64") if is_pointer else None
+
+    def bytes_loaded(self, load: Operation, threads: int) -> int:
+        """What a group of threads gets from one load, or 0 if its results do not say."""
+        types = (it.type for it in unwrapped(load.results))
+        return sum(self.byte_count(it, threads) for it in types if _shape(it)[1] in ELEMENT_TYPES)
+
+    def placeholder(self, type_: Type) -> Expr | None:
+        """A value that is never used, if the type has one."""
+        if str(type_).startswith("!llvm."):
+            return self.builder.expr("llvm.mlir.undef", [], type_)
+        if (element := _shape(type_)[1]) not in ELEMENT_TYPES or "memref" in str(type_):
+            return None
+        zero = "0.0" if "f" in element else "0"
+        value = f"dense<{zero}>" if hasattr(type_, "shape") else zero
+        return self.builder.expr("arith.constant", [], type_, value=f"{value} : {type_}")
 
     def discard(self, ops: Sequence[Operation]) -> None:
         """Remove ops that only use each other's results."""

@@ -1,4 +1,4 @@
-"""The units of tiles that are all alike. They need no planner, as only the last wave is uneven.
+"""The units of tiles that are all alike. No tile need be measured, as only the last wave is uneven.
 
 Times are in steps of the split range. There are three ways to even the wave out:
 
@@ -9,16 +9,15 @@ Times are in steps of the split range. There are three ways to even the wave out
 - *Tails*: where fewer workers are idle than busy, the idle ones take the end of each tile.
 """
 
+import math
 from typing import NamedTuple
 
 from ...contract.plan import FULL_ENOUGH_EIGHTHS
 from ...ir.builder import Expr, Exprs
 from . import cuts
+from .memory import Shares
 
 _START_STEPS = 3
-_BYTES_LIKE_A_STEP = 65536
-"""Writing or reading so much of a piece's results takes about as long as a step."""
-_TRIED_COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 48, 64, 128, 256, 512, 1024, 2048)
 _LONGEST_CHAIN = 32
 _MOST_STEPS = 2**31 // cuts.WHOLE_RANGE
 
@@ -40,12 +39,12 @@ def whole_tile(index: Expr, tiles: Expr) -> Unit:
 
 class LastWave:
     def __init__(
-        self, tiles: Expr, shares: cuts.Shares, steps: Expr, slot_bytes: int, has_clusters: bool
+        self, tiles: Expr, shares: Shares, steps: Expr, pace: cuts.Pace, has_clusters: bool
     ) -> None:
         self._has_clusters = has_clusters
         self._builder, self._shares, self._tiles = tiles.builder, shares, tiles
         self._workers, self._steps = shares.count, steps.min(_MOST_STEPS)
-        self._join = 1 + slot_bytes // _BYTES_LIKE_A_STEP
+        self._pace, self._join = pace, math.ceil(pace.steps_per_slot)
         self._left = tiles % self._workers.max(1)
         self._whole = tiles - self._left
 
@@ -53,7 +52,7 @@ class LastWave:
         builder, shares, left = self._builder, self._shares, self._left
 
         def forced() -> Unit:
-            first = self._tiles - self._tiles.min(shares.forced_tiles)
+            first = self._tiles - self._tiles.min(cuts.FORCED_TILES)
             return self._equal_pieces(index, first, cuts.forced_pieces(self._steps))
 
         is_short = left.ne(0) & (left * 8 <= self._workers * FULL_ENOUGH_EIGHTHS)
@@ -66,8 +65,9 @@ class LastWave:
     def _quickest(self, index: Expr) -> Exprs:
         builder, steps, join = self._builder, self._steps, self._join
         helpers, worth_it = self._workers // self._left, steps - steps // 16
-        pieces = helpers.min(self._most_pieces())
-        time = steps // pieces + pieces * join + (_START_STEPS + join)
+        pieces = helpers.min(self._pace.most_pieces(steps))
+        folds = pieces.min(cuts.ONE_LEVEL_PIECES) * round(16 * self._pace.steps_per_slot) // 16
+        time = steps // pieces + folds + (_START_STEPS + join)
         found: Exprs = self._equal_pieces(index, self._whole, (time < worth_it).select(pieces, 1))
 
         length = helpers.min(_LONGEST_CHAIN).min(steps // 2).max(1)
@@ -80,14 +80,6 @@ class LastWave:
         tail = (steps - steps.min((tails - 1) * (_START_STEPS + join))) // (tails + 1)
         tails_win = helpers.eq(1) & (steps - tail + 3 * join < worth_it)
         return builder.update_if(tails_win, lambda: self._tails(index, tail), found)
-
-    def _most_pieces(self) -> Expr:
-        """Each piece saves less than the one before, and adds as much to the join."""
-        most = self._builder.const(1)
-        for count in _TRIED_COUNTS:
-            pays = self._steps >= min(count * count * self._join, 2**31)
-            most = pays.select(self._builder.const(count), most)
-        return most
 
     def _equal_pieces(self, index: Expr, first: Expr, pieces: Expr) -> Unit:
         """Neighbouring blocks take the same piece of different tiles, which tend to share their

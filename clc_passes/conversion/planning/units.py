@@ -1,146 +1,183 @@
 """A kernel's plan, as the loop's skeleton sees it: which tile and piece each unit is."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.pieces import Pieces
 from ...analysis.roles import Role
-from ...contract.convention import SHARES, TABLE, WORKSPACE, AddedParameter
-from ...contract.options import GRID_ORDER, LONGEST_FIRST
-from ...contract.plan import ROW_BYTES, Plan
-from ...dialect import plan_ops
-from ...dialect.kernel import PLAIN_REASON, is_kernel
-from ...dialect.plan_ops import PIECE_ID, TILE_COST
-from ...errors import OpError
-from ...ir.bindings import Operation
+from ...dialect.plan_ops import PIECE_ID
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import ancestors, descendants, replace_op
-from ..machines.base import Machine
+from ...ir.traversal import descendants, replace_op
+from ..machines.base import Machine, Scope
 from ..orders import Located, TileOrder
-from ..schedulers.tile_space import TileSpace
-from . import cuts
-from .costs import Costs, Evaluation
-from .join import Join, Piece, Slot
-from .language import Language, pointer
+from ..schedulers.shared_words import SharedWords
+from .aliasing import stay_fixed
+from .choice import ChosenPlan
+from .chunks import loop_over_chunks
+from .costs import Evaluation
+from .join import ANSWER_BYTES, Join, Piece
+from .lanes import MAX_LANES, Lanes
 from .last_wave import LastWave
+from .longest_first import LongestFirst
+from .memory import NO_SEAT, PlanMemory, Shares
 from .split import lower_split
 
-
-def wants_plan(kernel: PersistentKernel) -> bool:
-    return kernel.options.order == LONGEST_FIRST or any(it.split for it in kernel.pieces)
-
-
-def choose_plan(
-    kernel: PersistentKernel, machine: Machine, language: Language
-) -> tuple[Plan, Costs] | None:
-    order, splits = kernel.options.order, [it.split for it in kernel.pieces if it.split]
-    if not wants_plan(kernel):
-        return None
-    if wait := kernel.verdict.wait:
-        if splits:
-            raise wait._replace(fix="join the pieces in place of that wait").error()
-        return None  # Its tiles must start in the grid's order.
-    if splits and order == GRID_ORDER:
-        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'; leave `order` out")
-    costs, slot_bytes = Costs(kernel, language), 0
-    for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
-        if pieces.join and role.warps and machine.target.vendor != "nvidia":
-            raise OpError(
-                pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
-            )
-        if pieces.join and role.warps and machine.cluster_blocks > 1 and language.shares_slots:
-            raise OpError(
-                pieces.join,
-                "is in a partition, which cannot wait for the other blocks of its program; "
-                "use num_ctas=1, or add each piece's results with atomics in place of the join",
-            )
-        if pieces.join:
-            slot_bytes = Slot(pieces.join, role, machine, language).byte_count
-    has_planner = costs.follow_tile or kernel.tile_count is not None
-    return (Plan(has_planner, bool(splits), slot_bytes), costs) if has_planner or splits else None
-
-
-def drop_stated_costs(kernel: PersistentKernel) -> None:
-    for op in descendants(kernel.op):
-        if op.name == TILE_COST.name:
-            op.erase()
-
-
-def check_none_left(root: Operation) -> None:
-    """Refuse the plan's ops that no loop has lowered."""
-    names = {it.name for it in plan_ops.OPS}
-    for op in (it for it in descendants(root) if it.name in names):
-        kernel = next(filter(is_kernel, ancestors(op)))
-        if PLAIN_REASON in kernel.attributes:
-            reason = kernel.attributes[PLAIN_REASON].value
-            raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")
-        raise OpError(op, "is in no 'clc.persistent_loop'; put the tile's code in one")
+_UNIT_WORDS = ("x", "y", "z", "count", "index", "slot", "seat")
+_UNIT_BYTES = 32
 
 
 @dataclass(frozen=True)
-class Planned:
-    """What the roles of a kernel with a plan share."""
+class _Found:
+    """A unit, as all threads of a role know it."""
 
-    plan: Plan
-    machine: Machine
-    language: Language
-    added: Mapping[AddedParameter, Expr]
-    steps: Expr | None
-    """Of each tile's range, where all tiles are alike."""
+    exists: Expr
+    tile: Callable[[], Exprs]
+    piece: Callable[[], Piece]
+    cut: Expr | None = None
 
 
-def steps_of_any_tile(costs: Costs, machine: Machine, space: TileSpace) -> Expr:
-    first = [machine.builder.const(0)] * 3
-    evaluation = Evaluation(costs.steps, first, space.grid_dim)
-    return machine.step("steps", lambda: [evaluation.cost()])[0]
+class Units:
+    """Finds each role's unit. It is made before any tile is lowered, as it copies from them."""
+
+    def __init__(
+        self, kernel: PersistentKernel, chosen: ChosenPlan, machine: Machine, memory: PlanMemory,
+        order: TileOrder, repeats: bool, state_offset: int,
+    ) -> None:  # fmt: skip
+        """`order` is that of the logical grid, which tiles of like cost keep."""
+        self.chosen, self.machine, self.memory, self.order = chosen, machine, memory, order
+        self._builder, self._repeats, self.state_offset = machine.builder, repeats, state_offset
+        # Roles have no barrier of their own, so there each warp finds the unit by itself.
+        warps = [warp for role in kernel.roles for warp in role.warps or ()]
+        self._readers_per_unit = max(len(warps), 1) * machine.cluster_blocks
+        self._unit_offset = state_offset + ANSWER_BYTES * bool(chosen.plan.slot_bytes)
+        self.state_end = self._unit_offset
+        if chosen.plan.sorts:
+            self.state_end += _UNIT_BYTES * (max(warps, default=0) + 1)
+
+    def find(self, role: Role, index: Expr) -> _Found:
+        return (
+            self._longest_first(role, index) if self.chosen.plan.sorts else self._last_wave(index)
+        )
+
+    def _tile(self, index: Expr) -> Exprs:
+        space = self.order.space
+        return self.order.tile_at(space.origin(space.position(index)))
+
+    def _last_wave(self, index: Expr) -> _Found:
+        builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
+        space, zero = self.order.space, builder.const(0)
+
+        def prepare() -> Exprs:
+            steps = Evaluation(chosen.costs.steps, [zero] * 3, space.grid_dim).cost()
+            steps = stay_fixed(chosen.costs).select(steps, 0)
+            if not chosen.plan.slot_bytes:
+                return [steps, zero]
+            count, tiles = memory.shares().count, space.size()
+            may_be_cut = count.ne(0) & (index + count * 2 >= tiles)
+            return [steps, *builder.update_if(may_be_cut, lambda: [memory.seat(tiles)], [zero])]
+
+        steps, seat = machine.step("prepare", prepare)
+        shares, is_seated = memory.shares(), seat.ne(NO_SEAT)
+        shares = Shares(is_seated.select(shares.count, 0), is_seated & shares.are_cuts_forced)
+        wave = LastWave(space.size(), shares, steps, chosen.pace, machine.cluster_blocks > 1)
+        tile, piece, count, slot, cut = wave.unit(index)
+        found = Piece(piece, count, slot, seat)
+        return _Found(count.ne(0), lambda: self._tile(tile), lambda: found, cut)
+
+    def _longest_first(self, role: Role, index: Expr) -> _Found:
+        """The unit goes through shared memory, where it also stays until the join."""
+        builder, machine, size = self._builder, self.machine, self.machine.target.warp_size
+
+        def words() -> SharedWords:
+            offset: Expr | int = self._unit_offset
+            if role.warps is not None:
+                warp = machine.thread_in_role(role.warps) // size + role.warps.start
+                offset = warp * _UNIT_BYTES + offset
+            return SharedWords(machine, offset, _UNIT_WORDS)
+
+        def plan(width: int) -> None:
+            lane = machine.thread_in_role(role.warps)
+            lane = lane if role.warps is None else lane % size
+            with builder.when(lane < width):
+                chosen, lanes = self.chosen, Lanes(machine, lane, width)
+                unit = LongestFirst(
+                    machine, chosen.plan, chosen.pace, self.memory, chosen.costs, self.order, lanes,
+                    self._readers_per_unit,
+                ).unit(index)  # fmt: skip
+                with builder.when(lane.eq(0)):
+                    values = *self._tile(unit.tile), unit.pieces, unit.piece, unit.slot, unit.seat
+                    words().store(**dict(zip(_UNIT_WORDS, values, strict=True)))
+
+        def plan_in_first_warp() -> None:
+            if machine.block is not None:
+                plan(min(1 << math.prod(machine.block).bit_length() - 1, MAX_LANES))
+                return
+            has_warp = machine.thread_count() >= MAX_LANES
+            for is_chosen, width in ((has_warp, MAX_LANES), (has_warp.eq(0), 1)):
+                with builder.when(is_chosen):
+                    plan(width)
+
+        def meet() -> None:
+            if role.warps is None:
+                machine.barrier(Scope.BLOCK)
+            else:
+                machine.effect("meet", lambda: machine.vendor.sync_lanes(size))
+
+        def read(*names: str) -> Exprs:
+            def load() -> Exprs:
+                values = [words().load(it) for it in names]
+                return values if role.warps is None else list(map(machine.warp_uniform, values))
+
+            return machine.step("unit", load)
+
+        if self._repeats:  # A slow thread may still be reading the previous unit.
+            meet()
+        machine.effect("plan", plan_in_first_warp)
+        meet()
+        (count,) = read("count")
+        return _Found(
+            count.ne(0),
+            lambda: read("x", "y", "z"),
+            lambda: Piece(*read("index", "count", "slot", "seat")),
+        )
 
 
 class PlannedOrder(TileOrder):
     """For one role. The scheduler's tiles are the plan's units."""
 
-    def __init__(self, within: TileOrder, planned: Planned, role: Role, pieces: Pieces) -> None:
-        """`within` is the order of the logical grid, which tiles of like cost keep."""
-        super().__init__(within.space)
-        self._within, self._planned, self._role, self._pieces = within, planned, role, pieces
-        self._plan, self._added = planned.plan, planned.added
-        self._machine, self._builder = planned.machine, planned.machine.builder
+    def __init__(self, units: Units, role: Role, pieces: Pieces) -> None:
+        super().__init__(units.order.space)
+        self._units, self._role, self._pieces = units, role, pieces
 
     def locate(self, origin: Exprs) -> Located:
-        machine, space, language = self._machine, self.space, self._planned.language
-        unit = origin[0] // machine.cluster[0]
-        find = self._from_table if self._plan.has_planner else self._from_last_wave
-        found = machine.step("unit", lambda: find(unit, cuts.Shares.of(self._added[SHARES])))
-        if self._plan.has_planner:
-            tile, packed = found
-            piece, cut = Piece(packed & 0xFFFF, packed >> 16, unit), None
-        else:
-            tile, index, count, slot, cut = found
-            piece = Piece(index, count, slot)
-        for op in descendants(self._role.loop):
-            if op.name == PIECE_ID.name:
-                replace_op(op, [(piece.count > 1).select(piece.slot, -1).value])
-        if split := self._pieces.split:
-            lower_split(split, self._pieces.advances, piece, cut, language)
-        if join := self._pieces.join:
-            Join(join, self._role, machine, language, self._added[WORKSPACE]).lower(piece)
-        return Located(
-            piece.count.ne(0), lambda: self._within.tile_at(space.origin(space.position(tile)))
+        """It also lowers the role's split and join, for the unit's piece."""
+        machine = self._units.machine
+        found = self._units.find(self._role, origin[0] // machine.cluster[0])
+        self._lower_pieces(found)
+        return Located(found.exists, found.tile)
+
+    def _lower_pieces(self, found: _Found) -> None:
+        units, role, split, join = self._units, self._role, self._pieces.split, self._pieces.join
+        machine, builder, language = (
+            units.machine,
+            units.machine.builder,
+            units.chosen.costs.language,
         )
-
-    def _from_table(self, unit: Expr, shares: cuts.Shares) -> Exprs:
-        """A row's two words. With no shares there is no table, and nothing is cut."""
-
-        def read() -> Exprs:
-            address = pointer(self._added[TABLE] + unit.to("i64") * ROW_BYTES)
-            row = self._builder.expr("llvm.load", [address], "i64", alignment=str(ROW_BYTES))
-            return [row.to("i32"), (row >> 32).to("i32")]
-
-        whole = [unit, (unit < self.space.size()).to("i32") << 16]
-        return self._builder.update_if(shares.count.ne(0), read, whole)
-
-    def _from_last_wave(self, unit: Expr, shares: cuts.Shares) -> Exprs:
-        steps = self._planned.steps
-        assert steps is not None
-        tiles, has_clusters = self.space.size(), self._machine.cluster_blocks > 1
-        return LastWave(tiles, shares, steps, self._plan.slot_bytes, has_clusters).unit(unit)
+        is_invariant = units.chosen.plan.batch_invariant
+        for op in descendants(role.loop):
+            if op.name == PIECE_ID.name:
+                with builder.at(op):
+                    piece = found.piece()
+                    replace_op(op, [(piece.count > 1).select(piece.slot, -1).value])
+        if split:
+            with builder.at(split):
+                piece = found.piece()
+            if is_invariant and join:
+                piece = loop_over_chunks(split, join, piece, language)
+            lower_split(split, self._pieces.advances, piece, found.cut, language)
+        if join:
+            Join(
+                join, role, machine, language, units.memory, self.space.size, units.state_offset
+            ).lower(found.piece, is_invariant)

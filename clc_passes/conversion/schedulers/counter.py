@@ -1,14 +1,14 @@
 """The counter in global memory that software schedulers draw tiles from."""
 
-from ...contract.convention import COUNTER, COUNTER_BYTES, COUNTER_SPACING, SEATED
-from ...ir.atomics import take_if_free
+from ...contract.convention import COUNTER, SEATED
+from ...contract.plan import SEATS
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
 from ..machines.base import Machine
+from .seats import SEAT_BYTES, take_seat
 
 _DONE_OFFSET = 4
 _WORKERS_OFFSET, _DRAWS_OFFSET = 8, 12
-_SEAT_BYTES = 2 * COUNTER_BYTES
 _STRIDING = 1
 
 
@@ -26,9 +26,8 @@ class TileCounter:
     They need no fence. A worker signs off only for what its last draw returned, so that draw cannot
     see the zero that the last worker stores.
 
-    Behind a `SEATED` address are several such counters, each followed by its owner's id. An
-    execution takes the first seat that is free or its own, and never gives it up, so all of its
-    workers come to the same one. If none is left, they all fall back on a fixed stride.
+    Behind a `SEATED` address, each seat has such a counter. An execution that gets no seat falls
+    back on a fixed stride.
 
     The issuer keeps its *source* in shared memory: the counter's address, or else `_STRIDING` with
     the next value to give in the high half. Beside it lie the number of workers, and that of
@@ -103,24 +102,10 @@ class TileCounter:
         self._builder.op("llvm.store", [self._builder.const(0), _pointer(address)], **self._atomic)
 
     def _seat(self, seats: Expr) -> Expr:
-        builder = self._builder
-        striding = _striding_from(worker_index(self._machine))
-        execution = self._machine.execution_id()
-        if execution is None:
-            return striding
-        own = execution.to("i64") + 1
-
-        def try_seat(values: Exprs) -> tuple[Expr, Exprs]:
-            seat = values[0]
-            is_own = take_if_free(_pointer(seat + COUNTER_BYTES), own, self._scope).eq(own)
-            following = seat + _SEAT_BYTES
-            again = is_own.eq(0) & (following - seats < COUNTER_SPACING)
-            return again, [following, is_own.select(seat, striding)]
-
-        def search() -> Exprs:
-            return builder.repeat([seats, striding], try_seat)[1:]
-
-        return builder.update_if(seats.ne(0), search, [striding])[0]
+        seat = take_seat(self._machine, seats)
+        is_seated = seat < SEATS
+        own = seats + (seat * SEAT_BYTES).to("i64")
+        return is_seated.select(own, _striding_from(worker_index(self._machine)))
 
     def _add(self, source: Expr, amount: Expr) -> Expr:
         operands = [_pointer(source), amount]

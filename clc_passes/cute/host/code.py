@@ -12,7 +12,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr
-from ...ir.llvm_enums import Ordering
+from ...ir.llvm_enums import AtomicOp, Ordering
 from ...ir.symbols import address_of, create_global, reference
 from ...ir.traversal import ancestors, attribute, children
 
@@ -76,24 +76,37 @@ class HostCode:
             (status,) = self.builder.update_if(status.eq(0), lambda it=step: [it()], [status])  # type: ignore[misc]
         return status
 
-    def cuda(self, name: str, *arguments: Expr | int) -> Expr:
-        """Call CUDA's runtime, of which CuTe DSL's own library passes on only a part.
+    def store(self, value: Expr, address: Expr) -> None:
+        self.builder.op("llvm.store", [value, address])
 
-        The call is by name: CuTe DSL's pipeline and exporter both fail on an indirect one.
-        """
+    def exchange(self, address: Expr, number: int, ordering: Ordering) -> Expr:
+        """Swap a 64-bit word atomically."""
+        operands = [address, self.builder.const(number, "i64")]
+        exchange = {"bin_op": str(AtomicOp.XCHG), "ordering": str(ordering), "alignment": "8"}
+        return self.builder.expr("llvm.atomicrmw", operands, "i64", **exchange)
+
+    def cuda(self, name: str, *arguments: Expr | int) -> Expr:
+        """Call CUDA's runtime, of which CuTe DSL's own library passes on only a part."""
+        return self.call(name, "i32", *arguments)
+
+    def call(self, name: str, result: str, *arguments: Expr | int) -> Expr:
+        """The call is by name: CuTe DSL's pipeline and exporter both fail on an indirect one."""
         builder = self.builder
         operands = [builder.coerce(argument) for argument in arguments]
-        if not defines(self._module, name):
-            type_ = f"!llvm.func<i32 ({', '.join(str(operand.type) for operand in operands)})>"
-            with builder.at(self._module.regions[0].blocks[0]):
-                builder.op(
-                    "llvm.func", regions=1, sym_name=builder.string(name), function_type=type_
-                )
+        self.declare(name, result, [str(operand.type) for operand in operands])
         return builder.expr(
             "llvm.call",
             operands,
-            "i32",
+            result,
             callee=reference(builder, name),
             operandSegmentSizes=f"array<i32: {len(operands)}, 0>",
             op_bundle_sizes="array<i32>",
         )
+
+    def declare(self, name: str, result: str, parameters: list[str]) -> None:
+        builder, type_ = self.builder, f"!llvm.func<{result} ({', '.join(parameters)})>"
+        if not defines(self._module, name):
+            with builder.at(self._module.regions[0].blocks[0]):
+                builder.op(
+                    "llvm.func", regions=1, sym_name=builder.string(name), function_type=type_
+                )

@@ -34,16 +34,17 @@ def counter_address(handle: Expr, kernel: Operation) -> Expr:
     return is_in_array.select(in_array, builder.expr("llvm.inttoptr", [handle], COUNTER.type))
 
 
-def acquire(host: HostCode, stream: Expr) -> list[Expr]:
-    """Before a launch: a status, and the handle."""
+def acquire(host: HostCode, stream: Expr) -> Expr:
+    """Before a launch: the handle. If the stream is at fault, the launch will say so."""
     builder = host.builder
     status, handle = _choose_handle(host, stream)
     allocates = status.eq(0) & handle.eq(_NO_COUNTER) & streams.may_allocate(stream)
 
     def allocate() -> list[Expr]:
-        return streams.allocate(host, stream, builder.const(COUNTER_BYTES, "i64"), COUNTER_BYTES)
+        address = streams.allocate(host, stream, builder.const(COUNTER_BYTES, "i64"), True)
+        return [address.max(_NO_COUNTER)]
 
-    return builder.update_if(allocates, allocate, [status, handle])
+    return builder.update_if(allocates, allocate, [handle])[0]
 
 
 def release(host: HostCode, stream: Expr, handle: Expr) -> None:

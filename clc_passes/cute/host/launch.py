@@ -1,16 +1,17 @@
 """Makes a `kernel(...).launch(...)` follow the convention of the kernel's scheduler."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ...contract.convention import LaunchConvention
-from ...contract.grid import block_count, grid_rules, least
-from ...contract.plan import FORCING_SHARES, FORCING_SWITCH, PLANNER_SUFFIX, PLANNER_THREADS, Sizes
+from ...contract.grid import Size, block_count, grid_rules
+from ...contract.launch import LaunchSteps
+from ...contract.plan import FORCING_SWITCH
 from ...errors import OpError
 from ...hardware.limits import Dim3
-from ...hardware.targets import Target
-from ...ir.bindings import Attribute, Operation, unwrapped
+from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder, Expr
-from ...ir.symbols import reference, with_suffix
+from ...ir.symbols import reference
 from ...ir.traversal import (
     attributes_of,
     children,
@@ -20,9 +21,9 @@ from ...ir.traversal import (
     replace_op,
     users,
 )
-from . import counters, occupancy
+from . import occupancy
 from .code import POINTER, HostCode
-from .plan_memory import PlanMemory
+from .memory import HostMemory
 
 _BLOCK, _SHARED_BYTES, _GRID, _STREAM = slice(0, 3), 3, slice(4, 7), 7
 _INVALID_CONFIGURATION = 9
@@ -88,7 +89,7 @@ class HostLaunch:
     def may_start_early(self) -> bool:
         return self._setting(_EARLY_START, [0]) != [0]
 
-    def follow(self, convention: LaunchConvention, target: Target) -> None:
+    def follow(self, convention: LaunchConvention) -> None:
         if self._setting("cooperative", [0]) != [0]:
             raise self._refuse("cannot be cooperative, since tiles may not wait for each other")
         host = HostCode(self._config)
@@ -97,27 +98,18 @@ class HostLaunch:
         wide = [size.to("i64") for size in grid]
         for rule in grid_rules(wide, self.preferred_cluster()):
             self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
-        units, sizes = wide, None
-        if convention.parameters:
-            workers = self._resident_workers(host).to("i64")
-            if convention.plan:
-                workers = least(workers, convention.max_workers or workers)
-                forces = builder.const(0, "i64")
-                if convention.splits:
-                    forces = host.load(host.variable(FORCING_SWITCH), "i64")
-                shares = forces.ne(0).select(builder.const(FORCING_SHARES, "i64"), workers)
-                sizes = convention.plan.sizes(wide, self.cluster(), shares, forces)
-                units = [builder.coerce(size, "i64") for size in sizes.grid]
-            launched = convention.launched_grid(units, self.cluster(), workers)
-            for position, size in enumerate(launched, _GRID.start):
-                self._config.operands[position] = builder.coerce(size).to("i32").value
+        workers = self._resident_workers(host).to("i64") if convention.parameters else 1
+        forces = host.load(host.variable(FORCING_SWITCH), "i64") if convention.splits else 0
+        steps = convention.steps(wide, self.cluster(), workers, forces)
+        for position, size in enumerate(steps.grid if convention.parameters else (), _GRID.start):
+            self._config.operands[position] = builder.coerce(size).to("i32").value
 
         with builder.at(self._op):
-            if convention.dependent_launch or (convention.planner and target.has_clusters):
+            if convention.dependent_launch:
                 self._allow_early_start(builder)
             # An empty grid runs nothing, where CUDA would call it an error.
             with builder.when(block_count(wide).ne(0)):
-                self._launch(host, grid, [size.to("i32") for size in units], sizes, convention)
+                self._launch(host, steps, convention)
 
     def _fail_if(self, is_bad: Expr, message: str, numbers: list[Expr]) -> None:
         builder = is_bad.builder
@@ -152,51 +144,25 @@ class HostLaunch:
             self._settings.pop(_EARLY_START).erase()
         builder.op(f"cuda.launch_cfg.{_EARLY_START}", [*self._config.results, builder.const(1)])
 
-    def _launch(
-        self,
-        host: HostCode,
-        grid: list[Expr],
-        units: list[Expr],
-        sizes: Sizes | None,
-        convention: LaunchConvention,
-    ) -> None:
+    def _launch(self, host: HostCode, steps: LaunchSteps, convention: LaunchConvention) -> None:
         """Launch here with more arguments, in place of the old launch and its check."""
-        builder, handle, steps = host.builder, None, []
+        builder, old = host.builder, self._op
+
+        def start(added: Sequence[Size]) -> Expr:
+            operands = builder.wrap(old.operands)
+            for parameter, value in zip(convention.parameters, added, strict=True):
+                operands.append(
+                    builder.coerce(value, "i64").to("i32" if parameter.type == "i32" else "i64")
+                )
+            result = builder.expr(old.name, operands, old.result.type, extra=attributes_of(old))
+            return builder.expr("cuda.cast", [result], "i32")
+
         stream = _as_pointer(builder.wrap(self._config.operands)[_STREAM])
-        config, *arguments = builder.wrap(self._op.operands)
-        if convention.takes_counter:
-            status, handle = counters.acquire(host, stream)
-            builder.op("cuda.return_if_error", [status])
-        if convention.plan and sizes:
-            memory = PlanMemory(host, stream, convention.plan)
-            size = sizes.workspace_bytes + sizes.table_bytes
-            lease = memory.acquire(size)
-            shares = (size.eq(0) | lease.address.ne(0)).select(sizes.shares, 0).to("i32")
-            arguments += [*grid, shares, lease.address + sizes.workspace_bytes, lease.address]
-            if convention.planner:
-                steps.append(lambda: self._start_planner(builder, arguments))
-        every = [config, *arguments, *convention.arguments(units, handle)]
-        status = host.in_turn(*steps, lambda: self._start(builder, every))
-        if sizes:
-            memory.release(lease)
-        if handle is not None:
-            counters.release(host, stream, handle)
-        (cast,) = users(self._op.result)
+        status = steps.run(HostMemory(host, stream), start)
+        (cast,) = users(old.result)
         builder.move_here(users(cast.result))
         replace_op(cast, [status.value])
-        self._op.erase()
-
-    def _start_planner(self, builder: Builder, arguments: list[Expr]) -> Expr:
-        one, threads = builder.const(1), builder.const(PLANNER_THREADS)
-        shape = [threads, one, one, builder.const(0, "i64"), one, one, one]
-        config = builder.copy(self._config, shape)
-        callee = with_suffix(builder, self._op.attributes["callee"], PLANNER_SUFFIX)
-        return self._start(builder, [*builder.wrap(config.results), *arguments], callee=callee)
-
-    def _start(self, builder: Builder, operands: list[Expr], **changed: Attribute) -> Expr:
-        old, attributes = self._op, attributes_of(self._op) | changed
-        result = builder.expr(old.name, operands, old.result.type, extra=attributes)
-        return builder.expr("cuda.cast", [result], "i32")
+        old.erase()
 
 
 def _as_pointer(handle: Expr) -> Expr:

@@ -39,19 +39,19 @@ def may_allocate(stream: Expr) -> Expr:
     return stream.builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
 
 
-def allocate(host: HostCode, stream: Expr, size: Expr, zeroed_bytes: int) -> list[Expr]:
-    """A status, and an address, which is 0 after a failure."""
-    builder, nothing = host.builder, host.builder.const(0, "i64")
-    slot = host.local(nothing)
-    status = host.cuda("cudaMallocAsync", slot, size, stream)
-    address = status.eq(0).select(host.load(slot, "i64"), 0)
+def allocate(host: HostCode, stream: Expr, size: Expr, is_zeroed: bool) -> Expr:
+    """An address, which is 0 after a failure."""
+    builder, slot = host.builder, host.local(host.builder.const(0, "i64"))
+    steps = [lambda: host.cuda("cudaMallocAsync", slot, size, stream)]
+    if is_zeroed:
+        steps.append(lambda: host.cuda("cudaMemsetAsync", host.load(slot, "i64"), 0, size, stream))
+    has_failed = host.in_turn(*steps).ne(0)
+    with builder.when(has_failed):
+        free(host, stream, host.load(slot, "i64"))
+        host.cuda("cudaGetLastError")  # or the caller's next check would find it
+    return has_failed.eq(0).select(host.load(slot, "i64"), 0)
 
-    def zero() -> Exprs:
-        count = builder.const(zeroed_bytes, "i64")
-        status = host.cuda("cudaMemsetAsync", address, 0, count, stream)
-        with builder.when(status.ne(0)):
-            host.cuda("cudaFreeAsync", address, stream)
-        return [status, status.eq(0).select(address, 0)]
 
-    found = [status, address]
-    return builder.update_if(status.eq(0), zero, found) if zeroed_bytes else found
+def free(host: HostCode, stream: Expr, address: Expr) -> None:
+    with host.builder.when(address.ne(0)):
+        host.cuda("cudaFreeAsync", address, stream)

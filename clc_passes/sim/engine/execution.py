@@ -97,8 +97,8 @@ class Execution:
                 f"leaves its counter as {counter.tolist()}, which would derail the next launch"
             )
             raise RuleError("dirty-counter", self._site, message)
-        if (arrivals := self.grid.config.arrivals) is not None and arrivals.any():
-            message = "leaves a join's count nonzero, which would derail the next launch"
+        if (counters := self.grid.config.plan_counters) is not None and counters.any():
+            message = "leaves a plan's counter nonzero, which would derail the next launch"
             raise RuleError("dirty-counter", self._site, message)
 
 

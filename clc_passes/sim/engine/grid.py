@@ -42,8 +42,8 @@ class RunConfig:
     buffers: list[Buffer]
     counter: np.ndarray | None
     is_plain_grid: bool
-    arrivals: np.ndarray | None = None
-    """The counts in a plan's workspace."""
+    plan_counters: np.ndarray | None = None
+    """The bytes of a plan's table that must end as zeroes."""
 
 
 class Tenant(NamedTuple):

@@ -72,7 +72,7 @@ class Bench:
         title = f"{compiled[AUTO].name} on {torch.cuda.get_device_name()}, with a cold L2 cache"
         if trace is not None:
             self._write_timeline(trace, compiled[AUTO].name, choice.form)
-        return Comparison(title, rows, refused, *choice)
+        return Comparison(title, rows, refused, choice.form, choice.why)
 
     def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
         """The forms take turns, so that neither the clocks nor the launch before favour one."""

@@ -10,7 +10,7 @@ from ...errors import CompileError, suggestion
 from ...hardware.targets import Target
 from .backend import compile_persistent, make_backend
 from .jit import PersistentFunction
-from .options_key import OPTIONS_KEY
+from .options_key import OPTIONS_KEY, by_name
 
 
 def compile_for(
@@ -36,7 +36,7 @@ def compile_for(
     }
     source = kernel.ASTSource(kernel, signature, constexprs, attributes)
     return compile_persistent(
-        source, target=gpu, options={**options, OPTIONS_KEY: kernel.loop_options}
+        source, target=gpu, options={**options, OPTIONS_KEY: by_name(kernel.loop_options)}
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 from triton._C.libtriton import llvm
@@ -10,12 +11,10 @@ from triton.compiler import compiler
 
 from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
-from ...contract.plan import PLANNER_THREADS
 from ..lowering.library import STEP_PREFIX
-from ..lowering.planner import PlannerStep
-from . import frame, planner, registers
+from . import frame, registers
 from .compiled import PersistentCompiledKernel
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, options_in, request_in
 from .stages import NeedsEarlyWrapError, Stages
 
 _FRAME_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
@@ -48,15 +47,18 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
                 llvm=types.SimpleNamespace(**vars(llvm) | {"link_extern_libs": _link_needed}),
             )
 
+        recompile: Callable[..., Any]
+
         def parse_options(self, given: dict[str, Any]) -> Any:
             options = super().parse_options(given)
-            vars(options)[OPTIONS_KEY] = LoopOptions(*given.get(OPTIONS_KEY, ()))
-            vars(options)[REQUEST_KEY] = Request(*given.get(REQUEST_KEY, ()))
+            vars(options)[OPTIONS_KEY] = by_name(options_in(given))
+            vars(options)[REQUEST_KEY] = by_name(request_in(given))
             return options
 
         def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
             super().add_stages(stages, options, language)
-            ours = Stages(stages, options, functools.partial(_compile_frame, self.target, options))
+            compile_frame = functools.partial(_compile_frame, self.target, options)
+            ours = Stages(stages, options, compile_frame, self.recompile)
             stages.update({name: getattr(ours, name) for name in stages if hasattr(ours, name)})
 
     return Backend
@@ -67,45 +69,41 @@ def make_backend(target: GPUTarget) -> Any:
     return _backend_class(base, target.backend == "cuda")(target)
 
 
-# Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
-_compile = _private_copy(
-    compiler.compile, make_backend=make_backend, CompiledKernel=PersistentCompiledKernel
-)
-
-
 def compile_persistent(
     source: Any, target: GPUTarget, options: dict[str, Any], **others: Any
 ) -> PersistentCompiledKernel:
-    def with_changes(key: str, **changes: Any) -> PersistentCompiledKernel:
-        kind = LoopOptions if key == OPTIONS_KEY else Request
-        changed = kind(*options.get(key, ()))._replace(**changes)
-        return compile_persistent(source, target, options | {key: changed}, **others)
+    def recompile(**changes: Any) -> PersistentCompiledKernel:
+        changed = {
+            key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
+            for key, own in ((OPTIONS_KEY, options_in(options)), (REQUEST_KEY, request_in(options)))
+        }
+        return compile_persistent(source, target, options | changed, **others)
 
+    def own_backend(target: GPUTarget) -> Any:
+        backend = make_backend(target)
+        backend.recompile = recompile
+        return backend
+
+    # Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
+    compile_ = _private_copy(
+        compiler.compile, make_backend=own_backend, CompiledKernel=PersistentCompiledKernel
+    )
     try:
-        kernel = _compile(source, target=target, options=options, **others)
+        kernel = compile_(source, target=target, options=options, **others)
     except NeedsEarlyWrapError:
-        return with_changes(REQUEST_KEY, may_wrap_late=False)
+        return recompile(may_wrap_late=False)
     if registers.is_flattened_with_spills(kernel):
-        unflattened = with_changes(OPTIONS_KEY, even_tiles=False)
+        unflattened = recompile(even_tiles=False)
         if registers.decline_flatten(kernel, unflattened):
             return unflattened
-    if step := kernel.metadata.clc_planner_step:
-        _add_planner(kernel, PlannerStep._make(step), target)
-    kernel.recompile = functools.partial(with_changes, OPTIONS_KEY)
+    kernel.recompile = recompile
     return kernel
-
-
-def _add_planner(kernel: PersistentCompiledKernel, step: PlannerStep, target: GPUTarget) -> None:
-    kernel.planner_parameters = planner.parameters_of(step, list(kernel.src.signature.values()))
-    options = {"num_warps": PLANNER_THREADS // target.warp_size}
-    source = planner.source(step, kernel.planner_parameters)
-    request = {REQUEST_KEY: Request(planner_step=step)}
-    kernel.planner = _compile(source, target=target, options=options | request)
 
 
 def _compile_frame(
     target: GPUTarget, theirs: Any, loop: LoopOptions, costs: TileCosts, uses_shared_memory: bool
 ) -> Any:
     options = {name: getattr(theirs, name) for name in _FRAME_OPTIONS}
-    options |= {OPTIONS_KEY: loop, REQUEST_KEY: Request(frame_costs=costs)}
-    return _compile(frame.source(uses_shared_memory), target=target, options=options)
+    request = Request(is_frame=True, frame_costs=costs._asdict())
+    options |= {OPTIONS_KEY: by_name(loop), REQUEST_KEY: by_name(request)}
+    return compile_persistent(frame.source(uses_shared_memory), target, options)

@@ -5,9 +5,10 @@ can only win where tiles are so short that starting their blocks takes much of t
 order can only win where some tiles must wait for a place.
 """
 
+import operator
 import statistics
 from collections.abc import Generator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ...contract.options import LONGEST_FIRST
 from ...contract.strategies import PLAIN_GRID
@@ -18,31 +19,37 @@ LEAST_TILES = 8192
 """The hardware starts a block in about 0.6 ns, so it starts fewer than these in 5 us."""
 
 _MOST_ORDERED_TILES = 32768
-"""A planner's time grows with the tiles, and what a late start can cost does not."""
+"""The order's cost grows with the tiles, and what a late start can cost does not."""
 _SMALL_TILE_BYTES = 16384
 _SHORT_TILE_NS = 5000
 _GAUGING_LAUNCHES = 2
 _ROUNDS = 3
 _CLEAR_GAIN = 1.15
+_ORDERS_NS, _ORDERS_NS_FOR_A_WAVE, _ORDERS_SHARE = 3000, 300, 0.005
+"""The most that an order costs tiles that turn out to be even, with the noise of a timing."""
 _MARGIN = 1.04
 _MARGIN_OF_ORDER = 1.02
 _MARGIN_OF_UNEVEN_STRIDE = 1.12
 """A stride's time depends most on the data, which may change."""
 _PLAIN = PLAIN_GRID.name
+_MAY_DIFFER = "tiles may differ in length, and the order costs little where they do not"
 
 
 class Choice(NamedTuple):
     form: str
     """A strategy, or `longest-first` for a plain grid in that order."""
     why: str
+    in_graphs: str | None = None
+    """The form for a capture, if that differs. A graph keeps it whatever the data becomes."""
 
 
 Contest: TypeAlias = Generator[list[str], list[float], Choice]
 """Yields the forms for the next launches, and is sent their times for a tile, in ns."""
 
 
-def options_of(form: str) -> dict[str, str]:
-    return {"strategy": _PLAIN, "order": form} if form == LONGEST_FIRST else {"strategy": form}
+def options_of(form: str) -> dict[str, Any]:
+    named = {"strategy": _PLAIN, "order": form} if form == LONGEST_FIRST else {"strategy": form}
+    return {**named, "split": False}
 
 
 def least_tiles(traits: Traits, resident_blocks: int) -> int:
@@ -50,27 +57,28 @@ def least_tiles(traits: Traits, resident_blocks: int) -> int:
     return min(resident_blocks + 1, LEAST_TILES) if traits.can_order else LEAST_TILES
 
 
-def first_guess(traits: Traits, tiles: int) -> Choice:
-    if traits.is_launch_bound and tiles >= LEAST_TILES:
+def first_guess(traits: Traits, others: list[str]) -> Choice:
+    if traits.is_launch_bound and "static" in others:
         return Choice("static", f"a tile moves only {traits.tile_bytes} bytes")
+    if LONGEST_FIRST in others:
+        return Choice(LONGEST_FIRST, _MAY_DIFFER)
     return Choice(_PLAIN, "no other form has been timed as faster")
 
 
 def rivals(traits: Traits, target: Target, tiles: int) -> list[str]:
-    dynamic = ["clc"] * (target.has_clc and traits.are_uneven) + ["atomic"]
-    loops = [*dynamic, "static"] * (tiles >= LEAST_TILES)
-    return [LONGEST_FIRST] * (traits.can_order and tiles <= _MOST_ORDERED_TILES) + loops
+    """A large tile's block is short only if it may leave early."""
+    may_be_short = traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
+    found = [LONGEST_FIRST] if traits.can_order and tiles <= _MOST_ORDERED_TILES else []
+    if tiles >= LEAST_TILES and may_be_short:
+        found += ["clc"] if target.has_clc and traits.are_uneven else []
+        found += ["atomic", "static"]
+    return found
 
 
-def likely(traits: Traits, others: list[str]) -> list[str]:
-    """Those rivals that are compiled with the plain kernel, and not in the middle of a run."""
-    return [it for it in others if it == LONGEST_FIRST or traits.tile_bytes <= _SMALL_TILE_BYTES]
-
-
-def contest(traits: Traits, others: list[str], resident_blocks: int) -> Contest:
+def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int) -> Contest:
     if not traits.is_launch_bound:
         # A first launch is slow, so the order must win in spite of going first.
-        gauging = [LONGEST_FIRST] * (LONGEST_FIRST in others) + [_PLAIN] * _GAUGING_LAUNCHES
+        gauging = [it for it in others if it == LONGEST_FIRST] + [_PLAIN] * _GAUGING_LAUNCHES
         times = yield gauging
         plain = min(times[-_GAUGING_LAUNCHES:])
         if plain * resident_blocks > _SHORT_TILE_NS:
@@ -80,20 +88,33 @@ def contest(traits: Traits, others: list[str], resident_blocks: int) -> Contest:
         if not others:
             lifetime = plain * resident_blocks / 1000
             return Choice(_PLAIN, f"a block lasts {lifetime:.0f} us, far more than its start")
-    return (yield from _rounds(traits, [_PLAIN, *others]))
-
-
-def _rounds(traits: Traits, forms: list[str]) -> Contest:
-    """The forms take turns, so that a change in the caches or the data reaches them all alike."""
+    # The forms take turns, so that a change in the caches or the data reaches them all alike.
+    forms = [_PLAIN, *others]
     times = yield forms * _ROUNDS
-    rounds = [times[at : at + len(forms)] for at in range(0, len(times), len(forms))]
+    plain_times = times[:: len(forms)]
     gains = {
-        name: statistics.median(it[0] / it[at] for it in rounds) for at, name in enumerate(forms)
+        name: statistics.median(map(operator.truediv, plain_times, times[at :: len(forms)]))
+        for at, name in enumerate(forms)
     }
+    best = _fastest(traits, gains)
+    if not traits.loads_costs:
+        return best
+    # The next launch may have other lengths, so the order stays unless it has a real cost.
+    plain = statistics.median(plain_times) * tiles
+    allowed = max(
+        _ORDERS_NS + _ORDERS_NS_FOR_A_WAVE * tiles / resident_blocks, _ORDERS_SHARE * plain
+    )
+    if LONGEST_FIRST in gains and plain / gains[LONGEST_FIRST] - plain <= allowed:
+        kept = Choice(LONGEST_FIRST, _MAY_DIFFER)
+        return kept if best.form == _PLAIN else best._replace(in_graphs=LONGEST_FIRST)
+    return best._replace(in_graphs=_PLAIN) if best.form == "static" else best
+
+
+def _fastest(traits: Traits, gains: dict[str, float]) -> Choice:
     margins = {_PLAIN: 1, LONGEST_FIRST: _MARGIN_OF_ORDER}
     if traits.are_uneven:
         margins["static"] = _MARGIN_OF_UNEVEN_STRIDE
-    best = max(forms, key=lambda name: gains[name] / margins.get(name, _MARGIN))
+    best = max(gains, key=lambda name: gains[name] / margins.get(name, _MARGIN))
     if best == _PLAIN:
         return Choice(_PLAIN, "no other form was timed as clearly faster")
     return _won(best, gains[best])

@@ -80,19 +80,24 @@ def choice_of(kernel: Any) -> Choice | None:
     return Choice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
 
 
+def dropped(kernel: Any) -> dict[str, str]:
+    """Why `auto` could not use each form that it gave up."""
+    return kernel.chooser.dropped if kernel.chooser else {}
+
+
 def can_order(kernel: Any) -> bool:
-    return bool(kernel.metadata.clc_traits and Traits(*kernel.metadata.clc_traits).can_order)
+    return bool(kernel.metadata.clc_traits and Traits(**kernel.metadata.clc_traits).can_order)
 
 
 def splits(kernel: Any) -> bool:
-    return bool(kernel.metadata.clc_plan and Plan(*kernel.metadata.clc_plan).splits)
+    return bool(kernel.metadata.clc_plan and Plan(**kernel.metadata.clc_plan).splits)
 
 
 def chosen_kernel(kernel: Any) -> Any:
     choice = choice_of(kernel)
     if choice is None or choice.form == kernel.metadata.clc_strategy:
         return kernel
-    return kernel.recompile(**options_of(choice.form))
+    return kernel.recompile(is_rival=True, **options_of(choice.form))
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:

@@ -6,21 +6,20 @@ import triton.language as tl
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
+from ..lowering.ttir import STAND_IN
 from ..version import package_hash
 from .language import tiles
-from .splice import PLACEHOLDER
 
-_STAND_IN = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
 # The lowering puts a barrier between tiles where it sees this.
 _SHARED_STORE = "st.shared.u32 [$1], $1;"
 
 
-def _clc_frame(STAND_IN: tl.constexpr):  # type: ignore[no-untyped-def]
+def _clc_frame(TEXT: tl.constexpr):  # type: ignore[no-untyped-def]
     for _ in range(tiles()):
         x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
         grid = [x, y, z, tl.num_programs(0), tl.num_programs(1), tl.num_programs(2)]
-        tl.inline_asm_elementwise(STAND_IN, "=r,r,r,r,r,r,r", grid, tl.int32, False, 1)
-        # Weight, with no code to it. LLVM would make copies of so small a body.
+        tl.inline_asm_elementwise(TEXT, "=r,r,r,r,r,r,r", grid, tl.int32, False, 1)
+        # These emit no code. They make the body look large, so that LLVM does not copy it.
         for _ in tl.static_range(64):
             tl.inline_asm_elementwise("", "=r", [], tl.int32, False, 1)
 
@@ -34,5 +33,5 @@ class OwnFunction(JITFunction):
 
 
 def source(uses_shared_memory: bool) -> Any:
-    stand_in = _STAND_IN + _SHARED_STORE * uses_shared_memory
-    return ASTSource(OwnFunction(_clc_frame), {"STAND_IN": "constexpr"}, {"STAND_IN": stand_in})
+    text = STAND_IN + _SHARED_STORE * uses_shared_memory
+    return ASTSource(OwnFunction(_clc_frame), {"TEXT": "constexpr"}, {"TEXT": text})

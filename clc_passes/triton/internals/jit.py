@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from ..version import package_hash
 from .backend import compile_persistent, make_backend
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name
 
 _OF_LAUNCH = Request(chooses_at_launch=True)
 
@@ -94,6 +94,6 @@ class PersistentFunction(JITFunction):
         """Take ours out of a launch's `options`, the keywords that name no parameter."""
         chosen = {name: options[name] for name in TRITON_KEYWORDS.names if name in options}
         others = {name: value for name, value in kwargs.items() if name not in chosen}
-        others[OPTIONS_KEY] = TRITON_KEYWORDS.parse(chosen, self.loop_options)
-        others[REQUEST_KEY] = self._request
+        others[OPTIONS_KEY] = by_name(TRITON_KEYWORDS.parse(chosen, self.loop_options))
+        others[REQUEST_KEY] = by_name(self._request)
         return super()._pack_args(backend, others, bound, specialization, options)

@@ -1,6 +1,11 @@
-"""What we add to Triton's options, and so to its cache keys and metadata."""
+"""What we add to Triton's options, and so to its cache keys and metadata. All go by name."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...contract.convention import LaunchConvention
+from ...contract.options import LoopOptions
+from ...contract.plan import Plan
 
 OPTIONS_KEY = "clc_options"
 """The user's `LoopOptions`."""
@@ -14,11 +19,36 @@ class Request(NamedTuple):
     chooses_at_launch: bool = False
     """Whether `auto` may leave a wrapped kernel plain, for its launches to choose a form."""
     may_wrap_late: bool = True
-    frame_costs: tuple[bool, ...] | None = None
-    """For a frame, the `TileCosts` of the kernel that it will hold."""
+    is_rival: bool = False
+    """Whether it is a form for `auto`, which must be shown to give the plain kernel's bits."""
+    is_frame: bool = False
+    """Whether it is only the code around a tile, into which finished PTX will be set."""
+    frame_costs: Mapping[str, bool] | None = None
+    """For the frame of a loop, the `TileCosts` of the kernel that it will hold."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
-    planner_step: tuple[object, ...] | None = None
-    """For a planner, the `PlannerStep` that it calls."""
     cuts: str = CHOSEN
     """Whether its launches cut tiles as the plan chooses, never, or for a test."""
+
+
+def by_name(options: Any) -> dict[str, Any]:
+    """The fields of a named tuple that differ from their defaults."""
+    defaults = options._field_defaults
+    return {name: it for name, it in options._asdict().items() if it != defaults[name]}
+
+
+def options_in(stored: Mapping[str, Any]) -> LoopOptions:
+    """A list is from data that Triton's `preload` saved with an earlier release."""
+    found = stored.get(OPTIONS_KEY, {})
+    return LoopOptions(**found) if isinstance(found, Mapping) else LoopOptions(*found)
+
+
+def request_in(stored: Mapping[str, Any]) -> Request:
+    found = stored.get(REQUEST_KEY, {})
+    return Request(**found) if isinstance(found, Mapping) else Request(*found[:1])
+
+
+def convention_of(metadata: Any) -> LaunchConvention:
+    plan = metadata.clc_plan and Plan(**metadata.clc_plan)
+    max_workers = options_in(metadata._asdict()).max_workers
+    return LaunchConvention.of(metadata.clc_strategy, max_workers, False, plan)

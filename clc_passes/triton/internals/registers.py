@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import triton
 
-from ...contract.options import LoopOptions
 from ...hardware.occupancy import blocks_per_sm, register_limit
 from ...hardware.targets import Target
 from ..lowering.ttir import FLATTEN
-from .options_key import OPTIONS_KEY
+from .options_key import options_in
 from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
@@ -37,7 +36,7 @@ def usage_of(cubin: bytes) -> Usage:
 
 def keep_occupancy(
     wrapped: str,
-    plain: str,
+    plain: Callable[[], bytes],
     assemble: Callable[[str], bytes],
     target: Target,
     warps: int,
@@ -52,7 +51,7 @@ def keep_occupancy(
     unlimited = blocks(usage_of(assemble(wrapped)).registers)
     if unlimited == blocks(1):
         return wrapped
-    reference = usage_of(assemble(plain))
+    reference = usage_of(plain())
     for wanted in range(blocks(reference.registers), unlimited, -1):
         limit = register_limit(target, warps, wanted)
         limited = limit_registers(wrapped, limit)
@@ -64,7 +63,7 @@ def keep_occupancy(
 
 def is_flattened_with_spills(kernel: Any) -> bool:
     is_flattened = FLATTEN in kernel.asm.get("ttir", "") and "cubin" in kernel.asm
-    asked = LoopOptions(*getattr(kernel.metadata, OPTIONS_KEY)).even_tiles
+    asked = options_in(kernel.metadata._asdict()).even_tiles
     return asked and is_flattened and usage_of(kernel.asm["cubin"]).stack_bytes > 0
 
 

@@ -1,10 +1,9 @@
-"""Sets a finished kernel's PTX into the loop of a frame, as its tile."""
+"""Sets a finished kernel's PTX into a frame, as its tile. A frame is a loop, or a plan's code."""
 
 import re
 from typing import NamedTuple
 
-PLACEHOLDER = "// clc tile:"
-"""Marks the place in the frame. The tile's three indices and the grid's three sizes follow it."""
+from ..lowering.ttir import PLACEHOLDER
 
 _SCRATCH_PARAMETERS = 2
 _SHARED = "global_smem"
@@ -17,6 +16,10 @@ _ENTRY = re.compile(
 _FRAME_NOISE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
 
 
+class SpliceError(Exception):
+    """The PTX is not of the form that we know."""
+
+
 class _Entry(NamedTuple):
     before: str
     head: str
@@ -26,20 +29,32 @@ class _Entry(NamedTuple):
     after: str
 
 
-def splice(kernel: str, frame: str, state_offset: int) -> str:
-    """The frame's state moves to `state_offset`, and its parameters follow the author's."""
+def splice(kernel: str, frame: str, state_offset: int, added_count: int, repeats: bool) -> str:
+    """The frame's state moves to `state_offset`. Its last `added_count` parameters before
+    Triton's own follow the author's, and any before those are the author's too."""
     inner, outer = _entry(kernel), _entry(frame)
-    own, added = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
-    scratch = -_SCRATCH_PARAMETERS
-    parameters = ",\n".join([*own[:scratch], *added[:scratch], *own[scratch:]])
-    loop = _FRAME_NOISE.sub("", outer.body).replace("$L__", "$L__clc_")
+    own, theirs = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
+    scratch, shared = -_SCRATCH_PARAMETERS, len(theirs) - added_count - _SCRATCH_PARAMETERS
+    if shared < 0 or theirs[:shared] not in ([], own[:scratch]) or frame.count(PLACEHOLDER) != 1:
+        raise SpliceError("the frame does not fit the kernel")
+
+    def renamed(text: str) -> str:
+        name = re.escape(outer.head.split()[-1])
+        return re.sub(
+            rf"{name}_param_(\d+)\b",
+            lambda it: it[0] if int(it[1]) < shared else f"clc_param_{it[1]}",
+            text,
+        )
+
+    parameters = ",\n".join([*own[:scratch], *map(renamed, theirs[shared:scratch]), *own[scratch:]])
+    loop = renamed(_FRAME_NOISE.sub("", outer.body)).replace("$L__", "$L__clc_")
     start, rest = loop.replace(_SHARED, f"{_SHARED}+{state_offset}").split(PLACEHOLDER)
     operands, _, rest = rest.partition("\n")
     end = rest[rest.index("// end inline asm") :]
     before = inner.before
     if f"{_SHARED}[]" not in before:
         before += f".extern .shared .align 16 .b8 {_SHARED}[];\n"
-    body = start + _tile(inner.body, operands.split()) + end
+    body = start + _tile(inner.body, operands.split(), repeats) + end
     return f"{before}{inner.head}(\n{parameters}\n)\n{inner.directives}{{\n{body}}}{inner.after}"
 
 
@@ -49,25 +64,28 @@ def limit_registers(ptx: str, limit: int) -> str:
 
 
 def _entry(ptx: str) -> _Entry:
-    found = _ENTRY.fullmatch(ptx)
-    assert found, "Triton's PTX has no entry of the usual form"
+    if not (found := _ENTRY.fullmatch(ptx)):
+        raise SpliceError("Triton's PTX has no entry of the usual form")
     return _Entry(**found.groupdict())
 
 
-def _tile(body: str, operands: list[str]) -> str:
+def _tile(body: str, operands: list[str], repeats: bool) -> str:
     """The inner braces keep the kernel's registers apart from the frame's, which have the same
-    names. The thread's index is made to depend on the tile's top bit, which is zero: ptxas cannot
-    know that, and so hoists nothing that follows from it."""
-    names = {it: f"%clc_{it.replace('.', '_')}" for it in (*_GRID_REGISTERS, "tid.x")}
-    body = re.sub(r"%(n?ctaid\.[xyz]|tid\.x)\b", lambda found: names[found[1]], body)
-    body = re.sub(r"(?m)^(\s*(?:@!?%\w+\s+)?)ret;", r"\1bra $L__clc_tile_end;", body)
-    moves = zip(names.values(), [*operands, "%tid.x"], strict=True)
+    names. In a loop, the thread's index is made to depend on the tile's top bit, which is zero:
+    ptxas cannot know that, and so hoists nothing that follows from it."""
+    sources = dict(zip(_GRID_REGISTERS, operands, strict=True))
+    tie = []
+    if repeats:
+        sources["tid.x"] = "%tid.x"
+        tie = ["shr.u32 %clc_zero, %clc_ctaid_x, 31;", "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;"]
+        body = re.sub(r"(?m)^(\s*(?:@!?%\w+\s+)?)ret;", r"\1bra $L__clc_tile_end;", body)
+    names = {it: f"%clc_{it.replace('.', '_')}" for it in sources}
+    body = re.sub(r"%(n?ctaid\.[xyz]|tid\.x)\b", lambda it: names.get(it[1], it[0]), body)
     return "\n".join([
         "{",
         f".reg .b32 %clc_zero, {', '.join(names.values())};",
-        *(f"mov.u32 {name}, {source};" for name, source in moves),
-        "shr.u32 %clc_zero, %clc_ctaid_x, 31;",
-        "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;",
+        *(f"mov.u32 {names[it]}, {source};" for it, source in sources.items()),
+        *tie,
         f"{{\n{body}}}",
         "}",
         "$L__clc_tile_end:\n",

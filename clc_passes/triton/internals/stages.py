@@ -7,20 +7,22 @@ import tempfile
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from triton import knobs
 from triton._C.libtriton import ir, passes
 
 from ...analysis.tile_costs import TileCosts
-from ...contract.options import LONGEST_FIRST, LoopOptions
+from ...contract.options import GRID_ORDER, LONGEST_FIRST, LoopOptions
 from ...contract.strategies import PLAIN_GRID
+from ...errors import CompileError
 from ..lowering import ttir
 from ..lowering.library import LIBRARY_NAME, place_state, state_offset
 from ..lowering.lower import Lowered, Wish, lower
-from ..lowering.planner import PlannerStep
 from ..lowering.recording import with_recording
 from . import registers
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request
+from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
-from .splice import PLACEHOLDER, splice
+from .rounding import rounds_alike
+from .splice import SpliceError, splice
 
 CompileFrame: TypeAlias = Callable[[LoopOptions, TileCosts, bool], Any]
 """From the loop's options, the tiles' costs and whether they use shared memory."""
@@ -39,9 +41,15 @@ class Stages:
     _lowered: Lowered
 
     def __init__(
-        self, stages: dict[str, Callable[..., Any]], options: Any, compile_frame: CompileFrame
-    ) -> None:
-        self._theirs, self._options, self._compile_frame = dict(stages), options, compile_frame
+        self, stages: dict[str, Callable[..., Any]], options: Any, compile_frame: CompileFrame,
+        recompile: Callable[..., Any],
+    ) -> None:  # fmt: skip
+        self._theirs, self._options, self._request = (
+            dict(stages),
+            options,
+            request_in(vars(options)),
+        )
+        self._compile_frame, self._recompile = compile_frame, recompile
         self._cubins: dict[str, bytes] = {}
 
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
@@ -55,36 +63,30 @@ class Stages:
         return self._theirs["ttgir"](module, metadata)
 
     def _with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
-        ours: LoopOptions = getattr(self._options, OPTIONS_KEY)
+        ours = options_in(vars(self._options))
         if reason := reason_for_plain_grid(self._options, ours):
             ours = LoopOptions(PLAIN_GRID.name)
-        request: Request = getattr(self._options, REQUEST_KEY)
-        if address := request.records_address:
+        if address := self._request.records_address:
             module = _parse(with_recording(inlined_text(module), address), module.context)
         text = module.str()
         reorders = ours.swizzle or ours.order == LONGEST_FIRST
         is_grid = ours.strategy == PLAIN_GRID.name and not (reorders or ours.max_workers)
-        if request.planner_step:
-            step = PlannerStep._make(request.planner_step)
-            self._lowered = Lowered(library=step.library, state_bytes=step.state_bytes)
-        elif is_grid and ttir.MARKER_PREFIX not in text:
+        if is_grid and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
             self._lowered = lower(inlined_text(_parse(text, module.context)), self._wish(ours))
-        metadata["clc_plan"] = self._lowered.plan and dataclasses.astuple(self._lowered.plan)
-        metadata["clc_planner_step"] = self._lowered.planner
-        if self._lowered.planner and target_of(self._options).has_clusters:
-            metadata["launch_pdl"] = True  # It waits for its planner by itself.
+        metadata["clc_plan"] = self._lowered.plan and dataclasses.asdict(self._lowered.plan)
+        metadata["clc_watched_pairs"] = self._lowered.watched_pairs
         metadata["clc_strategy"] = self._lowered.strategy
         metadata["clc_plain_reason"] = reason or self._lowered.plain_reason
-        metadata["clc_traits"] = self._lowered.traits
+        metadata["clc_traits"] = self._lowered.traits and self._lowered.traits._asdict()
         if self._lowered.ttir is not None:
             module = _parse(self._lowered.ttir, module.context)
         return module
 
     def llir(self, module: Any, metadata: dict[str, Any]) -> str:
         lowered, options = self._lowered, vars(self._options)
-        if lowered.library is None and lowered.frame is None:
+        if lowered.library is None and not lowered.is_spliced:
             return self._theirs["llir"](module, metadata)
         # The padding that it asks for goes after our state.
         least_shared_bytes = options.get("min_shared_mem") or 0
@@ -95,9 +97,8 @@ class Stages:
                 options["extern_libs"] = (*options["extern_libs"], (LIBRARY_NAME, file.name))
             text = self._theirs["llir"](module, metadata)
         self._state_offset, state_bytes = state_offset(metadata["shared"]), lowered.state_bytes
-        if lowered.frame is not None:
-            uses_shared_memory = metadata["shared"] > 0 or ".shared" in text  # as assembly may
-            self._frame = self._compile_frame(*lowered.frame, uses_shared_memory)
+        if lowered.is_spliced:
+            self._frame = self._frame_for(text, metadata)
             state_bytes = self._frame.metadata.shared
         elif state_bytes:
             text = place_state(text, self._state_offset)
@@ -105,39 +106,72 @@ class Stages:
         metadata["shared"] = max(metadata["shared"], with_state, least_shared_bytes)
         return text
 
+    def _frame_for(self, llir: str, metadata: dict[str, Any]) -> Any:
+        if self._lowered.loop is not None:
+            uses_shared_memory = metadata["shared"] > 0 or ".shared" in llir  # as assembly may
+            return self._compile_frame(*self._lowered.loop, uses_shared_memory)
+        frame = self._recompile(is_frame=True, is_rival=False)
+        for key in ("clc_plan", "clc_watched_pairs"):
+            metadata[key] = getattr(frame.metadata, key)
+        return frame
+
     def ptx(self, module: str, metadata: dict[str, Any]) -> str:
-        plain = self._theirs["ptx"](module, metadata)
-        if self._lowered.frame is None:
-            return plain
+        ptx, lowered = self._theirs["ptx"](module, metadata), self._lowered
+        assemble = functools.partial(self.cubin, metadata=metadata)
+
+        def held_to(plain: Callable[[], bytes], wrapped: str) -> str:
+            shape = metadata["num_warps"], metadata["shared"]
+            return registers.keep_occupancy(
+                wrapped, plain, assemble, target_of(self._options), *shape
+            )
+
+        if lowered.is_spliced:
+            spliced = held_to(lambda: assemble(ptx), self._spliced(ptx, metadata))
+            if self._request.is_rival and not rounds_alike(ptx, spliced, assemble):
+                raise CompileError("ptxas fuses other products in it, which could change the bits")
+            return spliced
+        # Triton shares out the registers of a kernel with partitions.
+        if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
+            return held_to(lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx)
+        return ptx
+
+    def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:
+        repeats = self._lowered.loop is not None
         has_scratch = metadata["global_scratch_size"] or metadata["profile_scratch_size"]
-        frame = self._frame.asm["ptx"]
-        if has_scratch or _TIED_TO_BLOCK.search(plain) or frame.count(PLACEHOLDER) != 1:
+        if repeats and (has_scratch or _TIED_TO_BLOCK.search(plain)):
             raise NeedsEarlyWrapError
-        return registers.keep_occupancy(
-            splice(plain, frame, self._state_offset),
-            plain,
-            functools.partial(self.cubin, metadata=metadata),
-            target_of(self._options),
-            metadata["num_warps"],
-            metadata["shared"],
-        )
+        added = len(convention_of(self._frame.metadata).parameters)
+        try:
+            return splice(plain, self._frame.kernel.decode(), self._state_offset, added, repeats)
+        except SpliceError:
+            raise NeedsEarlyWrapError from None
 
     def cubin(self, ptx: str, metadata: dict[str, Any]) -> bytes:
+        if self._request.is_frame:  # It never runs, and some caches keep only the binary.
+            return ptx.encode()
         if ptx not in self._cubins:
             self._cubins[ptx] = self._theirs["cubin"](ptx, metadata)
         return self._cubins[ptx]
 
     def _wish(self, ours: LoopOptions) -> Wish:
-        options = self._options
-        request: Request = getattr(options, REQUEST_KEY)
+        options, request = self._options, self._request
+        # Such tools add parameters, or replace the code that we would take for the kernel's.
+        is_instrumented = bool(
+            getattr(options, "instrumentation_mode", None)
+            or getattr(options, "ir_override", None)
+            or knobs.compilation.override
+        )
         return Wish(
             target_of(options),
             options.num_warps * options.warp_size,
             ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
             request.chooses_at_launch,
-            request.may_wrap_late,
-            TileCosts(*request.frame_costs) if request.frame_costs else None,
+            request.may_wrap_late and not is_instrumented,
+            TileCosts(**request.frame_costs) if request.frame_costs else None,
             options.num_ctas,
+            request.is_rival,
+            request.is_frame,
+            is_instrumented,
         )
 
 

@@ -11,28 +11,29 @@ from ...analysis.tile_costs import TileCosts
 from ...analysis.verdict import Verdict
 from ...compiler.diagnostics import DiagnosticError, reporting
 from ...contract.convention import COUNTER, LaunchConvention
-from ...contract.options import LoopOptions
+from ...contract.options import GRID_ORDER, LoopOptions
 from ...contract.plan import Plan
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...conversion.choice import choose, stays_plain
 from ...conversion.logical_ids import replace_grid_id
 from ...conversion.lower_kernel import lower_kernel
-from ...conversion.planning.units import wants_plan
+from ...conversion.planning.choice import wants_plan
 from ...conversion.schedulers.tile_space import TileSpace
 from ...dialect.kernel import LAUNCH, PLAIN_REASON
 from ...dialect.loop import LOOP
+from ...errors import CompileError
 from ...hardware.targets import Target
 from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
-from . import flattening, markers, partitions, specializing, ttir, wording
+from . import aliasing, flattening, markers, partitions, specializing, ttir, wording
 from .judging import check_join_in_cluster, has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
 from .plan_language import TritonLanguage
 from .plan_markers import raise_plan_markers
-from .planner import PlannerStep, planner_step
 from .raising import is_marker, raise_kernel
+from .rounding import rounds_one_way
 from .tile_end import finish_tile
 from .traits import Traits, fits_frame, traits_of, warn_of_stride_loop
 
@@ -49,12 +50,14 @@ class Lowered:
     strategy: str = PLAIN_GRID.name
     plain_reason: str | None = None
     """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
-    frame: tuple[LoopOptions, TileCosts] | None = None
-    """The loop to put around the kernel's finished PTX."""
+    is_spliced: bool = False
+    """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
+    loop: tuple[LoopOptions, TileCosts] | None = None
     traits: Traits | None = None
     """Set if the kernel's launches may choose its form."""
     plan: Plan | None = None
-    planner: PlannerStep | None = None
+    watched_pairs: tuple[tuple[int, int], ...] = ()
+    """Tensors that must not overlap for the plan to be used, by their order among the tensors."""
     takes_their_clc: bool = False
     """Whether `ttir` is one tile, for Triton's `clc=True` to put in a loop."""
 
@@ -69,6 +72,9 @@ class Wish:
     costs: TileCosts | None
     blocks: int = 1
     """Those of one program: `num_ctas`."""
+    is_rival: bool = False
+    is_frame: bool = False
+    is_instrumented: bool = False
 
 
 def lower(text: str, wish: Wish) -> Lowered:
@@ -106,8 +112,10 @@ def _lower(module: Module, wish: Wish) -> Lowered:
         options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
         if is_unedited:
             return Lowered(plain_reason=reason)
-    may_wrap_late = is_unedited and wish.may_wrap_late and wish.blocks == 1
-    wraps_late = may_wrap_late and fits_frame(code, target)
+    may_splice = may_stay_grid and wish.may_wrap_late and wish.blocks == 1
+    orders_late = may_splice and target.vendor == "nvidia" and not code.called
+    wraps_late = may_splice and is_unedited and fits_frame(code, target)
+    is_exact = rounds_one_way(code)
 
     # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.
     helpers = [op for op in children(module.operation) if op.name == ttir.FUNC and op != kernel]
@@ -115,25 +123,48 @@ def _lower(module: Module, wish: Wish) -> Lowered:
     kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
     analyzed = _analyzed(kernel, wish)
     if overlap := specializing.arrange(analyzed, target, wish.blocks):
+        _check_same_bits(wish, is_exact)
         return _lower_overlapped(module, overlap, wish)
     if options.even_tiles and not is_gluon:
         analyzed = flattening.checked(analyzed)
 
     traits, has_plan = traits_of(analyzed), wants_plan(analyzed)
     wants_loop = options.strategy != AUTO or options.max_workers or analyzed.options.even_tiles
-    if may_stay_grid and wish.chooses_at_launch and not wants_loop and not reason:
+    is_chosen = may_stay_grid and wish.chooses_at_launch and not wants_loop and not reason
+    strategy, chosen, _ = choose(PLAIN_GRID.name if is_chosen else AUTO, analyzed, target)
+    has_split = any(it.split for it in analyzed.pieces)
+    if orders_late and strategy == PLAIN_GRID and has_plan and not has_split:
+        if wish.is_frame:
+            return _lower_loop(module, analyzed, wish, PLAIN_GRID.name)
+        if is_unedited:
+            return Lowered(is_spliced=True)
+        in_order = analyzed.options._replace(order=GRID_ORDER, swizzle=None)
+        tile = _lower_loop(
+            module, dataclasses.replace(analyzed, options=in_order), wish, PLAIN_GRID.name
+        )
+        return dataclasses.replace(tile, is_spliced=True)
+    if is_chosen:
         is_as_written = is_unedited and not (has_plan or options.swizzle)
         grid = Lowered() if is_as_written else _lower_loop(module, analyzed, wish, PLAIN_GRID.name)
-        return grid if grid.plan else dataclasses.replace(grid, traits=traits)
-    strategy, chosen, _ = choose(AUTO, analyzed, target)
+        return (
+            grid if grid.plan or wish.is_instrumented else dataclasses.replace(grid, traits=traits)
+        )
     # Such a block has registers to spare, and gains by what Triton hoists out of its loop.
-    is_small = traits.is_launch_bound and wish.threads == target.warp_size
+    is_small = traits.is_launch_bound and wish.threads == target.warp_size and is_exact
     if wraps_late and strategy != PLAIN_GRID and not (chosen.even_tiles or is_small or has_plan):
         costs = TileCosts(traits.are_uneven, are_tiny=False, crowd_registers=True)
-        frame = chosen._replace(strategy=strategy.name, order=AUTO), costs
-        return Lowered(strategy=strategy.name, frame=frame)
+        loop = chosen._replace(strategy=strategy.name, order=AUTO, split=None), costs
+        return Lowered(strategy=strategy.name, is_spliced=True, loop=loop)
+    _check_same_bits(wish, is_exact)
     lowered = _lower_loop(module, analyzed, wish, AUTO)
     return dataclasses.replace(lowered, plain_reason=reason) if reason else lowered
+
+
+def _check_same_bits(wish: Wish, is_exact: bool) -> None:
+    if wish.is_rival and not is_exact:
+        raise CompileError(
+            "Triton would have to compile the kernel anew, which could change the bits"
+        )
 
 
 def _analyzed(kernel: Operation, wish: Wish) -> PersistentKernel:
@@ -160,15 +191,15 @@ def _lower_loop(
     overlap: specializing.Overlap | None = None,
 ) -> Lowered:
     inner_loops = [op for op in descendants(kernel.issuer.loop) if op.name == ttir.FOR]
-    copy = Builder.before(kernel.op).copy(kernel.op, []) if wants_plan(kernel) else None
     machine = TritonMachine(kernel.op, wish.target, wish.blocks)
     if overlap and overlap.run_marks is not None:
         machine.run_marks = overlap.run_marks
     may_start_early, language = wish.options.dependent_launch, TritonLanguage(machine.builder)
-    convention = lower_kernel(kernel, machine, strategy, wish.costs, may_start_early, language)
-    planner = planner_step(_analyzed(copy, wish), wish.target) if convention.planner else None
-    if copy is not None:
-        copy.erase()
+    watched = aliasing.watched_pairs(kernel, language) if wants_plan(kernel) else ()
+    stand_in = ttir.stand_in if wish.is_frame and wish.costs is None else None
+    convention = lower_kernel(
+        kernel, machine, strategy, wish.costs, may_start_early, language, stand_in
+    )
     if kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
     if overlap:
@@ -179,7 +210,7 @@ def _lower_loop(
     partitions.isolate(kernel.op)
     return Lowered(
         ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention.strategy,
-        reason, plan=convention.plan, planner=planner,
+        reason, plan=convention.plan, watched_pairs=watched,
     )  # fmt: skip
 
 

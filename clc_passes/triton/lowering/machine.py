@@ -42,6 +42,10 @@ class TritonMachine(Machine):
         self._vendor = make_machine(kernel, target)
         self._vendor.builder = self.builder
 
+    @property
+    def vendor(self) -> Machine:
+        return self._vendor
+
     def thread_id(self, axis: int) -> Expr:
         return self._vendor.thread_id(axis)
 
@@ -100,9 +104,6 @@ class TritonMachine(Machine):
 
     def role_barrier(self, warps: range) -> None:
         self.barrier(Scope.BLOCK)
-
-    def barrier_in_step(self) -> None:
-        self._vendor.barrier(Scope.BLOCK)
 
     def wait_for_cluster_start(self) -> None:
         roles = partitions.holder_of_roles(self.kernel)

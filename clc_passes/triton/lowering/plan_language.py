@@ -41,6 +41,15 @@ class TritonLanguage(Language):
         address = outside.expr(ttir.opaque("tt.ptr_to_int"), [parameter], "i64")
         return Expr(self.builder, address.value)
 
+    def address_of(self, parameter: Value) -> Expr | None:
+        return self.slice_input(parameter) if _POINTER.fullmatch(str(parameter.type)) else None
+
+    def bytes_loaded(self, load: Operation, threads: int) -> int:
+        return sum(self.byte_count(it.type, threads) for it in unwrapped(load.results))
+
+    def placeholder(self, type_: Type) -> Expr:
+        return self.builder.expr(ttir.POISON, [], type_)
+
     def slice_type(self, type_: Type) -> Type:
         return self.builder.type("i64") if _POINTER.fullmatch(str(type_)) else type_
 

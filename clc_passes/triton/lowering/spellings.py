@@ -28,9 +28,18 @@ _MBARRIERS = {
 
 def spell_as_ptx(module: Operation) -> None:
     for op in descendants(module):
-        if (assembly := _assembly(op)) is not None:
+        if op.name == "gpu.shuffle":
+            _spell_for_amd(op)
+        elif (assembly := _assembly(op)) is not None:
             builder = Builder.before(op)
             replace_op(op, [it.value for it in assembly.emit(builder, *builder.wrap(op.operands))])
+
+
+def _spell_for_amd(shuffle: Operation) -> None:
+    builder = Builder.before(shuffle)
+    value, lane, _ = builder.wrap(shuffle.operands)
+    found = builder.expr("rocdl.ds_bpermute", [lane * 4, value], "i32")
+    replace_op(shuffle, [found.value, builder.const(1, "i1").value])
 
 
 def _assembly(op: Operation) -> Asm | None:

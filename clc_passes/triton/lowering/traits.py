@@ -12,6 +12,7 @@ from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.tile_costs import estimate_costs
 from ...compiler.diagnostics import source_position
 from ...contract.strategies import AUTO
+from ...conversion.planning.aliasing import read_and_written
 from ...conversion.planning.costs import Costs
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, Value, unwrapped
@@ -33,6 +34,8 @@ class Traits(NamedTuple):
     """What a tile loads and stores, if it goes once through each loop and no mask hides any."""
     can_order: bool
     """Whether its launches may put the longest tiles first."""
+    loads_costs: bool
+    """Whether the tiles' costs come from memory, so that one launch says little of the next."""
 
     @property
     def is_launch_bound(self) -> bool:
@@ -41,13 +44,17 @@ class Traits(NamedTuple):
 
 def traits_of(kernel: PersistentKernel) -> Traits:
     blocks = dict.fromkeys(op.block for op in kernel.tile)
+    costs = Costs(kernel, TritonLanguage(Builder.before(kernel.op)))
+    read, written = read_and_written(costs)
     return Traits(
         estimate_costs(kernel.dependence, kernel.tile).are_uneven,
         any(map(kernel.dependence.flow.repeats, blocks)),
         sum(map(_bytes_moved, kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile))),
         kernel.options.order == AUTO
         and kernel.tile_count is None
-        and Costs(kernel, TritonLanguage(Builder.before(kernel.op))).follow_tile,
+        and costs.follow_tile
+        and read.isdisjoint(written),
+        bool(read),
     )
 
 

@@ -10,7 +10,7 @@ import re
 from ...compiler.diagnostics import Diagnostic, DiagnosticError
 from ...compiler.source import new_context
 from ...ir.bindings import UPSTREAM, Module, Operation, Value, unwrapped
-from ...ir.builder import Builder, Expr
+from ...ir.builder import Builder, Expr, Exprs
 from ...ir.traversal import OPAQUE_PREFIX as _PREFIX
 from ...ir.traversal import attribute, children, defining_op
 
@@ -37,6 +37,9 @@ GLUON_MARK = "ttg.num-warps"
 TILES_SYMBOL = "__clc_tiles"
 TILE_COUNT_SYMBOL = "__clc_tile_count"
 WORKER_ID_SYMBOL = "__clc_worker_id"
+PLACEHOLDER = "// clc tile:"
+STAND_IN = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
+"""Assembly that marks a tile's place in a frame. It takes the tile's indices and the grid's sizes."""
 MARKER_PREFIX = '"__clc_'
 """Our builtins are calls of these functions, which do not exist."""
 
@@ -129,6 +132,15 @@ def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:
         symbol=builder.string(symbol),
         pure="false",
     )
+
+
+def stand_in(tile: Exprs, grid: Exprs) -> None:
+    builder = tile[0].builder
+    builder.op(
+        opaque("tt.elementwise_inline_asm"), [*tile, *grid], ["i32"],
+        asm_string=builder.string(STAND_IN), constraints=builder.string("=r,r,r,r,r,r,r"),
+        pure="false", packed_element="1 : i32",
+    )  # fmt: skip
 
 
 def refusal(op: Operation, message: str) -> DiagnosticError:

@@ -1,7 +1,8 @@
 """Which launches share a tile counter, and when a counter is used again."""
 
-from clc_passes.contract.convention import COUNTER_SPACING, SEATED
 from clc_passes.runtime.counters import pool_of
+
+from clc_passes.contract.convention import COUNTER_SPACING, SEATED
 from clc_passes.runtime.device import device_at
 
 

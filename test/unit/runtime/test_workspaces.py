@@ -1,11 +1,11 @@
 """Which launches share a plan's memory, and when it is used again."""
 
 import pytest
+from clc_passes.runtime.workspaces import Workspaces
 from cuda.bindings import driver as cuda
 
 from clc_passes.contract.plan import KEEPING_STREAMS, Plan
 from clc_passes.runtime.device import device_at
-from clc_passes.runtime.workspaces import Workspaces
 
 PLAN = Plan(has_planner=True, splits=True, slot_bytes=4096)
 

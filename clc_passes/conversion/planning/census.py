@@ -1,0 +1,192 @@
+"""Counts a launch's long rows by their cost, in the blocks that need the count.
+
+The rows are in chunks. A block claims chunks and counts them until none is left, and then waits for
+those that others have claimed. So it waits only for blocks that are running. Each chunk's counts go
+into the table, where they later lead to the row of a given rank. The last reader clears the
+counters. Every execution writes the same counts.
+"""
+
+from typing import NamedTuple
+
+from ...contract.plan import CHUNK_ROWS, COST_CLASSES, COUNT_BYTES, MAX_CHUNKS
+from ...ir.builder import Expr, Exprs
+from ...ir.llvm_enums import AtomicOp, Ordering
+from .cuts import float_bits
+from .lanes import Lanes, bit_count, lowest_bit
+from .memory import PlanMemory
+from .rows import Rows
+
+_CLAIMED, _COUNTED, _READERS = 0, 4, 8
+_TOTALS, _LONGEST = 16, 16 + 4 * COST_CLASSES
+_HAS_LONG_ROWS = 1 << 16
+"""Added to `_COUNTED` for each chunk that has any."""
+_ALL_LONG = COST_CLASSES
+"""The table's last column counts the long rows of every class."""
+_QUARTER_OCTAVE_SHIFT = 21
+_FINE_CLASSES = 16
+_GROUPS = 32
+
+
+class Classes(NamedTuple):
+    """Each lane has one class of cost. The higher lanes have the longer rows."""
+
+    longest: Expr
+    rows: Expr
+
+
+class Census:
+    def __init__(
+        self, memory: PlanMemory, lanes: Lanes, rows: Rows, tiles: Expr, seat: Expr
+    ) -> None:
+        self._memory, self._lanes, self._rows, self._builder = memory, lanes, rows, tiles.builder
+        self._tiles, self._seat = tiles, seat
+        most = CHUNK_ROWS * MAX_CHUNKS
+        self._chunk_rows = (rows.count + (most - 1)) // most * CHUNK_ROWS
+        self._chunks = (rows.count + self._chunk_rows - 1) // self._chunk_rows
+
+    def _counter(self, offset: Expr | int) -> Expr:
+        return self._memory.counter(self._seat, offset)
+
+    def progress(self) -> Expr:
+        return self._lanes.in_first(lambda: self._memory.read(self._counter(_COUNTED)))
+
+    def has_found_none(self, progress: Expr) -> Expr:
+        """Whether the count has ended, and no row is long."""
+        return progress.eq(self._chunks)
+
+    def take(self, progress: Expr, threshold: Expr) -> Classes:
+        """Help with the count of the rows that cost more than `threshold`, and wait for its end."""
+        builder, memory, lanes = self._builder, self._memory, self._lanes
+
+        def is_open(progress: Expr) -> Expr:
+            return (progress & _HAS_LONG_ROWS - 1) < self._chunks
+
+        def claim() -> Expr:
+            return lanes.in_first(lambda: memory.update(self._counter(_CLAIMED), 1))
+
+        def count(values: Exprs) -> Exprs:
+            self._count_chunk(values[0], threshold)
+            return [claim()]
+
+        def poll(_: Exprs) -> tuple[Expr, Exprs]:
+            return is_open(memory.read(self._counter(_COUNTED))), []
+
+        with builder.when(is_open(progress)):
+            builder.repeat_while([claim()], lambda it: it[0] < self._chunks, count)
+            with builder.when(lanes.index.eq(0)):
+                builder.repeat([], poll)
+        with builder.when(lanes.index.eq(0)):
+            memory.fence(Ordering.ACQUIRE)
+        lanes.sync()
+        return Classes(*(memory.read(self._of_class(it)) for it in (_LONGEST, _TOTALS)))
+
+    def leave(self, readers: Expr) -> None:
+        """Each of the launch's `readers` calls this once, when it has read the counters."""
+        memory, lanes = self._memory, self._lanes
+        before = lanes.in_first(lambda: memory.update(self._counter(_READERS), 1))
+        with self._builder.when((before + 1).eq(readers)):
+            for offset in (_LONGEST, _TOTALS):
+                memory.clear(self._of_class(offset))
+            with self._builder.when(lanes.index.eq(0)):
+                for offset in (_CLAIMED, _COUNTED, _READERS):
+                    memory.clear(self._counter(offset))
+
+    def rank_of(self, row: Expr, threshold: Expr) -> Expr:
+        """How many long rows come before one."""
+        builder, lanes, zero = self._builder, self._lanes, self._builder.const(0)
+        chunk = row // self._chunk_rows
+
+        def add_chunk(other: Expr, sums: Exprs) -> Exprs:
+            return builder.update_if(
+                other < chunk, lambda: [sums[0] + self._load(_ALL_LONG, other)], sums
+            )
+
+        def add_row(other: Expr, sums: Exprs) -> Exprs:
+            return [sums[0] + (self._rows.cost_below(row, other) > threshold).to("i32")]
+
+        in_chunks = lanes.each(zero, chunk, [zero], add_chunk)
+        return lanes.sum(lanes.each(chunk * self._chunk_rows, row, in_chunks, add_row)[0])
+
+    def row_of(self, class_: Expr, rank: Expr, threshold: Expr) -> tuple[Expr, Expr]:
+        """The row of a rank within its class, and its cost."""
+        builder, lanes, zero = self._builder, self._lanes, self._builder.const(0)
+        span = (self._chunks + (_GROUPS - 1)) // _GROUPS
+
+        def chunks_of(group: Expr) -> tuple[Expr, Expr]:
+            return group * span, (group * span + span).min(self._chunks)
+
+        def in_group(group: Expr) -> tuple[Expr, Expr]:
+            def add(chunk: Expr, sums: Exprs) -> Exprs:
+                return [sums[0] + self._load(class_, chunk)]
+
+            return builder.count(*chunks_of(group), 1, [zero], add)[0], zero
+
+        def in_row(row: Expr) -> tuple[Expr, Expr]:
+            cost = self._rows.cost(row)
+            return ((cost > threshold) & self._class_of(cost, threshold).eq(class_)).to("i32"), cost
+
+        found = lanes.find(rank, zero, builder.const(_GROUPS), in_group)
+        group, rank, _ = found
+        chunk, rank, _ = builder.update_if(
+            span > 1,
+            lambda: lanes.find(rank, *chunks_of(group), lambda it: (self._load(class_, it), zero)),
+            found,
+        )
+        row, _, cost = lanes.find(rank, *self._rows_of(chunk), in_row)
+        return row, cost
+
+    def _rows_of(self, chunk: Expr) -> tuple[Expr, Expr]:
+        first = chunk * self._chunk_rows
+        return first, (first + self._chunk_rows).min(self._rows.count)
+
+    def _class_of(self, cost: Expr, threshold: Expr) -> Expr:
+        """The classes are a quarter of an octave wide at first, and then half of one."""
+        quarters = (float_bits(cost) - float_bits(threshold + 1)) >> _QUARTER_OCTAVE_SHIFT
+        return quarters.min((quarters + _FINE_CLASSES) >> 1).min(self._lanes.width - 1)
+
+    def _count_chunk(self, chunk: Expr, threshold: Expr) -> None:
+        builder, memory, lanes = self._builder, self._memory, self._lanes
+        (start, end), zero = self._rows_of(chunk), builder.const(0)
+
+        def count_round(row: Expr, classes: Exprs) -> Exprs:
+            cost = self._rows.cost_below(end, row)
+            is_long, own_class = cost > threshold, self._class_of(cost, threshold)
+
+            def count_class(values: Exprs) -> Exprs:
+                pending, longest, rows = values
+                class_ = lanes.of(lowest_bit(pending), own_class)
+                is_member, is_own = is_long & own_class.eq(class_), lanes.index.eq(class_)
+                members, top = lanes.ballot(is_member), lanes.max(is_member.select(cost, 0))
+                longest = is_own.select(longest.max(top), longest)
+                return [pending ^ members, longest, rows + is_own.select(bit_count(members), 0)]
+
+            pending = lanes.ballot(is_long)
+            return builder.repeat_while([pending, *classes], lambda it: it[0].ne(0), count_class)[
+                1:
+            ]
+
+        longest, rows = lanes.each(start, end, [zero, zero], count_round)
+        all_long = lanes.sum(rows)
+        self._store(lanes.index, chunk, rows)
+        with builder.when(rows.ne(0)):
+            memory.update(self._of_class(_TOTALS), rows)
+            memory.update(self._of_class(_LONGEST), longest, AtomicOp.UMAX)
+        lanes.sync()
+        with builder.when(lanes.index.eq(0)):
+            self._store(_ALL_LONG, chunk, all_long)
+            memory.fence(Ordering.RELEASE)
+            step = all_long.ne(0).to("i32") * _HAS_LONG_ROWS + 1
+            memory.update(self._counter(_COUNTED), step)
+
+    def _of_class(self, offset: int) -> Expr:
+        return self._counter(self._lanes.index * 4 + offset)
+
+    def _cell(self, column: Expr | int, chunk: Expr) -> Expr:
+        place = (self._chunks * column + chunk) * COUNT_BYTES
+        return self._builder.offset(self._memory.counts(self._tiles), place)
+
+    def _load(self, column: Expr | int, chunk: Expr) -> Expr:
+        return self._builder.expr("llvm.load", [self._cell(column, chunk)], "i16").to("i32")
+
+    def _store(self, column: Expr | int, chunk: Expr, count: Expr) -> None:
+        self._builder.op("llvm.store", [count.to("i16"), self._cell(column, chunk)])

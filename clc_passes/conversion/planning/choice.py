@@ -1,0 +1,101 @@
+"""Chooses a kernel's plan, and removes or refuses the plan's ops that are not lowered."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from ...analysis.code import Code
+from ...analysis.dependence import Dependence
+from ...analysis.persistent_kernel import PersistentKernel
+from ...contract.options import GRID_ORDER, LONGEST_FIRST
+from ...contract.plan import Plan
+from ...dialect import plan_ops
+from ...dialect.kernel import PLAIN_REASON, is_kernel
+from ...dialect.plan_ops import TILE_COST
+from ...errors import OpError
+from ...ir.bindings import Operation
+from ...ir.builder import Builder
+from ...ir.traversal import ancestors, descendants
+from ..machines.base import Machine
+from .costs import Costs
+from .cuts import Pace
+from .join import Slot, threads_of
+from .language import Language
+
+
+@dataclass(frozen=True)
+class ChosenPlan:
+    plan: Plan
+    costs: Costs
+    pace: Pace
+
+
+def wants_plan(kernel: PersistentKernel) -> bool:
+    return kernel.options.order == LONGEST_FIRST or any(it.split for it in kernel.pieces)
+
+
+def choose_plan(
+    kernel: PersistentKernel, machine: Machine, language: Language
+) -> ChosenPlan | None:
+    order, splits = kernel.options.order, [it.split for it in kernel.pieces if it.split]
+    if not wants_plan(kernel):
+        return None
+    if wait := kernel.verdict.wait:
+        if splits:
+            raise wait._replace(fix="join the pieces in place of that wait").error()
+        return None  # Its tiles must start in the grid's order.
+    if splits and order == GRID_ORDER:
+        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'; leave `order` out")
+    costs, slot_bytes = Costs(kernel, language), 0
+    for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
+        if pieces.join and role.warps and machine.target.vendor != "nvidia":
+            raise OpError(
+                pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
+            )
+        if pieces.join and role.warps and machine.cluster_blocks > 1 and language.shares_slots:
+            raise OpError(
+                pieces.join,
+                "is in a partition, which cannot wait for the other blocks of its program; "
+                "use num_ctas=1, or add each piece's results with atomics in place of the join",
+            )
+        if pieces.join:
+            slot_bytes = Slot(pieces.join, role, machine, language).byte_count
+    is_invariant = kernel.options.batch_invariant and bool(splits)
+    sorts = costs.follow_tile or kernel.tile_count is not None or is_invariant
+    if not (sorts or splits):
+        return None
+    step_bytes = costs.step_bytes(threads_of(kernel.roles[0], machine))
+    pace = Pace(step_bytes, slot_bytes // machine.cluster_blocks, is_invariant)
+    return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, pace)
+
+
+def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:
+    """The lowering changes the kernel, so slices come from a copy, which the caller discards."""
+    kernel, language = chosen.costs.kernel, chosen.costs.language
+    twin = Builder.before(kernel.op).copy(kernel.op, [])
+    copies = dict(zip(descendants(kernel.op), descendants(twin), strict=True))
+    copy = dataclasses.replace(
+        kernel,
+        op=twin,
+        roles=tuple(dataclasses.replace(it, loop=copies[it.loop]) for it in kernel.roles),
+        tile_count=copies.get(kernel.tile_count),
+        tile=[copies.get(it, it) for it in kernel.tile],
+        dependence=Dependence(Code(twin, kernel.code.callees)),
+    )
+    return dataclasses.replace(chosen, costs=Costs(copy, language, kernel.op))
+
+
+def drop_stated_costs(kernel: PersistentKernel) -> None:
+    for op in descendants(kernel.op):
+        if op.name == TILE_COST.name:
+            op.erase()
+
+
+def check_none_left(root: Operation) -> None:
+    """Refuse the plan's ops that no loop has lowered."""
+    names = {it.name for it in plan_ops.OPS}
+    for op in (it for it in descendants(root) if it.name in names):
+        kernel = next(filter(is_kernel, ancestors(op)))
+        if PLAIN_REASON in kernel.attributes:
+            reason = kernel.attributes[PLAIN_REASON].value
+            raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")
+        raise OpError(op, "is in no 'clc.persistent_loop'; put the tile's code in one")

@@ -1,0 +1,140 @@
+"""Makes a tile's bits independent of the plan, under `batch_invariant`.
+
+A range always has the same chunks, whose values are folded from the left. A cut tile has one piece
+for each chunk. A whole tile runs its chunks in a loop, and folds them itself.
+"""
+
+from ...analysis.effects import effects_of
+from ...analysis.flow import is_carried
+from ...errors import OpError
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.builder import Builder, Expr, Exprs
+from ...ir.traversal import children, defining_op, descendants, ops_of, own_name, users
+from .costs import capped_steps
+from .cuts import chunk_count
+from .join import Piece, combine
+from .language import Language
+
+_BOUNDS = 3
+
+
+def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: Language) -> Piece:
+    """Put the ops from the split up to the join in a loop. Gives the piece of each round."""
+    if split.block != join.block:
+        raise OpError(
+            split,
+            "is not at the same level as its join, which 'batch_invariant' needs; "
+            "move any branch or return between them to before the split",
+        )
+    builder, block = language.builder, ops_of(split.block)
+    _fix_rounding(join)
+    ops = _less_hoisted(block[block.index(split) : block.index(join)])
+    inside = {it for op in ops for it in (op, *descendants(op))}
+    uses = [
+        (use.owner.operation, use.operand_number, value)
+        for op in ops
+        for value in unwrapped(op.results)
+        for use in value.uses
+        if use.owner.operation not in inside and use.owner.operation != join
+    ]
+    state = _worker_state(ops, inside)
+    later = list(dict.fromkeys([*state.values(), *(it for *_, it in uses)]))
+    starts = {after: Expr(builder, before) for before, after in state.items()}
+    own, chunk = builder.wrap(join.operands), []
+    state_uses = [
+        (op, at, later.index(state[it]))
+        for op in inside
+        for at, it in enumerate(unwrapped(op.operands))
+        if it in state
+    ]
+
+    def run_chunk(number: Expr, values: Exprs) -> Exprs:
+        chunk.append(piece.index + number)
+        builder.move_here(ops)
+        for op, at, position in state_uses:
+            op.operands[at] = values[len(own) + position].value
+        folded = builder.update_if(
+            number.ne(0), lambda: combine(builder, join, values[: len(own)], own), own
+        )
+        return [*folded, *builder.wrap(later)]
+
+    def start(value: Value) -> Expr:
+        found = starts[value] if value in starts else language.placeholder(value.type)
+        if found is None:
+            raise OpError(
+                defining_op(value),
+                "is used after the join, but 'batch_invariant' repeats it for each chunk; "
+                "move it before the split",
+            )
+        return found
+
+    with builder.at(join):
+        chunks = chunk_count(capped_steps(*builder.wrap(split.operands)).to("i32"))
+        rounds = (piece.count > 1).select(builder.const(1), chunks)
+        initial = [start(it) for it in (*unwrapped(join.operands), *later)]
+        results = builder.count(builder.const(0), rounds, 1, initial, run_chunk)
+    for at in range(len(own)):
+        join.operands[at] = results[at].value
+    for op, at, value in uses:
+        op.operands[at] = results[len(own) + later.index(value)].value
+    return Piece(chunk[0], chunks, piece.slot, piece.seat)
+
+
+def _less_hoisted(ops: list[Operation]) -> list[Operation]:
+    """Move the arithmetic that needs nothing of a piece ahead of the split. Gives the other ops."""
+    left = ops[:1]
+    for op in ops[1:]:
+        is_pure = own_name(op).startswith(("arith.", "tt.", "ttg.")) and not effects_of(op)
+        if (
+            is_pure
+            and not len(op.regions)
+            and not any(defining_op(it) in left for it in unwrapped(op.operands))
+        ):
+            op.move_before(ops[0])
+        else:
+            left.append(op)
+    return left
+
+
+def _worker_state(ops: list[Operation], inside: set[Operation]) -> dict[Value, Value]:
+    """What goes on from tile to tile, such as a pipeline's place, must go on from chunk to chunk.
+    Gives each such value with the loop's result that replaces it."""
+    state: dict[Value, Value] = {}
+    for loop in (op for op in ops if own_name(op) == "scf.for"):
+        for before, after in zip(
+            unwrapped(loop.operands)[_BOUNDS:], unwrapped(loop.results), strict=True
+        ):
+            first = next((it for it in state if state[it] == before), before)
+            if is_carried(first):
+                state[first] = after
+    for op in inside:
+        for value in unwrapped(op.operands):
+            if is_carried(value) and value not in state and _is_changed(value):
+                raise OpError(
+                    op,
+                    "uses a value that goes from tile to tile, which 'batch_invariant' cannot "
+                    "carry from chunk to chunk; change it only in the loop over the piece",
+                )
+    return state
+
+
+def _is_changed(carried: Value) -> bool:
+    return not any(op.name == "clc.yield" for op in users(carried))
+
+
+def _fix_rounding(join: Operation) -> None:
+    """The `combine` stands in several places, and a compiler might fuse its products in only some."""
+    for op in list(children(join)):
+        name, prefix = own_name(op), op.name.removesuffix(own_name(op))
+        makers = [defining_op(it) for it in unwrapped(op.operands)]
+        products = [at for at, it in enumerate(makers) if it and own_name(it) == "arith.mulf"]
+        if name not in ("arith.addf", "arith.subf") or not products:
+            continue
+        builder, at = Builder.before(op), products[0]
+        terms = [*builder.wrap(makers[at].operands), builder.wrap(op.operands)[1 - at]]
+        if name == "arith.subf":
+            negated = 0 if at else 2
+            terms[negated] = builder.expr(f"{prefix}arith.negf", [terms[negated]], op.result.type)
+        fused = builder.expr(f"{prefix}math.fma", terms, op.result.type)
+        unwrapped(op.results)[0].replace_all_uses_with(fused.value)
+        op.erase()

@@ -1,0 +1,116 @@
+"""The kernel's view of a plan's parameters: its shares, its counters and its table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...contract import plan as layout
+from ...contract.convention import SEATED, SHARES, TABLE, WORKSPACE, AddedParameter
+from ...contract.plan import FORCE_CUTS, Plan
+from ...ir.builder import Expr, Exprs
+from ...ir.llvm_enums import AtomicOp, Ordering
+from ..machines.base import Machine
+from ..schedulers import seats
+from .language import pointer
+
+NO_SEAT = -1
+
+
+@dataclass(frozen=True)
+class Shares:
+    count: Expr
+    """The workers that share the launch, or 0 if it has no plan."""
+    are_cuts_forced: Expr
+
+
+class PlanMemory:
+    """Each method emits its code anew, so that nothing holds a register through a tile."""
+
+    def __init__(self, machine: Machine, plan: Plan, added: Mapping[AddedParameter, Expr]) -> None:
+        self._machine, self._builder = machine, machine.builder
+        self._plan, self._added = plan, added
+
+    def shares(self) -> Shares:
+        """A launch that lacks some of its memory has no plan."""
+        given = self._added[SHARES]
+        count = given & FORCE_CUTS - 1
+        if self._plan.sorts or self._plan.slot_bytes:
+            count = self._added[TABLE].ne(0).select(count, 0)
+        if self._plan.slot_bytes:
+            count = self._added[WORKSPACE].ne(0).select(count, 0)
+        return Shares(count, (given >= FORCE_CUTS) & count.ne(0))
+
+    def extra_units(self, tiles: Expr) -> Expr:
+        shares, blocks = self.shares(), self._machine.cluster_blocks
+        return self._plan.extra_units(tiles, shares.count, blocks, shares.are_cuts_forced.to("i32"))
+
+    def slot_address(self, slot: Expr) -> Expr:
+        return self._added[WORKSPACE] + slot.to("i64") * self._plan.slot_bytes
+
+    def has_first_seat(self, is_wanted: Expr) -> Expr:
+        """A quick look, to be made early: most graphs have only one executable."""
+        builder, own = self._builder, seats.own_id(self._machine)
+        if own is None:
+            return builder.const(0, "i1")
+
+        def look() -> Exprs:
+            address = seats.owner_address(self._table(), builder.const(0))
+            return [builder.expr("llvm.load", [address], "i64", **self._relaxed(8))]
+
+        nobody = builder.const(0, "i64")
+        return builder.update_if(is_wanted & self._is_seated(), look, [nobody])[0].eq(own)
+
+    def seat(self, tiles: Expr, has_first: Expr | None = None) -> Expr:
+        """Where this execution's counters lie in the table, or `NO_SEAT`."""
+        builder, zero = self._builder, self._builder.const(0)
+
+        def take() -> Exprs:
+            return [seats.take_seat(self._machine, self._table())]
+
+        def offset() -> Exprs:
+            (seat,) = (
+                take() if has_first is None else builder.update_if(has_first.eq(0), take, [zero])
+            )
+            own = seat * self._seat_bytes(tiles) + layout.SEAT_LINE_BYTES
+            return [(seat < layout.SEATS).select(own, NO_SEAT)]
+
+        return builder.update_if(self._is_seated(), offset, [zero])[0]
+
+    def counter(self, seat: Expr, offset: Expr | int) -> Expr:
+        return pointer(self._table() + (seat + offset).to("i64"))
+
+    def counts(self, tiles: Expr) -> Expr:
+        """The part of the table after all counters."""
+        after_seats = self._seat_bytes(tiles) * layout.SEATS + layout.SEAT_LINE_BYTES
+        offset = self._is_seated().select(after_seats, layout.COUNTERS_BYTES)
+        return pointer(self._table() + offset.to("i64"))
+
+    def read(self, counter: Expr) -> Expr:
+        return self._builder.expr("llvm.load", [counter], "i32", **self._relaxed())
+
+    def clear(self, counter: Expr) -> None:
+        self._builder.op("llvm.store", [self._builder.const(0), counter], **self._relaxed())
+
+    def update(self, counter: Expr, value: Expr | int, kind: AtomicOp = AtomicOp.ADD) -> Expr:
+        """Gives the counter's old value."""
+        operands = [counter, self._builder.coerce(value)]
+        return self._builder.expr(
+            "llvm.atomicrmw", operands, "i32", bin_op=str(kind), **self._relaxed()
+        )
+
+    def fence(self, ordering: Ordering) -> None:
+        scope = self._builder.string(self._machine.device_scope)
+        self._builder.op("llvm.fence", ordering=str(ordering), syncscope=scope)
+
+    def _relaxed(self, byte_count: int = 4) -> dict[str, Any]:
+        scope, ordering = self._builder.string(self._machine.device_scope), Ordering.MONOTONIC
+        return {"ordering": str(ordering), "syncscope": scope, "alignment": str(byte_count)}
+
+    def _seat_bytes(self, tiles: Expr) -> Expr:
+        return self._plan.seat_bytes(self.extra_units(tiles), self._machine.cluster_blocks)
+
+    def _is_seated(self) -> Expr:
+        return (self._added[TABLE] & SEATED).ne(0)
+
+    def _table(self) -> Expr:
+        return self._added[TABLE] & ~SEATED

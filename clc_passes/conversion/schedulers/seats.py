@@ -1,0 +1,42 @@
+"""Keeps the counters of a graph's executables apart, since those may overlap.
+
+A line has `SEATS` seats, each of which ends in its owner's id. An execution takes the first seat
+that is free or its own, and never gives it up, so all of its blocks come to the same one.
+"""
+
+from ...contract.convention import COUNTER, COUNTER_BYTES
+from ...contract.plan import SEAT_LINE_BYTES, SEATS
+from ...ir.atomics import take_if_free
+from ...ir.builder import Expr, Exprs
+from ..machines.base import Machine
+
+SEAT_BYTES = SEAT_LINE_BYTES // SEATS
+
+
+def owner_address(line: Expr, seat: Expr) -> Expr:
+    address = line + (seat * SEAT_BYTES + COUNTER_BYTES).to("i64")
+    return line.builder.expr("llvm.inttoptr", [address], COUNTER.type)
+
+
+def own_id(machine: Machine) -> Expr | None:
+    """Never 0, which marks a free seat."""
+    execution = machine.execution_id()
+    return None if execution is None else execution.to("i64") + 1
+
+
+def take_seat(machine: Machine, line: Expr) -> Expr:
+    """The execution's seat, or `SEATS` if all are taken or `line` is 0."""
+    builder, own = machine.builder, own_id(machine)
+    none, scope = builder.const(SEATS), builder.string(machine.device_scope)
+    if own is None:
+        return none
+
+    def try_seat(values: Exprs) -> tuple[Expr, Exprs]:
+        (seat,) = values
+        is_taken = take_if_free(owner_address(line, seat), own, scope).ne(own)
+        following = seat + is_taken.to("i32")
+        return is_taken & (following < SEATS), [following]
+
+    return builder.update_if(
+        line.ne(0), lambda: builder.repeat([builder.const(0)], try_seat), [none]
+    )[0]

@@ -1,0 +1,58 @@
+"""Checks that ptxas has rounded a spliced kernel as it rounded the plain one.
+
+Both have the same PTX for a tile. The only freedom left is to fuse a product into a sum, where
+neither instruction names a rounding mode.
+"""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+
+import triton
+
+_INSTRUCTION = re.compile(r"^\s*(?:@!?%\w+\s+)?(mul|add|sub|mov|neg)((?:\.\w+)+)\s+([^;]*);", re.M)
+_REGISTER = re.compile(r"%\w+")
+_FUSABLE = re.compile(r"(?:\.ftz)?\.b?f(16|32|64)(?:x2)?")
+_OPCODES = {"16": "HADD2|HMUL2|HFMA2", "32": "FADD2?|FFMA2?", "64": "DADD|DFMA"}
+
+
+def rounds_alike(plain: str, spliced: str, assemble: Callable[[str], bytes]) -> bool:
+    widths = _widths_that_may_fuse(plain)
+    if not widths:
+        return True
+    # A half's move or conversion can have these opcodes too.
+    opcodes = re.compile(
+        rf"\b({'|'.join(_OPCODES[it] for it in widths)})\b(?!\.F32|\S* \w+, -RZ, RZ)"
+    )
+    one, other = (Counter(opcodes.findall(_sass(assemble(it)))) for it in (plain, spliced))
+    return one == other
+
+
+def _widths_that_may_fuse(ptx: str) -> set[str]:
+    """Those of the sums that take such a product, through any moves."""
+    products, moves, sums = set[str](), [], []
+    for name, qualifiers, operands in _INSTRUCTION.findall(ptx):
+        target, sources = re.split(r",(?![^{]*\})", operands, maxsplit=1)
+        registers = _REGISTER.findall(target), _REGISTER.findall(sources)
+        if name in ("mov", "neg"):
+            moves.append(registers)
+        elif fusable := _FUSABLE.fullmatch(qualifiers):
+            if name == "mul":
+                products.update(registers[0])
+            else:
+                sums.append((fusable[1], registers[1]))
+    count = 0
+    while count != (count := len(products)):
+        for targets, moved in moves:
+            products.update(targets if not products.isdisjoint(moved) else ())
+    return {width for width, terms in sums if not products.isdisjoint(terms)}
+
+
+def _sass(cubin: bytes) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -21,6 +21,7 @@ _TO_LLVM = "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert
 
 # By the text before conversion. Most kernels of a process have the same steps.
 _translated: dict[tuple[str, str], str] = {}
+_MAX_TRANSLATED = 256
 
 
 class Library:
@@ -77,9 +78,11 @@ class Library:
             return None
         module = self._module.operation
         key = self._triple, module.get_asm(print_generic_op_form=True)
-        if key not in _translated:
-            _translated[key] = _translate(module, self._triple)
-        return _translated[key]
+        if (text := _translated.get(key)) is None:
+            if len(_translated) >= _MAX_TRANSLATED:
+                _translated.clear()
+            text = _translated[key] = _translate(module, self._triple)
+        return text
 
 
 def _is_only_effect(op: Operation) -> bool:

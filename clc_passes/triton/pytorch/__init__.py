@@ -2,5 +2,5 @@
 
 Inductor rebuilds a Triton kernel from its source text, which has no decorator. So when torch traces
 a launch of one of our kernels, it gets an opaque op in place of its own, and that op calls the
-kernel as eager code would. Only `hooks` knows torch's internals.
+kernel as eager code would. Only `hooks` and `tracing` know torch's internals.
 """

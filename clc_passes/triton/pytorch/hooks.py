@@ -1,8 +1,11 @@
-"""All that relies on torch's internals. Importing this does not import torch."""
+"""Hooks into torch's tracing, once torch is imported. Importing this does not import torch.
+
+In a release of torch whose internals differ, a hook must do no harm to other kernels and graphs.
+"""
 
 import functools
+import logging
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,33 +15,30 @@ from triton.runtime.jit import JITFunction
 from ...errors import CompileError
 from ..internals.jit import PersistentFunction
 from .imports import after_import
-from .views import to_bases
 
-_LAUNCHES = "torch._higher_order_ops.triton_kernel_wrap"
-_TRACE_CACHE = "torch._functorch._aot_autograd.autograd_cache"
-_COPIES = "torch._higher_order_ops.auto_functionalize"
-_TRACE_RULES = "torch._dynamo.trace_rules"
 _WAY_OUT = "launch it inside a torch.library.custom_op"
+_UNKNOWN = "clc_passes does not know this release of torch"
 
 
 def install() -> None:
-    after_import(_LAUNCHES, functools.partial(_try, _replace_launches))
-    after_import(_COPIES, functools.partial(_try, _copy_without_offset))
-    after_import(_TRACE_CACHE, functools.partial(_try, _bypass_trace_cache))
-    after_import(_TRACE_RULES, functools.partial(_try, _stop_tracing_at_our_code))
+    hooks = {
+        "torch._higher_order_ops.triton_kernel_wrap": _replace_launches,
+        "torch._functorch._aot_autograd.autograd_cache": _bypass_trace_cache,
+        "torch._dynamo.trace_rules": _stop_tracing_at_our_code,
+    }
+    after_import({name: functools.partial(_try, hook) for name, hook in hooks.items()})
     PersistentFunction.src = property(_source_unless_rebuilt, JITFunction.src.fset)
 
 
 def _try(hook: Callable[[Any], None], module: Any) -> None:
-    """An unknown release of torch must still import."""
+    """This runs inside torch's import, so it logs: a warning can be turned into an error."""
     try:
         hook(module)
-    except AttributeError as error:
-        warnings.warn(
-            f"clc_passes does not know this release of torch ({error}); to keep a @persistent "
-            f"kernel under torch.compile, {_WAY_OUT}",
-            stacklevel=1,
-        )
+    except Exception as error:
+        logging.getLogger(__name__).warning(
+            "%s (%r); to keep a @persistent kernel under torch.compile, %s",
+            _UNKNOWN, error, _WAY_OUT,
+        )  # fmt: skip
 
 
 def _source_unless_rebuilt(kernel: PersistentFunction) -> str:
@@ -58,103 +58,37 @@ def _stop_tracing_at_our_code(module: Any) -> None:
     module.add("clc_passes")
 
 
+def _function_of(kernel: Any) -> Any:
+    return kernel.fn if isinstance(kernel, Autotuner) else kernel
+
+
 def _is_ours(kernel: Any) -> bool:
-    return isinstance(kernel.fn if isinstance(kernel, Autotuner) else kernel, PersistentFunction)
+    return isinstance(_function_of(kernel), PersistentFunction)
 
 
 def _replace_launches(module: Any) -> None:
     """Dynamo's graphs and `wrap_triton` both call this op, with grids and heuristics worked out."""
     theirs, table = module.TritonKernelWrapperMutation.__call__, module.kernel_side_table
+    kernel_at = table.get_kernel
 
     @functools.wraps(theirs)
-    def call(self: Any, kernel_idx: int, *others: Any, **named: Any) -> Any:
-        kernel = table.get_kernel(kernel_idx)
+    def call(self: Any, /, *given: Any, **named: Any) -> Any:
+        try:
+            kernel = kernel_at(given[0] if given else named["kernel_idx"])
+        except Exception:
+            kernel = None  # If it is ours after all, `_source_unless_rebuilt` says so.
         if not _is_ours(kernel):
-            return theirs(self, kernel_idx, *others, **named)
-        return launch(kernel, *others, **named)
+            return theirs(self, *given, **named)
+        from . import tracing
 
-    def launch(
-        kernel: Any,
-        constant_args_idx: int,
-        grid: list[Any],
-        tma_descriptor_metadata: dict[str, Any],
-        kwargs: dict[str, Any],
-        launch_kwargs: Any = None,
-    ) -> None:
-        from . import op
-
-        arguments = {**kwargs, **table.get_constant_args(constant_args_idx)}
-        for name, (_, (block_shape,)) in tma_descriptor_metadata.items():
-            arguments[name] = op.Described(arguments[name], block_shape)
-        operands, written = op.operands_of(kernel, grid, arguments)
-        _op_writing(len(written))(*operands, *written)
+        try:
+            traced = tracing.read_launch(table, *given, **named)
+        except (AttributeError, ImportError, TypeError, ValueError) as error:
+            name = _function_of(kernel).__name__
+            raise CompileError(f"cannot trace kernel '{name}': {_UNKNOWN}; {_WAY_OUT}") from error
+        return tracing.call_op(*traced)
 
     module.TritonKernelWrapperMutation.__call__ = call
-
-
-@functools.cache
-def _op_writing(count: int) -> Any:
-    import torch
-    from torch._higher_order_ops.auto_functionalize import do_auto_functionalize, get_base
-    from torch._inductor.lowering import fallback_handler, register_lowering
-    from torch._inductor.virtualized import V
-    from torch._subclasses.functional_tensor import FunctionalTensorMode, PythonFunctionalizeAPI
-
-    from . import op
-
-    def trace(name: str, *operands: Any) -> None:
-        if V.aot_compilation is True:
-            raise CompileError(
-                f"AOTInductor cannot package kernel '{op.kernel_of(name)}', since @persistent "
-                "launches it from Python; use torch.compile, or the kernel without @persistent"
-            )
-
-    def functionalize(mode: Any, _: Any, types: Any, operands: Any, named: Any) -> None:
-        name, integers, scalars, views, read, *written = operands
-        if not views:
-            views, read, written = to_bases(read, written, get_base)
-        operands = (name, integers, scalars, views, read, *written)
-        do_auto_functionalize(mode, _op_writing(len(written)), operands, named)
-        for tensor in written:  # Autograd does not see an eager kernel's stores either.
-            PythonFunctionalizeAPI(mode).mark_mutation_hidden_from_autograd(tensor)
-
-    def lower(*operands: Any) -> Any:
-        # Inductor does this too late, and would work out pending values from the new contents.
-        for tensor in operands[len(operands) - count :]:
-            tensor.realize()
-            V.graph.mark_buffer_mutated(tensor.get_name())
-        return fallback_handler(launch)(*operands)
-
-    launch = op.define(count)
-    register_lowering(launch, type_promotion_kind=None)(lower)
-    torch.library.register_fake(launch, trace, lib=op.library)
-    torch.library.register_torch_dispatch(
-        launch, FunctionalTensorMode, functionalize, lib=op.library
-    )
-    return launch
-
-
-def _copy_without_offset(module: Any) -> None:
-    """Inductor has an op write a copy while the old values are still needed.
-
-    Its own copy is from the wrong place, if the tensor is an input that starts inside its storage.
-    """
-    theirs = module.auto_functionalized_dense
-
-    @functools.wraps(theirs)
-    def expand(*given: Any, **operands: Any) -> Any:
-        if len(given) != 2 or given[0].namespace != "clc_passes":
-            return theirs(*given, **operands)
-        import torch
-
-        launch, to_copy = given
-        for name in to_copy:
-            tensor = operands[name]
-            empty = tensor.new_empty_strided(tensor.shape, tensor.stride())
-            operands[name] = torch.ops.aten.copy.default(empty, tensor)
-        return theirs(launch, (), **operands)
-
-    module.auto_functionalized_dense = expand
 
 
 def _bypass_trace_cache(module: Any) -> None:
@@ -165,11 +99,15 @@ def _bypass_trace_cache(module: Any) -> None:
     theirs, bypass = module.check_cacheable, module.BypassAOTAutogradCache
 
     @functools.wraps(theirs)
-    def check_cacheable(graph: Any, *others: Any, **named: Any) -> Any:
-        parts = (it.graph for it in graph.modules() if hasattr(it, "_graph"))
-        if any(_may_launch_ours(node) for part in parts for node in part.nodes):
+    def check_cacheable(*given: Any, **named: Any) -> Any:
+        try:
+            parts = (it.graph for it in given[0].modules() if hasattr(it, "_graph"))
+            may_launch = any(_may_launch_ours(node) for part in parts for node in part.nodes)
+        except Exception:
+            may_launch = True  # A graph that we cannot read is traced again, which is only slower.
+        if may_launch:
             raise bypass("the graph may launch a @persistent kernel")
-        return theirs(graph, *others, **named)
+        return theirs(*given, **named)
 
     module.check_cacheable = check_cacheable
 

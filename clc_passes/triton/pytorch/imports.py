@@ -8,25 +8,30 @@ from types import ModuleType
 from typing import Any
 
 
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        action(importlib.import_module(name))  # This waits for another thread's import.
-    else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+def after_import(actions: dict[str, Callable[[ModuleType], None]]) -> None:
+    """Run each action on the module of that name, now or as soon as it is imported."""
+    waiting = {name: action for name, action in actions.items() if name not in sys.modules}
+    if waiting:
+        sys.meta_path.insert(0, _Watcher(waiting))
+    for name, action in actions.items():
+        if name not in waiting and sys.modules[name] is not None:
+            action(importlib.import_module(name))  # This waits for another thread's import.
 
 
 class _Watcher:
     """A finder that leaves the finding to the others, and wraps the loader that they give."""
 
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
+    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._actions = actions
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != self._name:
+        if name not in self._actions:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                spec.loader = _Loader(spec.loader, self._action)  # type: ignore[assignment]
+                if hasattr(spec.loader, "exec_module"):
+                    loader: Any = _Loader(spec.loader, self._actions[name])
+                    spec.loader = loader
                 return spec
         return None
 

@@ -1,14 +1,19 @@
-"""Launches a kernel from the operands of a graph's op."""
+"""Launches a kernel from the operands of a graph's op.
+
+A launch must leave its tensors in no reference cycle. They would live until Python's collector
+runs, and torch's CUDA graphs would record them as memory that is never freed.
+"""
 
 import contextvars
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import triton
-from triton.tools.tensor_descriptor import TensorDescriptor
+
+TENSORS, INTEGERS, SCALARS = "tensors", "integers", "scalars"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,44 +22,78 @@ class Operand:
 
     kind: str
     index: int
-    descriptor: tuple[Any, ...] = ()
-    """The shape, the strides and the other fields, if the kernel takes a tensor's descriptor."""
 
 
-def filled(template: Any, value_of: Callable[[Operand], Any]) -> Any:
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """Stands for an argument that is built at run time, such as a tensor descriptor."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+def substitute(template: Any, value_of: Callable[[Operand], Any]) -> Any:
+    """`template` with a value in place of each `Operand`, and with each `Call` made."""
     if isinstance(template, Operand):
         return value_of(template)
+    if isinstance(template, Call):
+        return template.function(*substitute(template.arguments, value_of))
     if isinstance(template, tuple):
-        return getattr(template, "_make", tuple)(filled(it, value_of) for it in template)
+        return getattr(template, "_make", tuple)([substitute(it, value_of) for it in template])
     return template
 
 
-def _operands(template: Any) -> Iterator[Operand]:
-    if isinstance(template, Operand):
-        yield template
-    elif isinstance(template, tuple):
-        for item in template:
-            yield from _operands(item)
+def _is_constant(template: Any) -> bool:
+    if isinstance(template, tuple):
+        return all(map(_is_constant, template))
+    return not isinstance(template, Operand | Call)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """The parts of an autotuner that a launch follows."""
+
+    configs: Sequence[Any]
+    keys: Sequence[str]
+    reset_to_zero: Sequence[str]
+    do_bench: Any
+    cache_results: bool
 
 
 class Launch:
     """One launch in a graph, less its operands. The op's first integers are each config's grid."""
 
     def __init__(
-        self, function: Any, tuner: Any, template: dict[str, Any], writes: list[bool]
+        self, function: Any, tuning: Tuning | None, template: dict[str, Any], writes: list[bool]
     ) -> None:
         self._kernel, self._writes = function, writes
-        self._variables = {name: it for name, it in template.items() if any(_operands(it))}
-        self._constants = {name: it for name, it in template.items() if name not in self._variables}
-        # By position where possible, since a parameter may be called `grid`.
-        self._positional = list(itertools.takewhile(template.__contains__, function.arg_names))
-        self._configs = tuner.configs if tuner else []
+        self._configs = tuning.configs if tuning else []
+        # Arguments go by position where they can, since a parameter may be called `grid`.
+        # A config's do not: Triton reads an option such as `num_stages` only from a keyword.
+        positional = list(itertools.takewhile(template.__contains__, function.arg_names))
         if len(self._configs) == 1:
-            self._constants |= self._configs[0].all_kwargs()
-        elif tuner:
-            self._kernel = _restoring(tuner)
+            template = template | self._configs[0].all_kwargs()
+        elif tuning:
+            self._kernel = _restoring_tuner(function, tuning)
             varied = {name for config in self._configs for name in config.kwargs}
             self._defaults = {it.name: it.default for it in function.params if it.name in varied}
+        read, written = self.split(list(range(len(writes))))
+        self._read_count = len(read)
+        self._tensor_places = {index: place for place, index in enumerate(read + written)}
+
+        self._keywords = [name for name in template if name not in positional]
+        self._positional_count = len(positional)
+        self._template = [template[name] for name in positional + self._keywords]
+        self._operands = [
+            (place, it.kind, self._place_of(it))
+            for place, it in enumerate(self._template)
+            if isinstance(it, Operand)
+        ]
+        self._compounds = [
+            place
+            for place, it in enumerate(self._template)
+            if not (isinstance(it, Operand) or _is_constant(it))
+        ]
 
     def split(self, tensors: list[Any]) -> tuple[list[Any], list[Any]]:
         """Those that are only read, and those that may be written."""
@@ -63,34 +102,31 @@ class Launch:
 
     def __call__(self, integers: list[int], scalars: list[float], tensors: list[Any]) -> None:
         """`tensors` are in the order of `split`."""
-        first_written = self._writes.count(False)
-        written = tensors[first_written:]
-        sources = iter(tensors[:first_written]), iter(written)
-        tensors = [next(sources[is_written]) for is_written in self._writes]
-        operands = {"tensors": tensors, "integers": integers, "scalars": scalars}
+        operands = {TENSORS: tensors, INTEGERS: integers, SCALARS: scalars}
+        contextvars.copy_context().run(self._start, operands)
 
-        def value_of(operand: Operand) -> Any:
-            value = operands[operand.kind][operand.index]
-            if not operand.descriptor:
-                return value
-            shape, strides, fields = filled(operand.descriptor, value_of)
-            return TensorDescriptor(value, list(shape), list(strides), **fields)
-
-        arguments = {name: filled(it, value_of) for name, it in self._variables.items()}
-        contextvars.copy_context().run(self._start, arguments, written, integers)
-
-    def _start(
-        self, arguments: dict[str, Any], written: Sequence[Any], integers: list[int]
-    ) -> None:
+    def _start(self, operands: dict[str, Any]) -> None:
+        arguments = self._template.copy()
+        for place, kind, index in self._operands:
+            arguments[place] = operands[kind][index]
+        for place in self._compounds:
+            arguments[place] = substitute(
+                arguments[place], lambda it: operands[it.kind][self._place_of(it)]
+            )
+        keywords = {}
+        if self._keywords:
+            keywords = dict(zip(self._keywords, arguments[self._positional_count :], strict=True))
+            del arguments[self._positional_count :]
+        grid: Any = operands[INTEGERS][:3]
+        if len(self._configs) > 1:
+            _written.set(operands[TENSORS][self._read_count :])
+            grid = lambda meta: operands[INTEGERS][3 * self._config_of(meta) :][:3]  # noqa: E731
         # Inductor gives every kernel an allocator, since a compiled function cannot set one.
         triton.set_allocator(_allocate)
-        grid: Any = integers[:3]
-        if len(self._configs) > 1:
-            _written.set(written)
-            grid = lambda meta: integers[3 * self._config_of(meta) :][:3]  # noqa: E731
-        arguments |= self._constants
-        leading = [arguments.pop(name) for name in self._positional]
-        self._kernel.run(*leading, grid=grid, warmup=False, **arguments)
+        self._kernel.run(*arguments, grid=grid, warmup=False, **keywords)
+
+    def _place_of(self, operand: Operand) -> int:
+        return self._tensor_places[operand.index] if operand.kind == TENSORS else operand.index
 
     def _config_of(self, meta: dict[str, Any]) -> int:
         """The first config that gives these parameters. Any other such has the same grid."""
@@ -109,12 +145,13 @@ _written: contextvars.ContextVar[Sequence[torch.Tensor]] = contextvars.ContextVa
 _saved: contextvars.ContextVar[list[torch.Tensor]] = contextvars.ContextVar("saved")
 
 
-def _restoring(tuner: Any) -> Any:
+def _restoring_tuner(function: Any, tuning: Tuning) -> Any:
     """An autotuner whose trials leave no trace, as Inductor's do: Dynamo drops `restore_value`."""
 
     def save(arguments: dict[str, Any], reset_only: bool = False) -> None:
-        for name in tuner.reset_to_zero:
-            arguments[name].data.zero_()
+        for name in tuning.reset_to_zero:
+            if arguments[name] is not None:
+                arguments[name].data.zero_()
         if not reset_only:
             _saved.set([_elements(it).clone() for it in _written.get()])
 
@@ -124,13 +161,13 @@ def _restoring(tuner: Any) -> Any:
         _saved.set([])
 
     return triton.autotune(
-        tuner.configs,
-        tuner.keys,
+        tuning.configs,
+        tuning.keys,
         pre_hook=save,
         post_hook=restore,
-        do_bench=tuner.do_bench,
-        cache_results=tuner.cache_results,
-    )(tuner.fn)
+        do_bench=tuning.do_bench,
+        cache_results=tuning.cache_results,
+    )(function)
 
 
 def _elements(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,54 +4,61 @@ Tensors and run-time numbers are its operands. All else is in a `Launch`, which 
 The name is a hash of that, so a cached graph can never reach another kernel.
 """
 
+import copy
 import dataclasses
 import hashlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import triton
-from triton.runtime.autotuner import Autotuner
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...errors import LaunchError
 from ..internals.writes import written_tensors
-from .launch import Launch, Operand, filled
+from .launch import INTEGERS, SCALARS, TENSORS, Call, Launch, Operand, Tuning, substitute
 from .views import from_bases
 
 library = torch.library.Library("clc_passes", "DEF")
 _INT64 = range(-(2**63), 2**63)
-_launches: dict[str, Launch] = {}
+_MOCK_EXTENT = 16
+"""Any stride of a mock tensor is then a multiple of 16 bytes, as a descriptor needs."""
+
+# A graph holds only a name. So each kernel owns its launches, as it owns its compiled forms.
+_launches: weakref.WeakValueDictionary[str, Launch] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass
 class Described:
-    """An argument that was `TensorDescriptor.from_tensor(base, block_shape)`."""
+    """An argument that was `kind.from_tensor(base, block_shape)`."""
 
+    kind: Any
     base: torch.Tensor
     block_shape: Sequence[int]
 
 
 def operands_of(
-    kernel: Any, grids: list[Any], arguments: dict[str, Any]
+    function: Any, tuning: Tuning | None, grids: list[Any], arguments: dict[str, Any]
 ) -> tuple[tuple[Any, ...], list[torch.Tensor]]:
     """The op's operands for a launch with a grid for each config. The tensors written come last."""
-    tuner = kernel if isinstance(kernel, Autotuner) else None
-    function, configs = (tuner.fn, tuner.configs) if tuner else (kernel, [])
     operands = _Operands([extent for grid in grids for extent in grid])
     at_run_time = {it.name for it in function.params if not it.is_constexpr}
     template = {
         name: operands.take(value) if name in at_run_time else _specialized(value)
         for name, value in arguments.items()
     }
-    settings = [config.all_kwargs() for config in configs]
-    tuning = tuner and (tuner.keys, tuner.reset_to_zero)
-    facts = (function, function.loop_options, template, settings, tuning, operands.dtypes())
+    if tuning:
+        tuning = dataclasses.replace(tuning, configs=list(map(_specialized_config, tuning.configs)))
+    settings = [config.all_kwargs() for config in tuning.configs] if tuning else [{}]
+    types = [(it.dtype, it.ndim) for it in operands.tensors]
+    facts = function, template, settings, tuning and (tuning.keys, tuning.reset_to_zero), types
     name = f"{function.__name__}_{_digest(facts)}"
-    if name not in _launches:
-        writes = _find_writes(function, template, settings or [{}], operands)
-        _launches[name] = Launch(function, tuner, template, writes)
-    read, written = _launches[name].split(operands.tensors)
+    if (launch := _launches.get(name)) is None:
+        writes = _find_writes(function, template, settings, types)
+        launch = _launches[name] = Launch(function, tuning, template, writes)
+    vars(function).setdefault("_torch_launches", set()).add(launch)
+    read, written = launch.split(operands.tensors)
     return (name, operands.integers, operands.scalars, [], read), written
 
 
@@ -65,28 +72,32 @@ class _Operands:
         """`value`, with an `Operand` in place of each part that can differ from call to call."""
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.take, value))
-        if isinstance(value, Described | TensorDescriptor):
+        if isinstance(value, Described):
+            block_shape = [int(it) for it in value.block_shape]
+            return Call(value.kind.from_tensor, (self.take(value.base), block_shape))
+        if isinstance(value, TensorDescriptor):
             return self._take_descriptor(value)
         if isinstance(value, torch.Tensor):
-            kind = "tensors"
+            kind, taken = TENSORS, self.tensors
         elif isinstance(value, torch.SymInt) or (type(value) is int and value in _INT64):
-            kind = "integers"
+            kind, taken = INTEGERS, self.integers
         elif isinstance(value, torch.SymFloat | float):
-            kind = "scalars"
+            kind, taken = SCALARS, self.scalars
         else:
             return _specialized(value)
-        getattr(self, kind).append(value)
-        return Operand(kind, len(getattr(self, kind)) - 1)
+        taken.append(value)
+        return Operand(kind, len(taken) - 1)
 
-    def _take_descriptor(self, value: Any) -> Operand:
+    def _take_descriptor(self, value: Any) -> Call:
         fields = dict(vars(value), block_shape=[int(it) for it in value.block_shape])
-        base: Any = fields.pop("base")
-        shape, strides = fields.pop("shape", base.shape), fields.pop("strides", base.stride())
-        layout = self.take((tuple(shape), tuple(strides)))
-        return dataclasses.replace(self.take(base), descriptor=(*layout, fields))
+        variable = fields.pop("base"), tuple(fields.pop("shape")), tuple(fields.pop("strides"))
+        return Call(_descriptor, (*self.take(variable), fields))
 
-    def dtypes(self) -> list[torch.dtype]:
-        return [it.dtype for it in self.tensors]
+
+def _descriptor(base: Any, shape: Any, strides: Any, fields: dict[str, Any]) -> TensorDescriptor:
+    if isinstance(base, triton.MockTensor):  # Its numbers are stand-ins, which Triton would refuse.
+        strides = [_MOCK_EXTENT] * (len(shape) - 1) + [1]
+    return TensorDescriptor(base, list(shape), list(strides), **fields)
 
 
 def _specialized(value: Any) -> Any:
@@ -98,22 +109,28 @@ def _specialized(value: Any) -> Any:
     return casts[type(value)](value) if type(value) in casts else value
 
 
+def _specialized_config(config: Any) -> Any:
+    """Torch puts the results of heuristics in a config, and in an op they may be symbolic."""
+    config = copy.copy(config)
+    config.kwargs = {name: _specialized(it) for name, it in config.kwargs.items()}
+    return config
+
+
 def _find_writes(
-    function: Any, template: dict[str, Any], settings: list[dict[str, Any]], operands: _Operands
+    function: Any,
+    template: dict[str, Any],
+    settings: list[dict[str, Any]],
+    types: list[tuple[torch.dtype, int]],
 ) -> list[bool]:
     """For each tensor, whether some config may write it, whatever the numbers."""
-    tensors = [triton.MockTensor(dtype) for dtype in operands.dtypes()]
+    tensors = [triton.MockTensor(dtype, [_MOCK_EXTENT] * rank) for dtype, rank in types]
 
     def stand_in(operand: Operand) -> Any:
-        if operand.descriptor:
-            shape, _, fields = operand.descriptor
-            strides = [16] * (len(shape) - 1) + [1]
-            return TensorDescriptor(tensors[operand.index], strides, strides, **fields)
-        if operand.kind == "tensors":
+        if operand.kind == TENSORS:
             return tensors[operand.index]
-        return 2 if operand.kind == "integers" else 2.0
+        return 2 if operand.kind == INTEGERS else 2.0
 
-    arguments = {name: filled(value, stand_in) for name, value in template.items()}
+    arguments = {name: substitute(value, stand_in) for name, value in template.items()}
     written = written_tensors(function, [arguments | it for it in settings])
     # Torch drops an op that writes nothing, but the kernel may print, or store through a table.
     return [it in written or not written for it in tensors]
@@ -131,6 +148,10 @@ def _words(value: Any) -> Iterator[str]:
         yield f"{type(value).__name__}{getattr(value, '_fields', '')}:{len(value)}"
         for item in value:
             yield from _words(item)
+    elif isinstance(value, Call):
+        owner = getattr(value.function, "__self__", None)
+        yield from _words((value.function.__module__, value.function.__qualname__, owner))
+        yield from _words(value.arguments)
     elif isinstance(value, triton.language.constexpr):
         yield from _words(("constexpr", value.value))
     else:
@@ -141,7 +162,7 @@ def kernel_of(name: str) -> str:
     return name.rpartition("_")[0]
 
 
-def _run(
+def run(
     name: str,
     integers: list[int],
     scalars: list[float],
@@ -149,13 +170,13 @@ def _run(
     read: list[Any],
     *written: Any,
 ) -> None:
-    if name not in _launches:
+    if (launch := _launches.get(name)) is None:
         raise LaunchError(
             f"this graph's launch of @persistent kernel '{kernel_of(name)}' was traced by "
             "another process; compile or export it again in this one"
         )
     tensors = [*read, *written]
-    _launches[name](integers, scalars, from_bases(views, tensors) if views else tensors)
+    launch(integers, scalars, from_bases(views, tensors) if views else tensors)
 
 
 def define(written: int) -> Any:
@@ -167,6 +188,6 @@ def define(written: int) -> Any:
         f"Tensor[] read{outputs}) -> ()",
         tags=[torch.Tag.needs_exact_strides],
     )
-    library.impl(name, _run, "CompositeExplicitAutograd")
+    library.impl(name, run, "CompositeExplicitAutograd")
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     return getattr(torch.ops.clc_passes, name).default

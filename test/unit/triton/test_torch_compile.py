@@ -1,5 +1,8 @@
 """`torch.compile` on CPU tensors, with a mock of Triton's driver that does a kernel's work."""
 
+import gc
+import weakref
+
 import pytest
 
 pytest.importorskip("triton")
@@ -9,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 from torch._dynamo.utils import counters
+from torch._higher_order_ops import triton_kernel_wrap
 from torch.library import triton_op, wrap_triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -64,8 +68,9 @@ def mock(gpu, monkeypatch, inductor_cache):
     gpu.launcher_cls, gpu.restart = launcher_cls, restart
     gpu.get_benchmarker = lambda: lambda call, quantiles: [call() or -gpu.launches[-1].grid[0]]
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", inductor_cache)
-    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
-    for kernel in (add_scaled, wrapped, looped):
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda **_: True)
+    monkeypatch.setattr("torch.utils._triton.has_triton_tensor_descriptor_host_tma", lambda: True)
+    for kernel in (add_scaled, wrapped, looped, described):
         kernel.device_caches.clear()
     restart()
     with torch._inductor.config.patch(compile_threads=1):
@@ -146,6 +151,38 @@ def test_heuristics(gpu, is_tuned):
         kernel = triton.autotune([triton.Config({})], [])(kernel)
     _check(torch.compile(_scaling(kernel, strategy="static"), fullgraph=True))
     assert gpu.launches[0].arguments[4:6] == (8, 5)
+
+
+def _tuned(kernel, **options):
+    configs = [triton.Config({"BLOCK": it, "strategy": "static"}) for it in (8, 2)]
+    return triton.autotune(configs, ["size"], **options)(kernel)
+
+
+@pytest.mark.parametrize("rebuilt_for", ["nothing", "heuristics", "pruning", "num_warps"])
+def test_tuning_follows_the_key(gpu, rebuilt_for):
+    kernel, tuning, options = persistent(add_scaled), {}, {}
+    if rebuilt_for == "heuristics":
+        kernel = triton.heuristics({"max_workers": lambda _: 50})(kernel)
+    elif rebuilt_for == "pruning":
+        tuning = {"prune_configs_by": {"early_config_prune": lambda configs, *_, **__: configs}}
+    elif rebuilt_for == "num_warps":
+        options = {"num_warps": 2}
+    trials = []
+    gpu.get_benchmarker = lambda: lambda call, quantiles: trials.append(call()) or [1.0]
+    scale = _scaling(_tuned(kernel, **tuning), **options)
+    compiled = torch.compile(scale, backend="aot_eager", fullgraph=True)
+    for size in (40, 80, 40, 120):
+        _check(compiled, size)
+    assert len(trials) == 2 * 3
+
+
+def test_a_heuristic_of_a_dynamic_size_in_an_op(gpu):
+    hinted = triton.heuristics({"BLOCK": lambda given: given["size"] // 5})(persistent(add_scaled))
+    kernel = triton.autotune([triton.Config({"strategy": "static"})], [])(hinted)
+    compiled = torch.compile(_as_op(kernel), backend="aot_eager", fullgraph=True, dynamic=True)
+    for size in (40, 80):
+        _check(compiled, size)
+    assert [it.arguments[4] for it in gpu.launches] == [8, 16]
 
 
 def _as_op(kernel):
@@ -237,16 +274,93 @@ def described(x, out, size, factor):
     out.atomic_add(at, factor * x.load(at))
 
 
-def test_tensor_descriptors(gpu, monkeypatch):
-    monkeypatch.setattr("torch.utils._triton.has_triton_tensor_descriptor_host_tma", lambda: True)
-
+def _describing(kind=TensorDescriptor, wrap=lambda kernel: kernel):
     def scale(x, out):
-        blocks = [TensorDescriptor.from_tensor(it.view(-1, 8), [4, 8]) for it in (x, out)]
-        described[(2,)](*blocks, 64, 3.0)
+        blocks = [kind.from_tensor(it.view(-1, 8), [4, 8]) for it in (x, out)]
+        wrap(described)[(2,)](*blocks, 64, 3.0)
         return out
 
-    _check(torch.compile(scale, fullgraph=True), 64)
+    return scale
+
+
+def test_tensor_descriptors(gpu):
+    _check(torch.compile(_describing(), fullgraph=True), 64)
     assert gpu.launches[0].arguments[1].block_shape == [4, 8]
+
+
+def test_tensor_descriptors_in_an_op(gpu):
+    @triton_op("clc_tests::described", mutates_args=["out"])
+    def scale(x: torch.Tensor, out: torch.Tensor) -> None:
+        _describing(wrap=wrap_triton)(x, out)
+
+    compiled = torch.compile(lambda x, out: scale(x, out) or out, fullgraph=True, dynamic=True)
+    for size in (64, 128):
+        _check(compiled, size)
+    assert [list(it.arguments[1].shape) for it in gpu.launches] == [[8, 8], [16, 8]]
+
+
+def test_a_descriptor_is_rebuilt_by_the_class_that_torch_names(gpu):
+    index = triton_kernel_wrap.kernel_side_table.add_kernel(described)
+    numbers = triton_kernel_wrap.kernel_side_table.add_constant_args({"size": 64, "factor": 3.0})
+    descriptors = dict.fromkeys(["x", "out"], ("stable", ([4, 8], __name__, "PaddedWithNan")))
+    tensors = {"x": torch.ones(8, 8), "out": torch.ones(8, 8)}
+    triton_kernel_wrap.triton_kernel_wrapper_mutation(
+        index, numbers, [(2, 1, 1)], descriptors, tensors
+    )
+    assert gpu.launches[0].arguments[0].padding == "nan"
+
+
+class PaddedWithNan(TensorDescriptor):
+    @staticmethod
+    def from_tensor(tensor, block_shape):
+        return TensorDescriptor.from_tensor(tensor, block_shape, "nan")
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+@pytest.mark.parametrize(
+    "scale",
+    [
+        _scaling(wrapped),
+        _scaling(looped, strategy="atomic"),
+        _scaling(_tuned(wrapped)),
+        _describing(),
+    ],
+    ids=["wrapped", "looped", "tuned", "descriptors"],
+)
+def test_a_launch_lets_go_of_its_tensors(gpu, no_collector, scale, backend):
+    """Even a launch that compiles or tunes. Torch's CUDA graphs rely on it."""
+    compiled = torch.compile(scale, backend=backend, fullgraph=True)
+    for size in (64, 64):
+        tensors = [torch.ones(size), torch.ones(size)]
+        storages = [weakref.ref(it.untyped_storage()) for it in tensors]
+        launched = compiled(*tensors)[0].item()
+        gpu.launches.clear()
+        tensors.clear()
+        assert launched == 4
+        assert [it() is None for it in storages] == [True, True]
+
+
+def test_a_kernel_takes_its_launches_with_it(monkeypatch):
+    table = triton_kernel_wrap.kernel_side_table
+    kernels = [persistent(add_scaled, strategy="static") for _ in range(2)]
+    for at in range(2):
+        with monkeypatch.context() as patch:  # Torch's table keeps every kernel that it has seen.
+            patch.setattr(table, "id_to_kernel", {})
+            patch.setattr(table, "kernel_to_id", {})
+            wrap_triton(kernels[at])[(10,)](torch.ones(40), torch.ones(40), 40, 3.0)
+    remaining = []
+    while kernels:
+        del kernels[0]
+        gc.collect()
+        remaining.append(len(op._launches))
+    assert remaining == [1, 0]
 
 
 @pytest.mark.parametrize("is_read", [False, True])
@@ -309,8 +423,13 @@ def test_a_graph_from_another_process_is_refused():
 
 
 def test_a_torch_that_goes_round_the_hooks_is_refused(monkeypatch):
-    from torch._higher_order_ops.triton_kernel_wrap import TritonKernelWrapperMutation as theirs
-
+    theirs = triton_kernel_wrap.TritonKernelWrapperMutation
     monkeypatch.setattr(theirs, "__call__", theirs.__call__.__wrapped__)
     with pytest.raises(Exception, match="would rebuild kernel 'add_scaled' without its @persist"):
         _check(torch.compile(_scaling(wrapped), fullgraph=True))
+
+
+def test_a_torch_whose_launches_differ_is_refused():
+    index = triton_kernel_wrap.kernel_side_table.add_kernel(wrapped)
+    with pytest.raises(clc.CompileError, match=r"'add_scaled': .* does not know this release"):
+        triton_kernel_wrap.triton_kernel_wrapper_mutation(kernel_idx=index, a_new_argument=1)

@@ -96,7 +96,7 @@ def test_an_action_follows_the_import_in_either_order(tmp_path, monkeypatch, is_
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     if is_imported:
         importlib.import_module(name)
-    after_import(name, lambda module: seen.append(module.value))
+    after_import({name: lambda module: seen.append(module.value)})
     assert (name in sys.modules) == is_imported
     assert isinstance(
         importlib.import_module(name).__loader__, importlib.machinery.SourceFileLoader
@@ -104,15 +104,45 @@ def test_an_action_follows_the_import_in_either_order(tmp_path, monkeypatch, is_
     assert seen == [7]
 
 
-def test_torch_is_not_imported_and_an_unknown_one_still_imports(tmp_path):
-    folder = tmp_path / "torch" / "_higher_order_ops"
-    folder.mkdir(parents=True)
-    for path in (folder.parent / "__init__.py", folder / "triton_kernel_wrap.py"):
-        path.touch()
-    script = (
-        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import clc_passes.triton;"
-        "assert 'torch' not in sys.modules; import torch._higher_order_ops.triton_kernel_wrap"
-    )
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+_UNKNOWN_TORCH = {
+    "_higher_order_ops/triton_kernel_wrap": """
+class TritonKernelWrapperMutation:
+    def __call__(self, *, launch):
+        return launch
+class kernel_side_table:
+    get_kernel = {}.__getitem__
+""",
+    "_functorch/_aot_autograd/autograd_cache": """
+class BypassAOTAutogradCache(Exception): ...
+def check_cacheable(*, program): ...
+""",
+    "_dynamo/trace_rules": "def add(name, reason): ...",
+}
+
+_USE_UNKNOWN_TORCH = """
+import sys
+import clc_passes.triton
+assert "torch" not in sys.modules
+import torch._dynamo.trace_rules
+from torch._functorch._aot_autograd import autograd_cache
+from torch._higher_order_ops.triton_kernel_wrap import TritonKernelWrapperMutation
+
+assert TritonKernelWrapperMutation()(launch=7) == 7
+try:
+    autograd_cache.check_cacheable(program=None)
+except autograd_cache.BypassAOTAutogradCache:
+    print("traced again")
+"""
+
+
+def test_torch_is_not_imported_and_an_unknown_one_still_works(tmp_path):
+    for name, code in _UNKNOWN_TORCH.items():
+        path = tmp_path / "torch" / f"{name}.py"
+        path.parent.mkdir(parents=True)
+        path.write_text(code)
+    (tmp_path / "torch" / "__init__.py").touch()
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n{_USE_UNKNOWN_TORCH}"
+    command = [sys.executable, "-W", "error::UserWarning", "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "traced again\n"), result.stderr
     assert "does not know this release of torch" in result.stderr

@@ -19,6 +19,7 @@ from .dependence import Dependence
 from .effects import CALLS, Effect
 from .effects.instructions import launch_register
 from .grid_ids import grid_id
+from .tensor_memory import allocated_columns
 from .uniformity import Group, Uniformity
 from .waits import find_wait
 
@@ -96,6 +97,21 @@ def once_in_block(code: Code, tile: list[Operation]) -> Iterator[Obstacle]:
         illegal |= Effect.ALLOCATES
     for op in code.having(illegal, tile):
         yield Obstacle(op, _ONCE, "move it before the loop")
+    if Effect.ALLOCATES not in illegal:
+        yield from _growing_allocations(code.having(Effect.ALLOCATES, tile))
+
+
+def _growing_allocations(allocations: list[Operation]) -> Iterator[Obstacle]:
+    """A block's allocations of tensor memory must not grow, and the next tile starts them again."""
+    counts = [(op, count) for op in allocations for count in allocated_columns(op) if count]
+    least = min((count for _, count in counts), default=0)
+    for op, count in counts:
+        if count > least:
+            cause = (
+                f"would allocate {count} columns of tensor memory after the last tile's {least}, "
+                "but a block's allocations must not grow"
+            )
+            yield Obstacle(op, cause, "give them one size, or allocate before the loop")
 
 
 def unseen_calls(code: Code, among: list[Operation] | None = None) -> Iterator[Obstacle]:

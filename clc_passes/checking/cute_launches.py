@@ -137,6 +137,8 @@ class _Cuda:
             "cudaDeviceGetAttribute": self._get_attribute,
             "cudaOccupancyMaxActiveClusters": answer(self._workers),
             "cudaOccupancyMaxActiveBlocksPerMultiprocessor": answer(1),
+            # So much static shared memory that the answers above stand.
+            "cudaFuncGetAttributes": answer(1 << 30),
             "cudaGetDevice": answer(0),
             "cuKernelGetAttribute": answer(0),
             "cudaStreamIsCapturing": lambda stream, result, *_: _put(result, 0),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..analysis.tensor_memory import tensor_memory_blocks
 from ..dialect.kernel import kernels_in
 from ..dialect.parameters import signature_of
 from ..dialect.plan_ops import PLANNER
@@ -94,6 +95,7 @@ class Kernel:
         self.signature = signature_of(function)
         self._module = module
         self._device = function.parent
+        self._function = function
         self._sources = sources
         if target.vendor == "nvidia":
             _ = self._binary  # So that `compile` raises. AMD's tools are optional.
@@ -196,7 +198,8 @@ class Kernel:
     def _launcher(self) -> Launcher:
         from ..runtime import Launcher
 
-        return Launcher(self.signature, self.target, self.cubin)
+        blocks = tensor_memory_blocks(self._function, self.target)
+        return Launcher(self.signature, self.target, self.cubin, blocks)
 
     @cached_property
     def _assembly(self) -> str:

@@ -164,8 +164,8 @@ REALTIME = OpDefinition(
     """Reads the clock that runs at a constant rate and is the same across the device.
 
     It counts nanoseconds on NVIDIA, in steps that depend on the chip. On AMD it counts ticks, at
-    the rate that HIP gives as `hipDeviceAttributeWallClockRate`: usually 100 MHz. No two reads are
-    merged.
+    the rate that HIP gives as `hipDeviceAttributeWallClockRate`: about 25 MHz on gfx9 chips before
+    gfx942, and 100 MHz on the others. No two reads are merged.
     """,
     results=("i64",),
 )

@@ -12,5 +12,6 @@ MAX_WARPS = 32
 MAX_CLUSTER_BLOCKS = 16
 RESPONSE_BYTES = 16
 """Of the hardware's answer to a request for a tile."""
-ROLE_BARRIER = 15
-"""The last of a block's named barriers, which a join in a warp role takes."""
+NAMED_BARRIERS = 16
+ROLE_BARRIER = NAMED_BARRIERS - 1
+"""The barrier that a join in a warp role takes, where no lower one is proved free."""

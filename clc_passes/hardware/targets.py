@@ -52,6 +52,10 @@ class Target:
         return 100 <= self.sm < 120
 
     @property
+    def tensor_memory_columns(self) -> int:
+        return 576 if self.sm == 107 else 512 * self.has_tensor_memory
+
+    @property
     def has_vector_atomics(self) -> bool:
         """Whether one `red` adds up to 128 bits, and takes bf16."""
         return self.sm >= 90
@@ -72,9 +76,13 @@ def _nvidia(sm: int, shared_kib: int, ptx_version: int, *suffixes: str) -> list[
     ]
 
 
-def _amd(chips: str, wave_size: int, shared_kib: int, *placement: Field) -> list[Target]:
+def _amd(
+    chips: str, wave_size: int, shared_kib: int, *placement: Field, tick_ns: int = 10
+) -> list[Target]:
     return [
-        Target(f"gfx{chip}", "amd", wave_size, shared_kib * _KIB, tick_ns=10, placement=placement)
+        Target(
+            f"gfx{chip}", "amd", wave_size, shared_kib * _KIB, tick_ns=tick_ns, placement=placement
+        )
         for chip in chips.split()
     ]
 
@@ -101,7 +109,7 @@ TARGETS = {
         *_nvidia(110, 227, 90, "a", "f"),
         *_nvidia(120, 99, 88, "a", "f"),
         *_nvidia(121, 99, 88, "a", "f"),
-        *_amd("900 902 904 906 908 909 90a 90c", 64, 64, _CU_IN_DEVICE),
+        *_amd("900 902 904 906 908 909 90a 90c", 64, 64, _CU_IN_DEVICE, tick_ns=40),
         *_amd("942", 64, 64, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
         *_amd("950", 64, 160, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
         *_amd("1010 1011 1012 1013", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),

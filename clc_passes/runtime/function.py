@@ -9,11 +9,10 @@ from cuda.bindings import driver as cuda
 from ..contract.signature import Signature
 from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
+from ..hardware.occupancy import blocks_per_sm, workers_sharing_sms
 from ..hardware.targets import Target
 from .device import Device, check
 from .occupancy import resident_workers
-
-_PORTABLE_CLUSTER = 8
 
 
 @functools.cache
@@ -25,6 +24,7 @@ def _load_module(device: Device, cubin: bytes) -> Any:
 class Function:
     def __init__(self, device: Device, signature: Signature, target: Target, cubin: bytes) -> None:
         self._device, self._name, self._cluster = device, signature.name, signature.cluster
+        self._target = target
         if not device.runs(target):
             fix = f"compile it with target='{device.target.name}'" if device.target else None
             raise LaunchError(
@@ -39,10 +39,10 @@ class Function:
             self._registers = self._get("NUM_REGS")
             self._spare_bytes = device.shared_memory_bytes - self._static_bytes
             self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", self._spare_bytes)
-            if math.prod(self._cluster) > _PORTABLE_CLUSTER:
-                self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 
-    def resident_workers(self, block: Dim3, shared_bytes: int) -> int:
+    def resident_workers(
+        self, block: Dim3, shared_bytes: int, tensor_memory_blocks: int = 1
+    ) -> int:
         """At least one, or else an error that says what does not fit."""
         where = f"kernel '{self._name}' does not fit on {self._device.name}"
         if shared_bytes > self._spare_bytes:
@@ -61,7 +61,14 @@ class Function:
                 f"{where}: there is no room for a cluster of {self._cluster} blocks; "
                 "use a smaller cluster, smaller blocks or less shared memory"
             )
-        return workers
+        if tensor_memory_blocks == 1:
+            return workers
+        warps = -(-math.prod(block) // self._target.warp_size)
+        shared_bytes += self._static_bytes
+        chip = self._device.target or self._target
+        fitting = blocks_per_sm(chip, warps, shared_bytes, self._registers)
+        blocks, sms = min(fitting, tensor_memory_blocks), self._device.multiprocessors
+        return workers_sharing_sms(workers, sms, math.prod(self._cluster), blocks)
 
     def _get(self, name: str) -> int:
         return check(cuda.cuFuncGetAttribute(_attribute(name), self.handle))

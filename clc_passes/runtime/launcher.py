@@ -48,13 +48,16 @@ class _Setups(threading.local):
 class Launcher:
     """Call it to launch the kernel. Any number of threads, streams and GPUs may share one."""
 
-    def __init__(self, signature: Signature, target: Target, cubin: bytes) -> None:
+    def __init__(
+        self, signature: Signature, target: Target, cubin: bytes, tensor_memory_blocks: int = 1
+    ) -> None:
         if target.vendor != "nvidia":
             raise LaunchError(
                 f"kernel '{signature.name}' was compiled for {target.name}, but only NVIDIA GPUs "
                 "can be launched on from here; load its hsaco with HIP"
             )
         self._signature, self._target, self._cubin = signature, target, cubin
+        self._tensor_memory_blocks = tensor_memory_blocks
         self._added_arguments = signature.convention.arguments
         self._encoder: Encoder | None = None
         self._setups = _Setups()
@@ -160,7 +163,7 @@ class Launcher:
         shared_bytes = signature.dynamic_shared_memory if shared is None else shared
         device = device_at(ordinal)
         function = Function(device, signature, self._target, self._cubin)
-        resident = function.resident_workers(threads, shared_bytes)
+        resident = function.resident_workers(threads, shared_bytes, self._tensor_memory_blocks)
         planner, starts_early = None, convention.dependent_launch
         if convention.planner:
             own = signature.of_planner()

@@ -8,6 +8,9 @@ from cuda.bindings import driver as cuda
 from ..hardware.limits import Dim3
 from .device import Device, check
 
+_PORTABLE_CLUSTER = 8
+_PORTABLE_SHARED_BYTES = 48 * 1024
+
 
 def launch_config(
     block: Dim3, shared_bytes: int, cluster: Dim3, dependent_launch: bool = False
@@ -37,6 +40,7 @@ def resident_workers(
 ) -> int:
     """The blocks, or clusters, of a `CUfunction` that fit on an idle GPU. 0 if none does."""
     with device.setting_up():
+        _allow(function, shared_bytes, math.prod(cluster))
         if math.prod(cluster) == 1:
             per_multiprocessor = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
                 function, math.prod(block), shared_bytes
@@ -47,3 +51,16 @@ def resident_workers(
         return (
             0 if clusters[0] == cuda.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE else check(clusters)
         )
+
+
+def _allow(function: Any, shared_bytes: int, cluster_blocks: int) -> None:
+    """The queries answer 0 for sizes that the function has not opted in to, as Triton's may not
+    have yet. Where an opt-in fails, that 0 is the answer."""
+    attributes = cuda.CUfunction_attribute
+    if cluster_blocks > _PORTABLE_CLUSTER:
+        large_clusters = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        cuda.cuFuncSetAttribute(function, large_clusters, 1)
+    if shared_bytes > _PORTABLE_SHARED_BYTES:
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if check(cuda.cuFuncGetAttribute(limit, function)) < shared_bytes:
+            cuda.cuFuncSetAttribute(function, limit, shared_bytes)

@@ -15,7 +15,8 @@ from clc_passes.dialect.kernel import kernels_in
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXTRAS = {"clc_passes.triton": "triton", "clc_passes.cute": "cutlass"}
+EXTRAS = {"triton": "triton", "cute": "cutlass", "cutlass": "cutlass", "torch": "torch"}
+"""The package that an example needs, by a word of its imports."""
 
 BLOCK = re.compile(r"(<!-- not run[^\n]*\n+)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -59,8 +60,9 @@ def shell(tmp_path):
 @each_page_with(lambda page: examples("python", page))
 def test_python_examples_run(page, found, shell, tmp_path):
     code = "\n".join(found)
-    for adapter, package in EXTRAS.items():
-        if adapter in code and importlib.util.find_spec(package) is None:
+    imports = " ".join(re.findall(r"^(?:import|from) .*", code, re.MULTILINE))
+    for word, package in EXTRAS.items():
+        if re.search(rf"\b{word}\b", imports) and importlib.util.find_spec(package) is None:
             pytest.skip(f"needs {package}")
     # From a file, since the DSLs read their kernels' source.
     (tmp_path / "example.py").write_text(code, encoding="utf-8")

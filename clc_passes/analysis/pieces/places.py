@@ -11,6 +11,7 @@ from ...ir.symbols import assembly
 from ...ir.traversal import ancestors, constant, descendants, ops_of, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
+from ..named_barriers import free_barrier
 from ..slices import ends_tile
 from .tile import CASTS, CutTile, owner_of, uncast
 
@@ -112,6 +113,8 @@ def _only_leaves(end: Operation, join: Operation) -> bool:
 
 
 def _check_barrier_is_free(tile: CutTile) -> None:
+    if free_barrier(tile.code):
+        return
     for op in tile.code.having(Effect.GROUP_SYNC | Effect.GROUP_ARRIVE | Effect.BLOCK_SYNC):
         is_named = op.name.startswith("nvvm.barrier") and len(op.operands)
         numbers = tile.threads.in_each_thread(unwrapped(op.operands)[0]) if is_named else None

@@ -2,9 +2,16 @@
 
 from typing import Any
 
+from ...analysis.code import Code
+from ...analysis.named_barriers import free_barrier
+from ...dialect.plan_ops import JOIN_PIECES
 from ...hardware.limits import RESPONSE_BYTES, ROLE_BARRIER
+from ...hardware.targets import Target
 from ...ir.asm import Asm
+from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr
+from ...ir.symbols import Callees
+from ...ir.traversal import descendants
 from .base import Machine, Scope
 
 _IDENTITY = Asm("", {"response": "i128"}, {"response": "i128"}, pure=True)
@@ -16,6 +23,13 @@ _STORE_ASYNC = Asm(
 
 
 class NvidiaMachine(Machine):
+    def __init__(self, kernel: Operation, target: Target) -> None:
+        super().__init__(kernel, target)
+        # The kernel's own barriers are looked for now, before the lowering moves its ops.
+        has_join = any(op.name == JOIN_PIECES.name for op in descendants(kernel))
+        free = free_barrier(Code(kernel, Callees(kernel.parent))) if has_join else None
+        self._role_barrier = free or ROLE_BARRIER
+
     def thread_id(self, axis: int) -> Expr:
         return register(self.builder, "tid", axis)
 
@@ -49,7 +63,7 @@ class NvidiaMachine(Machine):
 
     def role_barrier(self, warps: range) -> None:
         threads = self.builder.const(len(warps) * self.target.warp_size)
-        operands = [self.builder.const(ROLE_BARRIER), threads]
+        operands = [self.builder.const(self._role_barrier), threads]
         self.builder.op("nvvm.barrier", operands)
 
     def wait_for_cluster_start(self) -> None:

@@ -8,8 +8,9 @@ from ...hardware.targets import Target
 from ...ir.builder import Expr
 from . import spread
 
-_BATCH_TICKS = {"nvidia": 6144, "amd": 400}
-"""Three to four microseconds on the machine's clock."""
+_NVIDIA_BATCH_CYCLES = 6144
+"""Three to four microseconds."""
+_AMD_BATCH_NS = 4000
 _MAX_GROWTH = 16
 _SHARE_IN_SIXTEENTHS = 5
 _SMALLEST_PART_OF_BUDGET = 16
@@ -65,7 +66,8 @@ def choose_batch_policy(options: LoopOptions, target: Target, costs: TileCosts) 
     But a tile that returns at once, as in ragged attention, says nothing of its neighbours, which
     may be the heaviest of all.
     """
-    budget, cap = _BATCH_TICKS[target.vendor], options.max_batch or MAX_BATCH
+    budget = _AMD_BATCH_NS // target.tick_ns if target.vendor == "amd" else _NVIDIA_BATCH_CYCLES
+    cap = options.max_batch or MAX_BATCH
     if costs.are_uneven:
         return BatchPolicy(budget, cap, spreads=True)
     claim_ticks = _CLAIM_TICKS[target.vendor]

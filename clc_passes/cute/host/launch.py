@@ -99,7 +99,7 @@ class HostLaunch:
             self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
         units, sizes = wide, None
         if convention.parameters:
-            workers = self._resident_workers(host).to("i64")
+            workers = self._resident_workers(host, target).to("i64")
             if convention.plan:
                 workers = least(workers, convention.max_workers or workers)
                 forces = builder.const(0, "i64")
@@ -127,7 +127,7 @@ class HostLaunch:
         status = is_bad.select(builder.const(_INVALID_CONFIGURATION), 0)
         builder.op("cuda.return_if_error", [status])
 
-    def _resident_workers(self, host: HostCode) -> Expr:
+    def _resident_workers(self, host: HostCode, target: Target) -> Expr:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
         # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
@@ -136,7 +136,7 @@ class HostLaunch:
         kernel = host.load(_as_pointer(symbol), POINTER)
         shared_bytes = operands[_SHARED_BYTES].to("i64")
         status, resident = occupancy.resident_workers(
-            host, self._kernel_name, kernel, operands[_BLOCK], shared_bytes, cluster
+            host, self._kernel_name, kernel, operands[_BLOCK], shared_bytes, cluster, target
         )
         builder.op("cuda.return_if_error", [status])
         self._fail_if(

@@ -17,7 +17,7 @@ from .options_key import OPTIONS_KEY
 from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
-"""Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
+"""Spilling more than a tenth of a thread's registers costs more than more blocks or overlap gain."""
 
 
 class Usage(NamedTuple):
@@ -57,9 +57,13 @@ def keep_occupancy(
         limit = register_limit(target, warps, wanted)
         limited = limit_registers(wrapped, limit)
         spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
-        if spilled * _REGISTERS_FOR_A_SPILLED_BYTE <= limit:
+        if _is_small_spill(spilled, limit):
             return limited
     return wrapped
+
+
+def _is_small_spill(byte_count: int, registers: int) -> bool:
+    return byte_count * _REGISTERS_FOR_A_SPILLED_BYTE <= registers
 
 
 def is_flattened_with_spills(kernel: Any) -> bool:
@@ -70,8 +74,9 @@ def is_flattened_with_spills(kernel: Any) -> bool:
 
 def decline_flatten(flattened: Any, unflattened: Any) -> bool:
     """A fused loop carries the next tile's pointers too. If they do not fit, say so."""
-    spilled, anyway = (usage_of(it.asm["cubin"]).stack_bytes for it in (flattened, unflattened))
-    if spilled > anyway:
+    (registers, spilled), plain = (usage_of(it.asm["cubin"]) for it in (flattened, unflattened))
+    is_declined = not _is_small_spill(spilled - plain.stack_bytes, registers)
+    if is_declined:
         code = flattened.src.fn.fn.__code__
         message = (
             f"flatten=True is ignored, since the fused loop would spill {spilled} bytes of each "
@@ -79,4 +84,4 @@ def decline_flatten(flattened: Any, unflattened: Any) -> bool:
             "or leave flatten out"
         )
         warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
-    return spilled > anyway
+    return is_declined

@@ -6,15 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from triton.runtime import driver
-
 from ...contract.convention import COUNTER, SEATED, LaunchConvention
 from ...contract.grid import check_grid
+from .occupancy import residents as residents
 
 CounterFor: TypeAlias = Callable[[int], contextlib.AbstractContextManager[Any]]
 """Takes a stream, and holds a zeroed counter for one launch on it."""
 
-_AMD_WAVES_PER_UNIT = 32
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)
 
@@ -36,24 +34,9 @@ def worker_counts(
         # A product of NumPy's integers would wrap.
         grid = operator.index(x), operator.index(y), operator.index(z)
         check_grid(name, grid, _NO_CLUSTER)
-        # If no worker fits, the driver is the one to say why.
-        return convention.launched_grid(grid, _NO_CLUSTER, max(residents, 1))[0]
+        return convention.launched_grid(grid, _NO_CLUSTER, residents)[0]
 
     return count
-
-
-def residents(kernel: Any, ordinal: int) -> int:
-    """The programs of a loaded `CompiledKernel` that a GPU holds at once."""
-    metadata = kernel.metadata
-    if metadata.target.backend == "hip":
-        properties = driver.active.utils.get_device_properties(ordinal)
-        return _amd_residents(properties, metadata.num_warps, metadata.shared)
-    from ...runtime.device import device_at
-    from ...runtime.occupancy import resident_workers
-
-    block = metadata.num_warps * metadata.warp_size, 1, 1
-    cluster = metadata.num_ctas, 1, 1
-    return resident_workers(device_at(ordinal), kernel.function, block, metadata.shared, cluster)
 
 
 def nvidia_counters(ordinal: int) -> CounterFor:
@@ -90,14 +73,6 @@ def is_ahead_of_gpu(ordinal: int, stream: int, asks_gpu: bool) -> bool:
     if stream > DEFAULT_STREAM and is_capturing(stream):
         return True
     return asks_gpu and not device_at(ordinal).is_idle(stream or DEFAULT_STREAM)
-
-
-def _amd_residents(properties: dict[str, int], waves: int, shared_bytes: int) -> int:
-    """Estimate the workers that fit, since our runtime cannot ask HIP."""
-    per_unit = min(
-        _AMD_WAVES_PER_UNIT // waves, properties["max_shared_mem"] // (shared_bytes or 1)
-    )
-    return per_unit * properties["multiprocessor_count"]
 
 
 def amd_counter(stream: int) -> contextlib.AbstractContextManager[Any]:

@@ -100,14 +100,15 @@ def _op_writing(count: int) -> Any:
         earlier = len(V.graph.operations)
         result = fallback_handler(launch)(*operands)
         # The generated code calls our function directly, as the dispatcher costs microseconds.
-        for node in V.graph.operations[earlier:]:
+        added: list[Any] = V.graph.operations[earlier:]
+        for node in added:
             if getattr(node, "op_overload", None) is launch:
                 node.python_kernel_name = "torch.ops.clc_passes.run"
         return result
 
     _copy_without_offset()
     launch = op.define(count)
-    torch.ops.clc_passes.run = op.run
+    vars(torch.ops.clc_passes)["run"] = op.run
     register_lowering(launch, type_promotion_kind=None)(lower)
     torch.library.register_fake(launch, trace, lib=op.library)
     torch.library.register_torch_dispatch(

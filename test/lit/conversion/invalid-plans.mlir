@@ -644,6 +644,8 @@ gpu.module @kernels {
       %count = arith.constant 32 : i32
       // expected-error @below {{which a join in a warp role needs; use another}}
       nvvm.barrier id = %id number_of_threads = %count
+      %computed = arith.index_cast %n : index to i32
+      nvvm.barrier id = %computed number_of_threads = %count
       %sum = "clc.join_pieces"(%part) : (index) -> index
       "clc.yield"() : () -> ()
     }) {warps = array<i32: 0, 1>} : () -> ()

@@ -54,6 +54,12 @@ int cudaOccupancyMaxActiveClusters(int *clusters, void *kernel, Config *config) 
   return kernel != KERNEL || config->count != 1 || config->attributes->id != CLUSTER_DIMENSION;
 }
 
+typedef struct { int64_t shared, constant, local; int threads, registers; } FunctionAttributes;
+int cudaFuncGetAttributes(FunctionAttributes *found, void *kernel) {
+  *found = (FunctionAttributes){.shared = 100, .registers = 96};
+  return kernel != KERNEL;
+}
+
 int cudaStreamIsCapturing(void *stream, int *status) { *status = fake.capturing; return 0; }
 int cudaStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id_offset; return 0; }
 int cudaGetLastError(void) { return 0; }

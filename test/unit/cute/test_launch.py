@@ -91,6 +91,19 @@ def test_both_chips_take_the_same_grids(start, capfd, target, added):
     assert (fake.launches, fake.early_start) == (1, 1)
 
 
+@pytest.mark.parametrize(("columns", "threads", "blocks"), [(128, 32, 4), (32, 256, 2)])
+def test_blocks_share_tensor_memory(tmp_path, columns, threads, blocks):
+    """The fake has two SMs, and gives each kernel 96 registers."""
+    options = {"columns": columns, "threads": threads}
+    compiled = library.compile_example("cute_tensor_memory", "sm_100a", tmp_path, **options)
+    path = tmp_path / "holding.so"
+    library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
+    fake = Fake.in_dll(ctypes.CDLL(str(path)), "fake")
+    fake.resident = 2
+    library.Library(path)(0, 1000)
+    assert list(fake.launched) == [2 * blocks, 1, 1]
+
+
 def test_a_kernel_that_does_not_fit(start, capfd):
     launch, fake = start(4)
     fake.resident = 0

@@ -1,0 +1,46 @@
+"""Which of a block's named barriers a kernel uses."""
+
+import re
+
+from ..hardware.limits import NAMED_BARRIERS
+from ..ir.bindings import Operation, unwrapped
+from ..ir.symbols import assembly
+from ..ir.traversal import constant
+from .code import Code
+from .effects import Effect
+
+_MAY_USE_BARRIER = (
+    Effect.BLOCK_SYNC | Effect.GROUP_SYNC | Effect.GROUP_ARRIVE | Effect.EXTERNAL | Effect.UNKNOWN
+)
+_INSTRUCTION = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(sync|arrive|red)[\w.]*([^;]*)")
+_WITHOUT_NAMED_BARRIER = ("gpu.barrier", "gpu.all_reduce", "nvvm.wgmma", "nvgpu.warpgroup.mma")
+
+
+def named_barriers(code: Code) -> set[int] | None:
+    """The ids that the kernel may use, 0 among them. None unless all are proved constant."""
+    ids = {number for op in code.having(_MAY_USE_BARRIER) for number in _ids_of(op)}
+    return None if None in ids else {0, *filter(None, ids)}
+
+
+def free_barrier(code: Code) -> int | None:
+    """The lowest id that is proved free. A block reserves all barriers up to its highest."""
+    used = named_barriers(code)
+    return None if used is None else min(set(range(NAMED_BARRIERS)) - used, default=None)
+
+
+def _ids_of(op: Operation) -> list[int | None]:
+    """None stands for an id that is not known."""
+    if (text := assembly(op)) is not None:
+        if re.search(r"\bcall\b", text):
+            return [None]
+        # A reduction's first operand is its result.
+        found = _INSTRUCTION.findall(text)
+        ids = [
+            "".join(operands.split(",")[kind == "red" :][:1]).strip() for kind, operands in found
+        ]
+        return [int(it) if re.fullmatch(r"0|[1-9]\d*", it) else None for it in ids]
+    if op.name.startswith(("nvvm.barrier0", *_WITHOUT_NAMED_BARRIER)):
+        return []
+    if op.name.startswith("nvvm.barrier"):
+        return [constant(it) for it in unwrapped(op.operands)[:1]]
+    return [None]

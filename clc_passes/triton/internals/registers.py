@@ -14,10 +14,11 @@ from ...hardware.occupancy import blocks_per_sm, register_limit
 from ...hardware.targets import Target
 from ..lowering.ttir import FLATTEN
 from .options_key import OPTIONS_KEY
+from .refusals import target_of
 from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
-"""Spilling more than a tenth of a thread's registers costs more than more blocks or overlap gain."""
+"""Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
 
 
 class Usage(NamedTuple):
@@ -75,7 +76,10 @@ def is_flattened_with_spills(kernel: Any) -> bool:
 def decline_flatten(flattened: Any, unflattened: Any) -> bool:
     """A fused loop carries the next tile's pointers too. If they do not fit, say so."""
     (registers, spilled), plain = (usage_of(it.asm["cubin"]) for it in (flattened, unflattened))
-    is_declined = not _is_small_spill(spilled - plain.stack_bytes, registers)
+    added, metadata = spilled - plain.stack_bytes, flattened.metadata
+    # Below the limit, a small spill is the assembler's own choice, to fit more blocks on an SM.
+    is_full = registers >= register_limit(target_of(metadata), metadata.num_warps, blocks=1)
+    is_declined = added > 0 and (is_full or not _is_small_spill(added, registers))
     if is_declined:
         code = flattened.src.fn.fn.__code__
         message = (

@@ -109,7 +109,7 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     may_start_early = any(launch.may_start_early() for launch in launches)
     convention = lower_kernel(found, machine, may_start_early=may_start_early, language=language)
     for launch in launches:
-        launch.follow(convention)
+        launch.follow(convention, target)
 
     del kernel.attributes[_CLUSTER_SIZE], kernel.attributes[LAUNCH]
     if convention.parameters:

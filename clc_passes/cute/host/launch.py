@@ -9,6 +9,7 @@ from ...contract.launch import LaunchSteps
 from ...contract.plan import FORCING_SWITCH
 from ...errors import OpError
 from ...hardware.limits import Dim3
+from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder, Expr
 from ...ir.symbols import reference
@@ -89,7 +90,7 @@ class HostLaunch:
     def may_start_early(self) -> bool:
         return self._setting(_EARLY_START, [0]) != [0]
 
-    def follow(self, convention: LaunchConvention) -> None:
+    def follow(self, convention: LaunchConvention, target: Target) -> None:
         if self._setting("cooperative", [0]) != [0]:
             raise self._refuse("cannot be cooperative, since tiles may not wait for each other")
         host = HostCode(self._config)
@@ -98,7 +99,7 @@ class HostLaunch:
         wide = [size.to("i64") for size in grid]
         for rule in grid_rules(wide, self.preferred_cluster()):
             self._fail_if(rule.is_broken, rule.message("(%d, %d, %d)"), grid)
-        workers = self._resident_workers(host).to("i64") if convention.parameters else 1
+        workers = self._resident_workers(host, target).to("i64") if convention.parameters else 1
         forces = host.load(host.variable(FORCING_SWITCH), "i64") if convention.splits else 0
         steps = convention.steps(wide, self.cluster(), workers, forces)
         for position, size in enumerate(steps.grid if convention.parameters else (), _GRID.start):
@@ -119,7 +120,7 @@ class HostLaunch:
         status = is_bad.select(builder.const(_INVALID_CONFIGURATION), 0)
         builder.op("cuda.return_if_error", [status])
 
-    def _resident_workers(self, host: HostCode) -> Expr:
+    def _resident_workers(self, host: HostCode, target: Target) -> Expr:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
         # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
@@ -128,7 +129,7 @@ class HostLaunch:
         kernel = host.load(_as_pointer(symbol), POINTER)
         shared_bytes = operands[_SHARED_BYTES].to("i64")
         status, resident = occupancy.resident_workers(
-            host, self._kernel_name, kernel, operands[_BLOCK], shared_bytes, cluster
+            host, self._kernel_name, kernel, operands[_BLOCK], shared_bytes, cluster, target
         )
         builder.op("cuda.return_if_error", [status])
         self._fail_if(

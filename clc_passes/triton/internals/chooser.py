@@ -14,9 +14,10 @@ from ...contract.grid import check_grid
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import MAX_TILES
 from ..lowering.traits import Traits
-from . import contest, workers
+from . import contest, streams
 from .contest import Choice
 from .launcher import is_heard
+from .occupancy import residents
 from .refusals import target_of
 
 _LAUNCHES_BETWEEN_CONTESTS = 2048
@@ -58,7 +59,7 @@ class Chooser:
         self.dropped: dict[str, str] = {}
         """Why each form that failed did so."""
         try:
-            self._residents = workers.residents(kernel, device)
+            self._residents = residents(kernel, device)
             self._least_tiles = contest.least_tiles(self._traits, self._residents)
         except Exception as error:
             self.dropped["every form"], self._least_tiles = _cause(error), MAX_TILES + 1
@@ -83,7 +84,7 @@ class Chooser:
         self._latest, (form, _, in_graphs) = shape, shape.choice
         shape.untimed_launches -= 1
         if shape.untimed_launches < 0 or in_graphs:
-            if workers.is_capturing(stream):
+            if streams.is_capturing(stream):
                 form = in_graphs or form
             elif shape.untimed_launches < 0 and self._launch_timed(shape, grid, stream, rest):
                 return
@@ -110,7 +111,7 @@ class Chooser:
                     known.clear()
             if magnitudes not in self._by_magnitudes:
                 rivals = contest.rivals(self._traits, target_of(self._metadata), tiles)
-                if workers.is_capturing(stream):
+                if streams.is_capturing(stream):
                     return self._new_shape(rivals, tiles)
                 for name in rivals:
                     self._load(name)
@@ -167,7 +168,7 @@ class Chooser:
                     self._plan(shape)
                 if not shape.planned:
                     return False
-                stopwatch = workers.stopwatch(self._device, stream)
+                stopwatch = streams.stopwatch(self._device, stream)
             except Exception as error:
                 self.dropped["timing"], shape.contest = _cause(error), None
                 shape.planned.clear()

@@ -10,7 +10,8 @@ from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
 from ..lowering.traits import Traits
-from . import jit, workers
+from . import jit
+from .occupancy import residents
 from .contest import Choice, options_of
 from .options_key import Request
 from .registers import usage_of
@@ -107,5 +108,5 @@ def resources(kernel: Any) -> tuple[int, int, int | None]:
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
     device = driver.active.get_current_device()
     sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
-    blocks = workers.residents(kernel, device) * kernel.metadata.num_ctas
+    blocks = residents(kernel, device) * kernel.metadata.num_ctas
     return *usage_of(kernel.asm["cubin"]), -(-blocks // sms)

@@ -10,7 +10,7 @@ from ...contract.launch import Buffer, LaunchSteps, Memory
 from ...errors import LaunchError
 from .aliasing import alias_test
 from .options_key import FORCED, NEVER, request_in
-from .workers import residents
+from .occupancy import residents
 
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)

@@ -13,6 +13,7 @@ from ...hardware.occupancy import blocks_per_sm, register_limit
 from ...hardware.targets import Target
 from ..lowering.ttir import FLATTEN
 from .options_key import options_in
+from .refusals import target_of
 from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
@@ -56,9 +57,13 @@ def keep_occupancy(
         limit = register_limit(target, warps, wanted)
         limited = limit_registers(wrapped, limit)
         spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
-        if spilled * _REGISTERS_FOR_A_SPILLED_BYTE <= limit:
+        if _is_small_spill(spilled, limit):
             return limited
     return wrapped
+
+
+def _is_small_spill(byte_count: int, registers: int) -> bool:
+    return byte_count * _REGISTERS_FOR_A_SPILLED_BYTE <= registers
 
 
 def is_flattened_with_spills(kernel: Any) -> bool:
@@ -69,8 +74,12 @@ def is_flattened_with_spills(kernel: Any) -> bool:
 
 def decline_flatten(flattened: Any, unflattened: Any) -> bool:
     """A fused loop carries the next tile's pointers too. If they do not fit, say so."""
-    spilled, anyway = (usage_of(it.asm["cubin"]).stack_bytes for it in (flattened, unflattened))
-    if spilled > anyway:
+    (registers, spilled), plain = (usage_of(it.asm["cubin"]) for it in (flattened, unflattened))
+    added, metadata = spilled - plain.stack_bytes, flattened.metadata
+    # Below the limit, a small spill is the assembler's own choice, to fit more blocks on an SM.
+    is_full = registers >= register_limit(target_of(metadata), metadata.num_warps, blocks=1)
+    is_declined = added > 0 and (is_full or not _is_small_spill(added, registers))
+    if is_declined:
         code = flattened.src.fn.fn.__code__
         message = (
             f"flatten=True is ignored, since the fused loop would spill {spilled} bytes of each "
@@ -78,4 +87,4 @@ def decline_flatten(flattened: Any, unflattened: Any) -> bool:
             "or leave flatten out"
         )
         warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
-    return spilled > anyway
+    return is_declined

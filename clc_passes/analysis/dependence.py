@@ -7,17 +7,12 @@ from dataclasses import dataclass, field
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import attribute, attribute_names, defining_op, own_name
 from .code import Code
-from .effects import Effect
+from .effects import MEANINGS, Effect, Trait
+from .effects.table import PROPERTIES
 from .flow import Flow, operands_of
 from .memory import Memory
 
 _COMPARED_DEPTH = 8
-_PLAIN_IN_TRITON = (
-    *("arith.", "tt.addptr", "tt.get_num_programs", "tt.get_program_id", "tt.splat"),
-    "ttg.memdesc_index",
-)
-_TRITON_PROPERTIES = ("axis", "predicate", "value")
-"""All that those have. The bindings do not list an opaque op's properties."""
 
 
 @dataclass
@@ -103,9 +98,9 @@ class Dependence:
         is_opaque = op.name != (name := own_name(op))
         if not is_id and (self.code.effects[op] or "alloc" in name or "call" in name):
             return value
-        if is_opaque and not name.startswith(_PLAIN_IN_TRITON):
+        if is_opaque and not MEANINGS.has(op, Trait.PLAIN):
             return value
-        names = _TRITON_PROPERTIES if is_opaque else attribute_names(op)
+        names = PROPERTIES if is_opaque else attribute_names(op)
         stated = tuple((it, str(attribute(op, it))) for it in names)
         operands = tuple(self.meaning(it, depth - 1) for it in unwrapped(op.operands))
         return op.name, str(value.type), stated, operands

@@ -8,23 +8,12 @@ from ..dialect.addresses import is_shared
 from ..dialect.kernel import by_value_parameters, parameters
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.traversal import defining_op, own_name
-from .effects import CALLS, Effect
+from .effects import CALLS, MEANINGS, Effect, Space, Trait
+from .effects.accesses import sides_of_copy, space_of
 from .flow import Flow
 
 _POINTER = re.compile(r"ptr|memref|tensordesc")
-_GLOBAL = re.compile(r"ptr<[14]>|space<global>|\bgmem\b|!tt\.")
-_IN_CUTE = re.compile(r"!cute\.(?:ptr|memref)<[^,]*, (d?smem|rmem)")
-_LOCAL_IN_CUTE = re.compile(r"smem|rmem|tmem")
-_COPIES = {"memref.copy": 0, "cute.copy": 1, "cute.copy_atom_call": 1}
-_MULTIPLIES = ("cute.gemm", "cute.mma_atom_call")
 _STORES_OPERAND_0 = ("llvm.store", "llvm.intr.masked.store", "memref.store")
-_SLOTS = (
-    "llvm.alloca",
-    "memref.alloc",
-    "memref.alloca",
-    "cute.memref.alloca",
-    "cute_nvgpu.arch.alloc_rmem",
-)
 _ANYWHERE = "anywhere"
 _SHARED = "shared"
 
@@ -37,7 +26,8 @@ class Memory:
         self._objects: dict[Value, frozenset[object]] = {}
         kernel = self._code.kernel
         attributions = unwrapped(kernel.regions[0].blocks[0].arguments)[len(parameters(kernel)) :]
-        slots = [unwrapped(op.results)[0] for op in self._code.effects if op.name in _SLOTS]
+        allocations = (op for op in self._code.effects if MEANINGS.has(op, Trait.OWN_SLOT))
+        slots = [unwrapped(op.results)[0] for op in allocations]
         candidates = (*slots, *attributions, *by_value_parameters(kernel))
         self._private = frozenset[object](it for it in candidates if not _is_shared(it))
 
@@ -69,11 +59,11 @@ class Memory:
         """Of an op that writes."""
         if sides := sides_of_copy(op):
             return self._may_point_to_global(sides[1])
-        return op.name not in _MULTIPLIES and self.may_be_global(op)
+        return not MEANINGS.has(op, Trait.WRITES_NO_GLOBAL) and self.may_be_global(op)
 
     def _may_point_to_global(self, pointer: Value) -> bool:
-        if str(pointer.type).startswith("!cute"):
-            return not _LOCAL_IN_CUTE.search(str(pointer.type))
+        if space := space_of(pointer):
+            return space == Space.GLOBAL
         return bool(self.objects(pointer) - self._private - {_SHARED})
 
     def may_be_shared(self, op: Operation) -> bool:
@@ -118,7 +108,7 @@ class Memory:
                 return pointer
             if sources := list(filter(is_pointer, unwrapped(op.operands))):
                 return sources
-        return pointer if _GLOBAL.search(str(pointer.type)) else _ANYWHERE
+        return pointer if space_of(pointer) == Space.GLOBAL else _ANYWHERE
 
     @functools.cached_property
     def _writers(self) -> dict[object, list[Operation]]:
@@ -144,12 +134,6 @@ class Memory:
         return found & (self._private | {_SHARED})
 
 
-def sides_of_copy(op: Operation) -> list[Value]:
-    """The source and the destination, if it is a copy."""
-    first = _COPIES.get(op.name)
-    return [] if first is None else unwrapped(op.operands)[first : first + 2]
-
-
 def _may_give_address(op: Operation, name: str) -> bool:
     casts = ("ptrtoint", "pointer_as_index", "conversion_cast", "inline_asm", "inline_ptx")
     return name not in CALLS and (name.endswith(casts) or name.startswith("clc.user."))
@@ -160,5 +144,4 @@ def is_pointer(value: Value) -> bool:
 
 
 def _is_shared(value: Value) -> bool:
-    in_cute = _IN_CUTE.match(str(value.type))
-    return "smem" in in_cute[1] if in_cute else is_shared(value)
+    return space_of(value) == Space.SHARED or is_shared(value)

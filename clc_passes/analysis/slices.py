@@ -7,9 +7,10 @@ from collections.abc import Callable
 from ..dialect.kernel import block_size, by_value_parameters, parameters
 from ..dialect.loop import LOOP
 from ..ir.bindings import Block, Operation, Value, unwrapped
-from ..ir.traversal import ancestors, attribute, defining_op, descendants, makers_first, own_name
+from ..ir.traversal import ancestors, defining_op, descendants, makers_first, own_name
 from .dependence import Dependence
-from .effects import CALLS, Effect
+from .effects import CALLS, MEANINGS, Effect, Trait
+from .effects.ops import only_picks_cache
 from .flow import is_carried
 from .grid_ids import gpu_axis, grid_id
 from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS
@@ -100,8 +101,8 @@ class Slices:
             return False
         if len(op.regions):
             return name in _STRUCTURE
-        if name == "tt.load" and str(attribute(op, "isVolatile")) != "true":
-            effects &= ~Effect.OBSERVES  # It only says which cache to use.
+        if only_picks_cache(op):
+            effects &= ~Effect.OBSERVES
         if effects == Effect.READS:
             return self._dependence.memory.is_global(op) and op in self._before_any_write
         return effects == Effect.NONE
@@ -131,7 +132,8 @@ def _is_entry(block: Block) -> bool:
 
 def is_early_return(op: Operation) -> bool:
     """Whether it is one of the `if`s that stand for a Triton kernel's blocks."""
-    return op.name == "scf.if" and any(own_name(it) == "tt.func" for it in ancestors(op))
+    kernels = (MEANINGS.has(it, Trait.NESTS_RETURNS) for it in ancestors(op))
+    return op.name == "scf.if" and any(kernels)
 
 
 def ends_tile(op: Operation) -> bool:

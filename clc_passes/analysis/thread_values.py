@@ -8,6 +8,7 @@ from contextlib import suppress
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.traversal import defining_op
+from .effects import MEANINGS, Trait
 from .grid_ids import gpu_axis, grid_id
 
 _PURE_DIALECTS = ("arith.", "math.", "index.", "complex.")
@@ -90,12 +91,7 @@ _ON_NATURALS: dict[str, Callable[..., int]] = {
     for name in names.split()
 }
 _ZERO_EXTENSIONS = ("index_castui", "extui", "zext", "castu")
-_WARP_BROADCASTS = {
-    "nvvm.shfl.sync": 1,
-    "gpu.shuffle": 0,
-    "gpu.subgroup_broadcast": 0,
-    "cute_nvgpu.arch.make_warp_uniform": 0,
-}
+_WARP_BROADCASTS = {"nvvm.shfl.sync": 1, "gpu.shuffle": 0, "gpu.subgroup_broadcast": 0}
 
 
 class ThreadEvaluator:
@@ -127,8 +123,8 @@ class ThreadEvaluator:
         return self._known[value]
 
     def _apply(self, op: Operation, inputs: list[list[int]]) -> list[int] | None:
-        if op.name in _WARP_BROADCASTS:
-            lanes = inputs[_WARP_BROADCASTS[op.name]]
+        if op.name in _WARP_BROADCASTS or (inputs and MEANINGS.has(op, Trait.WARP_WIDE)):
+            lanes = inputs[_WARP_BROADCASTS.get(op.name, 0)]
             uniform = all(lanes[t] == lanes[t - t % self._warp_size] for t in self._threads)
             return lanes if uniform else None
         if not inputs:

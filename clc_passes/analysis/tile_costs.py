@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from ..dialect.loop import LOOP
 from ..ir.bindings import Operation, Value
-from ..ir.traversal import defining_op, own_name
+from ..ir.traversal import defining_op
 from .dependence import Dependence, Walk
-from .effects import Effect
+from .effects import MEANINGS, Effect, Trait
 from .grid_ids import grid_id
 
 _TINY_OPS = 16
@@ -33,7 +33,7 @@ def depends_on_tile(walk: Walk) -> bool:
 
 def reads_tile(op: Operation) -> bool:
     found = grid_id(op)
-    return found.names_tile if found else own_name(op) == "tt.get_program_id"
+    return found.names_tile if found else MEANINGS.has(op, Trait.NAMES_TILE)
 
 
 def _are_uneven(dependence: Dependence, tile: list[Operation]) -> bool:

@@ -10,7 +10,7 @@ from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.symbols import intrinsic
 from ..ir.traversal import attribute, constant, defining_op, own_name
 from .dependence import Dependence, Walk
-from .effects import CALLS, Effect
+from .effects import CALLS, MEANINGS, Effect, Trait
 from .flow import is_carried
 from .grid_ids import gpu_axis, grid_id
 from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS, ThreadEvaluator
@@ -22,7 +22,6 @@ class Group(enum.IntEnum):
     CLUSTER = enum.auto()
 
 
-_WARP_WIDE = ("gpu.subgroup_id", "gpu.subgroup_broadcast", "cute_nvgpu.arch.make_warp_uniform")
 _THREAD_PLACES = (*THREAD_IDS, "gpu.global_id", "nvvm.elect.sync")
 
 
@@ -94,7 +93,7 @@ class Uniformity:
             return False
         if group <= Group.BLOCK and _reduces_whole_block(op, self._code.effects[op]):
             return True
-        if group == Group.WARP and (op.name in _WARP_WIDE or _reduces_whole_warp(op)):
+        if group == Group.WARP and (MEANINGS.has(op, Trait.WARP_WIDE) or _reduces_whole_warp(op)):
             return True
         if not (self._evaluator and (lanes := self._evaluator.evaluate(value))):
             return False
@@ -105,7 +104,7 @@ class Uniformity:
         effects = self._code.effects[op]
         if effects & (Effect.BY_THREAD | Effect.WARP_SYNC | Effect.EXTERNAL | Effect.UNKNOWN):
             return not self._is_on_short_axis(op) or (group == Group.CLUSTER and bool(grid_id(op)))
-        if Effect.GROUP_SYNC in effects and not own_name(op).startswith(("tt.", "ttg.", "ttng.")):
+        if Effect.GROUP_SYNC in effects and not MEANINGS.has(op, Trait.OF_PROGRAM):
             return True
         if group < Group.CLUSTER:
             return False
@@ -128,7 +127,7 @@ class Uniformity:
 
 def _reduces_whole_block(op: Operation, effects: Effect) -> bool:
     is_barrier = op.name.startswith(("gpu.", "nvvm.barrier")) or intrinsic(op) is not None
-    return (is_barrier and Effect.BLOCK_SYNC in effects) or own_name(op) == "tt.reduce"
+    return (is_barrier and Effect.BLOCK_SYNC in effects) or MEANINGS.has(op, Trait.BLOCK_WIDE)
 
 
 def _reduces_whole_warp(op: Operation) -> bool:

@@ -16,7 +16,7 @@ from ..ir.symbols import assembly, referenced_symbol
 from ..ir.traversal import own_name
 from .code import Code
 from .dependence import Dependence
-from .effects import CALLS, Effect
+from .effects import CALLS, MEANINGS, Effect, Trait
 from .effects.instructions import launch_register
 from .grid_ids import grid_id
 from .uniformity import Group, Uniformity
@@ -162,7 +162,7 @@ def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
                 yield Obstacle(op, cause, fix)
             else:
                 unmatched.remove(end)
-    if own_name(code.kernel) == "tt.func":
+    if MEANINGS.has(code.kernel, Trait.OF_PROGRAM):
         for op in filter(assembly, code.having(_IN_FLIGHT)):
             cause = "starts a copy that may outlast the tile"
             yield Obstacle(op, cause, "write the loop yourself")

@@ -7,21 +7,14 @@ of a tile that has not started, and are no waits: a lock, and the retry of a com
 import functools
 
 from ..ir.bindings import Block, Operation, Value, unwrapped
-from ..ir.llvm_enums import AtomicOp
-from ..ir.traversal import attribute, constant, defining_op, own_name, users
+from ..ir.traversal import constant, defining_op, own_name, users
 from .dependence import Dependence, Walk
-from .effects import Effect
+from .effects import MEANINGS, Effect, Trait
+from .effects.accesses import stored, write_operator
 from .flow import is_carried
 
 _COMPARISONS = ("arith.cmpi", "arith.cmpf", "llvm.icmp", "llvm.fcmp", "index.cmp")
 _EQUAL_OR_NOT = (0, 1)
-_SAME_BITS = ("arith.bitcast", "llvm.bitcast", "tt.bitcast")
-_SWAPS = ("llvm.cmpxchg", "tt.atomic_cas")
-_EXCHANGES = {
-    "llvm.atomicrmw": ("bin_op", AtomicOp.XCHG),
-    "memref.atomic_rmw": ("kind", 3),
-    "tt.atomic_rmw": ("atomic_rmw_op", 10),
-}
 _MAY_OBSERVE = Effect.OBSERVES | Effect.EXTERNAL
 
 
@@ -117,7 +110,7 @@ class _Finder:
         def reads_here(op: Operation) -> bool:
             return Effect.READS in self._code.effects[op] and self._address(op) == address
 
-        for swap in (op for op in deciders if own_name(op) in _SWAPS and reads_here(op)):
+        for swap in (op for op in deciders if _is_swap(op) and reads_here(op)):
             expected = unwrapped(swap.operands)[1]
             held = self._held_by(expected)
             if not any(reads_here(op) and self._repeats(op.block, True) for op in held):
@@ -139,7 +132,7 @@ class _Finder:
             op, choice = defining_op(pending[-1]), self._flow.choice(pending.pop())
             if choice is not None or op is None:
                 inputs = choice.inputs if choice else []
-            elif own_name(op) in (*_SAME_BITS, "llvm.extractvalue"):
+            elif MEANINGS.has(op, Trait.SAME_BITS) or op.name == "llvm.extractvalue":
                 inputs = unwrapped(op.operands)
             else:
                 inputs = []
@@ -151,7 +144,7 @@ class _Finder:
     def _takes_lock(self, take: Operation) -> bool:
         """Whether it turns a 0 into a mark, and the only 0 that is put back is the taker's own."""
         operands, mark = unwrapped(take.operands), _written(take)
-        is_swap = own_name(take) in _SWAPS
+        is_swap = _is_swap(take)
         if mark is None or not constant(mark) or (is_swap and constant(operands[1]) != 0):
             return False
         if take in self._deciders(take.block, *self._success_tests(take, [mark], or_zero=True)):
@@ -209,15 +202,10 @@ def _tests_equality(op: Operation) -> bool:
     return is_comparison and op.attributes["predicate"].value in _EQUAL_OR_NOT
 
 
+def _is_swap(op: Operation) -> bool:
+    return write_operator(op) == "swap"
+
+
 def _written(op: Operation) -> Value | None:
     """The value that a store, an exchange or a swap leaves."""
-    name, operands = own_name(op), unwrapped(op.operands)
-    if name in _EXCHANGES:
-        key, exchange = _EXCHANGES[name]
-        if getattr(attribute(op, key), "value", None) != exchange:
-            return None
-        return operands[name != "memref.atomic_rmw"]
-    if name in _SWAPS:
-        return operands[2]
-    index = {"llvm.store": 0, "memref.store": 0, "tt.store": 1, "tt.atomic_store": 1}.get(name)
-    return None if index is None else operands[index]
+    return stored(op) if write_operator(op) in ("assign", "swap") else None

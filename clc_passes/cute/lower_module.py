@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ..analysis.effects import MEANINGS
 from ..analysis.persistent_kernel import analyze
 from ..contract.convention import COUNTER, AddedParameter
 from ..contract.strategies import AUTO
@@ -29,6 +30,9 @@ from .host import counters
 from .host.launch import HostLaunch, launches_by_kernel
 from .legalize import legalize
 from .marker import MARKER, replace_marker
+from .op_rows import CUTE_ROWS
+
+MEANINGS.add(CUTE_ROWS)
 
 PENDING = "clc_pending"
 """Marks a module that has clc ops in it."""

@@ -4,12 +4,15 @@ from .bindings import Attribute, Operation
 from .builder import Builder, Expr
 from .traversal import attribute, children, descendants, own_name
 
-_EXTERNAL_CALLS = ("llvm.call", "tt.extern_elementwise")
-_ASSEMBLY = {
-    "llvm.inline_asm": "asm_string",
-    "nvvm.inline_ptx": "ptxCode",
-    "tt.elementwise_inline_asm": "asm_string",
+SYMBOL_ATTRIBUTES = {
+    "func.call": "callee",
+    "llvm.call": "callee",
+    "func.constant": "value",
+    "llvm.mlir.addressof": "global_name",
+    "memref.get_global": "name",
 }
+ASSEMBLY_ATTRIBUTES = {"llvm.inline_asm": "asm_string", "nvvm.inline_ptx": "ptxCode"}
+"""A front end's rows in the table of ops add to both."""
 
 
 def symbol_name(op: Operation) -> str:
@@ -18,15 +21,7 @@ def symbol_name(op: Operation) -> str:
 
 def referenced_symbol(op: Operation) -> str | None:
     """The function that `op` calls, or the symbol whose address it takes."""
-    name = {
-        "func.call": "callee",
-        "llvm.call": "callee",
-        "tt.call": "callee",
-        "tt.extern_elementwise": "symbol",
-        "func.constant": "value",
-        "llvm.mlir.addressof": "global_name",
-        "memref.get_global": "name",
-    }.get(own_name(op))
+    name = SYMBOL_ATTRIBUTES.get(own_name(op))
     symbol = None if name is None else attribute(op, name)
     return None if symbol is None else symbol.value
 
@@ -35,13 +30,13 @@ def intrinsic(op: Operation) -> str | None:
     """The LLVM intrinsic that `op` calls, less its "llvm."."""
     if op.name == "llvm.call_intrinsic":
         return op.attributes["intrin"].value.removeprefix("llvm.")
-    callee = (referenced_symbol(op) or "") if own_name(op) in _EXTERNAL_CALLS else ""
+    callee = referenced_symbol(op) or ""
     return callee.removeprefix("llvm.") if callee.startswith("llvm.") else None
 
 
 def assembly(op: Operation) -> str | None:
     """The text of an inline-asm op."""
-    name = _ASSEMBLY.get(own_name(op))
+    name = ASSEMBLY_ATTRIBUTES.get(own_name(op))
     return None if name is None else op.attributes[name].value
 
 

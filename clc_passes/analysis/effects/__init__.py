@@ -2,5 +2,6 @@
 
 from .kinds import Effect
 from .ops import CALLS, effects_of
+from .table import MEANINGS, Access, Rows, Space, Trait
 
-__all__ = ["CALLS", "Effect", "effects_of"]
+__all__ = ["CALLS", "MEANINGS", "Access", "Effect", "Rows", "Space", "Trait", "effects_of"]

@@ -2,6 +2,9 @@
 
 import enum
 from collections.abc import Mapping
+from typing import TypeVar
+
+_Entry = TypeVar("_Entry")
 
 
 class Effect(enum.Flag):
@@ -71,16 +74,25 @@ class Table:
     """Effects by a dotted name. An entry holds for all longer names too, and the longest wins."""
 
     def __init__(self, names_by_effect: Mapping[Effect, str]) -> None:
-        self._effects = {
-            _words(name): effect
-            for effect, names in names_by_effect.items()
-            for name in names.split()
-        }
+        self._effects: dict[tuple[str, ...], Effect] = {}
+        self._found: dict[str, Effect] = {}
+        self.add(names_by_effect)
+
+    def add(self, names_by_effect: Mapping[Effect, str]) -> None:
+        self._effects |= {_words(name): it for name, it in by_name(names_by_effect).items()}
+        self._found.clear()
 
     def __getitem__(self, name: str) -> Effect:
-        words = _words(name)
-        prefixes = (words[:count] for count in range(len(words), 0, -1))
-        return next((self._effects[it] for it in prefixes if it in self._effects), Effect.UNKNOWN)
+        if name not in self._found:
+            words = _words(name)
+            prefixes = (words[:count] for count in range(len(words), 0, -1))
+            known = (self._effects[it] for it in prefixes if it in self._effects)
+            self._found[name] = next(known, Effect.UNKNOWN)
+        return self._found[name]
+
+
+def by_name(names_by_entry: Mapping[_Entry, str]) -> dict[str, _Entry]:
+    return {name: entry for entry, names in names_by_entry.items() for name in names.split()}
 
 
 def _words(name: str) -> tuple[str, ...]:

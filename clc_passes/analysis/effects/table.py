@@ -1,0 +1,123 @@
+"""The one table of what each op means. `upstream.py` and each front end add their rows to it."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...ir import symbols
+from ...ir.bindings import Operation
+from ...ir.traversal import own_name
+from .kinds import Effect, Table, by_name
+
+
+class Trait(enum.Flag):
+    NONE = 0
+    CALLS = enum.auto()
+    PLAIN = enum.auto()
+    """Two of them give the same value if their operands and `PROPERTIES` are the same."""
+    SAME_BITS = enum.auto()
+    OWN_SLOT = enum.auto()
+    """It allocates memory that only its thread can reach."""
+    WRITES_NO_GLOBAL = enum.auto()
+    NAMES_TILE = enum.auto()
+    WARP_WIDE = enum.auto()
+    """The threads of a warp agree on its result."""
+    BLOCK_WIDE = enum.auto()
+    OF_PROGRAM = enum.auto()
+    """The threads of a block run it as one, on values that they share."""
+    NESTS_RETURNS = enum.auto()
+    """A kernel whose early returns are raised to `scf.if` ops that each end the tile."""
+
+
+class Access(NamedTuple):
+    """Which operands of an op that writes memory are not its address or mask."""
+
+    stored: int | None = None
+    source: int | None = None
+    """Of a copy. The destination follows it."""
+    kinds: tuple[str, Mapping[object, str]] | None = None
+    """Of an atomic: the attribute that has its kind, and the operator for each value of that."""
+    operator: str = "assign"
+    """How it combines its value with what is there, where no attribute says that."""
+
+
+class Space(enum.Enum):
+    GLOBAL = enum.auto()
+    SHARED = enum.auto()
+    OTHER = enum.auto()
+    """Registers or tensor memory."""
+
+
+PROPERTIES = ("axis", "predicate", "value", "start", "end")
+"""The bindings do not list an opaque op's properties, so they are asked for by name."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Names are parted by white space. An op that no row lists is one that nothing is known of."""
+
+    effects: Mapping[Effect, str] = field(default_factory=dict)
+    """A name here holds for all longer dotted names too, and the longest wins."""
+    traits: Mapping[Trait, str] = field(default_factory=dict)
+    operators: Mapping[str, str] = field(default_factory=dict)
+    """What ops compute, in the words of `analysis/reductions/lifting.py`."""
+    accesses: Mapping[str, Access] = field(default_factory=dict)
+    qualifiers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The properties of an opaque read that may make it observe other threads."""
+    typed_qualifiers: str = ""
+    """The reads whose first operand's type has their qualifiers."""
+    symbols: Mapping[str, str] = field(default_factory=dict)
+    """The attribute that names an op's callee."""
+    assembly: Mapping[str, str] = field(default_factory=dict)
+    """The attribute that has an op's inline assembly."""
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    """Where a pointer points, by a pattern that matches the start of its type."""
+    splats: Mapping[str, str] = field(default_factory=dict)
+    """The op that spreads a scalar over a type, by the type's first word."""
+    worker_types: str = ""
+    """Patterns for types whose values describe the hardware's state, and hold no data."""
+
+
+class OpTable:
+    def __init__(self) -> None:
+        self.effects = Table({})
+        self.calls: set[str] = set()
+        self.accesses: dict[str, Access] = {}
+        self.qualifiers: dict[str, tuple[str, ...]] = {}
+        self.typed_qualifiers: set[str] = set()
+        self.spaces: dict[str, Space] = {}
+        self.splats: dict[str, str] = {}
+        self.worker_types: list[str] = []
+        self._traits: dict[str, Trait] = {}
+        self._operators: dict[str, str] = {}
+
+    def add(self, rows: Rows) -> None:
+        self.effects.add(rows.effects)
+        for trait, names in rows.traits.items():
+            for name in names.split():
+                self._traits[name] = self._traits.get(name, Trait.NONE) | trait
+        self.calls.update(name for name, it in self._traits.items() if Trait.CALLS in it)
+        self._operators |= by_name(rows.operators)
+        self.accesses |= {it: row for names, row in rows.accesses.items() for it in names.split()}
+        self.qualifiers |= rows.qualifiers
+        self.typed_qualifiers.update(rows.typed_qualifiers.split())
+        self.spaces |= rows.spaces
+        self.splats |= rows.splats
+        self.worker_types += rows.worker_types.split()
+        symbols.SYMBOL_ATTRIBUTES.update(rows.symbols)
+        symbols.ASSEMBLY_ATTRIBUTES.update(rows.assembly)
+
+    def has(self, op: Operation, trait: Trait) -> bool:
+        """An op also has the traits of its dialect, whose row is named like `arith.`."""
+        name = own_name(op)
+        names = (name, name[: name.find(".") + 1])
+        return any(trait & self._traits.get(it, Trait.NONE) for it in names)
+
+    def operator(self, op: Operation) -> str | None:
+        """A call of a library function has the row of that function."""
+        name = own_name(op)
+        return self._operators.get((name in self.calls and symbols.referenced_symbol(op)) or name)
+
+
+MEANINGS = OpTable()

@@ -140,6 +140,10 @@ class SharedMemory:
                     self.cells[address] = Cell(block, span, address, span.size, host)
         self._starts = sorted(self.cells)
 
+    def origin(self, rank: int) -> int:
+        """The host's address of a block's address 0."""
+        return int(self._storage[rank].ctypes.data)
+
     def find(
         self, thread: Thread, site: Site, address: int, size: int, alignment: int
     ) -> list[Cell]:

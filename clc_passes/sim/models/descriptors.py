@@ -11,6 +11,7 @@ from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory
 from ..engine.sites import Site
 from ..engine.threads import Thread
+from .products import BITS, Elements
 from .tensor_maps import CHUNK, swizzled
 
 DEPTH = 32
@@ -26,7 +27,7 @@ class Matrix(NamedTuple):
     first: int
     end: int
     depth: int = DEPTH
-    element: int = 1
+    element_bits: int = 8
     is_transposed: bool = False
 
 
@@ -36,9 +37,9 @@ def chunks_of(matrix: Matrix) -> np.ndarray:
     start, leading, stride = ((matrix.descriptor >> it & 0x3FFF) * CHUNK for it in (0, 16, 32))
     span, atom = _SWIZZLES[matrix.descriptor >> 61]
     if matrix.is_transposed:
-        bounds = (it * matrix.element for it in (matrix.first, matrix.end))
+        bounds = (it * matrix.element_bits // 8 for it in (matrix.first, matrix.end))
         along = np.arange(next(bounds) // CHUNK * CHUNK, next(bounds), CHUNK)[:, None]
-        k, group = np.arange(matrix.depth // matrix.element), 8 * CHUNK // atom
+        k, group = np.arange(8 * matrix.depth // matrix.element_bits), 8 * CHUNK // atom
         if span == CHUNK:
             leading, stride = stride, leading
         offsets = along // span * leading + along % span + k // group * stride + k % group * span
@@ -48,6 +49,25 @@ def chunks_of(matrix: Matrix) -> np.ndarray:
             row // 8 * stride + row % 8 * span + (k // CHUNK * leading if span == CHUNK else k)
         )
     return swizzled(start + offsets, span, atom)
+
+
+@functools.lru_cache(1024)
+def _bit_places(matrix: Matrix, width: int) -> np.ndarray:
+    chunks = 8 * chunks_of(matrix)
+    # Values of 4 and 6 bits that take a byte each are packed at the start of their 16 bytes.
+    count = CHUNK * 8 // matrix.element_bits
+    if matrix.is_transposed:
+        row = np.arange(matrix.first, matrix.end)
+        return np.asarray(
+            chunks[row // count - matrix.first // count] + row[:, None] % count * width
+        )
+    return np.asarray(chunks[:, :, None] + np.arange(count) * width).reshape(len(chunks), -1)
+
+
+def elements_of(thread: Thread, matrix: Matrix, rank: int, type_: str) -> Elements:
+    """By row and K. Call `cells_of` first, which checks the descriptor."""
+    origin = thread.cluster.parts[SharedMemory].origin(rank)
+    return Elements(type_, origin, _bit_places(matrix, BITS[type_]))
 
 
 @functools.lru_cache(4096)

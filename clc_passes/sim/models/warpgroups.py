@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 
+import numpy as np
+
 from ..engine.atomics import Access
 from ..engine.global_races import check_store
 from ..engine.memory import access_memory
@@ -14,8 +16,12 @@ from ..engine.rules import RuleError
 from ..engine.shared import Transfer, host_bytes
 from ..engine.sites import Site
 from ..engine.threads import Thread, Warp
+from . import products
 from .copies import learn
-from .descriptors import DEPTH, Matrix, cells_of
+from .descriptors import DEPTH, Matrix, cells_of, elements_of
+from .fragments import factor_places, scale_places, sum_places
+from .matrices import whole_warp
+from .products import BITS, Elements, rule_for
 from .unknowns import unknown_bytes
 from .warps import WHOLE_WARP, Meeting, as_warp, meet, order, wake_all, warp_sync
 
@@ -41,29 +47,85 @@ def fence(thread: Thread, site: Site) -> None:
     thread.warp.parts[Products].is_fenced = True
 
 
-def multiply(thread: Thread, site: Site, b: int, a: int | None = None) -> None:
-    stated, products = site.attributes, thread.warp.parts[Products]
-    if not products.is_fenced:
+def _gathered(threads: list[Thread], count: int, width: int = 32) -> np.ndarray:
+    size = count * width // 8
+    return np.stack([host_bytes(it.value[0], size).view(f"u{width // 8}") for it in threads], 1)
+
+
+def _scatter(threads: list[Thread], words: np.ndarray) -> None:
+    for thread, own in zip(threads, words.T, strict=True):
+        host_bytes(thread.value[0], own.nbytes).view(own.dtype)[:] = own
+
+
+def _multiply_in_warp(threads: list[Thread]) -> None:
+    stated = whole_warp(threads).attributes
+    counts, (m, n, k), (d, a, b, c) = stated["counts"], stated["shape"], stated["elements"]
+    words = _gathered(threads, sum(counts), max(BITS[a], 32))
+    at = [words.ctypes.data + sum(counts[:it]) * words[0].nbytes for it in range(len(counts))]
+    width, scales = stated["width"], None
+    if stated["scale"]:
+        type_, count = stated["scale"]
+        selectors = threads[0].value[1:]
+        scales = (
+            Elements(type_, at[4], scale_places(m, count, *selectors[:2])),
+            Elements(type_, at[5], scale_places(n, count, *selectors[2:])),
+        )
+    factors = [
+        Elements(it, start, factor_places(rows, k, width) + 2 * (it == "e2m1" and width == 8))
+        for it, start, rows in ((a, at[1], m), (b, at[2], n))
+    ]
+    sums = [
+        Elements(it, start, sum_places(m, n, BITS[it])) for it, start in ((c, at[3]), (d, at[0]))
+    ]
+    rule = rule_for("mma", threads[0].cluster.grid.target.sm, a, k, stated["saturates"])
+    products.multiply(rule, *factors, *sums, scales=scales)
+    _scatter(threads, words[: counts[0]])
+
+
+def multiply_in_warp(thread: Thread, site: Site, *operands: int) -> None:
+    as_warp(thread, site, _multiply_in_warp, operands)
+
+
+def multiply(thread: Thread, site: Site, *operands: int) -> None:
+    as_warp(thread, site, _multiply, operands)
+
+
+def _multiply(threads: list[Thread]) -> None:
+    site, thread = whole_warp(threads), threads[0]
+    stated, pending = site.attributes, thread.warp.parts[Products]
+    _, accumulates, b, *in_memory = thread.value
+    if not pending.is_fenced:
         message = f"in {thread} uses registers that no 'wgmma.fence' has handed over"
         raise RuleError("wgmma-fence", site, message)
-    depth, element = DEPTH << stated["is_sparse"], stated["element"]
-    matrices = [
-        Matrix(b & ~(1 << 61), 0, stated["columns"], depth, element, stated["transposes_b"])
-    ]
-    if a is not None:
+    d_type, a_type, b_type = stated["elements"]
+    depth, width, columns = DEPTH << stated["is_sparse"], BITS.get(a_type, 8), stated["columns"]
+    matrices = [Matrix(b & ~(1 << 61), 0, columns, depth, width, stated["transposes_b"])]
+    for a in in_memory:
         first = thread.index // _LANES % _WARPS * _ROWS_OF_WARP
         rows = first, first + _ROWS_OF_WARP
-        matrices.append(Matrix(a & ~(1 << 61), *rows, DEPTH, element, stated["transposes_a"]))
+        matrices.append(Matrix(a & ~(1 << 61), *rows, DEPTH, width, stated["transposes_a"]))
     transfer = Transfer(thread, site, thread.cluster.agent_for((thread.warp, Products)))
     cells = [cell for it in matrices for cell in cells_of(thread, site, it, thread.block.rank)]
     start_read(transfer, cells)
-    products.open.append(transfer)
+    pending.open.append(transfer)
+    if not stated["is_computed"]:
+        return
+    count, k = stated["count"], 8 * DEPTH // width
+    words = _gathered(threads, count + 4)
+    left = Elements(a_type, words[count:].ctypes.data, factor_places(_ROWS_OF_WARP, k, width))
+    if in_memory:
+        left = elements_of(thread, matrices[1], thread.block.rank, a_type)
+    right = elements_of(thread, matrices[0], thread.block.rank, b_type)
+    sums = Elements(d_type, words.ctypes.data, sum_places(_ROWS_OF_WARP, columns, BITS[d_type]))
+    rule = rule_for("wgmma", 90, a_type, k, stated["saturates"])
+    products.multiply(rule, left, right, sums if accumulates else None, sums, sign=stated["sign"])
+    _scatter(threads, words[:count])
 
 
 def commit(thread: Thread, site: Site) -> None:
-    products = thread.warp.parts[Products]
-    products.groups.append(products.open)
-    products.open = []
+    pending = thread.warp.parts[Products]
+    pending.groups.append(pending.open)
+    pending.open = []
 
 
 def wait(thread: Thread, site: Site) -> None:

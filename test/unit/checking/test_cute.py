@@ -25,12 +25,13 @@ def example(tmp_path):
     ("name", "target", "rows"), [("blackwell_gemm", "sm_100a", 600), ("hopper_gemm", "sm_90a", 300)]
 )
 def test_gemm(example, name, target, rows):
-    a, b, c = (np.zeros(it, ml_dtypes.bfloat16) for it in ((rows, 128), (72, 128), (rows, 72)))
+    random, shapes = np.random.default_rng(0), ((rows, 128), (72, 128), (rows, 72))
+    a, b, c = (random.integers(-2, 3, it).astype(ml_dtypes.bfloat16) for it in shapes)
     reports = []
     options = {"workers": 1, "schedules": 1, "early_failure_rate": 0, "after_each": reports.append}
     found = clc.check(example(name, target), a, b, c, rows, 72, 128, **options)
     assert {it.rule for it in found.warnings} <= {"mbarrier-scope"}
-    assert (c.view(np.uint16) == 0x7FF5).all()
+    np.testing.assert_array_equal(c.astype("f4"), a.astype("f4") @ b.astype("f4").T)
     assert (reports[0].workers, reports[0].grants) == (1, 2 * (target == "sm_100a"))
 
 

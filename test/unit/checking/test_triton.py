@@ -18,7 +18,14 @@ OPERANDS = ("tensordesc<fp16[128, 64]>", "tensordesc<fp16[64, 64]>", "*fp16:16")
 
 
 def halves(*shape):
-    return np.zeros(shape, np.float16)
+    """Small integers, whose products and sums are exact."""
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(np.float16)
+
+
+def attended(q, k, v, is_causal=False):
+    scores = q.astype(float) @ k.T / q.shape[1] ** 0.5
+    weights = np.exp(scores) * (np.tri(*scores.shape) if is_causal else 1)
+    return weights @ v / weights.sum(1, keepdims=True)
 
 
 def check(kernel, *arguments, grid, takes_tiles=True):
@@ -37,36 +44,44 @@ def compile_example(kernel, types, constants):
 
 def test_matmul():
     kernel = compile_example(matmul.matmul_kernel, (*OPERANDS, *["i32:16"] * 3), SMALL)
-    c = halves(272, 128)
-    check(kernel, halves(272, 128), halves(128, 128), c, 272, 128, 128, grid=(2, 3))
-    assert np.isnan(c).all()
+    a, b, c = halves(272, 128), halves(128, 128), halves(272, 128)
+    check(kernel, a, b, c, 272, 128, 128, grid=(2, 3))
+    np.testing.assert_array_equal(c, a @ b)
 
 
 def test_grouped_gemm():
     types = (*OPERANDS, "*i32", "i32:16", "i32:16")
     kernel = compile_example(grouped_gemm.grouped_gemm_kernel, types, SMALL | {"GROUPS": 3})
-    y, offsets = halves(200, 64), np.array([0, 150, 150, 190], np.int32)
-    check(kernel, halves(200, 64), halves(3 * 64, 64), y, offsets, 64, 64, grid=(1, 5))
-    assert np.isnan(y[:190]).all() and not y[190:].any()
+    x, w, offsets = halves(200, 64), halves(3 * 64, 64), np.array([0, 150, 150, 190], np.int32)
+    y = np.zeros_like(x)
+    check(kernel, x, w, y, offsets, 64, 64, grid=(1, 5))
+    np.testing.assert_array_equal(y, [*x[:150] @ w[:64], *x[150:190] @ w[128:], *0 * x[190:]])
 
 
 def test_attention():
     types = (*["tensordesc<fp16[64, 32]>"] * 3, "*fp16:16", "*i32")
     constants = {"HEADS": 1, "DIM": 32, "BLOCK_Q": 64, "BLOCK_KV": 64}
     kernel = compile_example(attention.attention_kernel, types, constants)
-    q, out, offsets = halves(160, 32), halves(160, 32), np.array([0, 100, 120, 150], np.int32)
-    check(kernel, q, q, q, out, offsets, grid=(2, 1, 3))
-    assert np.isnan(out[:150]).all() and not out[150:].any()
+    (q, k, v), offsets = halves(3, 160, 32), np.array([0, 100, 120, 150], np.int32)
+    out = np.zeros_like(q)
+    check(kernel, q, k, v, out, offsets, grid=(2, 1, 3))
+    for rows in map(slice, offsets, offsets[1:]):
+        expected = attended(q[rows], k[rows], v[rows], is_causal=True)
+        np.testing.assert_allclose(out[rows], expected, atol=3e-3)
+    assert not out[150:].any()
 
 
 def test_decode():
     constants = {"KEY_HEADS": 1, "GROUP": 4, "ROWS": 16, "DIM": 32, "BLOCK_KV": 32}
     kernel = compile_example(decode.decode_kernel, (*["*fp16:16"] * 4, "*i32"), constants)
     out, offsets = np.ones((4, 4, 32), np.float16), np.array([0, 100, 100, 110, 120], np.int32)
-    k, reports = halves(120, 32), []
+    q, (k, v), reports = halves(4, 4, 32), halves(2, 120, 32), []
     options = {"schedules": 1, "force_cuts": True, "after_each": reports.append}
-    clc.check(kernel, halves(4, 4, 32), k, k, out, offsets, grid=(1, 4), **options)
-    assert np.isnan(out[[0, 2, 3]]).all() and not out[1].any() and reports[0].grants > 1
+    clc.check(kernel, q, k, v, out, offsets, grid=(1, 4), **options)
+    for request in (0, 2, 3):
+        rows = slice(*offsets[request : request + 2])
+        np.testing.assert_allclose(out[request], attended(q[request], k[rows], v[rows]), atol=3e-3)
+    assert not out[1].any() and reports[0].grants > 1
 
 
 @pytest.mark.parametrize(("target", "strategy"), [("sm_100", "clc"), ("sm_90", "atomic")])
@@ -100,6 +115,6 @@ def test_a_loop_gives_what_a_plain_grid_does(case):
 @pytest.mark.skipif(triton.__version__ < "3.9", reason="needs Triton's clc=True")
 @pytest.mark.parametrize("kind", ["pointers", "descriptors", "specialised"])
 def test_tritons_own_clc(kind):
-    c = halves(640, 128)
-    check(clc_matmuls.compiled(kind), halves(640, 64), halves(128, 64), c, 64, grid=(5, 1))
-    assert np.isnan(c).all()
+    a, b, c = halves(640, 64), halves(128, 64), halves(640, 128)
+    check(clc_matmuls.compiled(kind), a, b, c, 64, grid=(5, 1))
+    np.testing.assert_array_equal(c, a @ b.T)

@@ -138,7 +138,10 @@ def test_bad_maps(array, box, options, message):
 
 # Both matrices lie in the 128 swizzled rows of 128 bytes from `smem`.
 DESCRIPTOR = "shr.u32 %r9, smem, 4; mov.b64 %rd2, {%r9, 0x40000040};"
-FILL = "mad.lo.u32 %r8, t, 128, smem; st.shared.v4.b32 [%r8], {t, t, t, t};"
+FILL = "mad.lo.u32 %r8, t, 128, smem; mov.b32 %r7, 0x3C003C00;" + "".join(
+    f"st.shared.v4.b32 [%r8+{it}], {{%r7, %r7, %r7, %r7}};" for it in range(0, 128, 16)
+)
+"""Every f16 is 1."""
 BLACKWELL = f"""setp.lt.u32 %p1, t, 32; @is_first mbarrier.init.shared.b64 [{BAR}], 1;
 @%p1 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [{BAR}+8], 32;
 {FILL} fence.proxy.async; bar.sync 0; ld.shared.u32 %r1, [{BAR}+8]; {DESCRIPTOR}
@@ -148,20 +151,14 @@ tcgen05.st.sync.aligned.32x32b.x2.b32 [%r2+7], {{t, t}}; tcgen05.wait::st.sync.a
 @is_first tcgen05.mma.cta_group::1.kind::f16 [%r1], %rd2, %rd2, 0x8020010, 1;
 @is_first tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [{BAR}]; {wait(BAR, 0)}
 tcgen05.ld.sync.aligned.32x32b.x2.b32 {{%r3, %r4}}, [%r2+7]; tcgen05.wait::ld.sync.aligned;
-mad.wide.u32 own, t, 8, out; xor.b32 %r3, %r3, 5; st.global.v2.b32 [own], {{%r3, %r4}}; bar.sync 2;
+mad.wide.u32 own, t, 8, out; st.global.v2.b32 [own], {{%r3, %r4}}; bar.sync 2;
 @%p1 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;"""
 
 
-_USE = "xor.b32 %r3, %r3, 5;"
-_TWO_WAYS = """setp.gt.f32 %p2, %r3, 0.0; @%p2 bra far; mov.b32 %r3, 1; bra met;
-far: mov.b32 %r3, 2; met: add.s32 %r4, %r4, 0;"""
-
-
-@pytest.mark.parametrize("use", [_USE, _TWO_WAYS])
-def test_only_the_product_is_unknown(use):
+def test_a_product_lands_in_tensor_memory():
     out = np.zeros((128, 2), np.uint32)
-    assert not run(kernel(BLACKWELL.replace(_USE, use)), out, block=128, schedules=3)
-    assert (out[:, 0] == 0x7FF57FF5).all() and (out[:, 1] == np.arange(128)).all()
+    assert not run(kernel(BLACKWELL), out, block=128, schedules=3)
+    assert (out[:, 0].view(np.float32) == 2 * 16).all() and (out[:, 1] == np.arange(128)).all()
 
 
 @pytest.mark.parametrize(
@@ -180,15 +177,8 @@ def test_only_the_product_is_unknown(use):
             "tcgen05.relinquish_alloc_permit.cta_group::1; @%p1 tcgen05.alloc",
             "tensor-memory",
         ),
-        (_USE, "setp.gt.f32 %p2, %r3, 0.0; @%p2 exit;", "unknown-value"),
-        (_USE, _TWO_WAYS.replace("far:", "far: st.global.u32 [own], t;"), "unknown-value"),
-        (
-            _USE,
-            "st.shared.u32 [%r8], %r3; ld.shared.u16 %r5, [%r8]; ld.shared.u8 t, [%r5];",
-            "unknown-value",
-        ),
     ],
-    ids=range(12),
+    ids=range(9),
 )
 def test_faults_with_tensor_memory(old, new, rule):
     assert old in BLACKWELL
@@ -201,18 +191,13 @@ def test_faults_with_tensor_memory(old, new, rule):
     [
         ("tcgen05.wait::ld.sync.aligned;", "", "unawaited-load"),
         ("%r4}, [%r2+7]", "%r4}, [%r1+7]", "foreign-lanes"),
-        (
-            _USE,
-            "setp.gt.f32 %p2, %r3, 0.0; vote.sync.any.pred %p2, %p2, -1; @!%p2 trap;",
-            "unknown-vote",
-        ),
     ],
 )
 def test_warnings_with_tensor_memory(old, new, rule):
     assert run(kernel(BLACKWELL.replace(old, new)), np.zeros(256, np.uint32), block=128) == {rule}
 
 
-@pytest.mark.parametrize(("form", "first"), [("", 0), (".b8x16.b4x16_p64", 0x7FF57FF5)])
+@pytest.mark.parametrize(("form", "first"), [("", 0x3C003C00), (".b8x16.b4x16_p64", 0x0C300000)])
 def test_a_copy_to_tensor_memory(form, first):
     copy = (
         f"@is_first tcgen05.cp.cta_group::1.128x128b{form} [%r1+8], %rd2; @is_first tcgen05.commit"
@@ -243,7 +228,7 @@ def test_wgmma(old, new, rule):
     if rule:
         assert broken(text, out, block=128).rule == rule
     else:
-        assert not run(text, out, block=128) and np.isnan(out).all()
+        assert not run(text, out, block=128) and (out == 16).all()
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,43 @@
-"""Tensor cores and tensor memory. The products are unknown, and all else is modelled."""
+"""Tensor cores and tensor memory."""
 
 import re
 
 from ...models import tcgen05, tensor_memory, warpgroups
-from ..code import Value
+from ...models.products import BITS
+from ..code import Value, joined
 from ..operands import Group, Name, Operand
 from ..step import Step
 from ..storage import Unmodelled
-from ..syntax import U16, U32, U64
+from ..syntax import PRED, U16, U32, U64
 from .memory import SHARED
 from .registry import translates
 
-_SHAPE = re.compile(r"m64n([0-9]{1,3})k([0-9]{1,3})")
-_ELEMENT_BYTES = {"f16": 2, "bf16": 2, "tf32": 4}
-_KINDS = {"f16": 2, "tf32": 4, **dict.fromkeys(("f8f6f4", "i8", "mxf8f6f4", "mxf4", "mxf4nvf4"), 1)}
+_SHAPE = re.compile(r"m([0-9]{1,2})n([0-9]{1,3})k([0-9]{1,3})")
+_UNKNOWN = re.compile(r"wmma\.|(mma|wgmma|tcgen05)\..*(\.sp\b|\.b1\.|m8n8k4.*f16)")
 
 
 def is_tensor_op(opcode: str) -> bool:
-    return opcode.startswith(("mma.", "wmma.", "wgmma.mma", "tcgen05.mma"))
+    """Whether it is a product that is not computed."""
+    return bool(_UNKNOWN.match(opcode))
+
+
+def _shape(s: Step) -> tuple[int, ...]:
+    shape = next(filter(None, map(_SHAPE.fullmatch, s.modifiers)), None)
+    if shape is None:
+        raise Unmodelled
+    return tuple(map(int, shape.groups()))
+
+
+def _hand_over(s: Step, registers: list[Operand], width: int = 32) -> Value:
+    words = s.slot(s.storage.slot("words", 4 * 512))
+    for index, register in enumerate(registers):
+        s.store(words + width // 8 * index, s.move(register, U64 if width > 32 else U32))
+    return words
+
+
+def _take_back(s: Step, words: Value, registers: list[Operand], width: int = 32) -> None:
+    for index, register in enumerate(registers):
+        s.write(register, s.load(words + width // 8 * index, width))
 
 
 def _check_declared(s: Step, operands: list[Operand]) -> None:
@@ -27,13 +47,36 @@ def _check_declared(s: Step, operands: list[Operand]) -> None:
                 s.move(item, U32)
 
 
-@translates("mma", "wmma.mma", pure=True)
+@translates("mma", "wmma.mma")
 def multiply_in_warp(s: Step) -> None:
     s.need("sync")
-    s.modifiers.clear()
     d, *sources = s.operands(4, 10)
-    _check_declared(s, sources)
-    s.write_unknown(d)
+    if is_tensor_op(s.instruction.opcode):
+        s.modifiers.clear()
+        _check_declared(s, sources)
+        return s.write_unknown(d)
+    shape, elements = _shape(s), [it for it in s.modifiers if it in BITS]
+    scale, selectors = None, []
+    groups = [s.items(it) for it in (d, *sources[:3])]
+    if s.take("block_scale"):
+        count = s.take(*(f"scale_vec::{it}X" for it in (1, 2, 4)))
+        scale = elements.pop(), int(count[-2]) if count else shape[2] // 32
+        groups += [[sources[3]], [sources[5]]]
+        selectors = [s.move(it, U16) for group in sources[4:7:2] for it in s.items(group, 2)]
+    is_padded = bool(s.take("kind::f8f6f4", "kind::mxf8f6f4"))
+    site = s.site(
+        shape=shape,
+        elements=elements,
+        counts=[len(it) for it in groups],
+        width=8 if is_padded else BITS[elements[1]],
+        scale=scale,
+        saturates=bool(s.take("satfinite")),
+    )
+    s.modifiers.clear()
+    width = max(BITS[elements[1]], 32)
+    words = _hand_over(s, [it for group in groups for it in group], width)
+    s.model(warpgroups.multiply_in_warp, site, [words, *selectors])
+    _take_back(s, words, groups[0], width)
 
 
 @translates("wmma.load", "wmma.store")
@@ -63,26 +106,32 @@ def _is_first_lane(s: Step) -> Value:
 @translates("wgmma.mma_async")
 def multiply_in_warpgroup(s: Step) -> None:
     is_sparse = bool(s.take("sp"))
-    shape = next(filter(None, map(_SHAPE.fullmatch, s.modifiers)), None)
-    if shape is None or int(shape[1]) % 8 or not 8 <= int(shape[1]) <= 256:
+    rows, columns, _ = _shape(s)
+    elements = [it for it in s.modifiers if it in BITS or it == "b1"]
+    if rows != 64 or columns % 8 or not 8 <= columns <= 256 or len(elements) != 3:
         raise Unmodelled
-    types = [it for it in s.modifiers[s.modifiers.index(shape[0]) + 1 :] if it != "satfinite"]
-    element = _ELEMENT_BYTES.get(types[1] if len(types) > 1 else "", 1)
-    s.modifiers.clear()
     d, a, b, *rest = (it for it in s.operands(4, 10) if it is not None)
-    in_registers = isinstance(a, Group)
-    # Only matrices of 16 bits can be transposed, by the last operands.
-    flags = [0, *rest[2 * is_sparse + 3 :]] if element == 2 else [0]
+    accumulates, *flags = rest[2 * is_sparse :]
+    in_registers, registers = isinstance(a, Group), s.items(d)
+    transposes = [0, 0, *map(s.integer, flags[2:])]
     site = s.site(
-        columns=int(shape[1]),
-        element=element,
+        columns=columns,
+        elements=elements,
+        count=len(registers),
         is_sparse=is_sparse,
-        transposes_a=not in_registers and len(flags) > 2 and bool(s.integer(flags[-2])),
-        transposes_b=bool(s.integer(flags[-1])),
+        is_computed=not is_tensor_op(s.instruction.opcode),
+        saturates=bool(s.take("satfinite")),
+        sign=s.integer(flags[0]) * s.integer(flags[1]) if flags else 1,
+        transposes_a=bool(transposes[-2]),
+        transposes_b=bool(transposes[-1]),
     )
+    s.modifiers.clear()
     descriptors = [s.steer(it, U64, "an address") for it in ([b] if in_registers else [b, a])]
-    s.model(warpgroups.multiply, site, descriptors, when=_is_first_lane(s))
-    s.write_unknown(d)
+    words = _hand_over(s, registers + (s.items(a, 4) if in_registers else []))
+    s.model(warpgroups.multiply, site, [words, s.steer(accumulates, PRED), *descriptors])
+    _take_back(s, words, registers)
+    if is_tensor_op(s.instruction.opcode):
+        s.write_unknown(d)
 
 
 @translates("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
@@ -147,25 +196,30 @@ def fence(s: Step) -> None:
 @translates("tcgen05.mma")
 def multiply(s: Step) -> None:
     is_sparse, is_stationary, blocks = bool(s.take("sp")), bool(s.take("ws")), _blocks(s)
-    kind = s.need(*(f"kind::{it}" for it in _KINDS)).removeprefix("kind::")
+    kind = s.need(*(f"kind::{it}" for it in tcgen05.KINDS)).removeprefix("kind::")
     is_scaled = bool(s.take("block_scale"))
-    s.ignore("block16", "block32", *(f"scale_vec::{it}X" for it in (1, 2, 4)))
+    vector = s.take("block16", "block32", *(f"scale_vec::{it}X" for it in (1, 2, 4)))
     s.modifiers = [it for it in s.modifiers if not it.startswith("collector::")]
-    d, a, b, *rest = s.operands(5 + is_sparse + 2 * is_scaled, 8)
-    others = [rest.pop(0)] if is_sparse else []
-    others += rest[1:3] if is_scaled else []
+    d, a, b, *rest = (it for it in s.operands(5 + is_sparse + 2 * is_scaled, 8) if it is not None)
+    tables = [rest.pop(0)] if is_sparse else []
+    shape = rest.pop(0)
+    tables += [rest.pop(0), rest.pop(0)] if is_scaled else []
+    masks = s.items(rest.pop(0)) if isinstance(rest[0], Group) and len(rest) > 1 else []
     in_memory = isinstance(a, Group)
     site = s.site(
         blocks=blocks,
-        element=_KINDS[kind],
+        kind=kind,
         is_sparse=is_sparse,
         is_stationary=is_stationary,
         is_scaled=is_scaled,
+        scales=4 if vector in ("block16", "scale_vec::4X") else 2 if "mxf4" in kind else 1,
         a_in_tensor_memory=in_memory,
+        c_scale=2.0 ** -(s.integer(rest[1]) % 16) if rest[1:] and not is_stationary else 1,
     )
     left = s.address(a, True) if in_memory else s.steer(a, U64, "an address")
-    operands = [s.address(d, True), left, s.steer(b, U64, "an address"), s.steer(rest[0])]
-    s.model(tcgen05.multiply, site, [*operands, *(s.address(it, True) for it in others)])
+    operands = [s.address(d, True), left, s.steer(b, U64, "an address"), s.steer(shape)]
+    operands += [s.steer(rest[0], PRED), joined([s.move(it, U32) for it in masks or [0]])]
+    s.model(tcgen05.multiply, site, [*operands, *(s.address(it, True) for it in tables)])
 
 
 @translates("tcgen05.cp")
@@ -174,8 +228,8 @@ def copy(s: Step) -> None:
     rows, bits = map(int, shape[:-1].split("x"))
     spread = s.take("warpx2::02_13", "warpx2::01_23", "warpx4")
     to, descriptor = s.operands(2)
-    unpacks = bool(s.take("b8x16") and s.need("b6x16_p32", "b4x16_p64"))
-    site = s.site(blocks=blocks, rows=rows, bytes=bits // 8, spread=spread, unpacks=unpacks)
+    width = int(s.need("b6x16_p32", "b4x16_p64")[1]) if s.take("b8x16") else 8
+    site = s.site(blocks=blocks, rows=rows, bytes=bits // 8, spread=spread, width=width)
     s.model(tcgen05.copy, site, [s.address(to, True), s.steer(descriptor, U64, "an address")])
 
 

@@ -93,7 +93,8 @@ class LaunchConvention:
             if self.sorts or self.slot_bytes:
                 buffers.append(Buffer(TABLE, sizes.table_bytes, sizes.captured_table_bytes, True))
             if self.slot_bytes:
-                buffers.append(Buffer(WORKSPACE, *[sizes.workspace_bytes] * 2, False))
+                size = sizes.workspace_bytes
+                buffers.append(Buffer(WORKSPACE, size, size, False))
             grid = sizes.grid
         launched = grid[0], grid[1], grid[2]
         if self.takes_grid:

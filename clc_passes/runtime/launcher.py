@@ -45,7 +45,9 @@ class _Setups(threading.local):
 class Launcher:
     """Call it to launch the kernel. Any number of threads, streams and GPUs may share one."""
 
-    def __init__(self, signature: Signature, target: Target, cubin: bytes, tensor_memory_blocks: int = 1) -> None:
+    def __init__(
+        self, signature: Signature, target: Target, cubin: bytes, tensor_memory_blocks: int = 1
+    ) -> None:
         if target.vendor != "nvidia":
             raise LaunchError(
                 f"kernel '{signature.name}' was compiled for {target.name}, but only NVIDIA GPUs "

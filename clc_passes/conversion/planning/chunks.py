@@ -123,7 +123,7 @@ def _is_changed(carried: Value) -> bool:
 
 
 def _fix_rounding(join: Operation) -> None:
-    """The `combine` stands in several places, and a compiler might fuse its products in only some."""
+    """The `combine` stands in several places, and a compiler might fuse products in only some."""
     for op in list(children(join)):
         name, prefix = own_name(op), op.name.removesuffix(own_name(op))
         makers = [defining_op(it) for it in unwrapped(op.operands)]
@@ -131,7 +131,8 @@ def _fix_rounding(join: Operation) -> None:
         if name not in ("arith.addf", "arith.subf") or not products:
             continue
         builder, at = Builder.before(op), products[0]
-        terms = [*builder.wrap(makers[at].operands), builder.wrap(op.operands)[1 - at]]
+        product: Operation = makers[at]
+        terms = [*builder.wrap(product.operands), builder.wrap(op.operands)[1 - at]]
         if name == "arith.subf":
             negated = 0 if at else 2
             terms[negated] = builder.expr(f"{prefix}arith.negf", [terms[negated]], op.result.type)

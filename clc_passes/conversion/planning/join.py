@@ -1,8 +1,8 @@
 """Lowers `clc.join_pieces`. No piece waits for another.
 
 Each piece stores its values and counts itself in. The last to arrive loads them all, several at a
-time, folds them in order and runs the rest of the tile. Many pieces do that in groups first. Where a
-tile has just two pieces of many values, the last keeps its own in registers.
+time, folds them in order and runs the rest of the tile. Many pieces do that in groups first. Where
+a tile has just two pieces of many values, the last keeps its own in registers.
 
 A slot is written once in a launch, so overlapping executions of it write the same values there.
 """
@@ -125,7 +125,7 @@ class Join:
         self._language.discard([join, *rest])
 
     def _gather(self, piece: Piece, values: Exprs) -> Exprs:
-        """Whether this piece is the last, and the first and the number of the slots left to fold."""
+        """Whether this piece is the last, then the first slot left to fold, and their number."""
         builder, first = self._builder, piece.slot - piece.index
         self._store(piece.slot, values)
         has_groups = piece.count > cuts.ONE_LEVEL_PIECES

@@ -178,7 +178,7 @@ class LongestFirst:
             others = Load(found.other_tiles, found.other_share)
             chosen = sharing.cuts(found.cost, tiles, others, self._extra)
         longest = lanes.max(found.cost)
-        is_cut = (longest > chosen.longest_piece) | chosen.count.ne(0)
+        is_cut = (longest > chosen.longest_piece) | chosen.tiles.ne(0)
         if self._plan.slot_bytes:
             (seat,) = builder.update_if(
                 is_cut & self._are_few,
@@ -201,12 +201,12 @@ class LongestFirst:
         """The units are sorted by cost, so the pieces of long tiles have the first slots."""
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         in_tail = found.position - chosen.first
-        tail_units = chosen.count * chosen.pieces
+        tail_units = chosen.tiles * chosen.pieces
         is_in_tail = in_tail < tail_units
         tail_piece, tail_tile = builder.update_if(
-            is_in_tail, lambda: divide(in_tail, chosen.count), [zero, zero]
+            is_in_tail, lambda: divide(in_tail, chosen.tiles), [zero, zero]
         )
-        skipped = (found.position >= chosen.first).select(tail_units - chosen.count, 0)
+        skipped = (found.position >= chosen.first).select(tail_units - chosen.tiles, 0)
         position = is_in_tail.select(chosen.first + tail_tile, found.position - skipped)
         units = tiles * pieces
         start = self._units_before(found.cost, units)

@@ -28,9 +28,9 @@ class Cuts(NamedTuple):
     longest_piece: Expr
     """Tiles that cost more are cut."""
     first: Expr
-    count: Expr
+    tiles: Expr
     pieces: Expr
-    """Where none is, `count` tiles from `first` in the sorted order get so many pieces each."""
+    """Where none is, so many `tiles` from `first` in the sorted order get `pieces` each."""
 
 
 class Sharing:
@@ -150,7 +150,7 @@ class Sharing:
         pays = is_alike & is_short & (others.tiles < left)
         applies = (pays | is_forced) & (count * (pieces - 1) <= extra_units)
         first = is_forced.eq(0).select(working - left, 0)
-        return none._replace(first=first, count=applies.select(count, 0), pieces=pieces)
+        return none._replace(first=first, tiles=applies.select(count, 0), pieces=pieces)
 
     def _share(self, cost: Expr, tiles: Expr) -> Expr:
         """The tiles' cost for each worker. The total may not fit in 32 bits."""

@@ -84,7 +84,7 @@ def compile_persistent(
         backend.recompile = recompile
         return backend
 
-    # Triton's hook for stages is one for the whole process, so it would reach other threads' kernels.
+    # Triton's hook for stages is one for the whole process, so it would reach other kernels.
     compile_ = _private_copy(
         compiler.compile, make_backend=own_backend, CompiledKernel=PersistentCompiledKernel
     )

@@ -11,8 +11,8 @@ from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
 from ..lowering.traits import Traits
 from . import jit
-from .occupancy import residents
 from .contest import Choice, options_of
+from .occupancy import residents
 from .options_key import Request
 from .registers import usage_of
 

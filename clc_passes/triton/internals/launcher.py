@@ -9,8 +9,8 @@ from ...contract.grid import check_grid
 from ...contract.launch import Buffer, LaunchSteps, Memory
 from ...errors import LaunchError
 from .aliasing import alias_test
-from .options_key import FORCED, NEVER, request_in
 from .occupancy import residents
+from .options_key import FORCED, NEVER, request_in
 
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)

@@ -15,7 +15,7 @@ from ...analysis.flow import is_carried
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
 from ...compiler.diagnostics import source_position
-from ...conversion.planning.units import wants_plan
+from ...conversion.planning.choice import wants_plan
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import ancestors, descendants, own_name

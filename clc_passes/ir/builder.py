@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from .bindings import Attribute, Block, Location, Operation, Type, Value, bindings_of, unwrapped
@@ -156,6 +156,13 @@ class Builder:
         if isinstance(spelling, str):
             return self.ir.Attribute.parse(spelling, self.context)
         return spelling
+
+    def known_attribute(self, *spellings: str) -> Attribute:
+        """The first that this MLIR package can parse, for an attribute that has been renamed."""
+        for spelling in spellings[:-1]:
+            with suppress(self.ir.MLIRError):
+                return self.attribute(spelling)
+        return self.attribute(spellings[-1])
 
     def string(self, text: str) -> Attribute:
         return self.ir.StringAttr.get(text, self.context)

@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 import ragged_sums
 from cuda.bindings import driver
-from overlapping import capture, overlap_executables
+from overlapping import overlap_executables
 
 from benchmarks.harness import timing
 from kernels.cute import library
@@ -238,11 +238,10 @@ def test_plans_in_graphs_of_one_stream_at_once(sums_with):
     ragged_sums.check_graphs_at_once(sums_with("auto"))
 
 
-def test_a_graph_with_a_plan_has_one_executable_at_a_time(sums_with):
-    sums = sums_with("auto")()
-    graph = capture(sums.launch, timing.new_stream())
-    first, second = (driver.cuGraphInstantiate(graph, 0)[0] for _ in range(2))
-    assert first == driver.CUresult.CUDA_SUCCESS != second
+def test_executables_of_one_planned_graph_overlap(sums_with):
+    sums = sums_with("auto")(kind="one long")
+    overlap_executables(sums.launch, executables=3, rounds=300)
+    sums.check()
 
 
 @pytest.mark.parametrize("streams", ["own", "shared", "per-thread"])

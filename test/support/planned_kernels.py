@@ -93,15 +93,18 @@ def check_plan(seed, schedules, after_each=lambda: None):
     """Run the form that `seed` picks, with a new problem and plan for every so many schedules."""
     rng = random.Random(seed)
     strategy = rng.choice(["grid", "clc", "atomic", "static"])
-    form = {"is_ragged": rng.random() < 0.6, "threads": rng.choice([1, 2])}
+    form = {"is_ragged": rng.random() < 0.6, "threads": rng.choice([1, 2, 4])}
     form["is_wide"] = rng.random() < 0.4
-    form |= rng.choice([{}] * 6 + [{"cluster": 2}, {"options": "swizzle = 2 : i32"}])
+    form |= rng.choice(
+        [{}] * 6
+        + [{"cluster": 2}, {"options": "swizzle = 2 : i32"}, {"options": "batch_invariant"}]
+    )
     simulator = build("sm_100a", strategy, **form).simulator
     for first in range(0, schedules, _SCHEDULES_OF_A_PLAN):
-        grid = rng.choice([(1, 1), (1, 1), (2, 1), (1, 2), (3, 1)])
+        grid = rng.choice([(1, 1), (1, 1), (2, 1), (1, 2), (3, 1), (3, 2)])
         grid = grid[0] * form.get("cluster", 1), grid[1]
         lengths = [rng.randrange(60, 300)]
-        others = [-3, 0, 1, 5, 40] if form["is_ragged"] else lengths
+        others = [-3, 0, 1, 5, 40, 90] if form["is_ragged"] else lengths
         lengths = lengths + rng.choices(others, k=grid[0] * grid[1] - 1)
         arguments, expected = problem(lengths, form["threads"])
         options = {

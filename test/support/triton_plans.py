@@ -79,7 +79,7 @@ def ranks(offsets, count, clock, out, STATED: tl.constexpr):
             high = middle
     length = tile - tl.load(offsets + low, low > 0, other=0)
     if STATED:
-        tile_cost(100 - length)
+        tile_cost(7 - length)
     mixed = 0
     for step in range(length):
         mixed = mixed * 3 + step

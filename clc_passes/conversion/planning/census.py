@@ -80,12 +80,12 @@ class Census:
         lanes.sync()
         return Classes(*(memory.read(self._of_class(it)) for it in (_LONGEST, _TOTALS)))
 
-    def leave(self, readers: Expr) -> None:
+    def leave(self, readers: Expr, may_have_long_rows: bool = True) -> None:
         """Each of the launch's `readers` calls this once, when it has read the counters."""
         memory, lanes = self._memory, self._lanes
         before = lanes.in_first(lambda: memory.update(self._counter(_READERS), 1))
         with self._builder.when((before + 1).eq(readers)):
-            for offset in (_LONGEST, _TOTALS):
+            for offset in (_LONGEST, _TOTALS) if may_have_long_rows else ():
                 memory.clear(self._of_class(offset))
             with self._builder.when(lanes.index.eq(0)):
                 for offset in (_CLAIMED, _COUNTED, _READERS):

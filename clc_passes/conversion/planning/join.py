@@ -67,11 +67,12 @@ class Slot:
 class Join:
     def __init__(
         self, op: Operation, role: Role, machine: Machine, language: Language, memory: PlanMemory,
-        tiles: Callable[[], Expr], state_offset: int,
+        tiles: Callable[[], Expr], state_offset: int, repeats: bool,
     ) -> None:  # fmt: skip
         self._op, self._role, self._memory, self._tiles = op, role, memory, tiles
         self._machine, self._builder, self._language = machine, machine.builder, language
         self._slot, self._state_offset = Slot(op, role, machine, language), state_offset
+        self._repeats = repeats
         # Slots that are loaded together take about as long as one, but each needs registers.
         fitting = _LOADED_BYTES_FOR_A_THREAD * self._slot.threads // self._slot.block_bytes
         self._loaded_slots = max(min(fitting, _MOST_LOADED_SLOTS), 1)
@@ -171,6 +172,8 @@ class Join:
             as_first = builder.update_if(piece.index.eq(0), lambda: self._combine(own, other), own)
             return builder.update_if(piece.index.ne(0), lambda: self._combine(other, own), as_first)
 
+        if self._repeats:  # A slow thread may still be reading the previous tile's answer.
+            self._barrier()
         # One piece often ends long after the other, and then need store nothing.
         comes_late = self._ask_leader(finds_other)
         (is_last,) = builder.update_if(comes_late.eq(0), hand_in, [comes_late])
@@ -186,6 +189,7 @@ class Join:
             is_last = ((before & (1 << _COUNT_BITS) - 1) + 1).eq(members)
             return self._close_if(is_last, counter, members << shift)
 
+        self._barrier()
         return self._ask_leader(count_in)
 
     def _counter(self, piece: Piece, slot: Expr) -> tuple[Expr, Expr]:
@@ -219,7 +223,6 @@ class Join:
                 for rank in range(1, machine.cluster_blocks if self._spans_cluster else 0):
                     builder.op("llvm.store", [answer, nvvm.in_block(word(), rank)])
 
-        self._barrier()
         machine.effect("arrive", announce)
         self._barrier()
         return machine.step("is_last", lambda: [builder.expr("llvm.load", [word()], "i32")])[0].ne(

@@ -96,7 +96,7 @@ class LongestFirst:
             census = self._census(seat)
             found_none = census.has_found_none(census.progress())
             with self._builder.when(found_none):
-                census.leave(self._extra * self._readers_per_unit)
+                census.leave(self._extra * self._readers_per_unit, may_have_long_rows=False)
             return [found_none]
 
         return self._builder.update_if(seat.ne(NO_SEAT), look, [self._builder.const(1, "i1")])

@@ -47,7 +47,7 @@ class Units:
     ) -> None:  # fmt: skip
         """`order` is that of the logical grid, which tiles of like cost keep."""
         self.chosen, self.machine, self.memory, self.order = chosen, machine, memory, order
-        self._builder, self._repeats, self.state_offset = machine.builder, repeats, state_offset
+        self._builder, self.repeats, self.state_offset = machine.builder, repeats, state_offset
         # Roles have no barrier of their own, so there each warp finds the unit by itself.
         warps = [warp for role in kernel.roles for warp in role.warps or ()]
         self._readers_per_unit = max(len(warps), 1) * machine.cluster_blocks
@@ -132,7 +132,7 @@ class Units:
 
             return machine.step("unit", load)
 
-        if self._repeats:  # A slow thread may still be reading the previous unit.
+        if self.repeats:  # A slow thread may still be reading the previous unit.
             meet()
         machine.effect("plan", plan_in_first_warp)
         meet()
@@ -179,5 +179,12 @@ class PlannedOrder(TileOrder):
             lower_split(split, self._pieces.advances, piece, found.cut, language)
         if join:
             Join(
-                join, role, machine, language, units.memory, self.space.size, units.state_offset
+                join,
+                role,
+                machine,
+                language,
+                units.memory,
+                self.space.size,
+                units.state_offset,
+                units.repeats,
             ).lower(found.piece, is_invariant)

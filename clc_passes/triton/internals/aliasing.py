@@ -32,7 +32,7 @@ def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
 
 
 def _overlap(one: Any, other: Any) -> bool:
-    if not (hasattr(one, "stride") and hasattr(other, "stride")):
+    if not (hasattr(one, "untyped_storage") and hasattr(other, "untyped_storage")):
         return False
     low, high = sorted((one, other), key=lambda it: it.data_ptr())
     distance = high.data_ptr() - low.data_ptr()

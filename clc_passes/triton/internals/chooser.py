@@ -80,14 +80,13 @@ class Chooser:
             self._run(x, y, z, stream, function, packed, *rest)
             return
         key = grid, self._integers(rest)
-        shape = self._by_launch.get(key) or self._shape_of(key, stream)
-        self._latest, (form, _, in_graphs) = shape, shape.choice
+        self._latest = shape = self._by_launch.get(key) or self._shape_of(key, stream)
         shape.untimed_launches -= 1
-        if shape.untimed_launches < 0 or in_graphs:
-            if streams.is_capturing(stream):
-                form = in_graphs or form
-            elif shape.untimed_launches < 0 and self._launch_timed(shape, grid, stream, rest):
-                return
+        is_due = shape.untimed_launches < 0
+        is_captured = (is_due or shape.choice.in_graphs) and streams.is_capturing(stream)
+        if is_due and not is_captured and self._launch_timed(shape, grid, stream, rest):
+            return
+        form = (is_captured and shape.choice.in_graphs) or shape.choice.form
         if form == _PLAIN:
             self._run(x, y, z, stream, function, packed, *rest)
         else:

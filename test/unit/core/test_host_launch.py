@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from clc_passes.compiler import backend, source
-from clc_passes.contract.plan import HEADER_BYTES, Plan
+from clc_passes.contract.plan import Plan
 from clc_passes.ir.symbols import symbol_name
 from clc_passes.ir.traversal import children
 from clc_passes.passes import LowerPersistentLoop
@@ -132,7 +132,7 @@ def test_a_grid_is_checked_when_the_program_runs(strategy, launched):
     assert "clusters must have the shape (2, 1, 1)" in found["in_clusters", (4, 1, 1)][0]
 
 
-def test_a_plan_gets_its_memory_and_its_planner():
+def test_a_plan_gets_its_memory():
     body = """%from, %to = "clc.split_range"(%x, %y, %z) : (index, index, index) -> (index, index)
         %length = arith.subi %to, %from : index
         %sum = "clc.join_pieces"(%length) : (index) -> index
@@ -140,6 +140,7 @@ def test_a_plan_gets_its_memory_and_its_planner():
     text = HOST.replace('"clc.yield"()', body)
     found = run("static", [("blocking", (6, 5, 2)), ("chained", (6, 5, 2))], text)
     sizes = Plan(True, True, slot_bytes=2 * 1024 * 8).sizes((6, 5, 2), (2, 1, 1), 10)
-    steps = [f"allocated {sizes.table_bytes}", f"allocated {sizes.workspace_bytes}"]
-    steps += [f"zeroed {HEADER_BYTES}", "launched (1, 1, 1)", "launched (20, 1, 1)", *["freed"] * 2]
+    table = -(-sizes.table_bytes // 4) * 4
+    steps = [f"allocated {table}", f"zeroed {table}", f"allocated {sizes.workspace_bytes}"]
+    steps += ["launched (20, 1, 1)", *["freed"] * 2]
     assert list(found.values()) == [("; ".join(steps), 0)] * 2

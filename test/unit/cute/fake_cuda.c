@@ -5,16 +5,15 @@ struct {
   int64_t capturing, device, resident, stream_id_offset;
   int64_t launches, queries, allocated, zeroed, freed, early_start;
   int64_t launched[3], queried_cluster[3], queried_threads, logical[3], ticket, added_parameters;
-  int64_t plan_at, plan[3], planners, allocations, allocated_bytes, zeroed_bytes, is_full;
+  int64_t plan_at, plan[3], capture, allocations, allocated_bytes, zeroed_bytes, is_full, frees;
 } fake = {.resident = 6};
 
 typedef struct { int id, pad, value[16]; } Attribute;
 typedef struct { unsigned grid[3], block[3]; int64_t shared; void *stream; Attribute *attributes; unsigned count; } Config;
-enum { OWN_PARAMETERS = 3, PLANNER_THREADS = 512, CLUSTER_DIMENSION = 4, EARLY_START = 6 };
+enum { OWN_PARAMETERS = 3, CLUSTER_DIMENSION = 4, EARLY_START = 6 };
 #define KERNEL ((void *)0x1234)
 
 int _cudaLaunchKernelEx(Config *config, void *kernel, void **parameters) {
-  if (config->block[0] == PLANNER_THREADS) return fake.planners++, kernel != KERNEL;
   fake.launches++;
   for (int i = 0; i < 3 && fake.plan_at; i++)
     fake.plan[i] = i ? *(int64_t *)parameters[fake.plan_at + i] : *(int *)parameters[fake.plan_at];
@@ -77,4 +76,31 @@ int cudaMemsetAsync(int64_t address, int value, int64_t size) {
   return value;
 }
 
-int cudaFreeAsync(int64_t address) { fake.freed = address; return 0; }
+int cudaFreeAsync(int64_t address) { fake.freed = address; fake.frees++; return 0; }
+int cudaMalloc(int64_t *address, int64_t size) { return cudaMallocAsync(address, size); }
+int cudaFree(int64_t address) { return cudaFreeAsync(address); }
+int cudaThreadExchangeStreamCaptureMode(void) { return 0; }
+int cudaStreamCreateWithFlags(void) { return 0; }
+int cudaStreamSynchronize(void) { return 0; }
+int cudaStreamDestroy(void) { return 0; }
+
+int cudaStreamGetCaptureInfo(void *stream, int *status, int64_t *id, int64_t *graph) {
+  *id = *graph = fake.capture;
+  return 0;
+}
+
+static struct { void (*destroy)(void *); void *word; int64_t graph; } objects[64];
+static int object_count;
+
+int cudaUserObjectCreate(int64_t *object, void *word, void (*destroy)(void *)) {
+  objects[*object = object_count++].destroy = destroy;
+  objects[*object].word = word;
+  return 0;
+}
+
+int cudaGraphRetainUserObject(int64_t graph, int64_t object) { objects[object].graph = graph; return 0; }
+
+void destroy_graph(int graph) {
+  for (int i = 0; i < object_count; i++)
+    if (objects[i].graph == graph) objects[i].destroy(objects[i].word);
+}

@@ -292,7 +292,7 @@ for i in range(tiles()):
 
 def test_a_split_with_numbers_tensors_and_a_combine(compile_):
     ptx = compile_(SPLIT)
-    assert len(re.findall(r"\.entry \w+", ptx)) == 2 and re.search(r"\.reqntid 512\b", ptx)
+    assert ptx.count(".entry") == 1 and "redux.sync" in ptx
     assert ptx.count("membar.gl") == 2
 
 
@@ -305,14 +305,14 @@ for i in range(tiles()):
         total += x[lo + k]
     x[t] = join_pieces(total)
 """
-    assert re.search(r"\.entry \w+_plan\b", compile_(loop))
+    assert "redux.sync" in compile_(loop)
     with pytest.raises(clc.CompileError, match="counts from zero in each piece"):
         compile_(loop.replace("lo + k", "k"))
 
 
-def test_a_stated_cost_gives_a_planner(compile_):
+def test_a_stated_cost_gives_a_plan(compile_):
     loop = 'for i in range(tiles(order="longest-first")):\n    tile_cost(i * i)\n    x[i] = 1.0'
-    assert re.search(r"\.entry \w+_plan\b", compile_(loop))
+    assert "redux.sync" in compile_(loop)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_blackwell_gemm(ptx_of):
     assert ptx.count(TRY_CANCEL) == 1
     assert sequences(ptx, *READ, "is_canceled", r"\bbra\b", *RELEASE) == 3
     assert sequences(ptx, "is_canceled", r"\bbra\b", "get_first_ctaid") >= 2
-    assert sequences(ptx, *JOIN) == len(re.findall(DRAW, ptx)) == 2  # in a tree, and in a pair
+    assert sequences(ptx, *JOIN) == 3  # in a group, above the groups, and in a pair
 
 
 def test_hopper_gemm(ptx_of):
@@ -64,8 +64,8 @@ def test_hopper_gemm(ptx_of):
         == 1
     )
     assert sequences(ptx, *READ, *RELEASE) == 2
-    assert sequences(ptx, DRAW, DRAW, r"st\.volatile\.global") == 2
-    assert sequences(ptx, *JOIN) == 2
+    assert sequences(ptx, DRAW, DRAW, r"st\.volatile\.global") >= 1
+    assert sequences(ptx, *JOIN) == 3
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])

@@ -8,15 +8,16 @@ from pathlib import Path
 import pytest
 
 from clc_passes.contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
-from clc_passes.contract.plan import HEADER_BYTES, KEEPING_STREAMS, Plan
+from clc_passes.contract.plan import Plan
 from clc_passes.cute.host.counters import LINES
+from clc_passes.cute.host.memory import KEEPING_STREAMS
 from kernels.cute import library
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
 
 FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
 freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters
-plan_at shares table workspace planners allocations allocated_bytes zeroed_bytes is_full"""
+plan_at shares table workspace capture allocations allocated_bytes zeroed_bytes is_full frees"""
 
 
 class Fake(ctypes.Structure):
@@ -34,6 +35,7 @@ def start(tmp_path):
         library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
         fake, kernel = Fake.in_dll(ctypes.CDLL(str(path)), "fake"), library.Library(path)
         fake.added_parameters = added_parameters
+        fake.destroy_graph = ctypes.CDLL(str(path)).destroy_graph
         if (
             example != "census"
         ):  # CuTe DSL merges parameters, so those of the plan count from the end.
@@ -131,31 +133,54 @@ def test_launches_that_can_overlap_never_share_a_counter(start):
     assert fake.zeroed_bytes == 8
 
 
-def test_a_plan_has_memory_that_no_overlapping_launch_has(start):
+SIZES = Plan(True, True, 128 * 4).sizes((50, 1, 1), (1, 1, 1), 6)
+
+
+@pytest.fixture
+def planned(start):
     launch, fake = start(0, example="segment_sum", strategy="grid")
 
-    def workspace(tiles=50, stream=5):
+    def memory(tiles=50, stream=5):
         launch(tiles, stream=stream)
-        return fake.workspace
+        return fake.table, fake.workspace
 
-    sizes, own = Plan(True, True, 128 * 4).sizes((50, 1, 1), (1, 1, 1), 6), workspace()
-    assert (tuple(fake.launched), fake.shares) == (sizes.grid, 6)
-    assert (fake.planners, fake.early_start, fake.table - own) == (1, 1, sizes.workspace_bytes)
-    assert fake.allocated_bytes == sizes.workspace_bytes + sizes.table_bytes
-    assert (fake.zeroed, fake.zeroed_bytes) == (own, HEADER_BYTES)
-    assert (workspace(), workspace(9), fake.allocations, fake.freed) == (own, own, 1, 0)
-    larger = workspace(5000)
-    assert (fake.freed, fake.zeroed) == (own, larger)
+    return memory, fake
 
-    others = {workspace(stream=10 + it) for it in range(KEEPING_STREAMS - 1)}
-    assert (len(others - {larger}), fake.freed) == (KEEPING_STREAMS - 1, own)
-    assert workspace(stream=99) == fake.allocated == fake.zeroed == fake.freed
-    fake.capturing = 1
-    assert workspace() == fake.allocated == fake.zeroed == fake.freed != larger
 
-    fake.capturing, before = 0, fake.allocations
-    assert (workspace(stream=2), fake.shares, fake.allocations) == (0, 0, before)
+def test_a_plan_has_memory_that_no_overlapping_launch_has(planned):
+    memory, fake = planned
+    table, workspace = memory()
+    assert (tuple(fake.launched), fake.shares, fake.launches) == (SIZES.grid, 6, 1)
+    assert (fake.zeroed, fake.zeroed_bytes) == (table, SIZES.table_bytes)
+    assert (fake.allocated, fake.allocated_bytes) == (workspace, SIZES.workspace_bytes)
+    assert (memory(), memory(9), fake.frees) == ((table, workspace), (table, workspace), 0)
+    larger, same = memory(5000)
+    assert (fake.freed, fake.zeroed, same) == (table, larger, workspace)
+
+    others = {it for stream in range(KEEPING_STREAMS - 1) for it in memory(stream=10 + stream)}
+    assert (len(others - {larger, same}), fake.frees) == (2 * KEEPING_STREAMS - 2, 1)
+    assert memory(stream=99) == (fake.zeroed, fake.freed) and fake.frees == 3
+
+    assert memory(stream=2) == (0, 0)
     fake.is_full = 1
-    assert (workspace(9000), fake.shares, fake.freed) == (0, 0, larger)
+    assert (memory(9000)[0], fake.freed) == (0, larger)
     fake.is_full = 0
-    assert (workspace(), fake.shares) == (fake.allocated, 6)
+    assert memory() == (fake.allocated, workspace)
+
+
+def test_a_graph_keeps_its_plans_memory_until_it_is_destroyed(planned):
+    memory, fake = planned
+    fake.capturing, graphs = 1, {}
+    for fake.capture in (1, 2):
+        tables, workspaces = graphs[fake.capture] = list(
+            map(set, zip(memory(), memory(), strict=True))
+        )
+        assert (len(tables), len(workspaces)) == (2, 1) and all(it & SEATED for it in tables)
+    assert graphs[1][1] != graphs[2][1]
+    assert (fake.zeroed_bytes, fake.frees) == (SIZES.captured_table_bytes, 0)
+    fake.capturing = 0
+    fake.destroy_graph(2)
+    memory()
+    assert fake.frees == 3 and {fake.freed | SEATED} < graphs[2][0]
+    memory()
+    assert fake.frees == 3

@@ -9,7 +9,7 @@ from cuda.bindings import driver as cuda
 
 from clc_passes.runtime import device
 
-OK = cuda.CUresult.CUDA_SUCCESS
+OK, FULL = cuda.CUresult.CUDA_SUCCESS, cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
@@ -36,7 +36,7 @@ class FakeDriver:
         self.slot_count = 0
         self.selected = 0
         self.green = 0
-        self.zeroed = []
+        self.zeroed, self.freed, self.is_full = [], [], False
         self._addresses = itertools.count(1 << 32, 1 << 24)
 
     def destroy_graph(self, graph):
@@ -55,6 +55,7 @@ class FakeDriver:
             "cuCtxGetDevice": lambda: (OK, self.selected),
             "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
             "cuCtxPushCurrent": recording(self.contexts),
+            "cuCtxSetCurrent": recording(self.contexts),
             "cuDeviceGet": lambda ordinal: (OK, ordinal),
             "cuDeviceGetAttribute": attribute,
             "cuDeviceGetName": lambda *_: (OK, b"Test GPU\0junk"),
@@ -65,14 +66,15 @@ class FakeDriver:
             "cuGetErrorString": lambda _: (OK, b"it went wrong"),
             "cuGraphRetainUserObject": self._retain,
             "cuLaunchKernelEx": self._launch,
-            "cuMemAlloc": lambda _: (OK, next(self._addresses)),
+            "cuMemAlloc": lambda _: (FULL if self.is_full else OK, next(self._addresses)),
+            "cuMemFree": recording(self.freed),
             "cuMemsetD8Async": lambda address, *_: (self.zeroed.append(address) or OK,),
             "cuModuleGetFunction": lambda *_: (OK, 1),
             "cuModuleLoadData": lambda _: (OK, 1),
             "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda *_: (OK, 3),
             "cuOccupancyMaxActiveClusters": lambda _, config: (OK, 30 // config.gridDimX),
             "cuStreamCreate": lambda _: (OK, 99),
-            "cuStreamGetCaptureInfo": lambda stream: (OK, 1, 0, self.capturing[stream]),
+            "cuStreamGetCaptureInfo": self._capture,
             "cuStreamGetGreenCtx": lambda _: (OK, self.green),
             "cuStreamGetId": lambda stream: (OK, self.stream_ids.get(stream, stream)),
             "cuStreamIsCapturing": lambda stream: (OK, stream in self.capturing),
@@ -80,6 +82,9 @@ class FakeDriver:
             "cuThreadExchangeStreamCaptureMode": lambda mode: (OK, mode),
             "cuUserObjectCreate": lambda argument, function, *_: (OK, (function, argument)),
         }
+
+    def _capture(self, stream):
+        return OK, 1, hash(self.capturing[stream]), self.capturing[stream]
 
     def _retain(self, graph, user_object, *_):
         self.destructors.setdefault(graph, []).append(user_object)

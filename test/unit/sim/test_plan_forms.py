@@ -131,7 +131,7 @@ def check(kernel, lengths=LENGTHS, **options):
 @pytest.mark.parametrize("name", BODIES)
 def test_sums(name):
     kernel = build(BODIES[name])
-    assert kernel.signature.convention.planner
+    assert kernel.signature.convention.sorts
     check(kernel, force_cuts=True)
 
 
@@ -146,7 +146,7 @@ def test_a_sum_that_the_worker_carries():
     assert arguments[2][0] == sums.sum()
 
 
-def test_huge_ranges_and_more_tiles_than_the_planner_keeps_near():
+def test_huge_ranges_among_many_tiles():
     body = """%lo = arith.subi %c0, %n : index
       %from, %to = "clc.split_range"(%lo, %n, %c1) : (index, index, index) -> (index, index)
       %steps = arith.subi %to, %from : index
@@ -182,7 +182,7 @@ def test_a_kernel_of_the_llvm_dialect_is_wrapped():
     kernel = clc.compile(text, "sm_90", make_persistent=True)
     lengths, out = np.array([900, 0, 7]), np.zeros(3, np.int64)
     kernel.simulate(lengths, out, grid=3, block=1)
-    assert kernel.signature.convention.planner and (out == lengths).all()
+    assert kernel.signature.convention.sorts and (out == lengths).all()
 
 
 def test_amd_gets_an_object_file():

@@ -5,34 +5,35 @@ import pytest
 from planned_kernels import build, check_plan, problem, text
 
 import clc_passes as clc
-from clc_passes.contract.plan import HEADER_BYTES
+from clc_passes.contract.convention import SEATED, TABLE, WORKSPACE
+from clc_passes.contract.plan import SEAT_LINE_BYTES, SEATS
+from clc_passes.conversion.planning import cuts
 from clc_passes.sim import RuleError
-from clc_passes.sim import simulator as simulator_module
-from clc_passes.sim.arguments import PLAN_BUFFERS, configure
+from clc_passes.sim import arguments as arguments_module
+from clc_passes.sim.engine.layout import garbage
 from kernels import EXAMPLES
 
 RAGGED = [0, 900, 3, -5, 41, 1, 260, 16]
+CAPTURED = TABLE._replace(name="captured")
 
 
 @pytest.fixture
-def memory(monkeypatch):
-    """The table and the workspace of the latest run."""
-    found = {}
+def used_slots(monkeypatch):
+    """Gives the number of pieces that stored their values in the latest run of a kernel."""
+    latest = []
 
-    def noting(*arguments, **options):
-        config = configure(*arguments, **options)
-        found.update({it.name: it.array for it in config.buffers})
-        return config
+    class Memory(arguments_module._Memory):
+        def __init__(self):
+            super().__init__()
+            latest.append(self)
 
-    monkeypatch.setattr(simulator_module, "configure", noting)
-    return lambda: [found[name] for name in PLAN_BUFFERS]
+    def count(kernel):
+        workspace = latest[-1].arrays.get(WORKSPACE, garbage(0))
+        is_written = workspace != garbage(len(workspace))
+        return is_written.reshape(-1, kernel.signature.convention.slot_bytes).any(1).sum()
 
-
-def rows(table, tiles):
-    words = table.view(np.uint32)[: -tiles or None]
-    return [
-        (t, it & 0xFFFF, it >> 16) for t, it in zip(words[::2], words[1::2], strict=False) if it
-    ]
+    monkeypatch.setattr(arguments_module, "_Memory", Memory)
+    return count
 
 
 def run(kernel, lengths, grid=None, threads=2, **options):
@@ -46,17 +47,83 @@ def run(kernel, lengths, grid=None, threads=2, **options):
     [("sm_90a", it) for it in ("grid", "atomic", "static", "clc-standin")]
     + [("sm_100a", "clc"), ("gfx942", "atomic")],
 )
-def test_ragged_ranges(target, strategy, memory):
-    run(build(target, strategy), RAGGED, workers=9)
-    table, workspace = memory()
-    assert max(count for _, _, count in rows(table, len(RAGGED))) > 6
-    assert not workspace.view(np.uint32)[: HEADER_BYTES // 4 : 2].any()
+@pytest.mark.parametrize("copies", [1, 9], ids=["few rows", "a census"])
+def test_ragged_ranges(target, strategy, copies, used_slots):
+    kernel = build(target, strategy, threads=32)
+    run(kernel, RAGGED + [7] * 8 * (copies - 1), threads=32, workers=9)
+    assert used_slots(kernel) > 6
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5, 40])
+def test_blocks_that_are_not_whole_warps(threads, used_slots):
+    run(kernel := build(strategy="grid", threads=threads), RAGGED, threads=threads, workers=9)
+    assert used_slots(kernel) > 1
+
+
+@pytest.mark.parametrize(("length", "workers", "least"), [(9001, 41, 45), (90_001, 150, 150)])
+def test_many_pieces_are_folded_in_groups(length, workers, least, used_slots):
+    run(kernel := build(strategy="grid"), [length], workers=workers)
+    assert used_slots(kernel) >= least
+
+
+@pytest.mark.parametrize("count", [8, 100])
+def test_even_lengths_that_fill_the_gpu_are_not_cut(count, used_slots):
+    run(kernel := build(strategy="grid", threads=32), [100] * count, threads=32, workers=4)
+    assert used_slots(kernel) == 0
+
+
+@pytest.mark.parametrize("count", [9, 41])
+def test_a_short_last_wave_of_even_lengths_is_cut(count, used_slots):
+    kernel = build(strategy="grid", threads=32)
+    run(kernel, [600] * count, threads=32, workers=count - 1)
+    assert used_slots(kernel) >= 8
+
+
+@pytest.mark.parametrize("taken", [0, 3, SEATS])
+@pytest.mark.parametrize(
+    ("is_ragged", "lengths"), [(True, RAGGED), (True, RAGGED * 5), (False, [900])]
+)
+def test_an_executable_of_a_graph_has_counters_of_its_own(monkeypatch, taken, is_ragged, lengths):
+    """Other executables own the first seats, and are in the middle of a launch."""
+    kernel, seen = build(strategy="grid", threads=32, is_ragged=is_ragged), {}
+    plan = kernel.signature.convention.plan
+    extra = plan.sizes((len(lengths), 1, 1), (1, 1, 1), 9).grid[0] - len(lengths)
+    end = SEAT_LINE_BYTES + SEATS * plan.seat_bytes(extra, 1)
+
+    class Captured(arguments_module._Memory):
+        def acquire(self, buffer):
+            if buffer.parameter != TABLE:
+                address = super().acquire(buffer)
+                seen["workspace"] = self.arrays[WORKSPACE]
+                return address
+            table = np.zeros(buffer.captured_byte_count, np.uint8)
+            table[:SEAT_LINE_BYTES].view(np.uint64)[1::2][:taken] = 77
+            table[SEAT_LINE_BYTES:][: taken * plan.seat_bytes(extra, 1)] = 1
+            self.arrays[CAPTURED] = seen["table"] = table
+            seen["before"] = table.copy()
+            return table.ctypes.data | SEATED
+
+    monkeypatch.setattr(arguments_module, "_Memory", Captured)
+    monkeypatch.setitem(arguments_module._NAMES, CAPTURED, "the captured table")
+    run(kernel, lengths, threads=32, workers=9)
+    assert (seen["table"] == seen["before"])[SEAT_LINE_BYTES:end].all()
+    assert (seen["workspace"] == garbage(len(seen["workspace"]))).all() == (taken == SEATS)
+
+
+@pytest.mark.parametrize("missing", [TABLE, WORKSPACE])
+def test_a_launch_that_lacks_memory_runs_its_tiles_whole(monkeypatch, missing, used_slots):
+    acquire = arguments_module._Memory.acquire
+    monkeypatch.setattr(
+        arguments_module._Memory, "acquire", lambda *it: acquire(*it) * (it[1].parameter != missing)
+    )
+    run(kernel := build(), RAGGED, workers=9)
+    assert used_slots(kernel) == 0
 
 
 @pytest.mark.parametrize("strategy", ["grid", "clc"])
-def test_even_ranges_need_no_planner(strategy):
+def test_even_ranges_are_not_measured(strategy):
     kernel = build("sm_100a", strategy, is_ragged=False)
-    assert not kernel.signature.convention.planner
+    assert not kernel.signature.convention.sorts
     for tiles, workers, length in ((1, 50, 5001), (5, 4, 300), (4, 4, 300), (3, 5, 400), (2, 9, 0)):
         for seed in range(3):
             run(kernel, [length] * tiles, workers=workers, seed=seed)
@@ -87,13 +154,13 @@ def test_tile_count():
     np.testing.assert_array_equal(arguments[2], expected)
 
 
-def test_the_longest_start_first_and_alike_ones_keep_their_order(memory):
-    lengths = np.random.default_rng(1).integers(0, 7, 700) * 2
-    run(build(strategy="grid", threads=1), lengths, threads=1)
-    order = [tile for tile, _, _ in rows(memory()[0], len(lengths))]
-    assert order == np.argsort(-lengths, kind="stable").tolist()
+@pytest.fixture
+def slow_joins(monkeypatch):
+    """As for a matmul's large tiles, where chains and tails pay."""
+    monkeypatch.setattr(cuts, "_SLOT_NS", 300)
 
 
+@pytest.mark.usefixtures("slow_joins")
 @pytest.mark.parametrize(("strategy", "is_wide"), [("grid", True), ("static", False)])
 def test_every_last_wave_covers_its_tiles(strategy, is_wide):
     """Equal pieces, chains and tails each have some of these."""
@@ -103,11 +170,12 @@ def test_every_last_wave_covers_its_tiles(strategy, is_wide):
             run(kernel, [length] * tiles, threads=1, workers=workers, seed=tiles)
 
 
+@pytest.mark.usefixtures("slow_joins")
 @pytest.mark.parametrize(("tiles", "cut_tiles"), [(13, 11), (16, 8), (8, 8), (3, 3), (23, 0)])
-def test_a_short_last_wave_is_cut(tiles, cut_tiles, memory):
-    run(build("sm_90a", "grid", is_ragged=False, threads=1), [480] * tiles, threads=1, workers=12)
-    slots = memory()[1].view(np.uint8)[HEADER_BYTES:].reshape(-1, 48).any(1)
-    assert slots.sum() == (12 if tiles == 3 else 2 * cut_tiles)
+def test_a_short_last_wave_is_cut(tiles, cut_tiles, used_slots):
+    kernel = build("sm_90a", "grid", is_ragged=False, threads=1)
+    run(kernel, [480] * tiles, threads=1, workers=12)
+    assert used_slots(kernel) == (12 if tiles == 3 else 2 * cut_tiles)
 
 
 def test_random_schedules():

@@ -1,10 +1,10 @@
-import contextlib
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
 
 RESIDENT_WORKERS = 264
+ADDRESSES = {"counter": 1000, "table": 2000, "workspace": 3000}
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -22,12 +22,22 @@ class MockGpu:
     target: object
     stream: int = 0
     launches: list = field(default_factory=list)
+    is_full: bool = False
 
     utils = SimpleNamespace(
         load_binary=lambda *_: (1, 2, 32, 0, 1024),
         unload_module=lambda _: None,
         get_device_properties=lambda _: {"max_shared_mem": 65536, "multiprocessor_count": 10},
     )
+
+    def reserve(self):
+        pass
+
+    def on(self, stream):
+        def acquire(buffer):
+            return 0 if self.is_full else ADDRESSES[buffer.parameter.name] + stream
+
+        return SimpleNamespace(acquire=acquire, release=lambda *_: None)
 
     def get_current_device(self):
         return 0
@@ -51,17 +61,17 @@ class MockGpu:
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A Hopper that holds 264 workers. A stream's counter is at 1000 plus its handle."""
+    """A Hopper that holds 264 workers. A stream's buffers are at `ADDRESSES` plus its handle."""
     from triton.backends.compiler import GPUTarget
     from triton.runtime import driver
 
-    from clc_passes.runtime import counters, device, occupancy
+    from clc_passes.runtime import device, launch_memory, occupancy
 
     mock = MockGpu(GPUTarget("cuda", 90, 32))
     # It stays the active driver, since a compiled kernel unloads itself whenever it dies.
     driver.set_active(mock)
     monkeypatch.setattr(device, "device_at", lambda ordinal: ordinal)
     monkeypatch.setattr(occupancy, "resident_workers", lambda *_: RESIDENT_WORKERS)
-    pool = SimpleNamespace(counter_for=lambda stream: contextlib.nullcontext(1000 + stream))
-    monkeypatch.setattr(counters, "pool_of", lambda _: pool)
+    monkeypatch.setattr(launch_memory, "memory_of", lambda _: mock)
+    monkeypatch.setattr(device, "is_capturing", lambda _: False)
     return mock

@@ -1,7 +1,9 @@
 """What `auto` launches, on a mock GPU whose forms take the times that a test gives them."""
 
-import contextlib
+import re
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 pytest.importorskip("triton")
@@ -11,7 +13,7 @@ import triton.language as tl
 
 import clc_passes as clc
 from clc_passes.triton import persistent
-from clc_passes.triton.internals import chooser, workers
+from clc_passes.triton.internals import backend, chooser, splice, streams
 
 OUT = triton.MockTensor(tl.int32)
 TILES = 100_000
@@ -23,8 +25,8 @@ def even(out, offset, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def ragged(out, offset, BLOCK: tl.constexpr):
-    for row in range(tl.load(out + tl.program_id(0))):
+def ragged(out, offset, BLOCK: tl.constexpr, lengths):
+    for row in range(tl.load(lengths + tl.program_id(0))):
         tl.store(out + offset + row * BLOCK + tl.arange(0, BLOCK), 1)
 
 
@@ -38,24 +40,19 @@ class Clock:
     def __init__(self, gpu):
         self.gpu, self.times, self.is_ready, self.is_capturing, self.timed = gpu, {}, True, False, 0
 
-    is_idle = False
-
-    def stopwatch(self, device, stream, hides_host):
-        if self.is_capturing:
-            return None
+    def stopwatch(self, device, stream):
         self.timed += 1
-        index, watch = len(self.gpu.launches), contextlib.ExitStack()
+        index = len(self.gpu.launches)
 
         def nanoseconds():
             return self.times[form_of(self.gpu.launches[index])] * TILES if self.is_ready else None
 
-        watch.nanoseconds, watch.was_idle = nanoseconds, hides_host and self.is_idle
-        return watch
+        return SimpleNamespace(start=lambda: None, stop=lambda: None, nanoseconds=nanoseconds)
 
     def launch(self, kernel, block, count=30, tiles=TILES, offset=16):
         before = len(self.gpu.launches)
         for _ in range(count):
-            kernel[(tiles,)](OUT, offset, block)
+            kernel[(tiles,)](*(OUT, offset, block, OUT)[: len(kernel.arg_names)])
         assert len(self.gpu.launches) == before + count, "a kernel ran twice"
         return [form_of(it) for it in self.gpu.launches[before:]]
 
@@ -63,10 +60,8 @@ class Clock:
 @pytest.fixture
 def clock(gpu, monkeypatch):
     clock = Clock(gpu)
-    monkeypatch.setattr(workers, "stopwatch", clock.stopwatch)
-    monkeypatch.setattr(
-        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((0, 0, 0))
-    )
+    monkeypatch.setattr(streams, "stopwatch", clock.stopwatch)
+    monkeypatch.setattr(streams, "is_capturing", lambda _: clock.is_capturing)
     return clock
 
 
@@ -102,8 +97,15 @@ def test_long_tiles_meet_no_rival(clock):
 
 @pytest.mark.parametrize(("block", "guess"), [(128, "static"), (1024, "grid")])
 def test_a_capture_takes_the_first_guess(clock, block, guess):
+    clock.launch(kernel := persistent(even), block, count=1)
     clock.is_capturing = True
-    assert set(clock.launch(persistent(even), block)) == {guess}
+    assert set(clock.launch(kernel, block)) == {guess}
+
+
+def test_no_form_is_compiled_during_a_capture(clock):
+    clock.launch(kernel := persistent(even), 128, count=1, tiles=1)
+    clock.is_capturing = True
+    assert set(clock.launch(kernel, 128)) == {"grid"}
 
 
 def test_launches_go_on_while_the_times_are_not_ready(clock):
@@ -146,24 +148,100 @@ def test_a_grid_that_no_form_takes_is_refused(clock):
         persistent(even)[1, 70_000](OUT, 16, 128)
 
 
+@triton.jit
+def causal(out, offset, BLOCK: tl.constexpr):
+    for row in range(tl.program_id(0)):
+        tl.store(out + offset + row * BLOCK + tl.arange(0, BLOCK), 1)
+
+
 @pytest.mark.parametrize(
-    ("ordered", "winner", "timed"),
-    [(60, "longest-first", 3), (95, "longest-first", 9), (99, "grid", 9)],
+    ("kernel", "ordered", "winner", "timed"),
+    [
+        (causal, 60, "longest-first", 3),
+        (causal, 95, "longest-first", 9),
+        (causal, 99, "grid", 9),
+        (ragged, 100.2, "longest-first", 9),
+        (ragged, 103, "grid", 9),
+    ],
 )
-def test_the_longest_tiles_go_first_where_that_pays(clock, ordered, winner, timed):
+def test_the_longest_tiles_go_first_where_that_pays_or_may(clock, kernel, ordered, winner, timed):
     clock.times = {"grid": 100, "longest-first": ordered}
-    assert set(clock.launch(persistent(ragged), 8192, tiles=1000)[9:]) == {winner}
+    assert set(clock.launch(persistent(kernel), 8192, tiles=1000)[9:]) == {winner}
     assert clock.timed == timed
 
 
-@pytest.mark.parametrize(("plain", "while_idle"), [(1, "grid"), (100, "longest-first")])
-def test_an_order_must_also_pay_for_its_host_time(clock, monkeypatch, plain, while_idle):
-    monkeypatch.setattr(workers, "is_ahead_of_gpu", lambda _, __, asks: asks and not clock.is_idle)
-    kernel, clock.is_idle = persistent(ragged), True
-    clock.times = {"grid": plain, "longest-first": 0.8 * plain}
-    assert set(clock.launch(kernel, 8192, tiles=1000)[3:]) == {while_idle}
-    clock.is_idle = False
-    assert set(clock.launch(kernel, 8192, tiles=1000)[4:]) == {"longest-first"}
+@pytest.mark.parametrize("warm_ups", [1, 30])
+def test_a_graph_gets_the_order_after_a_warm_up_on_dummy_lengths(clock, warm_ups):
+    clock.times = {"grid": 0.1, "longest-first": 0.12, "atomic": 0.1, "static": 0.02}
+    clock.launch(kernel := persistent(ragged), 128, warm_ups, tiles=10_000)
+    clock.is_capturing = True
+    assert set(clock.launch(kernel, 128, tiles=10_000)) == {"longest-first"}
+
+
+def _fail(*_, **__):
+    raise AssertionError("it went wrong")
+
+
+def _fail_in_forms(gpu, monkeypatch):
+    make = gpu.launcher_cls
+    gpu.launcher_cls = lambda *it: make(*it) if it[1].clc_strategy == "grid" else _fail
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda _, patch: patch.setattr(backend, "_compile_frame", _fail), "it went wrong"),
+        (lambda gpu, _: setattr(gpu, "is_full", True), "no memory left"),
+        (_fail_in_forms, "it went wrong"),
+    ],
+    ids=["compile", "allocate", "launch"],
+)
+def test_a_form_that_fails_is_dropped_and_the_launch_still_runs(clock, monkeypatch, spoil, cause):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    spoil(clock.gpu, monkeypatch)
+    kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 0.1, "static": 0.9}
+    assert set(clock.launch(kernel, 1024)[-10:]) == {"grid"}
+    assert cause in kernel[(TILES,)](OUT, 16, 1024).chooser.dropped["atomic"]
+
+
+def test_a_stopwatch_that_fails_stops_only_the_timing(clock, monkeypatch):
+    monkeypatch.setattr(streams, "stopwatch", _fail)
+    assert set(clock.launch(persistent(even), 1024)) == {"grid"}
+
+
+def test_a_hook_that_raises_does_not_run_the_kernel_twice(clock):
+    clock.launch(kernel := persistent(even), 128, count=1)
+    triton.knobs.runtime.launch_exit_hook.add(_fail)
+    try:
+        with pytest.raises(AssertionError, match="it went wrong"):
+            kernel[(TILES,)](OUT, 16, 128)
+    finally:
+        triton.knobs.runtime.launch_exit_hook.remove(_fail)
+    assert len(clock.gpu.launches) == 2
+
+
+@triton.jit
+def decay(x, rate, goal):
+    at = tl.program_id(0) * 32 + tl.arange(0, 32)
+    tl.store(x + at, goal * (1 - rate) + rate * tl.load(x + at))
+
+
+def test_every_form_gives_the_plain_kernels_bits(clock):
+    """In a loop that Triton sees, one product is hoisted, and so the other is fused."""
+    plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
+    results = []
+    for form in (plain, *plain.chooser._kernels):
+        results.append(np.random.default_rng(0).random(512, np.float32))
+        clc.check(form, results[-1], 0.9, 0.3, grid=16, schedules=1)
+    assert len(results) == 3 and len({it.tobytes() for it in results}) == 1
+
+
+def test_a_form_whose_bits_cannot_be_shown_is_not_tried(clock, monkeypatch):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    monkeypatch.setattr(splice, "_ENTRY", re.compile("never"))
+    plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
+    assert "could change the bits" in plain.chooser.dropped["static"]
+    assert form_of(clock.gpu.launches[-1]) == "grid"
 
 
 def test_tiles_that_all_start_at_once_or_keep_their_order_are_not_planned(clock):

@@ -125,7 +125,7 @@ def test_a_kernels_own_parameter_wins_over_an_option(gpu):
 
     kernel[(3,)](OUT, swizzle=-1, strategy=5)
     assert gpu.launches[0].arguments[1:3] == (-1, 5)
-    assert gpu.launches[0].metadata.clc_options[:2] == ["auto", 4]
+    assert gpu.launches[0].metadata.clc_options == {"swizzle": 4}
 
 
 def test_the_disk_cache_is_hit_by_equal_options_only(gpu):
@@ -152,11 +152,12 @@ def test_preload_keeps_a_launchs_options(gpu, monkeypatch):
 
     monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", record)
     persistent(fill)[(9,)](OUT, strategy="static")
-    assert json.loads(recorded[0])["options"]["clc_options"][0] == "static"
+    assert json.loads(recorded[0])["options"]["clc_options"] == {"strategy": "static"}
     assert persistent(fill).preload(recorded[0]).metadata.clc_strategy == "static"
-    without_flatten = json.loads(recorded[0])
-    del without_flatten["options"]["clc_options"][5:]
-    assert persistent(fill).preload(json.dumps(without_flatten)).metadata.clc_strategy == "static"
+    of_release = json.loads(recorded[0])
+    of_release["options"]["clc_options"] = ["static", None, None, None, None]
+    of_release["options"]["clc_request"] = [True, True, None, None, None, "chosen"]
+    assert persistent(fill).preload(json.dumps(of_release)).metadata.clc_strategy == "static"
 
 
 def test_other_kernels_are_left_alone_even_while_compiling(gpu):

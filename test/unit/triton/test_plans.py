@@ -1,6 +1,4 @@
-"""Plans in Triton: the compiled kernels and their planners run on the simulator."""
-
-import contextlib
+"""Plans in Triton: the compiled kernels run on the simulator."""
 
 import numpy as np
 import pytest
@@ -12,7 +10,6 @@ import triton_plans as plans  # noqa: E402
 
 import clc_passes as clc  # noqa: E402
 from clc_passes.triton import compile, join_pieces, persistent, split_range  # noqa: E402
-from clc_passes.triton.internals import workers  # noqa: E402
 from clc_passes.triton.version import triton_release  # noqa: E402
 from kernels.triton import decode, matmul  # noqa: E402
 
@@ -37,12 +34,12 @@ def test_pieces_are_joined_in_order(kernel, target, strategy, skipped):
     assert (out == plans.hashes(VALUES, OFFSETS, skipped)).all()
 
 
-def test_tiles_that_are_alike_need_no_planner():
+def test_tiles_that_are_alike_are_not_measured():
     signature = {"values": "*i32:16", "count": "i32", "out": "*i32:16"}
     compiled = compile(plans.even_sums, signature, target="sm_90", strategy="grid", num_warps=1)
     out = np.zeros((5, 32), np.int32)
     clc.check(compiled, VALUES, 32, out, grid=5, schedules=1, force_cuts=True)
-    assert compiled.planner is None
+    assert not compiled.metadata.clc_plan["sorts"]
     assert (out == VALUES.reshape(5, 32, 32).sum(1)).all()
 
 
@@ -63,8 +60,7 @@ def test_decode_compiles(target):
     types = dict.fromkeys(("q", "k", "v", "out"), "*fp16:16") | {"offsets": "*i32"}
     sizes = {"KEY_HEADS": 2, "GROUP": 4, "ROWS": 16, "DIM": 32, "BLOCK_KV": 32}
     compiled = compile(decode.decode_kernel, types, sizes, target)
-    assert [it.spelling for it in compiled.planner_parameters].count("*i32") == 1
-    assert compiled.planner.kernel
+    assert compiled.metadata.clc_plan["sorts"] and compiled.kernel.startswith(b"\x7fELF")
 
 
 def test_a_split_matmul_is_still_pipelined():
@@ -84,16 +80,27 @@ def test_a_split_matmul_is_still_pipelined():
     assert np.isnan(c[:128]).all() and not c[128:].any()
 
 
-def test_a_launch_starts_the_planner_and_then_the_units(gpu, monkeypatch):
-    monkeypatch.setattr(
-        workers, "plan_memory", lambda *_, **__: lambda *_: contextlib.nullcontext((264, 64, 128))
-    )
+def test_a_plan_is_one_launch(gpu):
     values, offsets = triton.MockTensor(tl.int32), triton.MockTensor(tl.int32)
     persistent(plans.ragged_hash)[(6,)](values, offsets, values)
-    planner, kernel = gpu.launches
-    assert planner.grid == (1, 1, 1) and offsets in planner.arguments[0]
-    assert kernel.grid == (6 + 2 * 264, 1, 1) and kernel.metadata.launch_pdl
-    assert kernel.arguments[3:] == (6, 1, 1, 264, 64, 128)
+    (kernel,) = gpu.launches
+    assert kernel.grid == (6 + 264, 1, 1)
+    assert kernel.arguments[3:] == (6, 1, 1, 264, 2000, 3000)
+
+
+def test_a_grid_size_that_changes_in_place_is_read_at_each_launch(gpu):
+    kernel, size, tensor = persistent(plans.ragged_hash), np.array(6), triton.MockTensor(tl.int32)
+    for size[...] in (6, 9000):
+        kernel[(size,)](tensor, tensor, tensor)
+    assert [it.arguments[3] for it in gpu.launches] == [6, 9000]
+
+
+def test_an_output_that_overlaps_the_lengths_leaves_a_launch_with_no_plan(gpu):
+    torch = pytest.importorskip("torch")
+    kernel, memory = persistent(plans.ragged_hash), torch.zeros(64, dtype=torch.int32)
+    for out in (memory[8:], memory[4:]):
+        kernel[(6,)](memory, memory[:8], out)
+    assert [it.arguments[6] for it in gpu.launches] == [264, 0]
 
 
 @triton.jit
@@ -353,4 +360,4 @@ def unrolled(values, offsets, out):
 
 
 def test_a_very_long_chain_of_scalars_is_sliced():
-    assert compile(unrolled, RAGGED, target="sm_90", order="longest-first").planner
+    assert compile(unrolled, RAGGED, target="sm_90", order="longest-first").metadata.clc_plan

@@ -15,8 +15,8 @@ from ..contract.plan import FORCING_SWITCH
 from ..errors import LaunchError
 from ..sim.arguments import PLAN_BUFFERS
 from ..sim.engine.layout import garbage
-from ..sim.host.jit import Library, ir
 from ..sim.host_plans import CHOSEN, FORCED, FORMS, WHOLE, Call, HostPlannedSimulator
+from ..sim.native.jit import Library, ir
 from . import cute_arguments, driver_maps
 from .launches import Launch, simulator_for
 

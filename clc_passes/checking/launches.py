@@ -7,7 +7,7 @@ from typing import Any
 
 from ..sim import Exploration, Report, Simulator
 from ..sim.ptx_simulator import PtxSimulator
-from ..sim.simulator import SCHEDULES
+from ..sim.simulator import THOROUGH, Effort
 
 simulator_for = functools.lru_cache(8)(PtxSimulator)
 """Tests often check one kernel at several sizes."""
@@ -20,7 +20,7 @@ class Launch:
     options: dict[str, Any] = field(default_factory=dict)
 
     def explore(
-        self, schedules: int | None, after_each: Callable[[Report], object] | None = None
+        self, schedules: int | None, after_each: Callable[[Report], object] | None = None, effort: Effort = THOROUGH
     ) -> Exploration:
         from tqdm import tqdm
 
@@ -31,8 +31,8 @@ class Launch:
                 bar.total = None  # How many orders there are is not known before the last.
             bar.update()
 
-        total = schedules if isinstance(schedules, int) else SCHEDULES
+        total = schedules if isinstance(schedules, int) else effort.seeds
         with tqdm(total=total, unit=" schedules", leave=False, disable=None) as bar:
             return self.simulator.explore(
-                *self.arguments, schedules=schedules, after_each=count, **self.options
+                *self.arguments, schedules=schedules, after_each=count, effort=effort, **self.options
             )

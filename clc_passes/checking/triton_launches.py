@@ -50,6 +50,7 @@ def launch_of(kernel: Any, arguments: Sequence[Any], grid: Any, workers: int) ->
         "cluster": (blocks, 1, 1),
         "dynamic_shared_memory": metadata.shared,
         "memory": memory,
+        "names": list(memory),
     }
     return Launch(simulator, [_raw(it) for _, it in values], options)
 

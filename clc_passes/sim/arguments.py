@@ -12,10 +12,11 @@ from ..contract.convention import COUNTER, TABLE, WORKSPACE
 from ..contract.plan import COUNTERS_BYTES
 from ..contract.signature import ELEMENT_TYPES, ArrayView, Parameter, ScalarParameter, Signature
 from ..contract.strategies import PLAIN_GRID
-from ..errors import LaunchError, shown
+from ..errors import LaunchError, shown, suggestion
 from ..hardware.targets import Target
 from .engine.grid import RunConfig
 from .engine.layout import Buffer, garbage
+from .engine.rules import ERRORS, WAIVABLE
 
 _NAMES = {COUNTER: "the tile counter", TABLE: "the plan's table", WORKSPACE: "the plan's workspace"}
 PLAN_BUFFERS = _NAMES[TABLE], _NAMES[WORKSPACE]
@@ -51,6 +52,8 @@ def configure(
     max_steps: int | None = None,
     force_cuts: bool = False,
     plans: bool = True,
+    waive: Collection[str] = (),
+    thorough: bool = False,
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
@@ -102,7 +105,21 @@ def configure(
         counter=None if counter is None else counter.view(np.uint64),
         plan_counters=None if table is None else table[:COUNTERS_BYTES],
         is_plain_grid=convention.strategy == PLAIN_GRID.name,
+        waived=check_waivers(waive),
+        is_thorough=bool(thorough),
     )
+
+
+def check_waivers(rules: Any) -> frozenset[str]:
+    rules = [rules] if isinstance(rules, str) else rules
+    if not isinstance(rules, Collection):
+        raise LaunchError(f"waive must be a list of rules' names, found {shown(rules)}")
+    for rule in rules:
+        if isinstance(rule, str) and rule in ERRORS and rule not in WAIVABLE:
+            raise LaunchError(f"the rule '{rule}' cannot be waived, since no run can go on from it")
+        if rule not in WAIVABLE:
+            raise LaunchError(f"there is no rule {shown(rule)}; {suggestion(str(rule), WAIVABLE)}")
+    return frozenset(rules)
 
 
 def check_integer(name: str, value: Any, lowest: int | None = None) -> int:

@@ -1,77 +1,116 @@
-"""Compares the outputs of a kernel's schedules with each other."""
+"""Compares the outputs of two runs, element by element."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import ml_dtypes
 import numpy as np
 
 from .arguments import PLAN_BUFFERS
-from .engine.execution import Execution
+from .engine import unwritten
+from .engine.changes import Bounds, Changes
 from .engine.layout import Buffer
-from .engine.program import Program
-from .engine.rules import RuleError, Warnings
-from .engine.sites import Site
+
+_NOISE_MARGIN = 3
+"""How many times the largest error that rounding was seen to make two right results may differ."""
 
 
-class Outputs:
-    """A difference is a warning where the kernel has asked which thread or worker came first."""
+class Difference:
+    """The elements of one buffer in which two runs differ. A NaN equals a NaN, and 0 equals -0."""
 
-    def __init__(self, program: Program, buffers: list[Buffer], warnings: Warnings) -> None:
-        self._program, self._warnings = program, warnings
-        self._buffers = [
-            it for it in buffers if it.array.flags.writeable and it.name not in PLAN_BUFFERS
-        ]
-        self._first: tuple[int, list[np.ndarray]] | None = None
-        self._causes: dict[str, tuple[Site, str]] = {}
+    def __init__(self, buffer: Buffer, pages: list[Bounds], first: Changes, second: Changes) -> None:
+        dtype, (start, end) = buffer.array.dtype, buffer.bounds
+        self.is_float = "float" in dtype.name
+        is_number = (self.is_float or dtype.kind in "iu") and not start % dtype.itemsize
+        self.buffer, self._dtype = buffer, dtype if is_number else np.dtype(np.uint8)
+        self._pages, self._runs = pages, (first, second)
+        self._parts = [(max(low, start), min(high, end)) for low, high in pages]
+        self.first, self.second = self._elements(first), self._elements(second)
+        self.differs = np.asarray(self.first != self.second)
+        if self.is_float:
+            with np.errstate(all="ignore"):
+                self.differs &= ~(np.isnan(self.first) & np.isnan(self.second))
 
-    def compare(self, execution: Execution, is_cut: bool = False) -> None:
-        """With `is_cut`, the first run had whole tiles and this one has pieces."""
-        seed = execution.events.choices.seed
-        if not is_cut:  # A join always asks who came first.
-            self._causes = execution.grid.causes | self._causes
-        if self._first is None:
-            self._first = seed, [it.array.copy() for it in self._buffers]
-            return
-        for buffer, first in zip(self._buffers, self._first[1], strict=True):
-            differs = _differences(first, buffer.array, is_cut or self._program.has_float_atomics)
-            if differs.any():
-                at = np.unravel_index(differs.argmax(), differs.shape)
-                if is_cut:
-                    return self._report_cut(
-                        f"gives other outputs when tiles are cut: {buffer.name} differs in "
-                        f"{differs.sum()} of {differs.size} elements, and {list(map(int, at))} is "
-                        f"{first[at]!s} with whole tiles but {buffer.array[at]!s} with pieces"
-                    )
-                self._report(
-                    f"gives outputs that depend on the schedule: {buffer.name} differs in "
-                    f"{differs.sum()} of {differs.size} elements, and {list(map(int, at))} is "
-                    f"{first[at]!s} with seed {self._first[0]} but {buffer.array[at]!s} with seed "
-                    f"{seed}",
-                    seed,
-                )
+    def __bool__(self) -> bool:
+        return bool(self.differs.any())
 
-    def _report_cut(self, message: str) -> None:
-        if "atomic" not in self._causes:
-            raise RuleError("wrong-join", self._program.site, message)
-        self._warnings.add("order-dependent", self._program.site, message, [self._causes["atomic"]])
+    def _elements(self, run: Changes) -> np.ndarray:
+        """Of the pages that differ. One that `run` has not touched is as it was at first."""
+        data = []
+        for page, (low, high) in zip(self._pages, self._parts, strict=True):
+            holder = next(it for it in (run, *self._runs) if page in it.before)
+            whole = run.after(page) if holder is run else holder.before[page]
+            data.append(whole[low - page[0] : high - page[0]])
+        return np.frombuffer(b"".join(data), self._dtype)
 
-    def _report(self, message: str, seed: int) -> None:
-        site, causes = self._program.site, self._causes
-        kind = next((it for it in ("atomic", "undefined", "placement") if it in causes), None)
-        notes = [causes[kind]] if kind else []
-        if kind in ("atomic", "placement"):
-            return self._warnings.add("order-dependent", site, message, notes)
-        error = RuleError("unstable-output", site, message, notes)
-        error.seed = seed
-        raise error
+    def _gaps(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.abs(a.astype(np.float64) - b.astype(np.float64)))
+
+    def _allow(self, tolerance: np.ndarray) -> None:
+        tolerance = np.where(np.isfinite(tolerance), tolerance, 0)
+        self.differs &= ~((self._gaps(self.first, self.second) <= tolerance) & (tolerance > 0))
+
+    def allow_last_digit(self) -> None:
+        if self.is_float:
+            self._allow(self._gaps(self.first, np.zeros(1)) * float(ml_dtypes.finfo(self._dtype).eps))
+
+    def allow_half_the_digits(self) -> None:
+        """For roundings that a probe cannot vary. A sum that cancels is judged by its neighbours."""
+        if self.is_float:
+            sizes = self._gaps(self.first, np.zeros(1))
+            typical = np.median(np.append(sizes[np.isfinite(sizes) & self.differs], 0))
+            self._allow(np.maximum(sizes, typical) * float(ml_dtypes.finfo(self._dtype).eps) ** 0.5)
+
+    def allow_noise(self, run: Changes, probe: Changes) -> None:
+        """`probe` is `run` again, with each float rounded up or down at random."""
+        self._allow(_NOISE_MARGIN * self._gaps(self._elements(run), self._elements(probe)))
+
+    def allow_unwritten(self) -> None:
+        """Leave out what the first run has left unwritten, or has only copied such memory to."""
+        marks = np.concatenate([unwritten.marks_like(low, high - low) for low, high in self._parts])
+        is_marked = (self.first.view(np.uint8) == marks).reshape(len(self.first), -1).all(1)
+        self.differs &= ~is_marked
+
+    def account(self, of_first: str, of_second: str) -> str:
+        at, array = int(self.differs.argmax()), self.buffer.array
+        return (
+            f"{self.buffer.name} differs in {self.differs.sum()} of "
+            f"{array.nbytes // self._dtype.itemsize} elements, and {self._index(at)} is "
+            f"{self.first[at]!s} {of_first} but {self.second[at]!s} {of_second}"
+        )
+
+    def _index(self, at: int) -> str:
+        rest = at * self._dtype.itemsize
+        for low, high in self._parts:
+            if rest < high - low:
+                return index_of(self.buffer, low + rest)
+            rest -= high - low
+        raise IndexError(at)
 
 
-def _differences(first: np.ndarray, second: np.ndarray, may_round: bool) -> np.ndarray:
-    """Sums in another order may differ in the lower half of the largest one's digits."""
-    bits = f"V{first.itemsize}"
-    differs = np.asarray(first.view(bits) != second.view(bits))
-    if "float" not in first.dtype.name or not differs.any():
-        return differs
-    import ml_dtypes  # Slow to import.
+def index_of(buffer: Buffer, address: int) -> str:
+    """Such as "[3, 1]", or "byte 20" if no element of the array starts there."""
+    array, rest = buffer.array, address - buffer.bounds[0]
+    index = [0] * array.ndim
+    for axis in sorted(range(array.ndim), key=lambda it: -abs(array.strides[it])):
+        stride, last = array.strides[axis], array.shape[axis] - 1
+        steps = min(rest // abs(stride), last) if stride else 0
+        index[axis], rest = steps if stride >= 0 else last - steps, rest - steps * abs(stride)
+    return f"byte {address - buffer.bounds[0]}" if rest else str(index)
 
-    a, b = first.astype(np.float64), second.astype(np.float64)
-    largest = np.abs(a).max(where=np.isfinite(a), initial=0)
-    tolerance = may_round * largest * float(ml_dtypes.finfo(first.dtype).eps) ** 0.5
-    return np.asarray(~np.isclose(a, b, rtol=0, atol=tolerance, equal_nan=True))
+
+def differences(buffers: Sequence[Buffer], first: Changes, second: Changes) -> Iterator[Difference]:
+    """In the arrays that the user has given."""
+
+    def result(run: Changes, other: Changes, page: Bounds) -> bytes:
+        return run.after(page) if page in run.before else other.before[page]
+
+    pages = sorted(first.before.keys() | second.before.keys())
+    pages = [it for it in pages if result(first, second, it) != result(second, first, it)]
+    for buffer in buffers:
+        start, end = buffer.bounds
+        own = [it for it in pages if it[0] < end and start < it[1]]
+        if own and buffer.array.flags.writeable and buffer.name not in PLAN_BUFFERS:
+            yield from filter(None, [Difference(buffer, own, first, second)])

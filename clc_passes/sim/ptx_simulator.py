@@ -31,7 +31,8 @@ class PtxSimulator(Simulator):
 
     `run` and `explore` take one argument for each `.param`. They also take `cluster`, and `memory`:
     further arrays, by name, that the kernel finds through addresses in its arguments. With
-    `counts_clusters`, the grid is one of clusters, as in Triton.
+    `counts_clusters`, the grid is one of clusters, as in Triton. The arrays of `memory` that are
+    in `names` are arguments too, whose addresses are among the others.
 
     With a `convention`, its parameters are left out of the arguments. They come before the last
     `trailing` ones.
@@ -74,6 +75,7 @@ class PtxSimulator(Simulator):
         memory: Mapping[str, np.ndarray] | None = None,
         pending: Collection[int] = (),
         counts_clusters: bool = False,
+        names: Collection[str] = (),
         **options: Any,
     ) -> RunConfig:
         most, shape = self._entry.shape("maxntid"), self._cluster(cluster)
@@ -102,7 +104,7 @@ class PtxSimulator(Simulator):
         values[self._added.start : self._added.start] = (it.tobytes() for it in config.words)
         words = self._packed(values)
         buffers = [Buffer(f"argument {at}", it, at in pending) for at, it in arrays.items()]
-        buffers += [Buffer(name, array) for name, array in (memory or {}).items()]
+        buffers += [Buffer(name, array, is_argument=name in names) for name, array in (memory or {}).items()]
         buffers += [*config.buffers, Buffer("the parameters", words)]
         return replace(config, words=words, buffers=buffers)
 

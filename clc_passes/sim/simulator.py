@@ -3,24 +3,35 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..contract.signature import Signature
 from ..hardware.targets import Target
-from . import models
 from .arguments import check_integer, configure
 from .engine.choices import Choices, EnumeratedChoices, SeededChoices, choices_for
-from .engine.execution import Execution
 from .engine.grid import RunConfig
 from .engine.program import Program
 from .engine.rules import RuleError, RuleWarning, Warnings
-from .outputs import Outputs
+from .engine.shadow import MAX_STAMP_BYTES
+from .stability import Stability
+from .trials import Judge, Run
 
 # The most that may be left to enumerate, for an exploration to go on with it.
 _MAX_PATHS = 5000
 _MAX_PATH_STEPS = 2**22
-SCHEDULES, _SCHEDULE_STEPS = 100, 2**24
-"""An exploration tries so many seeds by default, or fewer once they have taken so many steps."""
+
+
+class Effort(NamedTuple):
+    """How far an exploration goes where it is given no number of schedules."""
+
+    seeds: int
+    steps: int
+    """It stops early, though not before its second seed, once it has taken so many."""
+    searches: bool = True
+    """Whether it goes on to every order, if there are few."""
+
+
+THOROUGH = Effort(100, 2**24)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Report:
     cycles: int
     """The simulated clock at the end. It says nothing of a GPU's speed."""
     warnings: tuple[RuleWarning, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """What was not checked in full, because the launch is large."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +58,18 @@ class Exploration:
     exhaustive: bool
     """Whether they included every order of launches, grants, draws and early failures."""
     warnings: tuple[RuleWarning, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """As in the first schedule's `Report`."""
 
     def __str__(self) -> str:
         tried = f"{self.schedules} schedule{'s' * (self.schedules != 1)} broke no rule"
         if count := len(self.warnings):
             tried += f" (with {count} warning{'s' * (count > 1)})"
         if self.exhaustive:
-            return f"{tried}, and they include every order in which workers can take the tiles"
-        return f"{tried}; they are a sample, since there are too many to try them all"
+            tried += ", and they include every order in which workers can take the tiles"
+        else:
+            tried += "; they are a sample, since there are too many to try them all"
+        return "; ".join([tried, *self.gaps])
 
 
 class Simulator:
@@ -104,7 +121,7 @@ class Simulator:
             force_cuts=force_cuts,
             **options,
         )
-        return _report(self._execute(config, choices_for(check_integer("seed", seed))))
+        return _report(Judge(self._program).run(config, choices_for(check_integer("seed", seed))))
 
     def explore(
         self,
@@ -112,82 +129,91 @@ class Simulator:
         schedules: int | None = None,
         after_each: Callable[[Report], object] | None = None,
         seed: int = 0,
+        effort: Effort = THOROUGH,
         **options: Any,
     ) -> Exploration:
         """Run `schedules` seeds, and then every order too if there are few enough.
 
         The options are those of `run`. Arrays are restored before each schedule, and hold its
-        results when `after_each` is called. All schedules' results are compared. By default there
-        are 100 seeds, or as few as two for a kernel that runs long. A kernel with a split first
-        runs with whole tiles and with some cut, which must agree.
+        results when `after_each` is called. All schedules' results are compared. By default
+        `effort` says how many seeds there are. A kernel with a split first runs with whole tiles
+        and with some cut, which must agree.
         """
         config = self._configure(arguments, **options)
         seed = check_integer("seed", seed, 0)
-        saved = [(it.array, it.array.copy()) for it in config.buffers if it.array.flags.writeable]
-        count = SCHEDULES if schedules is None else check_integer("schedules", schedules, 0)
-        warnings = Warnings()
-        outputs = Outputs(self._program, config.buffers, warnings)
-
-        def restore() -> None:
-            for array, original in saved:
-                array[...] = original
-
+        count = effort.seeds if schedules is None else check_integer("schedules", schedules, 0)
+        warnings, judge = Warnings(config.waived), Judge(self._program)
         if self._splits:
-            self._compare_cuts(arguments, options, seed, restore, warnings)
+            self._compare_cuts(arguments, options, seed, judge, warnings)
+        stability = Stability(warnings)
+        runs: list[Run] = []  # The first and the latest.
 
-        def attempt(choices: Choices) -> Execution:
-            restore()
-            execution = self._execute(config, choices)
-            warnings.update(execution.grid.warnings | warnings)
+        def attempt(choices: Choices) -> Run:
+            if runs:
+                runs[0].changes.keep()
+                runs[-1].changes.undo()
+            run = judge.run(config, choices)
+            runs[1:] = [run]
+            warnings.update(run.grid.warnings | warnings)
             if after_each is not None:
-                after_each(_report(execution))
-            outputs.compare(execution)
-            return execution
+                after_each(_report(run))
+            stability.compare_schedules(runs[0], run)
+            return run
+
+        def found(tried: int, is_complete: bool = False) -> Exploration:
+            return Exploration(tried, is_complete, tuple(warnings.values()), _report(runs[0]).gaps)
 
         steps = 0
         for offset in range(count):
-            steps += attempt(SeededChoices(seed + offset)).events.steps
-            if schedules is None and offset and steps > _SCHEDULE_STEPS:
-                return Exploration(offset + 1, False, tuple(warnings.values()))
+            steps += attempt(SeededChoices(seed + offset)).grid.events.work
+            if schedules is None and offset and steps > effort.steps:
+                return found(offset + 1)
         # Clusters can start in any order, so there are at least that many paths.
         clusters = math.prod(config.grid) // math.prod(config.cluster)
-        paths, is_complete = 0, False
-        if not count or math.factorial(min(clusters, 10)) <= _MAX_PATHS:
-            paths, is_complete = _enumerate(attempt, self._path_steps)
-        return Exploration(count + paths, is_complete, tuple(warnings.values()))
+        has_few_paths = math.factorial(min(clusters, 10)) <= _MAX_PATHS
+        if count and not (effort.searches and has_few_paths and steps <= self._path_steps * count):
+            return found(count)
+        paths, is_complete = _enumerate(attempt, self._path_steps)
+        return found(count + paths, is_complete)
 
     def _compare_cuts(
         self,
         arguments: Sequence[Any],
         options: dict[str, Any],
         seed: int,
-        restore: Callable[[], None],
+        judge: Judge,
         warnings: Warnings,
     ) -> None:
         """A wrong `combine` shows only in a tile that is cut, and a small problem may have none."""
-        outputs = None
+        whole = None
         for is_cut, is_forced in ((False, False), (True, True), (True, False)):
-            restore()
             form = {"plans": is_cut, "force_cuts": is_forced}
-            config = self._configure(arguments, **options | form)
-            outputs = outputs or Outputs(self._program, config.buffers, warnings)
             try:
-                execution = self._execute(config, SeededChoices(seed))
+                run = judge.run(self._configure(arguments, **options | form), SeededChoices(seed))
             except RuleError as error:
                 if is_forced:
                     error.seed = None  # It alone would not replay this run.
                 raise
-            warnings.update(execution.grid.warnings | warnings)
-            outputs.compare(execution, is_cut)
-
-    def _execute(self, config: RunConfig, choices: Choices) -> Execution:
-        execution = Execution(self._program, config, choices, models.on_exit)
-        execution.run()
-        return execution
+            warnings.update(run.grid.warnings | warnings)
+            whole = whole or run
+            Stability(warnings).compare_cuts(whole, run)
+            run.changes.keep()
+            run.changes.undo()
 
 
-def _report(execution: Execution) -> Report:
-    grid, events = execution.grid, execution.events
+def _report(run: Run) -> Report:
+    grid, events, gaps = run.grid, run.grid.events, []
+    if grid.unwatched:
+        unit = "blocks" if grid.cluster == (1, 1, 1) else "clusters"
+        gaps.append(
+            f"shared memory was checked for races from start to end in "
+            f"{grid.started - grid.unwatched:,} of {grid.started:,} {unit}, and for bounds in all"
+        )
+    if grid.history.has_forgotten:
+        gaps.append(
+            f"races in global memory were looked for within the last {MAX_STAMP_BYTES >> 20} MiB "
+            "of the record of accesses"
+        )
     return Report(
         events.choices.seed,
         grid.started,
@@ -195,15 +221,16 @@ def _report(execution: Execution) -> Report:
         grid.early_failures,
         events.cycles,
         tuple(grid.warnings.values()),
+        tuple(gaps),
     )
 
 
-def _enumerate(attempt: Callable[[Choices], Execution], max_steps: int) -> tuple[int, bool]:
+def _enumerate(attempt: Callable[[Choices], Run], max_steps: int) -> tuple[int, bool]:
     """Try one path of choices after another. Returns how many, and whether those were all."""
     choices, paths, steps, share = EnumeratedChoices(), 0, 0, 0.0
     while True:
-        events = attempt(choices).events
-        paths, steps, share = paths + 1, steps + events.steps, share + choices.share
+        events = attempt(choices).grid.events
+        paths, steps, share = paths + 1, steps + events.work, share + choices.share
         following = choices.following()
         if following is None or events.was_hurried:
             return paths, not events.was_hurried

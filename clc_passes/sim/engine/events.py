@@ -18,6 +18,7 @@ _FEWEST_IDLE_POLLS, _MOST_IDLE_POLLS, _STEPS_PER_IDLE_POLL = 1000, 10_000, 200
 _POLLS_PER_ROUND = 100
 """The most that one round counts for, so that in a large block each thread gets its tries."""
 _STEPS_PER_ROUND, _PATIENCE = 256, 64
+_INSTRUCTIONS_PER_STEP = 128
 _EAGER_TRIES = 2
 _TURNS_PER_CONTENTION = 2**14
 """How long contenders are held back at most, since others may be spinning on them."""
@@ -60,6 +61,12 @@ class EventLoop:
     @property
     def cycles(self) -> int:
         return int(self.now * self.choices.clock_rate)
+
+    @property
+    def work(self) -> int:
+        """The cost of the run so far, in steps. It also counts what shows no endless loop."""
+        meter = self.meter
+        return int(self.steps + meter.instructions // _INSTRUCTIONS_PER_STEP + meter.cells // 4)
 
     @property
     def is_stalled(self) -> bool:

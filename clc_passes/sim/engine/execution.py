@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 from .choices import Choices
 from .events import EventLoop
+from .global_races import prepare_trial
 from .grid import Grid, RunConfig
 from .program import Program
 from .races import check_exit
 from .rules import RuleError
 from .shared import SharedMemory
 from .sites import Site
-from .threads import Cluster, Thread, ThreadExit, describe
-from .turns import WarpRunner
+from .threads import Cluster, Thread, describe
 
 
 class Execution:
@@ -27,25 +27,32 @@ class Execution:
     ) -> None:
         self.events = EventLoop(choices, config.max_steps)
         in_order = config.is_plain_grid and program.waits_for_blocks
-        self.grid = Grid(config, program.variables, program.sites, self.events, in_order)
-        self._site, self._entry, self._on_exit = program.site, program.bind(self.grid), on_exit
+        pointers = program.pointers(config)
+        self.grid = Grid(config, program.variables, program.sites, self.events, in_order, pointers)
+        self._site, self._on_exit = program.site, on_exit
+        self._runner = program.bind(self.grid, self._retire_thread)
         self._resident: dict[int, Cluster] = {}
         self._free_slots: deque[int] = deque()
 
     def run(self) -> None:
         """Run every cluster to its end. Raises `RuleError`."""
-        runner = WarpRunner(self.events, self._run_thread)
         try:
+            prepare_trial(self.grid)
             for slot in range(self.grid.slots):
                 self._refill(slot)
-            self.events.run(runner.take_turn)
+            self.events.run(self._runner.take_turn)
             self._check_end()
         except RuleError as error:
-            error.seed = self.events.choices.seed
-            error.warnings = tuple(self.grid.warnings.values())
-            raise error.with_traceback(None) from None
+            raise self.placed(error).with_traceback(None) from None
         finally:
-            runner.close()
+            self._runner.close()
+            self.grid.history.forget_stamps()
+
+    def placed(self, error: RuleError) -> RuleError:
+        """With the seed and the warnings of this run."""
+        error.seed = self.events.choices.seed
+        error.warnings = tuple(self.grid.warnings.values())
+        return error
 
     def _refill(self, slot: int) -> None:
         self._free_slots.append(slot)
@@ -57,18 +64,16 @@ class Execution:
             return
         grid.started += 1
         slot = self._free_slots.popleft()
-        cluster = self._resident[slot] = Cluster(grid, grid.take(), slot)
-        cluster.parts[SharedMemory] = SharedMemory(cluster.blocks, grid.layout.spans)
-        for block in cluster.blocks:
-            for warp in block.warps:
-                warp.ready = list(warp.threads)
-                self.events.enqueue(warp)
+        tenant = grid.admit(slot, grid.take())
+        if self._runner.run_alone(slot, tenant):
+            grid.slot_times[slot] = self.events.meter.time
+            return self._refill(slot)
+        cluster = self._resident[slot] = Cluster(grid, tenant, slot)
+        origins = [int(it.ctypes.data) for it in grid.shared_storage(slot)]
+        cluster.parts[SharedMemory] = SharedMemory(cluster.blocks, grid.layout.spans, origins)
+        self._runner.start(cluster)
 
-    def _run_thread(self, thread: Thread) -> None:
-        try:  # noqa: SIM105 (contextlib.suppress would cost more than most threads do)
-            self._entry(thread)
-        except ThreadExit:
-            pass
+    def _retire_thread(self, thread: Thread) -> None:
         thread.exit()
         self._on_exit(thread)
         if thread.block.live == 0:
@@ -78,9 +83,11 @@ class Execution:
             self._retire(thread.cluster)
 
     def _retire(self, cluster: Cluster) -> None:
-        for tile, site in cluster.unread.items():
+        for tile, site in cluster.unread.items() if cluster.was_always_watched else ():
             message = f"wins block {tile} for {cluster.blocks[0]}, but the response is never read"
             raise RuleError("lost-tile", site, message)
+        for number in cluster.racing_sites:
+            self.events.meter.excused[number] = number > 0
         del self._resident[cluster.slot]
         self.grid.slot_times[cluster.slot] = cluster.time
         self._refill(cluster.slot)

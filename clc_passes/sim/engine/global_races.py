@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
-import ctypes
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .atomics import Access, ReleaseSequence, may_release
+from .grid import Grid
+from .host_memory import host_view
+from .meter import SITES
 from .ordering import GLOBAL, Others, Scope
+from .racing_loads import Identity
 from .rules import RuleError
 from .shadow import (
     SITE_SHIFT,
-    SITES,
     STRENGTH,
     STRENGTH_SHIFT,
     THREAD_SHIFT,
     THREADS,
     TIME_SHIFT,
+    WARP_SHIFT,
     WRITES,
+    Page,
     Shadow,
 )
+from .shared import Transfer
 from .sites import Site
 from .threads import Thread, describe_resident
+
+_CONTESTED = WRITES | THREADS - 1 << THREAD_SHIFT
+"""A stamp that conflicts with every access, so that native code leaves those to the engine."""
 
 
 class Sequences(dict[int, tuple[int, ReleaseSequence]]):
     """By address, each with the stamp of the plain write that it follows."""
 
 
+class BulkWrites(Counter[int]):
+    """The stamps of the bulk stores whose writes nobody has waited for."""
+
+
 class _Suspect(NamedTuple):
     """A store that races, which is harmless if it changes nothing."""
 
     shadow: Shadow
-    granule: int
+    address: int
     stamp: int
-    rival: int
+    rivals: list[int]
     before: bytes
 
 
@@ -50,17 +64,17 @@ def access_global(thread: Thread, site: Access, shadow: Shadow, address: int, si
     is_store = site.writes and not site.is_update
     if not site.is_atomic:
         return touch(thread, site, shadow, address, size, tag, is_store)
-    grid, first = thread.cluster.grid, shadow.granules(address, size)[0]
-    sequences = grid.parts[Sequences]
+    grid, (page, rows) = thread.cluster.grid, next(shadow.rows(address, size))
+    sequences, page.is_pinned = grid.parts[Sequences], True
     plain_write, sequence = sequences.get(address, (0, None))
-    if plain_write != shadow.stamps[first]:
+    if plain_write != page.stamps[rows[0]]:
         sequence = None
     if sequence is not None and site.is_poll:
         sequence.take(thread, site)
     touch(thread, site, shadow, address, size, tag, is_store)
     if site.writes and sequence is None and may_release(thread, site):
         sequence = ReleaseSequence()
-        sequences[address] = shadow.stamps[first], sequence
+        sequences[address] = page.stamps[rows[0]], sequence
         grid.events.meter.has_releases = 1
     if site.writes and sequence is not None:
         sequence.give(thread, site)
@@ -78,34 +92,74 @@ def touch(
     """Check and record any access."""
     stamp = tag | thread.number << THREAD_SHIFT | thread.cluster.time << TIME_SHIFT
     observes = isinstance(site, Access) and site.is_poll
-    granules, stamps = shadow.granules(address, size), shadow.stamps
-    last = following = rival = None
-    for at in granules:
-        row = stamps[at], stamps[at + 1], stamps[at + 2]
-        if row != last:
-            rival = next((it for it in row if it and _races(thread, stamp, it)), None)
-            last, following = row, _recorded(thread, stamp, row, observes)
-        if rival and is_store:
-            before = ctypes.string_at(shadow.address_of(at), 1 << shadow.shift)
-            thread.suspects += (_Suspect(shadow, at, stamp, rival, before),)
-            continue
-        if rival:
-            _report(thread, site, shadow.address_of(at), stamp, rival)
-        assert following is not None
-        stamps[at], stamps[at + 1], stamps[at + 2] = following
+    last: tuple[int, ...] = ()
+    unlanded = thread.cluster.grid.parts[BulkWrites]
+    for page, rows in shadow.rows(address, size):
+        stamps = page.stamps
+        for at in rows if thread.cluster.grid.finds_races else ():
+            row = stamps[at], stamps[at + 1], stamps[at + 2]
+            if row != last:
+                rivals = [it for it in row if it and _races(thread, stamp, it)]
+                if not stamp & WRITES and not rivals and unlanded[row[0]]:
+                    _report_unlanded(thread, site, page.address_of(at), row[0])
+                last, following = row, _recorded(thread, stamp, row, observes)
+            if rivals and is_store:
+                before = host_view(page.address_of(at), 1 << page.shift).tobytes()
+                thread.suspects += (_Suspect(shadow, page.address_of(at), stamp, rivals, before),)
+                continue
+            for rival in rivals:
+                _report(thread, site, page.address_of(at), 1 << page.shift, stamp, rival)
+            stamps[at], stamps[at + 1], stamps[at + 2] = following
 
 
 def check_store(thread: Thread, site: Site) -> None:
     """Judge a store that has been carried out. One that changed nothing counts as a read."""
     suspects, thread.suspects = thread.suspects, ()
-    for shadow, at, stamp, rival, before in suspects:
-        address, stamps = shadow.address_of(at), shadow.stamps
-        if ctypes.string_at(address, len(before)) != before:
-            _report(thread, site, address, stamp, rival)
-        if not _is_one_op_of_warp(thread, stamp, rival):
-            _warn(thread, site, address, stamp, rival, ", though it stores the value that is there")
-        row = stamps[at] & ~WRITES, stamps[at + 1], stamps[at + 2]
-        stamps[at], stamps[at + 1], stamps[at + 2] = _recorded(thread, stamp & ~WRITES, row, False)
+    for shadow, address, stamp, rivals, before in suspects:
+        is_change = host_view(address, len(before)) != before
+        for rival in rivals if is_change else ():
+            _report(thread, site, address, len(before), stamp, rival)
+        if not is_change and not _is_one_op_of_warp(thread, stamp, rivals[0]):
+            why = ", though it stores the value that is there"
+            _warn(thread, site, address, stamp, rivals[0], why)
+        for page, rows in shadow.rows(address, len(before)):
+            for at in rows:
+                _rewrite(thread, page, at, stamp if is_change else stamp & ~WRITES)
+
+
+def _rewrite(thread: Thread, page: Page, at: int, stamp: int) -> None:
+    stamps = page.stamps
+    row = stamps[at] & ~WRITES, stamps[at + 1], stamps[at + 2]
+    stamps[at], stamps[at + 1], stamps[at + 2] = _recorded(thread, stamp, row, False)
+
+
+def begin_bulk_write(transfer: Transfer) -> None:
+    """Note a store that has just stamped its bytes, though it writes them later."""
+    thread, tag = transfer.issuer, tag_of(transfer.site, True, None)
+    transfer.stamp = tag | thread.number << THREAD_SHIFT | thread.cluster.time << TIME_SHIFT
+    thread.cluster.grid.parts[BulkWrites][transfer.stamp] += 1
+
+
+def end_bulk_write(transfer: Transfer) -> None:
+    if transfer.stamp:
+        transfer.issuer.cluster.grid.parts[BulkWrites][transfer.stamp] -= 1
+        transfer.stamp = 0
+
+
+def _report_unlanded(thread: Thread, site: Site, address: int, stamp: int) -> None:
+    grid = thread.cluster.grid
+    store = grid.sites[stamp >> SITE_SHIFT & SITES - 1] or site
+    message = f"in {thread} reads {grid.place_of(address)}, which '{store}' may not have written yet"
+    notes = [(store, f"{describe_resident(grid, *_identity(thread, stamp))} started it here")]
+    grid.fail(RuleError("async-wait", site, message, notes, "read only"))
+
+
+def prepare_trial(grid: Grid) -> None:
+    """Send each access to the bytes that a trial substitutes through the engine."""
+    for address in grid.config.substitution.writers if grid.config.substitution else ():
+        for _, start, end, shadow in grid.buffers:
+            for page, rows in shadow.rows(address, 1) if shadow and start <= address < end else ():
+                page.stamps[rows[0]], page.is_pinned = _CONTESTED, True
 
 
 def _number(stamp: int) -> int:
@@ -120,16 +174,22 @@ def _agent(thread: Thread, stamp: int) -> int | None:
     return agent if is_near else None
 
 
-def _recorded(thread: Thread, stamp: int, row: tuple[int, ...], observes: bool) -> tuple[int, ...]:
-    """A granule's stamps after an access. The spare one prefers another cluster's access."""
+def _distance(thread: Thread, stamp: int) -> int:
+    """From 0 for no access or the thread's own, to 3 for one from another cluster."""
+    if _agent(thread, stamp) is None:
+        return 3 * bool(stamp)
+    unlike = _number(stamp) ^ thread.number
+    return bool(unlike) + bool(unlike >> WARP_SHIFT)
+
+
+def _recorded(thread: Thread, stamp: int, row: Sequence[int], observes: bool) -> tuple[int, ...]:
+    """A granule's stamps after an access. The spare one prefers the access from farthest away."""
     if stamp & (WRITES | STRENGTH) == WRITES:
         return stamp, 0, 0
     write, latest, spare = row
     if observes:  # What follows an atomic read also follows the atomic writes that it has seen.
         latest, spare = (0 if it & WRITES else it for it in (latest, spare))
-    agent = _agent(thread, latest)
-    keeps_spare = agent is not None and spare and _agent(thread, spare) is None
-    if latest and agent != thread.agent and not keeps_spare:
+    if latest and _distance(thread, latest) >= max(_distance(thread, spare), 1):
         spare = latest
     return write, stamp, spare
 
@@ -160,13 +220,35 @@ def _is_one_op_of_warp(thread: Thread, stamp: int, other: int) -> bool:
     return is_same_op and agent is not None and warp[0].agent <= agent <= warp[-1].agent
 
 
-def _report(thread: Thread, site: Site, address: int, stamp: int, rival: int) -> None:
+def _identity(thread: Thread, stamp: int) -> Identity:
+    slot, agent = divmod(_number(stamp), thread.cluster.threads_count)
+    return thread.cluster.grid.tenant(slot, stamp >> TIME_SHIFT).first_block, agent
+
+
+def _report(thread: Thread, site: Site, address: int, size: int, stamp: int, rival: int) -> None:
+    grid = thread.cluster.grid
     # The programming guide's own last-block reduction reads through volatile, with no acquire.
     is_volatile_read = stamp & STRENGTH and not stamp & WRITES and not rival & STRENGTH
-    if is_volatile_read and _is_among(thread, rival, thread.cluster.grid.published):
+    if is_volatile_read and _is_among(thread, rival, grid.published):
         return _warn(thread, site, address, stamp, rival, ", which is released but not acquired")
+    read, write = (rival, stamp) if stamp & WRITES else (stamp, rival)
+    load = grid.sites[rival >> SITE_SHIFT & SITES - 1] if stamp & WRITES else site
+    is_plain_load = isinstance(load, Access) and not (load.writes or read & STRENGTH)
+    racing = grid.racing_loads
+    if racing and load and is_plain_load and racing.add(address, size, _identity(thread, write)):
+        thread.cluster.racing_sites.add(read >> SITE_SHIFT & SITES - 1)
+        if load not in racing.errors:
+            racing.errors[load] = _error(thread, site, address, stamp, rival)
+        return
+    raise _error(thread, site, address, stamp, rival)
+
+
+def _error(thread: Thread, site: Site, address: int, stamp: int, rival: int) -> RuleError:
     why = ", since a scope leaves one of them out" if stamp & STRENGTH and rival & STRENGTH else ""
-    raise RuleError("global-race", site, *_account(thread, address, stamp, rival, why))
+    agent = _agent(thread, rival)
+    is_in_block = agent is not None and agent // thread.block.size == thread.block.rank
+    message, notes = _account(thread, address, stamp, rival, why)
+    return RuleError("global-race", site, message, notes, "in a block" if is_in_block else "")
 
 
 def _warn(thread: Thread, site: Site, address: int, stamp: int, rival: int, why: str) -> None:
@@ -181,8 +263,7 @@ def _account(
     grid = thread.cluster.grid
     other_site = grid.sites[rival >> SITE_SHIFT & SITES - 1]
     earlier = "write" if rival & WRITES or getattr(other_site, "writes", False) else "read"
-    slot, agent = divmod(_number(rival), thread.cluster.threads_count)
-    other = describe_resident(grid, grid.tenant(slot, rival >> TIME_SHIFT).first_block, agent)
+    other = describe_resident(grid, *_identity(thread, rival))
     verb = "writes" if stamp & WRITES else "reads"
     message = f"in {thread} {verb} {grid.place_of(address)}, and races with a {earlier} by {other}"
     return message + why, [(other_site, f"the {earlier} is here")] if other_site else []

@@ -2,23 +2,28 @@
 
 import bisect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ...errors import LaunchError
 from ...hardware.limits import Dim3
 from ...hardware.targets import Target
 from .events import EventLoop
-from .layout import Buffer, Layout, Variable
+from .layout import GARBAGE, Buffer, Layout, Variable, garbage
 from .parts import Parts
-from .rules import Warnings
-from .shadow import THREADS, TIME_SHIFT, shadows_for
+from .racing_loads import RacingLoads, Substitution
+from .rules import RuleError, Warnings
+from .shadow import THREADS, TIME_SHIFT, History, Shadow, shadows_for
 from .sites import Site
 
+MAX_THREADS, MAX_WRITTEN_BYTES = 2**31, 2**34
 _CANDIDATES = 16
 """How many clusters the next one is chosen from. Holding them all would take memory per tile."""
+_SLACK = 64
+"""Tensor cores read whole words, which may reach past their last element."""
 
 
 def coordinates(index: int, shape: Dim3) -> Dim3:
@@ -44,6 +49,28 @@ class RunConfig:
     is_plain_grid: bool
     plan_counters: np.ndarray | None = None
     """The bytes of a plan's table that must end as zeroes."""
+    waived: frozenset[str] = frozenset()
+    is_thorough: bool = False
+    """Whether shared memory is checked in every block, however long that takes."""
+    substitution: Substitution | None = None
+    jitter: int = 0
+    """If not 0, floats are rounded up or down at random, and this is the seed."""
+
+
+class Stretch(NamedTuple):
+    buffer: Buffer
+    start: int
+    end: int
+    shadow: Shadow | None
+
+
+class Pointers(NamedTuple):
+    """What a front end knows of where addresses come from: the values of pointer parameters."""
+
+    origins: Mapping[Site, frozenset[int]] = {}
+    """Of the ops whose address can come from no other place."""
+    written: frozenset[int] | None = None
+    """The origins of all writes, if they are known."""
 
 
 class Tenant(NamedTuple):
@@ -52,6 +79,21 @@ class Tenant(NamedTuple):
     start: int
     key: int
     first_block: Dim3
+
+
+def _check_size(config: RunConfig, written: list[Buffer]) -> None:
+    """Refuse at once what would take hours, or more memory than a test machine has."""
+    if (threads := math.prod(config.grid) * math.prod(config.block)) > MAX_THREADS:
+        raise LaunchError(
+            f"the grid has {threads:,} threads, and the checker takes at most {MAX_THREADS:,}; "
+            "check a smaller problem"
+        )
+    for buffer in written:
+        if (size := buffer.bounds[1] - buffer.bounds[0]) > MAX_WRITTEN_BYTES:
+            raise LaunchError(
+                f"the kernel may write {buffer.name}, which spans {size / 2**30:.1f} GiB, and the "
+                f"checker takes at most {MAX_WRITTEN_BYTES >> 30} GiB; check a smaller problem"
+            )
 
 
 class Grid:
@@ -64,6 +106,7 @@ class Grid:
         sites: Sequence[Site | None],
         events: EventLoop,
         in_order: bool,
+        pointers: Pointers,
     ) -> None:
         self.config, self.events, self.target = config, events, config.target
         self.block, self.cluster = config.block, config.cluster
@@ -76,12 +119,28 @@ class Grid:
         self.layout = Layout(
             variables, config.dynamic_shared_memory, self.slots * threads, self.target
         )
-        buffers = *config.buffers, *self.layout.buffers
-        self.buffers = [
-            (buffer, *buffer.bounds, shadow)
-            for buffer, shadow in zip(buffers, shadows_for(buffers), strict=True)
+        buffers, self.history = (*config.buffers, *self.layout.buffers), History()
+        self._origins, written = pointers
+        may_change = [
+            it.array.flags.writeable and (written is None or it.owns_any(written)) for it in buffers
         ]
-        self.sites, self.warnings, self.parts = sites, Warnings(), Parts()
+        _check_size(config, [it for it, own in zip(buffers, may_change, strict=True) if own])
+        shadows = shadows_for(buffers, may_change, self.history)
+        self.buffers = [
+            Stretch(it, *it.bounds, own) for it, own in zip(buffers, shadows, strict=True)
+        ]
+        self._by_origins: dict[frozenset[int] | None, list[Stretch]] = {None: self.buffers}
+        self.sites, self.warnings, self.parts = sites, Warnings(config.waived), Parts()
+        self.racing_loads: RacingLoads | None = None
+        """If None, a load that races is an error, whatever becomes of its value."""
+        events.meter.ignores_races = "global-race" in config.waived
+        events.meter.jitter = config.jitter
+        self.finds_races = not (events.meter.ignores_races or config.substitution)
+        self.is_unusual: Callable[..., bool] = lambda *_: True
+        """Checks an access natively, and says whether the engine must still look at it."""
+        self.unwatched = 0
+        """The clusters whose shared memory was not checked from start to end."""
+        self._shared_storage: dict[int, np.ndarray] = {}
         self.published: dict[int, np.ndarray] = {}
         """For each cluster's key, what its threads have released to the whole device."""
         self.causes: dict[str, tuple[Site, str]] = {}
@@ -97,7 +156,31 @@ class Grid:
     def is_exhausted(self) -> bool:
         return not self.pending
 
+    def fail(self, error: RuleError) -> None:
+        """Raise the error of a rule that the run could go on from, unless it is waived."""
+        if error.rule not in self.config.waived:
+            raise error
+
+    def buffers_of(self, site: Site) -> list[Stretch]:
+        """Those that an op may touch: a pointer belongs to the argument that it came from."""
+        origins = self._origins.get(site)
+        if origins not in self._by_origins:
+            own = [it for it in self.buffers if it.buffer.owns_any(origins or ())]
+            self._by_origins[origins] = own
+        return self._by_origins[origins]
+
+    def shared_storage(self, slot: int) -> np.ndarray:
+        """The shared memory of each block of the cluster in a slot."""
+        if slot not in self._shared_storage:
+            last = self.layout.spans[-1]
+            size = (last.offset + last.size + _SLACK) & -_SLACK
+            storage = garbage(math.prod(self.cluster) * (size + _SLACK))
+            self._shared_storage[slot] = storage.reshape(-1, size + _SLACK)
+        return self._shared_storage[slot]
+
     def admit(self, slot: int, first_block: Dim3) -> Tenant:
+        if slot in self._shared_storage:
+            self._shared_storage[slot].view(np.uint16)[:] = GARBAGE
         start = self.slot_times[slot] + 1
         self._tenants[slot].append(Tenant(start, slot << TIME_SHIFT | start, first_block))
         return self._tenants[slot][-1]
@@ -107,14 +190,20 @@ class Grid:
         tenants = self._tenants[slot]
         return tenants[bisect.bisect_left(tenants, (time + 1,)) - 1]
 
-    def place_of(self, address: int) -> str:
-        nearest = min(
-            self.buffers, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None
+    def nearest(self, address: int, site: Site | None = None) -> Stretch | None:
+        stretches = self.buffers if site is None else self.buffers_of(site)
+        found = min(
+            stretches, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None
         )
-        if nearest is None or abs(address - nearest[1]) > 2**36:
+        is_far = stretches is self.buffers and found and abs(address - found.start) > 2**36
+        return None if is_far else found
+
+    def place_of(self, address: int, site: Site | None = None) -> str:
+        if (nearest := self.nearest(address, site)) is None:
             return f"at address {address:#x}, which is in no argument"
         buffer, start, end, _ = nearest
-        return f"at byte {address - start} of {buffer.name} ({end - start} bytes)"
+        offset = (address - start + 2**63) % 2**64 - 2**63
+        return f"at byte {offset} of {buffer.name} ({end - start} bytes)"
 
     def take(self) -> Dim3:
         """Remove a pending cluster, and return its first block."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,14 @@ from ...hardware.targets import Target
 PRIVATE_SPACE = -1
 _SHARED_SPACE = 3
 _MAX_PRIVATE_BYTES = 512 * 1024
+GARBAGE = 0x7FFF
 _GAP = 1024
 """Between shared variables, so that an overrun of one does not land in the next."""
 
 
 def garbage(size: int) -> np.ndarray:
     """Bytes that read as NaN in every float type."""
-    return np.full(size // 2 + 1, 0x7FFF, np.uint16).view(np.uint8)[:size]
+    return np.full(size // 2 + 1, GARBAGE, np.uint16).view(np.uint8)[:size]
 
 
 class Span(NamedTuple):
@@ -53,10 +55,30 @@ class Buffer:
     is_pending: bool = False
     """Whether the previous kernel may be writing it until `griddepcontrol.wait`."""
     is_private: bool = False
+    is_argument: bool = True
+    """If not, the kernel may be given the address of any part of it."""
 
-    @property
+    def owns_any(self, pointers: Iterable[int]) -> bool:
+        start, end = self.bounds
+        return any(
+            it == self.address or (not self.is_argument and start <= it < end) for it in pointers
+        )
+
+    @cached_property
+    def address(self) -> int:
+        return int(self.array.ctypes.data)
+
+    @cached_property
     def bounds(self) -> tuple[int, int]:
-        return np.lib.array_utils.byte_bounds(self.array)
+        start, end = np.lib.array_utils.byte_bounds(self.array)
+        return start, end if self.array.size else start
+
+    @cached_property
+    def mark_bytes(self) -> int:
+        """How many bytes must hold the mark of unwritten memory. Two could be data in most types."""
+        if self.is_private or not self.array.flags.writeable:
+            return 0
+        return 2 if self.array.dtype.name.endswith("float16") else 4
 
 
 class Layout:

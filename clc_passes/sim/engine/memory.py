@@ -3,13 +3,17 @@
 import ctypes
 import math
 
+import numpy as np
+
+from . import unwritten
 from .atomics import Access
-from .global_races import access_global, tag_of, touch
+from .global_races import access_global, check_store, tag_of, touch
+from .grid import Grid, Stretch
+from .host_memory import host_view
 from .layout import PRIVATE_SPACE
 from .ordering import Scope
 from .races import access_shared
 from .rules import RuleError
-from .shadow import Shadow
 from .shared import RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
 from .sites import Site
 from .threads import Thread
@@ -39,13 +43,42 @@ def access_memory(
     if site.is_poll:
         thread.cluster.events.retry(thread.wake, thread.failed_polls)
         thread.sleep(site)
-    if shadow := _locate(thread, site, address, size, site.alignment, site.writes):
-        access_global(thread, site, shadow, address, size)
+    grid = thread.cluster.grid
+    if (found := _locate(thread, site, address, size, site.alignment, site.writes)) is None:
+        return _nowhere(thread, size)
+    if found.shadow:
+        access_global(thread, site, found.shadow, address, size)
+    if site.is_update or not site.writes:
+        unwritten.note_read(grid.events.meter, site, found.buffer, address, size)
     if site.is_poll:
         poll = address, ctypes.string_at(address, size)
         thread.failed_polls = thread.failed_polls + 1 if poll == thread.last_poll else 0
         thread.last_poll = poll
+    if grid.config.substitution:
+        reader = thread.cluster.first_block, thread.agent
+        return grid.config.substitution.source(site, reader, thread.number, address, size)
     return address
+
+
+def store_words(thread: Thread, site: Access, address: int, size: int, *words: int) -> int:
+    """Check a store and carry it out. Returns the host's address."""
+    stored = words[0] if size <= 8 else sum(it << 64 * index for index, it in enumerate(words))
+    host = access_memory(thread, site, address, size, stored)
+    host_view(host, size)[:] = stored.to_bytes(size, "little")
+    if thread.suspects:
+        check_store(thread, site)
+    return host
+
+
+class _Nowhere(dict[int, np.ndarray]):
+    """What stray accesses use in the place of memory, by their size."""
+
+
+def _nowhere(thread: Thread, size: int) -> int:
+    """Where `out-of-bounds` is waived, a stray load gives zeros and a stray store is dropped."""
+    room = thread.cluster.grid.parts[_Nowhere].setdefault(size, np.zeros(size, np.uint8))
+    room[:] = 0
+    return int(room.ctypes.data)
 
 
 def _note_update(thread: Thread, site: Site, address: int) -> None:
@@ -80,35 +113,62 @@ def check_global(
     alignment: int,
     writes: bool,
     scope: Scope | None = None,
-) -> None:
-    """Check and record the access of a copy, or of a reduction with a `scope`."""
-    if shadow := _locate(thread, site, address, size, alignment, writes):
-        touch(thread, site, shadow, address, size, tag_of(site, writes, scope))
+) -> int:
+    """Check and record the access of a copy, or of a reduction with a `scope`.
+
+    Returns the address to really use.
+    """
+    grid, tag = thread.cluster.grid, tag_of(site, writes, scope)
+    if not grid.is_unusual(site, thread.number, address % 2**64, size, alignment - 1, tag):
+        return address
+    if (found := _locate(thread, site, address, size, alignment, writes)) is None:
+        return _nowhere(thread, size)
+    if found.shadow:
+        touch(thread, site, found.shadow, address, size, tag)
+    if scope is not None or not writes:
+        unwritten.note_read(grid.events.meter, site, found.buffer, address, size)
+    return address
 
 
 def _locate(
     thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
-) -> Shadow | None:
+) -> Stretch | None:
     grid = thread.cluster.grid
     grid.events.meter.touch(address)
     verb = "writes" if writes else "reads"
-    found = [it for it in grid.buffers if it[1] <= address <= it[2] - size]
-    around = [it[0] for it in found]
-    if not around:
-        raise RuleError(
-            "out-of-bounds", site, f"in {thread} {verb} {size} bytes {grid.place_of(address)}"
-        )
+    found = [it for it in grid.buffers_of(site) if it.start <= address <= it.end - size]
+    if not found:
+        if "out-of-bounds" in grid.config.waived:
+            return None
+        why, case = _why_outside(grid, site, address, size)
+        message = f"in {thread} {verb} {size} bytes {grid.place_of(address, site)}{why}"
+        raise RuleError("out-of-bounds", site, message, case=case)
+    name = found[0].buffer.name
     if address % alignment:
-        where = grid.place_of(address)
+        where = grid.place_of(address, site)
         message = f"in {thread} {verb} {where}, which is not aligned to {alignment} bytes"
         raise RuleError("misaligned", site, message)
-    if writes and not any(buffer.array.flags.writeable for buffer in around):
-        raise RuleError(
-            "read-only", site, f"in {thread} {verb} {around[0].name}, which is read-only"
-        )
-    if around[0].is_pending and not thread.awaited_grid:
-        message = (
-            f"in {thread} {verb} {around[0].name}, which the previous kernel may still be writing"
-        )
+    if writes and not any(it.buffer.array.flags.writeable for it in found):
+        raise RuleError("read-only", site, f"in {thread} {verb} {name}, which is read-only")
+    if found[0].buffer.is_pending and not thread.awaited_grid:
+        message = f"in {thread} {verb} {name}, which the previous kernel may still be writing"
         raise RuleError("dependent-launch", site, message)
-    return found[0][3]
+    return found[0]
+
+
+def _why_outside(grid: Grid, site: Site, address: int, size: int) -> tuple[str, str]:
+    """The end of the message, and the case of the rule."""
+    own = grid.nearest(address, site)
+    for unit in (own.buffer.array.itemsize, 1) if own else ():
+        assert own is not None
+        offset, turn = (address - own.start + 2**63) % 2**64 - 2**63, unit << 32
+        if -turn // 2 <= offset < 0 and own.start + offset + turn < own.end:
+            meant = (offset + turn) // unit
+            what = "byte" if unit < own.buffer.array.itemsize else "element"
+            return f", since the offset of {what} {meant} overflows 32 bits and wraps", "wrap"
+        if -turn // 2 <= offset <= -turn // 8:
+            return ", at an offset that seems to have overflowed 32 bits and wrapped", "wrap"
+    for other in grid.buffers:
+        if other.start <= address < other.end and other is not own:
+            return f", which lies in {other.buffer.name}", "stray"
+    return "", "stray" if own and address < own.start else ""

@@ -177,12 +177,12 @@ def _joined_by_scope(clock: LogicalClock, parts: set[ByScope]) -> ByScope:
     return tuple(results[views] for views in scopes)
 
 
-def synchronise(clock: LogicalClock, threads: Sequence[Observer]) -> View:
-    """The view that `threads` have once each has released to all the others."""
+def synchronise(clock: LogicalClock, threads: Sequence[Observer], time: int = 0) -> View:
+    """The view that `threads` have once each has released to all the others, now or at `time`."""
     view = joined(clock, {thread.view for thread in threads})
     times = view.times
     agents = threads[0].agent if len(threads) == 1 else np.array([it.agent for it in threads])
-    times[:, agents] = clock.advance()
+    times[:, agents] = time or clock.advance()
     times[FENCED : HALF_FENCED + 1, agents] = clock.fenced[:, agents]
     return view
 

@@ -3,10 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from .grid import Grid
+from .grid import Grid, Pointers, RunConfig, Tenant
 from .layout import Variable
 from .sites import Site
-from .threads import Thread
+from .threads import Cluster, Thread, Warp
+
+
+class Runner(Protocol):
+    def run_alone(self, slot: int, tenant: Tenant) -> bool:
+        """Start a cluster with no objects for its threads. Returns whether it ran to its end."""
+
+    def start(self, cluster: Cluster) -> None:
+        """Go on with a cluster that `run_alone` did not finish, by giving its warps turns."""
+
+    def take_turn(self, warp: Warp) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Program(Protocol):
@@ -27,11 +39,17 @@ class Program(Protocol):
         """Whether the order of atomics can change how sums are rounded."""
 
     @property
+    def has_fixed_rounding(self) -> bool:
+        """Whether it rounds some floats to nearest even in a run with jitter."""
+
+    @property
     def waits_for_blocks(self) -> bool:
         """Whether a thread may wait, on global memory, for another block."""
 
-    def bind(self, grid: Grid) -> Callable[[Thread], None]:
-        """A function that runs one thread of `grid` to its end.
+    def pointers(self, config: RunConfig) -> Pointers: ...
+
+    def bind(self, grid: Grid, retire: Callable[[Thread], None]) -> Runner:
+        """What runs the threads of `grid`, and calls `retire` with each as it exits.
 
         It calls a model for each op that is more than arithmetic, and counts its work on
         `grid.events.meter`.

@@ -7,12 +7,15 @@ from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
 from .atomics import Access, ReleaseSequence, may_release
+from .host_memory import host_view
 from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, View, joined
 from .rules import RuleError
-from .shared import Cell, SharedMemory, Touches, Traffic, Transfer, host_bytes
+from .shared import Cell, SharedMemory, Touches, Traffic, Transfer
 from .sites import Site
 from .threads import Block, Thread
 
+SHARED = "shared"
+"""The case of a rule that global memory can break too."""
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
 """The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
 MAY_SKIP_ACQUIRE = "may_skip_acquire"
@@ -47,7 +50,9 @@ def access_shared(
         visit(thread, site, first.block, site.space == 3)
     if first.releases is not None and site.is_poll:
         first.releases.take(thread, site)
-    if site.writes:
+    if not thread.cluster.is_watched:
+        pass
+    elif site.writes:
         is_repeat = stored is not None and _repeats(thread, site, first, size, stored)
         for cell in cells:
             try:
@@ -55,9 +60,9 @@ def access_shared(
             except RuleError as error:
                 if error.rule != "shared-race" or site.is_update or _value(first, size) != stored:
                     raise
-                _, _, message, notes = error.args
+                _, _, message, notes, _ = error.args
                 message += ", though it stores the value that is there"
-                thread.cluster.grid.warnings.add("benign-race", site, message, notes)
+                thread.cluster.grid.warnings.add("benign-race", site, message, notes, SHARED)
                 cell.writes[thread], cell.readable_by = (thread.cluster.time, site), None
     else:
         for cell in cells:
@@ -86,6 +91,8 @@ def visit(thread: Thread, site: Site, block: Block, is_local_op: bool = False) -
 def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> None:
     """Check and record a write. `is_repeat` if the warp has just stored the same value here."""
     _check_not_barrier(thread, site, cell)
+    if not thread.cluster.is_watched:
+        return
     if cell.incoming or cell.outgoing:
         _check_transfers_over(thread, site, cell)
     if _is_atomic(site):
@@ -107,6 +114,9 @@ def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> No
 def start_write(transfer: Transfer, cells: Sequence[Cell]) -> None:
     """Check and record an asynchronous write, which may land at any time from now on."""
     thread, site = transfer.issuer, transfer.site
+    if not thread.cluster.is_watched:
+        return
+    thread.cluster.grid.events.meter.cells += len(cells)
     for cell in cells:
         _check_not_barrier(thread, site, cell)
         _check_transfers_over(thread, site, cell, transfer)
@@ -121,6 +131,9 @@ def start_write(transfer: Transfer, cells: Sequence[Cell]) -> None:
 def start_read(transfer: Transfer, cells: Sequence[Cell]) -> None:
     """Check and record a read through the async proxy, which may happen at any time from now."""
     thread, site = transfer.issuer, transfer.site
+    if not thread.cluster.is_watched:
+        return
+    thread.cluster.grid.events.meter.cells += len(cells)
     following: dict[tuple[Transfer, ...], tuple[Transfer, ...]] = {}
     for cell in cells:
         _check_not_barrier(thread, site, cell)
@@ -144,12 +157,13 @@ def check_exit(block: Block) -> None:
     if not traffic.transfers and not traffic.visitors:
         return
     view = joined(block.cluster, block.final_views)
-    for transfer in traffic.transfers:
+    for transfer in traffic.transfers if block.cluster.is_watched else ():
         if not transfer.is_known_to(view):
             rule = "exit-in-flight" if transfer.issuer.block is block else "absent-block"
             message = f"in {transfer.issuer} may still be in flight when {block} exits"
             if rule == "absent-block" or not transfer.site.attributes.get(MAY_BE_LEFT):
-                raise RuleError(rule, transfer.site, message)
+                block.cluster.grid.fail(RuleError(rule, transfer.site, message))
+                continue
             block.cluster.grid.warnings.add("unawaited-copy", transfer.site, message)
     late = [
         (visitor, site)
@@ -242,7 +256,7 @@ def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> 
 
 
 def _value(first: Cell, size: int) -> int:
-    return int.from_bytes(host_bytes(first.host, size), "little")
+    return int.from_bytes(host_view(first.host, size), "little")
 
 
 def _check_ordered(
@@ -257,7 +271,8 @@ def _check_ordered(
         message = f"in {thread} {verb} {cell}, and races with a {earlier} by {other}"
         notes = [(other_site, f"the {earlier} is here")]
         if earlier != "read" or not _is_released_by_warp(thread, other, time):
-            raise RuleError("shared-race", site, message, notes)
+            thread.cluster.grid.fail(RuleError("shared-race", site, message, notes))
+            continue
         thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
 
 
@@ -278,23 +293,25 @@ def _check_fenced(
         elif other is thread or known(VISIBLE, other.agent) >= time:
             message = f"{start}, with no proxy fence since {rival}"
             if verb == "reads" or not may_reuse:
-                raise RuleError("proxy-fence", site, message, notes)
+                thread.cluster.grid.fail(RuleError("proxy-fence", site, message, notes))
+                continue
             thread.cluster.grid.warnings.add("unfenced-reuse", site, message, notes)
         elif earlier == "read" and may_reuse and _is_behind_warp(thread, other, time):
             message = f"{start}, and races with {rival}"
             thread.cluster.grid.warnings.add("unsynced-lanes", site, message, notes)
         elif earlier == "read" and known(CAUSAL, other.agent) >= time:
             message = f"{start}, and nothing releases {rival} to that proxy"
-            raise RuleError("proxy-fence", site, message, notes)
+            thread.cluster.grid.fail(RuleError("proxy-fence", site, message, notes))
         else:
-            raise RuleError("shared-race", site, f"{start}, and races with {rival}", notes)
+            message = f"{start}, and races with {rival}"
+            thread.cluster.grid.fail(RuleError("shared-race", site, message, notes))
 
 
 def _check_landed(thread: Thread, site: Site, cell: Cell) -> None:
     if (transfer := cell.incoming) is None or transfer.is_known_to(thread.view, VISIBLE):
         return
     if not (transfer.site.attributes.get(MAY_SKIP_ACQUIRE) and transfer.is_known_to(thread.view)):
-        raise _unawaited(thread, site, cell, "reads", transfer)
+        return thread.cluster.grid.fail(_unawaited(thread, site, cell, "reads", transfer))
     message = f"in {thread} reads {cell} after a copy has ended, but has not acquired that"
     notes = [(transfer.site, f"{transfer.issuer} started it here")]
     thread.cluster.grid.warnings.add("benign-race", site, message, notes)
@@ -320,7 +337,7 @@ def _check_transfers_over(
                 f"in {thread} asks for a response at {cell}, where one may still be due",
                 [(transfer.site, f"{transfer.issuer} asked for it here")],
             )
-        raise _unawaited(thread, site, cell, "writes", transfer)
+        thread.cluster.grid.fail(_unawaited(thread, site, cell, "writes", transfer))
 
 
 def _unawaited(thread: Thread, site: Site, cell: Cell, verb: str, transfer: Transfer) -> RuleError:

@@ -1,7 +1,7 @@
 """The rules that the simulator checks, and how a broken one is reported."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...errors import SimulationError
@@ -56,7 +56,7 @@ ERRORS = {
     ),
     "wgmma-fence": "run wgmma.fence first, in every warp of the group",
     "register-count": "ask for a multiple of 8 from 24 to 256",
-    "unknown-value": "check a form of the kernel in which no product steers it",
+    "unwritten-read": "write that memory first, mask the load, or allocate it as zeros",
     "wrong-join": "make `combine` associative, and start each piece from its identity",
     "unstable-output": "order each volatile or relaxed access, and use only defined values",
 }
@@ -76,9 +76,25 @@ WARNINGS = {
     "unawaited-load": "run tcgen05.wait::ld before the columns are handed on",
     "unawaited-phase": "let some thread wait for each phase",
     "foreign-lanes": "add the warp's first lane to the address",
-    "unknown-vote": "try several seeds, which take both ways",
+    "not-computed": "compare the kernel's results on a GPU",
     "undefined-quotient": "make sure that the value is not used",
     "order-dependent": "make sure that every order is right",
+}
+
+
+WAIVABLE = (
+    "out-of-bounds", "global-race", "unwritten-read", "shared-race", "proxy-fence", "async-wait",
+    "mbarrier-phase", "exit-in-flight", "wrong-join", "unstable-output", *WARNINGS,
+)  # fmt: skip
+"""The rules that a run can go on from."""
+
+# Where a rule can be broken in ways that need other fixes, by the rule and the case.
+_CASES = {
+    ("out-of-bounds", "wrap"): "compute the offset in 64 bits",
+    ("out-of-bounds", "stray"): "guard the access, or check the index that it uses",
+    ("tensor-map", "corner"): "keep the corner of a tensor store at or after 0, and mask the rest",
+    ("async-wait", "read only"): "wait for the store, without '.read', before it is handed on",
+    ("tensor-memory", "growth"): "make the largest allocation first",
 }
 
 
@@ -95,35 +111,45 @@ class RuleWarning:
     rule: str
     location: str
     text: str
+    case: str = ""
 
     def __str__(self) -> str:
         return self.text
 
+    def with_fix(self, fix: str) -> "RuleWarning":
+        return replace(self, text=self.text.replace(WARNINGS[self.rule], fix, 1))
+
 
 class Warnings(dict[tuple[str, str], RuleWarning]):
-    """The first warning of each rule at each place."""
+    """The first warning of each rule at each place, but for the rules that are `waived`."""
+
+    def __init__(self, waived: Collection[str] = ()) -> None:
+        self._waived = waived
 
     def is_new(self, rule: str, site: Site) -> bool:
-        return (rule, site.location) not in self
+        return (rule, site.location) not in self and rule not in self._waived
 
-    def add(self, rule: str, site: Site, message: str, notes: Notes = ()) -> None:
+    def add(self, rule: str, site: Site, message: str, notes: Notes = (), case: str = "") -> None:
         if self.is_new(rule, site):
             text = _text("warning", WARNINGS[rule], rule, site, message, notes)
-            self[rule, site.location] = RuleWarning(rule, site.location, text)
+            self[rule, site.location] = RuleWarning(rule, site.location, text, case)
 
 
 class RuleError(SimulationError):
     """A broken rule. `seed` replays it, and is None if the kernel was refused before it ran."""
 
-    def __init__(self, rule: str, site: Site, message: str, notes: Notes = ()) -> None:
-        super().__init__(rule, site, message, notes)
-        self.rule = rule
+    def __init__(
+        self, rule: str, site: Site, message: str, notes: Notes = (), case: str = ""
+    ) -> None:
+        super().__init__(rule, site, message, notes, case)
+        self.rule, self.case = rule, case
         self.location = site.location
+        self.fix = _CASES.get((rule, case), ERRORS[rule])
         self.seed: int | None = None
         self.warnings: tuple[RuleWarning, ...] = ()
         """Those that came before it in the run, one of which may be its cause."""
-        self._text = _text("error", ERRORS[rule], rule, site, message, notes)
 
     def __str__(self) -> str:
         replay = [] if self.seed is None else [f"note: seed {self.seed} replays this schedule"]
-        return "\n".join([self._text, *map(str, self.warnings), *replay])
+        text = _text("error", self.fix, *self.args[:4])
+        return "\n".join([text, *map(str, self.warnings), *replay])

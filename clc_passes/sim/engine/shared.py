@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import bisect
-import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
 from ...hardware.limits import Dim3
 from .atomics import ReleaseSequence
-from .layout import Span, garbage
+from .layout import Span
 from .ordering import CAUSAL, NEVER, View
 from .rules import RuleError
 from .sites import Site
@@ -43,6 +40,8 @@ class Transfer:
     """Whether it goes through the same proxy as loads and stores do."""
     issued: int = NEVER
     """For one that runs in order with others of its kind, the time at which it was started."""
+    stamp: int = 0
+    """For a store to global memory, what it has left there, until it is known to have landed."""
 
     def follows(self, other: Transfer) -> bool:
         """Whether the hardware keeps it behind `other`, with no wait."""
@@ -128,21 +127,20 @@ class Cell:
 
 
 class SharedMemory:
-    def __init__(self, blocks: Sequence[Block], spans: Sequence[Span]) -> None:
+    def __init__(
+        self, blocks: Sequence[Block], spans: Sequence[Span], origins: Sequence[int]
+    ) -> None:
         self.cells: dict[int, Cell] = {}
-        size = spans[-1].offset + spans[-1].size
-        self._storage = [garbage(size) for _ in blocks]
-        for block, storage in zip(blocks, self._storage, strict=True):
+        self.origins = origins
+        """The host's address of each block's address 0."""
+        for block, origin in zip(blocks, origins, strict=True):
             for span in spans:
                 if span.size:
                     address = (block.rank << RANK_SHIFT) + span.offset
-                    host = storage.ctypes.data + span.offset
-                    self.cells[address] = Cell(block, span, address, span.size, host)
+                    self.cells[address] = Cell(
+                        block, span, address, span.size, origin + span.offset
+                    )
         self._starts = sorted(self.cells)
-
-    def origin(self, rank: int) -> int:
-        """The host's address of a block's address 0."""
-        return int(self._storage[rank].ctypes.data)
 
     def find(
         self, thread: Thread, site: Site, address: int, size: int, alignment: int
@@ -183,6 +181,13 @@ class SharedMemory:
         last = bisect.bisect_left(self._starts, address + size)
         return [self.cells[start] for start in self._starts[first:last]]
 
+    def forget(self) -> None:
+        """Drop all history, but for what atomics have released."""
+        for cell in self.cells.values():
+            releases = cell.releases
+            cell.forget()
+            cell.releases = releases
+
     def dismantle(self) -> None:
         """Break the cycles through mbarriers, so that a worker's memory is freed as it exits."""
         for cell in self.cells.values():
@@ -198,8 +203,3 @@ class SharedMemory:
                 self.cells[address] = below.split(address)
                 self._starts.insert(index, address)
         return index
-
-
-def host_bytes(address: int, size: int) -> np.ndarray:
-    """A writable window on host memory that has been checked."""
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

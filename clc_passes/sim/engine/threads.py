@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from ...hardware.limits import Dim3
-from .grid import Grid, coordinates
+from .grid import Grid, Tenant, coordinates
 from .ordering import LogicalClock, Observer, View, synchronise
 from .parts import Parts
 from .sites import Site
@@ -73,10 +73,10 @@ class Thread(Observer):
         self.cluster.suspend()
 
     def wake(self) -> None:
-        ready = self.warp.ready
-        if not ready:
-            self.cluster.events.enqueue(self.warp)
-        ready.append(self)
+        warp = self.warp
+        if not warp.is_due:
+            warp.wake()
+        warp.ready.append(self)
 
     def pause(self, site: Site) -> None:
         """Let others run for a while."""
@@ -101,6 +101,9 @@ class Thread(Observer):
 
 
 class Warp:
+    stage = 0
+    """In PTX, the host's address of the registers that it hands to a model, side by side."""
+
     def __init__(self, block: Block, first_index: int, size: int, view: View) -> None:
         self.block = block
         self.first_index = first_index
@@ -111,6 +114,13 @@ class Warp:
         self.parts = Parts()
         self.pace: float = block.cluster.events.choices.pace() * block.pace
         self.busy_until = 0.0
+        self.is_due = False
+
+    def wake(self) -> None:
+        """Give it a turn soon."""
+        if not self.is_due:
+            self.is_due = True
+            self.block.cluster.events.enqueue(self)
 
 
 class Block:
@@ -142,19 +152,23 @@ class Block:
 class Cluster(LogicalClock):
     """One worker. `slot` tells it from the others that are resident at the same time."""
 
-    def __init__(self, grid: Grid, first_block: Dim3, slot: int) -> None:
+    is_watched = was_always_watched = True
+    """Whether its accesses to shared and tensor memory are being checked for races."""
+
+    def __init__(self, grid: Grid, tenant: Tenant, slot: int) -> None:
         self.live = math.prod(grid.block) * math.prod(grid.cluster)
-        tenant = grid.admit(slot, first_block)
         super().__init__(self.live, tenant.start, grid.events.meter)
         self.key, self.first_number = tenant.key, slot * self.live
         self.grid, self.events, self.suspend = grid, grid.events, grid.events.suspend
-        self.first_block = first_block
+        self.first_block = tenant.first_block
         self.slot = slot
         view = View.blank(self.agents)
         self.blocks = [Block(self, rank, view) for rank in range(math.prod(grid.cluster))]
         self.parts = Parts()
         self.unread: dict[Dim3, Site] = {}
         """The first block of each cluster that a request has won, until its response is read."""
+        self.racing_sites: set[int] = set()
+        """The numbers of the loads that were found to race while it ran."""
 
     def threads(self) -> list[Thread]:
         return [thread for block in self.blocks for warp in block.warps for thread in warp.threads]

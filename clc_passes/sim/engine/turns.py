@@ -5,8 +5,9 @@ from collections.abc import Callable
 from greenlet import getcurrent, greenlet
 
 from .events import EventLoop
+from .grid import Tenant
 from .rules import RuleError
-from .threads import Thread, Warp
+from .threads import Cluster, Thread, Warp
 
 _CYCLES_PER_ITERATION = 8
 _ITERATIONS_PER_STEP = 256
@@ -14,16 +15,36 @@ _MANY_LANES = 24
 
 
 class WarpRunner:
+    """The engine's `Runner` for code that runs one thread at a time, on its own stack."""
+
     def __init__(self, events: EventLoop, run_thread: Callable[[Thread], None]) -> None:
         self._events, self._run_thread = events, run_thread
         self._carriers: list[greenlet] = []
         self._idle_carriers: list[greenlet] = []
 
+    def run_alone(self, slot: int, tenant: Tenant) -> bool:
+        return False
+
+    def start(self, cluster: Cluster) -> None:
+        for block in cluster.blocks:
+            for warp in block.warps:
+                warp.ready = list(warp.threads)
+                warp.wake()
+
     def take_turn(self, warp: Warp) -> None:
-        lanes, warp.ready = warp.ready, []
+        lanes = self._begin_turn(warp)
+        self._resume(warp, lanes)
+        self._charge(warp, lanes, len(lanes))
+
+    def _begin_turn(self, warp: Warp) -> list[Thread]:
+        """Returns the lanes that have been woken."""
+        lanes, warp.ready, warp.is_due = warp.ready, [], False
         cluster, meter = warp.block.cluster, self._events.meter
         meter.time, meter.start = cluster.time, cluster.start
         meter.first_number = cluster.first_number
+        return lanes
+
+    def _resume(self, warp: Warp, lanes: list[Thread]) -> None:
         if self._events.choices.reverses_lanes():
             lanes.reverse()
         self._run_lanes(lanes[:1])
@@ -33,7 +54,6 @@ class WarpRunner:
             warp.ready += lanes[2:]
             del lanes[1:]
         self._run_lanes(lanes[1:])
-        self._charge(warp, lanes)
 
     def close(self) -> None:
         """Unwind the stacks of all threads."""
@@ -49,15 +69,19 @@ class WarpRunner:
                 thread.carrier = idle.pop() if idle else self._new_carrier()
                 thread.carrier.switch(thread)
 
-    def _charge(self, warp: Warp, lanes: list[Thread]) -> None:
-        """Account for the work of a turn."""
+    def _count_steps(self) -> None:
         events, meter = self._events, self._events.meter
-        warp.busy_until = events.now + meter.iterations * _CYCLES_PER_ITERATION / len(lanes)
         events.steps += meter.calls + meter.iterations // _ITERATIONS_PER_STEP
         events.idle_rounds += meter.rounds
         if meter.new_lines:
             events.progress()
         meter.calls = meter.iterations = meter.rounds = meter.new_lines = 0
+
+    def _charge(self, warp: Warp, lanes: list[Thread], count: int) -> None:
+        """Account for a turn in which `count` lanes ran."""
+        events = self._events
+        warp.busy_until = events.now + events.meter.iterations * _CYCLES_PER_ITERATION / count
+        self._count_steps()
         if events.is_stalled:
             for thread in lanes:
                 if thread.site and not thread.has_exited:
@@ -73,5 +97,6 @@ class WarpRunner:
         carrier, idle = getcurrent(), self._idle_carriers
         while True:
             self._run_thread(thread)
+            thread.carrier = None
             idle.append(carrier)
             thread = self._events.suspend()

@@ -6,16 +6,16 @@ kernel's frames, and ctypes raises the exception again where the thread was star
 
 import ctypes
 import functools
+import random
 from collections.abc import Callable, Iterable
 
 from ..engine.grid import Grid
-from ..engine.meter import LINE_SHIFT, LINES, Meter
-from ..engine.threads import Thread
-from .jit import DESCRIBE, Library
-from .stamps import recorder_text
-
-_ITERATIONS_PER_TICK = 512
-_COUNTED_ITERATIONS_PER_TICK = 2**16
+from ..engine.meter import COUNTED_ITERATIONS_PER_TICK, ITERATIONS_PER_TICK, Meter
+from ..engine.threads import Thread, ThreadExit, Warp
+from ..engine.turns import WarpRunner
+from ..native.jit import DESCRIBE, Library, address_of
+from ..native.rounding import MODES, rounding_setter
+from ..native.stamps import Region, access_checker, regions_of
 
 _PYTHON = {
     "PyObject_Vectorcall": "(i64, !llvm.ptr, i64, i64) -> i64",
@@ -30,17 +30,6 @@ _Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_void_p, ctypes.c_uin
 """Runs one thread. It takes the thread, the address of its `GridData`, and its number."""
 
 
-class Region(ctypes.Structure):
-    """Global memory that needs no model. A region that ends at 0 ends the list."""
-
-    _fields_ = (
-        ("start", ctypes.c_uint64),
-        ("end", ctypes.c_uint64),
-        ("writable", ctypes.c_uint64),
-        ("shadow", ctypes.c_uint64),
-    )
-
-
 class GridData(ctypes.Structure):
     """What every thread of a run is given."""
 
@@ -53,15 +42,8 @@ class GridData(ctypes.Structure):
 
     @classmethod
     def of(cls, grid: Grid, kernel: int) -> "GridData":
-        regions = [
-            Region(
-                start, end, buffer.array.flags.writeable, ctypes.addressof(shadow) if shadow else 0
-            )
-            for buffer, start, end, shadow in grid.buffers
-            if not buffer.is_pending
-        ]
-        table = (Region * (len(regions) + 1))(*regions)
-        return cls(ctypes.pointer(grid.events.meter), table, grid.config.words.ctypes.data, kernel)
+        regions, words = regions_of(grid.buffers), grid.config.words.ctypes.data
+        return cls(ctypes.pointer(grid.events.meter), regions, words, kernel)
 
 
 # A frame holds the thread, the meter, the regions, the thread's number and a jmp_buf. It is on the
@@ -152,72 +134,17 @@ llvm.func internal @sim.iterate(%is_counted: i1) -> i1 {
   llvm.return %due : i1
 }
 
-// As `Meter.touch`.
-llvm.func internal @sim.touch(%frame: !llvm.ptr, %address: i64) {
-  %one = llvm.mlir.constant(1 : i8) : i8
-  %shift = llvm.mlir.constant(LINE_SHIFT : i64) : i64
-  %mask = llvm.mlir.constant(LINE_MASK : i64) : i64
-  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
-  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
-  %count_at = llvm.getelementptr %meter[2] : (!llvm.ptr) -> !llvm.ptr, i64
-  %lines = llvm.getelementptr %meter[TOUCHED] : (!llvm.ptr) -> !llvm.ptr, i8
-  %shifted = llvm.lshr %address, %shift : i64
-  %line = llvm.and %shifted, %mask : i64
-  %line_at = llvm.getelementptr %lines[%line] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-  %touched = llvm.load %line_at : !llvm.ptr -> i8
-  llvm.store %one, %line_at : i8, !llvm.ptr
-  %is_new = llvm.xor %touched, %one : i8
-  %new = llvm.zext %is_new : i8 to i64
-  %count = llvm.load %count_at : !llvm.ptr -> i64
-  %more = llvm.add %count, %new : i64
-  llvm.store %more, %count_at : i64, !llvm.ptr
-  llvm.return
-}
-
 // Whether an access is misaligned, lies in none of the regions, or may race.
+llvm.func @sim.check(i64, i64, i64, i64, i64, i64, i64) -> i1
 llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %tag: i64) -> i1 {
-  %zero = llvm.mlir.constant(0 : i64) : i64
-  %one = llvm.mlir.constant(1 : i64) : i64
-  %writes = llvm.and %tag, %one : i64
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
-  %frame = llvm.load %current : !llvm.ptr -> !llvm.ptr
-  llvm.call @sim.touch(%frame, %start) : (!llvm.ptr, i64) -> ()
-  %regions_at = llvm.getelementptr %frame[2] : (!llvm.ptr) -> !llvm.ptr, i64
-  %regions = llvm.load %regions_at : !llvm.ptr -> !llvm.ptr
-  %end = llvm.intr.uadd.sat(%start, %size) : (i64, i64) -> i64
-  %low_bits = llvm.and %start, %misfit : i64
-  %misaligned = llvm.icmp "ne" %low_bits, %zero : i64
-  llvm.cond_br %misaligned, ^done(%misaligned : i1), ^try(%regions : !llvm.ptr)
-^try(%region: !llvm.ptr):
-  %last_at = llvm.getelementptr %region[1] : (!llvm.ptr) -> !llvm.ptr, i64
-  %writable_at = llvm.getelementptr %region[2] : (!llvm.ptr) -> !llvm.ptr, i64
-  %next = llvm.getelementptr %region[4] : (!llvm.ptr) -> !llvm.ptr, i64
-  %first = llvm.load %region : !llvm.ptr -> i64
-  %last = llvm.load %last_at : !llvm.ptr -> i64
-  %writable = llvm.load %writable_at : !llvm.ptr -> i64
-  %above = llvm.icmp "uge" %start, %first : i64
-  %below = llvm.icmp "ule" %end, %last : i64
-  %allowed = llvm.icmp "ule" %writes, %writable : i64
-  %inside = llvm.and %above, %below : i1
-  %found = llvm.and %inside, %allowed : i1
-  %exhausted = llvm.icmp "eq" %last, %zero : i64
-  %stop = llvm.or %found, %exhausted : i1
-  llvm.cond_br %stop, ^stop, ^try(%next : !llvm.ptr)
-^stop:
-  %shadow_at = llvm.getelementptr %region[3] : (!llvm.ptr) -> !llvm.ptr, i64
-  %shadow = llvm.load %shadow_at : !llvm.ptr -> !llvm.ptr
-  %null = llvm.mlir.zero : !llvm.ptr
-  %unwatched = llvm.icmp "eq" %shadow, %null : !llvm.ptr
-  llvm.cond_br %unwatched, ^done(%exhausted : i1), ^record
-^record:
-  %meter_at = llvm.getelementptr %frame[1] : (!llvm.ptr) -> !llvm.ptr, i64
-  %meter = llvm.load %meter_at : !llvm.ptr -> !llvm.ptr
-  %number_at = llvm.getelementptr %frame[3] : (!llvm.ptr) -> !llvm.ptr, i64
-  %number = llvm.load %number_at : !llvm.ptr -> i64
-  %meets = llvm.call @sim.record(%shadow, %meter, %number, %start, %size, %tag)
-      : (!llvm.ptr, !llvm.ptr, i64, i64, i64, i64) -> i1
-  llvm.br ^done(%meets : i1)
-^done(%unusual: i1):
+  %frame_at = llvm.load %current : !llvm.ptr -> !llvm.ptr
+  %frame = llvm.load %frame_at : !llvm.ptr -> !llvm.array<4 x i64>
+  %meter = llvm.extractvalue %frame[1] : !llvm.array<4 x i64>
+  %regions = llvm.extractvalue %frame[2] : !llvm.array<4 x i64>
+  %number = llvm.extractvalue %frame[3] : !llvm.array<4 x i64>
+  %unusual = llvm.call @sim.check(%meter, %regions, %number, %start, %size, %misfit, %tag)
+      : (i64, i64, i64, i64, i64, i64, i64) -> i1
   llvm.return %unusual : i1
 }
 """
@@ -295,17 +222,12 @@ def _python_addresses() -> dict[str, int]:
 
 @functools.cache
 def _runtime() -> Library:
-    common = (
-        _COMMON.replace("TICK_MASK", str(_ITERATIONS_PER_TICK - 1))
-        .replace("COUNTED_MASK", str(_COUNTED_ITERATIONS_PER_TICK - 1))
-        .replace("TOUCHED", str(Meter.touched.offset))
-        .replace("LINE_SHIFT", str(LINE_SHIFT))
-        .replace("LINE_MASK", str(LINES - 1))
+    common = _COMMON.replace("TICK_MASK", str(ITERATIONS_PER_TICK - 1)).replace(
+        "COUNTED_MASK", str(COUNTED_ITERATIONS_PER_TICK - 1)
     )
     exports = ["sim.entry", *_FOR_KERNELS, *_FOR_CALLERS, "__truncsfbf2", "__truncdfbf2"]
-    return Library(
-        _declarations(_PYTHON) + common + recorder_text() + _MATH, exports, _python_addresses()
-    )
+    imports = _python_addresses() | {"sim.check": address_of(access_checker())}
+    return Library(_declarations(_PYTHON) + common + _MATH, exports, imports)
 
 
 @functools.cache
@@ -337,7 +259,28 @@ def addresses(arities: Iterable[int]) -> dict[str, int]:
     return {name: at for library in libraries for name, at in library.addresses.items()}
 
 
-def starter(grid: Grid, kernel: int) -> Callable[[Thread], None]:
-    """A function that runs one thread of `grid` through the code at address `kernel`."""
-    entry, data = _Entry(_runtime().addresses["sim.entry"]), ctypes.byref(GridData.of(grid, kernel))
-    return lambda thread: entry(thread, data, thread.number)
+class ThreadRunner(WarpRunner):
+    """Runs each thread of `grid` through the code at address `kernel`."""
+
+    def __init__(self, grid: Grid, kernel: int, retire: Callable[[Thread], None]) -> None:
+        entry = _Entry(_runtime().addresses["sim.entry"])
+        data = ctypes.byref(GridData.of(grid, kernel))
+
+        def run_thread(thread: Thread) -> None:
+            try:  # noqa: SIM105 (contextlib.suppress would cost more than most threads do)
+                entry(thread, data, thread.number)
+            except ThreadExit:
+                pass
+            retire(thread)
+
+        super().__init__(grid.events, run_thread)
+        self._jitter = random.Random(grid.config.jitter) if grid.config.jitter else None
+
+    def take_turn(self, warp: Warp) -> None:
+        if self._jitter is None:
+            return super().take_turn(warp)
+        rounding_setter()(MODES[self._jitter.choice(("rp", "rm", "rz"))])
+        try:
+            super().take_turn(warp)
+        finally:
+            rounding_setter()(MODES["rn"])

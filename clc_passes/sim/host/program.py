@@ -7,14 +7,15 @@ from ...dialect.kernel import kernels_in
 from ...ir.bindings import Module, Operation
 from ...ir.symbols import symbol_name
 from ...ir.traversal import attribute_names, children, descendants
-from ..engine.grid import Grid
+from ..engine.grid import Grid, Pointers, RunConfig
 from ..engine.layout import PRIVATE_SPACE, Variable
+from ..engine.program import Runner
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
+from ..native.jit import DESCRIBE, NativeCode
 from . import loops, native, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
-from .jit import DESCRIBE, NativeCode
 from .substitution import PREFIX, Declared, ModelSubstitution
 
 
@@ -34,6 +35,7 @@ class HostProgram:
             host = _host_module(found, name)
         self.sites = self._calls.sites
         self.has_float_atomics = any(map(_may_round, filter(None, self.sites)))
+        self.has_fixed_rounding = "bf16" in text or "red." in text or "cp.reduce" in text
         self._code = self._compile(host, 1 + 2 * len(found.variables))
         self._kernel, *facts = self._code.words
         self.variables = [
@@ -43,8 +45,12 @@ class HostProgram:
             )
         ]
 
-    def bind(self, grid: Grid) -> Callable[[Thread], None]:
-        return native.starter(grid, self._kernel)
+    def pointers(self, config: RunConfig) -> Pointers:
+        """A memref's indices are checked instead."""
+        return Pointers()
+
+    def bind(self, grid: Grid, retire: Callable[[Thread], None]) -> Runner:
+        return native.ThreadRunner(grid, self._kernel, retire)
 
     def _compile(self, host: Module, facts: int) -> NativeCode:
         imports = native.addresses(self._calls.arities)

@@ -13,8 +13,8 @@ from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..models import faults
 from ..models.registry import OPS
+from ..native.jit import new_context
 from .calls import Calls, builder_before, ir, location_of, refusal, site_of
-from .jit import new_context
 from .native import caller_declarations
 
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.

@@ -26,8 +26,8 @@ def print_formatted(thread: Thread, site: Site, format_: int, values: int) -> No
         is_float = letter in "fFeEgG"
         size = 8 if is_float or letter in "sp" or length.strip("h") else 4
         values += -values % size + size
-        check_global(thread, site, values - size, size, size, writes=False)
-        bits = int.from_bytes(ctypes.string_at(values - size, size), "little")
+        host = check_global(thread, site, values - size, size, size, writes=False)
+        bits = int.from_bytes(ctypes.string_at(host, size), "little")
         return _text(thread, bits) if letter == "s" else (bits, f"{'if'[is_float]}{8 * size}")
 
     sys.stdout.write(formatted(_text(thread, format_), next_value))

@@ -9,11 +9,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..engine.global_races import begin_bulk_write, end_bulk_write
+from ..engine.host_memory import host_bytes, host_view
 from ..engine.memory import check_global
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
 from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read, start_write, visit
 from ..engine.rules import RuleError
-from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer
 from ..engine.sites import Site
 from ..engine.threads import Block, Cluster, Thread
 from .mbarriers import MBarrier, barrier_at
@@ -112,7 +114,7 @@ def bulk_load(
     hint: int | None,
 ) -> None:
     _check_bulk_size(thread, site, size)
-    check_global(thread, site, source, size, _BULK_ALIGNMENT, writes=False)
+    source = check_global(thread, site, source, size, _BULK_ALIGNMENT, writes=False)
     site.attributes[MAY_REUSE_UNFENCED] = True
     targets = [(to, barrier)]
     if ranks is not None:
@@ -154,6 +156,11 @@ class CopyQueue:
         self._owner = thread, kind
         self.open: list[Copy] = []
         self.groups: deque[list[Copy]] = deque()
+        self.writing: list[Transfer] = []
+        """The bulk stores that are known to have read their source, and no more."""
+
+    def clear(self) -> None:
+        self.open, self.groups = [], deque()
 
     def unawaited(self) -> list[Copy]:
         return [it for group in (*self.groups, self.open) for it in group]
@@ -182,11 +189,13 @@ def bulk_write(
     _check_bulk_size(thread, site, size)
     # A reduction is atomic, and masked copies may share their 16 bytes in the same way.
     scope = None if combine is np.copyto else Scope.DEVICE
-    check_global(thread, site, to, size, _BULK_ALIGNMENT, writes=True, scope=scope)
+    to = check_global(thread, site, to, size, _BULK_ALIGNMENT, writes=True, scope=scope)
     cells = own_cells(thread, site, source, size, _BULK_ALIGNMENT)
     queue = CopyQueue.of(thread, site, "bulk")
     transfer = Transfer(thread, site, queue.agent, NEVER)
     start_read(transfer, cells)
+    if scope is None:
+        begin_bulk_write(transfer)
     queue.open.append(
         (transfer, lambda: combine(host_bytes(to, size), host_bytes(cells[0].host, size)))
     )
@@ -206,15 +215,17 @@ def bulk_store(
 def copy_async(thread: Thread, site: Site, to: int, source: int, taken: int | None = None) -> None:
     size, site.attributes[MAY_BE_LEFT] = site.attributes["size"], True
     taken = size if taken is None else min(taken, size)
-    data = np.zeros(size, np.uint8)
     if taken:
-        check_global(thread, site, source, taken, size, writes=False)
-        data[:taken] = host_bytes(source, taken)
+        source = check_global(thread, site, source, taken, size, writes=False)
     cells = own_cells(thread, site, to, size, size)
-    queue = CopyQueue.of(thread, site)
-    transfer = Transfer(thread, site, queue.agent, is_generic=True)
-    start_write(transfer, cells)
-    queue.open.append((transfer, lambda: np.copyto(host_bytes(cells[0].host, size), data)))
+    if thread.cluster.is_watched:
+        queue = CopyQueue.of(thread, site, "plain")
+        transfer = Transfer(thread, site, queue.agent, is_generic=True)
+        start_write(transfer, cells)
+        queue.open.append((transfer, lambda: None))
+    # It lands at once, since a use before the wait is an error in any case.
+    data = host_view(source, taken).tobytes() if taken else b""
+    host_view(cells[0].host, size)[:] = data.ljust(size, b"\0")
 
 
 @models("nvvm.cp.async.bulk.commit.group", "nvvm.cp.async.commit.group")
@@ -233,6 +244,9 @@ def wait_group(thread: Thread, site: Site) -> None:
     if due:
         thread.pause(site)
         learn([thread], _carry_out(cluster, due))
+    queue.writing += [transfer for transfer, _ in due if transfer.stamp]
+    while queue.writing and not site.attributes.get("read"):
+        end_bulk_write(queue.writing.pop())
 
 
 def _carry_out(cluster: Cluster, copies: list[Copy]) -> dict[int, int]:

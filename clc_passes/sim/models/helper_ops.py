@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 
 from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
+from ..engine.host_memory import host_bytes
 from ..engine.memory import check_global
 from ..engine.ordering import Scope
-from ..engine.shared import host_bytes
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .copies import bulk_write
@@ -57,7 +57,9 @@ def bulk_reduce(thread: Thread, site: Site, to: int, source: int, size: int) -> 
 )
 def packed_add(thread: Thread, site: Site, address: int, *words: int) -> None:
     added = np.array(words, np.uint32)
-    check_global(thread, site, address, added.nbytes, added.nbytes, writes=True, scope=Scope.DEVICE)
+    address = check_global(
+        thread, site, address, added.nbytes, added.nbytes, writes=True, scope=Scope.DEVICE
+    )
     reduce_into("add", site.attributes["element"], host_bytes(address, added.nbytes), added)
 
 

@@ -69,7 +69,7 @@ class MBarrier:
         )
         primers = self.primers if self.phase == 1 else None
         if not primers or not all(view.covers(CAUSAL, *it) for it in primers.items()):
-            raise self.error("mbarrier-phase", site, message)
+            return self.cluster.grid.fail(self.error("mbarrier-phase", site, message))
         self.cluster.grid.warnings.add("unawaited-phase", site, message)
 
     def add_bytes(self, thread: Thread, site: Site, count: int) -> None:
@@ -136,7 +136,8 @@ class MBarrier:
                 )
                 is_own = self.signal.is_from(thread.warp.threads)
                 if is_own or not is_warp_past(view, CAUSAL, thread, time):
-                    raise self.error("mbarrier-phase", site, message)
+                    self.cluster.grid.fail(self.error("mbarrier-phase", site, message))
+                    continue
                 self.cluster.grid.warnings.add("unsynced-lanes", site, message)
         self.last, self.signal = Publication(self.cluster, view), Signal(self.cluster)
         self.heard_cluster, self.hears_cluster = self.hears_cluster, False

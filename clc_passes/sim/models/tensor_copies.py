@@ -10,11 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..engine.atomics import Access
+from ..engine.global_races import begin_bulk_write
+from ..engine.host_memory import host_bytes
 from ..engine.memory import access_memory, check_global
 from ..engine.ordering import Scope
 from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, MAY_SKIP_ACQUIRE, start_read
 from ..engine.rules import RuleError
-from ..engine.shared import RANK_SHIFT, Transfer, host_bytes
+from ..engine.shared import RANK_SHIFT, Transfer
 from ..engine.sites import Site, signed
 from ..engine.threads import Thread
 from .copies import Copy, CopyQueue, at_rank, own_cells, ranks_in, send
@@ -33,7 +35,7 @@ class Box:
 
     def __init__(self, thread: Thread, site: Site, address: int, place: Sequence[int]) -> None:
         self._thread, self._site = thread, site
-        check_global(thread, site, address, MAP_BYTES, CHUNK, writes=False)
+        address = check_global(thread, site, address, MAP_BYTES, CHUNK, writes=False)
         fields = _decoded(int.from_bytes(host_bytes(address, MAP_BYTES), "little"))
         self._check(fields)
         rank, first, *others = site.attributes["rank"], *map(signed, place)
@@ -81,8 +83,10 @@ class Box:
             raise RuleError("not-modelled", site, "with an interleaved tensor is not modelled")
 
     def check_rows(self, writes: bool, scope: Scope | None = None) -> None:
-        for _, address in self.rows:
-            check_global(self._thread, self._site, address, self.length, 1, writes, scope)
+        self.rows = [
+            (number, check_global(self._thread, self._site, address, self.length, 1, writes, scope))
+            for number, address in self.rows
+        ]
 
     def places(self, address: int) -> np.ndarray:
         """For each byte of each row, its offset from `address` in shared memory."""
@@ -163,11 +167,16 @@ def _start_store(
     box, kind = Box(thread, site, address, place), site.attributes["kind"]
     if kind and box.element.name not in DTYPES:
         raise RuleError("tensor-map", site, f"in {thread} cannot reduce {box.element.name}")
+    if min(map(signed, place)) < 0 and not site.attributes["by_rows"]:
+        message = f"in {thread} stores a box whose corner is at {[*map(signed, place)][::-1]}"
+        raise RuleError("tensor-map", site, message, case="corner")
     if not is_repeat:
         box.check_rows(writes=True, scope=Scope.DEVICE if kind else None)
     places, cells = box.places(source), own_cells(thread, site, source, box.size, CHUNK)
     transfer = Transfer(thread, site, CopyQueue.of(thread, site, "bulk").agent)
     start_read(transfer, cells)
+    if not (kind or is_repeat):
+        begin_bulk_write(transfer)
     combine = functools.partial(reduce_into, kind, box.element.name) if kind else np.copyto
 
     def carry_out() -> None:
@@ -185,8 +194,7 @@ def map_access(site: Site, is_shared: bool) -> Access:
 def _writable_map(thread: Thread, site: Access, address: int) -> np.ndarray:
     if site.space or address >> 62:
         return host_bytes(access_memory(thread, site, address, MAP_BYTES), MAP_BYTES)
-    check_global(thread, site, address, MAP_BYTES, CHUNK, writes=True)
-    return host_bytes(address, MAP_BYTES)
+    return host_bytes(check_global(thread, site, address, MAP_BYTES, CHUNK, writes=True), MAP_BYTES)
 
 
 def replace_field(thread: Thread, site: Access, address: int, value: int) -> None:

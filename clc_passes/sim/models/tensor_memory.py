@@ -7,11 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..engine.atomics import Access
+from ..engine.host_memory import host_bytes
 from ..engine.layout import Span
 from ..engine.ordering import CAUSAL
 from ..engine.races import access_shared, start_read, start_write
 from ..engine.rules import RuleError
-from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer, host_bytes
+from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer
 from ..engine.sites import Site
 from ..engine.threads import Block, Thread
 from .copies import learn
@@ -34,19 +35,25 @@ class TensorMemory:
 
     def __init__(self, block: Block) -> None:
         self.block = block
-        self.words = np.full((LANES, COLUMNS), 0x7FFF7FFF, np.uint32)
+        self.words = np.full((LANES + 1, COLUMNS), 0x7FFF7FFF, np.uint32)[:LANES]
         self.allocations: dict[int, tuple[int, Site]] = {}
         """The number of columns from each first one, and what allocated them."""
+        self.smallest: tuple[int, Site] | None = None
+        """The columns of its last allocation, which no later one may exceed."""
         self.last_permit: Site | None = None
         self.loads: dict[Transfer, int] = {}
         """Those that are yet to be awaited, and when each was made."""
-        self._record = SharedMemory([block], _SPANS)
+        self._record = SharedMemory([block], _SPANS, [0])
 
     @staticmethod
     def of(block: Block) -> TensorMemory:
         if TensorMemory not in block.parts:
             block.parts[TensorMemory] = TensorMemory(block)
         return block.parts[TensorMemory]
+
+    def forget(self) -> None:
+        self._record.forget()
+        self.loads.clear()
 
     def cells(
         self, thread: Thread, site: Site, lanes: Iterable[int], first: int, count: int
@@ -95,7 +102,11 @@ def _allocate(threads: list[Thread]) -> None:
         notes = [(other, f"{size} are allocated here") for _, (size, other) in taken]
         message = f"in {thread} waits for ever for {count} of the {COLUMNS} columns"
         raise RuleError("tensor-memory", site, message, notes)
-    memory.allocations[first] = count, site
+    if memory.smallest and count > memory.smallest[0]:
+        message = f"in {thread} asks for {count} columns, which is more than the block did before"
+        notes = [(memory.smallest[1], f"it asked for {memory.smallest[0]} here")]
+        raise RuleError("tensor-memory", site, message, notes, "growth")
+    memory.allocations[first] = memory.smallest = count, site
     access = Access(**vars(site), space=3, alignment=4, writes=True)
     host_bytes(access_shared(thread, access, address, 4), 4).view(np.uint32)[0] = first
 
@@ -157,11 +168,11 @@ class Unawaited(dict[bool, list[Transfer]]):
     """A warp's stores, and its loads."""
 
 
-def _load_or_store(threads: list[Thread]) -> None:
-    site, thread = whole_warp(threads), threads[0]
-    lanes, columns, runs, size = site.attributes["places"]
+def load_or_store(threads: list[Thread], site: Site, address: int) -> None:
+    """Between tensor memory and the warp's staged registers."""
+    thread, (lanes, columns, runs, size) = threads[0], site.attributes["places"]
     is_store, memory = site.attributes["is_store"], TensorMemory.of(thread.block)
-    lane, column = divmod(thread.value[0], 1 << 16)
+    lane, column = divmod(address, 1 << 16)
     own = thread.index % LANES
     if not own <= lane < own + _WARP_LANES - lanes.max():
         message = f"in {thread} starts at lane {lane}, but its warp has {own}-{own + 31}"
@@ -176,33 +187,25 @@ def _load_or_store(threads: list[Thread]) -> None:
     ]
     transfer = Transfer(thread, site, thread.cluster.agent_for((thread.warp, is_store)))
     thread.warp.parts[Unawaited].setdefault(is_store, []).append(transfer)
-    part = np.dtype(f"u{size // lanes.shape[1]}")
-    registers = [host_bytes(it.value[1], int(size)).view(part) for it in threads]
+    count, part = int(size) // 4, np.dtype(f"u{size // lanes.shape[1]}")
+    registers = host_bytes(thread.warp.stage, _WARP_LANES * int(size)).view(part)
+    registers = registers.reshape(count, _WARP_LANES, -1).swapaxes(0, 1)
     if is_store:
         memory.write(transfer, cells)
-        memory.words[lane + lanes, column + columns] = registers
+        memory.words[lane + lanes, column + columns] = registers.reshape(lanes.shape)
         return
-    start_read(transfer, cells)
-    thread.block.parts[Traffic].transfers.remove(transfer)  # It cannot outlive its own threads.
-    memory.loads[transfer] = thread.cluster.time
-    for to, words in zip(registers, memory.words[lane + lanes, column + columns], strict=True):
-        to[:] = words
+    registers[:] = memory.words[lane + lanes, column + columns].reshape(registers.shape)
+    if thread.cluster.is_watched:
+        start_read(transfer, cells)
+        thread.block.parts[Traffic].transfers.remove(transfer)  # It cannot outlive its own threads.
+        memory.loads[transfer] = thread.cluster.time
 
 
-def load_or_store(thread: Thread, site: Site, address: int, registers: int) -> None:
-    """`registers` is the host's address of the thread's words."""
-    as_warp(thread, site, _load_or_store, (address, registers))
-
-
-def _wait(threads: list[Thread]) -> None:
-    site, thread = whole_warp(threads), threads[0]
+def wait(threads: list[Thread], site: Site) -> None:
+    thread = threads[0]
     transfers = thread.warp.parts[Unawaited].pop(site.attributes["is_store"], [])
     now = thread.cluster.advance()
     for transfer in transfers:
         transfer.time = now
         TensorMemory.of(thread.block).loads.pop(transfer, None)
     learn(threads, {it.agent: now for it in transfers})
-
-
-def wait(thread: Thread, site: Site) -> None:
-    as_warp(thread, site, _wait)

@@ -134,7 +134,7 @@ def _value_of(values: dict[int, int], lane: int, thread: Thread, site: Site) -> 
     return _UNDEFINED ^ grid.events.choices.seed % 0x80
 
 
-def _source_lane(kind: str, lane: int, offset: int, first: int) -> int:
+def _source_lane(kind: str, lane: Any, offset: Any, first: Any) -> Any:
     if kind == "up":
         return lane - offset
     if kind == "down":
@@ -142,15 +142,20 @@ def _source_lane(kind: str, lane: int, offset: int, first: int) -> int:
     return first | offset if kind == "idx" else lane ^ offset
 
 
+def shuffle_source(kind: str, lane: Any, offset: Any, clamp: Any) -> tuple[Any, Any]:
+    """The lane to read, and the bound that it may not pass. Native code's values do for ints."""
+    segment = clamp >> 8 & 31
+    offset &= ~segment & 31 if kind == "idx" else 31
+    return _source_lane(kind, lane, offset, lane & segment), lane & segment | clamp & 31 & ~segment
+
+
 @models("nvvm.shfl.sync")
 def shuffle(thread: Thread, site: Site, mask: int, value: int, offset: int, clamp: int) -> Any:
     # `gpu.all_reduce` becomes these on AMD too, where it treats a wave as two halves.
     half, lane = thread.lane & 32, thread.lane & 31
     values = meet(thread, site, mask << half, share_in_order, value)
-    kind, segment = site.attributes["kind"], clamp >> 8 & 31
-    bound = lane & segment | clamp & 31 & ~segment
-    offset &= 31 & ~segment if kind == "idx" else 31
-    source = _source_lane(kind, lane, offset, lane & segment)
+    kind = site.attributes["kind"]
+    source, bound = shuffle_source(kind, lane, offset, clamp)
     is_valid = source >= bound if kind == "up" else source <= bound
     result = _value_of(values, half + source, thread, site) if is_valid else value
     return (result, is_valid) if "return_value_and_is_valid" in site.attributes else result
@@ -217,6 +222,7 @@ class ActiveLanes(dict[Site, list[int]]):
     """The lanes of a warp that have just come to each op."""
 
 
+@models("llvm.nvvm.activemask")
 def active_mask(thread: Thread, site: Site) -> int:
     """The lanes that come in the same turn, which is one of the answers that a GPU may give."""
     active = thread.warp.parts[ActiveLanes]

@@ -3,9 +3,10 @@
 from ...errors import shown
 from ..models import c_library
 from ..models.registry import Model
-from .code import Value
+from ..native.code import Value
 from .operands import Group, Malformed, Name, Operand
-from .step import Step
+from .state import Calling
+from .step import Source, Step
 from .storage import Unmodelled
 from .syntax import U64, Function, Symbol
 
@@ -42,7 +43,11 @@ def pass_arguments(step: Step) -> Function | None:
         model, count = _EXTERNAL.get(name, (None, 0))
         if model is None or count != len(arguments):
             raise Unmodelled(f"of {shown(name)}")
-        step.model(model, step.site(), [_value(step, it) for it in arguments])
+        values = [step.temporary(U64) for _ in arguments]
+        for value, argument in zip(values, arguments, strict=True):
+            _assign(step, value, step.symbol(argument) or argument)
+        operands = [step.read(it, U64) for it in values]
+        step.ask(model, step.site(), operands, calling=Calling.AT_ONCE)
         return None
     for argument, parameter in zip(arguments, callee.parameters, strict=True):
         _assign(step, parameter, step.symbol(argument) or argument)
@@ -56,27 +61,22 @@ def take_results(step: Step, callee: Function) -> None:
         _assign(step, symbol, returned)
 
 
-def _place(step: Step, symbol: Symbol) -> tuple[Value, int]:
-    if symbol.space == "reg":
-        return step.register(symbol), symbol.type.size
+def _address(step: Step, symbol: Symbol) -> Value:
     if step.storage.space_of(symbol) != "local":
         raise Malformed(f"cannot pass {shown(symbol.name)}; copy it to a '.param' first")
-    return step.window("local") + step.argument(step.storage.offset_of(symbol)), symbol.size
+    return step.window("local") + step.argument(step.storage.offset_of(symbol))
 
 
-def _value(step: Step, operand: Operand) -> Value:
-    if (symbol := step.symbol(operand)) is None:
-        return step.move(operand, U64)
-    address, size = _place(step, symbol)
-    if not 0 < size <= 8:
-        raise Malformed(f"expects a number in {shown(symbol.name)}")
-    return step.load(address, 8 * size)
-
-
-def _assign(step: Step, to: Symbol, source: Symbol | Operand) -> None:
-    address, size = _place(step, to)
-    if isinstance(source, Symbol):
-        origin, available = _place(step, source)
-        step.copy(address, origin, min(size, available))
-    elif size >= to.type.size:
-        step.store(address, step.move(source, to.type))
+def _assign(step: Step, to: Symbol, source: Source) -> None:
+    with step.each_lane():
+        if not isinstance(source, Symbol) or source.space == "reg":
+            value = step.read(source, to.type)
+            if to.space == "reg":
+                step.write(to, value)
+            elif to.size >= to.type.size:
+                step.code.store(_address(step, to), value)
+        elif to.space != "reg":
+            step.code.copy(_address(step, to), _address(step, source), min(to.size, source.size))
+        elif size := min(to.type.size, source.size):
+            step.write(to, step.code.load(_address(step, source), 8 * size).resize(to.type.width))
+    step.end()

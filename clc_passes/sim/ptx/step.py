@@ -1,66 +1,50 @@
-"""The translation of one instruction: its modifiers, its operands, and its calls of models.
+"""The translation of one instruction: its modifiers and its operands.
 
-What a tensor core computes is *unknown*. Such a value is a pattern of bits, so it survives any move
-through memory or between lanes. In a kernel with tensor cores, arithmetic on the pattern gives the
-pattern, and whatever steers the kernel is checked against it.
+An operand's value is a vector of the warp's lanes, or a scalar if all lanes have the same.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 from ...errors import shown
-from ..engine.sites import Site
-from ..host.calls import adapted, next_word
-from ..models import unknowns
 from ..models.registers import FIXED
-from ..models.registry import OPS, Model
-from .code import POINTER, Code, Unit, Value, joined
+from ..models.registry import OPS
+from ..native.code import Value, joined
+from .dispatch import blend
+from .entries import Entries, Kernel
 from .operands import Group, Malformed, Name, Operand, Real, bits_of, parse_operands
-from .storage import Storage, Unmodelled
-from .syntax import PRED, TYPES, U32, U64, Function, Instruction, Module, Symbol, Type
+from .registers import STAGE
+from .state import LANES, BlockState, Calling
+from .storage import Unmodelled
+from .syntax import PRED, TYPES, U32, U64, Function, Instruction, Symbol, Type
 
-_Site = TypeVar("_Site", bound=Site)
-_WORD = 64
 WINDOWS = ("local", "const", "param")
 SINK = Name("_")
 _RESERVED = Symbol("reserved shared memory", "shared", U32, 0, size=512, alignment=16)
 """Cooperative groups keep their scratch space here."""
+_IDS = [f"%{name}.{axis}" for name in ("ctaid", "clusterid") for axis in "xyz"]
+_SUMS, _COPIES = ("add", "sub", "and", "or", "xor"), ("mov", "cvta", "selp")
+
+Source: TypeAlias = Operand | Symbol
 
 
-@dataclass
-class Kernel:
-    """What the translations of all instructions share."""
-
-    module: Module
-    storage: Storage
-    has_unknowns: bool
-    directives: dict[str, tuple[int, ...]]
-    used_names: set[str]
-    """Those that appear anywhere but as an instruction's result."""
-    unit: Unit = field(default_factory=Unit)
-    sites: list[Site | None] = field(default_factory=lambda: [None])
-    has_float_atomics: bool = False
-
-
-class Step(Code):
-    def __init__(self, kernel: Kernel, function: Function, instruction: Instruction) -> None:
-        super().__init__(kernel.unit)
-        self.kernel, self.function, self.instruction = kernel, function, instruction
-        self.storage = kernel.storage
+class Step(Entries):
+    def __init__(
+        self, kernel: Kernel, function: Function, index: int, instruction: Instruction
+    ) -> None:
+        super().__init__(kernel, function, index, instruction)
         self.name = ""
         """The start of the opcode, by which its translation was found."""
         self.modifiers: list[str] = []
-        self.given = parse_operands(instruction.operands)
-        self.arguments: list[int] = []
-        self.unknown: Value | None = None
-        """Whether anything that has been read for arithmetic is unknown."""
+        self.given = parse_operands(self.instruction.operands)
         self.polls_global_memory = False
-        self._file = self.parameter("i64")
-        self._start = self.parameter("i64")
-        self._words = self._start.cast("inttoptr", POINTER).name
-        self._targets: dict[int, Hashable] = {}
-        self._plain_site: Site | None = None
+        self._lane: Value | None = None
+        if guard := self.instruction.guard:
+            symbol = self.symbol(Name(guard.removeprefix("!")))
+            if symbol is None or symbol.space != "reg" or symbol.type != PRED:
+                raise Malformed(f"expects a predicate, found {shown(guard)}")
+            self.guard = symbol, guard.startswith("!")
 
     def take(self, *names: str) -> str | None:
         """Remove the first modifier that is one of `names`. Any that stay are refused."""
@@ -112,54 +96,57 @@ class Step(Code):
             raise Malformed("expects a constant integer")
         return operand
 
-    def argument(self, number: int) -> Value:
-        """A constant that other instructions of this kind need not share."""
-        place = f"{self._words}[{len(self.arguments)}] : ({POINTER}) -> {POINTER}, i64"
-        self.arguments.append(number % 2**_WORD)
-        pointer = self.define(f"llvm.getelementptr {place}", POINTER).name
-        return self.define(f"llvm.load {pointer} : {POINTER} -> i64", "i64")
-
-    def target(self, labels: Sequence[Hashable], number: Value | None = None) -> Value:
-        """The address of the entry at one of `labels`: the first, or that with this number."""
-        first = len(self.arguments)
-        self._targets.update(enumerate(labels, first))
-        self.arguments += [0] * len(labels)
-        place = self._start + 8 * first
-        if number is not None:
-            place += number.resize(_WORD).apply("umin", len(labels) - 1) * 8
-        return self._start + self.load(place, _WORD)
-
-    def run_from(self, label: Hashable) -> None:
-        self.call("run", [self._file, self.target([label])])
-
-    def emit(self, target: Value | None = None) -> None:
-        """Add it to the table. The thread goes on at `target`, or else with the next entry."""
-        self.unit.add_entry(self.finish(target), self.arguments, self._targets, target is not None)
-
-    def slot(self, offset: int) -> Value:
-        return self._file + self.argument(offset)
-
-    def symbol(self, operand: Operand) -> Symbol | None:
+    def symbol(self, operand: Source) -> Symbol | None:
+        if isinstance(operand, Symbol):
+            return operand
         symbol = self.instruction.scope.find(operand.text) if isinstance(operand, Name) else None
         if symbol is not None and symbol.space == "reg" and symbol.is_array:
             raise Unmodelled("on a vector register")
         return symbol
 
-    def register(self, symbol: Symbol) -> Value:
-        return self.slot(self.storage.slot(symbol, symbol.type.size))
+    def temporary(self, type_: Type) -> Symbol:
+        """A register that carries a value from one entry of the instruction to another."""
+        symbol = Symbol("a temporary", "reg", type_, self.instruction.offset)
+        self.kernel.registers.note(symbol, replaces=True)
+        return symbol
 
-    def move(self, operand: Operand, type_: Type) -> Value:
-        """An operand's bits, unknown or not. A predicate has eight."""
-        width = max(type_.width, 8)
+    @contextmanager
+    def each_lane(self, mask: Value | None = None) -> Iterator[Value]:
+        """Repeats its body for each active lane. In there, registers are that lane's scalars."""
+        with self.code.each_bit(self.active if mask is None else mask) as lane:
+            self._lane = lane
+            yield lane
+        self._lane = None
+
+    def lanes_at(self, address: Value, width: int) -> Value:
+        if self._lane is None:
+            return self.code.load(address, width, LANES)
+        return self.code.load(address + self._lane * (width // 8), width)
+
+    def result(self, index: int, width: int = 64) -> Value:
+        """One of the words that a model, or the check of an access, has left."""
+        return self.lanes_at(self.word_address(index), 64).resize(width)
+
+    def _value_of(self, symbol: Symbol) -> Value:
+        if symbol.type != PRED:
+            return self.lanes_at(self.register(symbol), 8 * symbol.type.size)
+        mask = self.code.load(self.register(symbol), LANES)
+        return (
+            mask.unpacked() if self._lane is None else (mask >> self._lane.resize(LANES)).resize(1)
+        )
+
+    def read(self, operand: Source, type_: Type = U32) -> Value:
+        """An operand's bits."""
         if isinstance(operand, int | Real):
-            number = bits_of(operand, type_)
-            return self.argument(number).resize(width)
+            return self.argument(bits_of(operand, type_)).resize(type_.width)
         if isinstance(operand, Group):
             parts = self._parts(operand)
-            part = TYPES.get(f"b{width // len(parts)}")
-            if part is None or part.width * len(parts) != width:
-                raise Malformed(f"cannot make {width} bits of {len(parts)} parts")
-            return joined([self.move(it, part) for it in parts])
+            part = TYPES.get(f"b{type_.width // len(parts)}")
+            if part is None or part.width * len(parts) != type_.width:
+                raise Malformed(f"cannot make {type_.width} bits of {len(parts)} parts")
+            return joined([self.read(it, part) for it in parts])
+        if isinstance(operand, Symbol):
+            return self._value_of(operand).resize(type_.width)
         symbol = self.symbol(operand)
         if symbol is None:
             value = self._special_register(operand.text)
@@ -167,22 +154,24 @@ class Step(Code):
             if (symbol.type == PRED) != (type_ == PRED):
                 wanted = "a predicate" if type_ == PRED else "no predicate"
                 raise Malformed(f"expects {wanted}, found {shown(operand.text)}")
-            value = self.load(self.register(symbol), 8 * symbol.type.size)
+            value = self._value_of(symbol)
         elif self.storage.space_of(symbol) in WINDOWS:
             value = self.argument(self.storage.offset_of(symbol))
         else:
-            value = self.load(self.slot(self.storage.address_slot(symbol)), _WORD)
+            value = self._value_of(self.storage.address_of(symbol))
         if operand.offset:
             value += self.argument(operand.offset).resize(value.width)
-        if operand.is_negated:
-            value = value.compare("ugt", 1).select(value, value ^ 1)
-        return value.resize(width)
+        return (value ^ 1 if operand.is_negated else value).resize(type_.width)
 
     def _special_register(self, name: str) -> Value:
         if name in ("_", "WARP_SZ"):
-            return self.constant(32 * (name != "_"), "i64")
+            return self.code.word(LANES * (name != "_"))
+        if name in _IDS:
+            return self.code.load(
+                self.block + self.argument(BlockState.ids.offset + 8 * _IDS.index(name)), 64
+            )
         if name.startswith("%reserved_smem_offset_"):
-            start = self.load(self.slot(self.storage.address_slot(_RESERVED)), _WORD)
+            start = self._value_of(self.storage.address_of(_RESERVED))
             return start + _RESERVED.size * name.endswith(("end", "cap"))
         if name.startswith("%envreg"):
             raise Unmodelled(f"of '{name}', which only a cooperative launch sets,")
@@ -192,41 +181,13 @@ class Step(Code):
                 raise Unmodelled(f"of the address of {shown(name)}")
             raise Malformed(f"uses {shown(name)}, which is not declared")
         if op in FIXED:
-            return self.load(self.slot(self.storage.request(OPS[op])), _WORD)
-        return self.model(OPS[op], self.site(op), [], [_WORD])[0]
+            return self._value_of(self.storage.request(OPS[op]))
+        if self.name not in ("mov", "cvt") or self.given[1:] != [Name(name)]:
+            raise Malformed(f"cannot read {shown(name)}; move it to a register first")
+        self.ask(OPS[op], self.site(op))
+        return self.result(0)
 
-    def is_unknown(self, bits: Value, type_: Type) -> Value | None:
-        """None where it cannot be. Eight bits of data are too few to tell."""
-        if not self.kernel.has_unknowns or (bits.width == 8 and type_ != PRED):
-            return None
-        parts = bits.split(max(bits.width // 32, type_.lanes if bits.width > 16 else 1))
-        found = parts[0].compare("eq", unknowns.PATTERN)
-        for part in parts[1:]:
-            found |= part.compare("eq", unknowns.PATTERN)
-        return found
-
-    def depend_on(self, bits: Value, type_: Type) -> None:
-        """Make the instruction's results unknown if `bits` are."""
-        if (found := self.is_unknown(bits, type_)) is not None:
-            self.unknown = found if self.unknown is None else self.unknown | found
-
-    def read(self, operand: Operand, type_: Type) -> Value:
-        """An operand of arithmetic."""
-        held = TYPES["b16"] if type_.width == 8 else type_
-        bits = self.move(operand, held if self.symbol(operand) else type_)
-        if not isinstance(operand, int | Real):
-            self.depend_on(bits, held if bits.width > 8 else type_)
-        return bits.resize(type_.width)
-
-    def steer(self, operand: Operand, type_: Type = U32, what: str = "an operand") -> Value:
-        """An operand that must be known."""
-        bits = self.move(operand, type_)
-        if isinstance(operand, Name) and (found := self.is_unknown(bits, type_)) is not None:
-            use = self.constant(unknowns.USES.index(what), "i64")
-            self.model(unknowns.report, self.site(), [use], when=found)
-        return bits.resize(type_.width)
-
-    def write(self, operand: Operand, value: Value, is_signed: bool = False) -> None:
+    def write(self, operand: Source, value: Value, is_signed: bool = False) -> None:
         if isinstance(operand, Group):
             parts = self._parts(operand)
             if value.width % len(parts):
@@ -236,91 +197,93 @@ class Step(Code):
             return
         if operand == SINK:
             return
+        symbol = self.target_of(operand)
+        if (symbol.type == PRED) != (value.width == 1):
+            raise Malformed(f"cannot put its result in {shown(symbol.name)}, of that type")
+        code, bits = self.code, value.bits().resize(symbol.type.width, is_signed)
+        address = self.register(symbol, replaces=self.guard is None)
+        if symbol.type.width == 64:
+            self._note_flow(symbol)
+        if symbol.type == PRED:
+            lane = self._lane
+            mask = self.active if lane is None else code.constant(1, "i32") << lane.resize(LANES)
+            code.store(
+                address, code.load(address, LANES) & ~mask | bits.spread(LANES).packed() & mask
+            )
+        elif self._lane is None:
+            blend(address, bits, self.active)
+        else:
+            code.store(address + self._lane * symbol.type.size, bits)
+
+    def target_of(self, operand: Source) -> Symbol:
         symbol = self.symbol(operand)
         if symbol is None or symbol.space != "reg":
             found = operand.text if isinstance(operand, Name) else operand
             raise Malformed(f"expects a declared register for its result, found {shown(found)}")
-        if (symbol.type == PRED) != (value.width == 1) and value.width != 8:
-            raise Malformed(f"cannot put its result in {shown(symbol.name)}, of that type")
-        bits = value.bits().resize(8 * symbol.type.size, is_signed)
-        if self.kernel.has_unknowns and 16 <= value.width < bits.width:
-            bits = value.bits().compare("eq", unknowns.PATTERN).select(unknowns.PATTERN, bits)
-        if self.unknown is not None:
-            bits = self.unknown.select(unknowns.PATTERN, bits)
-        self.store(self.register(symbol), bits)
+        return symbol
 
-    def write_unknown(self, operand: Operand) -> None:
-        for item in self.items(operand):
-            symbol = self.symbol(item)
-            width = 8 * symbol.type.size if symbol else 32
-            self.write(item, self.constant(unknowns.PATTERN, f"i{width}"))
+    def _note_flow(self, result: Symbol) -> None:
+        sources: Sequence[Operand] = [0]
+        if self.name in _SUMS or self.name in _COPIES:
+            sources = self.given[1:3]
+        elif self.name == "mad":
+            sources = self.given[3:]
+        elif result in self.loaded_parameters:
+            return self.kernel.pointers.load_parameter(result, self.loaded_parameters[result])
+        self.kernel.pointers.define(result, [*map(self.symbol, sources)], self.name in _SUMS)
 
     def window(self, space: str) -> Value:
-        return self.load(self.slot(self.storage.window(space)), _WORD)
+        if space == "param":
+            return self.block[BlockState.parameters]
+        return self._value_of(self.storage.window(space))
 
     def address(self, operand: Operand, is_shared: bool = False) -> Value:
         """What is in `[...]`, in 64 bits. Only the lower 32 of a shared address count."""
         [inner] = self.items(operand, 1, "[")
         if not isinstance(inner, Name):
-            return self.move(inner, U64)
+            return self.read(inner, U64)
         symbol = self.symbol(inner)
         is_short = is_shared or (symbol is not None and symbol.type.width == 32)
         is_short &= is_shared or (symbol is not None and symbol.space == "reg")
-        base = self.steer(Name(inner.text), U32 if is_short else U64, "an address")
-        return (base + self.argument(inner.offset).resize(base.width)).resize(_WORD)
+        base = self.read(Name(inner.text), U32 if is_short else U64)
+        return (base + self.argument(inner.offset).resize(base.width)).resize(64)
 
-    def site(self, name: str = "", types: tuple[str, ...] = (), **attributes: Any) -> Site:
-        """`name` and the attributes are those of the `nvvm` op that a model was written for."""
-        if name or attributes:
-            return self.site_of(Site, name, attributes=attributes, types=types)
-        self._plain_site = self._plain_site or self.site_of(Site, "")
-        return self._plain_site
+    def op(self, name: str, operands: Sequence[Value | None] = (), **attributes: Any) -> None:
+        """Ask the model of an `nvvm` op."""
+        self.ask(OPS[name], self.site(name, **attributes), operands)
 
-    def site_of(self, kind: type[_Site], name: str, **fields: Any) -> _Site:
-        opcode = self.instruction.opcode
-        location, origins = self.kernel.module.places(self.instruction)
-        site = kind(name or opcode, location, spelling=opcode, origins=origins, **fields)
-        self.unit.objects.append(site)
-        return site
+    def op_if_watched(self, name: str, calling: Calling, **attributes: Any) -> None:
+        """The same, for an op that matters only to the checks of shared memory."""
+        site, is_watched = self.site(name, **attributes), self.block[BlockState.is_watched].is_set()
+        self.ask(OPS[name], site, when=is_watched, calling=calling)
 
-    def enlist(self, site: _Site) -> _Site:
-        """Give a number to an instruction that may touch global memory."""
-        site.number = len(self.kernel.sites)
-        self.kernel.sites.append(site)
-        return site
+    def stage(self, operands: Sequence[Operand], type_: Type = U32, first: int = 0) -> None:
+        """Lay registers of a whole warp side by side from `STAGE`, after the `first` there."""
+        symbols = []
+        for operand in operands:
+            symbol = self._whole_register(operand, type_)
+            if symbol is None:
+                self.write(symbol := self.temporary(type_), self.read(operand, type_))
+                self.end()
+            symbols.append(symbol)
+        self.copy_registers(symbols, STAGE + first * LANES * type_.size, LANES * type_.size, False)
 
-    def op(
-        self, name: str, operands: Sequence[Value | None] = (), *widths: int, **attributes: Any
-    ) -> list[Value]:
-        """Call the model of an `nvvm` op."""
-        return self.model(OPS[name], self.site(name, **attributes), operands, widths)
+    def unstage(self, results: Sequence[Operand], type_: Type = U32) -> None:
+        symbols = [self._whole_register(it, type_) or self.temporary(type_) for it in results]
+        self.copy_registers(symbols, STAGE, LANES * type_.size, True)
+        for result, symbol in zip(results, symbols, strict=True):
+            if symbol is not self.symbol(result):
+                self.write(result, self.read(symbol, type_))
+                self.end()
+            elif type_.width == 64:
+                self._note_flow(symbol)
 
-    def model(
-        self,
-        model: Model,
-        site: Site,
-        operands: Sequence[Value | None] = (),
-        widths: Sequence[int] = (),
-        when: Value | None = None,
-    ) -> list[Value]:
-        """Call `model`, if `when`. It has one result for each of `widths`."""
-        groups = [
-            [] if it is None else [it.field(at, _WORD) for at in range(0, it.width, _WORD)]
-            for it in operands
-        ]
-        counts = [len(group) for group in groups]
-        if len(widths) > 1 or sum(widths) > _WORD or any(count != 1 for count in counts):
-            key = model, tuple(counts), tuple(widths)
-            model = self.unit.models.setdefault(key, adapted(model, counts, list(widths)))
-        self.unit.models[model] = model
-        condition = self.constant(1, "i1") if when is None else when
-        site_address = self.argument(id(site))
-
-        def call(model: Model, words: list[Value]) -> Value:
-            self.unit.arities.add(len(words))
-            operands = [condition, self.constant(id(model), "i64"), site_address, *words]
-            return self.call(f"sim.call{len(words)}", operands, "i64")
-
-        first = call(model, [word for group in groups for word in group])
-        answer = joined([first, *(call(next_word, []) for _ in range(_WORD, sum(widths), _WORD))])
-        return [answer.field(sum(widths[:index]), width) for index, width in enumerate(widths)]
+    def _whole_register(self, operand: Operand, type_: Type) -> Symbol | None:
+        symbol = self.symbol(operand)
+        is_plain = isinstance(operand, Name) and operand == Name(operand.text)
+        is_register = symbol is not None and symbol.space == "reg"
+        return (
+            symbol
+            if is_plain and is_register and symbol and symbol.type.width == type_.width
+            else None
+        )

@@ -10,11 +10,11 @@ from ..engine.memory import variable_address
 from ..models.registry import Model
 from .operands import Malformed, bits_of, literal, negated
 from .parser import MAX_VARIABLE_BYTES
-from .syntax import Function, Symbol
+from .registers import Registers
+from .syntax import U64, Function, Symbol, Type
 
 SHARED_SPACE = 3
 MAX_PARAMETER_BYTES = 32764
-_SLOT = 8
 
 
 class Unmodelled(Exception):
@@ -31,17 +31,15 @@ def lay_out(parameters: Sequence[Symbol]) -> tuple[list[int], int]:
 
 
 class Storage:
-    """Each thread has a *file* of slots: its registers, and what it asks for as it starts.
-
-    Addresses in local and in constant memory, and of the kernel's parameters, are offsets in a
+    """Addresses in local and in constant memory, and of the kernel's parameters, are offsets in a
     *window*, since compilers keep them in 32 bits.
     """
 
-    def __init__(self, kernel: Function) -> None:
-        self.file_bytes = 0
-        self.requests: dict[tuple[Model, tuple[int, ...]], int] = {}
-        """The slot for the answer of each model that is asked once, by its operands."""
-        self._slots: dict[object, int] = {}
+    def __init__(self, kernel: Function, registers: Registers) -> None:
+        self.requests: dict[tuple[Model, tuple[int, ...]], Symbol] = {}
+        """The register for the answer of each model that is asked once, by its operands."""
+        self._registers = registers
+        self._own: dict[object, Symbol] = {}
         self._variables: list[Variable] = []
         self._numbers: dict[Symbol, int] = {}
         offsets, self.parameter_bytes = lay_out(kernel.parameters)
@@ -74,24 +72,18 @@ class Storage:
             found[symbol], end = start & -start, start + symbol.size
         return found
 
-    def slot(self, key: object, size: int = _SLOT) -> int:
-        if key not in self._slots:
-            self._slots[key] = self.file_bytes
-            self.file_bytes += size + -size % _SLOT
-        return self._slots[key]
+    def own_register(self, key: object, type_: Type) -> Symbol:
+        """One that the PTX does not declare, such as the carry flag."""
+        return self._own.setdefault(key, Symbol(str(key), "reg", type_, 0))
 
-    def request(self, model: Model, *operands: int) -> int:
-        return self.requests.setdefault((model, operands), self.slot((model, operands)))
+    def request(self, model: Model, *operands: int) -> Symbol:
+        symbol = self.requests[model, operands] = self.own_register((model, operands), U64)
+        self._registers.fixed[symbol] = None
+        return symbol
 
-    def window(self, space: str) -> int:
-        """The slot that holds where a window starts."""
-        if space == "param":
-            return self.slot("parameters")
+    def window(self, space: str) -> Symbol:
+        """The register that holds where the local or the constant window starts."""
         return self.request(variable_address, ("local", "const").index(space))
-
-    def local_size(self, *_: object) -> int:
-        """A model, since the size is only known once all is translated."""
-        return self.local_bytes
 
     def space_of(self, symbol: Symbol) -> str:
         """The parameters of calls lie in local memory."""
@@ -111,8 +103,8 @@ class Storage:
             self.local_bytes = self._offsets[symbol] + symbol.size
         return self._offsets[symbol]
 
-    def address_slot(self, symbol: Symbol) -> int:
-        """Of a variable in shared or global memory."""
+    def address_of(self, symbol: Symbol) -> Symbol:
+        """The register that holds the address of a variable in shared or global memory."""
         if symbol not in self._numbers:
             self._numbers[symbol] = len(self._variables) + 2
             self._variables.append(self._variable(symbol))

@@ -7,18 +7,22 @@ import re
 from collections.abc import Iterator
 
 from ...errors import shown
+from ...hardware.targets import TARGETS
+from ..engine.meter import COUNTED_ITERATIONS_PER_TICK, ITERATIONS_PER_TICK, Meter
 from ..engine.rules import RuleError
 from ..engine.sites import Site
-from ..models import faults, unknowns
-from . import calls
-from .code import Value
-from .detours import Detour, Detours
-from .instructions import find_translation, is_tensor_op
+from ..models import faults
+from . import calls, dispatch
+from .entries import Kernel
+from .instructions import find_translation
 from .operands import Malformed, Name
 from .parser import NAME
-from .step import Kernel, Step
+from .registers import Registers
+from .state import Calling, WarpState
+from .step import Step
 from .storage import Storage, Unmodelled
-from .syntax import PRED, U32, Function, Instruction, Module
+from .syntax import U32, U64, Function, Instruction, Module, Scope
+from .table import Label
 
 MAX_INSTRUCTIONS = 100_000
 MAX_CALL_DEPTH = 64
@@ -33,10 +37,12 @@ class Translation:
         if len(instructions) > MAX_INSTRUCTIONS:
             message = f"the kernel has more than {MAX_INSTRUCTIONS} instructions; unroll it less"
             raise module.source.error(entry.offset, message)
+        registers, target = Registers(), TARGETS.get(module.target)
         self.kernel = Kernel(
             module,
-            Storage(entry),
-            has_unknowns=any(is_tensor_op(it.opcode) for it in instructions),
+            Storage(entry, registers),
+            registers,
+            sm=target.sm if target else 0,
             directives=entry.directives,
             used_names={name for it in instructions for name in _read_names(it)},
         )
@@ -44,9 +50,6 @@ class Translation:
         self.polls = functools.cache(lambda it: any(map(_is_poll, it.body or ())))
         self._callers: list[Function] = []
         self.translate(entry)
-        self.kernel.unit.link()
-        self.entry = self.kernel.unit.labels[entry, 0]
-        """The word of the table at which the kernel starts."""
 
     def is_new(self, function: Function) -> bool:
         """Whether a function that is being called has yet to be translated."""
@@ -54,7 +57,7 @@ class Translation:
             raise Unmodelled(f"of {shown(function.name)} is recursive, which")
         if len(self._callers) > MAX_CALL_DEPTH:
             raise Unmodelled(f"more than {MAX_CALL_DEPTH} calls deep")
-        return (function, 0) not in self.kernel.unit.labels
+        return (function, 0) not in self.kernel.table.labels
 
     def translate(self, function: Function) -> None:
         """Each of its instructions gets the label `(function, index)`."""
@@ -79,6 +82,8 @@ def _reachable(module: Module, entry: Function) -> list[Function]:
 def _read_names(instruction: Instruction) -> list[str]:
     """It may take a result for an operand, but never the other way round."""
     text = instruction.operands
+    if instruction.opcode.startswith("mov."):
+        return _NAMES.findall(text)[1:]
     is_read = instruction.opcode.startswith(("atom.", "ld."))
     return _NAMES.findall(text[text.find("[") :] if is_read else text)
 
@@ -87,25 +92,29 @@ class _Body:
     def __init__(self, translation: Translation, function: Function) -> None:
         self._translation, self._kernel, self._function = translation, translation.kernel, function
         self._instructions = function.body or []
-        self._mark = self._kernel.unit.mark
+        scopes = {
+            scope for it in {it.scope for it in self._instructions} for scope in it.outwards()
+        }
+        self._targets = {0, *(index for it in scopes for index in it.labels.values())}
         self._global_polls = [0]
         """Like the next two, how many there are before each instruction."""
         self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
         self._tests = [0, *itertools.accumulate(_counter_tests(self._instructions))]
-        self._detours: dict[int, Detour] = {}
-        if self._kernel.has_unknowns:
-            detours = Detours(self._kernel.module, self._instructions)
-            for index, it in enumerate(self._instructions):
-                if it.guard and it.opcode.startswith("bra") and (detour := detours.of(index)):
-                    self._detours[index] = detour
 
     def translate(self) -> None:
+        kernel, count = self._kernel, len(self._instructions)
         for index, instruction in enumerate(self._instructions):
-            self._mark((self._function, index))
+            kernel.table.mark((self._function, index))
+            kernel.registers.position += 1
+            if index in self._targets:
+                kernel.registers.cut()
             with self._located(instruction):
-                self._instruction(index, instruction)
-        self._mark((self._function, len(self._instructions)))
-        self._kernel.unit.table.append(0)
+                self._instruction(index)
+        kernel.table.mark((self._function, count))
+        kernel.registers.cut()
+        last = Instruction("ret", "", "", Scope(), self._function.offset, None)
+        step = Step(kernel, self._function, count, last)
+        self._leave(step, self._function.is_kernel)
 
     @contextlib.contextmanager
     def _located(self, instruction: Instruction) -> Iterator[None]:
@@ -119,85 +128,63 @@ class _Body:
             site = Site(opcode, location, origins=origins)
             raise RuleError("not-modelled", site, f"{error} is not modelled".strip()) from None
 
-    def _step(self, instruction: Instruction) -> Step:
-        return Step(self._kernel, self._function, instruction)
-
-    def _at(self, step: Step, index: int) -> Value:
-        return step.target([(self._function, index)])
-
-    def _instruction(self, index: int, instruction: Instruction) -> None:
+    def _instruction(self, index: int) -> None:
+        instruction = self._instructions[index]
         name, *modifiers = instruction.opcode.split(".")
-        if name in ("bra", "brx", "ret", "call"):
-            step = self._step(instruction)
+        if name in ("bra", "brx", "ret", "exit", "call"):
+            step = Step(self._kernel, self._function, index, instruction)
             step.modifiers = modifiers
             step.ignore("uni")
             self._transfer_control(name, step, index)
+            self._kernel.registers.cut()
         else:
-            translation, prefix, modifiers = find_translation(instruction.opcode)
-            step = self._step(instruction)
+            translate, prefix, modifiers = find_translation(instruction.opcode)
+            step = Step(self._kernel, self._function, index, instruction)
             step.name, step.modifiers = prefix, modifiers
-            with contextlib.ExitStack() as guarded:
-                if instruction.guard and translation.is_pure:
-                    guarded.enter_context(step.when(_may_run(step)))
-                elif instruction.guard:
-                    guarded.enter_context(step.when(step.steer(_guard(step), PRED, "a guard")))
-                translation.translate(step)
-            step.emit()
+            translate(step)
+            step.end()
         if step.modifiers:
             raise Unmodelled(f"with '.{step.modifiers[0][:40]}'")
         self._global_polls.append(self._global_polls[-1] + step.polls_global_memory)
 
     def _transfer_control(self, name: str, step: Step, index: int) -> None:
-        if index in self._detours:
-            self._skip_if_unknown(step.instruction, self._detours[index], index)
-        if step.instruction.guard:
-            test, taken = self._step(step.instruction), (self._function, index, "taken")
-            is_taken = test.steer(_guard(test), PRED, "a branch")
-            test.emit(test.target([(self._function, index + 1), taken], is_taken))
-            self._mark(taken)
-        if name == "call":
-            self._call(step, index)
-        elif name == "ret":
-            step.operands(0)
-            self._kernel.unit.table.append(0)
-        elif name == "bra":
+        if name == "bra":
             target = self._label(step, *step.operands(1))
             self._count_round(step, target, index)
-            step.emit(self._at(step, target))
-        else:
+            return step.branch(step.active, (self._function, target))
+        step.branch_on_guard()
+        if name == "call":
+            self._call(step)
+        elif name == "brx":
             self._switch(step, index)
+        else:
+            step.operands(0)
+            self._leave(step, name == "exit" or self._function.is_kernel)
 
-    def _skip_if_unknown(self, branch: Instruction, detour: Detour, index: int) -> None:
-        test = self._step(branch)
-        known, skip = ((self._function, index, it) for it in ("known", "skip"))
-        unknown = test.is_unknown(test.move(_guard(test), PRED), PRED)
-        test.emit(test.target([known, skip], unknown))
-        self._mark(skip)
-        for symbol in detour.registers:
-            step = self._step(branch)
-            pattern = step.constant(unknowns.PATTERN, f"i{8 * symbol.type.size}")
-            step.store(step.register(symbol), pattern)
-            step.emit()
-        step = self._step(branch)
-        if detour.writes_local_memory:
-            size = step.load(step.slot(step.storage.request(step.storage.local_size)), 64)
-            step.model(unknowns.forget, step.site(), [step.window("local"), size])
-        self._count_round(step, detour.end, index)
-        step.emit(self._at(step, detour.end))
-        self._mark(known)
+    def _leave(self, step: Step, exits: bool) -> None:
+        warp = step.warp
+        if exits:
+            warp[WarpState.live] &= ~step.active
+            warp[WarpState.runnable] &= ~step.active
+            step.code.call(dispatch.unparker(), step.block)
+        else:
+            caller = step.storage.own_register((self._function, "caller"), U64)
+            dispatch.send(warp, step.active, step.read(caller, U64))
+        step.end(step.code.word(0))
 
-    def _call(self, step: Step, index: int) -> None:
-        callee = calls.pass_arguments(step)
-        if callee is None:
-            return step.emit()
-        step.run_from((callee, 0))
-        calls.take_results(step, callee)
-        step.emit()
+    def _call(self, step: Step) -> None:
+        if (callee := calls.pass_arguments(step)) is None:
+            return
+        back = step.following, "returned"
+        step.write(step.storage.own_register((callee, "caller"), U64), step.label(back))
+        step.jump((callee, 0))
         step.polls_global_memory = self._translation.polls(callee)
+        # The callee's entries come first, so that its lanes catch up with those that have returned.
         if self._translation.is_new(callee):
-            past = self._step(step.instruction)
-            past.emit(self._at(past, index + 1))
             self._translation.translate(callee)
+        self._kernel.registers.cut()
+        step.mark(back)
+        calls.take_results(step, callee)
 
     def _switch(self, step: Step, index: int) -> None:
         step.need("idx")
@@ -208,10 +195,13 @@ class _Body:
             raise Malformed("expects the label of a '.branchtargets'")
         targets = [self._label(step, Name(it)) for it in tables[0]]
         self._count_round(step, min(targets), index)
-        value = step.steer(chosen, U32, "a branch")
         site = step.site(msg=f"its index is not below {len(targets)}")
-        step.model(faults.assertion, site, when=value.compare("uge", len(targets)))
-        step.emit(step.target([(self._function, it) for it in targets], value))
+        is_beyond = step.read(chosen, U32).compare("uge", len(targets))
+        step.ask(faults.assertion, site, when=is_beyond, calling=Calling.AT_ONCE)
+        number = step.read(chosen, U32).apply("umin", len(targets) - 1).resize(64)
+        first = step.arguments([Label((self._function, it)) for it in targets])
+        dispatch.send(step.warp, step.active, step.code.load(first + number * 8, 64))
+        step.end(step.code.word(0))
 
     def _label(self, step: Step, operand: object) -> int:
         name = operand.text if isinstance(operand, Name) else operand
@@ -229,20 +219,16 @@ class _Body:
         is_counted = (
             self._tests[end] > self._tests[start] and self._polls[end] == self._polls[start]
         )
-        is_due = step.call("sim.iterate", [step.constant(is_counted, "i1")], "i1")
-        step.model(faults.tick, step.site(), when=is_due)
-
-
-def _guard(step: Step) -> Name:
-    guard = step.instruction.guard
-    return Name(guard.removeprefix("!"), is_negated=guard.startswith("!"))
-
-
-def _may_run(step: Step) -> Value:
-    """Arithmetic under an unknown guard runs, and its result is unknown."""
-    bits = step.move(_guard(step), PRED)
-    step.depend_on(bits, PRED)
-    return bits.compare("ne", 0)
+        warp, meter = step.warp, step.warp[WarpState.meter]
+        lanes = step.active.apply("ctpop").resize(64)
+        meter[Meter.iterations] += lanes
+        if not is_counted:
+            meter[Meter.rounds] += lanes
+        # The two kinds of loop count apart, or one could always take the other's tick.
+        field = WarpState.iterations if is_counted else WarpState.rounds
+        warp[field] += 1
+        period = COUNTED_ITERATIONS_PER_TICK if is_counted else ITERATIONS_PER_TICK
+        step.ask(faults.tick, step.site(), when=(warp[field] & period - 1).compare("eq", 0))
 
 
 def _is_poll(instruction: Instruction) -> bool:

@@ -117,6 +117,6 @@ def test_the_code_to_compile_does_not_grow_with_the_kernel():
     def code(count):
         body = "{ again: add.s32 t, t, 1; @%p1 bra again; @is_first call f; }" * count
         module = parser.parse(kernel(body, functions=".func f() { ret; }"), "x.ptx")
-        return Translation(module, module.functions["test"]).kernel.unit.text()
+        return Translation(module, module.functions["test"]).kernel.table.functions.keys()
 
     assert code(2) == code(100)

@@ -64,7 +64,7 @@ def test_a_store_by_a_whole_warp_is_one_and_is_clipped(wait, warned):
     ("old", "new", "rule"),
     [
         ("fence.proxy.async;", "", "proxy-fence"),
-        ("bar.sync 0;", "", "async-wait"),
+        ("bar.sync 0;", "", "shared-race"),
         ("read 0;", "read 1; st.shared.u32 [%r1], 0;", "async-wait"),
         ("{8, 7}", "{1, 7}", "misaligned"),
         (

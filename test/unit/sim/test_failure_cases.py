@@ -17,6 +17,7 @@ from clc_passes.sim import RuleError
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.engine.choices import SeededChoices
 from clc_passes.sim.engine.shared import SharedMemory
+from clc_passes.sim.trials import Judge
 
 PAIR = (2, 1, 1)
 SLOW = 1000.0
@@ -45,7 +46,7 @@ def run_staged(form, clusters, choices, simulator=None, workers=1):
     tally, simulator = Tally(form, clusters), simulator or form.simulator()
     options = {"grid": tally.grid, "workers": workers, "max_steps": 10**6}
     config = configure(simulator._signature, simulator._target, tally.arguments, **options)
-    grid = simulator._execute(config, choices).grid
+    grid = Judge(simulator._program).run(config, choices).grid
     tally.check()
     return grid
 

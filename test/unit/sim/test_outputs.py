@@ -57,8 +57,8 @@ def test_rounding_of_float_atomics_is_no_difference(kernel, type_, dtype):
     assert kernel(SUMS.format(type_, "assign"), parameters).explore(total, xs, grid=16).warnings
 
 
-def test_a_long_kernel_gets_fewer_seeds_by_default(kernel, monkeypatch):
-    monkeypatch.setattr(simulator, "_SCHEDULE_STEPS", 100)
+def test_a_long_kernel_gets_fewer_seeds_by_default(kernel):
+    effort = simulator.Effort(seeds=100, steps=100)
     waits = kernel("gpu.barrier", block=64)
-    assert waits.explore(grid=8, schedules=None).schedules == 2
-    assert waits.explore(grid=8, schedules=5).schedules == 5
+    assert waits.explore(grid=8, schedules=None, effort=effort).schedules == 2
+    assert waits.explore(grid=8, schedules=5, effort=effort).schedules == 5

@@ -10,10 +10,10 @@ from . import (
     integers,
     memory,
     tensor_cores,
+    tensor_memory,
     warps,
 )
 from .registry import find_translation
-from .tensor_cores import is_tensor_op
 
 __all__ = [
     "barriers",
@@ -24,8 +24,8 @@ __all__ = [
     "find_translation",
     "floats",
     "integers",
-    "is_tensor_op",
     "memory",
     "tensor_cores",
+    "tensor_memory",
     "warps",
 ]

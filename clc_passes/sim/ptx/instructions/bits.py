@@ -1,6 +1,6 @@
 """Moves, logic, shifts and fields of bits."""
 
-from ..code import Value, joined
+from ...native.code import Value, joined
 from ..step import Step
 from ..syntax import PRED, U32
 from .integers import INTEGERS
@@ -32,34 +32,34 @@ def _low_mask(like: Value, count: Value) -> Value:
 
 
 def _leading_zeroes(value: Value) -> Value:
-    return value.apply("ctlz", value.code.constant(0, "i1")).resize(32)
+    return value.zeroes("l").resize(32)
 
 
-@translates("mov", pure=True)
+@translates("mov")
 def move(s: Step) -> None:
     count = int((s.take("v2", "v4") or "v1")[1])
     type_, (d, source) = s.take_type(), s.operands(2)
     pairs = (
         zip(s.items(d, count), s.items(source, count), strict=True) if count > 1 else [(d, source)]
     )
-    for to, value in [(to, s.move(it, type_)) for to, it in pairs]:
+    for to, value in [(to, s.read(it, type_)) for to, it in pairs]:
         s.write(to, value)
 
 
-@translates("and", "or", "xor", pure=True)
+@translates("and", "or", "xor")
 def logic(s: Step) -> None:
     type_, (d, a, b) = s.take_type("pred", *BITS), s.operands(3)
     s.write(d, s.read(a, type_).binary(s.name, s.read(b, type_)))
 
 
-@translates("not", "cnot", pure=True)
+@translates("not", "cnot")
 def invert(s: Step) -> None:
     type_, (d, source) = s.take_type("pred", *BITS), s.operands(2)
     a = s.read(source, type_)
     s.write(d, ~a if s.name == "not" else a.compare("eq", 0).resize(a.width))
 
 
-@translates("lop3", pure=True)
+@translates("lop3")
 def look_up(s: Step) -> None:
     combine, type_ = s.take("and", "or"), s.take_type("b32")
     d, *sources = s.operands(6 if combine else 5)
@@ -74,14 +74,14 @@ def look_up(s: Step) -> None:
     s.write(d, result)
 
 
-@translates("shl", "shr", pure=True)
+@translates("shl", "shr")
 def shift(s: Step) -> None:
     type_, (d, a, count) = s.take_type(*BITS, *INTEGERS), s.operands(3)
     name = "shl" if s.name == "shl" else "ashr" if type_.is_signed else "lshr"
     s.write(d, _shifted(s.read(a, type_), name, s.read(count, U32)))
 
 
-@translates("shf.l", "shf.r", pure=True)
+@translates("shf.l", "shf.r")
 def funnel_shift(s: Step) -> None:
     mode, type_, (d, *sources) = s.need("clamp", "wrap"), s.take_type("b32"), s.operands(4)
     low, high, count = (s.read(it, type_) for it in sources)
@@ -90,7 +90,7 @@ def funnel_shift(s: Step) -> None:
     s.write(d, (both << count).field(32, 32) if s.name == "shf.l" else (both >> count).resize(32))
 
 
-@translates("popc", "clz", "brev", pure=True)
+@translates("popc", "clz", "brev")
 def count_or_reverse(s: Step) -> None:
     type_, (d, source) = s.take_type("b32", "b64"), s.operands(2)
     a = s.read(source, type_)
@@ -100,7 +100,7 @@ def count_or_reverse(s: Step) -> None:
         s.write(d, _leading_zeroes(a) if s.name == "clz" else a.apply("ctpop").resize(32))
 
 
-@translates("bfind", pure=True)
+@translates("bfind")
 def find_highest(s: Step) -> None:
     type_, (d, source) = s.take_type(*_WIDE), s.operands(2)
     a = s.read(source, type_)
@@ -111,7 +111,7 @@ def find_highest(s: Step) -> None:
     s.write(d, a.compare("eq", 0).select(-1, found))
 
 
-@translates("fns", pure=True)
+@translates("fns")
 def find_nth(s: Step) -> None:
     type_, (d, *sources) = s.take_type("b32"), s.operands(4)
     mask, base, offset = (s.read(it, type_) for it in sources)
@@ -127,7 +127,7 @@ def find_nth(s: Step) -> None:
     s.write(d, result)
 
 
-@translates("bfe", pure=True)
+@translates("bfe")
 def extract(s: Step) -> None:
     type_, (d, source, *field) = s.take_type(*_WIDE), s.operands(4)
     a, (start, length) = s.read(source, type_), (s.read(it, U32) & 0xFF for it in field)
@@ -139,7 +139,7 @@ def extract(s: Step) -> None:
     s.write(d, result)
 
 
-@translates("bfi", pure=True)
+@translates("bfi")
 def insert(s: Step) -> None:
     type_, (d, *sources) = s.take_type("b32", "b64"), s.operands(5)
     a, b = (s.read(it, type_) for it in sources[:2])
@@ -148,7 +148,7 @@ def insert(s: Step) -> None:
     s.write(d, b & ~mask | _shifted(a, "shl", start) & mask)
 
 
-@translates("szext", "bmsk", pure=True)
+@translates("szext", "bmsk")
 def extend_or_mask(s: Step) -> None:
     wraps = s.need("clamp", "wrap") == "wrap"
     type_, (d, *sources) = s.take_type("b32", "u32", "s32"), s.operands(3)
@@ -161,7 +161,7 @@ def extend_or_mask(s: Step) -> None:
     s.write(d, is_negative.select(a | ~mask, a & mask))
 
 
-@translates("prmt", pure=True)
+@translates("prmt")
 def permute(s: Step) -> None:
     type_, mode, (d, *sources) = s.take_type("b32"), s.take(*_PERMUTATIONS), s.operands(4)
     low, high, selector = (s.read(it, type_) for it in sources)

@@ -1,11 +1,11 @@
 """Comparisons and selections."""
 
-from ..code import Value, joined
+from ...native.code import Value, joined
+from ...native.formats import encoded
 from ..operands import Operand
 from ..step import Step
 from ..syntax import PRED, Type
 from .floats import read_lanes
-from .formats import encoded
 from .registry import translates
 
 _ORDERS = ("lt", "le", "gt", "ge")
@@ -29,7 +29,7 @@ def _compare(s: Step, type_: Type, a: Operand, b: Operand) -> list[Value]:
     return [s.read(a, type_).compare(predicate, s.read(b, type_))]
 
 
-@translates("setp", pure=True)
+@translates("setp")
 def set_predicate(s: Step) -> None:
     combine, type_ = s.take("and", "or", "xor"), s.take_type()
     d, a, b, *more = s.operands(4 if combine else 3)
@@ -42,7 +42,7 @@ def set_predicate(s: Step) -> None:
         s.write(result, answer)
 
 
-@translates("set", pure=True)
+@translates("set")
 def set_value(s: Step) -> None:
     combine, result, type_ = s.take("and", "or", "xor"), s.take_type(), s.take_type()
     d, a, b, *more = s.operands(4 if combine else 3)
@@ -56,17 +56,17 @@ def set_value(s: Step) -> None:
     s.write(d, joined([it.select(true, 0) for it in answers]))
 
 
-@translates("selp", pure=True)
+@translates("selp")
 def select(s: Step) -> None:
     type_, (d, a, b, condition) = s.take_type(), s.operands(4)
-    s.write(d, s.read(condition, PRED).select(s.move(a, type_), s.move(b, type_)))
+    s.write(d, s.read(condition, PRED).select(s.read(a, type_), s.read(b, type_)))
 
 
-@translates("slct", pure=True)
+@translates("slct")
 def select_by_sign(s: Step) -> None:
     type_, tested, (d, a, b, c) = s.take_type(), s.take_type("s32", "f32"), s.operands(4)
     if tested.is_float:
         is_first = read_lanes(s, c, tested, s.take("ftz"))[0].compare("oge", 0.0)
     else:
         is_first = s.read(c, tested).compare("sge", 0)
-    s.write(d, is_first.select(s.move(a, type_), s.move(b, type_)))
+    s.write(d, is_first.select(s.read(a, type_), s.read(b, type_)))

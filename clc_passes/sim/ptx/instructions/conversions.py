@@ -1,18 +1,18 @@
 """Conversions between types."""
 
-from ..code import joined
+from ...native.code import joined
+from ...native.formats import ROUNDINGS, TO_INTEGER, encoded, flushed
 from ..step import Step
 from ..storage import Unmodelled
 from ..syntax import TYPES, U32, Type
 from .floats import limited, read_lanes
-from .formats import ROUNDINGS, TO_INTEGER, encoded, flushed, rounding
 from .integers import clamped
 from .registry import translates
 
 _WHOLE = tuple(f"{mode}i" for mode in ROUNDINGS)
 
 
-@translates("cvt", pure=True)
+@translates("cvt")
 def convert(s: Step) -> None:
     to, source = s.take_type(), s.take_type()
     if any(not it.is_float and (it.lanes > 1 or not 8 <= it.width <= 64) for it in (to, source)):
@@ -45,9 +45,9 @@ def _from_integer(s: Step, to: Type, source: Type) -> None:
     s.ignore("ftz")
     name = "sitofp" if source.is_signed else "uitofp"
     if to.element in ("f32", "f64"):
-        with rounding(s, mode):
-            value = s.read(a, source).cast(name, to.element)
-            s.write(d, limited(value if source.is_signed else value.apply("fabs"), limit))
+        s.round_next_entry(mode)
+        value = s.read(a, source).cast(name, to.element)
+        s.write(d, limited(value if source.is_signed else value.apply("fabs"), limit))
         return
     whole = s.read(a, source).resize(64, source.is_signed)
     # Digits that an f64 would round away are folded into one that it keeps.
@@ -71,7 +71,7 @@ def _between_floats(s: Step, to: Type, source: Type) -> None:
     s.write(d, joined(results))
 
 
-@translates("cvt.pack.sat", pure=True)
+@translates("cvt.pack.sat")
 def pack(s: Step) -> None:
     name = s.need(*(f"{kind}{bits}" for kind in "us" for bits in (2, 4, 8, 16)))
     to, source = Type(name, int(name[1:])), TYPES[s.need("s32")]

@@ -4,19 +4,32 @@ from collections.abc import Sequence
 
 from ...models import copies, helper_ops, tensor_copies, tensor_maps
 from ...models.registry import OPS, Model
-from ..code import Value
+from ...native.code import Value
+from ..dispatch import blend
 from ..operands import Group, Operand
+from ..state import LANES, Calling
 from ..step import Step
 from ..storage import Unmodelled
 from ..syntax import PRED, U16, U32, U64
-from .memory import SCOPES, SHARED, ignore_cache_hints, vector_length
+from .memory import (
+    SCOPES,
+    SHARED,
+    base_of,
+    check_global,
+    check_shared,
+    ignore_cache_hints,
+    vector_length,
+)
 from .registry import translates
 
 _ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
-def _copy(s: Step, model: Model, operands: Sequence[Value | None], **attributes: object) -> None:
-    s.model(model, s.enlist(s.site(s.name, (), **attributes)), operands)
+def _copy(
+    s: Step, model: Model, operands: Sequence[Value | None], writes: bool, **attributes: object
+) -> None:
+    """`writes` says whether it writes global memory."""
+    s.ask(model, s.enlist(s.site(s.name, (), **attributes), writes), operands)
 
 
 @translates("cp.async")
@@ -28,29 +41,48 @@ def copy(s: Step) -> None:
     size, taken = s.integer(size), rest[0] if len(s.given) > 3 + hints else size
     if size not in (4, 8, 16):
         raise Unmodelled(f"of {size} bytes")
+    site = s.enlist(s.site(s.name, (), size=size), False, base_of(s, source))
     if (symbol := s.symbol(taken)) and symbol.type == PRED:
-        count = s.steer(taken, PRED).select(0, s.constant(size, "i32"))
+        count = s.read(taken, PRED).select(0, s.constant(size, "i32"))
     else:
-        count = s.steer(taken)
-    _copy(s, copies.copy_async, [s.address(to, True), s.address(source), count], size=size)
+        count = s.read(taken)
+    code, count, target, origin = (
+        s.code,
+        count.spread(LANES),
+        s.address(to, True),
+        s.address(source),
+    )
+    is_whole, is_empty = (count.compare("eq", it).packed() for it in (size, 0))
+    usual = s.active & (is_whole | is_empty)
+    usual ^= check_shared(s, site, target, size, usual)
+    blend(s.word_address(1), s.result(0), usual)
+    usual ^= check_global(s, site, origin, size, usual & is_whole)
+    with s.each_lane(usual & is_whole):
+        code.store(s.result(1), code.load(s.result(0), 8 * size))
+    with s.each_lane(usual & is_empty):
+        code.store(s.result(1), code.constant(0, f"i{8 * size}"))
+    s.ask(copies.copy_async, site, [target, origin, count], ~usual, Calling.AT_ONCE)
 
 
 @translates("cp.async.commit_group", "cp.async.bulk.commit_group")
 def commit(s: Step) -> None:
     s.operands(0)
-    s.op(f"nvvm.{s.name}".replace("_", "."))
+    if "bulk" in s.name:
+        s.op("nvvm.cp.async.bulk.commit.group")
+    else:
+        s.op_if_watched("nvvm.cp.async.commit.group", Calling.AT_ONCE)
 
 
 @translates("cp.async.wait_group", "cp.async.wait_all", "cp.async.bulk.wait_group")
 def wait(s: Step) -> None:
     if "bulk" in s.name:
-        s.ignore("read")
-        s.op("nvvm.cp.async.bulk.wait_group", group=_pending_groups(s))
+        reads_only = bool(s.take("read"))
+        s.op("nvvm.cp.async.bulk.wait_group", group=_pending_groups(s), read=reads_only)
     elif s.name.endswith("all"):
-        s.op("nvvm.cp.async.commit.group")
-        s.op("nvvm.cp.async.wait.group", n=0)
+        s.op_if_watched("nvvm.cp.async.commit.group", Calling.AT_ONCE)
+        s.op_if_watched("nvvm.cp.async.wait.group", Calling.MAY_SLEEP, n=0)
     else:
-        s.op("nvvm.cp.async.wait.group", n=_pending_groups(s))
+        s.op_if_watched("nvvm.cp.async.wait.group", Calling.MAY_SLEEP, n=_pending_groups(s))
 
 
 def _pending_groups(s: Step) -> int:
@@ -61,12 +93,12 @@ def _pending_groups(s: Step) -> int:
 def arrive_after_copies(s: Step) -> None:
     s.ignore("shared", "shared::cta", "b64")
     site = s.site(s.name, noinc=bool(s.take("noinc")))
-    s.model(copies.arrive_after_copies, site, [s.address(s.operands(1)[0], True)])
+    s.ask(copies.arrive_after_copies, site, [s.address(s.operands(1)[0], True)])
 
 
 def _reduction(s: Step) -> str:
     s.ignore("noftz")
-    s.kernel.has_float_atomics = True
+    s.kernel.has_float_atomics = s.kernel.has_bulk_reductions = True
     return s.need(*helper_ops.REDUCTIONS)
 
 
@@ -80,12 +112,12 @@ def bulk_copy(s: Step) -> None:
         s.need("bulk_group")
         is_masked = bool(s.take("cp_mask"))
         to, source, size, *rest = s.operands(3 + hints + is_masked)
-        operands = [s.address(to), s.address(source, True), s.steer(size)]
+        operands = [s.address(to), s.address(source, True), s.read(size)]
         if "reduce" in s.name:
             kind, element = _reduction(s), s.need(*helper_ops.DTYPES)
-            return _copy(s, helper_ops.bulk_reduce, operands, kind=kind, element=element)
-        mask = s.steer(rest[-1], U16) if is_masked else None
-        return _copy(s, copies.bulk_store, [*operands, None, mask])
+            return _copy(s, helper_ops.bulk_reduce, operands, True, kind=kind, element=element)
+        mask = s.read(rest[-1], U16) if is_masked else None
+        return _copy(s, copies.bulk_store, [*operands, None, mask], True)
     s.need(_ON_MBARRIER)
     is_multicast = bool(s.take("multicast::cluster"))
     if "reduce" in s.name:
@@ -94,10 +126,13 @@ def bulk_copy(s: Step) -> None:
     is_local = source_space != "global"
     addresses = [s.address(to, True), s.address(source, is_local), s.address(barrier, True)]
     if is_local:
-        return _copy(s, copies.bulk_send, [*addresses, s.steer(size)])
-    ranks = s.steer(rest[0], U16) if is_multicast else None
+        return _copy(s, copies.bulk_send, [*addresses, s.read(size)], False)
+    ranks = s.read(rest[0], U16) if is_multicast else None
     _copy(
-        s, OPS["nvvm.cp.async.bulk.shared.cluster.global"], [*addresses, s.steer(size), ranks, None]
+        s,
+        OPS["nvvm.cp.async.bulk.shared.cluster.global"],
+        [*addresses, s.read(size), ranks, None],
+        False,
     )
 
 
@@ -110,14 +145,14 @@ def store_async(s: Step) -> None:
         s.take_type("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"),
     )
     to, values, barrier = s.operands(3)
-    words = [s.move(it, type_) for it in s.items(values, count)]
+    words = [s.read(it, type_) for it in s.items(values, count)]
     operands = [s.address(to, True), *words, s.address(barrier, True)]
-    s.model(copies.store_async, s.site(bits=type_.width), operands)
+    s.ask(copies.store_async, s.site(bits=type_.width), operands)
 
 
 def _map_and_coordinates(s: Step, operand: Operand, count: int) -> list[Value]:
     tensor_map, coordinates = s.items(operand, 2, "[")
-    numbers = [s.steer(it, U32, "an address") for it in s.items(coordinates, count)]
+    numbers = [s.read(it, U32) for it in s.items(coordinates, count)]
     return [s.address(Group("[", [tensor_map])), *numbers]
 
 
@@ -134,15 +169,17 @@ def tensor_copy(s: Step) -> None:
         tensor, source, *_ = s.operands(2 + hints)
         kind = _reduction(s) if "reduce" in s.name else None
         operands = [s.address(source, True), *_map_and_coordinates(s, tensor, count)]
-        return _copy(s, tensor_copies.store, operands, kind=kind, **stated)
+        return _copy(s, tensor_copies.store, operands, True, kind=kind, **stated)
     s.need(_ON_MBARRIER)
     is_multicast = bool(s.take("multicast::cluster"))
     in_pairs = s.take("cta_group::1", "cta_group::2") == "cta_group::2"
     to, tensor, barrier, *rest = s.operands(3 + is_multicast + hints)
-    ranks = s.steer(rest[0], U16) if is_multicast else s.constant(0, "i16")
+    ranks = s.read(rest[0], U16) if is_multicast else s.constant(0, "i16")
     operands = [s.address(to, True), s.address(barrier, True), ranks]
     operands += _map_and_coordinates(s, tensor, count)
-    _copy(s, tensor_copies.load, operands, multicast=is_multicast, in_pairs=in_pairs, **stated)
+    _copy(
+        s, tensor_copies.load, operands, False, multicast=is_multicast, in_pairs=in_pairs, **stated
+    )
 
 
 @translates("tensormap.replace.tile")
@@ -155,13 +192,13 @@ def replace_field(s: Step) -> None:
     if not 0 <= index < len(tensor_maps.FIELDS[name]):
         raise Unmodelled(f"of axis {index}")
     site = tensor_copies.map_access(s.site(field=name, axis=index), is_shared)
-    operands = [s.address(address, is_shared), s.steer(value, U64 if type_.width > 32 else U32)]
-    s.model(tensor_copies.replace_field, s.enlist(site), operands)
+    operands = [s.address(address, is_shared), s.read(value, U64 if type_.width > 32 else U32)]
+    s.ask(tensor_copies.replace_field, s.enlist(site, not is_shared), operands)
 
 
 @translates("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release")
 def publish_map(s: Step) -> None:
     s.ignore("sync", "aligned", *SCOPES)
     to, source, _ = s.operands(3)
-    site = s.enlist(tensor_copies.map_access(s.site(), is_shared=False))
-    s.model(tensor_copies.publish_map, site, [s.address(to), s.address(source, True)])
+    site = s.enlist(tensor_copies.map_access(s.site(), is_shared=False), True)
+    s.ask(tensor_copies.publish_map, site, [s.address(to), s.address(source, True)])

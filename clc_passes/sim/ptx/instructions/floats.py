@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from ..code import Value, joined
+from ...native.code import Value, joined
+from ...native.formats import ROUNDINGS, decoded, encoded, flushed, power_of_two
 from ..operands import Operand
 from ..step import Step
 from ..syntax import TYPES, Type
-from .formats import ROUNDINGS, decoded, encoded, flushed, rounding
 from .registry import translates
 
 FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
@@ -33,6 +33,18 @@ def _in_double(name: str) -> Callable[[Value], Value]:
     return lambda a: a.cast("fpext", "f64").apply(name).cast("fptrunc", a.type)
 
 
+def _power_of_two(a: Value) -> Value:
+    """By its series, to 43 bits. The C library would take one lane at a time."""
+    x = a.cast("fpext", "f64")
+    x = x.compare("olt", -200.0).select(-200.0, x.compare("ogt", 200.0).select(200.0, x))
+    whole = x.apply("roundeven")
+    rest, total = (x - whole) * math.log(2), x.like(0.0)
+    for power in reversed(range(11)):
+        total = total.apply("fmuladd", rest, 1 / math.factorial(power))
+    exponent = (whole + 1.5 * 2**52).bits()  # Its lowest bits hold the integer.
+    return (total * power_of_two(exponent)).cast("fptrunc", a.type)
+
+
 def _reciprocal_root(a: Value) -> Value:
     root = a.cast("fpext", "f64").apply("sqrt")
     return (root.like(1.0) / root).cast("fptrunc", a.type)
@@ -48,7 +60,7 @@ _OPERATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "rcp": (1, lambda a: a.like(1.0) / a),
     "sqrt": (1, lambda a: a.apply("sqrt")),
     "rsqrt": (1, _reciprocal_root),
-    "ex2": (1, _in_double("exp2")),
+    "ex2": (1, _power_of_two),
     "lg2": (1, _in_double("log2")),
     **{name: (1, _in_double(name)) for name in ("sin", "cos", "tanh")},
 }
@@ -71,7 +83,7 @@ def _write_lanes(s: Step, d: Operand, lanes: list[Value], type_: Type, flushes: 
     s.write(d, joined([flushed(it, type_.element) if flushes else it for it in parts]))
 
 
-@translates(*_OPERATIONS, pure=True, floats=True)
+@translates(*_OPERATIONS, floats=True)
 def arithmetic(s: Step) -> None:
     count, compute = _OPERATIONS[s.name]
     type_, (d, *sources) = s.take_type(*FLOATS), s.operands(count + 1)
@@ -81,16 +93,16 @@ def arithmetic(s: Step) -> None:
     narrow = TYPES.get(s.take("f16", "bf16") or "") if type_ == TYPES["f32"] else None
     if compute is _fused and type_.element in ("f16", "bf16"):
         compute = _fused_halves
-    with rounding(s, mode):
-        operands = [read_lanes(s, it, narrow or type_, flushes) for it in sources[:-1]]
-        if narrow:
-            operands = [[it.cast("fptrunc", "f32")] for [it] in operands]
-        operands.append(read_lanes(s, sources[-1], type_, flushes))
-        results = [limited(compute(*lane), limit) for lane in zip(*operands, strict=True)]
-        _write_lanes(s, d, results, type_, flushes)
+    s.round_next_entry(mode)
+    operands = [read_lanes(s, it, narrow or type_, flushes) for it in sources[:-1]]
+    if narrow:
+        operands = [[it.cast("fptrunc", "f32")] for [it] in operands]
+    operands.append(read_lanes(s, sources[-1], type_, flushes))
+    results = [limited(compute(*lane), limit) for lane in zip(*operands, strict=True)]
+    _write_lanes(s, d, results, type_, flushes)
 
 
-@translates("abs", "neg", pure=True, floats=True)
+@translates("abs", "neg", floats=True)
 def sign(s: Step) -> None:
     type_, flushes, (d, source) = s.take_type(*FLOATS), s.take("ftz"), s.operands(2)
     results = []
@@ -100,7 +112,7 @@ def sign(s: Step) -> None:
     s.write(d, joined(results))
 
 
-@translates("copysign", pure=True)
+@translates("copysign")
 def copy_sign(s: Step) -> None:
     type_, (d, a, b) = s.take_type("f32", "f64"), s.operands(3)
     s.write(d, s.read(b, type_).real().apply("copysign", s.read(a, type_).real()))
@@ -112,7 +124,7 @@ def float_extreme(name: str, a: Value, b: Value, keeps_nan: object = False) -> V
     return result if keeps_nan else a.is_nan().select(b, b.is_nan().select(a, result))
 
 
-@translates("min", "max", pure=True, floats=True)
+@translates("min", "max", floats=True)
 def minimum_or_maximum(s: Step) -> None:
     type_, (d, *sources) = s.take_type(*FLOATS), s.operands(3, 4)
     flushes, keeps_nan, signs, sizes = map(s.take, ("ftz", "NaN", "xorsign", "abs"))
@@ -128,7 +140,7 @@ def minimum_or_maximum(s: Step) -> None:
     _write_lanes(s, d, results, type_, flushes)
 
 
-@translates("testp", pure=True)
+@translates("testp")
 def classify(s: Step) -> None:
     kind = s.need("finite", "infinite", "number", "notanumber", "normal", "subnormal")
     type_, (d, source) = s.take_type("f32", "f64"), s.operands(2)

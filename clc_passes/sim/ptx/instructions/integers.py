@@ -1,10 +1,11 @@
 """Integer arithmetic."""
 
 from ...models import faults
-from ..code import Value, joined
+from ...native.code import Value, joined
+from ..state import Calling
 from ..step import Step
 from ..storage import Unmodelled
-from ..syntax import U32, Type
+from ..syntax import PRED, U32, Type
 from .registry import translates
 
 INTEGERS = tuple(f"{kind}{bits}" for kind in "su" for bits in (16, 32, 64))
@@ -29,16 +30,16 @@ def _sum(s: Step, a: Value, b: Value, type_: Type, subtracts: bool = False) -> V
     if not (takes_carry or gives_carry or saturates):
         return a - b if subtracts else a + b
     a, b = (it.resize(2 * type_.width, bool(saturates)) for it in (a, b))
-    carry = s.slot(s.storage.slot("carry"))
+    carry = s.storage.own_register("carry", PRED)
     if takes_carry:
-        b += s.load(carry, 8).resize(b.width)
+        b += s.read(carry, PRED).resize(b.width)
     wide = a - b if subtracts else a + b
     if gives_carry:
-        s.store(carry, wide.field(type_.width, 1).resize(8))
+        s.write(carry, wide.field(type_.width, 1))
     return clamped(wide, type_) if saturates else wide.resize(type_.width)
 
 
-@translates("add", "addc", "sub", "subc", pure=True, floats=False)
+@translates("add", "addc", "sub", "subc", floats=False)
 def add(s: Step) -> None:
     type_, (d, *sources) = s.take_type(*_PACKED), s.operands(3)
     a, b = (s.read(it, type_).split(type_.lanes) for it in sources)
@@ -46,7 +47,7 @@ def add(s: Step) -> None:
     s.write(d, joined([_sum(s, x, y, lane, "sub" in s.name) for x, y in zip(a, b, strict=True)]))
 
 
-@translates("mul", "mad", "madc", "mul24", "mad24", pure=True, floats=False)
+@translates("mul", "mad", "madc", "mul24", "mad24", floats=False)
 def multiply(s: Step) -> None:
     part, type_ = s.need("lo", "hi", "wide"), s.take_type(*INTEGERS)
     d, *sources = s.operands(3 if "mul" in s.name else 4)
@@ -64,28 +65,28 @@ def multiply(s: Step) -> None:
     s.write(d, result)
 
 
-@translates("div", "rem", pure=True, floats=False)
+@translates("div", "rem", floats=False)
 def divide(s: Step) -> None:
     """A GPU does not trap, so neither may the host."""
     type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(3)
     a, b = (s.read(it, type_) for it in sources)
     is_zero = b.compare("eq", 0)
-    s.model(faults.undefined_quotient, s.site(), when=is_zero)
     traps = is_zero
     if type_.is_signed:
         traps |= b.compare("eq", -1) & a.compare("eq", 1 << type_.width - 1)
     result = a.binary("us"[type_.is_signed] + s.name, traps.select(1, b))
     s.write(d, is_zero.select(-1, result))
+    s.ask(faults.undefined_quotient, s.site(), when=is_zero, calling=Calling.AT_ONCE)
 
 
-@translates("abs", "neg", pure=True, floats=False)
+@translates("abs", "neg", floats=False)
 def sign(s: Step) -> None:
     type_, (d, source) = s.take_type("s16", "s32", "s64"), s.operands(2)
     a = s.read(source, type_)
     s.write(d, -a if s.name == "neg" else a.compare("slt", 0).select(-a, a))
 
 
-@translates("min", "max", pure=True, floats=False)
+@translates("min", "max", floats=False)
 def minimum_or_maximum(s: Step) -> None:
     type_, (d, *sources) = s.take_type(*_PACKED), s.operands(3)
     a, b = (s.read(it, type_).split(type_.lanes) for it in sources)
@@ -93,7 +94,7 @@ def minimum_or_maximum(s: Step) -> None:
     s.write(d, joined([it.apply("smax", 0) for it in lanes] if s.take("relu") else lanes))
 
 
-@translates("sad", pure=True)
+@translates("sad")
 def absolute_difference(s: Step) -> None:
     type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(4)
     a, b, c = (s.read(it, type_) for it in sources)
@@ -103,7 +104,7 @@ def absolute_difference(s: Step) -> None:
 _VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max")
 
 
-@translates(*(f"v{name}{lanes}" for name in _VIDEO for lanes in (2, 4)), pure=True)
+@translates(*(f"v{name}{lanes}" for name in _VIDEO for lanes in (2, 4)))
 def video(s: Step) -> None:
     """On the bytes or half words of whole registers."""
     to, *types = (s.take_type("u32", "s32") for _ in range(3))
@@ -123,7 +124,7 @@ def video(s: Step) -> None:
     s.write(d, joined([clamped(it, lane) if saturates else it.resize(lane.width) for it in lanes]))
 
 
-@translates("dp4a", "dp2a", pure=True)
+@translates("dp4a", "dp2a")
 def dot_product(s: Step) -> None:
     half = s.need("lo", "hi") if s.name == "dp2a" else None
     left, right = s.take_type("u32", "s32"), s.take_type("u32", "s32")

@@ -1,7 +1,7 @@
 """The table of translations, by the start of the opcode."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ..step import Step
 from ..storage import Unmodelled
@@ -11,30 +11,22 @@ Translate: TypeAlias = Callable[[Step], None]
 _LONGEST_NAME = 6
 
 
-class Translation(NamedTuple):
-    translate: Translate
-    is_pure: bool
-    """Whether it only computes registers from registers."""
+_TABLE: dict[tuple[str, bool], Translate] = {}
 
 
-_TABLE: dict[tuple[str, bool], Translation] = {}
-
-
-def translates(
-    *names: str, pure: bool = False, floats: bool | None = None
-) -> Callable[[Translate], Translate]:
+def translates(*names: str, floats: bool | None = None) -> Callable[[Translate], Translate]:
     """`floats` says whether the opcode's last type must be a float, or must not."""
 
     def register(translate: Translate) -> Translate:
         for name in names:
             for is_float in (False, True) if floats is None else (floats,):
-                _TABLE[name, is_float] = Translation(translate, pure)
+                _TABLE[name, is_float] = translate
         return translate
 
     return register
 
 
-def find_translation(opcode: str) -> tuple[Translation, str, list[str]]:
+def find_translation(opcode: str) -> tuple[Translate, str, list[str]]:
     """The one with the longest name, that name, and the modifiers after it."""
     parts = opcode.split(".")
     is_float = next((TYPES[it].is_float for it in reversed(parts) if it in TYPES), False)

@@ -1,24 +1,27 @@
-"""Tensor cores and tensor memory."""
+"""`mma`, `wmma` and `wgmma`."""
 
+import functools
+import itertools
 import re
 
-from ...models import tcgen05, tensor_memory, warpgroups
-from ...models.products import BITS
-from ..code import Value, joined
-from ..operands import Group, Name, Operand
+from ...engine.atomics import Access
+from ...engine.meter import Meter
+from ...native.code import Value
+from ...products import fragments, wgmma
+from ...products.arithmetic import BITS, Operand, Product, Rule, rule_for
+from ..operands import Group, Malformed
+from ..operands import Operand as Given
+from ..registers import STAGE
+from ..state import LANES, WARPGROUP, BlockState, Calling, WarpState
 from ..step import Step
 from ..storage import Unmodelled
-from ..syntax import PRED, U16, U32, U64
-from .memory import SHARED
+from ..syntax import PRED, U16, U32, U64, Type
+from .memory import SHARED, base_of
 from .registry import translates
 
 _SHAPE = re.compile(r"m([0-9]{1,2})n([0-9]{1,3})k([0-9]{1,3})")
-_UNKNOWN = re.compile(r"wmma\.|(mma|wgmma|tcgen05)\..*(\.sp\b|\.b1\.|m8n8k4.*f16)")
-
-
-def is_tensor_op(opcode: str) -> bool:
-    """Whether it is a product that is not computed."""
-    return bool(_UNKNOWN.match(opcode))
+_FRAGMENT_SHAPES = ("m16n16k16", "m8n32k16", "m32n8k16", "m16n16k8", "m8n8k4")
+_MOST_REGISTERS = 128
 
 
 def _shape(s: Step) -> tuple[int, ...]:
@@ -28,215 +31,222 @@ def _shape(s: Step) -> tuple[int, ...]:
     return tuple(map(int, shape.groups()))
 
 
-def _hand_over(s: Step, registers: list[Operand], width: int = 32) -> Value:
-    words = s.slot(s.storage.slot("words", 4 * 512))
-    for index, register in enumerate(registers):
-        s.store(words + width // 8 * index, s.move(register, U64 if width > 32 else U32))
-    return words
+def _elements(s: Step, *counts: int) -> list[str]:
+    """The types of D, A, B, C and the scales, as far as the opcode gives them."""
+    elements = [it for it in s.modifiers if it in BITS or it == "b1"]
+    if len(elements) not in counts:
+        raise Unmodelled
+    return elements
 
 
-def _take_back(s: Step, words: Value, registers: list[Operand], width: int = 32) -> None:
-    for index, register in enumerate(registers):
-        s.write(register, s.load(words + width // 8 * index, width))
+def _check_types(d: str, a: str, b: str, c: str) -> None:
+    def family(name: str) -> str:
+        return "integer" if name[0] in "su" else "f64" if name == "f64" else "float"
+
+    is_sum = {d, c} <= {"f16", "f32", "f64", "s32"}
+    if (
+        not is_sum
+        or len({*map(family, (d, a, b, c))}) > 1
+        or {a, b} & {"f32", "s32", "u32", "ue8m0", "ue4m3"}
+    ):
+        raise Unmodelled("with these types")
 
 
-def _check_declared(s: Step, operands: list[Operand]) -> None:
-    for operand in operands:
-        for item in s.items(operand) if operand is not None else ():
-            if isinstance(item, Name) and s.symbol(item) is None:
-                s.move(item, U32)
+def _registers(s: Step, operand: Given, matrix: Operand, type_: Type) -> list[Given]:
+    """Those of one operand, which must hold the whole matrix."""
+    registers = s.items(operand)
+    if not matrix.places.max() < len(registers) * LANES * type_.width or len(registers) > 32:
+        raise Malformed(f"has {len(registers)} registers for a matrix of {matrix.places.shape}")
+    return registers
+
+
+def _leave_out(s: Step, d: Given) -> None:
+    s.modifiers.clear()
+    results = s.items(d)[:_MOST_REGISTERS]
+    s.converge()
+    s.ask(fragments.leave_out, s.site(count=len(results)), calling=Calling.FOR_WARP)
+    s.unstage(results)
+
+
+def _stage(s: Step, groups: list[list[Given]], type_: Type) -> list[int]:
+    """Stage D, A, B, C and any scales, and return where A, B, C, D and the scales lie."""
+    s.converge()
+    s.stage([it for group in groups[1:] for it in group], type_, len(groups[0]))
+    d, a, b, c, *rest = itertools.accumulate(
+        [0, *(len(it) * LANES * type_.size for it in groups[:-1])]
+    )
+    return [a, b, c, d, *rest]
+
+
+def _multiply(s: Step, product: Product, offsets: list[int]) -> None:
+    s.kernel.table.objects.append(product)
+    meter = s.warp[WarpState.meter]
+    addresses = [s.warp + s.argument(STAGE + it) for it in (*offsets, 0, 0)]
+    s.code.call(product.function, s.argument(product.job), meter[Meter.jitter], *addresses)
+    meter[Meter.instructions] += 128
+
+
+@functools.lru_cache(64)
+def _product(
+    rule: Rule,
+    shape: tuple[int, ...],
+    elements: tuple[str, ...],
+    width: int,
+    is_opaque: bool,
+    count: int = 0,
+    *selectors: int,
+) -> tuple[Product, list[Operand]]:
+    """With D, A, B and C. An element of A or B takes `width` bits, and a row has `count` scales."""
+    (m, n, k), (d, a, b, c, *scale) = shape, elements
+    if is_opaque:
+        places = [fragments.opaque_places(rows, k, width) for rows in (m, n)]
+        sums = [fragments.opaque_places(m, n, BITS[it]) for it in (d, c)]
+    else:
+        places = [
+            fragments.factor_places(rows, k, width) + 2 * (it == "e2m1" and width == 8)
+            for it, rows in ((a, m), (b, n))
+        ]
+        sums = [fragments.sum_places(m, n, BITS[it]) for it in (d, c)]
+    matrices = [Operand(*it) for it in zip((d, a, b, c), (sums[0], *places, sums[1]), strict=True)]
+    scales = [
+        Operand(scale[0], fragments.scale_places(rows, count, *selectors[at : at + 2]))
+        for rows, at in (((m, 0), (n, 2)) if selectors else ())
+    ]
+    return Product(rule, *matrices[1:], matrices[0], scales), matrices
 
 
 @translates("mma", "wmma.mma")
 def multiply_in_warp(s: Step) -> None:
     s.need("sync")
-    d, *sources = s.operands(4, 10)
-    if is_tensor_op(s.instruction.opcode):
-        s.modifiers.clear()
-        _check_declared(s, sources)
-        return s.write_unknown(d)
-    shape, elements = _shape(s), [it for it in s.modifiers if it in BITS]
-    scale, selectors = None, []
-    groups = [s.items(it) for it in (d, *sources[:3])]
-    if s.take("block_scale"):
-        count = s.take(*(f"scale_vec::{it}X" for it in (1, 2, 4)))
-        scale = elements.pop(), int(count[-2]) if count else shape[2] // 32
-        groups += [[sources[3]], [sources[5]]]
-        selectors = [s.move(it, U16) for group in sources[4:7:2] for it in s.items(group, 2)]
-    is_padded = bool(s.take("kind::f8f6f4", "kind::mxf8f6f4"))
-    site = s.site(
-        shape=shape,
-        elements=elements,
-        counts=[len(it) for it in groups],
-        width=8 if is_padded else BITS[elements[1]],
-        scale=scale,
-        saturates=bool(s.take("satfinite")),
-    )
+    (m, n, k), (d, *sources), is_opaque = _shape(s), s.operands(4, 10), s.name != "mma"
+    is_scaled, is_sparse = bool(s.take("block_scale")), s.take("sp", "sp::ordered_metadata")
+    elements = _elements(s, 4 + is_scaled, *[2] * is_opaque)
+    elements[1:1] = ["f16", "f16"] * (len(elements) == 2)
+    if is_sparse or "b1" in elements or (k == 4 and elements[1] == "f16"):
+        return _leave_out(s, d)
+    _check_types(*elements[:4])
+    width = 8 if s.take("kind::f8f6f4", "kind::mxf8f6f4") else BITS[elements[1]]
+    is_known = f"m{m}n{n}k{k}" in _FRAGMENT_SHAPES if is_opaque else m in (8, 16) and n == 8
+    if not is_known or k * width not in (128, 256, 512, 1024) or k < 4 or BITS[elements[2]] > width:
+        raise Unmodelled("of this shape")
+    rule = rule_for("mma", s.kernel.sm, elements[1], k, bool(s.take("satfinite")))
+    vector = s.take(*(f"scale_vec::{it}X" for it in (1, 2, 4)))
     s.modifiers.clear()
-    width = max(BITS[elements[1]], 32)
-    words = _hand_over(s, [it for group in groups for it in group], width)
-    s.model(warpgroups.multiply_in_warp, site, [words, *selectors])
-    _take_back(s, words, groups[0], width)
+    form, type_ = (rule, (m, n, k), tuple(elements), width, is_opaque), U64 if width > 32 else U32
+    product, matrices = _product(*form)
+    groups = [_registers(s, *it, type_) for it in zip((d, *sources), matrices, strict=False)]
+    if not is_scaled:
+        _multiply(s, product, _stage(s, groups, type_))
+    elif len(s.given) != 8 or k < 32 or elements[4] not in ("ue8m0", "ue4m3"):
+        raise Malformed("expects two scales, each with its selectors")
+    else:
+        offsets = _stage(s, [*groups, [sources[3]], [sources[5]]], type_)
+        count = int(vector[-2]) if vector else k // 32
+        site = s.site(offsets=offsets, product_for=lambda *it: _product(*form, count, *it)[0])
+        selectors = [s.read(it, U16) for group in sources[4:7:2] for it in s.items(group, 2)]
+        s.ask(fragments.multiply_scaled, site, selectors, calling=Calling.FOR_WARP)
+    s.unstage(groups[0], type_)
 
 
 @translates("wmma.load", "wmma.store")
 def move_fragment(s: Step) -> None:
-    """Which lane holds which element is not stated, so a fragment is unknown."""
     s.ignore("sync", "aligned")
     matrix, is_by_rows = s.need("a", "b", "c", "d"), s.need("row", "col") == "row"
-    shape = s.need("m16n16k16", "m8n32k16", "m32n8k16", "m16n16k8", "m8n8k4")
-    sizes = dict(zip("mnk", map(int, re.findall("[0-9]+", shape)), strict=True))
-    rows, columns = (sizes[it] for it in {"a": "mk", "b": "kn"}.get(matrix, "mn"))
-    lines, length = (rows, columns) if is_by_rows else (columns, rows)
-    is_shared, size = s.take("global", *SHARED) in SHARED, s.take_type().size
-    first, second, stride = s.operands(2, 3)
-    is_store = s.name.endswith("store")
-    site = warpgroups.fragment_access(s.site(lines=lines, bytes=length * size), is_store, is_shared)
-    pitch = s.steer(length if stride is None else stride, U32, "an address") * size
-    address = s.address(first if is_store else second, is_shared)
-    s.model(warpgroups.move_fragment, s.enlist(site), [address, pitch])
-    if not is_store:
-        s.write_unknown(first)
-
-
-def _is_first_lane(s: Step) -> Value:
-    return s.move(Name("%laneid"), U32).compare("eq", 0)
+    sizes = dict(zip("mnk", _shape(s), strict=True))
+    s.need(*_FRAGMENT_SHAPES)
+    is_shared, element, is_store = (
+        s.take("global", *SHARED) in SHARED,
+        s.take_type(),
+        s.name.endswith("store"),
+    )
+    if not 8 <= element.width <= 64:
+        raise Unmodelled("with this type")
+    rows, columns = (sizes[it] for it in {"a": "mk", "b": "nk"}.get(matrix, "mn"))
+    places = fragments.opaque_places(rows, columns, element.width)
+    type_, (first, second, stride) = U64 if element.width > 32 else U32, s.operands(2, 3)
+    address, fragment = (first, second) if is_store else (second, first)
+    registers = _registers(s, fragment, Operand("", places), type_)
+    lines = places if is_by_rows != (matrix == "b") else places.T
+    stated = {"places": lines, "element_bytes": element.size}
+    site = s.site_of(
+        Access, "", attributes=stated, space=3 * is_shared, alignment=16, writes=is_store
+    )
+    s.enlist(site, is_store and not is_shared, base_of(s, address))
+    s.converge()
+    s.stage(registers * is_store, type_)
+    s.order_lanes()
+    pitch = s.read(lines.shape[1] if stride is None else stride) * element.size
+    s.ask(
+        fragments.move_fragment,
+        site,
+        [s.address(address, is_shared), pitch],
+        calling=Calling.FOR_WARP,
+    )
+    s.order_lanes()
+    s.unstage(registers * (not is_store), type_)
 
 
 @translates("wgmma.mma_async")
 def multiply_in_warpgroup(s: Step) -> None:
-    is_sparse = bool(s.take("sp"))
-    rows, columns, _ = _shape(s)
-    elements = [it for it in s.modifiers if it in BITS or it == "b1"]
-    if rows != 64 or columns % 8 or not 8 <= columns <= 256 or len(elements) != 3:
+    is_sparse, (rows, columns, _), elements = bool(s.take("sp")), _shape(s), _elements(s, 3)
+    is_computed = not is_sparse and "b1" not in elements
+    if is_computed:
+        _check_types(*elements, elements[0])
+    widths = {BITS.get(it, 8) for it in elements[1:]}
+    if rows != 64 or columns % 8 or not 8 <= columns <= 256 or widths not in ({8}, {16}, {32}):
         raise Unmodelled
-    d, a, b, *rest = (it for it in s.operands(4, 10) if it is not None)
+    d, a, b, *rest = (it for it in s.operands(4 + 2 * is_sparse, 10) if it is not None)
     accumulates, *flags = rest[2 * is_sparse :]
-    in_registers, registers = isinstance(a, Group), s.items(d)
-    transposes = [0, 0, *map(s.integer, flags[2:])]
+    in_registers, results = (
+        isinstance(a, Group),
+        s.items(d, columns * BITS.get(elements[0], 32) // 64),
+    )
+    signs, transposes = [1, 1, *map(s.integer, flags[:2])], [0, 0, *map(s.integer, flags[2:])]
     site = s.site(
         columns=columns,
-        elements=elements,
-        count=len(registers),
+        elements=tuple(elements),
+        count=len(results),
         is_sparse=is_sparse,
-        is_computed=not is_tensor_op(s.instruction.opcode),
+        is_computed=is_computed,
         saturates=bool(s.take("satfinite")),
-        sign=s.integer(flags[0]) * s.integer(flags[1]) if flags else 1,
+        sign=1 if signs[-2] == signs[-1] else -1,
         transposes_a=bool(transposes[-2]),
         transposes_b=bool(transposes[-1]),
     )
     s.modifiers.clear()
-    descriptors = [s.steer(it, U64, "an address") for it in ([b] if in_registers else [b, a])]
-    words = _hand_over(s, registers + (s.items(a, 4) if in_registers else []))
-    s.model(warpgroups.multiply, site, [words, s.steer(accumulates, PRED), *descriptors])
-    _take_back(s, words, registers)
-    if is_tensor_op(s.instruction.opcode):
-        s.write_unknown(d)
+    s.converge()
+    s.stage(results + (s.items(a, 4) if in_registers else []))
+    descriptors = [s.read(it, U64) for it in ([b] if in_registers else [b, a])]
+    s.ask(wgmma.multiply, site, [s.read(accumulates, PRED), *descriptors], calling=Calling.FOR_WARP)
+    s.unstage(results)
 
 
-@translates("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
-def order_warpgroup(s: Step) -> None:
+def _is_watched(s: Step) -> Value:
+    return s.block[BlockState.is_watched].is_set()
+
+
+@translates("wgmma.fence", "wgmma.commit_group")
+def order_products(s: Step) -> None:
     s.ignore("sync", "aligned")
-    if s.name.endswith("wait_group"):
-        s.model(warpgroups.wait, s.site(pending=s.integer(s.operands(1)[0]) % 2**32))
-    elif s.name.endswith("fence"):
-        s.model(warpgroups.fence, s.site())
-    else:
-        s.model(warpgroups.commit, s.site(), when=_is_first_lane(s))
+    s.converge()
+    if is_fence := s.name.endswith("fence"):
+        s.order_lanes()
+    model = wgmma.fence if is_fence else wgmma.commit
+    s.ask(model, s.site(), when=_is_watched(s), calling=Calling.FOR_WARP)
 
 
-def _blocks(s: Step) -> int:
-    return int(s.need("cta_group::1", "cta_group::2")[-1])
-
-
-@translates("tcgen05.alloc", "tcgen05.dealloc", "tcgen05.relinquish_alloc_permit")
-def allocate(s: Step) -> None:
-    s.ignore("sync", "aligned", "shared::cta", "b32")
-    site = s.site(blocks=_blocks(s))
-    if s.name.endswith("permit"):
-        s.model(tensor_memory.relinquish, site)
-        return
-    place, columns = s.operands(2)
-    if s.name.endswith("dealloc"):
-        s.model(tensor_memory.free, site, [s.steer(place, U32, "an address"), s.steer(columns)])
-    else:
-        s.model(tensor_memory.allocate, site, [s.address(place, True), s.steer(columns)])
-
-
-@translates("tcgen05.ld", "tcgen05.st")
-def load_or_store(s: Step) -> None:
-    s.ignore("sync", "aligned", "b32")
-    shape, is_store = s.need(*tensor_memory.SHAPES), s.name.endswith("st")
-    count = int(s.need(*(f"x{1 << it}" for it in range(8)))[1:]) * tensor_memory.SHAPES[shape]
-    given = s.operands(3 if shape == "16x32bx2" else 2)
-    registers = s.items(given.pop(-1 if is_store else 0), count)
-    half = s.integer(given[1]) % 2**16 if given[1:] else 0
-    is_packed = bool(s.take("unpack::16b" if is_store else "pack::16b"))
-    site = s.site(places=tensor_memory.places_of(shape, count, half, is_packed), is_store=is_store)
-    words = s.slot(s.storage.slot("words", 4 * 512))
-    for index, register in enumerate(registers if is_store else ()):
-        s.store(words + 4 * index, s.move(register, U32))
-    s.model(tensor_memory.load_or_store, site, [s.address(given[0], True), words])
-    for index, register in enumerate(() if is_store else registers):
-        s.write(register, s.load(words + 4 * index, 32))
-
-
-@translates("tcgen05.wait::ld", "tcgen05.wait::st")
+@translates("wgmma.wait_group")
 def wait(s: Step) -> None:
+    """The phases of mbarriers are checked in every block, and they rely on what this orders."""
     s.ignore("sync", "aligned")
-    s.model(tensor_memory.wait, s.site(is_store=s.name.endswith("st")))
-
-
-@translates("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
-def fence(s: Step) -> None:
-    """Compilers leave these out, so barriers order tensor memory without them."""
-    s.operands(0)
-
-
-@translates("tcgen05.mma")
-def multiply(s: Step) -> None:
-    is_sparse, is_stationary, blocks = bool(s.take("sp")), bool(s.take("ws")), _blocks(s)
-    kind = s.need(*(f"kind::{it}" for it in tcgen05.KINDS)).removeprefix("kind::")
-    is_scaled = bool(s.take("block_scale"))
-    vector = s.take("block16", "block32", *(f"scale_vec::{it}X" for it in (1, 2, 4)))
-    s.modifiers = [it for it in s.modifiers if not it.startswith("collector::")]
-    d, a, b, *rest = (it for it in s.operands(5 + is_sparse + 2 * is_scaled, 8) if it is not None)
-    tables = [rest.pop(0)] if is_sparse else []
-    shape = rest.pop(0)
-    tables += [rest.pop(0), rest.pop(0)] if is_scaled else []
-    masks = s.items(rest.pop(0)) if isinstance(rest[0], Group) and len(rest) > 1 else []
-    in_memory = isinstance(a, Group)
-    site = s.site(
-        blocks=blocks,
-        kind=kind,
-        is_sparse=is_sparse,
-        is_stationary=is_stationary,
-        is_scaled=is_scaled,
-        scales=4 if vector in ("block16", "scale_vec::4X") else 2 if "mxf4" in kind else 1,
-        a_in_tensor_memory=in_memory,
-        c_scale=2.0 ** -(s.integer(rest[1]) % 16) if rest[1:] and not is_stationary else 1,
+    kernel, together = s.kernel, (s.following, "together")
+    site = s.site(pending=s.integer(s.operands(1)[0]) % 2**32)
+    s.meet(
+        WARPGROUP,
+        together,
+        lambda: ~(_is_watched(s) | s.argument(lambda: kernel.has_mbarriers).is_set()),
     )
-    left = s.address(a, True) if in_memory else s.steer(a, U64, "an address")
-    operands = [s.address(d, True), left, s.steer(b, U64, "an address"), s.steer(shape)]
-    operands += [s.steer(rest[0], PRED), joined([s.move(it, U32) for it in masks or [0]])]
-    s.model(tcgen05.multiply, site, [*operands, *(s.address(it, True) for it in tables)])
-
-
-@translates("tcgen05.cp")
-def copy(s: Step) -> None:
-    blocks, shape = _blocks(s), s.need("128x256b", "128x128b", "64x128b", "32x128b")
-    rows, bits = map(int, shape[:-1].split("x"))
-    spread = s.take("warpx2::02_13", "warpx2::01_23", "warpx4")
-    to, descriptor = s.operands(2)
-    width = int(s.need("b6x16_p32", "b4x16_p64")[1]) if s.take("b8x16") else 8
-    site = s.site(blocks=blocks, rows=rows, bytes=bits // 8, spread=spread, width=width)
-    s.model(tcgen05.copy, site, [s.address(to, True), s.steer(descriptor, U64, "an address")])
-
-
-@translates("tcgen05.commit")
-def commit(s: Step) -> None:
-    s.ignore("mbarrier::arrive::one", "shared::cluster", "b64")
-    blocks, is_multicast = _blocks(s), bool(s.take("multicast::cluster"))
-    barrier, *ranks = s.operands(1 + is_multicast)
-    operands = [s.address(barrier, True), *(s.steer(it, U16, "a barrier") for it in ranks)]
-    s.model(tcgen05.commit, s.site(blocks=blocks), operands)
+    s.ask(wgmma.wait, site)
+    s.jump(s.following)
+    s.mark(together)
+    s.order_lanes()

@@ -1,15 +1,12 @@
 """Converts between a float of any format and `f64`, which holds each of their values exactly."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..code import Code, Value
+from .code import Value
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 TO_INTEGER = {"rn": "roundeven", "rz": "trunc", "rm": "floor", "rp": "ceil", "rna": "round"}
-_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
 _FRACTION, _BIAS = 52, 1023
 
 
@@ -42,16 +39,6 @@ FORMATS = {
 }
 
 
-@contextmanager
-def rounding(code: Code, mode: str | None) -> Iterator[None]:
-    """Round the host's arithmetic so. Operands must be loaded, and results stored, within it."""
-    if mode not in (None, "rn"):
-        code.intrinsic("set.rounding", [code.constant(_MODES[mode or ""], "i32")])
-    yield
-    if mode not in (None, "rn"):
-        code.intrinsic("set.rounding", [code.constant(_MODES["rn"], "i32")])
-
-
 def flushed(bits: Value, element: str) -> Value:
     """With a zero in the place of a subnormal."""
     fraction = FORMATS[element].fraction if element != "f64" else _FRACTION
@@ -63,33 +50,34 @@ def decoded(bits: Value, element: str) -> Value:
     """An `f32` as itself, and any other format as an `f64`."""
     if element in ("f32", "f64"):
         return bits.real()
-    return bits.code.subroutine(_widen, bits.resize(64), element)
+    return _widen(bits.resize(64), element)
 
 
 def encoded(
     value: Value, element: str, width: int, mode: str = "rn", is_finite: bool = False
 ) -> Value:
     """The bits of `value` in a format. `is_finite` saturates."""
+    if element == "f32" and mode == "rn" and not is_finite:
+        value = value.cast("fptrunc", "f32")
     if element == value.type and not is_finite:
         return value.is_nan().select(0x7FFFFFFF, value.bits()) if width == 32 else value.bits()
     value = value.cast("fpext", "f64")
     if element == "f64":
         return value.bits()
-    return value.code.subroutine(_narrow, value, element, mode, is_finite).resize(width)
+    return _narrow(value, element, mode, is_finite).resize(width)
 
 
-def _power_of_two(exponent: Value) -> Value:
+def power_of_two(exponent: Value) -> Value:
     return (exponent + _BIAS << _FRACTION).real()
 
 
 def _widen(bits: Value, element: str) -> Value:
     if element == "ue8m0":
-        return bits.compare("eq", 0xFF).select(math.nan, _power_of_two(bits - 127))
+        return bits.compare("eq", 0xFF).select(math.nan, power_of_two(bits - 127))
     form = FORMATS[element]
     size = bits & form.sign - 1
-    steps = (size >> form.fraction).apply("umax", 1) - 1
-    digits = (size - (steps << form.fraction)).cast("sitofp", "f64")
-    value = digits * _power_of_two(steps + (form.lowest_exponent - form.fraction))
+    # With its fraction where an f64 has one, only the exponent's bias is wrong.
+    value = (size << _FRACTION - form.fraction).real() * 2.0 ** (_BIAS - 1 + form.lowest_exponent)
     value = size.compare("ugt", form.largest).select(math.nan, value)
     if form.has_infinity:
         value = size.compare("eq", form.largest + 1).select(math.inf, value)
@@ -101,13 +89,15 @@ def _narrow(value: Value, element: str, mode: str, is_finite: bool) -> Value:
     exponent = (bits >> _FRACTION & 0x7FF) - _BIAS
     if element == "ue8m0":
         exponent = exponent.apply("smax", -127)
-        goes_up = value.apply("fabs").compare("ogt", _power_of_two(exponent)) & (mode == "rp")
+        goes_up = value.apply("fabs").compare("ogt", power_of_two(exponent)) & (mode == "rp")
         code = (exponent + goes_up.resize(64) + 127).apply("smin", 0xFF - is_finite)
         return value.is_nan().select(0xFF, code)
     form, is_negative = FORMATS[element], bits.compare("slt", 0)
     exponent = exponent.apply("smax", form.lowest_exponent).apply("smin", 512)
-    digits = (value / _power_of_two(exponent - form.fraction)).apply(TO_INTEGER[mode])
-    size = digits.apply("fabs").apply("minnum", 2.0**40).cast("fptosi", "i64")
+    # The host rounds to nearest too, unless a run is probing the error of rounding.
+    whole = "rint" if mode == "rn" else TO_INTEGER[mode]
+    digits = (value * power_of_two(-exponent + form.fraction)).apply(whole).apply("fabs")
+    size = (digits.compare("olt", 2.0**40).select(digits, 2.0**40) + 2.0**52).bits() & 2**41 - 1
     size += exponent - form.lowest_exponent << form.fraction
     beyond = size.like(form.largest)
     if form.has_infinity and not is_finite:

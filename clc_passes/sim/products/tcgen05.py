@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.host_memory import host_bytes
 from ..engine.races import start_read, visit
 from ..engine.rules import RuleError
-from ..engine.shared import SharedMemory, Transfer, host_bytes
+from ..engine.shared import SharedMemory, Transfer
 from ..engine.sites import Site
 from ..engine.threads import Block, Thread
-from . import products
-from .copies import at_rank, deferred_arrival, ranks_in
-from .descriptors import DEPTH, Matrix, cells_of, chunks_of, elements_of
-from .mbarriers import barrier_at
-from .products import Elements, rule_for
-from .tensor_maps import CHUNK
-from .tensor_memory import BAND, COLUMNS, LANES, TensorMemory
-from .unknowns import PATTERN
+from ..models.copies import at_rank, deferred_arrival, ranks_in
+from ..models.mbarriers import barrier_at
+from ..models.tensor_maps import CHUNK
+from ..models.tensor_memory import BAND, COLUMNS, LANES, TensorMemory
+from .arithmetic import BITS, NOT_COMPUTED, Operand, Product, rule_for, warn_of_gap
+from .descriptors import DEPTH, Matrix, cells_of, chunks_of, places_of
 
 _SMALL_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
 KINDS = {
@@ -68,11 +69,11 @@ def _begin(thread: Thread, site: Site) -> tuple[Transfer, list[Block]]:
     return transfer, blocks
 
 
-class _Product:
+class _Shape:
     """A `tcgen05.mma`, as its instruction descriptor and its opcode describe it."""
 
     def __init__(self, thread: Thread, site: Site, shape: int) -> None:
-        stated = site.attributes
+        stated = self.stated = site.attributes
         blocks, is_scaled = stated["blocks"], stated["is_scaled"]
         self.width, elements = KINDS[stated["kind"]]
         self.rows = (shape >> 24 & (0x18 if is_scaled else 0x1F)) * 16 // blocks
@@ -82,6 +83,9 @@ class _Product:
         if (
             self.rows not in (32, 64, 128)
             or not 8 <= self.columns <= 256
+            or self.columns
+            % (8 * max(blocks, LANES // max(self.rows, 1) * stated["is_stationary"]))
+            or (self.width == 4 and shape >> 15 & 3)
             or not (self.a and self.b and self.d)
             or (self.d == "s32") != (stated["kind"] == "i8")
             or (is_scaled and shape >> 31)
@@ -115,81 +119,105 @@ def _bit_places(lanes: np.ndarray, columns: np.ndarray | int) -> np.ndarray:
 
 
 def multiply(
-    thread: Thread, site: Site, d: int, a: int, b: int, shape: int, accumulates: int,
-    idle_lanes: int, *tables: int,
+    thread: Thread, site: Site, d: int, a: int, b: int, descriptor: int, accumulates: int,
+    *rest: int,
 ) -> None:  # fmt: skip
-    """`tables` are the addresses of a sparse matrix's metadata, and of scale factors."""
+    """`rest` has the addresses of metadata and of scale factors, and then masks of idle lanes."""
     stated, (transfer, blocks) = site.attributes, _begin(thread, site)
-    product = _Product(thread, site, shape)
-    width, first = product.columns // product.folds, d & 0xFFFF
-    depth, own_columns = DEPTH << stated["is_sparse"], product.columns // len(blocks)
-    matrices = [Matrix(b, 0, own_columns, depth, product.width, product.transposes_b)]
+    tables, idle_lanes = rest[: stated["tables"]], rest[stated["tables"] :]
+    shapes = stated.setdefault("shapes", {})
+    shape = shapes.get(descriptor) or shapes.setdefault(
+        descriptor, _Shape(thread, site, descriptor)
+    )
+    width, first = shape.columns // shape.folds, d & 0xFFFF
+    depth, own_columns = DEPTH << stated["is_sparse"], shape.columns // len(blocks)
+    matrices = [Matrix(b, 0, own_columns, depth, shape.width, shape.transposes_b)]
     if not stated["a_in_tensor_memory"]:
-        matrices.append(Matrix(a, 0, product.rows, DEPTH, product.width, product.transposes_a))
+        matrices.append(Matrix(a, 0, shape.rows, DEPTH, shape.width, shape.transposes_a))
     for block in blocks:
-        memory, bands = TensorMemory.of(block), product.bands(d)
+        memory, bands = TensorMemory.of(block), shape.bands(d)
         cells = [cell for it in matrices for cell in cells_of(thread, site, it, block.rank)]
         if stated["a_in_tensor_memory"]:
-            cells += memory.cells(
-                thread, site, product.bands(a) or [a >> 16], a & 0xFFFF, DEPTH // 4
-            )
+            cells += memory.cells(thread, site, shape.bands(a) or [a >> 16], a & 0xFFFF, DEPTH // 4)
         for table in tables:
             cells += memory.cells(thread, site, bands, table & 0xFFFF, 1)
         start_read(transfer, cells)
         memory.write(transfer, memory.cells(thread, site, bands or [d >> 16], first, width))
-    halves = [elements_of(thread, matrices[0], it.rank, product.b) for it in blocks]
-    origin = min(it.address for it in halves)
-    right = np.concatenate([it.places + 8 * (it.address - origin) for it in halves])
+    origins = thread.cluster.parts[SharedMemory].origins
+    left = matrices[1] if matrices[1:] else a
     for index, block in enumerate(blocks):
         words = TensorMemory.of(block).words
-        idle = [it for it in range(LANES) if idle_lanes >> index * LANES + it & 1]
-        kept, address = words[idle], words.ctypes.data
-        for fold, lanes in enumerate(product.lanes(d)):
-            if stated["is_sparse"]:
-                words[lanes, first : first + width] = PATTERN % 2**32
-                continue
-            if stated["a_in_tensor_memory"]:
-                places = _bit_places(product.lanes(a)[fold], a & 0xFFFF)
-                places = places + np.arange(product.depth) * product.width
-                is_padded = product.a == "e2m1" and product.width == 8
-                left = Elements(product.a, address, places + 2 * is_padded)
-            else:
-                left = elements_of(thread, matrices[1], block.rank, product.a)
-            scales = None
-            if stated["is_scaled"]:
-                scales = _scales(product, stated["scales"], address, lanes, width, *tables)
-            sums = Elements(product.d, address, _bit_places(lanes, first + np.arange(width)))
-            products.multiply(
-                product.rule,
-                left,
-                Elements(product.b, origin, right[fold * width :][:width]),
-                sums if accumulates else None,
+        if stated["is_sparse"]:
+            warn_of_gap(thread, site)
+            words[shape.lanes(d).ravel(), first : first + width] = NOT_COMPUTED
+            continue
+        masks = idle_lanes[index * 4 :][:4]
+        idle = [it for it in range(LANES * any(masks)) if masks[it // 32] >> it % 32 & 1]
+        kept, sums = words[idle], words.ctypes.data
+        source = origins[block.rank] if matrices[1:] else sums
+        for holder, product in _parts(shape, d, left, matrices[0], tuple(tables)):
+            right = origins[blocks[holder].rank]
+            product(
+                thread.cluster.grid.config.jitter,
+                source,
+                right,
+                sums * bool(accumulates),
                 sums,
-                sign=product.sign,
-                c_scale=stated["c_scale"],
-                scales=scales,
+                sums,
+                sums,
             )
         words[idle] = kept
 
 
+class _Part(NamedTuple):
+    holder: int
+    """The block of the pair whose shared memory has these columns of B."""
+    product: Product
+
+
+@functools.lru_cache(512)
+def _parts(
+    shape: _Shape, d: int, a: Matrix | int, b: Matrix, tables: tuple[int, ...]
+) -> list[_Part]:
+    """One for each run of columns that lies in one fold, and comes from one block."""
+    width, own, parts = shape.columns // shape.folds, b.end, []
+    count = min(width, own)
+    for start in range(0, shape.columns, count):
+        fold, columns = start // width, start % width + np.arange(count)
+        lanes = shape.lanes(d)[fold]
+        if isinstance(a, Matrix):
+            left = places_of(a, BITS[shape.a])
+        else:
+            left = (
+                _bit_places(shape.lanes(a)[fold], a & 0xFFFF) + np.arange(shape.depth) * shape.width
+            )
+            left += 2 * (shape.a == "e2m1" and shape.width == 8)
+        right = places_of(b, BITS[shape.b])[start % own :][:count]
+        sums = Operand(shape.d, _bit_places(lanes, (d & 0xFFFF) + columns))
+        factors = Operand(shape.a, left), Operand(shape.b, right)
+        scales = _scales(shape, lanes, columns, tables)
+        product = Product(
+            shape.rule, *factors, sums, sums, scales, shape.sign, shape.stated["c_scale"]
+        )
+        parts.append(_Part(start // own, product))
+    return parts
+
+
 def _scales(
-    product: _Product, count: int, address: int, lanes: np.ndarray, width: int, *tables: int
-) -> tuple[Elements, Elements]:
-    """Each warp's lanes have a copy of them all, with a column for each 32 rows of A or B."""
-    rows = np.arange(len(lanes)), np.arange(width)
-    holders = lanes, lanes[0] + rows[1] % 32
-    of_a, of_b = (
-        Elements(
-            product.scale,
-            address,
-            _bit_places(holder, ((table & 0xFFFF) + row[:, None] // 32) % COLUMNS)
-            + (first + np.arange(count)) % 4 * 8,
+    shape: _Shape, lanes: np.ndarray, columns: np.ndarray, tables: tuple[int, ...]
+) -> list[Operand]:
+    """Each warp's lanes have a copy of them all, with a column for each 32 rows of A or of B."""
+    rows, holders = (np.arange(len(lanes)), columns), (lanes, lanes[0] + columns % 32)
+    return [
+        Operand(
+            shape.scale,
+            _bit_places(holder % LANES, ((table & 0xFFFF) + row[:, None] // 32) % COLUMNS)
+            + (first + np.arange(shape.stated["scales"])) % 4 * 8,
         )
         for row, holder, table, first in zip(
-            rows, holders, tables, product.first_scales, strict=True
+            rows, holders, tables, shape.first_scales, strict=False
         )
-    )
-    return of_a, of_b
+    ]
 
 
 def copy(thread: Thread, site: Site, to: int, descriptor: int) -> None:
@@ -200,7 +228,7 @@ def copy(thread: Thread, site: Site, to: int, descriptor: int) -> None:
         memory, cells = TensorMemory.of(block), cells_of(thread, site, matrix, block.rank)
         start_read(transfer, cells)
         memory.write(transfer, memory.cells(thread, site, _ALL_BANDS, first, width))
-        origin = thread.cluster.parts[SharedMemory].origin(block.rank)
+        origin = thread.cluster.parts[SharedMemory].origins[block.rank]
         places = chunks_of(matrix).reshape(-1, 1) + np.arange(CHUNK)
         chunks = _unpacked(host_bytes(origin, int(places.max()) + 1)[places], stated["width"])
         rows = chunks.view(np.uint32).reshape(-1, width)

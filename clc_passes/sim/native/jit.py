@@ -1,9 +1,10 @@
 """Compiles modules of the `llvm` dialect for this CPU, and links them by address."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...ir.bindings import UPSTREAM, Context, Module
+from .code import Function
 
 ir = UPSTREAM.ir
 DESCRIBE = "sim.describe"
@@ -50,3 +51,32 @@ class Library(NativeCode):
         with new_context():
             super().__init__(ir.Module.parse(text + describe), imports, len(exports), level)
         self.addresses = dict(zip(exports, self.words, strict=True))
+
+
+_libraries: list[Library] = []
+_addresses: dict[str, int] = {}
+
+
+def addresses_of(functions: Iterable[Function]) -> Mapping[str, int]:
+    """Their addresses by name. Each function is compiled once in a process."""
+    new: dict[str, Function] = {}
+    known: dict[str, Function] = {}
+    pending = list(functions)
+    while pending:
+        function = pending.pop()
+        if function.name in _addresses:
+            known[function.name] = function
+        elif function.name not in new:
+            new[function.name] = function
+            pending += function.callees
+    if new:
+        text = [f"llvm.func @{name}{it.type}" for name, it in known.items()]
+        text += [f"llvm.func internal @{name}{it.body}" for name, it in new.items()]
+        imports = {name: _addresses[name] for name in known}
+        _libraries.append(Library("\n".join(text), list(new), imports, level=2))
+        _addresses.update(_libraries[-1].addresses)
+    return _addresses
+
+
+def address_of(function: Function) -> int:
+    return _addresses.get(function.name) or addresses_of([function])[function.name]

@@ -11,8 +11,7 @@ from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory
 from ..engine.sites import Site
 from ..engine.threads import Thread
-from .products import BITS, Elements
-from .tensor_maps import CHUNK, swizzled
+from ..models.tensor_maps import CHUNK, swizzled
 
 DEPTH = 32
 """The bytes along K that one instruction takes from each row of a dense matrix."""
@@ -51,8 +50,8 @@ def chunks_of(matrix: Matrix) -> np.ndarray:
     return swizzled(start + offsets, span, atom)
 
 
-@functools.lru_cache(1024)
-def _bit_places(matrix: Matrix, width: int) -> np.ndarray:
+def places_of(matrix: Matrix, width: int) -> np.ndarray:
+    """The distance in bits of each element of `width` bits, by row and K."""
     chunks = 8 * chunks_of(matrix)
     # Values of 4 and 6 bits that take a byte each are packed at the start of their 16 bytes.
     count = CHUNK * 8 // matrix.element_bits
@@ -62,12 +61,6 @@ def _bit_places(matrix: Matrix, width: int) -> np.ndarray:
             chunks[row // count - matrix.first // count] + row[:, None] % count * width
         )
     return np.asarray(chunks[:, :, None] + np.arange(count) * width).reshape(len(chunks), -1)
-
-
-def elements_of(thread: Thread, matrix: Matrix, rank: int, type_: str) -> Elements:
-    """By row and K. Call `cells_of` first, which checks the descriptor."""
-    origin = thread.cluster.parts[SharedMemory].origin(rank)
-    return Elements(type_, origin, _bit_places(matrix, BITS[type_]))
 
 
 @functools.lru_cache(4096)

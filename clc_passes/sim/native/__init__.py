@@ -1,0 +1,1 @@
+"""Writes and compiles code for this CPU. Both front ends use it."""

@@ -1,0 +1,1 @@
+"""What tensor cores compute, and where each instruction finds its operands."""

@@ -1,0 +1,1 @@
+"""Unedited kernels that a plan should speed up, each beside what an author would write by hand."""

@@ -18,6 +18,8 @@ try:
     import torch
     import triton
     import triton.language as tl
+
+    from clc_passes.triton import persistent
 except ImportError as missing:
     sys.exit(f"error: this benchmark needs {missing.name}; install it")
 
@@ -36,6 +38,20 @@ def triton_axpy(a, xs, ys, size):  # type: ignore[no-untyped-def]
 
 def launch_triton(xs: Any, ys: Any, size: int) -> None:
     triton_axpy[((size + 1023) // 1024,)](0.5, xs, ys, size)
+
+
+def compiled_us(kernel: Any) -> float:
+    """What one more launch adds to a call of a compiled function."""
+
+    def launching(count: int) -> Any:
+        def launch(xs: Any, ys: Any, size: int) -> None:
+            for _ in range(count):
+                kernel[((size + 1023) // 1024,)](0.5, xs, ys, size)
+
+        return torch.compile(launch, dynamic=False, fullgraph=True)
+
+    us = host_us({"one": launching(1), "four": launching(4)}, lambda _: 4096)
+    return (us["four"] - us["one"]) / 3
 
 
 def launcher(target: str, strategy: str) -> Callable[[Any, Any, int], None]:
@@ -76,6 +92,8 @@ def main() -> None:
     for label, us in rows.items():
         ratio = us["atomic"] / us["Triton"]
         print(f"{label:24}", *(f"{it:8.2f}" for it in us.values()), f"{ratio:16.2f}")
+    plain, ours = compiled_us(triton_axpy), compiled_us(persistent(triton_axpy))
+    print(f"under torch.compile: Inductor's launcher {plain:.2f}, @persistent {ours:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Persistent Triton kernels under `torch.compile`."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -183,6 +184,42 @@ def test_tensor_descriptors():
 
     x = _numbers().view(-1, 32)
     assert torch.equal(_compiled(copy)(x), x)
+
+
+def test_a_launch_lets_go_of_its_tensors():
+    triple, x = _compiled(_tripling(alone, BLOCK=BLOCK)), _numbers()
+    triple(x)
+    gc.collect()
+    gc.disable()
+    try:
+        before = torch.cuda.memory_allocated()
+        for _ in range(20):
+            triple(x)
+        assert torch.cuda.memory_allocated() == before
+    finally:
+        gc.enable()
+
+
+def test_a_cuda_graph_for_each_of_several_sizes():
+    """Each size after the first restores the pool, and fails if a launch had kept a tensor."""
+    launch = _tripling(persistent(add_into), BLOCK=BLOCK)
+    triple = _compiled(launch, mode="reduce-overhead", dynamic=True)
+    for size in (1 << 12, 1 << 22, 50_001, 1 << 12):
+        for _ in range(4):
+            x = _numbers(size)
+            assert torch.equal(triple(x)[0].clone(), 3 * x)
+    assert not counters["inductor"]["cudagraph_skips"]
+
+
+def test_tuning_follows_the_key_beside_heuristics(monkeypatch):
+    trials = []
+    configs = [triton.Config({"BLOCK": it}) for it in (128, 512)]
+    hinted = triton.heuristics({"max_workers": lambda _: 1})(persistent(add_into))
+    benchmark = lambda call, quantiles: trials.append(call()) or [1.0]  # noqa: E731
+    monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
+    triple = _compiled(_tripling(triton.autotune(configs, ["size"])(hinted)), dynamic=True)
+    assert [_units_used(triple, size) for size in (4096, 8192, 4096)] == [1, 1, 1]
+    assert len(trials) == 2 * len(configs)
 
 
 def test_processes_that_share_a_cache(tmp_path):

@@ -55,7 +55,8 @@ def test_an_answer_of_none_is_worked_out_again_or_refused(load):
         residents(kernel, 0)
 
 
-def test_registers_limit_the_programs_on_amd(load):
+def test_registers_limit_the_programs_on_amd(load, monkeypatch):
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "0")  # With those, Triton imports torch.
     kernel = load(GPUTarget("hip", "gfx942", 64), None)
     kernel.metadata = kernel.metadata._replace(shared=0)
     waves_on_a_simd = int(kernel.asm["amdgcn"].split("; Occupancy: ")[1].split()[0])

@@ -10,8 +10,9 @@ from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
 from ..lowering.traits import Traits
-from . import jit, workers
+from . import jit
 from .contest import Choice, options_of
+from .occupancy import residents
 from .options_key import Request
 from .registers import usage_of
 
@@ -80,19 +81,24 @@ def choice_of(kernel: Any) -> Choice | None:
     return Choice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
 
 
+def dropped(kernel: Any) -> dict[str, str]:
+    """Why `auto` could not use each form that it gave up."""
+    return kernel.chooser.dropped if kernel.chooser else {}
+
+
 def can_order(kernel: Any) -> bool:
-    return bool(kernel.metadata.clc_traits and Traits(*kernel.metadata.clc_traits).can_order)
+    return bool(kernel.metadata.clc_traits and Traits(**kernel.metadata.clc_traits).can_order)
 
 
 def splits(kernel: Any) -> bool:
-    return bool(kernel.metadata.clc_plan and Plan(*kernel.metadata.clc_plan).splits)
+    return bool(kernel.metadata.clc_plan and Plan(**kernel.metadata.clc_plan).splits)
 
 
 def chosen_kernel(kernel: Any) -> Any:
     choice = choice_of(kernel)
     if choice is None or choice.form == kernel.metadata.clc_strategy:
         return kernel
-    return kernel.recompile(**options_of(choice.form))
+    return kernel.recompile(is_rival=True, **options_of(choice.form))
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:
@@ -102,5 +108,5 @@ def resources(kernel: Any) -> tuple[int, int, int | None]:
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
     device = driver.active.get_current_device()
     sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
-    blocks = workers.residents(kernel, device) * kernel.metadata.num_ctas
+    blocks = residents(kernel, device) * kernel.metadata.num_ctas
     return *usage_of(kernel.asm["cubin"]), -(-blocks // sms)

@@ -2,10 +2,13 @@
 
 import collections
 import re
+import shutil
 import time
 from pathlib import Path
 
 import pytest
+
+from clc_passes.errors import CompileError
 
 _START = pytest.StashKey[float]()
 
@@ -47,6 +50,18 @@ def pytest_runtest_setup(item):
     seconds = item.config.getoption("seconds")
     if seconds is not None and time.monotonic() - item.config.stash[_START] > seconds:
         pytest.skip("the quick run's time was up")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """AMD's tools are optional, so any test that turns out to need them is skipped without."""
+    try:
+        return (yield)
+    except CompileError as error:
+        has_tools = shutil.which("llc-22") and shutil.which("ld.lld-22")
+        if has_tools or "apt install llvm-22" not in str(error):
+            raise
+    pytest.skip("needs llvm-22 and lld-22")
 
 
 def pytest_terminal_summary(terminalreporter, config):

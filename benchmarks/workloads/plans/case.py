@@ -1,7 +1,7 @@
 """One row of the plans' benchmark, and the inputs that the rows share."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ Launch: TypeAlias = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Case:
-    forms: dict[str, Sequence[Launch]]
+    forms: Mapping[str, Sequence[Launch]]
     """The first is ours. Of a peer's several launches, the fastest counts."""
     lengths: Sequence[Any] = ()
     """The offsets that an engine would fill with dummy values while it captures its graphs."""

@@ -31,4 +31,4 @@ def case(lengths: Sequence[int], heads: int = 8) -> Case:
         for name, kernel in kernels.items()
         for out in [torch.empty_like(q)]
     }
-    return Case(dict(forms), [offsets])
+    return Case(forms, [offsets])

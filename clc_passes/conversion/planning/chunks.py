@@ -16,6 +16,7 @@ from .join import Piece, combine
 from .language import Language
 
 _BOUNDS = 3
+_ARITHMETIC = ("arith.", "tt.", "ttg.")
 
 
 def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: Language) -> Piece:
@@ -77,22 +78,19 @@ def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: 
         join.operands[at] = results[at].value
     for op, at, value in uses:
         op.operands[at] = results[len(own) + later.index(value)].value
-    return Piece(chunk[0], chunks, piece.slot, piece.seat)
+    return Piece(chunk[0], chunks, piece.place)
 
 
 def _less_hoisted(ops: list[Operation]) -> list[Operation]:
     """Move the arithmetic that needs nothing of a piece ahead of the split. Gives the other ops."""
-    left = ops[:1]
+    left, of_piece = ops[:1], set(unwrapped(ops[0].results))
     for op in ops[1:]:
-        is_pure = own_name(op).startswith(("arith.", "tt.", "ttg.")) and not effects_of(op)
-        if (
-            is_pure
-            and not len(op.regions)
-            and not any(defining_op(it) in left for it in unwrapped(op.operands))
-        ):
+        is_pure = not (effects_of(op) or len(op.regions)) and own_name(op).startswith(_ARITHMETIC)
+        if is_pure and of_piece.isdisjoint(unwrapped(op.operands)):
             op.move_before(ops[0])
         else:
             left.append(op)
+            of_piece.update(unwrapped(op.results))
     return left
 
 

@@ -38,8 +38,15 @@ class Piece:
     index: Expr
     count: Expr
     """Of its tile's pieces."""
+    place: Callable[[], Exprs]
+    """Emits the slot and the seat of a piece whose tile is cut. A tile's slots are consecutive."""
+
+
+@dataclass(frozen=True)
+class _Placed:
+    index: Expr
+    count: Expr
     slot: Expr
-    """The tile's pieces have consecutive ones. It means nothing in a tile that is whole."""
     seat: Expr
 
 
@@ -80,7 +87,7 @@ class Join:
         # A role cannot wait for other blocks, so each block's role joins by itself.
         self._spans_cluster = machine.cluster_blocks > 1 and role.warps is None
 
-    def lower(self, find_piece: Callable[[], Piece], batch_invariant: bool) -> None:
+    def lower(self, own: Piece, batch_invariant: bool) -> None:
         """The rest of the tile stands twice, so that a whole tile's code is as it was. Under
         `batch_invariant` it stands once, since two copies might be rounded differently."""
         builder, join = self._builder, self._op
@@ -98,7 +105,11 @@ class Join:
             is_last, *joined = builder.update_if(is_cut, gather, [builder.const(1, "i1"), *values])
             return builder.update_if(is_last, lambda: finish(joined), unchanged)
 
+        def placed() -> _Placed:
+            return _Placed(own.index, own.count, *own.place())
+
         def from_left() -> Exprs:
+            piece = placed()
             self._store(piece.slot, values)
             first = piece.slot - piece.index
             is_last = self._arrive(piece, first, piece.count)
@@ -106,26 +117,25 @@ class Join:
             return [is_last, *folded]
 
         def in_workspace() -> Exprs:
-            is_last, first, members = self._gather(piece, values)
+            is_last, first, members = self._gather(placed(), values)
             return builder.update_if(is_last, lambda: finish(self._fold(first, members)), unchanged)
 
         def in_registers() -> Exprs:
             if not self._pairs_up:
                 return finish(values)
-            return finish_if_last(piece.count > 1, lambda: self._pair_up(piece, values))
+            return finish_if_last(own.count > 1, lambda: self._pair_up(placed(), values))
 
         with builder.at(join):
-            piece = find_piece()
             if batch_invariant:
-                results = finish_if_last(piece.count > 1, from_left)
+                results = finish_if_last(own.count > 1, from_left)
             else:
-                is_many, types = piece.count > 1 + self._pairs_up, [it.type for it in yielded]
+                is_many, types = own.count > 1 + self._pairs_up, [it.type for it in yielded]
                 results = builder.either(is_many, in_workspace, in_registers, types)
         for at, result in zip(places, results, strict=True):
             end.operands[at] = result.value
         self._language.discard([join, *rest])
 
-    def _gather(self, piece: Piece, values: Exprs) -> Exprs:
+    def _gather(self, piece: _Placed, values: Exprs) -> Exprs:
         """Whether this piece is the last, then the first slot left to fold, and their number."""
         builder, first = self._builder, piece.slot - piece.index
         self._store(piece.slot, values)
@@ -152,7 +162,7 @@ class Join:
 
         return builder.update_if(is_last & has_groups, fold_group, [is_last, first, piece.count])
 
-    def _pair_up(self, piece: Piece, own: Exprs) -> Exprs:
+    def _pair_up(self, piece: _Placed, own: Exprs) -> Exprs:
         """Whether this piece is the last of two, and if so, the tile's values."""
         builder, first = self._builder, piece.slot - piece.index
 
@@ -179,7 +189,7 @@ class Join:
         (is_last,) = builder.update_if(comes_late.eq(0), hand_in, [comes_late])
         return [is_last, *builder.update_if(is_last, fold, own)]
 
-    def _arrive(self, piece: Piece, slot: Expr, members: Expr) -> Expr:
+    def _arrive(self, piece: _Placed, slot: Expr, members: Expr) -> Expr:
         """Count the piece in, once its values are stored. Gives whether it is its group's last."""
 
         def count_in() -> Expr:
@@ -192,7 +202,7 @@ class Join:
         self._barrier()
         return self._ask_leader(count_in)
 
-    def _counter(self, piece: Piece, slot: Expr) -> tuple[Expr, Expr]:
+    def _counter(self, piece: _Placed, slot: Expr) -> tuple[Expr, Expr]:
         """The word that holds the count of the group that starts at `slot`, and the count's bit."""
         index = slot // 2
         if not self._spans_cluster:

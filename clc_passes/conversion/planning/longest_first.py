@@ -2,25 +2,26 @@
 
 With *few* rows, each lane measures one, and so every block knows the whole plan.
 
-With more, each tile has a *home*: a block of its own, in the grid's order. Every block measures the
-same sample of the rows, which sets a threshold. A home whose tile costs no more runs it at once.
-The other homes, and the launch's extra blocks, take a `Census` of the long tiles. They then run the
+With more, each tile has a *home*: a block of its own, in the grid's order. A home runs a short tile
+at once. So it does any tile below a threshold, which follows from a fixed sample of the rows. The
+other homes, and the launch's extra blocks, take a `Census` of the long tiles. They then run the
 long tiles' pieces, longest first. A few of the extra blocks come before the homes, so that the
 census and the longest pieces start early.
 """
 
 from typing import NamedTuple
 
-from ...contract.plan import SHARES_PER_EARLY_UNIT, Plan
+from ...contract.plan import SHARES_PER_EARLY_UNIT
 from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
 from ..orders import TileOrder
 from .aliasing import stay_fixed
 from .census import Census
-from .costs import Costs
-from .cuts import Pace, chunk_count
+from .choice import ChosenPlan
+from .costs import Evaluation
+from .cuts import chunk_count
 from .lanes import Lanes
-from .memory import NO_SEAT, PlanMemory, Shares
+from .memory import NO_SEAT, PlanMemory
 from .rows import Rows, divide
 from .sharing import Cuts, Load, Sharing
 
@@ -49,44 +50,66 @@ class _Sorted(NamedTuple):
     other_share: Expr
 
 
+class Homes:
+    """Where the tiles' homes lie among the units."""
+
+    def __init__(
+        self, chosen: ChosenPlan, memory: PlanMemory, order: TileOrder, width: Expr
+    ) -> None:
+        """`width` is the number of lanes that work out the plan."""
+        self._chosen, self._order, self._builder = chosen, order, width.builder
+        self.tiles, self.shares = order.space.size(), memory.shares()
+        self.rows, self.extra = Rows(chosen.costs, order), memory.extra_units(self.tiles)
+        self.are_few, count = self.rows.count <= width, self.shares.count
+        self.has_plan = count.ne(0) & self.tiles.ne(0) & stay_fixed(chosen.costs)
+        early = (count + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
+        early = (self.tiles > count).select(early, early.min(_EARLY_UNITS_IN_ONE_WAVE))
+        self.early = (self.has_plan & self.are_few.eq(0)).select(early, 0)
+        """The extra units that come before the homes."""
+
+    def settle(self, index: Expr) -> Exprs:
+        """Whether a unit needs no plan, as that of a short tile does not, and then its tile."""
+        costs, space, tile = self._chosen.costs, self._order.space, index - self.early
+        is_home, needed = tile < self.tiles, self.tiles + self.extra
+        if not self._chosen.plan.splits:
+            needed = self.are_few.select(self.tiles, needed)
+
+        def is_short() -> Exprs:
+            origin = self._order.tile_at(space.origin(space.position(tile)))
+            return [
+                Evaluation(costs, origin, space.grid_dim).cost() <= self._chosen.pace.short_steps
+            ]
+
+        takes_no_part = (self.has_plan & (index < needed)).eq(0)
+        may_be_short = self.has_plan & is_home & (self.are_few | self.shares.are_cuts_forced).eq(0)
+        return [*self._builder.update_if(may_be_short, is_short, [takes_no_part]), tile]
+
+
 class LongestFirst:
     def __init__(
-        self, machine: Machine, plan: Plan, pace: Pace, memory: PlanMemory, costs: Costs,
-        order: TileOrder, lanes: Lanes, readers_per_unit: int,
+        self, machine: Machine, chosen: ChosenPlan, memory: PlanMemory, homes: Homes, lanes: Lanes,
+        readers_per_unit: int,
     ) -> None:  # fmt: skip
-        self._machine, self._builder = machine, machine.builder
-        self._plan, self._pace, self._memory, self._costs = plan, pace, memory, costs
-        self._order, self._lanes, self._readers_per_unit = order, lanes, readers_per_unit
-        self._zero, self._tiles = self._builder.const(0), order.space.size()
+        self._builder, self._plan, self._memory = machine.builder, chosen.plan, memory
+        self._lanes, self._readers_per_unit, self._zero = (
+            lanes,
+            readers_per_unit,
+            machine.builder.const(0),
+        )
+        self._tiles, self._rows, self._shares = homes.tiles, homes.rows, homes.shares
+        self._extra, self._early, self._are_few = homes.extra, homes.early, homes.are_few
+        sm_count = machine.vendor.sm_count()
+        self._sharing = Sharing(lanes, chosen.pace, homes.shares, sm_count, chosen.plan.splits)
 
     def unit(self, index: Expr) -> Unit:
-        shares = self._memory.shares()
-        self._extra = self._memory.extra_units(self._tiles)
-        has_plan = shares.count.ne(0) & self._tiles.ne(0) & stay_fixed(self._costs)
-        is_needed = has_plan & (index < self._tiles + self._extra)
-        planned = self._builder.update_if(
-            is_needed, lambda: self._planned(index, shares), self._whole(index)
-        )
-        return Unit(*planned)
+        """For a unit that `Homes.settle` has left open."""
+        builder, own = self._builder, self._whole(index - self._early)
+        is_helper = self._are_few.eq(0) & own.pieces.eq(0)
+        (is_done,) = builder.update_if(is_helper, self._finds_none, [builder.const(0, "i1")])
+        return Unit(*builder.update_if(is_done.eq(0), lambda: self._measured(index, own), own))
 
     def _whole(self, tile: Expr) -> Unit:
         return Unit(tile, self._zero, (tile < self._tiles).to("i32"), self._zero, self._zero)
-
-    def _planned(self, index: Expr, shares: Shares) -> Exprs:
-        builder, lanes, zero = self._builder, self._lanes, self._zero
-        self._rows = rows = Rows(self._costs, self._order)
-        self._shares, self._are_few = shares, rows.count <= lanes.width
-        sm_count = self._machine.vendor.sm_count()
-        self._sharing = Sharing(lanes, self._pace, shares, sm_count, self._plan.splits)
-        early = (shares.count + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
-        early = (self._tiles > shares.count).select(early, early.min(_EARLY_UNITS_IN_ONE_WAVE))
-        self._early = self._are_few.select(zero, early)
-        home = index - self._early
-        own = self._whole(home)
-        is_helper = self._are_few.eq(0) & own.pieces.eq(0)
-        is_spare = builder.const(0, "i1") if self._plan.splits else own.pieces.eq(0)
-        (is_done,) = builder.update_if(is_helper, self._finds_none, [is_spare])
-        return builder.update_if(is_done.eq(0), lambda: self._measured(index, own), own)
 
     def _finds_none(self) -> Exprs:
         """Most extra blocks start late, and then need not measure anything."""
@@ -108,7 +131,7 @@ class LongestFirst:
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         are_few, is_home, samples = self._are_few, own.pieces.ne(0), max(lanes.width - 1, 1)
         if self._plan.slot_bytes:
-            self._has_first_seat = self._memory.has_first_seat(are_few)
+            self._first_owner = self._memory.first_owner(are_few)
 
         # The last lane measures the block's own row, so that one round of loads does for both.
         is_own = lanes.index.eq(lanes.width - 1)
@@ -182,7 +205,7 @@ class LongestFirst:
         if self._plan.slot_bytes:
             (seat,) = builder.update_if(
                 is_cut & self._are_few,
-                lambda: [self._memory.seat(self._tiles, self._has_first_seat)],
+                lambda: [self._memory.seat(self._tiles, self._first_owner)],
                 [seat],
             )
             is_cut &= seat.ne(NO_SEAT)

@@ -47,20 +47,17 @@ class PlanMemory:
     def slot_address(self, slot: Expr) -> Expr:
         return self._added[WORKSPACE] + slot.to("i64") * self._plan.slot_bytes
 
-    def has_first_seat(self, is_wanted: Expr) -> Expr:
-        """A quick look, to be made early: most graphs have only one executable."""
-        builder, own = self._builder, seats.own_id(self._machine)
-        if own is None:
-            return builder.const(0, "i1")
+    def first_owner(self, is_wanted: Expr) -> Expr:
+        """Load the first seat's owner early, since most graphs have only one executable."""
+        builder = self._builder
 
         def look() -> Exprs:
             address = seats.owner_address(self._table(), builder.const(0))
             return [builder.expr("llvm.load", [address], "i64", **self._relaxed(8))]
 
-        nobody = builder.const(0, "i64")
-        return builder.update_if(is_wanted & self._is_seated(), look, [nobody])[0].eq(own)
+        return builder.update_if(is_wanted & self._is_seated(), look, [builder.const(0, "i64")])[0]
 
-    def seat(self, tiles: Expr, has_first: Expr | None = None) -> Expr:
+    def seat(self, tiles: Expr, first_owner: Expr | None = None) -> Expr:
         """Where this execution's counters lie in the table, or `NO_SEAT`."""
         builder, zero = self._builder, self._builder.const(0)
 
@@ -68,9 +65,10 @@ class PlanMemory:
             return [seats.take_seat(self._machine, self._table())]
 
         def offset() -> Exprs:
-            (seat,) = (
-                take() if has_first is None else builder.update_if(has_first.eq(0), take, [zero])
-            )
+            if first_owner is None or (own_id := seats.own_id(self._machine)) is None:
+                (seat,) = take()
+            else:
+                (seat,) = builder.update_if(first_owner.ne(own_id), take, [zero])
             own = seat * self._seat_bytes(tiles) + layout.SEAT_LINE_BYTES
             return [(seat < layout.SEATS).select(own, NO_SEAT)]
 

@@ -28,8 +28,12 @@ def lower_split(
             piece.index.to(lo.type),
             piece.count.to(lo.type),
         )
-        each, longer = steps // count, steps % count
-        first, last = (it * each + it.min(longer) for it in (index, index + 1))
+
+        def equal_parts() -> list[Expr]:
+            each = steps // count
+            return [it * each + it.min(steps - each * count) for it in (index, index + 1)]
+
+        first, last = builder.update_if(count > 1, equal_parts, [builder.const(0, lo.type), steps])
         if cut is not None:
             share, whole = cut.to(lo.type), WHOLE_RANGE
             border = steps // whole * share + (steps % whole * share + whole // 2) // whole

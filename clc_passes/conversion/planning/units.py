@@ -20,11 +20,10 @@ from .costs import Evaluation
 from .join import ANSWER_BYTES, Join, Piece
 from .lanes import MAX_LANES, Lanes
 from .last_wave import LastWave
-from .longest_first import LongestFirst
+from .longest_first import Homes, LongestFirst, Unit
 from .memory import NO_SEAT, PlanMemory, Shares
 from .split import lower_split
 
-_UNIT_WORDS = ("x", "y", "z", "count", "index", "slot", "seat")
 _UNIT_BYTES = 32
 
 
@@ -34,7 +33,7 @@ class _Found:
 
     exists: Expr
     tile: Callable[[], Exprs]
-    piece: Callable[[], Piece]
+    piece: Piece
     cut: Expr | None = None
 
 
@@ -83,39 +82,46 @@ class Units:
         shares = Shares(is_seated.select(shares.count, 0), is_seated & shares.are_cuts_forced)
         wave = LastWave(space.size(), shares, steps, chosen.pace, machine.cluster_blocks > 1)
         tile, piece, count, slot, cut = wave.unit(index)
-        found = Piece(piece, count, slot, seat)
-        return _Found(count.ne(0), lambda: self._tile(tile), lambda: found, cut)
+        found = Piece(piece, count, lambda: [slot, seat])
+        return _Found(count.ne(0), lambda: self._tile(tile), found, cut)
 
     def _longest_first(self, role: Role, index: Expr) -> _Found:
         """The unit goes through shared memory, where it also stays until the join."""
         builder, machine, size = self._builder, self.machine, self.machine.target.warp_size
+        widths = [MAX_LANES, 1]
+        if machine.block is not None:
+            widths = [min(1 << math.prod(machine.block).bit_length() - 1, MAX_LANES)]
 
         def words() -> SharedWords:
             offset: Expr | int = self._unit_offset
             if role.warps is not None:
                 warp = machine.thread_in_role(role.warps) // size + role.warps.start
                 offset = warp * _UNIT_BYTES + offset
-            return SharedWords(machine, offset, _UNIT_WORDS)
+            return SharedWords(machine, offset, Unit._fields)
+
+        def homes(width: int | None = None) -> Homes:
+            lanes = builder.const(width or widths[0])
+            if width is None and len(widths) > 1:
+                lanes = (machine.thread_count() >= lanes).select(lanes, widths[1])
+            return Homes(self.chosen, self.memory, self.order, lanes)
 
         def plan(width: int) -> None:
             lane = machine.thread_in_role(role.warps)
             lane = lane if role.warps is None else lane % size
             with builder.when(lane < width):
-                chosen, lanes = self.chosen, Lanes(machine, lane, width)
-                unit = LongestFirst(
-                    machine, chosen.plan, chosen.pace, self.memory, chosen.costs, self.order, lanes,
-                    self._readers_per_unit,
-                ).unit(index)  # fmt: skip
+                lanes, readers = Lanes(machine, lane, width), self._readers_per_unit
+                planner = LongestFirst(
+                    machine, self.chosen, self.memory, homes(width), lanes, readers
+                )
+                unit = planner.unit(index)
                 with builder.when(lane.eq(0)):
-                    values = *self._tile(unit.tile), unit.pieces, unit.piece, unit.slot, unit.seat
-                    words().store(**dict(zip(_UNIT_WORDS, values, strict=True)))
+                    words().store(**unit._asdict())
 
         def plan_in_first_warp() -> None:
-            if machine.block is not None:
-                plan(min(1 << math.prod(machine.block).bit_length() - 1, MAX_LANES))
-                return
+            if len(widths) == 1:
+                return plan(*widths)
             has_warp = machine.thread_count() >= MAX_LANES
-            for is_chosen, width in ((has_warp, MAX_LANES), (has_warp.eq(0), 1)):
+            for is_chosen, width in zip((has_warp, has_warp.eq(0)), widths, strict=True):
                 with builder.when(is_chosen):
                     plan(width)
 
@@ -132,16 +138,18 @@ class Units:
 
             return machine.step("unit", load)
 
-        if self.repeats:  # A slow thread may still be reading the previous unit.
+        def planned() -> Exprs:
+            if self.repeats:  # A slow thread may still be reading the previous unit.
+                meet()
+            machine.effect("plan", plan_in_first_warp)
             meet()
-        machine.effect("plan", plan_in_first_warp)
-        meet()
-        (count,) = read("count")
-        return _Found(
-            count.ne(0),
-            lambda: read("x", "y", "z"),
-            lambda: Piece(*read("index", "count", "slot", "seat")),
-        )
+            return read("tile", "piece", "pieces")
+
+        is_settled, tile = machine.step("settle", lambda: homes().settle(index))
+        whole = [tile, builder.const(0), (tile < self.order.space.size()).to("i32")]
+        tile, piece, count = builder.update_if(is_settled.eq(0), planned, whole)
+        found = Piece(piece, count, lambda: read("slot", "seat"))
+        return _Found(count.ne(0), lambda: self._tile(tile), found)
 
 
 class PlannedOrder(TileOrder):
@@ -165,26 +173,19 @@ class PlannedOrder(TileOrder):
             units.machine.builder,
             units.chosen.costs.language,
         )
-        is_invariant = units.chosen.plan.batch_invariant
+        is_invariant, piece = units.chosen.plan.batch_invariant, found.piece
         for op in descendants(role.loop):
             if op.name == PIECE_ID.name:
                 with builder.at(op):
-                    piece = found.piece()
-                    replace_op(op, [(piece.count > 1).select(piece.slot, -1).value])
+                    whole = [builder.const(-1)]
+                    (slot,) = builder.update_if(piece.count > 1, lambda: piece.place()[:1], whole)
+                replace_op(op, [slot.value])
         if split:
-            with builder.at(split):
-                piece = found.piece()
-            if is_invariant and join:
-                piece = loop_over_chunks(split, join, piece, language)
-            lower_split(split, self._pieces.advances, piece, found.cut, language)
+            own = loop_over_chunks(split, join, piece, language) if is_invariant and join else piece
+            lower_split(split, self._pieces.advances, own, found.cut, language)
         if join:
-            Join(
-                join,
-                role,
-                machine,
-                language,
-                units.memory,
-                self.space.size,
-                units.state_offset,
-                units.repeats,
-            ).lower(found.piece, is_invariant)
+            size, offset = self.space.size, units.state_offset
+            lowering = Join(
+                join, role, machine, language, units.memory, size, offset, units.repeats
+            )
+            lowering.lower(piece, is_invariant)

@@ -157,7 +157,7 @@ def test_tile_count():
 @pytest.fixture
 def slow_joins(monkeypatch):
     """As for a matmul's large tiles, where chains and tails pay."""
-    monkeypatch.setattr(cuts, "_SLOT_NS", 300)
+    monkeypatch.setattr(cuts, "_SLOT_NS", 345)
 
 
 @pytest.mark.usefixtures("slow_joins")

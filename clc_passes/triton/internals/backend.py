@@ -1,6 +1,7 @@
 """A private copy of `triton.compile`, whose back end has our stages."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -48,6 +49,8 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
             )
 
         recompile: Callable[..., Any]
+        # Triton's cache of this would keep each backend alive, and with it the kernel.
+        hash = inspect.unwrap(base.hash)
 
         def parse_options(self, given: dict[str, Any]) -> Any:
             options = super().parse_options(given)

@@ -7,11 +7,13 @@ from .conversion.lower_helpers import LowerHelpers
 from .conversion.lower_loop import LowerPersistentLoop
 from .ir.bindings import Operation
 from .ir.pass_base import Pass
+from .transforms.derive_split import DeriveSplit
 from .transforms.instrument import Instrument
 from .transforms.make_persistent import MakePersistent
 
 __all__ = [
     "PASSES",
+    "DeriveSplit",
     "Instrument",
     "LowerHelpers",
     "LowerPersistentLoop",
@@ -31,5 +33,6 @@ class Verify(Pass):
 
 
 PASSES: dict[str, type[Pass]] = {
-    it.name: it for it in (Verify, MakePersistent, Instrument, LowerPersistentLoop, LowerHelpers)
+    it.name: it
+    for it in (Verify, MakePersistent, DeriveSplit, Instrument, LowerPersistentLoop, LowerHelpers)
 }

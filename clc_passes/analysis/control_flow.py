@@ -23,6 +23,16 @@ def blocks_before(targets: Iterable[Block]) -> set[Block]:
     return found
 
 
+def blocks_after(start: Block) -> set[Block]:
+    """The blocks to which one or more branches lead from `start`."""
+    found, pending = set[Block](), [start]
+    while pending:
+        fresh = set(terminator(pending.pop()).successors) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
 def deciding_branches(targets: list[Block]) -> list[Operation]:
     """The branches that can still lead to one of `targets`, but can also leave them all behind."""
     before = blocks_before(targets)

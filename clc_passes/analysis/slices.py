@@ -104,26 +104,38 @@ class Slices:
         if only_picks_cache(op):
             effects &= ~Effect.OBSERVES
         if effects == Effect.READS:
-            return self._dependence.memory.is_global(op) and op in self._before_any_write
+            return self._dependence.memory.is_global(op) and not self._follows_write(op)
         return effects == Effect.NONE
 
-    @functools.cached_property
-    def _before_any_write(self) -> set[Operation]:
-        """A later load may see what the tile itself has written, through any pointer."""
-        writes = Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
-        found, blocked = set[Operation](), set[Operation]()
-        for op in self._code.own:
-            places = [op, *ancestors(op)]
-            if blocked.isdisjoint(places):
-                found.add(op)
-            is_call = own_name(op) in CALLS and self._code.having(writes, self._code.called)
-            if is_call or (self._code.effects[op] & writes and self._writes_global(op)):
-                # A write in a role, or on the way out of a tile, comes before nothing else.
-                blocked.add(next(it for it in places[1:] if ends_tile(it) or it == places[-1]))
-        return found
+    def _follows_write(self, load: Operation) -> bool:
+        """If so, it may see what the tile itself has written, through any pointer."""
+        if load not in self._order:
+            return True
+        around = [load, *ancestors(load)]
+        for write in (it for it in self._writes if self._order[it] < self._order[load]):
+            places = [write, *ancestors(write)]
+            depth = next(at for at, it in enumerate(places) if it in around)
+            shared, side = places[depth], around[around.index(places[depth]) - 1]
+            is_other_arm = own_name(shared) == "scf.if" and side.block != places[depth - 1].block
+            # A write in a role, or on the way out of a tile, comes before nothing else.
+            if not (is_other_arm or any(map(ends_tile, places[1:depth]))):
+                return True
+        return False
 
-    def _writes_global(self, op: Operation) -> bool:
-        return self._dependence.memory.writes_global(op)
+    @functools.cached_property
+    def _order(self) -> dict[Operation, int]:
+        return {op: at for at, op in enumerate(self._code.own)}
+
+    @functools.cached_property
+    def _writes(self) -> list[Operation]:
+        code, writes = self._code, Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
+        calls_write = bool(code.having(writes, code.called))
+        return [
+            op
+            for op in code.own
+            if (calls_write and own_name(op) in CALLS)
+            or (code.effects[op] & writes and self._dependence.memory.writes_global(op))
+        ]
 
 
 def _is_entry(block: Block) -> bool:

@@ -41,13 +41,18 @@ def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]
 
 def judge_ordinary(code: Code) -> Verdict:
     """Of an MLIR kernel with no loop. Only NVIDIA's warps wait for their lanes."""
-    verdict = judge(code, _warp_size(code.kernel) or _NVIDIA_WARP_SIZE)
+    verdict = judge(code, warp_size_of(code.kernel))
     if verdict.obstacle is None and not states_cluster(code.kernel):
         for launch in launches_of(code.kernel.parent).get(symbol_name(code.kernel), ()):
             if launched_cluster(launch) != NO_CLUSTER:
                 cause = "launches clusters whose shape the kernel does not state"
                 return Verdict(Obstacle(launch, cause, "give the kernel a 'known_cluster_size'"))
     return verdict
+
+
+def warp_size_of(kernel: Operation) -> int:
+    """NVIDIA's, where no target is attached yet."""
+    return _warp_size(kernel) or _NVIDIA_WARP_SIZE
 
 
 def _warp_size(kernel: Operation) -> int | None:

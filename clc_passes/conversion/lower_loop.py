@@ -8,7 +8,6 @@ from ..contract.strategies import AUTO, STRATEGY_NAMES, check_strategy_name
 from ..dialect.attached_target import attached_target
 from ..dialect.kernel import LAUNCH, PLAIN_REASON, cluster_size
 from ..dialect.loop import LOOP
-from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.limits import MAX_TILES
 from ..hardware.targets import find_target
@@ -16,6 +15,7 @@ from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
 from ..ir.symbols import symbol_name
 from ..ir.traversal import ancestors, children, descendants
+from ..transforms.derive_split import DeriveSplit
 from .choice import stays_plain
 from .launch_func import rewrite_launch
 from .lower_kernel import lower_kernel
@@ -49,7 +49,7 @@ class LowerPersistentLoop(Pass):
             )
 
     def apply(self, root: Operation) -> None:
-        verify_ops(root)
+        DeriveSplit().apply(root)
         chosen = find_target(self.target) if self.target else None
         launches = _launches(root)
         self._check_plain_kernels(root)

@@ -13,6 +13,7 @@ from .definition import as_attribute, python_value
 
 LAUNCH = "clc.launch"
 PLAIN_REASON = "clc.plain_reason"
+WHOLE_REASON = "clc.whole_reason"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
 
 _KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")

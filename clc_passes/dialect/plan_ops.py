@@ -1,12 +1,24 @@
 """`clc.split_range`, `clc.join_pieces` and `clc.tile_cost`."""
 
 import re
+from collections.abc import Iterable
 
 from ..errors import OpError
 from ..ir.bindings import Operation
-from ..ir.traversal import ops_of
-from .definition import OpDefinition, type_list, type_names
+from ..ir.builder import Builder
+from ..ir.traversal import attribute, ops_of
+from .definition import (
+    AttributeDefinition,
+    OpDefinition,
+    as_attribute,
+    python_value,
+    type_list,
+    type_names,
+    unit_attribute,
+)
 from .loop import JOIN_NAME, YIELD
+
+PROVED, APART = "proved", "apart"
 
 _JOINABLE = re.compile(r"(vector<(\d+x)+)?(index|i(1|8|16|32|64)|b?f16|f32|f64)>?")
 
@@ -40,6 +52,14 @@ SPLIT_RANGE = OpDefinition(
     """,
     operands=("index", "index", "index"),
     results=("index", "index"),
+    attributes={
+        PROVED: unit_attribute("`--clc-derive-split` has proved the split, and writes this."),
+        APART: AttributeDefinition(
+            "an array of i32",
+            lambda found: isinstance(python_value(found), tuple),
+            "Pairs of the kernel's parameters that the proof takes to point to different memory.",
+        ),
+    },
 )
 
 JOIN_PIECES = OpDefinition(
@@ -75,3 +95,15 @@ PIECE_ID = OpDefinition(
 )
 
 OPS = (SPLIT_RANGE, JOIN_PIECES, TILE_COST, PIECE_ID)
+
+
+def record_apart(split: Operation, pairs: Iterable[tuple[int, int]]) -> None:
+    if numbers := [it for pair in sorted({tuple(sorted(it)) for it in pairs}) for it in pair]:
+        split.attributes[APART] = as_attribute(Builder.before(split), numbers)
+
+
+def apart_parameters(split: Operation) -> list[tuple[int, int]]:
+    """The pairs of parameters that must not overlap in a launch that cuts tiles."""
+    found = attribute(split, APART)
+    numbers = () if found is None else python_value(found)
+    return list(zip(numbers[::2], numbers[1::2], strict=False))

@@ -57,6 +57,12 @@ KERNEL_ATTRIBUTES = {
         "The line and the cause for which `auto` keeps the kernel a plain grid. "
         "`--clc-make-persistent` and the loop's lowering write it.",
     ),
+    kernel_ops.WHOLE_REASON: AttributeDefinition(
+        "a string",
+        lambda found: isinstance(python_value(found), str),
+        "The line and the cause for which tiles stay whole under `split = true`. "
+        "`--clc-derive-split` writes it.",
+    ),
     kernel_ops.LAUNCH: AttributeDefinition(
         "a dictionary of 'strategy', 'max_workers', 'dependent_launch' and a plan's entries",
         _is_launch_convention,

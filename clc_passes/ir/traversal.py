@@ -46,6 +46,23 @@ def defining_op(value: Value) -> Operation | None:
     return getattr(value.owner, "operation", None)
 
 
+def owner_of(value: Value) -> Operation:
+    """The op whose result it is, or whose region has it as an argument."""
+    return defining_op(value) or value.owner.owner.operation
+
+
+def captured(op: Operation) -> list[Value]:
+    """An op's operands, and the values from outside that its regions use."""
+    if not len(op.regions):
+        return unwrapped(op.operands)
+    used = [it for user in (op, *descendants(op)) for it in unwrapped(user.operands)]
+    return [it for it in dict.fromkeys(used) if op not in _places(it)]
+
+
+def _places(value: Value) -> list[Operation]:
+    return [owner := owner_of(value), *ancestors(owner)]
+
+
 def makers_first(value: Value, is_known: Callable[[Value], bool]) -> Iterator[Value]:
     """`value` and the operands that it is made from, each after its own. The caller makes each
     known in turn. There is no recursion, since an unrolled loop leaves a very long chain."""

@@ -17,6 +17,7 @@ from ..ir.llvm_enums import AtomicOp, Ordering
 from ..ir.pass_base import Pass
 from ..ir.symbols import symbol_name
 from ..ir.traversal import descendants, terminator
+from .derive_split import DeriveSplit
 
 RECORD_FIELDS = ("sm", "start", "end")
 UNWRITTEN = -1
@@ -46,6 +47,7 @@ class Instrument(Pass):
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
         verify(root)
+        DeriveSplit().apply(root)
         kernels = [it for it in kernels_in(root) if helper_ops.INSTRUMENTED not in it.attributes]
         _check_can_instrument(root, kernels)
         for kernel in kernels:

@@ -16,6 +16,8 @@ class Trait(enum.Flag):
     CALLS = enum.auto()
     PLAIN = enum.auto()
     """Two of them give the same value if their operands and `PROPERTIES` are the same."""
+    ELEMENTWISE = enum.auto()
+    """It calls a function for each element."""
     SAME_BITS = enum.auto()
     OWN_SLOT = enum.auto()
     """It allocates memory that only its thread can reach."""

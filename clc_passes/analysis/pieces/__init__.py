@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...dialect.plan_ops import JOIN_PIECES, PIECE_ID, SPLIT_RANGE
+from ...dialect.plan_ops import JOIN_PIECES, PIECE_ID, PROVED, SPLIT_RANGE
 from ...errors import OpError
 from ...ir.bindings import Operation
 from ...ir.traversal import descendants
@@ -48,6 +48,8 @@ def find_pieces(
 
 
 def _checked(tile: CutTile) -> Pieces:
+    if tile.split and PROVED in tile.split.attributes:
+        return Pieces(tile.split, tile.join)
     if tile.split:
         check_split(tile, tile.split)
     if tile.join:

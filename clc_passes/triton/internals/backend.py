@@ -12,6 +12,7 @@ from triton.compiler import compiler
 from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
+from ..lowering.splitting import warn_of_whole_tiles
 from . import frame, registers
 from .compiled import PersistentCompiledKernel
 from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, options_in, request_in
@@ -97,6 +98,9 @@ def compile_persistent(
         if registers.decline_flatten(kernel, unflattened):
             return unflattened
     kernel.recompile = recompile
+    if reason := kernel.metadata.clc_whole_reason:
+        warn_of_whole_tiles(reason)
+        kernel.recompile = functools.partial(recompile, split=False)
     return kernel
 
 

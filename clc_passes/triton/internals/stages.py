@@ -64,13 +64,16 @@ class Stages:
 
     def _with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
         ours = options_in(vars(self._options))
+        wants_cuts = ours.split
         if reason := reason_for_plain_grid(self._options, ours):
             ours = LoopOptions(PLAIN_GRID.name)
         if address := self._request.records_address:
             module = _parse(with_recording(inlined_text(module), address), module.context)
         text = module.str()
         reorders = ours.swizzle or ours.order == LONGEST_FIRST
-        is_grid = ours.strategy == PLAIN_GRID.name and not (reorders or ours.max_workers)
+        is_grid = ours.strategy == PLAIN_GRID.name and not (
+            reorders or ours.max_workers or ours.split
+        )
         if is_grid and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
@@ -79,6 +82,7 @@ class Stages:
         metadata["clc_watched_pairs"] = self._lowered.watched_pairs
         metadata["clc_strategy"] = self._lowered.strategy
         metadata["clc_plain_reason"] = reason or self._lowered.plain_reason
+        metadata["clc_whole_reason"] = (wants_cuts and reason) or self._lowered.whole_reason
         metadata["clc_traits"] = self._lowered.traits and self._lowered.traits._asdict()
         if self._lowered.ttir is not None:
             module = _parse(self._lowered.ttir, module.context)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ...analysis.code import Code
 from ...analysis.effects import Effect
 from ...analysis.verdict import Obstacle, Verdict, judge
-from ...dialect.plan_ops import JOIN_PIECES
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import defining_op
@@ -35,16 +34,17 @@ def judge_written_loop(code: Code, target: Target, strategy: str, blocks: int) -
     return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
 
 
-def check_join_in_cluster(code: Code, blocks: int) -> None:
-    for op in code.own if blocks > 1 and _plans_clusters(code) else ():
-        if op.name == JOIN_PIECES.name and _has_tensors(op):
-            cause = "joins a tensor, which Triton before 3.9 miscompiles with num_ctas"
-            raise Obstacle(op, cause, "upgrade Triton, or use num_ctas=1").error()
+def join_in_cluster(kernel: Operation, join: Operation, blocks: int) -> str | None:
+    """Why Triton cannot compile a join, if it cannot."""
+    if blocks > 1 and _plans_clusters(kernel) and _has_tensors(join):
+        cause = "the join has a tensor, which Triton before 3.9 miscompiles with num_ctas"
+        return f"{cause}; upgrade Triton, or use num_ctas=1"
+    return None
 
 
-def _plans_clusters(code: Code) -> bool:
+def _plans_clusters(kernel: Operation) -> bool:
     """Whether Triton lays tensors out over the cluster, which can mix up a loop's results."""
-    return triton_release() < (3, 9) and not ttir.is_gluon(code.kernel)
+    return triton_release() < (3, 9) and not ttir.is_gluon(kernel)
 
 
 def _has_tensors(op: Operation) -> bool:
@@ -64,7 +64,7 @@ def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstac
 
 
 def _beyond_clusters(code: Code) -> Iterator[Obstacle]:
-    plans_clusters = _plans_clusters(code)
+    plans_clusters = _plans_clusters(code.kernel)
     for op in code.effects:
         if ttir.WARP_SPECIALIZE in op.attributes:
             cause = "specializes warps, which Triton then keeps from a cluster's first barrier"

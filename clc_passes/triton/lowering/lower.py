@@ -27,8 +27,8 @@ from ...ir.bindings import Module, Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import attribute, children, descendants
-from . import aliasing, flattening, markers, partitions, specializing, ttir, wording
-from .judging import check_join_in_cluster, has_own_loop, judge_kernel, judge_written_loop
+from . import aliasing, flattening, markers, partitions, specializing, splitting, ttir, wording
+from .judging import has_own_loop, judge_kernel, judge_written_loop
 from .machine import TritonMachine
 from .plan_language import TritonLanguage
 from .plan_markers import raise_plan_markers
@@ -50,6 +50,8 @@ class Lowered:
     strategy: str = PLAIN_GRID.name
     plain_reason: str | None = None
     """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
+    whole_reason: str = ""
+    """The line and the cause, where tiles stay whole under `split=True`."""
     is_spliced: bool = False
     """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
     loop: tuple[LoopOptions, TileCosts] | None = None
@@ -82,6 +84,9 @@ def lower(text: str, wish: Wish) -> Lowered:
     try:
         with reporting(), wording.in_triton_terms():
             return _lower(ttir.parse(text), wish)
+    except splitting.StaysWholeError as reason:
+        whole = dataclasses.replace(wish, options=wish.options._replace(split=False))
+        return dataclasses.replace(lower(text, whole), whole_reason=str(reason))
     except DiagnosticError as error:
         sources = {it.file: "".join(linecache.getlines(it.file)) for it in error.diagnostics}
         raise DiagnosticError(error.diagnostics, sources) from None
@@ -97,19 +102,25 @@ def _lower(module: Module, wish: Wish) -> Lowered:
         if not any(map(is_marker, descendants(module.operation))):
             finish_tile(kernel, wish.blocks)
     code = Code(kernel, Callees(module.operation))
-    check_join_in_cluster(code, wish.blocks)
+    derives = splitting.wants_derived(options, code.own)
     set_up, reason, may_stay_grid, verdict = [], None, False, Verdict()
     if not has_own_loop(code):
-        warn_of_stride_loop(code)
+        if options.split is None:
+            warn_of_stride_loop(code)
         set_up, may_stay_grid = markers.leading_count(code), not needs_workers
         verdict = judge_kernel(code, target, options.strategy, wish.blocks)
     elif options.strategy != PLAIN_GRID.name:
         if options.strategy == AUTO and specializing.needs_stride(code, target):
             options = options._replace(strategy=specializing.STRIDE)
         verdict = judge_written_loop(code, target, options.strategy, wish.blocks)
-    is_unedited = may_stay_grid and not has_plan_ops
+    if derives:
+        splitting.check_may_derive(code.own, verdict)
+    is_unedited = may_stay_grid and not (has_plan_ops or derives)
     if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
-        options, reason = LoopOptions(PLAIN_GRID.name), verdict.against_auto.reason
+        options = LoopOptions(
+            PLAIN_GRID.name, split=options.split, batch_invariant=options.batch_invariant
+        )
+        reason = verdict.against_auto.reason
         if is_unedited:
             return Lowered(plain_reason=reason)
     may_splice = may_stay_grid and wish.may_wrap_late and wish.blocks == 1
@@ -121,6 +132,7 @@ def _lower(module: Module, wish: Wish) -> Lowered:
     helpers = [op for op in children(module.operation) if op.name == ttir.FUNC and op != kernel]
     raise_kernel(kernel, helpers, options._replace(dependent_launch=False), set_up)
     kernel.attributes[_BLOCK_SIZE] = Builder.before(kernel).attribute(f"array<i32: {wish.threads}>")
+    splitting.split(kernel, target, wish.blocks, derives)
     analyzed = _analyzed(kernel, wish)
     if overlap := specializing.arrange(analyzed, target, wish.blocks):
         _check_same_bits(wish, is_exact)

@@ -54,6 +54,7 @@ TRITON_ROWS = Rows(
     traits={
         Trait.CALLS: "tt.call tt.extern_elementwise",
         Trait.PLAIN: "tt.addptr tt.get_num_programs tt.get_program_id tt.splat",
+        Trait.ELEMENTWISE: "tt.extern_elementwise",
         Trait.SAME_BITS: "tt.bitcast",
         Trait.NAMES_TILE: "tt.get_program_id",
         Trait.BLOCK_WIDE: "tt.reduce",
@@ -89,6 +90,10 @@ TRITON_ROWS = Rows(
 GLUON_ROWS = Rows(
     effects=_GLUON,
     traits={Trait.PLAIN: "ttg.memdesc_index", Trait.OF_PROGRAM: "ttg. ttng."},
-    operators={"broadcast": "ttg.convert_layout"},
+    operators={
+        "broadcast": "ttg.convert_layout",
+        "accumulate": "ttng.warp_group_dot",
+        "pass_on": "ttng.warp_group_dot_wait",
+    },
     accesses={"ttg.local_store ttg.local_alloc": Access(stored=0)},
 )

@@ -66,7 +66,7 @@ def test_remarks_of_a_pass(clc_opt):
             transform.debug.emit_remark_at %root, "hello" : !transform.any_op
             transform.yield
           }
-        }""")  # noqa: E501
+        }""")
     plain = clc_opt("in.mlir", "--transform-interpreter")
     assert (plain.status, plain.err.splitlines()[0]) == (0, "in.mlir:2:9: remark: hello")
     verified = clc_opt("in.mlir", "--transform-interpreter", "--verify-diagnostics")

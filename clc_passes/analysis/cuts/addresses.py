@@ -1,0 +1,248 @@
+"""Proves that the order of a loop's rounds does not matter to the memory that they write.
+
+Atomics of one kind commute. Stores must go to other places in each round. Where that depends on
+a stride that is known only at run time, the proof is a condition, and a tile is cut only under it.
+"""
+
+import functools
+from typing import NamedTuple
+
+from ...dialect.kernel import block_size
+from ...ir.bindings import Operation, Value
+from ...ir.traversal import ancestors, defining_op
+from ..effects import MEANINGS, Effect
+from ..effects.accesses import address_and_masks, stored, write_operator
+from ..grid_ids import gpu_axis
+from ..reductions import terms
+from ..reductions.carried import shape_of
+from ..reductions.folds import as_term
+from ..reductions.polynomials import Monomial, Polynomial, expand
+from ..reductions.terms import FALSE, TRUE, Term, make
+from .reduction import CutLoop
+from .refusal import CannotCutError
+from .tile import Tile
+
+WIDE = "i64"
+_ROUND = make("round number", type_=WIDE)
+
+
+def trips(number: int) -> Term:
+    """Stands for the number of rounds of one of the loops."""
+    return make("trips", type_=WIDE, detail=number)
+
+
+def condition_for_writes(tile: Tile, loops: list[CutLoop]) -> Term:
+    footprints, condition = tile.footprints, TRUE
+    accesses = [
+        (loop, op)
+        for loop in loops
+        for op in footprints.accesses(loop.carried.loop, Effect.READS | Effect.WRITES)
+    ]
+    for number, loop in enumerate(loops):
+        for write in footprints.global_writes(loop.carried.loop):
+            written, operator = footprints.objects(write, Effect.WRITES), write_operator(write)
+            near = [
+                it
+                for it in accesses
+                if footprints.may_overlap(written, tile.memory.touched_by(it[1]))
+            ]
+            if operator in terms.COMMUTATIVE:
+                others = [op for _, op in near if write_operator(op) != operator]
+                holds = FALSE if others else TRUE
+            elif operator == "assign" and all(it is loop for it, _ in near):
+                holds = _Places(tile, loop, trips(number)).are_apart(write, [op for _, op in near])
+            else:
+                holds = FALSE
+            if holds is FALSE:
+                raise CannotCutError(
+                    write,
+                    "this write is not proved to be apart from what other rounds of the loop read or write",
+                )
+            condition = make("and", condition, holds)
+    return condition
+
+
+class _Linear(NamedTuple):
+    """An integer as a base and a multiple of each variable: the round, and the lanes."""
+
+    base: Polynomial
+    factors: dict[object, Polynomial]
+
+
+class _Places:
+    def __init__(self, tile: Tile, loop: CutLoop, rounds: Term) -> None:
+        self._tile, self._loop, self._carried, self._rounds = tile, loop, loop.carried, rounds
+        self._extents: dict[object, Term] = {}
+
+    def are_apart(self, write: Operation, accesses: list[Operation]) -> Term:
+        """`accesses` may touch the same memory. Each must use the write's own places."""
+        lift, value = self._tile.lifter.term, stored(write)
+        address, _ = address_and_masks(write)
+        is_mapped = any(it in write.attributes for it in ("map", "permutation_map"))
+        if value is None or is_mapped or self._carried.loop not in ancestors(write):
+            return FALSE
+        limits = None
+        for op in accesses:
+            own, masks = address_and_masks(op)
+            shape = shape_of(stored(op) or op.results[0]) if len(op.results) or stored(op) else None
+            if list(map(lift, own[: len(address)])) != list(
+                map(lift, address)
+            ) or shape != shape_of(value):
+                return FALSE
+            found = (
+                terms.subterms(lift(it), within=lambda it: it.operator == "and") for it in masks
+            )
+            conjuncts = {it for each in found for it in each}
+            limits = conjuncts if limits is None else limits & conjuncts
+        known = [
+            it for it in map(self._limit, sorted(limits or (), key=lambda it: it.serial)) if it
+        ]
+        base, *indices = address
+        if not indices:
+            return self._differs(base, 1, known)
+        if not self._carried.is_fixed(base) or any(map(shape_of, indices)):
+            return FALSE
+        extents = (*[1] * len(indices), *shape_of(value))[-len(indices) :]
+        found = (self._differs(*it, known) for it in zip(indices, extents, strict=True))
+        return functools.reduce(functools.partial(make, "or"), found)
+
+    def _limit(self, test: Term) -> _Linear | None:
+        """A mask's comparison, as something that is below zero."""
+        if test.operator != "compare" or test.operands[0].is_float or test.detail[1]:
+            return None
+        outcomes = test.detail[0]
+        if (terms.LESS in outcomes) == (terms.GREATER in outcomes):
+            return None
+        low, high = test.operands if terms.LESS in outcomes else test.operands[::-1]
+        slack = terms.constant(terms.EQUAL in outcomes, low.type)
+        return self._linear(make("sub", make("sub", low, high), slack))
+
+    def _differs(self, place: Value, width: int, limits: list[_Linear]) -> Term:
+        """Whether it differs between any two rounds, for any two lanes.
+
+        Within a round, the lanes span less than a round moves. But one variable may be a *major*
+        one, which moves further than all the rest span over the whole loop.
+        """
+        found = self._linear(self._tile.lifter.term(place))
+        if found is None or _ROUND not in found.factors:
+            return FALSE
+        factors = dict(found.factors)
+        stride, holds = _size(factors.pop(_ROUND)), FALSE
+        if (unmasked := self._span(factors, [], width)) is not None:
+            holds = terms.compare(terms.LESS, unmasked, stride)
+        for major in (None, *factors):
+            minor = {it: factor for it, factor in factors.items() if it is not major}
+            if (span := self._span(minor, limits, width)) is None:
+                continue
+            fits = terms.compare(terms.LESS, span, stride)
+            if major is not None:
+                total = make("add", span, make("mul", stride, _less_one(self._rounds)))
+                for limited in self._limited_spans(found.factors, minor, limits, width):
+                    total = make("minsi", total, limited)
+                fits = make("and", fits, terms.compare(terms.LESS, total, _size(factors[major])))
+            holds = make("or", holds, fits)
+        return holds
+
+    def _span(
+        self, factors: dict[object, Polynomial], limits: list[_Linear], width: int
+    ) -> Term | None:
+        span = terms.constant(width - 1, WIDE)
+        for variable, factor in factors.items():
+            if (extent := self._extents.get(variable)) is None:
+                return None
+            for limit in (it for it in limits if it.factors == {variable: Polynomial.of(1)}):
+                extent = make("minsi", extent, as_term(limit.base.scaled(-1), WIDE))
+            span = make("add", span, make("mul", _size(factor), _less_one(extent)))
+        return span
+
+    def _limited_spans(
+        self,
+        factors: dict[object, Polynomial],
+        minor: dict[object, Polynomial],
+        limits: list[_Linear],
+        width: int,
+    ) -> list[Term]:
+        """Over the whole loop, where a mask such as `start + lanes < n` bounds a part of the place."""
+        found = []
+        for limit in (it for it in limits if _ROUND in it.factors):
+            numbers = [it.number or 0 for it in limit.factors.values()]
+            if min(numbers) <= 0 or not limit.factors.keys() <= {_ROUND, *minor}:
+                continue
+            unit = next((factors[it] for it, own in limit.factors.items() if own.number == 1), None)
+            if unit is not None and all(
+                factors[it] == unit * own for it, own in limit.factors.items()
+            ):
+                rest = {it: factor for it, factor in minor.items() if it not in limit.factors}
+                covered = make("mul", _size(unit), _less_one(as_term(limit.base.scaled(-1), WIDE)))
+                found.append(make("add", covered, self._span(rest, limits, width) or covered))
+        return found
+
+    def _linear(self, term: Term) -> _Linear | None:
+        moving = {it: self._moving(it) for it in terms.subterms(term) if it.operator == "value"}
+        base, factors = Polynomial(), dict[object, Polynomial]()
+        known = {leaf: it for leaf, it in moving.items() if it is not None}
+        for monomial, coefficient in expand(term, known).items():
+            if not all(it is _ROUND or self._is_fixed(it) for it in monomial.atoms):
+                return None
+            varying = frozenset(it for it in monomial.powers if self._varies(it[0]))
+            factor = Polynomial({Monomial(monomial.powers - varying): coefficient})
+            if not varying:
+                base += factor
+                continue
+            (atom, power), *others = varying
+            if (others or power != 1) and _ROUND in dict(varying):
+                return None
+            variable = varying if others or power != 1 else atom
+            factors[variable] = factors.get(variable, Polynomial()) + factor
+            if variable is atom and (extent := self._extent(atom)):
+                self._extents[atom] = terms.constant(extent, WIDE)
+        return _Linear(base, factors)
+
+    def _moving(self, leaf: Term) -> Polynomial | None:
+        """The loop's index or a value that it moves on, in terms of the round's number."""
+        carried, lift, (source, index) = self._carried, self._tile.lifter.term, leaf.detail
+        value = source.values[0] if len(source.values) == 1 else None
+        if value is not None and value == carried.index:
+            start, _, step = (expand(lift(it)) for it in carried.bounds)
+            return start + step * Polynomial.of(_ROUND)
+        for position, steps in self._loop.steps.items():
+            if value is not None and value == carried.arguments[position]:
+                moved = Polynomial()
+                for op, at in steps:
+                    if len(op.operands) != 2 or MEANINGS.operator(op) == "advance":
+                        return None
+                    amount = expand(lift(op.operands[1 - at], index))
+                    moved += amount.scaled(-1 if MEANINGS.operator(op) == "sub" else 1)
+                return expand(lift(carried.starts[position], index)) + moved * Polynomial.of(_ROUND)
+        return None
+
+    def _leaves(self, term: Term) -> list[Value]:
+        found = (it.detail[0] for it in terms.subterms(term) if it.operator == "value")
+        return [it for source in found for it in source.values]
+
+    def _is_fixed(self, atom: Term) -> bool:
+        return all(map(self._carried.is_fixed, self._leaves(atom)))
+
+    def _varies(self, atom: Term) -> bool:
+        is_own = any(map(self._tile.threads.differ_on, self._leaves(atom)))
+        return atom is _ROUND or bool(atom.axes) or is_own
+
+    def _extent(self, atom: Term) -> int | None:
+        """Of a variable that counts from zero."""
+        if atom.operator == "iota":
+            return next(iter(atom.axes)).extent
+        op = defining_op(self._leaves(atom)[0]) if atom.operator == "value" else None
+        block = block_size(self._tile.code.kernel)
+        if op is None or block is None:
+            return None
+        if op.name.startswith("nvvm.read.ptx.sreg.tid."):
+            return block["xyz".index(op.name[-1])]
+        return block[gpu_axis(op)] if op.name == "gpu.thread_id" else None
+
+
+def _size(factor: Polynomial) -> Term:
+    return make("abs", as_term(factor, WIDE))
+
+
+def _less_one(term: Term) -> Term:
+    return make("sub", term, terms.constant(1, WIDE))

@@ -1,0 +1,212 @@
+"""Sorts the values that a row of loops carries: positions, which each piece works out for itself,
+and *tracks*, which the pieces join. A track may pass from one loop into the next."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.traversal import defining_op, own_name, users
+from ..dependence import Walk
+from ..effects import Effect
+from ..reductions.carried import Carried, Step, element_type, holds_floats, is_shaped
+from ..reductions.folds import Assumptions, Folds, Round, UnprovedTrackError, prove_folds, state_of
+from ..reductions.lifting import Lifter
+from ..reductions.terms import Term
+from .refusal import CannotCutError, name_of
+from .tile import Tile
+
+
+@dataclass
+class CutLoop:
+    """Each of the carried values that matter is in one of these, by its position."""
+
+    carried: Carried
+    steps: dict[int, list[Step]] = field(default_factory=dict)
+    """Those that move by a fixed amount."""
+    replayed: set[int] = field(default_factory=set)
+    """Those that a piece finds by running their own ops over the rounds before it."""
+    tracks: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def replays_all(self) -> bool:
+        """If not, the one round before a piece is enough."""
+        return any(self.carried.sources(self.carried.updates[at]) for at in self.replayed)
+
+
+class Site(NamedTuple):
+    loop: CutLoop
+    position: int
+
+    @property
+    def result(self) -> Value:
+        return self.loop.carried.results[self.position]
+
+    @property
+    def name(self) -> str:
+        carried = self.loop.carried
+        return name_of(carried.arguments[self.position], carried.updates[self.position])
+
+    @property
+    def op(self) -> Operation:
+        carried = self.loop.carried
+        update = carried.updates[self.position]
+        return (carried.is_inside(update) and defining_op(update)) or carried.loop
+
+
+@dataclass
+class Track:
+    state: Term
+    first: Site
+    last: Site
+
+    @property
+    def start(self) -> Value:
+        return self.first.loop.carried.starts[self.first.position]
+
+
+class Reduction:
+    def __init__(
+        self,
+        tile: Tile,
+        loops: Sequence[Operation],
+        joined: Container[Value] = (),
+        ignored: Container[Value] = (),
+    ) -> None:
+        """`joined` results are tracks, whatever they hold. `ignored` arguments are left alone."""
+        self._tile, self._joined = tile, joined
+        self.loops = [CutLoop(Carried(it, tile.footprints)) for it in loops]
+        self.tracks: list[Track] = []
+        for loop in self.loops:
+            self._sort(loop, ignored)
+
+    def _sort(self, loop: CutLoop, ignored: Container[Value]) -> None:
+        carried = loop.carried
+        live = {at for at in carried.live if carried.arguments[at] not in ignored}
+        steering = carried.needed_by({at for at in live if carried.uses[at]})
+        for position in sorted(live):
+            is_joined = carried.results[position] in self._joined
+            if not is_joined and (steps := carried.steps(position)) is not None:
+                loop.steps[position] = steps
+            elif not is_joined and self._can_replay(carried, position, position in steering):
+                loop.replayed.add(position)
+            elif position in steering:
+                raise self._is_a_scan(loop, position)
+            else:
+                self._add_to_track(Site(loop, position))
+        for position in carried.needed_by(loop.replayed) & loop.tracks.keys():
+            raise self._is_a_scan(loop, position)
+
+    def _can_replay(self, carried: Carried, position: int, steers: bool) -> bool:
+        """Whether that is cheap: it is last round's data, or an offset that scalars move."""
+        needed, footprints = carried.needed_by({position}), self._tile.footprints
+        if users(carried.results[position]) or not users(carried.arguments[position]):
+            return False
+        if not carried.sources(carried.updates[position]):
+            inputs = self._inputs(carried, needed)
+            return not any(
+                footprints.effects(it) & (Effect.WRITES | Effect.OBSERVES) for it in inputs
+            )
+        if not steers or any(holds_floats(carried.arguments[at]) for at in needed):
+            return False
+        reads = [
+            it for it in self._inputs(carried, needed) if footprints.effects(it) & Effect.READS
+        ]
+        reads = [it for it in reads if not len(it.regions)]
+        are_scalars = not any(is_shaped(it) for op in reads for it in unwrapped(op.results))
+        is_part = len(reads) < len(footprints.accesses(carried.loop, Effect.READS)) or not reads
+        return are_scalars and is_part and all(map(self._tile.memory.is_global, reads))
+
+    def _inputs(self, carried: Carried, positions: set[int]) -> list[Operation]:
+        def is_end(value: Value) -> bool:
+            return value in carried.arguments or not carried.is_inside(value)
+
+        updates = [carried.updates[at] for at in positions]
+        return list(self._tile.dependence.sources(Walk(with_shared=True, stops_at=is_end), updates))
+
+    def _is_a_scan(self, loop: CutLoop, position: int) -> CannotCutError:
+        carried, site = loop.carried, Site(loop, position)
+        uses = (
+            it
+            for at in sorted(carried.live)
+            if position in carried.needed_by({at})
+            for it in carried.uses[at]
+        )
+        use = next(uses, site.op)
+        effects = self._tile.footprints.effects(use)
+        verb = (
+            "stores"
+            if Effect.WRITES in effects
+            else "loads by"
+            if Effect.READS in effects
+            else "uses"
+        )
+        return CannotCutError(
+            use,
+            f"the loop {verb} the running value of {site.name}, which a piece that starts midway "
+            "cannot know; work it out from the loop's index, or use it only after the loop",
+        )
+
+    def _add_to_track(self, site: Site) -> None:
+        start = site.loop.carried.starts[site.position]
+        for number, track in enumerate(self.tracks):
+            if (
+                track.last.result == start
+                and track.last.loop is not site.loop
+                and len(users(start)) == 1
+            ):
+                track.last, site.loop.tracks[site.position] = site, number
+                return
+        site.loop.tracks[site.position] = number = len(self.tracks)
+        self.tracks.append(Track(state_of(number, start, element_type(start)), site, site))
+
+    def rounds(self) -> tuple[list[Round], bool]:
+        """With whether they are those of inner loops, which may not run at all."""
+        found, is_nested = [], False
+        for loop in self.loops:
+            carried, tracks = loop.carried, loop.tracks
+            while inner := self._passed_on(carried, tracks):
+                (carried, tracks), is_nested = inner, True
+            arguments = {track: carried.arguments[at] for at, track in tracks.items()}
+            lifter = Lifter(
+                self._tile.vocabulary, carried, {it: at for at, it in arguments.items()}
+            )
+            found.append(
+                Round(lifter, arguments, {it: carried.updates[at] for at, it in tracks.items()})
+            )
+        return found, is_nested
+
+    def _passed_on(
+        self, carried: Carried, tracks: dict[int, int]
+    ) -> tuple[Carried, dict[int, int]] | None:
+        """The inner loop that does all of a round's work on the tracks, if there is one."""
+        makers = [defining_op(carried.updates[at]) for at in tracks]
+        loop = makers[0] if makers else None
+        if loop is None or own_name(loop) != "scf.for" or any(it != loop for it in makers):
+            return None
+        inner = Carried(loop, self._tile.footprints)
+        places = {at: inner.results.index(carried.updates[at]) for at in tracks}
+        for at, place in places.items():
+            if inner.starts[place] != carried.arguments[at] or len(users(inner.starts[place])) > 1:
+                return None
+        own = set(places.values())
+        if inner.needed_by(inner.needed_by(own) - own) & own:
+            return None
+        return inner, {place: tracks[at] for at, place in places.items()}
+
+    def starts(self) -> dict[Term, Term]:
+        lifted = ((it.state, self._tile.lifter.term(it.start)) for it in self.tracks)
+        return {own: own if start.number is None else start for own, start in lifted}
+
+    def prove(self, assumptions: Assumptions) -> Folds:
+        rounds, is_nested = self.rounds()
+        may_be_empty = assumptions.may_be_empty or is_nested
+        try:
+            return prove_folds(
+                rounds, self.starts(), assumptions._replace(may_be_empty=may_be_empty)
+            )
+        except UnprovedTrackError as error:
+            site = self.tracks[error.track].last
+            origins = self._tile.vocabulary.origins.get(error.term, ()) if error.term else ()
+            op = next(filter(None, (defining_op(it.value) for it in origins)), site.op)
+            raise CannotCutError(op, f"{site.name} {error.cause}") from None

@@ -1,0 +1,125 @@
+"""The pass that proves a tile's split, and derives one for a kernel that has none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..analysis.cuts import order
+from ..analysis.cuts.choice import choose_loops
+from ..analysis.cuts.places import check_plannable
+from ..analysis.cuts.reduction import Reduction
+from ..analysis.cuts.refusal import CannotCutError
+from ..analysis.cuts.tile import Tile
+from ..analysis.verification import kernels_with_callees, warp_size_of
+from ..contract.options import GRID_ORDER
+from ..dialect.kernel import LAUNCH, WHOLE_REASON
+from ..dialect.loop import LOOP, options_of
+from ..dialect.plan_ops import SPLIT_RANGE
+from ..dialect.verifier import verify_ops
+from ..ir.bindings import Operation
+from ..ir.builder import Builder
+from ..ir.locations import place_of
+from ..ir.pass_base import Pass
+from ..ir.traversal import descendants
+from .splitting import cutting, guards, preparing
+from .splitting.editing import Language
+
+_MOST_PREPARATIONS = 32
+
+
+class _Upstream:
+    def can_copy(self, op: Operation) -> bool:
+        return True
+
+    def discard(self, ops: Sequence[Operation]) -> None:
+        for op in reversed(ops):
+            op.erase()
+
+
+@dataclass(frozen=True)
+class DeriveSplit(Pass):
+    """Cut the reduction loop of each tile that has `split = true`, and prove each written split.
+
+    It emits `clc.split_range` and `clc.join_pieces`. A tile whose cut is not proved right stays
+    whole, and `clc.whole_reason` says why. A written split that is not proved right is an error.
+    With `split = false`, a written split is removed. The loop's lowering runs this pass first.
+    """
+
+    name = "clc-derive-split"
+
+    def apply(self, root: Operation) -> None:
+        verify_ops(root)
+        for kernel, _ in list(kernels_with_callees(root)):
+            if LAUNCH in kernel.attributes or WHOLE_REASON in kernel.attributes:
+                continue
+            if refusal := derive_split(kernel, warp_size_of(kernel), _Upstream()):
+                kernel.attributes[WHOLE_REASON] = Builder.before(kernel).string(reason_of(refusal))
+
+
+def reason_of(refusal: CannotCutError) -> str:
+    place = place_of(refusal.location)
+    return f"{'{}:{}: '.format(*place) if place else ''}{refusal}"
+
+
+def derive_split(kernel: Operation, warp_size: int, language: Language) -> CannotCutError | None:
+    """Gives why a kernel with `split = true` stays whole, if it does. It is then unchanged."""
+    ops = descendants(kernel)
+    loops = [op for op in ops if op.name == LOOP.name]
+    splits = [op for op in ops if op.name == SPLIT_RANGE.name]
+    options = list(map(options_of, loops))
+    if splits or not any(it.split for it in options):
+        return None
+    try:
+        if len(loops) > 1:
+            raise CannotCutError(loops[1], "the kernel has warp roles; call `split_range` in each")
+        if options[0].order == GRID_ORDER:
+            raise CannotCutError(loops[0], "a cut needs the longest tiles first; leave `order` out")
+        _Attempts(kernel, warp_size, language).cut(_cut_longest_row)
+    except CannotCutError as refusal:
+        return refusal
+    return None
+
+
+def _cut_longest_row(tile: Tile, language: Language) -> None:
+    order.check_is_seen(tile)
+    row = choose_loops(tile)
+    while True:
+        try:
+            proof = cutting.prove(tile, Reduction(tile, row))
+            break
+        except CannotCutError:
+            if len(row) == 1:
+                raise
+            row.pop()
+    cutting.cut(tile, proof, language)
+
+
+class _Attempts:
+    """All work is on a copy of the kernel, which takes the kernel's place once it is proved."""
+
+    def __init__(self, kernel: Operation, warp_size: int, language: Language) -> None:
+        self._kernel, self._warp_size, self._language = kernel, warp_size, language
+
+    def cut(self, rewrite: Callable[[Tile, Language], None]) -> None:
+        kernel, language = self._kernel, self._language
+        copy = Builder.before(kernel).copy(kernel, [])
+        try:
+            rewrite(self._prepared(copy), language)
+            check_plannable(self._tile(copy))
+            old, new = (list(it.regions[0].blocks) for it in (kernel, copy))
+            for blocks, target in ((new, kernel), (old, copy)):
+                for block in blocks:
+                    block.append_to(target.regions[0])
+        finally:
+            language.discard([copy])
+
+    def _tile(self, kernel: Operation) -> Tile:
+        loop = next(op for op in descendants(kernel) if op.name == LOOP.name)
+        return Tile(kernel, loop, self._warp_size, self._language.can_copy)
+
+    def _prepared(self, kernel: Operation) -> Tile:
+        steps = (preparing.count_a_while, preparing.isolate_a_bound, guards.sink_a_guard)
+        for _ in range(_MOST_PREPARATIONS):
+            tile = self._tile(kernel)
+            if not any(step(tile, self._language) for step in steps):
+                return tile
+        return self._tile(kernel)

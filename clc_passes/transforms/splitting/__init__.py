@@ -1,0 +1,1 @@
+"""The rewrites behind `derive_split.py`. `analysis/cuts/` proves that they are right."""

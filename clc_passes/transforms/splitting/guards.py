@@ -1,0 +1,192 @@
+"""Moves code around the branches that a loop stands under, so that one join can follow it."""
+
+import itertools
+
+from ...analysis.cuts.choice import working_loops
+from ...analysis.cuts.order import happens_once
+from ...analysis.cuts.tile import Tile
+from ...analysis.effects import Effect
+from ...analysis.reductions.carried import element_type, holds_floats
+from ...analysis.slices import is_early_return
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.builder import Builder
+from ...ir.traversal import defining_op, ops_of, own_name, terminator, users
+from .editing import (
+    BOUNDS,
+    Copies,
+    Language,
+    arms_of,
+    copy_ops,
+    named_like,
+    remade,
+    replace_uses,
+    set_yielded,
+)
+from .emitting import splat
+
+_DIVISIONS = ("div", "rem")
+
+
+def sink_a_guard(tile: Tile, language: Language) -> bool:
+    """Turn `if c: loop` into a loop that has no rounds unless `c`. Says whether it found one.
+
+    That puts the loop in a row with its neighbours, and lets all threads get to the join.
+    """
+    loops = working_loops(tile)
+    for branch in (it.parent for it in loops if own_name(it.parent) == "scf.if"):
+        is_used = any(map(users, unwrapped(branch.results))) and not is_early_return(branch)
+        if is_used or tile.threads.differ_on(unwrapped(branch.operands)[0]):
+            arms = [ops_of(it.blocks[0])[:-1] if len(it.blocks) else [] for it in branch.regions]
+            ends = [
+                max((at + 1 for at, it in enumerate(ops) if it in loops), default=0) for ops in arms
+            ]
+            leading = [
+                [(it, _how_to_hoist(tile, it, loops)) for it in ops[:end]]
+                for ops, end in zip(arms, ends, strict=True)
+            ]
+            rest = [it for ops, end in zip(arms, ends, strict=True) for it in ops[end:]]
+            if all(how for arm in leading for _, how in arm):
+                is_pure = all(_how_to_hoist(tile, it, []) == "as it is" for it in rest)
+                _sink(tile, branch, leading, rest if is_pure else None, language)
+                return True
+    return False
+
+
+def _how_to_hoist(tile: Tile, op: Operation, loops: list[Operation]) -> str | None:
+    if op in loops:
+        return "without rounds"
+    divisor = tile.lifter.term(unwrapped(op.operands)[-1]).number if len(op.operands) else None
+    may_fault = (
+        any(it in op.name for it in _DIVISIONS) and not holds_floats(op.results[0]) and not divisor
+    )
+    has_loop = any(own_name(it) in ("scf.for", "scf.while") for it in tile.footprints.parts(op))
+    if tile.footprints.only_computes(op) and not (may_fault or has_loop):
+        return "as it is"
+    are_numbers = not any(
+        "ptr" in element_type(it) or "<" in element_type(it) for it in unwrapped(op.results)
+    )
+    only_reads = not tile.footprints.effects(op) & ~(Effect.READS | Effect.BY_THREAD)
+    return "under the guard" if are_numbers and only_reads else None
+
+
+def _sink(
+    tile: Tile,
+    branch: Operation,
+    leading: list[list[tuple[Operation, str | None]]],
+    rest: list[Operation] | None,
+    language: Language,
+) -> None:
+    builder = Builder.before(branch)
+    (test,) = builder.wrap(branch.operands)
+    starts: Copies = {}
+    for arm, holds in zip(leading, (test, test.eq(0)), strict=True):
+        for op, how in arm:
+            if how == "without rounds":
+                first, end = builder.wrap(op.operands)[:2]
+                op.operands[1] = holds.select(end, first).value
+                starts.update(
+                    zip(unwrapped(op.results), unwrapped(op.operands)[BOUNDS:], strict=True)
+                )
+            if how == "under the guard":
+                _guarded(builder, branch, holds.value, op)
+            else:
+                builder.move_here([op])
+    builder.move_here(rest or [])
+    inside = {it for arm in arms_of(branch) for op in ops_of(arm) for it in unwrapped(op.results)}
+    choices = (unwrapped(terminator(it).operands) for it in arms_of(branch))
+    for result, one, other in zip(unwrapped(branch.results), *choices, strict=True):
+        if inside.isdisjoint((one, other)):
+            merged = _in_a_row(tile, one, other, [op for op, _ in leading[0]], starts)
+            result.replace_all_uses_with(
+                merged or builder.expr("arith.select", [test, one, other], one.type).value
+            )
+    if rest is not None:
+        language.discard([branch])
+
+
+def _in_a_row(
+    tile: Tile, one: Value, other: Value, first_arm: list[Operation], starts: Copies
+) -> Value | None:
+    """A loop without rounds gives its start. So if both arms start alike, one can feed the other."""
+
+    def trace(value: Value, is_first: bool) -> list[Value]:
+        found = [value]
+        while found[-1] in starts and (defining_op(found[-1]) in first_arm) == is_first:
+            found.append(
+                unwrapped(defining_op(found[-1]).operands)[BOUNDS + found[-1].result_number]
+            )  # type: ignore[union-attr]
+        return found
+
+    ones, others = trace(one, True), trace(other, False)
+    if ones[-1] != others[-1] and tile.lifter.term(ones[-1]) is not tile.lifter.term(others[-1]):
+        return None
+    if len(others) == 1:
+        return one
+    loop = defining_op(others[-2])
+    assert loop is not None
+    loop.operands[BOUNDS + unwrapped(loop.results).index(others[-2])] = one
+    return other
+
+
+def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> None:
+    results = unwrapped(op.results)
+    branch = builder.op(like.name, [test], [it.type for it in results], regions=2)
+    for old, new in zip(results, unwrapped(branch.results), strict=True):
+        old.replace_all_uses_with(new)
+    with builder.at(builder.block(branch)):
+        builder.move_here([op])
+        builder.op(named_like(like, "scf.yield"), results)
+    with builder.at(builder.block(branch, region=1)):
+        zeros = [
+            builder.expr(
+                "arith.constant",
+                [],
+                element_type(it),
+                value=f"{'0.0' if holds_floats(it) else 0} : {element_type(it)}",
+            )
+            for it in results
+        ]
+        spread = (
+            splat(builder, zero.value, it.type) for zero, it in zip(zeros, results, strict=True)
+        )
+        builder.op(named_like(like, "scf.yield"), list(spread))
+
+
+def has_tail(tile: Tile, loop: Operation) -> bool:
+    """Whether anything that matters follows a branch around the loop."""
+    for branch in tile.within(loop)[1:]:
+        ops = ops_of(branch.block)
+        following = ops[ops.index(branch) + 1 : -1]
+        if len(branch.results) or any(happens_once(tile, it, loop) for it in following):
+            return True
+    return len(tile.within(loop)) > 1 and bool(len(tile.loop.results))
+
+
+def gather(places: list[Operation], deferred: list[Operation], language: Language) -> None:
+    """Copy what follows each branch around a loop into both of its arms, and the `deferred` ops too.
+
+    `places` are the loop and those branches, from the inside out.
+    """
+    for branch, inner in itertools.pairwise(reversed(places)):
+        *ops, end = ops_of(branch.block)
+        at = ops.index(branch)
+        before, following = [it for it in ops[:at] if it in deferred], ops[at + 1 :]
+        own, other = sorted(arms_of(branch), key=lambda it: it != inner.block)
+        yielded, results = unwrapped(end.operands), unwrapped(branch.results)
+        copies: Copies = {}
+        existing = ops_of(other)
+        copy_ops(Builder.at_start(other, branch.location), before, copies)
+        replace_uses(existing, copies)
+        copies.update(zip(results, unwrapped(terminator(other).operands), strict=True))
+        copy_ops(Builder.before(terminator(other)), following, copies)
+        set_yielded(other, [copies.get(it, it) for it in yielded])
+
+        Builder.at_start(own, branch.location).move_here(before)
+        Builder.before(terminator(own)).move_here(following)
+        copies = dict(zip(results, unwrapped(terminator(own).operands), strict=True))
+        replace_uses(following, copies)
+        set_yielded(own, [copies.get(it, it) for it in yielded])
+        new = remade(branch, unwrapped(branch.operands), [it.type for it in yielded])
+        for position, result in enumerate(unwrapped(new.results)):
+            end.operands[position] = result
+        language.discard([branch])

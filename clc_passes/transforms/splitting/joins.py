@@ -1,0 +1,119 @@
+"""Emits the later pieces' starts, and the join."""
+
+from collections.abc import Mapping
+
+from ...analysis.cuts.reduction import Reduction
+from ...analysis.cuts.tile import Tile
+from ...analysis.effects import MEANINGS
+from ...analysis.reductions import terms
+from ...analysis.reductions.folds import Folds
+from ...analysis.reductions.lifting import reduction_kind
+from ...analysis.reductions.selections import later
+from ...analysis.reductions.terms import Term
+from ...dialect.loop import YIELD
+from ...dialect.plan_ops import JOIN_PIECES
+from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.traversal import terminator, users
+from .editing import BOUNDS, Language, after, move_after, remade, set_yielded
+from .emitting import Emitter
+
+
+def needs_first(reduction: Reduction, folds: Folds) -> bool:
+    """Whether the first piece starts otherwise than the rest."""
+    starts = reduction.starts()
+    return any(it is not starts[own] for own, it in folds.later_starts.items() if own in starts)
+
+
+def start_tracks(
+    tile: Tile, reduction: Reduction, folds: Folds, starts: Mapping[Term, Term], is_first: Value
+) -> None:
+    """Only the first piece keeps the kernel's own starts."""
+    for track in reduction.tracks:
+        own, loop, position = track.state, track.first.loop.carried.loop, track.first.position
+        if folds.later_starts.get(own, starts[own]) is not starts[own]:
+            start = unwrapped(loop.operands)[BOUNDS + position]
+            emitter = Emitter(tile, loop, {own: start})
+            other = emitter.emit(folds.later_starts[own], start.type)
+            chosen = emitter.builder.expr("arith.select", [is_first, start, other], start.type)
+            loop.operands[BOUNDS + position] = chosen.value
+
+
+def carry_flags(
+    tile: Tile, reduction: Reduction, folds: Folds, language: Language
+) -> tuple[list[Operation], dict[Term, Value]]:
+    """Gives the loops, remade where they carry flags too, and each state's last value."""
+    loops, ends = [], dict[Term, Value]()
+    for number, loop in enumerate(reduction.loops):
+        op, body = loop.carried.loop, loop.carried.body
+        known = {
+            reduction.tracks[it].state: loop.carried.arguments[at] for at, it in loop.tracks.items()
+        }
+        flags = [it for it, updates in folds.flags.items() if updates[number] is not it]
+        for flag in flags:
+            like = reduction.tracks[flag.detail[0].track].last.loop.carried
+            type_ = like.arguments[reduction.tracks[flag.detail[0].track].last.position].type
+            emitter = Emitter(tile, op, {})
+            start = ends.get(flag) or emitter.emit(terms.FALSE, type_)
+            known[flag] = unwrapped([body.add_argument(start.type, op.location)])[0]
+            update = Emitter(tile, terminator(body), known).emit(folds.flags[flag][number], type_)
+            set_yielded(body, [*unwrapped(terminator(body).operands), update])
+            types = [it.type for it in (*unwrapped(op.results), start)]
+            new = remade(op, [*unwrapped(op.operands), start], types)
+            *results, ends[flag] = unwrapped(new.results)
+            for old, result in zip(unwrapped(op.results), results, strict=True):
+                old.replace_all_uses_with(result)
+                ends |= {own: result for own, it in ends.items() if it == old}
+            language.discard([op])
+            op = new
+        ends |= {
+            reduction.tracks[it].state: unwrapped(op.results)[at] for at, it in loop.tracks.items()
+        }
+        loops.append(op)
+    return loops, ends
+
+
+def join_tracks(tile: Tile, folds: Folds, ends: dict[Term, Value], last: Operation) -> Operation:
+    """After `last`. Only the values that are used later are joined, with those that they need."""
+    wanted = [own for own, it in ends.items() if users(it)]
+    while more := [
+        it for it in terms.states(*map(folds.join, wanted)) if it in ends and it not in wanted
+    ]:
+        wanted += more
+    wanted = [it for it in ends if it in wanted]
+    for own in wanted:
+        is_needed = any(own in terms.states(folds.join(it)) for it in wanted if it is not own)
+        if own in folds.operators and not is_needed:
+            ends[own], last = _reduced(ends[own], folds.operators[own], last)
+    builder = after(last)
+    values = [ends[it] for it in wanted] or [builder.const(0).value]
+    types = [it.type for it in values]
+    join = builder.op(JOIN_PIECES.name, values, types, regions=1)
+    for value, result in zip(values, unwrapped(join.results), strict=True):
+        value.replace_all_uses_except(result, join)
+    if any(folds.operators.get(it) != "add" for it in wanted):
+        with builder.at(block := builder.block(join, types * 2)):
+            end = builder.op(YIELD.name)
+        names = [*wanted, *map(later, wanted)]
+        emitter = Emitter(tile, end, dict(zip(names, unwrapped(block.arguments), strict=True)))
+        set_yielded(block, [emitter.emit(folds.join(own), ends[own].type) for own in wanted])
+    return join
+
+
+def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Operation]:
+    """A fold of lanes that are then reduced by the same operator is joined after that: it is less."""
+    ops: list[Operation] = []
+    found, end = (value, last), value
+    while (
+        len(using := users(end)) == 1
+        and using[0].block == last.block
+        and len(using[0].operands) == 1
+    ):
+        op, kind = using[0], MEANINGS.operator(using[0])
+        if kind != "reshape" and (kind != "reduce" or reduction_kind(op) != operator):
+            break
+        ops.append(op)
+        end = unwrapped(op.results)[0]
+        if kind == "reduce":
+            move_after(found[1], ops)
+            found, ops = (end, op), []
+    return found

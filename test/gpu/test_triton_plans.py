@@ -1,7 +1,10 @@
 """Plans in Triton, on a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from cuda.bindings import driver as cuda
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
@@ -90,6 +93,61 @@ def test_streams_have_workspaces_of_their_own():
     assert (outs.cpu().numpy() == plans.hashes(VALUES, OFFSETS) * 50).all()
 
 
+def test_a_captured_plan_is_one_node():
+    for tiles in (5, 50_000):
+        q, (k, v) = halves(tiles, 4, 32), halves(2, 3 * tiles, 1, 32)
+        offsets, stream = offsets_of([3] * tiles), torch.cuda.Stream()
+        decode.decode(q, k, v, offsets)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(keep_graph=True), stream=stream):
+            decode.decode(q, k, v, offsets)
+        assert cuda.cuGraphGetNodes(graph.raw_cuda_graph())[2] == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"max_workers": 7}], ids=str)
+def test_a_batch_invariant_request_has_the_same_bits_in_any_batch(options):
+    rng, own, (k, v) = np.random.default_rng(0), 9000, halves(2, 400_000, 4, 128)
+    queries = halves(301, 16, 128)
+
+    def launch(offsets, **more):
+        q = queries[: len(offsets) - 1]
+        return decode.decode(q, k, v, offsets, batch_invariant=True, **more)[0]
+
+    expected = launch(offsets_of([own]))
+    torch.testing.assert_close(
+        expected, attended(queries[:1], k, v, offsets_of([own]))[0], rtol=0.01, atol=0.002
+    )
+    for batch in range(100):
+        count = int(np.exp(rng.uniform(0, np.log(300))))
+        shares = rng.lognormal(0, rng.uniform(0, 2), count)
+        offsets = offsets_of(
+            [own, *(shares / shares.sum() * rng.uniform(1000, 390_000)).astype(int).tolist()]
+        )
+        assert torch.equal(launch(offsets, **options), expected), batch
+        if batch % 10 == 0:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                found = launch(offsets, **options)
+            graph.replay()
+            assert torch.equal(found, expected), batch
+
+
+def test_a_grid_size_may_be_a_tensor_that_changes():
+    values, offsets, size = on_gpu(VALUES), on_gpu(OFFSETS), torch.tensor(0)
+    kernel, expected = persistent(plans.ragged_hash), plans.hashes(VALUES, OFFSETS)
+    for count in (4, len(expected)):
+        out = torch.zeros(count, 32, dtype=torch.int32, device="cuda")
+        kernel[(size.fill_(count),)](values, offsets, out)
+        assert (out.cpu().numpy() == expected[:count]).all()
+
+
+def test_a_launch_may_be_the_first_work_of_a_thread():
+    values, offsets, kernel = on_gpu(VALUES), on_gpu(OFFSETS), persistent(plans.ragged_hash)
+    out = torch.zeros(len(OFFSETS) - 1, 32, dtype=torch.int32, device="cuda")
+    kernel[(len(out),)](values, offsets, out)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(kernel[(len(out),)], values, offsets, out).result()
+    assert (out.cpu().numpy() == 2 * plans.hashes(VALUES, OFFSETS)).all()
+
+
 def test_torch_compile_runs_a_plan():
     kernel = persistent(plans.ragged_hash)
 
@@ -126,7 +184,6 @@ def test_compare_shows_a_wrong_combine_that_no_plan_would_use(combine, output):
 
 
 def test_launches_that_wait_for_the_gpu_choose_a_form_too():
-    """The stream is then idle, so the stopwatch queues its pause."""
     q, k, v = halves(3, 4096, 8, 128)
     offsets = offsets_of([4096])
     expected = attention.attention(q, k, v, offsets, 4096, strategy="grid")

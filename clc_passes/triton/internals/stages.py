@@ -11,7 +11,7 @@ from triton import knobs
 from triton._C.libtriton import ir, passes
 
 from ...analysis.tile_costs import TileCosts
-from ...contract.options import LONGEST_FIRST, LoopOptions
+from ...contract.options import GRID_ORDER, LONGEST_FIRST, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ...errors import CompileError
 from ..lowering import ttir
@@ -135,13 +135,8 @@ class Stages:
                 raise CompileError("ptxas fuses other products in it, which could change the bits")
             return spliced
         # Triton shares out the registers of a kernel with partitions.
-        if (
-            lowered.plan
-            and lowered.plan.splits
-            and options_in(vars(self._options)).split is not False
-            and "setmaxnreg" not in ptx
-        ):
-            return held_to(lambda: self._recompile(split=False).kernel, ptx)
+        if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
+            return held_to(lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx)
         return ptx
 
     def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:

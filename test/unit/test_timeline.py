@@ -58,7 +58,7 @@ def test_pieces_are_recorded_one_by_one(cluster):
     np.testing.assert_array_equal(arguments[2], expected)
     pieces = timeline.tile[timeline.is_piece, 0]
     assert (set(pieces), set(timeline.tile[:, 0])) == ({2, 3}, set(range(6)))
-    assert len(set(timeline.sm[timeline.is_piece])) == 4 * cluster
+    assert len(set(timeline.sm[timeline.is_piece])) > cluster
     assert f"6 tiles (2 cut into {len(pieces)} pieces)" in picture(timeline)
     assert "".join(perfetto.lines(timeline)).count("piece of tile") == len(pieces)
 

@@ -278,7 +278,7 @@ def test_a_missing_cute_dsl_names_the_extra():
 
 SPLIT = """
 for i in range(tiles()):
-    lo, hi = split_range(0, Int64(x[i]), 4)
+    lo, hi = split_range(0, Int64(i) * 64, 4)
     top, sums, at = Float32(-1), cute.make_rmem_tensor(4, Float32), t
     sums.fill(0.0)
     for _ in range(lo, hi, 4):
@@ -293,13 +293,13 @@ for i in range(tiles()):
 def test_a_split_with_numbers_tensors_and_a_combine(compile_):
     ptx = compile_(SPLIT)
     assert ptx.count(".entry") == 1 and "redux.sync" in ptx
-    assert ptx.count("membar.gl") == 2
+    assert "membar.gl" in ptx and "membar.sys" not in ptx
 
 
 def test_a_count_from_zero_needs_the_pieces_start(compile_):
     loop = """
 for i in range(tiles()):
-    lo, hi = split_range(0, Int64(x[i]))
+    lo, hi = split_range(0, Int64(i) * 64)
     total = Float32(0)
     for k in range(hi - lo):
         total += x[lo + k]

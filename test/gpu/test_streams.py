@@ -7,8 +7,7 @@ import pytest
 from cuda.bindings import driver as cuda
 
 from benchmarks.harness import timing
-from clc_passes.runtime import counters
-from clc_passes.runtime.device import current_device
+from clc_passes.runtime.allocators import DriverAllocator
 
 
 @pytest.fixture(params=["atomic", "clc-standin"])
@@ -17,8 +16,14 @@ def counter(request, census):
     return census(request.param, "max_workers = 2 : i32")
 
 
-def _pool_capacity():
-    return counters.pool_of(current_device()).capacity
+@pytest.fixture
+def allocations(monkeypatch):
+    """The sizes that the library has asked of the driver."""
+    sizes, allocate = [], DriverAllocator.allocate
+    monkeypatch.setattr(
+        DriverAllocator, "allocate", lambda own, size: sizes.append(size) or allocate(own, size)
+    )
+    return sizes
 
 
 def _tensors(torch, counter, tiles):
@@ -86,10 +91,9 @@ def test_graphs_from_one_stream_replay_concurrently(torch, counter):
         counter.check(tensors, launches=30)
 
 
-def test_the_pool_grows_during_a_capture_and_gets_its_counters_back(torch, counter):
+def test_destroyed_graphs_give_their_counters_back(torch, counter, allocations):
     arguments = _tensors(torch, counter, 10)
-    capacities = []
-    for _ in range(12):
+    for _ in range(60):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(600):
@@ -98,27 +102,26 @@ def test_the_pool_grows_during_a_capture_and_gets_its_counters_back(torch, count
         torch.cuda.synchronize()
         del graph
         gc.collect()
-        capacities.append(_pool_capacity())
-    counter.check(arguments, launches=12 * 600)
-    assert capacities[-1] <= max(capacities[0], 4096)
+    counter.check(arguments, launches=60 * 600)
+    assert len(allocations) <= 1
 
 
-def test_short_lived_streams(counter):
-    arguments, before = counter.arguments((300, 1, 1)), _pool_capacity()
+def test_short_lived_streams(counter, allocations):
+    arguments = counter.arguments((300, 1, 1))
     for _ in range(3000):
         stream = timing.new_stream()
         counter.kernel.launch(*arguments, grid=300, stream=stream)
         cuda.cuStreamDestroy(stream)  # The kernel may still be running.
     counter.check(arguments, launches=3000)
-    assert _pool_capacity() <= max(before, 2048)
+    assert len(allocations) <= 1
 
 
-def test_100000_launches_take_no_more_counters(census):
+def test_100000_launches_take_no_more_counters(census, allocations):
     counter, stream = census("atomic"), timing.new_stream()
     arguments = counter.arguments((10, 1, 1))
     counter.kernel.launch(*arguments, grid=10, stream=stream)
-    before = _pool_capacity()
+    allocations.clear()
     for _ in range(99_999):
         counter.kernel.launch(*arguments, grid=10, stream=stream)
     counter.check(arguments, launches=100_000)
-    assert _pool_capacity() <= 2 * before
+    assert not allocations

@@ -74,10 +74,10 @@ def test_a_split_matmul_is_still_pipelined():
     sizes = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "SPLIT": True}
     compiled = compile(matmul.matmul_kernel, signature, sizes, "sm_90", strategy="grid")
     assert "memdesc<3x128x64xf16" in compiled.asm["ttgir"]
-    c, a = np.zeros((130, 64), np.float16), np.zeros((144, 128), np.float16)
-    b = np.zeros((128, 64), np.float16)
+    c, a = np.zeros((130, 64), np.float16), np.ones((144, 128), np.float16)
+    b = np.ones((128, 64), np.float16)
     clc.check(compiled, a, b, c, 128, 64, 128, grid=1, schedules=1, force_cuts=True)
-    assert np.isnan(c[:128]).all() and not c[128:].any()
+    assert (c[:128] == 128).all() and not c[128:].any()
 
 
 def test_a_plan_is_one_launch(gpu):

@@ -66,9 +66,12 @@ class Memory:
             return space == Space.GLOBAL
         return bool(self.objects(pointer) - self._private - {_SHARED})
 
+    def is_own(self, target: object) -> bool:
+        return not isinstance(target, str) and target in self._private
+
     def is_local(self, target: object) -> bool:
         """Whether an object is the thread's own, or the block's."""
-        return target == _SHARED if isinstance(target, str) else target in self._private
+        return target is _SHARED or self.is_own(target)
 
     def may_be_shared(self, op: Operation) -> bool:
         return _SHARED in self.touched_by(op)

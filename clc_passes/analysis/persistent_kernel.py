@@ -84,7 +84,8 @@ def analyze(
     tile = code.with_called(inside)
     check_grid_ids(code, outside)
     check_no_exit(code, code.with_called(ops[: ops.index(loops[-1])]) + tile)
-    check_no_signal(code, tile)
+    if not any(op.name == plan_ops.SPLIT_RANGE.name for op in inside):
+        check_no_signal(code, tile)
     if not own_roles:
         check_barriers(dependence, threads, roles)
     check_no_request(code)

@@ -95,7 +95,7 @@ class Slices:
         name, effects = own_name(op), self._code.effects[op] & ~Effect.GROUP_SYNC
         if found := grid_id(op):
             return found.meaning in ("block", "blocks")
-        if name.startswith(FIRST_THREAD_READS) or self.block_extent(op):
+        if name.startswith(FIRST_THREAD_READS + BLOCK_SIZE_READS):
             return True
         if name in CALLS or "alloc" in name or name.startswith(_OF_BLOCK) or not self._can_copy(op):
             return False

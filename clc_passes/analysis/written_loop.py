@@ -4,7 +4,7 @@ from ..ir.bindings import Operation
 from .dependence import Dependence, Walk
 from .effects import Effect
 from .flow import is_carried
-from .verdict import Verdict, once_in_block, unseen_calls, wait_in
+from .verdict import Obstacle, Verdict, once_in_block, unseen_calls, wait_in
 
 
 def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
@@ -15,6 +15,9 @@ def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
         # Otherwise it may well be guarded to run in a worker's first tile alone.
         if not (any(map(is_carried, walk.values)) or _reads_own_memory(dependence, walk)):
             return Verdict(obstacle)
+    for op in code.having(Effect.SIGNALS, tile):  # Only a kernel with a split gets here with one.
+        cause = "would signal dependents on the worker's first tile"
+        return Verdict(Obstacle(op, cause, "leave `strategy` out, or move it after the loop"))
     return Verdict(wait=wait_in(dependence, tile), doubt=next(unseen_calls(code, tile), None))
 
 

@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import warnings
 
 from ..errors import CompileError
 from ..ir.bindings import Location
@@ -39,3 +40,9 @@ def located(error: CompileError, fallback: Location) -> CompileError:
     if own is None:
         lines.append("note: set CUTE_DSL_LINEINFO=1 to see the very line")
     return CompileError("\n".join(filter(None, lines)))
+
+
+def warn_of_whole_tiles(refusal: CompileError, fallback: Location) -> None:
+    place = place_of(getattr(refusal, "location", fallback)) or place_of(fallback)
+    message = f"split=True leaves the tiles whole: {refusal}"
+    warnings.warn_explicit(message, RuntimeWarning, *(place or ("<unknown>", 0)))

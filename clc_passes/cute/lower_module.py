@@ -23,8 +23,9 @@ from ..ir.bindings import Operation, bindings_of
 from ..ir.builder import Builder, Expr
 from ..ir.symbols import Callees, symbol_name
 from ..ir.traversal import children, descendants
+from ..transforms.derive_split import derive_split
 from . import idioms
-from .errors import located
+from .errors import located, warn_of_whole_tiles
 from .host import counters
 from .host.launch import HostLaunch, launches_by_kernel
 from .legalize import legalize
@@ -74,7 +75,7 @@ def _lower(
     kernel: Operation, ours: list[Operation], launches: list[HostLaunch], target: Target
 ) -> None:
     names = {op.name for op in ours}
-    if SPLIT_RANGE.name in names:
+    if SPLIT_RANGE.name in names or any("split" in op.attributes for op in ours):
         idioms.bypass_unchanged(kernel)
     for marker in [op for op in ours if op.name == MARKER]:
         replace_marker(marker)
@@ -93,10 +94,13 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
             kernel, "needs one cluster shape; launch it from the @cute.jit function being compiled"
         )
     ((cluster, preferred),) = shapes
+    location = next(op.location for op in descendants(kernel) if op.name.startswith("clc."))
     builder = Builder.at_start(kernel.regions[0].blocks[0], kernel.location)
     kernel.attributes[_CLUSTER_SIZE] = builder.ir.DenseI32ArrayAttr.get(cluster)
     idioms.normalize(kernel, cluster)
     verify_ops(kernel)
+    if refusal := derive_split(kernel, target.warp_size, _CuteLanguage(builder)):
+        warn_of_whole_tiles(refusal, location)
     found = analyze(kernel, Callees(kernel.parent), target.warp_size)
     assert found is not None
 

@@ -1,11 +1,10 @@
 """The pass that proves a tile's split, and derives one for a kernel that has none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.cuts import order
 from ..analysis.cuts.choice import choose_loops
-from ..analysis.cuts.places import check_plannable
 from ..analysis.cuts.reduction import Reduction
 from ..analysis.cuts.refusal import CannotCutError
 from ..analysis.cuts.tile import Tile
@@ -13,17 +12,16 @@ from ..analysis.verification import kernels_with_callees, warp_size_of
 from ..contract.options import GRID_ORDER
 from ..dialect.kernel import LAUNCH, WHOLE_REASON
 from ..dialect.loop import LOOP, options_of
-from ..dialect.plan_ops import SPLIT_RANGE
+from ..dialect.plan_ops import PROVED, SPLIT_RANGE
 from ..dialect.verifier import verify_ops
 from ..ir.bindings import Operation
 from ..ir.builder import Builder
 from ..ir.locations import place_of
 from ..ir.pass_base import Pass
-from ..ir.traversal import descendants
-from .splitting import cutting, guards, preparing
+from ..ir.traversal import ancestors, descendants
+from .splitting import cutting, written
+from .splitting.attempts import Attempt
 from .splitting.editing import Language
-
-_MOST_PREPARATIONS = 32
 
 
 class _Upstream:
@@ -66,6 +64,13 @@ def derive_split(kernel: Operation, warp_size: int, language: Language) -> Canno
     loops = [op for op in ops if op.name == LOOP.name]
     splits = [op for op in ops if op.name == SPLIT_RANGE.name]
     options = list(map(options_of, loops))
+    attempt = Attempt(kernel, warp_size, language)
+    # The lowering refuses a split that is in no loop.
+    are_in_loops = all(any(loop in ancestors(it) for loop in loops) for it in splits)
+    if splits and any(it.split is False for it in options):
+        written.remove_pieces(kernel, language)
+    elif are_in_loops and any(PROVED not in it.attributes for it in splits):
+        written.prove_written(attempt)
     if splits or not any(it.split for it in options):
         return None
     try:
@@ -73,7 +78,8 @@ def derive_split(kernel: Operation, warp_size: int, language: Language) -> Canno
             raise CannotCutError(loops[1], "the kernel has warp roles; call `split_range` in each")
         if options[0].order == GRID_ORDER:
             raise CannotCutError(loops[0], "a cut needs the longest tiles first; leave `order` out")
-        _Attempts(kernel, warp_size, language).cut(_cut_longest_row)
+        with attempt.on_a_copy() as copy:
+            _cut_longest_row(copy.prepared_tile(), language)
     except CannotCutError as refusal:
         return refusal
     return None
@@ -91,35 +97,3 @@ def _cut_longest_row(tile: Tile, language: Language) -> None:
                 raise
             row.pop()
     cutting.cut(tile, proof, language)
-
-
-class _Attempts:
-    """All work is on a copy of the kernel, which takes the kernel's place once it is proved."""
-
-    def __init__(self, kernel: Operation, warp_size: int, language: Language) -> None:
-        self._kernel, self._warp_size, self._language = kernel, warp_size, language
-
-    def cut(self, rewrite: Callable[[Tile, Language], None]) -> None:
-        kernel, language = self._kernel, self._language
-        copy = Builder.before(kernel).copy(kernel, [])
-        try:
-            rewrite(self._prepared(copy), language)
-            check_plannable(self._tile(copy))
-            old, new = (list(it.regions[0].blocks) for it in (kernel, copy))
-            for blocks, target in ((new, kernel), (old, copy)):
-                for block in blocks:
-                    block.append_to(target.regions[0])
-        finally:
-            language.discard([copy])
-
-    def _tile(self, kernel: Operation) -> Tile:
-        loop = next(op for op in descendants(kernel) if op.name == LOOP.name)
-        return Tile(kernel, loop, self._warp_size, self._language.can_copy)
-
-    def _prepared(self, kernel: Operation) -> Tile:
-        steps = (preparing.count_a_while, preparing.isolate_a_bound, guards.sink_a_guard)
-        for _ in range(_MOST_PREPARATIONS):
-            tile = self._tile(kernel)
-            if not any(step(tile, self._language) for step in steps):
-                return tile
-        return self._tile(kernel)

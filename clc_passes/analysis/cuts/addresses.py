@@ -8,7 +8,7 @@ import functools
 from typing import NamedTuple
 
 from ...dialect.kernel import block_size
-from ...ir.bindings import Operation, Value
+from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
 from ..effects import MEANINGS, Effect
 from ..effects.accesses import address_and_masks, stored, write_operator
@@ -62,6 +62,17 @@ def condition_for_writes(tile: Tile, loops: list[CutLoop]) -> Term:
     return condition
 
 
+def moves_with(tile: Tile, loop: CutLoop, position: int, start: Value) -> bool:
+    """Whether a position that starts from `start` moves as if it were worked out from the index."""
+    lift, carried = tile.lifter.term, loop.carried
+    found = _Places(tile, loop, _ROUND).moving(lift(carried.arguments[position]))
+    if found is None or any(lift(start) in list(terms.subterms(it))[1:] for it in found.atoms):
+        return False
+    return found.coefficient(lift(start)) * expand(lift(carried.bounds[2])) == found.coefficient(
+        _ROUND
+    )
+
+
 class _Linear(NamedTuple):
     """An integer as a base and a multiple of each variable: the round, and the lanes."""
 
@@ -84,7 +95,8 @@ class _Places:
         limits = None
         for op in accesses:
             own, masks = address_and_masks(op)
-            shape = shape_of(stored(op) or op.results[0]) if len(op.results) or stored(op) else None
+            moved = stored(op) or next(iter(unwrapped(op.results)), None)
+            shape = None if moved is None else shape_of(moved)
             if list(map(lift, own[: len(address)])) != list(
                 map(lift, address)
             ) or shape != shape_of(value):
@@ -178,7 +190,7 @@ class _Places:
         return found
 
     def _linear(self, term: Term) -> _Linear | None:
-        moving = {it: self._moving(it) for it in terms.subterms(term) if it.operator == "value"}
+        moving = {it: self.moving(it) for it in terms.subterms(term) if it.operator == "value"}
         base, factors = Polynomial(), dict[object, Polynomial]()
         known = {leaf: it for leaf, it in moving.items() if it is not None}
         for monomial, coefficient in expand(term, known).items():
@@ -198,7 +210,7 @@ class _Places:
                 self._extents[atom] = terms.constant(extent, WIDE)
         return _Linear(base, factors)
 
-    def _moving(self, leaf: Term) -> Polynomial | None:
+    def moving(self, leaf: Term) -> Polynomial | None:
         """The loop's index or a value that it moves on, in terms of the round's number."""
         carried, lift, (source, index) = self._carried, self._tile.lifter.term, leaf.detail
         value = source.values[0] if len(source.values) == 1 else None
@@ -211,7 +223,7 @@ class _Places:
                 for op, at in steps:
                     if len(op.operands) != 2 or MEANINGS.operator(op) == "advance":
                         return None
-                    amount = expand(lift(op.operands[1 - at], index))
+                    amount = expand(lift(unwrapped(op.operands)[1 - at], index))
                     moved += amount.scaled(-1 if MEANINGS.operator(op) == "sub" else 1)
                 return expand(lift(carried.starts[position], index)) + moved * Polynomial.of(_ROUND)
         return None

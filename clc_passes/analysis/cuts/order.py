@@ -58,6 +58,16 @@ def check_guards(tile: Tile, place: Operation) -> None:
                 )
 
 
+def has_tail(tile: Tile, place: Operation) -> bool:
+    """Whether anything that matters follows a branch around an op."""
+    for branch in tile.within(place)[1:]:
+        ops = ops_of(branch.block)
+        following = ops[ops.index(branch) + 1 : -1]
+        if len(branch.results) or any(happens_once(tile, it, place) for it in following):
+            return True
+    return len(tile.within(place)) > 1 and bool(len(tile.loop.results))
+
+
 def deferred_ops(tile: Tile, reduction: Reduction) -> list[Operation]:
     """The ops before the last loop's end that must wait for the join, in order."""
     loops = [it.carried.loop for it in reduction.loops]

@@ -2,13 +2,12 @@
 
 from ...dialect.plan_ops import SPLIT_RANGE
 from ...ir.bindings import unwrapped
-from ...ir.traversal import descendants
 from .refusal import CannotCutError, name_of
 from .tile import Tile
 
 
 def check_plannable(tile: Tile) -> None:
-    for split in (op for op in descendants(tile.loop) if op.name == SPLIT_RANGE.name):
+    for split in (op for op in tile.code.own if op.name == SPLIT_RANGE.name):
         bounds = unwrapped(split.operands)
         obstacles = filter(None, map(tile.slices.obstacle, bounds))
         if obstacle := next(obstacles, None) or tile.slices.guard_obstacle(split.block):

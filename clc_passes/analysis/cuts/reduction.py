@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...ir.bindings import Operation, Value, unwrapped
-from ...ir.traversal import defining_op, own_name, users
+from ...ir.traversal import defining_op, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
 from ..reductions.carried import Carried, Step, element_type, holds_floats, is_shaped
@@ -44,14 +44,24 @@ class Site(NamedTuple):
 
     @property
     def name(self) -> str:
-        carried = self.loop.carried
-        return name_of(carried.arguments[self.position], carried.updates[self.position])
+        return name_of(self.loop.carried.arguments[self.position], self._update)
 
     @property
     def op(self) -> Operation:
         carried = self.loop.carried
-        update = carried.updates[self.position]
-        return (carried.is_inside(update) and defining_op(update)) or carried.loop
+        return (carried.is_inside(self._update) and defining_op(self._update)) or carried.loop
+
+    @property
+    def _update(self) -> Value:
+        """The assignment itself, where it stands under a branch or in an inner loop."""
+        value = self.loop.carried.updates[self.position]
+        while (op := defining_op(value)) and own_name(op) in ("scf.if", "scf.for"):
+            position = unwrapped(op.results).index(value)
+            given = (unwrapped(terminator(it.blocks[0]).operands)[position] for it in op.regions)
+            if (inner := next(filter(defining_op, given), None)) is None:
+                break
+            value = inner
+        return value
 
 
 @dataclass
@@ -182,7 +192,11 @@ class Reduction:
         """The inner loop that does all of a round's work on the tracks, if there is one."""
         makers = [defining_op(carried.updates[at]) for at in tracks]
         loop = makers[0] if makers else None
-        if loop is None or own_name(loop) != "scf.for" or any(it != loop for it in makers):
+        if (
+            loop is None
+            or own_name(loop) != "scf.for"
+            or any(it is None or it != loop for it in makers)
+        ):
             return None
         inner = Carried(loop, self._tile.footprints)
         places = {at: inner.results.index(carried.updates[at]) for at in tracks}
@@ -197,6 +211,11 @@ class Reduction:
     def starts(self) -> dict[Term, Term]:
         lifted = ((it.state, self._tile.lifter.term(it.start)) for it in self.tracks)
         return {own: own if start.number is None else start for own, start in lifted}
+
+    def needs_first(self, folds: Folds) -> bool:
+        """Whether the first piece starts otherwise than the rest."""
+        starts = self.starts()
+        return any(it is not starts.get(own, it) for own, it in folds.later_starts.items())
 
     def prove(self, assumptions: Assumptions) -> Folds:
         rounds, is_nested = self.rounds()

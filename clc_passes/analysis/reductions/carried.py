@@ -87,6 +87,10 @@ class Carried:
                 found = self._of([it for user in (op, *inside) for it in unwrapped(user.operands)])
                 if found:
                     self._sources |= dict.fromkeys(results, found)
+                if MEANINGS.operator(op) == "accumulate":  # Its start only goes into its result.
+                    found = self._of(
+                        [it for at, it in enumerate(unwrapped(op.operands)) if at != 2]
+                    )
                 if (found | control) and not self.footprints.only_computes(op):
                     for position in found | control:
                         self.uses[position].append(op)

@@ -219,10 +219,16 @@ class Lifter:
         if len(others) < 3 or keyword(attribute(op, "kind") or "add") != "add":
             return None
         start = others.pop(2)
-        switches = [self.term(it) for it in others if str(it.type) == terms.BOOLEAN]
-        if any(map(self._states_in, others)) or set(switches) - {terms.TRUE}:
+        switches = (it for it in others if str(it.type) == terms.BOOLEAN)
+        if any(map(self._states_in, others)) or not all(map(self._is_on, switches)):
             return None
         return make("add", self.term(start, index), _part_of(value, index, others))
+
+    def _is_on(self, switch: Value) -> bool:
+        """One that is off only in the first round drops just the start, as a piece does too."""
+        if self.carried is not None and switch in self.carried.arguments:
+            switch = self.carried.updates[self.carried.arguments.index(switch)]
+        return self.term(switch) is terms.TRUE
 
     def _pass_on(self, op: Operation, value: Value, index: Index) -> Term:
         return self.term(unwrapped(op.operands)[unwrapped(op.results).index(value)], index)

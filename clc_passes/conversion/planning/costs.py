@@ -9,7 +9,7 @@ from ...analysis.dependence import Walk
 from ...analysis.effects import Effect
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
-from ...analysis.pieces.tile import uncast
+from ...analysis.pieces import uncast
 from ...analysis.slices import BLOCK_SIZE_READS, FIRST_THREAD_READS, Slices
 from ...dialect.kernel import parameters
 from ...dialect.loop import LOOP

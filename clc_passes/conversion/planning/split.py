@@ -1,20 +1,16 @@
-"""Lowers `clc.split_range`, and starts the values that a loop advances at the piece."""
+"""Lowers `clc.split_range`."""
 
-from ...analysis.pieces import Advance
-from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.bindings import Operation
 from ...ir.builder import Expr
-from ...ir.traversal import ancestors, defining_op, own_name, replace_op
+from ...ir.traversal import replace_op
 from .costs import step_count
 from .cuts import WHOLE_RANGE
 from .join import Piece
 from .language import Language
 
-_BOUNDS = 3
-
 
 def lower_split(
     split: Operation,
-    advances: tuple[Advance, ...],
     piece: Piece,
     cut: Expr | None,
     language: Language,
@@ -42,33 +38,4 @@ def lower_split(
         # No `select` for the start, which would hide what it is a multiple of.
         skipped = first * step
         bounds = lo + skipped, (last >= steps).select(hi, lo + last * step)
-    for advance in advances:
-        _start_at_piece(advance, skipped, language)
     replace_op(split, [it.value for it in bounds])
-
-
-def _start_at_piece(advance: Advance, skipped: Expr, language: Language) -> None:
-    builder, (loop, position, op) = language.builder, advance
-    argument = unwrapped(loop.regions[0].blocks[0].arguments)[1 + position]
-
-    def outside(value: Value) -> Expr:
-        inner = defining_op(value)
-        if inner is None or loop not in ancestors(inner):
-            return Expr(builder, value)
-        return builder.wrap(
-            builder.copy(inner, list(map(outside, unwrapped(inner.operands)))).results
-        )[0]
-
-    def amount(value: Value) -> Expr:
-        """A pointer may move further in all than its offset's type can say."""
-        moves_pointer = own_name(op) in ("tt.addptr", "llvm.getelementptr")
-        return language.widened(outside(value)) if moves_pointer else outside(value)
-
-    with builder.at(loop):
-        _, _, step, *initial = builder.wrap(loop.operands)
-        rounds = skipped.to(step.type) // step
-        operands = [
-            initial[position] if it == argument else language.times(amount(it), rounds)
-            for it in unwrapped(op.operands)
-        ]
-        loop.operands[_BOUNDS + position] = builder.copy(op, operands).results[0]

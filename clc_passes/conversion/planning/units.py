@@ -182,7 +182,7 @@ class PlannedOrder(TileOrder):
                 replace_op(op, [slot.value])
         if split:
             own = loop_over_chunks(split, join, piece, language) if is_invariant and join else piece
-            lower_split(split, self._pieces.advances, own, found.cut, language)
+            lower_split(split, own, found.cut, language)
         if join:
             size, offset = self.space.size, units.state_offset
             lowering = Join(

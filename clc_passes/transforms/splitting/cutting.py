@@ -1,6 +1,6 @@
 """Cuts a row of loops: proves that it may, and then emits the split, the starts and the join."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from ...analysis.cuts import addresses, order
@@ -11,13 +11,14 @@ from ...analysis.reductions import terms
 from ...analysis.reductions.folds import Assumptions, Folds
 from ...analysis.reductions.terms import Term
 from ...dialect.plan_ops import record_apart
-from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.bindings import Location, Operation, Value, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import captured, defining_op, ops_of, own_name, users
-from . import guards, joins, ranges
+from ...ir.traversal import captured, defining_op, ops_of, users
+from . import guards, joins
 from .editing import BOUNDS, Language, makers, move_after
 from .emitting import Emitter, UnavailableError, convert
 from .positions import moved, start_positions, trips
+from .ranges import Ranges
 
 
 @dataclass
@@ -31,9 +32,8 @@ class Proof:
     needs_join: bool
 
 
-def prove(
-    tile: Tile, reduction: Reduction, prove_folds: Callable[[Assumptions], Folds] | None = None
-) -> Proof:
+def prove(tile: Tile, reduction: Reduction, floor: float | None = None) -> Proof:
+    """`floor` is for a `combine` of the kernel's own."""
     loops = [it.carried.loop for it in reduction.loops]
     first, bounds = loops[0], [it for loop in reduction.loops for it in loop.carried.bounds]
     order.check_guards(tile, first)
@@ -46,8 +46,8 @@ def prove(
         raise CannotCutError(first, "this loop's stores are not proved to be apart in all threads")
     for loop in (it for it in loops if "unsignedCmp" in it.attributes):
         raise CannotCutError(loop, "this loop's bounds are unsigned; make them signed")
-    folds = (prove_folds or reduction.prove)(Assumptions(may_be_empty=by_thread or by_block))
-    if by_block and joins.needs_first(reduction, folds):
+    folds = reduction.prove(Assumptions(by_thread or by_block, floor))
+    if by_block and reduction.needs_first(folds):
         raise CannotCutError(
             first,
             "this loop's range differs between the blocks of a cluster, so its values must start "
@@ -62,15 +62,24 @@ def prove(
     return Proof(reduction, folds, deferred, condition, by_thread, needs_join)
 
 
-def cut(
-    tile: Tile, proof: Proof, language: Language,
-    join: Callable[[dict[Term, Value], Operation], Operation] | None = None,
-) -> None:  # fmt: skip
-    """`join` places a join of the kernel's own after an op, for the states' last values."""
+@dataclass(frozen=True)
+class Written:
+    """What a cut keeps of the split that the kernel's author wrote."""
+
+    split_location: Location | None = None
+    join_location: Location | None = None
+    per_piece: Container[int] = ()
+    """The positions of the worker's carried values that go on changing in each piece."""
+    join: Callable[[Operation], Operation] | None = None
+    """Places the kernel's own join after an op."""
+
+
+def cut(tile: Tile, proof: Proof, language: Language, written: Written | None = None) -> None:
+    written = written or Written()
     reduction, folds = proof.reduction, proof.folds
     loops, starts = [it.carried.loop for it in reduction.loops], reduction.starts()
     places = tile.within(loops[0])
-    must_gather = guards.has_tail(tile, loops[0]) or any(
+    must_gather = order.has_tail(tile, loops[0]) or any(
         it.block != loops[0].block for it in proof.deferred
     )
     tile.freeze()
@@ -79,13 +88,13 @@ def cut(
     _end_positions(tile, reduction)
     move_after(loops[-1], proof.deferred)
     try:
-        split = _split(tile, proof, starts)
+        split = _split(tile, proof, starts, written.split_location)
         loops, ends = joins.carry_flags(tile, reduction, folds, language)
-        if proof.needs_join:
-            made = (
-                join(ends, loops[-1]) if join else joins.join_tracks(tile, folds, ends, loops[-1])
-            )
-            _finish(split, made)
+        if written.join is not None:
+            finish(split, written.join(loops[-1]), written.per_piece)
+        elif proof.needs_join:
+            join = joins.join_tracks(tile, folds, ends, loops[-1], written.join_location)
+            finish(split, join, written.per_piece)
     except UnavailableError as error:
         origins = tile.vocabulary.origins.get(error.term, ())
         op = next(filter(None, (defining_op(it.value) for it in origins)), loops[0])
@@ -105,7 +114,9 @@ def _end_positions(tile: Tile, reduction: Reduction) -> None:
                 result.replace_all_uses_with(moved(tile, op, start, steps, rounds))
 
 
-def _split(tile: Tile, proof: Proof, starts: dict[Term, Term]) -> Operation:
+def _split(
+    tile: Tile, proof: Proof, starts: dict[Term, Term], location: Location | None
+) -> Operation:
     reduction = proof.reduction
     loops = [it.carried.loop for it in reduction.loops]
     bounds = [unwrapped(it.operands)[:BOUNDS] for it in loops]
@@ -119,7 +130,7 @@ def _split(tile: Tile, proof: Proof, starts: dict[Term, Term]) -> Operation:
     if proof.condition is not terms.TRUE:
         needed += [it for loop in loops for it in captured(loop)]
     Builder.before(loops[0]).move_here(makers(needed, [it for it in between if it not in loops]))
-    type_ = ranges.split_type(loops, loops[0].name != own_name(loops[0]))
+    ranges = Ranges(loops, location)
 
     def may_cut(counts: list[Value]) -> Value:
         builder = Builder.before(loops[0])
@@ -130,13 +141,11 @@ def _split(tile: Tile, proof: Proof, starts: dict[Term, Term]) -> Operation:
         return Emitter(tile, loops[0], known).emit(proof.condition, builder.type("i1"))
 
     if proof.differs_by_thread:
-        piece = ranges.split_first_threads_rounds(loops[0], type_)
+        piece = ranges.split_first_threads_rounds()
     elif len(loops) == 1 and proof.condition is terms.TRUE:
-        piece = ranges.split_own_range(loops[0], type_)
+        piece = ranges.split_own_range()
     else:
-        piece = ranges.split_rounds(
-            loops, type_, None if proof.condition is terms.TRUE else may_cut
-        )
+        piece = ranges.split_rounds(None if proof.condition is terms.TRUE else may_cut)
     record_apart(piece.split, tile.footprints.assumed_apart)
     for loop, op, (first, *_), skipped in zip(
         reduction.loops, loops, bounds, piece.skipped, strict=True
@@ -146,7 +155,7 @@ def _split(tile: Tile, proof: Proof, starts: dict[Term, Term]) -> Operation:
     return piece.split
 
 
-def _finish(split: Operation, join: Operation) -> None:
+def finish(split: Operation, join: Operation, per_piece: Container[int] = ()) -> None:
     """Nothing but the join passes from a piece to the rest of the tile."""
     *ops, end = ops_of(join.block)
     span, rest = ops[ops.index(split) + 1 : ops.index(join)], ops[ops.index(join) + 1 :]
@@ -157,7 +166,7 @@ def _finish(split: Operation, join: Operation) -> None:
     late = {it for op in (join, *rest) for it in unwrapped(op.results)}
     builder = Builder.before(end)
     for at, value in enumerate(unwrapped(end.operands)):
-        if value not in late and defining_op(value) is not None:
+        if at not in per_piece and value not in late and defining_op(value) is not None:
             always = builder.const(1, "i1")
             end.operands[at] = builder.expr(
                 "arith.select", [always, value, value], value.type

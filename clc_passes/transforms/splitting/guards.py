@@ -3,14 +3,13 @@
 import itertools
 
 from ...analysis.cuts.choice import working_loops
-from ...analysis.cuts.order import happens_once
 from ...analysis.cuts.tile import Tile
 from ...analysis.effects import Effect
 from ...analysis.reductions.carried import element_type, holds_floats
 from ...analysis.slices import is_early_return
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import defining_op, ops_of, own_name, terminator, users
+from ...ir.traversal import ops_of, own_name, owner_of, terminator, users
 from .editing import (
     BOUNDS,
     Copies,
@@ -57,7 +56,9 @@ def _how_to_hoist(tile: Tile, op: Operation, loops: list[Operation]) -> str | No
         return "without rounds"
     divisor = tile.lifter.term(unwrapped(op.operands)[-1]).number if len(op.operands) else None
     may_fault = (
-        any(it in op.name for it in _DIVISIONS) and not holds_floats(op.results[0]) and not divisor
+        any(it in op.name for it in _DIVISIONS)
+        and not holds_floats(unwrapped(op.results)[0])
+        and not divisor
     )
     has_loop = any(own_name(it) in ("scf.for", "scf.while") for it in tile.footprints.parts(op))
     if tile.footprints.only_computes(op) and not (may_fault or has_loop):
@@ -111,10 +112,10 @@ def _in_a_row(
 
     def trace(value: Value, is_first: bool) -> list[Value]:
         found = [value]
-        while found[-1] in starts and (defining_op(found[-1]) in first_arm) == is_first:
+        while found[-1] in starts and ((loop := owner_of(found[-1])) in first_arm) == is_first:
             found.append(
-                unwrapped(defining_op(found[-1]).operands)[BOUNDS + found[-1].result_number]
-            )  # type: ignore[union-attr]
+                unwrapped(loop.operands)[BOUNDS + unwrapped(loop.results).index(found[-1])]
+            )
         return found
 
     ones, others = trace(one, True), trace(other, False)
@@ -122,8 +123,7 @@ def _in_a_row(
         return None
     if len(others) == 1:
         return one
-    loop = defining_op(others[-2])
-    assert loop is not None
+    loop = owner_of(others[-2])
     loop.operands[BOUNDS + unwrapped(loop.results).index(others[-2])] = one
     return other
 
@@ -150,16 +150,6 @@ def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> N
             splat(builder, zero.value, it.type) for zero, it in zip(zeros, results, strict=True)
         )
         builder.op(named_like(like, "scf.yield"), list(spread))
-
-
-def has_tail(tile: Tile, loop: Operation) -> bool:
-    """Whether anything that matters follows a branch around the loop."""
-    for branch in tile.within(loop)[1:]:
-        ops = ops_of(branch.block)
-        following = ops[ops.index(branch) + 1 : -1]
-        if len(branch.results) or any(happens_once(tile, it, loop) for it in following):
-            return True
-    return len(tile.within(loop)) > 1 and bool(len(tile.loop.results))
 
 
 def gather(places: list[Operation], deferred: list[Operation], language: Language) -> None:

@@ -1,6 +1,6 @@
 """Emits the later pieces' starts, and the join."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...analysis.cuts.reduction import Reduction
 from ...analysis.cuts.tile import Tile
@@ -12,16 +12,10 @@ from ...analysis.reductions.selections import later
 from ...analysis.reductions.terms import Term
 from ...dialect.loop import YIELD
 from ...dialect.plan_ops import JOIN_PIECES
-from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.bindings import Location, Operation, Value, unwrapped
 from ...ir.traversal import terminator, users
 from .editing import BOUNDS, Language, after, move_after, remade, set_yielded
 from .emitting import Emitter
-
-
-def needs_first(reduction: Reduction, folds: Folds) -> bool:
-    """Whether the first piece starts otherwise than the rest."""
-    starts = reduction.starts()
-    return any(it is not starts[own] for own, it in folds.later_starts.items() if own in starts)
 
 
 def start_tracks(
@@ -72,7 +66,9 @@ def carry_flags(
     return loops, ends
 
 
-def join_tracks(tile: Tile, folds: Folds, ends: dict[Term, Value], last: Operation) -> Operation:
+def join_tracks(
+    tile: Tile, folds: Folds, ends: dict[Term, Value], last: Operation, location: Location | None
+) -> Operation:
     """After `last`. Only the values that are used later are joined, with those that they need."""
     wanted = [own for own, it in ends.items() if users(it)]
     while more := [
@@ -85,6 +81,7 @@ def join_tracks(tile: Tile, folds: Folds, ends: dict[Term, Value], last: Operati
         if own in folds.operators and not is_needed:
             ends[own], last = _reduced(ends[own], folds.operators[own], last)
     builder = after(last)
+    builder.location = location or last.location
     values = [ends[it] for it in wanted] or [builder.const(0).value]
     types = [it.type for it in values]
     join = builder.op(JOIN_PIECES.name, values, types, regions=1)
@@ -117,3 +114,21 @@ def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Opera
             move_after(found[1], ops)
             found, ops = (end, op), []
     return found
+
+
+def guard_own_join(tile: Tile, folds: Folds, join: Operation, states: Sequence[object]) -> None:
+    """Keep a floor out of the results of a kernel's own `combine`. `states` are its operands'."""
+    if not any(it in folds.keeps for it in states):
+        return
+    block = join.regions[0].blocks[0]
+    arguments, given = unwrapped(block.arguments), unwrapped(terminator(block).operands)
+    known: dict[Term, Value] = {}
+    for own, first, second in zip(states, arguments, arguments[len(states) :], strict=False):
+        known |= {own: first, later(own): second} if isinstance(own, Term) else {}
+    emitter = Emitter(tile, terminator(block), known)
+    for position, (own, value) in enumerate(zip(states, given, strict=True)):
+        if isinstance(own, Term) and own in folds.keeps:
+            choices = [emitter.emit(folds.keeps[own], value.type), known[own], value]
+            terminator(block).operands[position] = emitter.builder.expr(
+                "arith.select", choices, value.type
+            ).value

@@ -26,7 +26,11 @@ def count_a_while(tile: Tile, language: Language) -> bool:
         head, body = (it.blocks[0] for it in loop.regions)
         *ops, end = ops_of(head)
         arguments, (test, *passed) = unwrapped(head.arguments), unwrapped(end.operands)
-        if len(ops) != 1 or MEANINGS.operator(ops[0]) != "cmpi" or defining_op(test) != ops[0]:
+        if (
+            len(ops) != 1
+            or MEANINGS.operator(ops[0]) != "cmpi"
+            or unwrapped(ops[0].results) != [test]
+        ):
             continue
         order = {_SIGNED_LESS: 1, _SIGNED_GREATER: -1}.get(ops[0].attributes["predicate"].value)
         counter, limit = unwrapped(ops[0].operands)[:: order or 1]

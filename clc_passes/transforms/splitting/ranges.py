@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ...analysis.slices import FIRST_THREAD_READS
 from ...dialect.plan_ops import PROVED, SPLIT_RANGE
-from ...ir.bindings import Operation, Value, unwrapped
+from ...ir.bindings import Location, Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
-from ...ir.traversal import defining_op, makers_first
-from .editing import BOUNDS, Copies, copy_ops
+from ...ir.traversal import defining_op, makers_first, own_name
+from .editing import BOUNDS, Copies, copy_ops, named_like
 from .emitting import convert
 from .positions import trips
 
@@ -21,63 +21,70 @@ class Piece(NamedTuple):
     """For each loop, its rounds before the piece."""
 
 
-def _split(builder: Builder, *bounds: Expr, type_: str) -> tuple[Operation, Expr, Expr]:
-    own = str(bounds[0].type)
-    operands = [convert(builder, it.value, type_) for it in bounds]
-    split = builder.op(SPLIT_RANGE.name, operands, [type_] * 2, extra={PROVED: "unit"})
-    start, stop = (Expr(builder, convert(builder, it, own)) for it in unwrapped(split.results))
-    return split, start, stop
+class Ranges:
+    """Of loops in a row."""
 
+    def __init__(self, loops: Sequence[Operation], location: Location | None) -> None:
+        self._loops, self._builder = loops, Builder.before(loops[0])
+        self._builder.location = location or loops[0].location
+        self._bounds = [self._builder.wrap(it.operands)[:BOUNDS] for it in loops]
+        self._is_opaque = loops[0].name != own_name(loops[0])
+        is_wide = any(str(it[0].type) == "i64" for it in self._bounds)
+        # A language whose ops are opaque has no `index`.
+        self._type = "index" if not self._is_opaque else "i64" if is_wide else "i32"
 
-def split_type(loops: Sequence[Operation], is_opaque: bool) -> str:
-    """Upstream's kernels split an `index`. A language without one splits its widest bound."""
-    types = {str(unwrapped(it.operands)[0].type) for it in loops}
-    return "index" if not is_opaque else "i64" if types & {"i64", "index"} else "i32"
+    def split_own_range(self) -> Piece:
+        ((first, end, step),) = self._bounds
+        split, start, stop = self._split(first, end, step)
+        self._run(0, start, stop)
+        return Piece(split, start.eq(first).value, [(start - first) // step.max(1)])
 
+    def split_rounds(self, may_cut: Callable[[list[Value]], Value] | None) -> Piece:
+        """Split the loops' rounds, counted together. `may_cut` takes each one's count."""
+        builder, counts = self._builder, [trips(*it).to(self._type) for it in self._bounds]
+        offsets = list(itertools.accumulate(counts, initial=builder.const(0, self._type)))
+        total = end = offsets[-1]
+        if may_cut is not None:  # A range of one step is never cut.
+            end = Expr(builder, may_cut([it.value for it in counts])).select(total, total.min(1))
+        split, start, stop = self._split(offsets[0], end, builder.const(1, self._type))
+        stop = stop if may_cut is None else stop.eq(end).select(total, stop)
+        skipped = []
+        for number, (first, last, step) in enumerate(self._bounds):
+            offset, count = offsets[number], counts[number]
+            begins, ends = ((it.max(offset) - offset).min(count) for it in (start, stop))
+            skipped.append(begins.to(step.type))
+            own_end = ends.eq(count).select(last, first + ends.to(step.type) * step)
+            self._run(number, first + skipped[-1] * step, own_end)
+        return Piece(split, start.eq(0).value, skipped)
 
-def split_own_range(loop: Operation, type_: str) -> Piece:
-    builder = Builder.before(loop)
-    first, end, step = builder.wrap(loop.operands)[:BOUNDS]
-    split, start, stop = _split(builder, first, end, step, type_=type_)
-    loop.operands[0], loop.operands[1] = start.value, stop.value
-    return Piece(split, start.eq(first).value, [(start - first) // step.max(1)])
+    def split_first_threads_rounds(self) -> Piece:
+        """Each thread has its own bounds. The last piece takes any rounds beyond the first's."""
+        builder, ((first, last, step),) = self._builder, self._bounds
+        count = trips(*(_in_first_thread(builder, it.value) for it in (first, last, step)))
+        count = count.to(self._type)
+        split, start, stop = self._split(
+            builder.const(0, count.type), count, builder.const(1, count.type)
+        )
+        skipped, end = start.to(step.type), first + stop.to(step.type) * step
+        own_end = (stop.eq(count) | last.is_below_signed(end)).select(last, end)
+        self._run(0, first + skipped * step, own_end)
+        return Piece(split, start.eq(0).value, [skipped])
 
+    def _split(self, *bounds: Expr) -> tuple[Operation, Expr, Expr]:
+        builder, own = self._builder, str(bounds[0].type)
+        operands = [convert(builder, it.value, self._type) for it in bounds]
+        split = builder.op(SPLIT_RANGE.name, operands, [self._type] * 2, extra={PROVED: "unit"})
+        start, stop = (Expr(builder, convert(builder, it, own)) for it in unwrapped(split.results))
+        return split, start, stop
 
-def split_rounds(
-    loops: Sequence[Operation], type_: str, may_cut: Callable[[list[Value]], Value] | None
-) -> Piece:
-    """Split the rounds of loops in a row, counted together. `may_cut` takes each one's count."""
-    builder = Builder.before(loops[0])
-    bounds = [builder.wrap(it.operands)[:BOUNDS] for it in loops]
-    counts = [trips(*it).to(type_) for it in bounds]
-    offsets = list(itertools.accumulate(counts, initial=builder.const(0, type_)))
-    total = end = offsets[-1]
-    if may_cut is not None:  # A range of one step is never cut.
-        end = Expr(builder, may_cut([it.value for it in counts])).select(total, total.min(1))
-    split, start, stop = _split(builder, offsets[0], end, builder.const(1, type_), type_=type_)
-    stop = stop if may_cut is None else stop.eq(end).select(total, stop)
-    skipped = []
-    for loop, (first, last, step), count, offset in zip(
-        loops, bounds, counts, offsets, strict=False
-    ):
-        begins, ends = ((it.max(offset) - offset).min(count) for it in (start, stop))
-        skipped.append(begins.to(step.type))
-        loop.operands[0] = (first + skipped[-1] * step).value
-        loop.operands[1] = ends.eq(count).select(last, first + ends.to(step.type) * step).value
-    return Piece(split, start.eq(0).value, skipped)
-
-
-def split_first_threads_rounds(loop: Operation, type_: str) -> Piece:
-    """Each thread has its own bounds. The last piece takes any rounds beyond the first thread's."""
-    builder = Builder.before(loop)
-    first, last, step = builder.wrap(loop.operands)[:BOUNDS]
-    count = trips(*(_in_first_thread(builder, it.value) for it in (first, last, step))).to(type_)
-    zero, one = (builder.const(it, type_) for it in (0, 1))
-    split, start, stop = _split(builder, zero, count, one, type_=type_)
-    skipped, end = start.to(step.type), first + stop.to(step.type) * step
-    loop.operands[0] = (first + skipped * step).value
-    loop.operands[1] = (stop.eq(count) | last.is_below_signed(end)).select(last, end).value
-    return Piece(split, start.eq(0).value, [skipped])
+    def _run(self, number: int, start: Expr, stop: Expr) -> None:
+        loop, first = self._loops[number], self._bounds[number][0]
+        loop.operands[0], loop.operands[1] = start.value, stop.value
+        if self._is_opaque:
+            # Where the index was known not to be negative, its divisions were cheaper.
+            is_later = start.is_below_signed(first).eq(0)
+            name = named_like(loop, "llvm.intr.assume")
+            self._builder.op(name, [is_later], op_bundle_sizes="array<i32>")
 
 
 def _in_first_thread(builder: Builder, wanted: Value) -> Expr:

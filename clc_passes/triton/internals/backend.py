@@ -1,6 +1,7 @@
 """A private copy of `triton.compile`, whose back end has our stages."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from triton.compiler import compiler
 from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
+from ..lowering.splitting import warn_of_whole_tiles
 from . import frame, registers
 from .compiled import PersistentCompiledKernel
 from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, options_in, request_in
@@ -48,6 +50,8 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
             )
 
         recompile: Callable[..., Any]
+        # Triton's cache of this would keep each backend alive, and with it the kernel.
+        hash = inspect.unwrap(base.hash)
 
         def parse_options(self, given: dict[str, Any]) -> Any:
             options = super().parse_options(given)
@@ -97,6 +101,9 @@ def compile_persistent(
         if registers.decline_flatten(kernel, unflattened):
             return unflattened
     kernel.recompile = recompile
+    if reason := kernel.metadata.clc_whole_reason:
+        warn_of_whole_tiles(reason)
+        kernel.recompile = functools.partial(recompile, split=False)
     return kernel
 
 

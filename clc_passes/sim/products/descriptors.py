@@ -77,10 +77,13 @@ class Footprints(dict[tuple[Matrix, int], tuple[int, list[Cell]]]):
 
 
 def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell]:
-    """A buffer that one copy has filled stays one cell, however little of each line is read."""
+    """A buffer that one copy has filled stays one cell, however little of each line is read.
+
+    A cluster that is not watched needs no cells, so only the bounds are checked there.
+    """
     memory, known = thread.cluster.parts[SharedMemory], thread.cluster.parts[Footprints]
-    count, cells = known.get((matrix, rank), (0, []))
-    if count == len(memory.cells):
+    count, cells = known.get((matrix, rank), (-1, []))
+    if count == len(memory.cells) * thread.cluster.is_watched:
         return cells
     if matrix.descriptor >> 61 not in _SWIZZLES:
         message = f"in {thread} is given the descriptor {matrix.descriptor:#x}, whose swizzle"
@@ -88,11 +91,19 @@ def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell
     (chunks, runs), base, cells = _footprint(matrix), rank << RANK_SHIFT, []
     for start, size in runs:
         memory.check_within(thread, site, base + start, size)
+        if not thread.cluster.is_watched:
+            continue
+        # Bytes whose writes were not recorded may hold any number of buffers.
+        for cell in memory.overlapping(base + start, size):
+            if cell.size > CHUNK and not (cell.incoming or cell.writes):
+                low, high = max(cell.address - base, start), min(cell.address - base + cell.size, start + size)
+                for offset in chunks.intersection(range(low & -CHUNK, high, CHUNK)):
+                    memory.find(thread, site, base + offset, CHUNK, 1)
         for cell in memory.overlapping(base + start, size):
             offset = cell.address - base
             if offset in chunks or not chunks.isdisjoint(
                 range(offset & -CHUNK, offset + cell.size, CHUNK)
             ):
                 cells.append(cell)
-    known[matrix, rank] = len(memory.cells), cells
+    known[matrix, rank] = len(memory.cells) * thread.cluster.is_watched, cells
     return cells

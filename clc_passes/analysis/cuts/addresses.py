@@ -15,8 +15,7 @@ from ..effects.accesses import address_and_masks, stored, write_operator
 from ..grid_ids import gpu_axis
 from ..reductions import terms
 from ..reductions.carried import shape_of
-from ..reductions.folds import as_term
-from ..reductions.polynomials import Monomial, Polynomial, expand
+from ..reductions.polynomials import Monomial, Polynomial, as_term, expand
 from ..reductions.terms import FALSE, TRUE, Term, make
 from .reduction import CutLoop
 from .refusal import CannotCutError
@@ -142,7 +141,8 @@ class _Places:
         stride, holds = _size(factors.pop(_ROUND)), FALSE
         if (unmasked := self._span(factors, [], width)) is not None:
             holds = terms.compare(terms.LESS, unmasked, stride)
-        for major in (None, *factors):
+        widest = (it for it, factor in factors.items() if _may_exceed(_size(factor), stride))
+        for major in (None, *widest):
             minor = {it: factor for it, factor in factors.items() if it is not major}
             if (span := self._span(minor, limits, width)) is None:
                 continue
@@ -254,6 +254,10 @@ class _Places:
 
 def _size(factor: Polynomial) -> Term:
     return make("abs", as_term(factor, WIDE))
+
+
+def _may_exceed(size: Term, other: Term) -> bool:
+    return size.number is None or size.number > (other.number or 1)
 
 
 def _less_one(term: Term) -> Term:

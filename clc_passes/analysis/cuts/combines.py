@@ -7,9 +7,10 @@ from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import children, terminator
 from ..reductions import terms
 from ..reductions.carried import element_type
-from ..reductions.folds import SCALABLE_FLOOR, state_of
+from ..reductions.joins import state_of
 from ..reductions.lifting import Lifter
 from ..reductions.selections import Later, later, only_selects
+from ..reductions.softmax import SCALABLE_FLOOR
 from ..reductions.terms import Term, absorb, make, rewrite
 from .refusal import CannotCutError
 from .tile import Tile

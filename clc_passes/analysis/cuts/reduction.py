@@ -10,7 +10,8 @@ from ...ir.traversal import defining_op, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
 from ..reductions.carried import Carried, Step, element_type, holds_floats, is_shaped
-from ..reductions.folds import Assumptions, Folds, Round, UnprovedTrackError, prove_folds, state_of
+from ..reductions.folds import prove_folds
+from ..reductions.joins import Assumptions, Folds, Round, UnprovedTrackError, state_of
 from ..reductions.lifting import Lifter
 from ..reductions.terms import Term
 from .refusal import CannotCutError, name_of

@@ -15,7 +15,7 @@ from ..effects import MEANINGS, Effect
 from ..effects.accesses import address_and_masks, sides_of_copy, stored, write_operator
 from ..pieces import Pieces, after
 from ..reductions import terms
-from ..reductions.folds import Assumptions, Folds
+from ..reductions.joins import Assumptions, Folds
 from ..reductions.selections import only_selects
 from ..reductions.terms import Term
 from . import addresses, order

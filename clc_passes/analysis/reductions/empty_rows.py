@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from . import terms
 from .polynomials import NoProofError
-from .rescaling import Update, candidates_of, is_nan, mask, products, with_finite_key
+from .rescaling import Update, candidates_of, is_nan_constant, mask, products, with_finite_key
 from .terms import FALSE, TRUE, Term, absorb, rewrite
 
 _MOST_CANDIDATES = 4
@@ -86,7 +86,7 @@ def _from_bottom(
 def _outcome(actual: Update, finite: Update) -> Outcome:
     if _may_be_nan(actual.new_payload):
         others = rewrite(actual.new_payload, rule=_without_nans)
-        if is_nan(others):
+        if is_nan_constant(others):
             return Outcome.FAILS
         return Outcome.FAILS | _outcome(actual._replace(new_payload=others), finite)
     if actual.new_key.number != -math.inf:
@@ -110,13 +110,13 @@ def _have_one_payload(actual: Update, finite: Update) -> bool:
 
 
 def _may_be_nan(term: Term) -> bool:
-    return any(map(is_nan, terms.subterms(term)))
+    return any(map(is_nan_constant, terms.subterms(term)))
 
 
 def _without_nans(term: Term) -> Term:
     """Where the data chooses a NaN, the whole loop has one. So only the other choice matters."""
-    if term.operator == "select" and any(map(is_nan, term.operands)):
-        return term.operands[1 + is_nan(term.operands[1])]
+    if term.operator == "select" and any(map(is_nan_constant, term.operands)):
+        return term.operands[1 + is_nan_constant(term.operands[1])]
     return absorb(term)
 
 
@@ -131,4 +131,7 @@ def needs_floor(found: Outcome, may_skip: bool, starts_at_zero: bool) -> bool:
         raise NoProofError(
             "loses its start in a masked round but not in a skipped one; start it from zero"
         )
-    return bool(found & (Outcome.FAILS | Outcome.RESETS | Outcome.DROPS_NANS))
+    is_needed = bool(found & (Outcome.FAILS | Outcome.RESETS))
+    if is_needed and Outcome.DROPS_NANS in found:
+        raise NoProofError("is guarded against -inf in some rounds only; guard all of them alike")
+    return is_needed

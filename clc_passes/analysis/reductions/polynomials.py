@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from .terms import Term
+from .terms import Term, constant, converted, is_float, make
 
 _TOLERANCE = 4e-7
 """Kernels spell log2(e) to about this precision."""
@@ -163,3 +163,17 @@ def expand(term: Term, known: Mapping[Term, Polynomial] | None = None) -> Polyno
 def check_apart(left: Polynomial, right: Polynomial, term: Term) -> None:
     if any(atom.has_state for it in left.keys() & right.keys() for atom, _ in it.powers):
         raise NoProofError("is added to itself, or taken from itself", term)
+
+
+def as_term(polynomial: Polynomial, type_: str) -> Term:
+    """Of one that has no exponentials."""
+    total = constant(0, type_)
+    for monomial, coefficient in polynomial.items():
+        product = constant(
+            1 if is_float(type_) and _are_close(coefficient, 1.0) else coefficient, type_
+        )
+        for atom, power in sorted(monomial.powers, key=lambda it: it[0].serial):
+            for _ in range(abs(power)):
+                product = make("mul" if power > 0 else "div", product, converted(atom, type_))
+        total = make("add", total, product)
+    return total

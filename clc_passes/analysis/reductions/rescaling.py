@@ -9,20 +9,32 @@ A key of -inf is outside that algebra, and `empty_rows.py` deals with it.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import terms
 from .monoids import operator_of
 from .polynomials import Monomial, NoProofError, Polynomial, check_apart, expand
-from .terms import EQUAL, EXPONENTIALS, FALSE, GREATER, LESS, TRUE, Term, absorb, make, rewrite
+from .terms import (
+    EQUAL,
+    EXPONENTIALS,
+    FALSE,
+    GREATER,
+    LESS,
+    TRUE,
+    Axis,
+    Term,
+    absorb,
+    make,
+    rewrite,
+)
 
 _MOST_CONDITIONS = 6
 _LARGEST_EXPONENT = 16
 """A kernel may add a few units to each exponent, to use the range of a small float."""
 _MAXIMA = ("maxnum", "maximum")
-_NOT_RESCALED = "is not rescaled by the rise of the running maximum, as an online softmax is"
+NOT_RESCALED = "is not rescaled by the rise of the running maximum, as an online softmax is"
 
 
 class Update(NamedTuple):
@@ -103,18 +115,17 @@ def mask(term: Term, candidates: Sequence[Term], number: float = -math.inf) -> T
     if not candidates:
         return term
     known, unmasked, pending = dict[Term, Term](), dict[Term, Term](), list(candidates)
+    powers = [it for it in terms.stateful(term) if it.operator in EXPONENTIALS]
+    axes = {axis for it in powers for axis in it.axes}
     while pending:
         score = pending.pop()
         known[score] = terms.constant(number, score.type)
         if score.operator == "select":
             unmasked |= dict.fromkeys(_unmasked(score), known[score])
-        pending += [
-            it for it, _ in _below(score, {}) if it is not score and score.operator != "select"
-        ]
+        else:
+            pending += [it for it, _ in _below(score, {}, axes) if it not in known]
     # Where the kernel masks a score for the maximum, it masks that score's exponential too.
-    for power in terms.subterms(term) if unmasked else ():
-        if power.operator in EXPONENTIALS and power.has_state:
-            known[power] = rewrite(power, known | unmasked, absorb)
+    known |= {it: rewrite(it, known | unmasked, absorb) for it in powers if unmasked}
     return rewrite(term, known, absorb)
 
 
@@ -150,17 +161,18 @@ def candidates_of(update: Update) -> list[Term]:
     return [it for it in found if not it.has_state]
 
 
-def prove_rescaled(update: Update, found: Rescaling) -> Polynomial:
-    """Of an update with a finite key. Gives what it adds to `t * exp(c * k)`."""
+def note_scale(update: Update, found: Rescaling) -> None:
+    """Of an update with a finite key."""
     if not is_key(update.new_key, update.key) or not operator_of(update.key, [update.new_key]):
         raise NoProofError("depends on a value that is no running maximum", update.new_payload)
-    orders = list(_orders(update))
-    for ordered, *_ in orders:
+    for ordered, *_ in _orders(update):
         found.scale = found.scale or _scale_in(ordered)
         found.scales_key |= scales_key(ordered.new_payload, update.key)
-    if found.scale is None and all(it[:4:2] == it[1:4:2] for it, *_ in orders):
-        return Polynomial()
-    scale = found.scale or Polynomial()
+
+
+def prove_rescaled(update: Update, scale: Polynomial) -> Polynomial:
+    """Of an update with a finite key. Gives what it adds to `t * exp(c * k)`."""
+    orders = _orders(update)
     first, *others = (_added(*it, scale) for it in orders)
     if not all(map(first.is_close, others)):
         raise NoProofError("gets other terms where the maximum rises than where it stays")
@@ -195,11 +207,11 @@ def _orders(update: Update) -> Iterator[tuple[Update, dict[Term, Polynomial], li
         yield ordered, {it: equal for it in tops if it.has_state}, tops
     known = {it: TRUE if terms.UNORDERED in it.detail[0] else FALSE for it in tests}
     on_nan = mask(rewrite(update.new_payload, known), [data], math.nan)
-    if on_nan is not update.payload and not is_nan(on_nan):
+    if on_nan is not update.payload and not is_nan_constant(on_nan):
         raise NoProofError("is changed by a NaN, and yet stays a number", update.new_payload)
 
 
-def is_nan(term: Term) -> bool:
+def is_nan_constant(term: Term) -> bool:
     return term.number is not None and math.isnan(term.number)
 
 
@@ -230,11 +242,11 @@ def _added(
         return payload * weight * (Polynomial.of(divisor or 1))
 
     if any(it < 0 for it in scale.values()) or any(it.has_state for it in scale.atoms):
-        raise NoProofError(_NOT_RESCALED, update.new_payload)
+        raise NoProofError(NOT_RESCALED, update.new_payload)
     after = weighed(products(update, equal), update.new_key, update.new_divisor)
     added = after - weighed(Polynomial.of(update.payload), update.key, update.divisor)
     if any(it.has_state for it in added):
-        raise NoProofError(_NOT_RESCALED, update.new_payload)
+        raise NoProofError(NOT_RESCALED, update.new_payload)
     _check_bounded(update, tops, scale)
     return added
 
@@ -277,7 +289,7 @@ def products(update: Update, equal: dict[Term, Polynomial] | None = None) -> Pol
         if operator == "select" and not operands[0].has_state:
             if_true, if_false = map(Polynomial.of, (operands[0], terms.negation(operands[0])))
             return if_true * visit(operands[1]) + if_false * visit(operands[2])
-        raise NoProofError(_NOT_RESCALED, term)
+        raise NoProofError(NOT_RESCALED, term)
 
     return visit(update.new_payload)
 
@@ -346,7 +358,7 @@ def _check_bounded(update: Update, tops: list[Term], scale: Polynomial) -> None:
             return power.number == 0
         exponent = exponent_of(power)
         for top in tops or [it for it in exponent.atoms if is_key(it, update.key)]:
-            for _, score in _below(update.new_key if tops else top, known):
+            for _, score in _below(update.new_key if tops else top, known, power.axes):
                 excess = (exponent - scale * (score - expand(top))).number
                 if excess is not None and excess <= _LARGEST_EXPONENT:
                     return True
@@ -365,24 +377,36 @@ def _implied(condition: Term, truth: Term) -> list[Term]:
     return list(terms.subterms(condition, within=lambda it: it.operator == operator))
 
 
-def _below(top: Term, known: dict[Term, Term]) -> Iterator[tuple[Term, Polynomial]]:
-    """Terms inside `top`, each with a sum in it that is at most `top`."""
+def _below(
+    top: Term, known: dict[Term, Term], axes: Collection[Axis] = ()
+) -> Iterator[tuple[Term, Polynomial]]:
+    """Terms inside `top`, each with a sum in it that is at most `top`.
+
+    A maximum along one axis also bounds the element at any of `axes` that has its extent.
+    """
     yield top, expand(top)
     operator, operands = top.operator, top.operands
-    if operator in (*_MAXIMA, "widen") or (operator == "reduce" and top.detail[0] in _MAXIMA):
+    if operator in (*_MAXIMA, "widen"):
         for operand in operands:
-            yield from _below(operand, known)
+            yield from _below(operand, known, axes)
+    elif operator == "reduce" and top.detail[0] in _MAXIMA:
+        bodies = {operands[0]: None}
+        for old, new in itertools.product(sorted(top.detail[1]), sorted(axes)):
+            if old.extent == new.extent and new not in top.axes:
+                bodies |= {terms.renamed(it, old, new): None for it in bodies}
+        for body in bodies:
+            yield from _below(body, known, axes)
     elif operator == "select":
         test, *arms = operands
         for arm, truth in zip(arms, (TRUE, FALSE), strict=True):
-            is_chosen = known.get(test) is truth or _is_implied(test, truth, known)
+            is_chosen = _is_implied(test, truth, known)
             if is_chosen or arm is _known_to_be_masked(test, terms.negation(truth)):
-                yield from _below(arm, known)
+                yield from _below(arm, known, axes)
     elif operator in ("mul", "div", "add", "sub"):
         for inner, other in (operands, operands[::-1])[: 1 + (operator in ("mul", "add"))]:
             is_falling = operator in ("mul", "div") and any(it < 0 for it in expand(other).values())
             if not is_falling and _holds_maximum(inner):
-                for part, score in itertools.islice(_below(inner, known), 1, None):
+                for part, score in itertools.islice(_below(inner, known, axes), 1, None):
                     yield part, expand(top, {inner: score})
 
 

@@ -17,6 +17,7 @@ from . import terms
 from .terms import BOOLEAN, EXTREMES, FALSE, TRUE, Term, make, rewrite, select
 
 _MOST_CASES = 4_000_000
+_MOST_GUARDS = 5
 _LOGIC = ("and", "or", "xor")
 
 Updates: TypeAlias = Mapping[Term, Term]
@@ -68,8 +69,14 @@ def prove_selection(
 
 
 def _data(updates: Updates) -> list[Term]:
-    found = terms.subterms(*updates.values(), within=lambda it: it.has_state)
-    return [it for it in found if not it.has_state]
+    """The inputs that the model takes as they come. It works out the logic on them."""
+
+    def is_modelled(term: Term) -> bool:
+        return term.has_state or (term.type == BOOLEAN and term.operator in ("select", *_LOGIC))
+
+    return [
+        it for it in terms.subterms(*updates.values(), within=is_modelled) if not is_modelled(it)
+    ]
 
 
 def _choices(update: Term) -> Iterator[Term]:
@@ -88,7 +95,7 @@ def _joins(updates: Updates) -> Iterator[dict[Term, Term]]:
     for own in sorted(updates, key=lambda it: it in compared):
         given |= {it: later(own) for it in _choices(updates[own]) if not it.has_state}
     others = [it for it in _data(updates) if it not in given and it.number is None]
-    if len(others) <= 4 and all(it.type == BOOLEAN for it in others):
+    if len(others) <= _MOST_GUARDS and all(it.type == BOOLEAN for it in others):
         for setting in itertools.product((TRUE, FALSE), repeat=len(others)):
             known = given | dict(zip(others, setting, strict=True))
             yield {own: rewrite(it, known) for own, it in updates.items()}
@@ -107,7 +114,7 @@ def _candidates(rounds: list[Updates]) -> Iterator[Selection]:
         guarded = join | {own: select(later(flag), join[own], own)}
         yield Selection(flagged, guarded | either, {flag: FALSE}, flag)
         if own.is_float:  # `where(top > x, top, x)` forgets all that came before a NaN.
-            flagged = [it | {flag: make("or", flag, _is_nan(it[own]))} for it in plain]
+            flagged = [it | {flag: make("or", flag, terms.is_nan(it[own]))} for it in plain]
             fresh = {each: select(later(flag), later(each), it) for each, it in join.items()}
             starts = {flag: FALSE, own: terms.constant(math.nan, own.type)}
             yield Selection(flagged, fresh | either, starts, flag)
@@ -117,10 +124,6 @@ def _is_set(update: Term) -> Term:
     if update.has_state and update.operator == "select":
         return select(update.operands[0], *map(_is_set, update.operands[1:]))
     return FALSE if update.operator == "state" else TRUE
-
-
-def _is_nan(term: Term) -> Term:
-    return terms.compare(terms.UNORDERED, term, term)
 
 
 class _Model:
@@ -155,14 +158,18 @@ class _Model:
             return found
 
         is_step = same(join(a, step(b)), step(join(a, b)))
-        if selection.later_starts.keys() - {selection.flag}:
+        if (flag := selection.flag) is not None and selection.later_starts.keys() - {flag}:
             # Then the later pieces' start is no identity, but their first round forgets it.
+            (key,) = selection.later_starts.keys() - {flag}
             is_first = same(join(a, step(rest)), step(a), shown)
-            return not may_be_empty and bool(np.all(is_first & is_step))
+            is_unreached = np.isnan(b[key]) & (b[flag] == 0)
+            return not may_be_empty and bool(np.all(is_first & (is_step | is_unreached)))
 
         def is_reached(state: dict[Term, Any]) -> Any:
             """Holds for each state that a piece can have, as is shown below."""
             found = same(join(state, rest), state)
+            if flag is not None:
+                found = found & ((state[flag] != 0) | same(state, first, shown))
             for it in kept:
                 found = found & (np.isnan(state[it]) == np.isnan(first[it]))
             return found

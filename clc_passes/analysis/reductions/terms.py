@@ -14,6 +14,7 @@ BOOLEAN = "i1"
 MAXIMA = ("maxnum", "maximum", "maxsi", "maxui")
 EXTREMES = (*MAXIMA, "minnum", "minimum", "minsi", "minui")
 COMMUTATIVE = ("add", "mul", "and", "or", "xor", *EXTREMES)
+_INDEXED = ("state", "value", "iota")
 EXPONENTIALS = ("exp", "exp2")
 LESS, EQUAL, GREATER, UNORDERED = "<=>?"
 """The outcomes of a comparison. A `compare` term lists those for which it holds."""
@@ -41,7 +42,7 @@ class Term:
         self.serial = next(self._serials)
         self.has_state: bool = operator == "state" or any(it.has_state for it in operands)
         axes = frozenset[Axis]().union(*(it.axes for it in operands))
-        if operator in ("state", "value", "iota"):
+        if operator in _INDEXED:
             axes |= frozenset(filter(None, detail[1]))
         self.axes: frozenset[Axis] = axes - detail[1] if operator == "reduce" else axes
 
@@ -109,6 +110,17 @@ def select(condition: Term, if_true: Term, if_false: Term) -> Term:
 
 def negation(condition: Term) -> Term:
     return make("xor", condition, TRUE)
+
+
+def converted(term: Term, type_: str) -> Term:
+    """Between floats, or between signed integers."""
+    if term.number is not None:
+        return constant(term.number, type_)
+    return term if term.type == type_ else make("convert", term, type_=type_)
+
+
+def is_nan(term: Term) -> Term:
+    return compare(UNORDERED, term, term)
 
 
 def outcome(left: float, right: float) -> str:
@@ -203,6 +215,24 @@ def rewrite(
         return done[old]
 
     return visit(term)
+
+
+def renamed(term: Term, old: Axis, new: Axis) -> Term:
+    """The same expression, for the element at `new` along an axis."""
+
+    @functools.cache
+    def visit(part: Term) -> Term:
+        if old not in part.axes:
+            return part
+        detail = part.detail
+        if part.operator in _INDEXED:
+            detail = detail[0], tuple(new if it == old else it for it in detail[1])
+        return make(part.operator, *map(visit, part.operands), type_=part.type, detail=detail)
+
+    is_captured = any(
+        it.operator == "reduce" and new in it.detail[1] and old in it.axes for it in subterms(term)
+    )
+    return term if is_captured else visit(term)
 
 
 def absorb(term: Term) -> Term:

@@ -8,7 +8,7 @@ from ...analysis.cuts.reduction import Reduction
 from ...analysis.cuts.refusal import CannotCutError
 from ...analysis.cuts.tile import Tile
 from ...analysis.reductions import terms
-from ...analysis.reductions.folds import Assumptions, Folds
+from ...analysis.reductions.joins import Assumptions, Folds
 from ...analysis.reductions.terms import Term
 from ...dialect.plan_ops import record_apart
 from ...ir.bindings import Location, Operation, Value, unwrapped

@@ -136,7 +136,7 @@ class Emitter:
         return None
 
     def _spread(self, term: Term, type_: Type) -> Value:
-        source, views = term.detail
+        source, views = term.detail.source, term.detail.views
         value = self.emit(term.operands[0], self._known[source].type)
         if not is_shaped(value):
             return splat(self.builder, value, type_)

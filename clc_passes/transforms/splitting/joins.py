@@ -6,7 +6,7 @@ from ...analysis.cuts.reduction import Reduction
 from ...analysis.cuts.tile import Tile
 from ...analysis.effects import MEANINGS
 from ...analysis.reductions import terms
-from ...analysis.reductions.folds import Folds
+from ...analysis.reductions.joins import Folds
 from ...analysis.reductions.lifting import reduction_kind
 from ...analysis.reductions.selections import later
 from ...analysis.reductions.terms import Term
@@ -71,13 +71,11 @@ def join_tracks(
 ) -> Operation:
     """After `last`. Only the values that are used later are joined, with those that they need."""
     wanted = [own for own, it in ends.items() if users(it)]
-    while more := [
-        it for it in terms.states(*map(folds.join, wanted)) if it in ends and it not in wanted
-    ]:
+    while more := [it for it in ends if it not in wanted and folds.needs(wanted, it)]:
         wanted += more
     wanted = [it for it in ends if it in wanted]
     for own in wanted:
-        is_needed = any(own in terms.states(folds.join(it)) for it in wanted if it is not own)
+        is_needed = folds.needs([it for it in wanted if it is not own], own)
         if own in folds.operators and not is_needed:
             ends[own], last = _reduced(ends[own], folds.operators[own], last)
     builder = after(last)

@@ -1,6 +1,7 @@
 """The exceptions that users see, and the one that passes raise."""
 
 import difflib
+import enum
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,11 +23,47 @@ class SimulationError(Error):
 
 
 class OpError(CompileError):
-    """A fault in one op. A pass manager turns it into a located MLIR diagnostic."""
+    """A fault in one op. Its message reads "`subject` `cause`; `fix`".
 
-    def __init__(self, op: Any, message: str) -> None:
-        super().__init__(f"'{op.operation.name}' op {message}")
-        self.location = op.location
+    A pass manager turns it into a located MLIR diagnostic, and a front end may reword each field.
+    """
+
+    def __init__(self, op: Any, cause: str, fix: str = "", *, subject: str | None = None) -> None:
+        super().__init__()
+        self.op, self.op_name, self.location = op, op.operation.name, op.location
+        self.subject = f"'{self.op_name}' op" if subject is None else subject
+        self.cause, self.fix = cause, fix
+        self.place: tuple[str, int] | None = None
+        """The file and line, where no diagnostic is going to show them."""
+        self.is_reworded = False
+
+    @property
+    def message(self) -> str:
+        return f"{self.subject} {self.cause}".lstrip() + (f"; {self.fix}" if self.fix else "")
+
+    def __str__(self) -> str:
+        return ("{}:{}: error: ".format(*self.place) if self.place else "") + self.message
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+
+class Phrase(enum.StrEnum):
+    """The parts of causes and fixes that speak of MLIR. A front end may have its own words."""
+
+    ENDS_THREAD = "ends the thread before its persistent loop is done"
+    END_TILE = "end the tile with 'clc.yield' instead"
+    WOULD_SIGNAL = "would signal on the worker's first tile"
+    SIGNAL_LATER = (
+        "move it after the loop, or remove it and give the loop the 'dependent_launch' attribute"
+    )
+    SEES_LAUNCH = "would see the launch and not the tile"
+    PASS_INDEX = "read the index in the kernel, and pass it in"
+    WRITE_LOOP = "write the loop yourself"
+    USE_ROLE_BARRIER = "use 'nvvm.barrier' with an id and this role's thread count"
+    NEEDS_BLOCK_SIZE = "needs a 'known_block_size'"
+    STATE_BLOCK_SIZE = "add one to its attributes"
+    STATE_CLUSTER = "give the kernel a 'known_cluster_size'"
 
 
 def shown(value: object) -> str:

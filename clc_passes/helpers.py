@@ -39,7 +39,7 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
     def lower(op: Operation, builder: Builder, target: Target) -> Exprs:
         if target.vendor not in by_vendor:
             raise OpError(
-                op, f"has no form for {target.name}; define one with vendor='{target.vendor}'"
+                op, f"has no form for {target.name}", f"define one with vendor='{target.vendor}'"
             )
         return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands), helper=name)
 

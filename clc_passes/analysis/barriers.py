@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Hashable
 
-from ..errors import OpError
+from ..errors import OpError, Phrase
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import referenced_symbol
 from ..ir.traversal import descendants, own_name
@@ -35,8 +35,8 @@ def check_barriers(dependence: Dependence, threads: Uniformity, roles: tuple[Rol
         if own and not all(by_role):
             raise OpError(
                 own[0],
-                "waits for the whole block, but another role never arrives; use 'nvvm.barrier' "
-                "with an id and this role's thread count",
+                "waits for the whole block, but another role never arrives",
+                Phrase.USE_ROLE_BARRIER,
             )
         _check_all_arrive(own, role.loop, dependence, threads)
         if len(own) == 1:  # Otherwise those that miss a function's barrier may meet another.
@@ -70,8 +70,8 @@ def _check_all_arrive(
         if any(map(threads.differ_on, unwrapped(branch.operands)[:1])):
             raise OpError(
                 branch,
-                "lets some threads end the tile before a barrier that the others wait at; "
-                + _LET_ALL_ARRIVE,
+                "lets some threads end the tile before a barrier that the others wait at",
+                _LET_ALL_ARRIVE,
             )
     # Barriers in several divergent arms may pair up. Those in one alone cannot.
     arms: dict[tuple[Hashable, bool], tuple[Operation, Value]] = {}
@@ -86,8 +86,8 @@ def _check_all_arrive(
         if len(arms) == 1 and threads.is_from_indices(condition):
             raise OpError(
                 barrier,
-                "waits for the whole block, under a condition on the thread index; "
-                + _LET_ALL_ARRIVE,
+                "waits for the whole block, under a condition on the thread index",
+                _LET_ALL_ARRIVE,
             )
 
 
@@ -105,6 +105,6 @@ def _check_none_between_roles(
         if Effect.CLUSTER_WAIT not in code.effects[barrier] or arrives_between:
             raise OpError(
                 barrier,
-                "waits for the whole block between two roles, which must run at the same time; "
+                "waits for the whole block between two roles, which must run at the same time",
                 "move it before the first role or after the last",
             )

@@ -1,6 +1,6 @@
 """What a kernel with a loop may not do, since its threads outlive a tile."""
 
-from ..errors import OpError
+from ..errors import OpError, Phrase
 from ..ir.bindings import Operation
 from .code import Code
 from .effects import Effect, effects_of
@@ -19,7 +19,8 @@ def check_grid_ids(code: Code, outside: list[Operation]) -> None:
         if (found := grid_id(op)) and found.names_tile and any(True for _ in op.result.uses):
             raise OpError(
                 op,
-                "is outside the persistent loop, where a block has no tile; move it into the body",
+                "is outside the persistent loop, where a block has no tile",
+                "move it into the body",
             )
     for obstacle in launch_reads(code):
         raise obstacle.error()
@@ -27,24 +28,16 @@ def check_grid_ids(code: Code, outside: list[Operation]) -> None:
 
 def check_no_exit(code: Code, ops: list[Operation]) -> None:
     for op in code.having(Effect.EXITS, ops):
-        raise OpError(
-            op,
-            "ends the thread before its persistent loop is done, which loses tiles; "
-            "end the tile with 'clc.yield' instead",
-        )
+        raise OpError(op, f"{Phrase.ENDS_THREAD}, which loses tiles", Phrase.END_TILE)
 
 
 def check_no_signal(code: Code, body: list[Operation]) -> None:
     for op in code.having(Effect.SIGNALS, body):
-        raise OpError(
-            op,
-            "would signal on the worker's first tile; move it after the loop, or remove it and "
-            "give the loop the 'dependent_launch' attribute",
-        )
+        raise OpError(op, Phrase.WOULD_SIGNAL, Phrase.SIGNAL_LATER)
 
 
 def check_no_request(code: Code) -> None:
     for op in code.having(Effect.REQUESTS):
         raise OpError(
-            op, "would take tiles from the kernel's persistent loop; use one or the other"
+            op, "would take tiles from the kernel's persistent loop", "use one or the other"
         )

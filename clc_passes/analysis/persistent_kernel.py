@@ -1,10 +1,10 @@
 """A kernel with its loops, checked as a whole: what the lowerings start from."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
+from ..contract.options import ATTRIBUTE_KEYWORDS, LONGEST_FIRST, OPTIONS, LoopOptions
 from ..dialect import plan_ops
 from ..dialect.kernel import LAUNCH
 from ..dialect.loop import LOOP, TILE_COUNT, options_of
@@ -57,6 +57,13 @@ class PersistentKernel:
     def has_warp_roles(self) -> bool:
         return self.roles[0].warps is not None
 
+    @property
+    def wants_plan(self) -> bool:
+        return self.options.order == LONGEST_FIRST or any(it.split for it in self.pieces)
+
+    def with_options(self, **options: Any) -> "PersistentKernel":
+        return replace(self, options=self.options._replace(**options))
+
 
 def analyze(
     kernel: Operation, callees: Callees, warp_size: int, own_roles: tuple[Role, ...] | None = None
@@ -70,10 +77,14 @@ def analyze(
     counts = [op for op in ops if op.name == TILE_COUNT.name]
     if not loops:
         if counts:
-            raise OpError(counts[0], "has no 'clc.persistent_loop' to limit; add one, or remove it")
+            raise OpError(
+                counts[0], "has no 'clc.persistent_loop' to limit", "add one, or remove it"
+            )
         return None
     if LAUNCH in kernel.attributes:
-        raise OpError(kernel, f"has a loop and '{LAUNCH}', which its lowering writes; remove that")
+        raise OpError(
+            kernel, f"has a loop and '{LAUNCH}', which its lowering writes", "remove that"
+        )
     roles = own_roles or find_roles(kernel, loops, warp_size)
     inside = [op for loop in loops for op in descendants(loop)]
     in_loops = set(inside)
@@ -93,7 +104,7 @@ def analyze(
     count = counts[0] if counts else None
     for op in outside:
         if op.name in _PLAN_OPS:
-            raise OpError(op, "is outside the loop, where a worker has no tile; move it in")
+            raise OpError(op, "is outside the loop, where a worker has no tile", "move it in")
     options = _kernel_options(loops)
     pieces = tuple(find_pieces(dependence, threads, [it.loop for it in roles]))
     return PersistentKernel(kernel, roles, options, count, outside, tile, dependence, pieces)
@@ -106,7 +117,7 @@ def _kernel_options(loops: list[Operation]) -> LoopOptions:
             if not OPTIONS[name].is_per_role and stated.setdefault(name, value) != value:
                 raise OpError(
                     loop,
-                    f"has {name} = {value}, but another role has {stated[name]}; "
+                    f"has {name} = {value}, but another role has {stated[name]}",
                     "roles share one scheduler, so state it once",
                 )
     options = LoopOptions(**stated)

@@ -23,11 +23,15 @@ def thread_conditions(
     inner = loop
     for outer in itertools.takewhile(lambda op: op != kernel, ancestors(loop)):
         if outer.name == LOOP.name:
-            raise OpError(loop, "is nested in another persistent loop; use 'scf.for' inside a tile")
+            raise OpError(
+                loop, "is nested in another persistent loop", "use 'scf.for' inside a tile"
+            )
         if outer.name != "scf.if":
             cause = "can run twice" if outer.name in _REPEATING else "may not run exactly once"
             raise OpError(
-                loop, f"is inside '{outer.name}', so it {cause}; move it to the kernel's top level"
+                loop,
+                f"is inside '{outer.name}', so it {cause}",
+                "move it to the kernel's top level",
             )
         arm = inner.block
         (condition,) = unwrapped(outer.operands)
@@ -39,7 +43,8 @@ def thread_conditions(
         if "warps" in other.attributes and enclosing(other, kernel)[-1].block != inner.block:
             raise OpError(
                 other,
-                "is in another block than the first role; put the roles side by side or under "
+                "is in another block than the first role",
+                "put the roles side by side or under "
                 "'scf.if', and lower them before --convert-scf-to-cf",
             )
     _check_branches(loop, inner, uniformity)
@@ -54,12 +59,12 @@ def enclosing(op: Operation, kernel: Operation) -> list[Operation]:
 def _check_branches(loop: Operation, top_level: Operation, uniformity: GridUniform) -> None:
     block = top_level.block
     if block in control_flow.blocks_before([block]):
-        raise OpError(loop, "is in a cycle of branches, so it can run twice; move it out")
+        raise OpError(loop, "is in a cycle of branches, so it can run twice", "move it out")
     for branch in control_flow.deciding_branches([block]):
         if not all(map(uniformity.holds_for, unwrapped(branch.operands)[:1])):
             raise OpError(
                 branch,
-                "lets some threads skip the persistent loop, which all of them must enter; "
+                "lets some threads skip the persistent loop, which all of them must enter",
                 "move the condition into the body",
             )
 
@@ -72,13 +77,15 @@ def check_tile_count(
     threads: Uniformity,
 ) -> None:
     if count != first:
-        raise OpError(count, "is the kernel's second; state the count once")
+        raise OpError(count, "is the kernel's second", "state the count once")
     start = enclosing(loops[0], kernel)[-1]
     if count.block == start.block:
         comes_first = count.is_before_in_block(start)
     else:
         comes_first = count.block == kernel.regions[0].blocks[0]
     if not comes_first:
-        raise OpError(count, "must come before the loop, at the kernel's top level; move it there")
+        raise OpError(
+            count, "must come before the loop, at the kernel's top level", "move it there"
+        )
     if threads.differ_on(unwrapped(count.operands)[0], Group.CLUSTER):
-        raise OpError(count, "has a count that differs between threads; give all the same one")
+        raise OpError(count, "has a count that differs between threads", "give all the same one")

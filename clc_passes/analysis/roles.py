@@ -6,7 +6,7 @@ from typing import Any
 
 from ..dialect.kernel import block_size
 from ..dialect.loop import has_empty_body, options_of
-from ..errors import OpError
+from ..errors import OpError, Phrase
 from ..ir.bindings import Operation
 from .placement import thread_conditions
 from .thread_values import ThreadEvaluator
@@ -33,13 +33,13 @@ def find_roles(kernel: Operation, loops: list[Operation], warp_size: int) -> tup
     warps = [_warps(loop, len(loops)) for loop in loops]
     issuers = [loop for loop in loops if options_of(loop).issuer]
     if len(issuers) > 1:
-        raise OpError(issuers[1], "is a second 'issuer'; only one role may claim tiles")
+        raise OpError(issuers[1], "is a second 'issuer'", "only one role may claim tiles")
     if warps[0] is None:
         if conditions[0]:
             raise OpError(
                 loops[0],
-                "is under a condition that may differ between threads or workers; move the "
-                "condition into the body, or declare a warp role with 'warps'",
+                "is under a condition that may differ between threads or workers",
+                "move the condition into the body, or declare a warp role with 'warps'",
             )
         return (Role(loops[0], None, is_issuer=True, needs_guard=False),)
     declared = [it for it in warps if it is not None]
@@ -48,7 +48,7 @@ def find_roles(kernel: Operation, loops: list[Operation], warp_size: int) -> tup
     roles, taken = [], set[int]()
     for loop, own, guards in zip(loops, declared, conditions, strict=True):
         if shared := taken.intersection(own):
-            raise OpError(loop, f"shares warp {min(shared)} with another role; give it to one")
+            raise OpError(loop, f"shares warp {min(shared)} with another role", "give it to one")
         taken.update(own)
         needs_guard = _check_role_is_reached(kernel, loop, own, guards, warp_size)
         roles.append(Role(loop, own, loop == issuer, needs_guard))
@@ -62,8 +62,8 @@ def _warps(loop: Operation, loop_count: int) -> range | None:
     if loop_count > 1:
         raise OpError(
             loop,
-            f"is one of {loop_count} loops in its kernel, but tiles are handed out once; merge "
-            "the loops, or make each a warp role with 'warps'",
+            f"is one of {loop_count} loops in its kernel, but tiles are handed out once",
+            "merge the loops, or make each a warp role with 'warps'",
         )
     return None
 
@@ -78,12 +78,16 @@ def _check_role_is_reached(
     """Check that all of a role's threads reach its loop. Returns whether others do too."""
     block = block_size(kernel)
     if block is None:
-        raise OpError(loop, "is a warp role, so its kernel needs a 'known_block_size'; add one")
+        raise OpError(
+            loop,
+            f"is a warp role, so its kernel {Phrase.NEEDS_BLOCK_SIZE}",
+            Phrase.STATE_BLOCK_SIZE,
+        )
     own = range(warps.start * warp_size, warps.stop * warp_size)
     if own.stop > math.prod(block):
         raise OpError(
             loop,
-            f"needs threads up to {own.stop}, but the block has {math.prod(block)}; "
+            f"needs threads up to {own.stop}, but the block has {math.prod(block)}",
             "change 'warps' or the block size",
         )
     evaluator = ThreadEvaluator(block, warp_size)
@@ -93,14 +97,15 @@ def _check_role_is_reached(
         if lanes is None:
             raise OpError(
                 loop,
-                "is a warp role under a condition that is not plain arithmetic on the thread "
-                "index; drop the condition, since 'warps' already selects the threads",
+                "is a warp role under a condition that is not plain arithmetic on the thread index",
+                "drop the condition, since 'warps' already selects the threads",
             )
         reaching = {thread for thread in reaching if bool(lanes[thread]) == wanted}
     if missing := set(own) - reaching:
         raise OpError(
             loop,
             f"is declared for warp {min(missing) // warp_size}, but the condition around it keeps "
-            f"thread {min(missing)} out; make 'warps' and the condition agree",
+            f"thread {min(missing)} out",
+            "make 'warps' and the condition agree",
         )
     return len(reaching) > len(own)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..dialect.kernel import states_cluster
-from ..errors import OpError
+from ..errors import OpError, Phrase
 from ..ir.bindings import Operation, unwrapped
 from ..ir.locations import place_of
 from ..ir.symbols import assembly, referenced_symbol
@@ -23,8 +23,8 @@ from .tensor_memory import allocated_columns
 from .uniformity import Group, Uniformity
 from .waits import find_wait
 
-_BY_HAND = "write the loop yourself, with this outside it"
-_AFTER = "write the loop yourself, with this after it"
+_BY_HAND = f"{Phrase.WRITE_LOOP}, with this outside it"
+_AFTER = f"{Phrase.WRITE_LOOP}, with this after it"
 _ONCE = "must run once in a block's life, not once for each tile"
 _ALL_ARRIVE = "guard the work with the condition, and let every thread get here"
 _IN_FLIGHT = Effect.COPIES_IN | Effect.BULK_IN | Effect.BULK_OUT
@@ -50,7 +50,7 @@ class Obstacle(NamedTuple):
         return f"{'{}:{}: '.format(*place) if place else ''}{self.subject} {self.cause}"
 
     def error(self) -> OpError:
-        return OpError(self.op, f"{self.cause}; {self.fix}")
+        return OpError(self.op, self.cause, self.fix)
 
 
 @dataclass(frozen=True)
@@ -122,28 +122,25 @@ def unseen_calls(code: Code, among: list[Operation] | None = None) -> Iterator[O
 
 def launch_reads(code: Code) -> Iterator[Obstacle]:
     """The reads of the grid that cannot be given the tile's meaning."""
-    fix = "read the index in the kernel, and pass it in"
+    fix = Phrase.PASS_INDEX
     for op in code.called:
         if grid_id(op):
             yield Obstacle(
                 op,
-                "is in a function that a persistent kernel calls, where it would see the launch "
-                "and not the tile",
+                f"is in a function that a persistent kernel calls, where it {Phrase.SEES_LAUNCH}",
                 fix,
             )
     for op in code.having(Effect.SEES_LAUNCH):
         name = launch_register(assembly(op) or "")
         read = f"reads '{name}', which " if name else ""
-        yield Obstacle(op, f"{read}would see the launch and not the tile", fix)
+        yield Obstacle(op, f"{read}{Phrase.SEES_LAUNCH}", fix)
 
 
 def _unknown(code: Code) -> Iterator[Obstacle]:
     yield from launch_reads(code)
     yield from unseen_calls(code)
     for op in code.having(Effect.UNKNOWN):
-        yield Obstacle(
-            op, "is not known to be safe to repeat in a block", "write the loop yourself"
-        )
+        yield Obstacle(op, "is not known to be safe to repeat in a block", Phrase.WRITE_LOOP)
 
 
 def _tied_to_block(code: Code) -> Iterator[Obstacle]:
@@ -160,7 +157,7 @@ def _tied_to_block(code: Code) -> Iterator[Obstacle]:
     if not states_cluster(code.kernel):
         for op in code.having(Effect.IN_CLUSTER):
             cause = "uses a cluster whose shape the kernel does not state"
-            yield Obstacle(op, cause, "give the kernel a 'known_cluster_size'")
+            yield Obstacle(op, cause, Phrase.STATE_CLUSTER)
 
 
 def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
@@ -181,7 +178,7 @@ def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
     if MEANINGS.has(code.kernel, Trait.OF_PROGRAM):
         for op in filter(assembly, code.having(_IN_FLIGHT)):
             cause = "starts a copy that may outlast the tile"
-            yield Obstacle(op, cause, "write the loop yourself")
+            yield Obstacle(op, cause, Phrase.WRITE_LOOP)
 
 
 def _finishes(dependence: Dependence, begin: Operation, end: Operation) -> bool:

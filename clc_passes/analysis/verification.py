@@ -7,7 +7,7 @@ from ..dialect.attached_target import attached_target
 from ..dialect.kernel import kernels_in, states_cluster
 from ..dialect.launches import NO_CLUSTER, launched_cluster, launches_of
 from ..dialect.verifier import verify_ops
-from ..errors import CompileError, OpError
+from ..errors import CompileError, OpError, Phrase
 from ..ir.bindings import Operation
 from ..ir.symbols import Callees, symbol_name
 from .code import Code
@@ -46,7 +46,7 @@ def judge_ordinary(code: Code) -> Verdict:
         for launch in launches_of(code.kernel.parent).get(symbol_name(code.kernel), ()):
             if launched_cluster(launch) != NO_CLUSTER:
                 cause = "launches clusters whose shape the kernel does not state"
-                return Verdict(Obstacle(launch, cause, "give the kernel a 'known_cluster_size'"))
+                return Verdict(Obstacle(launch, cause, Phrase.STATE_CLUSTER))
     return verdict
 
 

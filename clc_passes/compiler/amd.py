@@ -58,7 +58,7 @@ def to_assembly(device: Operation, target: Target) -> str:
     if assembly.count("\t.amdhsa_kernel ") != len(kernels_in(device)):
         raise OpError(
             device,
-            f"lost a kernel in llc, which drops those with a feature that {target.name} lacks; "
+            f"lost a kernel in llc, which drops those with a feature that {target.name} lacks",
             "remove the kernel's 'target_features'",
         )
     return assembly
@@ -86,8 +86,8 @@ def _blaming(device: Operation, target: Target) -> Iterator[None]:
         kernels = kernels_in(device)
         raise OpError(
             kernels[0] if len(kernels) == 1 else device,
-            f"was refused for {target.name} by {failure}; check that this chip has each of its "
-            "ops, and that its inline assembly is well formed",
+            f"was refused for {target.name} by {failure}",
+            "check that this chip has each of its ops, and that its inline assembly is well formed",
         ) from None
 
 
@@ -173,4 +173,4 @@ def _check_is_self_contained(device: Operation) -> None:
             fix = "define it in this 'gpu.module'"
             if name.startswith(("__ocml_", "__ockl_")):
                 fix = "it is in ROCm's device libraries, so emit llvm and compile that with hipcc"
-            raise OpError(op, f"needs '{name}', which is not defined; {fix}")
+            raise OpError(op, f"needs '{name}', which is not defined", fix)

@@ -71,7 +71,8 @@ def check_is_lowered(device: Operation, dialect: str) -> None:
     if left:
         raise OpError(
             left[0],
-            f"has no lowering to {dialect} with these types; rewrite it in arith, math, scf, cf, "
+            f"has no lowering to {dialect} with these types",
+            f"rewrite it in arith, math, scf, cf, "
             f"memref, vector, gpu or {dialect} ops that have one",
         )
 

@@ -92,7 +92,7 @@ def reporting(sources: Mapping[str, str] | None = None) -> Iterator[None]:
     except DiagnosticError as error:
         raise DiagnosticError(error.diagnostics, sources or error._sources) from None
     except OpError as error:
-        raise DiagnosticError([Diagnostic.at(error.location, str(error))], sources) from None
+        raise DiagnosticError([Diagnostic.at(error.location, error.message)], sources) from None
     except Exception as error:
         if isinstance(error, UnicodeDecodeError) or "conversion error" in str(error):
             raise CompileError(

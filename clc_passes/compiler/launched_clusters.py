@@ -33,5 +33,6 @@ def require_cluster_shape(kernel: Operation) -> None:
             raise OpError(
                 launch,
                 f"starts '{name}' in clusters whose shape is not one constant, and the kernel may "
-                "depend on it; give the kernel a 'known_cluster_size'",
+                "depend on it",
+                "give the kernel a 'known_cluster_size'",
             )

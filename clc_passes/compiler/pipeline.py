@@ -92,11 +92,11 @@ def emit(module: Operation, target: Target, format: str) -> str | bytes:
     with reporting():
         devices = device_modules(module)
         if not devices:
-            raise OpError(module, "has no 'gpu.module' to compile; put the kernels in one")
+            raise OpError(module, "has no 'gpu.module' to compile", "put the kernels in one")
         if len(devices) > 1:
             raise OpError(
                 devices[1],
-                f"is the second in this file, but one {format} output holds one; "
+                f"is the second in this file, but one {format} output holds one",
                 "merge them, or give each a file",
             )
         if format == "llvm":
@@ -137,7 +137,7 @@ def _translate(
     except worker.WorkerDied as cause:
         raise OpError(
             device,
-            f"could not be compiled for {target.name} ({cause}); "
+            f"could not be compiled for {target.name} ({cause})",
             "check that this chip has each of its ops, and that its inline assembly is well formed",
         ) from None
 

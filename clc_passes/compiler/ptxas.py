@@ -62,4 +62,4 @@ def _blame(found: re.Match[str], ptx: str, device: Operation, target: Target) ->
     elif not lines:
         fix = "see the PTX with --emit ptx"
     where = f" at `{' '.join(lines[-1].split())}`" if lines else ""
-    return OpError(culprit, f"was refused by ptxas for {target.name}{where}: {cause}; {fix}")
+    return OpError(culprit, f"was refused by ptxas for {target.name}{where}: {cause}", fix)

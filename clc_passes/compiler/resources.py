@@ -23,7 +23,7 @@ def check_resources(device: Operation, target: Target) -> None:
         if cluster_size(kernel) != (1, 1, 1) and not target.has_clusters:
             raise OpError(
                 kernel,
-                f"has a cluster shape, which {target.name} cannot launch; "
+                f"has a cluster shape, which {target.name} cannot launch",
                 "remove it, or compile for sm_90 or later",
             )
         needed = _static_shared_memory(kernel, variables) + dynamic_shared_memory(kernel)
@@ -31,15 +31,16 @@ def check_resources(device: Operation, target: Target) -> None:
             raise OpError(
                 kernel,
                 f"needs {needed} bytes of shared memory, but a block on {target.name} has "
-                f"{target.shared_memory_bytes}; use less",
+                f"{target.shared_memory_bytes}",
+                "use less",
             )
 
 
 def _check_is_entry_point(kernel: Operation, target: Target) -> None:
     if kernel.name == "func.func":
-        raise OpError(kernel, "cannot be compiled as a kernel; make it a 'gpu.func'")
+        raise OpError(kernel, "cannot be compiled as a kernel", "make it a 'gpu.func'")
     if target.vendor == "nvidia" and not _PTX_NAME.fullmatch(symbol_name(kernel)):
-        raise OpError(kernel, "has a name that PTX cannot spell; use letters, digits and '_'")
+        raise OpError(kernel, "has a name that PTX cannot spell", "use letters, digits and '_'")
 
 
 def _shared_variables(device: Operation) -> dict[str, int]:

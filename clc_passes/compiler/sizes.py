@@ -46,13 +46,13 @@ def _check_type(op: Operation, spelling: str) -> None:
             if int(token["bits"] or 0) > MAX_INTEGER_BITS:
                 raise OpError(
                     op,
-                    f"has an integer of {token['bits']} bits, but the limit is "
-                    f"{MAX_INTEGER_BITS}; split it into several",
+                    f"has an integer of {token['bits']} bits, but the limit is {MAX_INTEGER_BITS}",
+                    "split it into several",
                 )
     if elements > MAX_VALUE_ELEMENTS:
         raise OpError(
             op,
-            f"has a value of {elements} elements, but the limit is {MAX_VALUE_ELEMENTS}; "
+            f"has a value of {elements} elements, but the limit is {MAX_VALUE_ELEMENTS}",
             "keep the data in memory, and loop over it in smaller parts",
         )
 
@@ -64,7 +64,8 @@ def _check_initial_value(op: Operation) -> None:
             raise OpError(
                 op,
                 f"has an initial value of {count} elements, but the limit is "
-                f"{MAX_INITIAL_ELEMENTS} unless all are zero; pass the data as an argument",
+                f"{MAX_INITIAL_ELEMENTS} unless all are zero",
+                "pass the data as an argument",
             )
 
 

@@ -94,7 +94,7 @@ def _refuse_unregistered(module: Operation) -> None:
             if not module.context.is_registered_operation(op.name):
                 raise OpError(
                     op,
-                    "is from an unknown dialect; check its spelling, or pass "
-                    "--allow-unregistered-dialect to clc-opt",
+                    "is from an unknown dialect",
+                    "check its spelling, or pass --allow-unregistered-dialect to clc-opt",
                 )
             known.add(op.name)

@@ -35,7 +35,7 @@ def _enum(op: Operation, name: str) -> str:
 
 def _shuffle(op: Operation, value: Expr, lane: Expr, mode: str, warp_size: int) -> Expr:
     if str(value.type) not in ("i32", "f32"):
-        raise OpError(op, f"takes only i32 and f32, found {value.type}; convert it first")
+        raise OpError(op, f"takes only i32 and f32, found {value.type}", "convert it first")
     builder = value.builder
     operands = [value, lane, builder.const(warp_size)]
     shuffle = builder.op(
@@ -50,8 +50,8 @@ def _reduce(op: Operation, machine: Machine) -> Expr:
     if machine.block is None or math.prod(machine.block) % warp_size:
         raise OpError(
             op,
-            "needs whole warps; use it in a kernel whose 'known_block_size' "
-            f"is a multiple of {warp_size}",
+            "needs whole warps",
+            f"use it in a kernel whose 'known_block_size' is a multiple of {warp_size}",
         )
     (value,) = builder.wrap(op.operands)
     kind = _enum(op, "op")
@@ -60,7 +60,7 @@ def _reduce(op: Operation, machine: Machine) -> Expr:
     size, stride = attribute(op, "cluster_size"), op.attributes["cluster_stride"].value
     lanes = warp_size if size is None else size.value
     if lanes * stride > warp_size:
-        raise OpError(op, f"spans {lanes * stride} lanes, but a warp has {warp_size}; use fewer")
+        raise OpError(op, f"spans {lanes * stride} lanes, but a warp has {warp_size}", "use fewer")
     for step in range(lanes.bit_length() - 1):
         other = _shuffle(op, value, builder.const(stride << step), "xor", warp_size)
         value = builder.expr(f"arith.{kind}", [value, other], value.type)
@@ -70,7 +70,7 @@ def _reduce(op: Operation, machine: Machine) -> Expr:
 def _broadcast(op: Operation, machine: Machine) -> Expr:
     value, *lane = machine.builder.wrap(op.operands)
     if not lane:
-        raise OpError(op, "cannot find the first active lane; use 'specific_lane'")
+        raise OpError(op, "cannot find the first active lane", "use 'specific_lane'")
     return _shuffle(op, value, lane[0], "idx", machine.target.warp_size)
 
 

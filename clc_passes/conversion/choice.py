@@ -39,7 +39,7 @@ def choose(requested: str, kernel: PersistentKernel, target: Target) -> Choice:
     if refusal := _refusal(strategy, kernel, target):
         others = " or ".join(f"'{it.name}'" for it in able if not it.is_for_tests)
         raise OpError(
-            kernel.issuer.loop, f"cannot use strategy '{strategy.name}': {refusal}; use {others}"
+            kernel.issuer.loop, f"cannot use strategy '{strategy.name}': {refusal}", f"use {others}"
         )
     if PLAIN_REASON in kernel.op.attributes:  # So it was an ordinary kernel.
         stays_plain(verdict, name, options.max_workers)
@@ -67,11 +67,9 @@ def _check_chip(kernel: PersistentKernel, target: Target) -> None:
         return
     fix = "remove it, or compile for sm_90 or later"
     if cluster_size(kernel.op) != (1, 1, 1):
-        raise OpError(kernel.op, f"has a cluster shape, which {target.name} cannot launch; {fix}")
+        raise OpError(kernel.op, f"has a cluster shape, which {target.name} cannot launch", fix)
     if kernel.options.dependent_launch:
-        raise OpError(
-            kernel.issuer.loop, f"has 'dependent_launch', which {target.name} lacks; {fix}"
-        )
+        raise OpError(kernel.issuer.loop, f"has 'dependent_launch', which {target.name} lacks", fix)
 
 
 def _refusal(strategy: Strategy, kernel: PersistentKernel, target: Target) -> str | None:

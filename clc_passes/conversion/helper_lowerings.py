@@ -28,7 +28,7 @@ def _require_bulk(op: Operation, target: Target) -> None:
     if not target.has_clusters:
         raise OpError(
             op,
-            f"needs sm_90 or later, and the target is {target.name}; "
+            f"needs sm_90 or later, and the target is {target.name}",
             "use 'clc.packed_atomic_add', which every chip has",
         )
 
@@ -133,7 +133,7 @@ def _machine(op: Operation, builder: Builder, target: Target) -> Machine:
     """The machine of the function around `op`, set to build where `builder` does."""
     function = next((it for it in ancestors(op) if "function_type" in it.attributes), None)
     if function is None:
-        raise OpError(op, "is in no function; move it into a kernel")
+        raise OpError(op, "is in no function", "move it into a kernel")
     machine = make_machine(function, target)
     machine.builder = builder
     return machine

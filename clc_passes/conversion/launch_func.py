@@ -5,8 +5,8 @@ from typing import Any
 
 from ..contract.convention import COUNTER, LaunchConvention
 from ..contract.grid import Size, block_count, grid_rules
-from ..contract.launch import Buffer
-from ..errors import OpError
+from ..contract.launch import Buffer, Memory
+from ..errors import OpError, Phrase
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation
 from ..ir.builder import Builder, Expr
@@ -19,8 +19,9 @@ _WORD_BYTES = 4
 
 
 def rewrite_launch(
-    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
-) -> None:
+    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int,
+    memory: Memory | None = None,
+) -> None:  # fmt: skip
     """Check the grid, and follow the kernel's convention."""
     builder = Builder.before(launch)
     groups = [builder.wrap(group) for group in operand_groups(launch)]
@@ -30,7 +31,7 @@ def rewrite_launch(
     if not all(constant(size.value) for size in grid):
         _guard(launch, grid, cluster)
     if convention.parameters:
-        _Launch(launch).follow(convention, cluster, convention.max_workers or workers)
+        _Launch(launch).follow(convention, cluster, convention.max_workers or workers, memory)
 
 
 class _Launch:
@@ -43,7 +44,9 @@ class _Launch:
         self._tokens = self._groups[_DEPENDENCIES] if self._token_types else []
         self._allocated: dict[str, Expr] = {}
 
-    def follow(self, convention: LaunchConvention, cluster: Dim3, workers: int) -> None:
+    def follow(
+        self, convention: LaunchConvention, cluster: Dim3, workers: int, memory: Memory | None
+    ) -> None:
         builder, groups = self._builder, self._groups
         steps = convention.steps([size.to("i64") for (size,) in groups[_GRID]], cluster, workers)
         size_type = groups[_BLOCK][0][0].type
@@ -60,7 +63,7 @@ class _Launch:
             launch = builder.op(self._op.name, flat, self._token_types, extra=attributes)
             self._tokens = builder.wrap(launch.results)
 
-        steps.run(self, start)
+        steps.run(memory or self, start)
         replace_op(self._op, [it.value for it in self._tokens])
 
     def acquire(self, buffer: Buffer) -> Expr:
@@ -68,7 +71,7 @@ class _Launch:
         if self._groups[_STREAM]:
             raise OpError(
                 self._op,
-                f"is already bound to a stream, so it cannot be given a {buffer.parameter.name}; "
+                f"is already bound to a stream, so it cannot be given a {buffer.parameter.name}",
                 "lower the loop before the host code, or use strategy 'static' with no plan",
             )
         builder, words = self._builder, (buffer.byte_count + (_WORD_BYTES - 1)) // _WORD_BYTES
@@ -99,11 +102,11 @@ def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> No
     if sizes and cluster == (1, 1, 1) != sizes:
         raise OpError(
             launch,
-            "launches clusters, but the kernel's scheduler was not told of them; "
-            "give the kernel a 'known_cluster_size'",
+            "launches clusters, but the kernel's scheduler was not told of them",
+            Phrase.STATE_CLUSTER,
         )
     if any(size not in (None, known) for size, known in zip(sizes, cluster, strict=False)):
-        raise OpError(launch, f"launches other clusters than the kernel's {cluster}; use those")
+        raise OpError(launch, f"launches other clusters than the kernel's {cluster}", "use those")
     for size, found, known in zip(launched, sizes, cluster, strict=False):
         if found is None:
             _assert(launch, size.eq(known), f"clusters must have the shape {cluster}; use that")
@@ -116,7 +119,9 @@ def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
     for rule in grid_rules(least, cluster):
         if rule.is_broken:
             found = ", ".join("?" if it is None else str(it) for it in sizes)
-            raise OpError(launch, f"cannot start: its {rule.message(f'({found})')}")
+            raise OpError(
+                launch, f"cannot start: its grid {rule.requirement}, found ({found})", rule.fix
+            )
 
 
 def _guard(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:

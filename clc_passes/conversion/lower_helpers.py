@@ -23,7 +23,7 @@ def _require_clc(op: Operation, target: Target) -> None:
     if not target.has_clc:
         raise OpError(
             op,
-            f"needs sm_100 or later, and the target is {target.name}; "
+            f"needs sm_100 or later, and the target is {target.name}",
             "use 'clc.persistent_loop', which has a scheduler for every chip",
         )
 
@@ -33,7 +33,9 @@ def _try_cancel(op: Operation, builder: Builder, target: Target) -> Exprs:
     multicast = "multicast" in op.attributes
     if multicast and not target.has_clc_multicast:
         raise OpError(
-            op, f"cannot multicast on {target.name}; compile for {target.name}a or {target.name}f"
+            op,
+            f"cannot multicast on {target.name}",
+            f"compile for {target.name}a or {target.name}f",
         )
     slot, barrier = builder.wrap(op.operands)
     nvvm.try_cancel(slot, barrier, multicast)
@@ -78,11 +80,15 @@ class LowerHelpers(Pass):
             find_target(self.target)
 
     def apply(self, root: Operation) -> None:
-        ours = [op for op in descendants(root) if op.name.startswith("clc.")]
-        if ours:
+        if any(op.name.startswith("clc.") for op in descendants(root)):
             verify_ops(root)
-        for op in ours:
-            if op.name in LOWERINGS:
-                target = find_target(self.target) if self.target else attached_target(op)
-                results = LOWERINGS[op.name](op, Builder.before(op), target)
-                replace_op(op, [result.value for result in results])
+            lower_helpers(root, find_target(self.target) if self.target else None)
+
+
+def lower_helpers(root: Operation, target: Target | None) -> bool:
+    """Gives whether there were any. Without `target`, each op takes that of its module."""
+    ours = [op for op in descendants(root) if op.name in LOWERINGS]
+    for op in ours:
+        results = LOWERINGS[op.name](op, Builder.before(op), target or attached_target(op))
+        replace_op(op, [result.value for result in results])
+    return bool(ours)

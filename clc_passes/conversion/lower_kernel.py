@@ -1,4 +1,4 @@
-"""Lowers the loops of one kernel, for the pass and for the DSL adapters."""
+"""Lowers the loops of one kernel, once the driver has checked it."""
 
 import dataclasses
 

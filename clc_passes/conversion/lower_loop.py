@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ..analysis.code import Code
-from ..analysis.verification import judge_ordinary, kernels_with_callees, persistent_kernels
+from ..analysis.verification import kernels_with_callees
 from ..contract.strategies import AUTO, STRATEGY_NAMES, check_strategy_name
 from ..dialect.attached_target import attached_target
-from ..dialect.kernel import LAUNCH, PLAIN_REASON, cluster_size
-from ..dialect.loop import LOOP
+from ..dialect.kernel import LAUNCH, PLAIN_REASON
+from ..dialect.loop import LOOP, TILE_COUNT
+from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError
 from ..hardware.limits import MAX_TILES
 from ..hardware.targets import find_target
@@ -15,12 +15,10 @@ from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
 from ..ir.symbols import symbol_name
 from ..ir.traversal import ancestors, children, descendants
-from ..transforms.derive_split import DeriveSplit
-from .choice import stays_plain
-from .launch_func import rewrite_launch
-from .lower_kernel import lower_kernel
-from .machines import make_machine
+from .driver import prepare
+from .frontend import Form, Frontend
 from .planning.choice import check_none_left
+from .respelling import Lack
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,35 @@ class LowerPersistentLoop(Pass):
             )
 
     def apply(self, root: Operation) -> None:
-        DeriveSplit().apply(root)
-        chosen = find_target(self.target) if self.target else None
+        verify_ops(root)
         launches = _launches(root)
-        self._check_plain_kernels(root)
-        for kernel in persistent_kernels(root, chosen.warp_size if chosen else None):
-            target = chosen or attached_target(kernel.op)
-            machine = make_machine(kernel.op, target)
-            convention = lower_kernel(kernel, machine, self.strategy)
-            for launch in launches.get(_symbol_path(kernel.op), ()):
-                rewrite_launch(launch, convention, cluster_size(kernel.op), self.launch_workers)
+        for kernel, callees in list(kernels_with_callees(root)):
+            if not _needs_lowering(kernel):
+                continue
+            form = Form(self.target or attached_target(kernel), self.strategy, wrap=False)
+            lowered = prepare(kernel, _Upstream(), form, callees).lower_loops()
+            if LAUNCH in kernel.attributes:
+                for launch in launches.get(_symbol_path(kernel), ()):
+                    lowered.rewrite(launch, self.launch_workers)
         check_none_left(root)
 
-    def _check_plain_kernels(self, root: Operation) -> None:
-        """Those that `--clc-make-persistent` left alone cannot have a strategy with a loop."""
-        for kernel, callees in kernels_with_callees(root):
-            if PLAIN_REASON in kernel.attributes and LAUNCH not in kernel.attributes:
-                code = Code(kernel, callees)
-                if not any(op.name == LOOP.name for op in code.own):
-                    stays_plain(judge_ordinary(code), self.strategy)
+
+class _Upstream(Frontend):
+    """The pass reports through diagnostics and attributes."""
+
+    lacks = Lack.NONE
+
+    def stays_whole(self, refusal: OpError) -> None:
+        pass
+
+    def reworded(self, error: OpError) -> OpError:
+        return error
+
+
+def _needs_lowering(kernel: Operation) -> bool:
+    """One that `--clc-make-persistent` left alone cannot have a strategy with a loop."""
+    was_left = PLAIN_REASON in kernel.attributes and LAUNCH not in kernel.attributes
+    return was_left or any(op.name in (LOOP.name, TILE_COUNT.name) for op in descendants(kernel))
 
 
 def _symbol_path(kernel: Operation) -> tuple[Operation, str, str] | None:
@@ -92,7 +100,7 @@ def _launches(root: Operation) -> dict[object, list[Operation]]:
                     if op.name == "gpu.launch_func":
                         found.setdefault((module, *op.attributes["kernel"].value), []).append(op)
                     elif op.name == LOOP.name and _is_in_launch(op):
-                        raise OpError(op, "is in 'gpu.launch'; run --gpu-kernel-outlining first")
+                        raise OpError(op, "is in 'gpu.launch'", "run --gpu-kernel-outlining first")
     return found
 
 

@@ -3,14 +3,13 @@
 import re
 
 from ..analysis.grid_ids import grid_id
-from ..conversion.machines import nvvm
 from ..dialect.loop import LOOP
+from ..frontend import grid_dependency, really_carried, register
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder
 from ..ir.symbols import assembly
 from ..ir.traversal import constant, descendants, terminator, users
-from ..transforms.marker_loop import really_carried
 
 _GRID_DEPENDENCY = re.compile(r"\s*griddepcontrol\.(wait|launch_dependents);\s*")
 _SHARED = re.compile(r"smem|tmem|ptr<[367]>|, 3>")
@@ -25,7 +24,7 @@ def normalize(kernel: Operation, cluster: Dim3) -> None:
             loop.attributes["overlap_tiles"] = Builder.before(loop).attribute("unit")
     for op in ops:
         if dependency := _GRID_DEPENDENCY.fullmatch(assembly(op) or ""):
-            nvvm.grid_dependency(Builder.before(op), dependency[1])
+            grid_dependency(Builder.before(op), dependency[1])
             op.erase()
         elif (found := grid_id(op)) and found.meaning == "block":
             _use_place_in_cluster(op, found.axis, cluster[found.axis])
@@ -57,7 +56,7 @@ def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
         if user.name in ("arith.remsi", "arith.remui"):
             divisor = constant(unwrapped(user.operands)[1])
             if divisor is not None and divisor > 0 and blocks % divisor == 0:
-                place = nvvm.register(Builder.before(user), "cluster.ctaid", axis)
+                place = register(Builder.before(user), "cluster.ctaid", axis)
                 user.operands[0] = place.value
 
 

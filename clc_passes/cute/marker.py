@@ -1,12 +1,11 @@
 """Turns the `scf.for` that CuTe DSL builds from `range(tiles())` into a `clc.persistent_loop`."""
 
-from ..conversion.machines.nvvm import register
 from ..dialect.loop import options_of
 from ..errors import OpError
+from ..frontend import counts_up_to, raise_marker_loop, register
 from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder, Expr
 from ..ir.traversal import users
-from ..transforms.marker_loop import counts_up_to, raise_marker_loop
 
 MARKER = "clc.tiles"
 
@@ -17,7 +16,7 @@ def replace_marker(marker: Operation) -> None:
     if len(found) != 1 or found[0].name != "scf.for" or not counts_up_to(found[0], bound):
         raise OpError(
             marker,
-            "must be written `for _ in range(tiles()):`, with one call for each loop; "
+            "must be written `for _ in range(tiles()):`, with one call for each loop",
             "for the number of tiles, use cute.arch.grid_dim()",
         )
     raise_marker_loop(found[0], options_of(marker), marker.location, variable=_linear_tile)

@@ -1,7 +1,7 @@
 """What the ops of CuTe DSL mean."""
 
-from ..analysis.effects import Access, Rows, Space, Trait
-from ..analysis.effects import Effect as E
+from ..frontend import Access, Rows, Space, Trait
+from ..frontend import Effect as E
 
 _EFFECTS = {
     E.NONE: "cute cute_nvgpu.atom cute_nvgpu.make cute_nvgpu.arch.make_warp_uniform lir.return",

@@ -74,13 +74,15 @@ def check_alignment(op: Operation, role: str, pointer: Value, alignment: int) ->
         raise OpError(
             op,
             f"needs its {role} aligned to {alignment} bytes, but that is in a global aligned to "
-            f"{stated}; give the global 'alignment = {alignment}'",
+            f"{stated}",
+            f"give the global 'alignment = {alignment}'",
         )
     if (is_global or (stated or 0) >= alignment) and (offset or 0) % alignment:
         raise OpError(
             op,
             f"needs its {role} aligned to {alignment} bytes, but that is {offset} bytes from an "
-            f"aligned address; use an offset that is a multiple of {alignment}",
+            f"aligned address",
+            f"use an offset that is a multiple of {alignment}",
         )
 
 

@@ -27,13 +27,14 @@ def attached_target(op: Operation) -> Target:
     if not targets:
         raise OpError(
             op,
-            "has no target; put it in a 'gpu.module' and run "
+            "has no target",
+            "put it in a 'gpu.module' and run "
             "--nvvm-attach-target='chip=sm_100a' or --rocdl-attach-target first",
         )
     if len({target.vendor for target in targets}) > 1:
-        raise OpError(module, "targets both NVIDIA and AMD; give each its own 'gpu.module'")
+        raise OpError(module, "targets both NVIDIA and AMD", "give each its own 'gpu.module'")
     if len({target.placement for target in targets}) > 1:
-        raise OpError(module, "targets AMD chips of two families; give each its own 'gpu.module'")
+        raise OpError(module, "targets AMD chips of two families", "give each its own 'gpu.module'")
     return min(targets, key=lambda target: (target.has_clc_multicast, target.sm))
 
 
@@ -43,5 +44,6 @@ def _check_wave_size(module: Operation, attached: str, target: Target) -> None:
         raise OpError(
             module,
             f"asks for waves of {asked[1]}, but those of {target.name} have {target.warp_size} "
-            f"threads; remove '{asked[0]}'",
+            f"threads",
+            f"remove '{asked[0]}'",
         )

@@ -85,19 +85,21 @@ class OpDefinition:
             if wanted is not None and (found := type_names(values)) != wanted:
                 raise OpError(op, f"expects {role} {type_list(wanted)}, found {type_list(found)}")
         if self.has_regions not in (None, len(op.regions) > 0):
-            raise OpError(op, "needs a body; add one" if self.has_regions else "takes no region")
+            raise OpError(op, "needs a body", "add one" if self.has_regions else "takes no region")
         if len(op.successors) > 0:
-            raise OpError(op, "takes no successors; remove them")
+            raise OpError(op, "takes no successors", "remove them")
         self._verify_attributes(op)
         self.check(op)
 
     def _verify_attributes(self, op: Operation) -> None:
         if "<{" in _header(op):
-            raise OpError(op, "takes attributes, not properties; write {...} in place of <{...}>")
+            raise OpError(op, "takes attributes, not properties", "write {...} in place of <{...}>")
         for name in attribute_names(op):
             is_foreign = "." in name and not name.startswith("clc.")
             if name not in self.attributes and not is_foreign:
-                raise OpError(op, f"has no attribute '{name}'; {suggestion(name, self.attributes)}")
+                raise OpError(
+                    op, f"has no attribute '{name}'", f"{suggestion(name, self.attributes)}"
+                )
         for name, definition in self.attributes.items():
             found = attribute(op, name)
             if found is None and definition.required:

@@ -52,7 +52,7 @@ def _check_bulk_reduce(op: Operation) -> None:
     kind, element = op.attributes["kind"].value, str(op.attributes["type"])
     if element not in BULK_REDUCTIONS[kind]:
         raise OpError(
-            op, f"has no '{kind}' of {element}; use one of {', '.join(BULK_REDUCTIONS[kind])}"
+            op, f"has no '{kind}' of {element}", f"use one of {', '.join(BULK_REDUCTIONS[kind])}"
         )
     destination, source, size = unwrapped(op.operands)
     if (byte_count := constant(size)) is not None and (
@@ -61,7 +61,8 @@ def _check_bulk_reduce(op: Operation) -> None:
         raise OpError(
             op,
             f"expects a size that is a positive multiple of {BULK_ALIGNMENT} bytes, "
-            f"found {byte_count}; reduce the rest with atomics",
+            f"found {byte_count}",
+            "reduce the rest with atomics",
         )
     check_alignment(op, "destination", destination, BULK_ALIGNMENT)
     check_alignment(op, "source", source, BULK_ALIGNMENT)

@@ -41,9 +41,11 @@ def _check_loop(loop: Operation) -> None:
         )
     blocks, *spare = (list(region.blocks) for region in loop.regions)
     if spare not in ([], [[]]):
-        raise OpError(loop, "has more than one body; put all of a tile's work in the first region")
+        raise OpError(
+            loop, "has more than one body", "put all of a tile's work in the first region"
+        )
     if not blocks:
-        raise OpError(loop, "has an empty region; give it a block that ends in 'clc.yield'")
+        raise OpError(loop, "has an empty region", "give it a block that ends in 'clc.yield'")
     wanted = ("index", "index", "index", *carried)
     if (found := type_names(blocks[0].arguments)) != wanted:
         raise OpError(
@@ -56,7 +58,7 @@ def _check_loop(loop: Operation) -> None:
         if last is None or not (last.name in (YIELD.name, "llvm.unreachable") or last.successors):
             raise OpError(
                 loop,
-                "has a block that ends in neither 'clc.yield' nor a branch; "
+                "has a block that ends in neither 'clc.yield' nor a branch",
                 "the body cannot return or break, so yield to go on to the next tile",
             )
     if len(blocks) == 1:
@@ -78,7 +80,8 @@ def _check_dominance(body: Block) -> None:
                 if operand in undefined:
                     raise OpError(
                         user,
-                        f"uses operand #{index} before its definition; define it first, or carry "
+                        f"uses operand #{index} before its definition",
+                        "define it first, or carry "
                         "it from the previous tile as an operand of the loop",
                     )
         undefined.difference_update(unwrapped(op.results))

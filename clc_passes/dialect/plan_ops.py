@@ -29,7 +29,7 @@ def _check_join(op: Operation) -> None:
         raise OpError(op, f"expects some operands, and results of their types {type_list(types)}")
     for type_ in types:
         if not _JOINABLE.fullmatch(type_):
-            raise OpError(op, f"cannot join a {type_}; join numbers, or vectors of them")
+            raise OpError(op, f"cannot join a {type_}", "join numbers, or vectors of them")
     blocks = [block for region in op.regions for block in region.blocks]
     if not blocks:
         return

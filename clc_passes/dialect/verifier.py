@@ -76,7 +76,7 @@ def verify_ops(root: Operation) -> None:
     for op in (root, *descendants(root)):
         if op.name.startswith("clc."):
             if op.name not in OPS:
-                raise OpError(op, f"is not in the clc dialect; {suggestion(op.name, OPS)}")
+                raise OpError(op, "is not in the clc dialect", f"{suggestion(op.name, OPS)}")
             OPS[op.name].verify(op)
             if OPS[op.name] in _LOOP_OPS:
                 _check_is_in_kernel(op)
@@ -91,7 +91,7 @@ def _check_is_in_kernel(op: Operation) -> None:
     if not any(
         outer.name == "gpu.launch" or kernel_ops.is_kernel(outer) for outer in ancestors(op)
     ):
-        raise OpError(op, "must be directly in a kernel; mark its function 'kernel', or move it")
+        raise OpError(op, "must be directly in a kernel", "mark its function 'kernel', or move it")
 
 
 def _check_kernel_attributes(op: Operation) -> None:
@@ -100,10 +100,10 @@ def _check_kernel_attributes(op: Operation) -> None:
             continue
         if name not in KERNEL_ATTRIBUTES:
             raise OpError(
-                op, f"has unknown attribute '{name}'; {suggestion(name, KERNEL_ATTRIBUTES)}"
+                op, f"has unknown attribute '{name}'", f"{suggestion(name, KERNEL_ATTRIBUTES)}"
             )
         if not kernel_ops.is_kernel(op):
-            raise OpError(op, f"cannot have attribute '{name}'; put it on the kernel")
+            raise OpError(op, f"cannot have attribute '{name}'", "put it on the kernel")
         if not KERNEL_ATTRIBUTES[name].accepts(found := attribute(op, name)):
             raise OpError(
                 op, f"expects '{name}' to be {KERNEL_ATTRIBUTES[name].form}, found {found}"
@@ -115,7 +115,7 @@ def _check_follows_convention(kernel: Operation) -> None:
     if added and type_names(kernel_ops.parameters(kernel)[-len(added) :]) != added:
         raise OpError(
             kernel,
-            f"has '{kernel_ops.LAUNCH}', but its parameters do not end in {type_list(added)}; "
+            f"has '{kernel_ops.LAUNCH}', but its parameters do not end in {type_list(added)}",
             "leave that attribute to the lowering, and those parameters as it made them",
         )
 
@@ -125,19 +125,19 @@ def _check_shape(kernel: Operation) -> None:
         # MLIR keeps any attribute, so a slip here would silently give another shape.
         if name.removeprefix("gpu.").startswith("known_") and not name.endswith(_KNOWN_SIZES):
             raise OpError(
-                kernel, f"has unknown attribute '{name}'; {suggestion(name, _KNOWN_SIZES)}"
+                kernel, f"has unknown attribute '{name}'", f"{suggestion(name, _KNOWN_SIZES)}"
             )
     cluster = kernel_ops.cluster_size(kernel)
     if min(cluster) < 1 or math.prod(cluster) > MAX_CLUSTER_BLOCKS:
         raise OpError(
             kernel,
-            f"has cluster shape {cluster}; use sizes of 1 or more, with at most "
-            f"{MAX_CLUSTER_BLOCKS} blocks in all",
+            f"has cluster shape {cluster}",
+            f"use sizes of 1 or more, with at most {MAX_CLUSTER_BLOCKS} blocks in all",
         )
     block = kernel_ops.block_size(kernel) or (1, 1, 1)
     if min(block) < 1 or math.prod(block) > MAX_THREADS:
         raise OpError(
             kernel,
-            f"has block size {block}; use sizes of 1 or more, with at most "
-            f"{MAX_THREADS} threads in all",
+            f"has block size {block}",
+            f"use sizes of 1 or more, with at most {MAX_THREADS} threads in all",
         )

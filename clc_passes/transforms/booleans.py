@@ -16,7 +16,7 @@ def widen_boolean_accesses(device: Operation) -> None:
             if str(element) == "i1":
                 _widen(op)
             elif getattr(element, "width", 8) < 8:
-                raise OpError(op, f"cannot access {element} elements; pack them into i8 yourself")
+                raise OpError(op, f"cannot access {element} elements", "pack them into i8 yourself")
 
 
 def _widen(op: Operation) -> None:

@@ -57,7 +57,7 @@ class DeriveSplit(Pass):
 
 def reason_of(refusal: CannotCutError) -> str:
     place = place_of(refusal.location)
-    return f"{'{}:{}: '.format(*place) if place else ''}{refusal}"
+    return f"{'{}:{}: '.format(*place) if place else ''}{refusal.message}"
 
 
 def derive_split(kernel: Operation, warp_size: int, language: Language) -> CannotCutError | None:

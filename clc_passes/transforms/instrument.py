@@ -66,16 +66,16 @@ def _check_can_instrument(root: Operation, kernels: list[Operation]) -> None:
         if LAUNCH in kernel.attributes or any(map(is_request, descendants(kernel))):
             raise OpError(
                 kernel,
-                "schedules its own tiles, so they cannot be told apart; instrument a kernel with "
-                "a 'clc.persistent_loop', before that is lowered",
+                "schedules its own tiles, so they cannot be told apart",
+                "instrument a kernel with a 'clc.persistent_loop', before that is lowered",
             )
     names = set(map(symbol_name, kernels))
     for op in descendants(root):
         if op.name == "gpu.launch_func" and op.attributes["kernel"].value[-1] in names:
             raise OpError(
                 op,
-                "has no buffer to pass for the tiles' times; instrument the 'gpu.module' without "
-                "its host code",
+                "has no buffer to pass for the tiles' times",
+                "instrument the 'gpu.module' without its host code",
             )
 
 

@@ -12,6 +12,7 @@ from ..errors import CompileError
 from ..hardware.limits import MAX_TILES
 from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
+from ..ir.symbols import Callees
 from .fresh_block import refresh_each_run
 from .hoist import hoist_set_up
 from .wrap import wrap_in_loop
@@ -41,16 +42,20 @@ class MakePersistent(Pass):
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
         for kernel, callees in kernels_with_callees(root):
-            code = Code(kernel, callees)
-            has_loop = any(op.name == LOOP.name for op in code.own)
-            if has_loop or code.having(Effect.REQUESTS) or LAUNCH in kernel.attributes:
-                continue
-            verdict = judge_ordinary(code)
-            if verdict.against_auto:
-                record_plain_reason(kernel, verdict.against_auto.reason)
-            if not verdict.obstacle:
-                refresh_each_run(code)
-                loop = wrap_in_loop(kernel, LoopOptions(swizzle=self.swizzle or None))
-                hoist_set_up(loop, Code(kernel, callees))
-                expose_symbols(loop)
+            make_persistent(kernel, callees, LoopOptions(swizzle=self.swizzle or None))
         verify(root)
+
+
+def make_persistent(kernel: Operation, callees: Callees, options: LoopOptions) -> None:
+    code = Code(kernel, callees)
+    has_loop = any(op.name == LOOP.name for op in code.own)
+    if has_loop or code.having(Effect.REQUESTS) or LAUNCH in kernel.attributes:
+        return
+    verdict = judge_ordinary(code)
+    if verdict.against_auto:
+        record_plain_reason(kernel, verdict.against_auto.reason)
+    if not verdict.obstacle:
+        refresh_each_run(code)
+        loop = wrap_in_loop(kernel, options)
+        hoist_set_up(loop, Code(kernel, callees))
+        expose_symbols(loop)

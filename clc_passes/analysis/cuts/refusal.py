@@ -2,7 +2,7 @@
 
 import re
 
-from ...errors import CompileError, OpError
+from ...errors import OpError
 from ...ir.bindings import Operation, Value
 from ...ir.traversal import defining_op
 
@@ -12,9 +12,8 @@ _NAME = re.compile(r'"([A-Za-z_]\w*)"\(')
 class CannotCutError(OpError):
     """Its text is a whole sentence, which names no op."""
 
-    def __init__(self, op: Operation, message: str) -> None:
-        CompileError.__init__(self, message)
-        self.location = op.location
+    def __init__(self, op: Operation, cause: str, fix: str = "") -> None:
+        super().__init__(op, cause, fix, subject="")
 
 
 def name_of(*values: Value, otherwise: str = "a value that the loop carries") -> str:

@@ -29,15 +29,11 @@ class ChosenPlan:
     pace: Pace
 
 
-def wants_plan(kernel: PersistentKernel) -> bool:
-    return kernel.options.order == LONGEST_FIRST or any(it.split for it in kernel.pieces)
-
-
 def choose_plan(
     kernel: PersistentKernel, machine: Machine, language: Language
 ) -> ChosenPlan | None:
     order, splits = kernel.options.order, [it.split for it in kernel.pieces if it.split]
-    if not wants_plan(kernel):
+    if not kernel.wants_plan:
         return None
     if wait := kernel.verdict.wait:
         if splits:

@@ -57,10 +57,8 @@ class HostLaunch:
             return list(default)
         return [constant(value) for value in unwrapped(self._settings[name].operands)[1:]]
 
-    def _refuse(self, message: str) -> OpError:
-        error = OpError(self._op, message)
-        error.args = (f"the launch of a kernel with a tiles() loop {message}",)
-        return error
+    def _refuse(self, cause: str, fix: str = "") -> OpError:
+        return OpError(self._op, cause, fix, subject="the launch of a kernel with a tiles() loop")
 
     def cluster(self) -> Dim3:
         """The fallback shape, if there is a preferred one too."""
@@ -84,7 +82,7 @@ class HostLaunch:
     def _shape(self, name: str) -> Dim3:
         x, y, z = self._setting(name, [1, 1, 1])
         if x is None or y is None or z is None:
-            raise self._refuse("needs a constant cluster shape; pass Python ints")
+            raise self._refuse("needs a constant cluster shape", "pass Python ints")
         return x, y, z
 
     def may_start_early(self) -> bool:

@@ -1,7 +1,3 @@
 """From a Triton kernel's IR to that of its persistent form. Nothing here imports Triton."""
 
-from ...analysis.effects import MEANINGS
-from .op_rows import GLUON_ROWS, TRITON_ROWS
-
-MEANINGS.add(TRITON_ROWS)
-MEANINGS.add(GLUON_ROWS)
+from . import frontend as frontend  # It adds Triton's rows to the table of ops.

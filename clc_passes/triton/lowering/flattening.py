@@ -4,7 +4,6 @@ Its pipeliner runs a tile's loads, and all that they depend on, ahead of earlier
 for aliases. So a tile may only load, compute, and then write.
 """
 
-import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from ...analysis.flow import is_carried
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
 from ...compiler.diagnostics import source_position
-from ...conversion.planning.choice import wants_plan
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import ancestors, descendants, own_name
@@ -40,8 +38,8 @@ _MAY_TOUCH_MEMORY = Effect.READS | Effect.WRITES | Effect.EXTERNAL | Effect.UNKN
 _OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
 
 
-def checked(kernel: PersistentKernel) -> PersistentKernel:
-    """A kernel that has `even_tiles`, less that option if it is unsafe, with a warning."""
+def is_safe(kernel: PersistentKernel) -> bool:
+    """Whether a kernel may keep `even_tiles`. Warns if not."""
     # Triton could give the claim to other warps.
     specialized = (op for op in kernel.tile if ttir.WARP_SPECIALIZE in op.attributes)
     for op, cause in itertools.chain(
@@ -53,8 +51,8 @@ def checked(kernel: PersistentKernel) -> PersistentKernel:
             "change that line, or leave flatten out"
         )
         warnings.warn_explicit(message, RuntimeWarning, file, line)
-        return dataclasses.replace(kernel, options=kernel.options._replace(even_tiles=False))
-    return kernel
+        return False
+    return True
 
 
 def hazards(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
@@ -69,7 +67,7 @@ def hazards(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
 
 
 def _plans(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
-    if wants_plan(kernel):
+    if kernel.wants_plan:
         yield kernel.pieces[0].split or kernel.issuer.loop, "a split, or the order `longest-first`"
 
 

@@ -3,7 +3,7 @@
 import re
 
 from ...compiler import backend
-from ...conversion.machines.base import STATE_ALIGNMENT, create_state_global
+from ...frontend import STATE_ALIGNMENT, create_state_global
 from ...hardware.targets import Target
 from ...ir.bindings import UPSTREAM, Context, Operation, unwrapped
 from ...ir.builder import Builder, Expr, Exprs

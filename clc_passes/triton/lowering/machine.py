@@ -6,8 +6,7 @@ from types import MappingProxyType
 from typing import ClassVar
 
 from ...contract.convention import AddedParameter
-from ...conversion.machines import make_machine
-from ...conversion.machines.base import Machine, Scope
+from ...frontend import Machine, Scope, make_machine
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr

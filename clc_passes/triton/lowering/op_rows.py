@@ -1,7 +1,7 @@
 """What the ops of Triton and Gluon mean."""
 
-from ...analysis.effects import Access, Rows, Space, Trait
-from ...analysis.effects import Effect as E
+from ...frontend import Access, Rows, Space, Trait
+from ...frontend import Effect as E
 from ...ir.traversal import OPAQUE_PREFIX
 
 _TRITON = {

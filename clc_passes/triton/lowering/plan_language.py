@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ...analysis.grid_ids import grid_id
-from ...conversion.planning.language import WIDEST_ACCESS_BYTES, Language, pointer
+from ...frontend import WIDEST_ACCESS_BYTES, Language, pointer
 from ...ir.bindings import Operation, Type, Value, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
 from ...ir.traversal import own_name

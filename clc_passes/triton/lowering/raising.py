@@ -1,8 +1,8 @@
 """Puts a `clc.persistent_loop` into a Triton kernel, and refuses what the loop cannot mean."""
 
 from ...contract.options import LoopOptions
-from ...conversion.machines import nvvm
 from ...dialect.loop import YIELD, create_loop
+from ...frontend import counts_up_to, raise_marker_loop, register, wrap_in_loop
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import (
@@ -12,8 +12,6 @@ from ...ir.traversal import (
     replace_op,
     users,
 )
-from ...transforms.marker_loop import counts_up_to, raise_marker_loop
-from ...transforms.wrap import wrap_in_loop
 from . import callees, early_return, partitions, ttir
 
 _FORM = "`for _ in range(tiles()):`"
@@ -110,14 +108,14 @@ def _raise_grid_reads(kernel: Operation, loops: list[Operation]) -> None:
     for op in descendants(kernel):
         if op.name not in ttir.GRID_READS:
             continue
-        register, scopes = ("ctaid", loops) if op.name == ttir.PROGRAM_ID else ("nctaid", [kernel])
+        name, scopes = ("ctaid", loops) if op.name == ttir.PROGRAM_ID else ("nctaid", [kernel])
         if (scope := next((it for it in ancestors(op) if it in scopes), None)) is None:
             raise ttir.refusal(
                 op,
                 "tl.program_id is outside the loop over tiles(), where a worker has no tile; "
                 "move it into the loop",
             )
-        key = scope.regions[0].blocks[0], register, op.attributes["axis"].value
+        key = scope.regions[0].blocks[0], name, op.attributes["axis"].value
         if key not in values:
             values[key] = _read_register(Builder.at_start(key[0], op.location), *key[1:])
         replace_op(op, [values[key]])
@@ -125,7 +123,7 @@ def _raise_grid_reads(kernel: Operation, loops: list[Operation]) -> None:
 
 def _read_register(builder: Builder, name: str, axis: int) -> Value:
     """Read an id or a size. The lowering replaces it, so NVIDIA's spelling does for AMD too."""
-    value = nvvm.register(builder, name, axis)
+    value = register(builder, name, axis)
     # Triton knows this much of its own ops, and picks cheaper divisions and loads by it.
     natural = builder.expr("arith.cmpi", [value, builder.const(0)], "i1", predicate=_SIGNED_GE)
     builder.op(ttir.ASSUME, [natural], op_bundle_sizes="array<i32>")

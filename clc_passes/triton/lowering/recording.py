@@ -1,9 +1,9 @@
 """Makes a Triton kernel record its tiles' times, in the form that `clc-instrument` gives them."""
 
+from ...frontend import RECORD_FIELDS
 from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr, Exprs
 from ...ir.traversal import descendants, terminator, users
-from ...transforms.instrument import RECORD_FIELDS
 from . import ttir
 from .raising import is_marker
 

@@ -4,7 +4,6 @@ Only then does one tile's epilogue overlap the next one's loads. Triton can spli
 a counted one, as a run of even tiles is, and from 3.9 that of its own `clc=True`.
 """
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ from ...analysis.effects import Effect
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.tile_costs import depends_on_tile
 from ...analysis.verdict import Obstacle
-from ...contract.strategies import AUTO
-from ...conversion.choice import choose
+from ...frontend import Draft
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
@@ -28,7 +26,8 @@ _TILE_ARGUMENTS = 3
 
 
 class Overlap(NamedTuple):
-    kernel: PersistentKernel
+    options: Mapping[str, object]
+    """Those of the loop that must change."""
     run_marks: Mapping[str, str] | None
     """For the loop over a run of tiles. None if Triton's `clc=True` is to make the loop."""
     finish: Callable[[], None]
@@ -44,17 +43,18 @@ def needs_stride(code: Code, target: Target) -> bool:
     return target.sm == 90 and bool(specialized_loops(code))
 
 
-def arrange(kernel: PersistentKernel, target: Target, blocks: int) -> Overlap | None:
+def arrange(draft: Draft, blocks: int) -> Overlap | None:
     """None if the tiles stay apart."""
+    kernel, target = draft.kernel, draft.form.target
     if needs_stride(kernel.code, target):
         return _by_whole_kernel(kernel) if kernel.options.strategy == STRIDE else None
     inner = _main_loop(kernel) if target.has_tensor_memory and blocks == 1 else None
     if inner is None or kernel.verdict.wait or next(flattening.hazards(kernel), None):
         return None
-    strategy, options, _ = choose(AUTO, kernel, target)
+    strategy, options, _ = draft.choice()
     is_asked = ttir.WARP_SPECIALIZE in inner.attributes
     if strategy.name == "clc" and (is_asked or options.even_tiles) and _suits_their_clc(kernel):
-        return Overlap(_with(kernel, even_tiles=False), None, lambda: _mark(inner))
+        return Overlap({"even_tiles": False}, None, lambda: _mark(inner))
     if is_asked and (strategy.name == STRIDE or (strategy.name == "atomic" and options.even_tiles)):
         return _by_runs(kernel, inner)
     return None
@@ -64,7 +64,7 @@ def _by_whole_kernel(kernel: PersistentKernel) -> Overlap:
     for op, cause in flattening.hazards(kernel):
         cause = f"keeps Triton from specializing warps across tiles: it cannot overlap {cause}"
         raise Obstacle(op, cause, "change it, or remove warp_specialize=True").error()
-    return Overlap(_with(kernel, even_tiles=True), {}, lambda: _branches_to_selects(kernel.op))
+    return Overlap({"even_tiles": True}, {}, lambda: _branches_to_selects(kernel.op))
 
 
 def _by_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
@@ -74,7 +74,7 @@ def _by_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
             return None
         marks[ttir.FLATTEN] = "unit"
     # A claim within the run could be given to other warps than the issuer's.
-    return Overlap(_with(kernel, even_tiles=True, claim="late"), marks, lambda: _unmark(inner))
+    return Overlap({"even_tiles": True, "claim": "late"}, marks, lambda: _unmark(inner))
 
 
 def _mark(loop: Operation) -> None:
@@ -119,7 +119,3 @@ def _suits_their_clc(kernel: PersistentKernel) -> bool:
         and kernel.options.claim != "late"
         and not kernel.code.having(~(Effect.READS | Effect.GROUP_SYNC), kernel.outside)
     )
-
-
-def _with(kernel: PersistentKernel, **options: object) -> PersistentKernel:
-    return dataclasses.replace(kernel, options=kernel.options._replace(**options))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Derives or proves a Triton kernel's split, and words a refusal at the user's own line."""
+"""What keeps a Triton kernel's tiles whole, worded at the user's own line."""
 
 import re
 import warnings
@@ -9,15 +9,12 @@ from ...analysis.effects import Effect, effects_of
 from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
-from ...hardware.targets import Target
+from ...errors import OpError
 from ...ir.bindings import Operation
-from ...ir.builder import Builder
 from ...ir.locations import places_of
 from ...ir.traversal import descendants
-from ...transforms.derive_split import derive_split
 from . import ttir
 from .judging import join_in_cluster
-from .plan_language import TritonLanguage
 
 _OWN_SOURCES = ("/triton/language/", "/triton/experimental/")
 _warned: dict[Any, Any] = {}
@@ -36,30 +33,23 @@ def check_may_derive(ops: list[Operation], verdict: Verdict) -> None:
     """Of a kernel that has yet to get its loop."""
     for op in ops:
         if ttir.WARP_SPECIALIZE in op.attributes or op.name == ttir.opaque("ttg.warp_specialize"):
-            raise _whole(CannotCutError(op, "this specializes warps; call `split_range` yourself"))
+            raise whole(CannotCutError(op, "this specializes warps; call `split_range` yourself"))
     if (cause := verdict.against_auto) and Effect.SIGNALS not in effects_of(cause.op):
-        raise _whole(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
+        raise whole(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
 
 
-def split(kernel: Operation, target: Target, blocks: int, is_derived: bool) -> None:
-    language = TritonLanguage(Builder.before(kernel))
-    try:
-        if refusal := derive_split(kernel, target.warp_size, language):
-            raise refusal
-        for join in (op for op in descendants(kernel) if op.name == JOIN_PIECES.name):
-            if cause := join_in_cluster(kernel, join, blocks):
-                raise CannotCutError(join, cause)
-    except CannotCutError as refusal:
-        if is_derived:
-            raise _whole(refusal) from None
-        raise
+def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
+    for join in (op for op in descendants(kernel) if op.name == JOIN_PIECES.name):
+        if cause := join_in_cluster(kernel, join, blocks):
+            refusal = CannotCutError(join, cause)
+            raise whole(refusal) if is_derived else refusal
 
 
-def _whole(refusal: CannotCutError) -> StaysWholeError:
+def whole(refusal: OpError) -> StaysWholeError:
     places = places_of(refusal.location)
     own = (it for it in places if not any(part in it[0] for part in _OWN_SOURCES))
     file, line = next(own, places[0] if places else ("<unknown>", 0))
-    return StaysWholeError(f"{file}:{line}: {refusal}")
+    return StaysWholeError(f"{file}:{line}: {refusal.message}")
 
 
 def warn_of_whole_tiles(reason: str) -> None:

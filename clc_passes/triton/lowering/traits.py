@@ -8,18 +8,15 @@ from typing import NamedTuple
 from ...analysis.code import Code
 from ...analysis.dependence import Dependence, Walk
 from ...analysis.effects import Effect
-from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.tile_costs import estimate_costs
 from ...compiler.diagnostics import source_position
 from ...contract.strategies import AUTO
-from ...conversion.planning.aliasing import read_and_written
-from ...conversion.planning.costs import Costs
+from ...dialect.kernel import parameters
+from ...frontend import Draft
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, Value, unwrapped
-from ...ir.builder import Builder
 from ...ir.traversal import defining_op, own_name
 from . import ttir
-from .plan_language import TritonLanguage
 
 _LAUNCH_BOUND_BYTES = 1536
 """Memory moves more than this in the time that a block takes to start."""
@@ -42,19 +39,33 @@ class Traits(NamedTuple):
         return self.tile_bytes <= _LAUNCH_BOUND_BYTES and not self.has_loops
 
 
-def traits_of(kernel: PersistentKernel) -> Traits:
+def traits_of(draft: Draft) -> Traits:
+    kernel = draft.kernel
     blocks = dict.fromkeys(op.block for op in kernel.tile)
-    costs = Costs(kernel, TritonLanguage(Builder.before(kernel.op)))
-    read, written = read_and_written(costs)
+    follow_tile, read, written = draft.cost_sources()
     return Traits(
         estimate_costs(kernel.dependence, kernel.tile).are_uneven,
         any(map(kernel.dependence.flow.repeats, blocks)),
         sum(map(_bytes_moved, kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile))),
         kernel.options.order == AUTO
         and kernel.tile_count is None
-        and costs.follow_tile
+        and follow_tile
         and read.isdisjoint(written),
         bool(read),
+    )
+
+
+def watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
+    """The tensors that a launch must find apart, for its plan to be safe: one that costs are loaded
+    from, and one of the same type that is written."""
+    _, read, written = draft.cost_sources()
+    types = ("!tt.ptr", "!tt.tensordesc", "!ttng.tensordesc")
+    tensors = list(enumerate(it for it in parameters(draft.op) if str(it.type).startswith(types)))
+    return tuple(
+        (at, other_at)
+        for at, source in tensors
+        for other_at, target in tensors
+        if source in read and target in written and source.type == target.type
     )
 
 

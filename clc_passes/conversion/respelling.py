@@ -1,5 +1,8 @@
-"""Respells the few LLVM constructs of our lowerings that CuTe DSL's back end does not take."""
+"""Respells the few constructs of the lowering that some of NVIDIA's back ends do not take."""
 
+import enum
+
+from ..hardware.targets import Target
 from ..ir.bindings import Operation, unwrapped
 from ..ir.builder import Builder
 from ..ir.llvm_enums import Ordering
@@ -9,14 +12,33 @@ from ..ir.traversal import attribute, descendants, replace_op
 _SCOPES = {'"block"': "cta", '"device"': "gpu"}
 
 
-def legalize(kernel: Operation) -> None:
-    for op in descendants(kernel):
+class Lack(enum.Flag):
+    """What a back end cannot take. LLVM's own takes all of these, and libNVVM none."""
+
+    NONE = 0
+    ATOMIC_ACCESSES = enum.auto()
+    """`llvm.load` and `llvm.store` with an ordering."""
+    FENCES = enum.auto()
+    """`llvm.fence`."""
+    WIDE_ASSEMBLY = enum.auto()
+    """An `i128` operand of inline assembly."""
+    ALL = ATOMIC_ACCESSES | FENCES | WIDE_ASSEMBLY
+
+
+def respell(kernel: Operation, lacks: Lack, target: Target) -> None:
+    for op in descendants(kernel) if lacks and target.vendor == "nvidia" else ():
         if op.name in ("llvm.load", "llvm.store"):
-            _relaxed_to_volatile(op)
+            if Lack.ATOMIC_ACCESSES in lacks:
+                _relaxed_to_volatile(op)
         elif op.name == "llvm.fence" and (scope := str(attribute(op, "syncscope"))) in _SCOPES:
-            _respell_fence(op, _SCOPES[scope])
-        elif assembly(op) == "" and op.attributes["constraints"].value == "=q,0":
+            if Lack.FENCES in lacks:
+                _respell_fence(op, _SCOPES[scope])
+        elif Lack.WIDE_ASSEMBLY in lacks and _is_wide_pin(op):
             _pin_by_halves(op)
+
+
+def _is_wide_pin(op: Operation) -> bool:
+    return assembly(op) == "" and str(attribute(op, "constraints")) == '"=q,0"'
 
 
 def _relaxed_to_volatile(access: Operation) -> None:

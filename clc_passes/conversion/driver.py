@@ -1,0 +1,198 @@
+"""The one way from a kernel to its lowered form, for the passes and for every front end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..analysis.code import Code
+from ..analysis.persistent_kernel import PersistentKernel, analyze
+from ..analysis.tile_costs import TileCosts
+from ..analysis.verification import judge_ordinary
+from ..contract.convention import LaunchConvention
+from ..contract.grid import Size
+from ..contract.launch import LaunchSteps, Memory
+from ..dialect import kernel as kernel_ops
+from ..dialect.kernel import LAUNCH, PLAIN_REASON, WHOLE_REASON
+from ..dialect.loop import LOOP, option_attributes
+from ..dialect.verifier import verify_ops
+from ..errors import OpError
+from ..hardware.limits import Dim3
+from ..ir.bindings import Operation
+from ..ir.builder import Builder
+from ..ir.symbols import Callees
+from ..ir.traversal import attribute, descendants
+from ..transforms.derive_split import derive_split, reason_of
+from ..transforms.make_persistent import make_persistent
+from .choice import Choice, choose, stays_plain
+from .frontend import Form, Frontend
+from .launch_func import rewrite_launch
+from .lower_helpers import lower_helpers
+from .lower_kernel import lower_kernel
+from .machines.base import Machine
+from .planning.aliasing import read_and_written
+from .planning.choice import check_none_left, choose_plan
+from .planning.costs import Costs
+from .respelling import respell
+from .skeleton import StandIn
+
+_BLOCK_SIZE, _CLUSTER_SIZE = "gpu.known_block_size", "known_cluster_size"
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """What a front end gets back: how to launch the kernel."""
+
+    convention: LaunchConvention
+    cluster: Dim3
+    """The shape to launch. Where a preferred shape cannot be used, it is the other."""
+    plain_reason: str | None = None
+    """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
+    whole_reason: str | None = None
+    """The line and the cause, where tiles stay whole under `split=True`."""
+
+    @property
+    def strategy(self) -> str:
+        return self.convention.strategy
+
+    def steps(self, grid: Sequence[Size], workers: Size, force_cuts: bool = False) -> LaunchSteps:
+        """How to launch a logical grid, on a GPU that holds `workers` at once."""
+        return self.convention.steps((*grid, 1, 1)[:3], self.cluster, workers, int(force_cuts))
+
+    def rewrite(self, launch: Operation, workers: int, memory: Memory | None = None) -> None:
+        """Make a `gpu.launch_func` follow the steps. Without `memory`, it uses `gpu.alloc`."""
+        rewrite_launch(launch.operation, self.convention, self.cluster, workers, memory)
+
+
+def lower(kernel: Operation, frontend: Frontend, form: Form) -> Lowered:
+    """Give a kernel its loop, and lower every `clc.*` op in it. Raises `CompileError`."""
+    kernel = kernel.operation
+    with frontend.wording():
+        if not kernel_ops.is_kernel(kernel):
+            raise OpError(kernel, "is no kernel", "pass a function that `kernels_in` finds")
+        verify_ops(kernel)
+        return prepare(kernel, frontend, form).lower()
+
+
+def prepare(
+    kernel: Operation, frontend: Frontend, form: Form, callees: Callees | None = None
+) -> "Draft":
+    """The first half of `lower`, for a front end that picks a form from what the analysis finds."""
+    with frontend.wording():
+        callees, warp_size = callees or Callees(kernel.parent), form.target.warp_size
+        stated = _state_shapes(kernel, form)
+        if form.wrap:
+            make_persistent(kernel, callees, form.options)
+        builder = Builder.before(kernel)
+        loops = [op for op in descendants(kernel) if op.name == LOOP.name]
+        for loop in loops:
+            for name, value in option_attributes(builder, form.options).items():
+                loop.attributes[name] = value
+        if not loops and PLAIN_REASON in kernel.attributes:
+            verdict = judge_ordinary(Code(kernel, callees))
+            stays_plain(verdict, form.strategy, form.options.max_workers)
+        if WHOLE_REASON not in kernel.attributes and (
+            refusal := derive_split(kernel, warp_size, frontend.language(builder))
+        ):
+            frontend.stays_whole(frontend.reworded(refusal))
+            kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
+        analysis = analyze(kernel, callees, warp_size, frontend.roles(kernel))
+        return Draft(kernel, frontend, form, analysis, stated)
+
+
+def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
+    """Put the form's shapes on the kernel, where the analyses look. Gives the new attributes."""
+    own_cluster = kernel_ops.cluster_size(kernel) if kernel_ops.states_cluster(kernel) else None
+    added = []
+    for name, what, given, own in (
+        (_BLOCK_SIZE, "block", form.block, kernel_ops.block_size(kernel)),
+        (_CLUSTER_SIZE, "cluster", form.cluster, own_cluster),
+    ):
+        if given and own and given != own:
+            cause = f"states the {what} shape {own}, but its form has {given}"
+            raise OpError(kernel, cause, "make them agree")
+        if given and not own:
+            _set_shape(kernel, name, given)
+            added.append(name)
+    return tuple(added)
+
+
+def _set_shape(kernel: Operation, name: str, shape: Dim3) -> None:
+    ir = Builder.before(kernel).ir
+    kernel.attributes[name] = ir.DenseI32ArrayAttr.get(shape, kernel.context)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A kernel whose loop and split are in place and checked, but not yet lowered."""
+
+    op: Operation
+    frontend: Frontend
+    form: Form
+    _analysis: PersistentKernel | None
+    _stated: tuple[str, ...]
+
+    @property
+    def kernel(self) -> PersistentKernel:
+        """The analysis of a kernel that has a loop."""
+        assert self._analysis is not None
+        return self._analysis
+
+    def with_options(self, **options: Any) -> "Draft":
+        return replace(self, _analysis=self.kernel.with_options(**options))
+
+    def choice(self, strategy: str | None = None) -> Choice:
+        """The strategy and the options that `lower` would take."""
+        return choose(strategy or self.form.strategy, self.kernel, self.form.target)
+
+    def cost_sources(self) -> tuple[bool, set[object], set[object]]:
+        """Whether a tile's cost can be worked out, what that loads, and what the kernel writes."""
+        costs = Costs(self.kernel, self.frontend.language(Builder.before(self.op)))
+        return costs.follow_tile, *read_and_written(costs)
+
+    def lower(
+        self, strategy: str | None = None, costs: TileCosts | None = None,
+        stand_in: StandIn | None = None,
+    ) -> Lowered:  # fmt: skip
+        """Leaves nothing of `clc` in the kernel. `stand_in` emits a body in place of the kernel's
+        own, and `costs` are those of the real one."""
+        op = self.op
+        with self.frontend.wording():
+            lowered = self.lower_loops(strategy, costs, stand_in)
+            if lower_helpers(op, self.form.target):
+                respell(op, self.frontend.lacks, self.form.target)
+        for name in (*self._stated, LAUNCH, PLAIN_REASON, WHOLE_REASON):
+            if name in op.attributes:
+                del op.attributes[name]
+        return lowered
+
+    def lower_loops(
+        self, strategy: str | None = None, costs: TileCosts | None = None,
+        stand_in: StandIn | None = None,
+    ) -> Lowered:  # fmt: skip
+        """Leaves the helper ops, and records the result in the kernel's attributes."""
+        op, form, strategy = self.op, self.form, strategy or self.form.strategy
+        convention = kernel_ops.convention_of(op)
+        if self._analysis is not None:
+            machine = self._machine(strategy)
+            language = self.frontend.language(machine.builder)
+            convention = lower_kernel(
+                self.kernel, machine, strategy, costs, form.may_start_early, language, stand_in
+            )
+            respell(op, self.frontend.lacks, form.target)
+        check_none_left(op)
+        reasons = (getattr(attribute(op, it), "value", None) for it in (PLAIN_REASON, WHOLE_REASON))
+        return Lowered(convention, kernel_ops.cluster_size(op), *reasons)
+
+    def _machine(self, strategy: str) -> Machine:
+        """Only Blackwell mixes two cluster shapes, and only with no counter and no plan."""
+        target, preferred = self.form.target, self.form.preferred_cluster
+        machine = self.frontend.machine(self.op, target)
+        if preferred is None or preferred == machine.cluster or not target.has_clc:
+            return machine
+        plan = choose_plan(self.kernel, machine, self.frontend.language(machine.builder))
+        if plan or self.choice(strategy).strategy.takes_grid:
+            return machine
+        _set_shape(self.op, _CLUSTER_SIZE, preferred)
+        machine = self.frontend.machine(self.op, target)
+        machine.cluster_may_shrink = True
+        return machine

@@ -1,0 +1,49 @@
+"""Has the driver lower a Triton kernel's loop, and gives the result back in Triton's spelling."""
+
+from ...analysis.grid_ids import grid_id
+from ...contract.convention import COUNTER, LaunchConvention
+from ...frontend import Draft
+from ...ir.bindings import unwrapped
+from ...ir.traversal import descendants, replace_op
+from . import flattening, markers, partitions, ttir
+from .frontend import TritonFrontend
+from .machine import TritonMachine
+from .records import Lowered, Wish
+from .specializing import Overlap
+from .traits import watched_pairs
+
+
+def emit(draft: Draft, wish: Wish, strategy: str, overlap: Overlap | None = None) -> Lowered:
+    frontend, module = draft.frontend, draft.op.parent
+    assert isinstance(frontend, TritonFrontend)
+    if overlap:
+        draft, frontend.run_marks = draft.with_options(**overlap.options), overlap.run_marks
+    inner_loops = [op for op in descendants(draft.kernel.issuer.loop) if op.name == ttir.FOR]
+    watched = watched_pairs(draft) if draft.kernel.wants_plan else ()
+    stand_in = ttir.stand_in if wish.is_frame and wish.costs is None else None
+    lowered = draft.lower(strategy, wish.costs, stand_in)
+    machine, convention = frontend.used_machine, lowered.convention
+    if draft.kernel.options.even_tiles:
+        flattening.keep_bounds_in_order(inner_loops)
+    if overlap:
+        overlap.finish()
+    _restore_spelling(machine, convention)
+    markers.lower_worker_ids(module)
+    partitions.isolate(draft.op)
+    return Lowered(
+        ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention.strategy,
+        lowered.plain_reason, plan=convention.plan, watched_pairs=watched,
+    )  # fmt: skip
+
+
+def _restore_spelling(machine: TritonMachine, convention: LaunchConvention) -> None:
+    """Take out what is left that Triton does not know."""
+    kernel, builder = machine.kernel, machine.builder
+    for op in descendants(kernel):
+        if found := grid_id(op):
+            replace_op(op, [machine.grid_dim(found.axis).value])
+    if convention.takes_counter:
+        arguments = unwrapped(machine.entry.arguments)
+        machine.added[COUNTER].value.set_type(builder.type("!tt.ptr<i64>"))
+        signature = builder.ir.FunctionType.get([it.type for it in arguments], [], kernel.context)
+        kernel.attributes["function_type"] = builder.ir.TypeAttr.get(signature, kernel.context)

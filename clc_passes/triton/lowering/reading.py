@@ -1,0 +1,88 @@
+"""Reads a kernel as Triton made it, and says which forms are open to it."""
+
+from dataclasses import dataclass
+
+from ...analysis.code import Code
+from ...analysis.verdict import Verdict
+from ...contract.options import LoopOptions
+from ...contract.strategies import AUTO, PLAIN_GRID
+from ...frontend import stays_plain
+from ...ir.bindings import Operation
+from ...ir.symbols import Callees
+from ...ir.traversal import descendants
+from . import markers, partitions, specializing, splitting, ttir
+from .judging import has_own_loop, judge_kernel, judge_written_loop
+from .plan_markers import raise_plan_markers
+from .raising import is_marker
+from .records import Wish
+from .rounding import rounds_one_way
+from .tile_end import finish_tile
+from .traits import fits_frame, warn_of_stride_loop
+
+
+@dataclass(frozen=True)
+class Reading:
+    kernel: Operation
+    options: LoopOptions
+    """The wish's, less those that the kernel cannot have."""
+    set_up: list[Operation]
+    """The ops that stay in front of a new loop."""
+    plain_reason: str | None
+    derives_split: bool
+    may_stay_grid: bool
+    """Whether it means the same with no loop."""
+    is_unedited: bool
+    """Whether Triton can compile it as it stands."""
+    may_order_late: bool
+    may_wrap_late: bool
+    """These two say whether its finished PTX can go into a frame: of a plan, or of a loop."""
+    is_exact: bool
+    """Whether it has the same bits however Triton compiles it."""
+
+
+def read(module: Operation, wish: Wish) -> Reading:
+    """This turns our builtins into `clc` ops, but makes no loop yet."""
+    kernel = ttir.kernel_in(module)
+    needs_workers = markers.raise_markers(module, wish.options)
+    has_plan_ops = raise_plan_markers(module, kernel)
+    if ttir.is_gluon(kernel):
+        partitions.open_up(kernel)
+        if not any(map(is_marker, descendants(module))):
+            finish_tile(kernel, wish.blocks)
+    code = Code(kernel, Callees(module))
+    is_written = has_own_loop(code)
+    options, verdict = (_judge_written if is_written else _judge_ordinary)(code, wish)
+    derives = splitting.wants_derived(options, code.own)
+    set_up = [] if is_written else markers.leading_count(code)
+    if derives:
+        splitting.check_may_derive(code.own, verdict)
+    reason = None
+    if verdict.against_auto and stays_plain(verdict, options.strategy, options.max_workers):
+        reason = verdict.against_auto.reason
+        options = LoopOptions(
+            PLAIN_GRID.name, split=options.split, batch_invariant=options.batch_invariant
+        )
+    may_stay_grid = not (is_written or needs_workers)
+    is_unedited = may_stay_grid and not (has_plan_ops or derives)
+    may_splice = may_stay_grid and wish.may_wrap_late and wish.blocks == 1
+    return Reading(
+        kernel, options, set_up, reason, derives, may_stay_grid, is_unedited,
+        may_order_late=may_splice and wish.target.vendor == "nvidia" and not code.called,
+        may_wrap_late=may_splice and is_unedited and fits_frame(code, wish.target),
+        is_exact=rounds_one_way(code),
+    )  # fmt: skip
+
+
+def _judge_ordinary(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
+    if wish.options.split is None:
+        warn_of_stride_loop(code)
+    return wish.options, judge_kernel(code, wish.target, wish.options.strategy, wish.blocks)
+
+
+def _judge_written(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
+    options = wish.options
+    if options.strategy == PLAIN_GRID.name:
+        return options, Verdict()
+    if options.strategy == AUTO and specializing.needs_stride(code, wish.target):
+        options = options._replace(strategy=specializing.STRIDE)
+    return options, judge_written_loop(code, wish.target, options.strategy, wish.blocks)

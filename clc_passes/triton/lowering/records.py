@@ -1,0 +1,49 @@
+"""What a compile asks of the lowering, and what it gets."""
+
+from dataclasses import dataclass
+
+from ...contract.options import LoopOptions
+from ...contract.plan import Plan
+from ...contract.strategies import PLAIN_GRID
+from ...frontend import TileCosts
+from ...hardware.targets import Target
+from .traits import Traits
+
+
+@dataclass(frozen=True)
+class Lowered:
+    ttir: str | None = None
+    """None if Triton is to go on with the kernel as it was."""
+    library: str | None = None
+    """The LLVM IR that `ttir` calls, if any."""
+    state_bytes: int = 0
+    strategy: str = PLAIN_GRID.name
+    plain_reason: str | None = None
+    """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
+    whole_reason: str = ""
+    """The line and the cause, where tiles stay whole under `split=True`."""
+    is_spliced: bool = False
+    """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
+    loop: tuple[LoopOptions, TileCosts] | None = None
+    traits: Traits | None = None
+    """Set if the kernel's launches may choose its form."""
+    plan: Plan | None = None
+    watched_pairs: tuple[tuple[int, int], ...] = ()
+    """Tensors that must not overlap for the plan to be used, by their order among the tensors."""
+    takes_their_clc: bool = False
+    """Whether `ttir` is one tile, for Triton's `clc=True` to put in a loop."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    target: Target
+    threads: int
+    options: LoopOptions
+    chooses_at_launch: bool
+    may_wrap_late: bool
+    costs: TileCosts | None
+    blocks: int = 1
+    """Those of one program: `num_ctas`."""
+    is_rival: bool = False
+    is_frame: bool = False
+    is_instrumented: bool = False

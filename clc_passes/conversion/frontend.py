@@ -54,8 +54,7 @@ class Frontend:
     def stays_whole(self, refusal: OpError) -> None:
         """Called when `split=True` cannot cut a kernel's tiles."""
         message = f"split=True leaves the tiles whole: {refusal.message}"
-        place = place_of(refusal.location) or ("<unknown>", 0)
-        warnings.warn_explicit(message, RuntimeWarning, *place)
+        warnings.warn_explicit(message, RuntimeWarning, *(refusal.place or ("<unknown>", 0)))
 
     def subject_of(self, op_name: str) -> str | None:
         return self.subjects.get(op_name) or self.terms.get(op_name)

@@ -5,9 +5,10 @@ from types import MappingProxyType
 
 from ..contract.convention import COUNTER, AddedParameter
 from ..dialect.verifier import OPS
-from ..frontend import Frontend, Lack, Language, Machine, NvidiaMachine, Phrase
+from ..frontend import Frontend, Lack, Language, Machine, NvidiaMachine, OpError, Phrase
 from ..hardware.targets import Target
-from ..ir.bindings import Operation
+from ..ir.bindings import Location, Operation
+from ..ir.locations import place_of
 from ..ir.builder import Builder, Expr
 from .host import counters
 from .op_rows import CUTE_ROWS
@@ -42,6 +43,14 @@ class CuteFrontend(Frontend):
     subjects = MappingProxyType(
         {name: subject for names, subject in _SUBJECTS.items() for name in names.split()}
     )
+
+    def __init__(self, fallback: Location | None = None) -> None:
+        """CuTe DSL gives most ops no line, so a warning may have to point at `fallback`."""
+        self._fallback = fallback
+
+    def stays_whole(self, refusal: OpError) -> None:
+        refusal.place = refusal.place or place_of(self._fallback)
+        super().stays_whole(refusal)
 
     def machine(self, kernel: Operation, target: Target) -> Machine:
         return _CuteMachine(kernel, target)

@@ -57,7 +57,7 @@ def _lower(
     kernel: Operation, ours: list[Operation], launches: list[HostLaunch], target: Target
 ) -> None:
     names = {op.name for op in ours}
-    if SPLIT_RANGE.name in names:
+    if SPLIT_RANGE.name in names or any("split" in op.attributes for op in ours):
         idioms.bypass_unchanged(kernel)
     for marker in [op for op in ours if op.name == MARKER]:
         replace_marker(marker)
@@ -81,7 +81,8 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     form = Form(
         target, cluster=cluster, preferred_cluster=preferred, may_start_early=early, wrap=False
     )
-    lowered = lower(kernel, CuteFrontend(), form)
+    location = next(op.location for op in descendants(kernel) if op.name.startswith("clc."))
+    lowered = lower(kernel, CuteFrontend(location), form)
     if lowered.cluster != preferred:
         _keep_to_fallback(kernel, launches)
     for launch in launches:

@@ -3,16 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .compiler.kernel import Kernel, compile
-from .dialect.loop import PersistentLoop
 from .errors import CompileError, Error, LaunchError, SimulationError
 
 if TYPE_CHECKING:
     from .checking.api import check
+    from .compiler.kernel import Kernel, compile
+    from .dialect.loop import PersistentLoop
     from .sim.tensor_map import TensorMap
 
-_LAZY = {"check": ".checking.api", "TensorMap": ".sim.tensor_map"}
-"""These load NumPy and the simulator, which compiling does not need."""
+_LAZY = {
+    "Kernel": ".compiler.kernel",
+    "PersistentLoop": ".dialect.loop",
+    "TensorMap": ".sim.tensor_map",
+    "check": ".checking.api",
+    "compile": ".compiler.kernel",
+}
+"""An engine imports the package for its plugin, which must load neither MLIR nor NumPy."""
 
 __all__ = [
     "CompileError",

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from ..dialect.loop import LOOP
 from ..ir.bindings import Operation, Value
-from ..ir.traversal import defining_op
+from ..ir.traversal import defining_op, own_name
 from .dependence import Dependence, Walk
 from .effects import MEANINGS, Effect, Trait
 from .grid_ids import grid_id
 
 _TINY_OPS = 16
+_BRANCHING_DIALECTS = ("scf.", "cf.", "affine.", "llvm.")
 
 
 class TileCosts(NamedTuple):
@@ -42,7 +43,8 @@ def _are_uneven(dependence: Dependence, tile: list[Operation]) -> bool:
     has_loops = any(map(flow.repeats, blocks))
     for block in blocks:
         for control in flow.controls(block):
-            if not control.conditions or control.op.name == LOOP.name:
+            # The loop runs each tile once, and a reduction's region runs whatever its operands are.
+            if not (control.conditions and own_name(control.op).startswith(_BRANCHING_DIALECTS)):
                 continue
             walk = Walk(with_control=False)
             sources = list(dependence.sources(walk, control.conditions))

@@ -1,17 +1,27 @@
 """Gives Triton kernels the persistent loop: see docs/triton.md."""
 
-from .version import check_triton
+from typing import TYPE_CHECKING
 
-check_triton()
+from .version import check_triton, unknown_triton
 
-from .api import compare, compile, persistent  # noqa: E402
-from .internals.language import tile_count, tiles, worker_id  # noqa: E402
-from .internals.plan_builtins import join_pieces, split_range, tile_cost  # noqa: E402
-from .pytorch import hooks as _torch_hooks  # noqa: E402
+if TYPE_CHECKING or not unknown_triton():
+    from .api import compare, compile, persistent
+    from .enabling import enable
+    from .internals.language import tile_count, tiles, worker_id
+    from .internals.plan_builtins import join_pieces, split_range, tile_cost
+    from .pytorch import hooks as _torch_hooks
 
-_torch_hooks.install()
+    _torch_hooks.install()
+else:
+    from .unknown import enable, persistent
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            check_triton()
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
 
 __all__ = [
-    "compare", "compile", "join_pieces", "persistent", "split_range", "tile_cost", "tile_count",
-    "tiles", "worker_id",
+    "compare", "compile", "enable", "join_pieces", "persistent", "split_range", "tile_cost",
+    "tile_count", "tiles", "worker_id",
 ]  # fmt: skip

@@ -19,14 +19,20 @@ def persistent(kernel: Any = None, /, **options: Any) -> Any:
 
     The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
     `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
-    `kernel` itself stays as it was.
+    `kernel` may be autotuned or have heuristics, and itself stays as it was.
     """
     parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
         return functools.partial(persistent, **options)
-    if interpreter.is_interpreted(kernel):
-        return interpreter.skipping_tiles(kernel)
-    return jit.PersistentFunction(_checked(kernel), parsed)
+    if jit.awaits_jit(kernel):
+        return jit.marked(kernel, parsed)
+
+    def wrapped(function: Any) -> Any:
+        if interpreter.is_interpreted(function):
+            return interpreter.skipping_tiles(function)
+        return jit.PersistentFunction(_checked(function), parsed)
+
+    return jit.with_function(kernel, wrapped)
 
 
 def compile(
@@ -83,7 +89,7 @@ def _checked(kernel: Any) -> Any:
     if not jit.is_compilable(kernel):
         raise CompileError(
             f"expected a @triton.jit function, found {type(kernel).__name__}; put @persistent "
-            "directly over @triton.jit, and @triton.autotune or @triton.heuristics over both"
+            "directly over @triton.jit, or over @triton.autotune or @triton.heuristics"
         )
     return kernel
 

@@ -1,10 +1,12 @@
-"""The releases of Triton whose internals the adapter knows, and the adapter's own version."""
+"""The releases of Triton and torch whose internals the adapter knows, and the adapter's own version."""
 
 import functools
 import hashlib
+import re
 from pathlib import Path
 
 OLDEST, NEWEST = (3, 6), (3, 9)
+OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 16)
 _FIX = "run `pip install '.[triton]'` in a clone"
 
 
@@ -15,18 +17,35 @@ def triton_release() -> tuple[int, int]:
         if error.name != "triton":
             raise
         raise ModuleNotFoundError(f"clc_passes.triton needs Triton; {_FIX}") from None
-    major, minor, *_ = triton.__version__.split(".")
-    return int(major), int(minor)
+    return _release(triton.__version__)
+
+
+def unknown_triton() -> str | None:
+    """Why the installed Triton cannot be used, if so."""
+    if OLDEST <= (found := triton_release()) <= NEWEST:
+        return None
+    return f"{_knows('Triton', OLDEST, NEWEST, found)}; {_FIX} to get one of those"
 
 
 def check_triton() -> None:
-    if not OLDEST <= (found := triton_release()) <= NEWEST:
-        raise ImportError(
-            "clc_passes.triton knows Triton {}.{} to {}.{}, found {}.{}; ".format(
-                *OLDEST, *NEWEST, *found
-            )
-            + f"{_FIX} to get one of those"
-        )
+    if reason := unknown_triton():
+        raise ImportError(reason)
+
+
+def unknown_torch(version: str) -> str | None:
+    """Why Inductor's kernels cannot be reached, if so."""
+    is_known = OLDEST_TORCH <= (found := _release(version)) <= NEWEST_TORCH
+    return None if is_known else _knows("torch", OLDEST_TORCH, NEWEST_TORCH, found)
+
+
+def _release(version: str) -> tuple[int, int]:
+    found = re.match(r"(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def _knows(name: str, *releases: tuple[int, int]) -> str:
+    oldest, newest, found = (f"{major}.{minor}" for major, minor in releases)
+    return f"clc_passes.triton knows {name} {oldest} to {newest}, found {found}"
 
 
 @functools.cache

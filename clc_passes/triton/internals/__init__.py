@@ -1,4 +1,4 @@
 """Hooks into Triton's compiler and launcher, which are no stable interface.
 
-Nothing here changes Triton itself, or any other kernel.
+Triton itself is changed only under `enable`, or by a `@persistent` beneath `@triton.jit`.
 """

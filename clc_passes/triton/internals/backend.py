@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from triton._C.libtriton import llvm
+from triton._C.libtriton import ir, llvm
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
@@ -14,10 +14,11 @@ from ...analysis.tile_costs import TileCosts
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
+from ..version import package_hash
 from . import frame, registers
 from .compiled import PersistentCompiledKernel
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, options_in, request_in
-from .stages import NeedsEarlyWrapError, Stages
+from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, changed, options_in, request_in
+from .stages import NeedsEarlyWrapError, Stages, parse
 
 _FRAME_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
@@ -51,7 +52,10 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
 
         recompile: Callable[..., Any]
         # Triton's cache of this would keep each backend alive, and with it the kernel.
-        hash = inspect.unwrap(base.hash)
+        _their_hash = inspect.unwrap(base.hash)
+
+        def hash(self) -> str:
+            return f"{self._their_hash()}-{package_hash()}"
 
         def parse_options(self, given: dict[str, Any]) -> Any:
             options = super().parse_options(given)
@@ -77,11 +81,7 @@ def compile_persistent(
     source: Any, target: GPUTarget, options: dict[str, Any], **others: Any
 ) -> PersistentCompiledKernel:
     def recompile(**changes: Any) -> PersistentCompiledKernel:
-        changed = {
-            key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
-            for key, own in ((OPTIONS_KEY, options_in(options)), (REQUEST_KEY, request_in(options)))
-        }
-        return compile_persistent(source, target, options | changed, **others)
+        return compile_persistent(source, target, changed(options, **changes), **others)
 
     def own_backend(target: GPUTarget) -> Any:
         backend = make_backend(target)
@@ -105,6 +105,31 @@ def compile_persistent(
         warn_of_whole_tiles(reason)
         kernel.recompile = functools.partial(recompile, split=False)
     return kernel
+
+
+def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: str | None) -> Any:
+    """The IR that Triton's front end gives. `text` is that of an earlier compile, if it was kept."""
+    backend, context = make_backend(target), ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    if text is not None:
+        return parse(text, context)
+    options = backend.parse_options(given)
+    emitters = backend.get_codegen_implementation(options)
+    module = source.make_ir(target, options, emitters, backend.get_module_map(), context)
+    module.context = context
+    return module
+
+
+def lowered_fields(module: Any, target: GPUTarget, given: dict[str, Any]) -> dict[str, Any]:
+    """What a compile would add to the kernel's metadata. This stops after the analysis."""
+    fields: dict[str, Any] = {}
+    Stages({}, make_backend(target).parse_options(given), _never, _never).with_loop(module, fields)
+    return fields
+
+
+def _never(*_: Any, **__: Any) -> Any:
+    raise AssertionError("an analysis compiles nothing")
 
 
 def _compile_frame(

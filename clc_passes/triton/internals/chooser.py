@@ -6,30 +6,23 @@ that fails in any way is dropped, and the plain kernel runs in its place.
 
 import collections
 import operator
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import index
 from typing import Any, NamedTuple
 
 from ...contract.grid import check_grid
 from ...contract.strategies import PLAIN_GRID
-from ...hardware.limits import MAX_TILES
-from ..lowering.traits import Traits
-from . import contest, streams
+from ...hardware.limits import MAX_TILES, Dim3
+from . import contest, streams, tuning
 from .contest import Choice
-from .launcher import is_heard
-from .occupancy import residents
-from .refusals import target_of
+from .launcher import Hooks, Queue, is_heard
+from .occupancy import multiprocessors, residents
+from .rivals import Rivals, cause_of
 
 _LAUNCHES_BETWEEN_CONTESTS = 2048
+_FOR_GOOD = 2**62
 _KNOWN_SHAPES = 4096
-_LEADING_ARGUMENTS = 3
 _PLAIN = PLAIN_GRID.name
-
-
-class _Form(NamedTuple):
-    run: Callable[..., None]
-    function: int
-    packed_metadata: Any
 
 
 class _Timed(NamedTuple):
@@ -40,128 +33,193 @@ class _Timed(NamedTuple):
 class _Shape:
     """Launches whose grids and integer arguments are alike to within a factor of two."""
 
-    def __init__(self, choice: Choice, rivals: list[str], tiles: int) -> None:
-        self.choice, self.rivals, self.tiles = choice, rivals, tiles
-        self.untimed_launches = 0
+    def __init__(self, magnitudes: Any, choice: Choice, rivals: list[str], tiles: int) -> None:
+        self.magnitudes, self.choice, self.rivals, self.tiles = magnitudes, choice, rivals, tiles
+        self.untimed_launches = 0 if rivals else _FOR_GOOD
+        self.is_decided = not rivals
         self.contest: contest.Contest | None = None
         self.planned: collections.deque[str] = collections.deque()
         self.timed: list[_Timed] = []
         """The launches of the contest's last plan."""
 
 
+def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Picks the integers from a launch's arguments."""
+    types = enumerate(kernel.src.signature.values())
+    places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
+    return operator.itemgetter(*places, places[0]) if places else lambda _: ()
+
+
+def magnitudes_of(grid: Dim3, integers: Sequence[Any]) -> tuple[int, ...]:
+    """Launches that agree in these have one shape."""
+    return tuple(int(it).bit_length() for it in (grid[0] * grid[1] * grid[2], *grid, *integers))
+
+
 class Chooser:
-    def __init__(self, kernel: Any, run: Callable[..., None], device: int) -> None:
-        """`kernel` is the plain form, loaded on `device`, and `run` is Triton's launcher for it."""
-        self._metadata, self._recompile, self._device = kernel.metadata, kernel.recompile, device
-        self._traits, self._run = Traits(**kernel.metadata.clc_traits), run
-        self._forms = {_PLAIN: _Form(run, kernel.function, kernel.packed_metadata)}
-        self._kernels: list[Any] = []  # A kernel unloads its binary when it dies.
-        self.dropped: dict[str, str] = {}
-        """Why each form that failed did so."""
-        try:
-            self._residents = residents(kernel, device)
-            self._least_tiles = contest.least_tiles(self._traits, self._residents)
-        except Exception as error:
-            self.dropped["every form"], self._least_tiles = _cause(error), MAX_TILES + 1
-        types = enumerate(kernel.src.signature.values(), _LEADING_ARGUMENTS)
-        places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
-        self._integers = operator.itemgetter(*places, *places[:1]) if places else lambda _: ()
+    def __init__(self, kernel: Any, device: int, step_aside: Callable[[], None]) -> None:
+        """`kernel` is the plain form, loaded on `device`, with Triton's launcher. `step_aside` is
+        called if no launch of it can ever have a choice."""
+        self._kernel, self._device, self._step_aside = kernel, device, step_aside
+        self._rivals: Rivals = kernel.rivals
+        self._run, self._integers = kernel._run, integers_of(kernel)
+        self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
+        self._residents = 0
+        # Until the kernel is analysed, we only know that an SM holds at least one block.
+        is_eager = self._rivals.policy.prepares_forms
+        self._least_tiles = 0 if is_eager else multiprocessors(device) + 1
         self._by_launch: dict[Any, _Shape] = {}
         self._by_magnitudes: dict[Any, _Shape] = {}
-        self._lock = threading.RLock()
         self._latest: _Shape | None = None
 
     def launch(
-        self, x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any
-    ) -> None:
+        self, x: int, y: int, z: int, stream: int, function: int, packed: Any,
+        for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
+    ) -> None:  # fmt: skip
         """Takes what Triton's launcher takes."""
-        grid = operator.index(x), operator.index(y), operator.index(z)
-        if not self._least_tiles <= grid[0] * grid[1] * grid[2] <= MAX_TILES:
-            self._run(x, y, z, stream, function, packed, *rest)
-            return
-        key = grid, self._integers(rest)
-        self._latest = shape = self._by_launch.get(key) or self._shape_of(key, stream)
-        shape.untimed_launches -= 1
-        is_due = shape.untimed_launches < 0
-        is_captured = (is_due or shape.choice.in_graphs) and streams.is_capturing(stream)
-        if is_due and not is_captured and self._launch_timed(shape, grid, stream, rest):
-            return
-        form = (is_captured and shape.choice.in_graphs) or shape.choice.form
-        if form == _PLAIN:
-            self._run(x, y, z, stream, function, packed, *rest)
-        else:
-            self._launch_form(form, grid, stream, rest)
+        if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
+            enter = leave = None  # Even an empty chain of hooks costs a call into Python.
+        grid = index(x), index(y), index(z)
+        if self._least_tiles <= grid[0] * grid[1] * grid[2] <= MAX_TILES:
+            key = grid, self._integers(arguments)
+            self._latest = shape = self._by_launch.get(key) or self._shape_of(key, stream)
+            shape.untimed_launches -= 1
+            form, _, in_graphs = shape.choice
+            is_due = shape.untimed_launches < 0
+            if (is_due or in_graphs) and streams.is_capturing(stream):
+                form = in_graphs or form
+            elif is_due:
+                if self._launch_timed(shape, grid, stream, (for_hooks, enter, leave), arguments):
+                    return
+                form = shape.choice.form
+            if form != _PLAIN:
+                self._launch_form(form, grid, stream, (for_hooks, enter, leave), arguments)
+                return
+        self._run(x, y, z, stream, function, packed, for_hooks, enter, leave, *arguments)
 
     def latest_choice(self) -> Choice | None:
         """For the last launch that had a choice, or None while its forms are being timed."""
         if self._latest is None:
+            return self._no_choice()
+        return self._latest.choice if self._latest.is_decided else None
+
+    def has_settled_on_plain(self, tiles: int) -> bool:
+        """Of the latest launch, which had so many tiles."""
+        if tiles < self._least_tiles or not (shape := self._latest):
+            return tiles < self._least_tiles
+        is_plain = shape.choice.form == _PLAIN and shape.choice.in_graphs in (None, _PLAIN)
+        return is_plain and shape.is_decided
+
+    def _no_choice(self) -> Choice:
+        if not self._residents:
+            return Choice(_PLAIN, "the GPU starts all of the grid's tiles at once")
+        if self._least_tiles <= MAX_TILES:
             return Choice(_PLAIN, f"the grid has fewer than {self._least_tiles:,} tiles")
-        return self._latest.choice if self._latest.contest is None else None
+        return Choice(_PLAIN, self._rivals.survey.plain_reason or contest.ALIKE_AND_LARGE)
 
     def _shape_of(self, key: Any, stream: int) -> _Shape:
-        """A new shape's forms are all compiled now, but never during a capture."""
+        """All that a shape will ever need is compiled at its first launch, unless in a capture."""
         grid, integers = key
-        check_grid(self._metadata.name, grid, (1, 1, 1))
-        tiles = grid[0] * grid[1] * grid[2]
-        magnitudes = tuple(int(it).bit_length() for it in (tiles, *grid, *integers))
-        with self._lock:
+        tiles, magnitudes = grid[0] * grid[1] * grid[2], magnitudes_of(grid, integers)
+        if tuning.is_trial():
+            return _Shape(magnitudes, Choice(_PLAIN, "an autotuner is timing it"), [], tiles)
+        with self._rivals.lock:
+            may_compile = not streams.is_capturing(stream)
+            if not self._residents and (may_compile or self._rivals.is_surveyed):
+                self._size_up(may_compile)
+            if tiles < self._least_tiles or not self._residents:
+                return _Shape(magnitudes, self._no_choice(), [], tiles)
+            check_grid(self._kernel.name, grid, (1, 1, 1))
             for known in (self._by_launch, self._by_magnitudes):
                 if len(known) >= _KNOWN_SHAPES:
                     known.clear()
             if magnitudes not in self._by_magnitudes:
-                rivals = contest.rivals(self._traits, target_of(self._metadata), tiles)
-                if streams.is_capturing(stream):
-                    return self._new_shape(rivals, tiles)
-                for name in rivals:
-                    self._load(name)
-                self._by_magnitudes[magnitudes] = self._new_shape(rivals, tiles)
+                self._by_magnitudes[magnitudes] = self._new_shape(magnitudes, tiles, may_compile)
             shape = self._by_launch[key] = self._by_magnitudes[magnitudes]
         return shape
 
-    def _new_shape(self, rivals: list[str], tiles: int) -> _Shape:
-        loaded = [it for it in rivals if it in self._forms]
-        return _Shape(contest.first_guess(self._traits, loaded), loaded, tiles)
+    def _size_up(self, may_compile: bool) -> None:
+        """Find the least grid that has a choice."""
+        traits, self._least_tiles, self._residents = self._rivals.survey.traits, MAX_TILES + 1, 1
+        try:
+            if traits and self._rivals.names(contest.LEAST_TILES):
+                self._residents = residents(self._kernel, self._device)
+                self._least_tiles = contest.least_tiles(traits, self._residents)
+        except Exception as error:
+            self._rivals.dropped["every form"] = cause_of(error)
+        if self._least_tiles > MAX_TILES:
+            self._step_aside()
+        elif self._rivals.policy.prepares_forms and may_compile:
+            self._rivals.prepare()
 
-    def _load(self, name: str) -> None:
-        if name not in self._forms and name not in self.dropped:
+    @property
+    def _traits(self) -> Any:
+        return self._rivals.survey.traits
+
+    def _new_shape(self, magnitudes: Any, tiles: int, may_compile: bool) -> _Shape:
+        names = self._rivals.names(tiles)
+        if (kept := self._recalled(magnitudes)) and contest.lasts(self._traits, kept):
+            needed = {kept.form, kept.in_graphs or _PLAIN}
+            if needed <= {_PLAIN, *names} and all(self._load(it, may_compile) for it in needed):
+                return _Shape(magnitudes, kept, [], tiles)
+        loaded = [it for it in names if self._load(it, may_compile)]
+        shape = _Shape(magnitudes, contest.first_guess(self._traits, loaded), loaded, tiles)
+        if kept and loaded and {kept.form, kept.in_graphs} <= {None, _PLAIN, *loaded}:
+            self._decide(shape, kept)
+        return shape
+
+    def _load(self, name: str, may_compile: bool) -> bool:
+        if name not in self._queues and (may_compile or name in self._rivals.kernels):
             try:
-                kernel = self._recompile(**contest.options_of(name), is_rival=True)
-                self._forms[name] = _Form(kernel.run, kernel.function, kernel.packed_metadata)
-                self._kernels.append(kernel)
+                if kernel := self._rivals.kernel(name):
+                    kernel._init_handles()
+                    self._queues[name] = kernel.queue
             except Exception as error:
-                self.dropped[name] = _cause(error)
+                self._rivals.dropped[name] = cause_of(error)
+        return name in self._queues
+
+    def _recalled(self, magnitudes: Any) -> Choice | None:
+        if not (self._rivals.policy.remembers and (gpu := streams.model_of(self._device))):
+            return None
+        kept = self._rivals.store.read("choice", gpu, magnitudes)
+        return Choice(*kept) if kept else None
+
+    def _remember(self, shape: _Shape, choice: Choice) -> None:
+        is_news = (choice.form, choice.in_graphs) != (shape.choice.form, shape.choice.in_graphs)
+        gpu = self._rivals.policy.remembers and streams.model_of(self._device)
+        if gpu and (is_news or not shape.is_decided):
+            self._rivals.store.write(choice, "choice", gpu, shape.magnitudes)
+
+    def _decide(self, shape: _Shape, choice: Choice) -> None:
+        shape.choice, shape.is_decided, shape.contest = choice, True, None
+        shape.untimed_launches = _LAUNCHES_BETWEEN_CONTESTS
 
     def _drop(self, name: str, error: Exception) -> None:
-        with self._lock:
-            self.dropped[name] = _cause(error)
-            self._forms.pop(name, None)
+        with self._rivals.lock:
+            self._rivals.dropped[name] = cause_of(error)
+            self._queues.pop(name, None)
             self._by_launch.clear()
             self._by_magnitudes.clear()
 
     def _launch_form(
-        self, name: str, grid: Any, stream: int, rest: Any, stopwatch: Any = None
-    ) -> None:
-        for_hooks, enter, leave, *arguments = rest
-        hooks = _Hooks(enter, leave, stopwatch) if stopwatch or is_heard(leave) else None
-        run, function, packed = self._forms.get(name) or self._forms[_PLAIN]
+        self, name: str, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any],
+        stopwatch: Any = None,
+    ) -> None:  # fmt: skip
+        around = _Around(hooks, stopwatch) if stopwatch or hooks[2] else None
+        queue = self._queues.get(name) or self._queues[_PLAIN]
         try:
-            if hooks:
-                run(
-                    *grid, stream, function, packed, for_hooks, hooks.enter, hooks.leave, *arguments
-                )
-            else:
-                run(*grid, stream, function, packed, *rest)
+            queue(grid, stream, (hooks[0], around.enter, around.leave) if around else hooks, arguments)
         except Exception as error:
-            if name == _PLAIN or (hooks and hooks.has_launched):
+            if name == _PLAIN or (around and around.has_launched):
                 raise
             # If this raises too, the fault is the caller's and the form stays.
-            _, function, packed = self._forms[_PLAIN]
-            self._run(*grid, stream, function, packed, *rest)
+            self._queues[_PLAIN](grid, stream, hooks, arguments)
             self._drop(name, error)
 
-    def _launch_timed(self, shape: _Shape, grid: Any, stream: int, rest: Any) -> bool:
+    def _launch_timed(
+        self, shape: _Shape, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]
+    ) -> bool:
         """Make the launch a part of the shape's contest, if that needs one now."""
-        with self._lock:
+        with self._rivals.lock:
             try:
                 if not shape.planned:
                     self._plan(shape)
@@ -169,19 +227,16 @@ class Chooser:
                     return False
                 stopwatch = streams.stopwatch(self._device, stream)
             except Exception as error:
-                self.dropped["timing"], shape.contest = _cause(error), None
+                self._rivals.dropped["timing"], shape.timed = cause_of(error), []
                 shape.planned.clear()
-                shape.timed, shape.untimed_launches = [], _LAUNCHES_BETWEEN_CONTESTS
+                self._decide(shape, shape.choice)
                 return False
-            self._launch_form(shape.planned[0], grid, stream, rest, stopwatch)
+            self._launch_form(shape.planned[0], grid, stream, hooks, arguments, stopwatch)
             shape.planned.popleft()
             shape.timed.append(_Timed(stopwatch, grid[0] * grid[1] * grid[2]))
         return True
 
     def _plan(self, shape: _Shape) -> None:
-        if not shape.rivals:
-            shape.untimed_launches = MAX_TILES
-            return
         times: list[float] = []
         for stopwatch, tiles in reversed(shape.timed):
             if (nanoseconds := stopwatch.nanoseconds()) is None:
@@ -197,16 +252,16 @@ class Chooser:
             else:
                 shape.planned += shape.contest.send(times)
         except StopIteration as ended:
-            shape.choice, shape.contest = ended.value, None
-            shape.untimed_launches = _LAUNCHES_BETWEEN_CONTESTS
+            self._remember(shape, ended.value)
+            self._decide(shape, ended.value)
 
 
-class _Hooks:
+class _Around:
     """Triton's launcher calls these just around the driver, so the time leaves out our own code."""
 
-    def __init__(self, enter: Any, leave: Any, stopwatch: Any) -> None:
-        self._enter, self._leave, self._stopwatch = enter, leave, stopwatch
-        self.has_launched = False
+    def __init__(self, hooks: Hooks, stopwatch: Any) -> None:
+        _, self._enter, self._leave = hooks
+        self._stopwatch, self.has_launched = stopwatch, False
 
     def enter(self, metadata: Any) -> None:
         if is_heard(self._enter):
@@ -220,7 +275,3 @@ class _Hooks:
             self._stopwatch.stop()
         if is_heard(self._leave):
             self._leave(metadata)
-
-
-def _cause(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,6 +1,7 @@
-"""The `CompiledKernel` that takes the logical grid, whatever it really launches."""
+"""The `CompiledKernel`s that take the logical grid, whatever they really launch."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -8,25 +9,25 @@ import triton
 from triton.compiler import compiler
 from triton.runtime import driver
 
+from ...contract.strategies import PLAIN_GRID
 from . import launcher
 from .chooser import Chooser
 from .options_key import convention_of
+from .rivals import Rivals
 
 
-class PersistentCompiledKernel(compiler.CompiledKernel):
-    """Is launched with the logical grid and the kernel's own arguments, under any strategy."""
+class OurKernel(compiler.CompiledKernel):
+    """Is launched with the logical grid and the kernel's own arguments, in any form."""
 
     recompile: Callable[..., "PersistentCompiledKernel"]
     """Gives the same kernel with some fields of its `LoopOptions` or its `Request` changed."""
+    rivals: Rivals | None = None
     chooser: Chooser | None = None
-
-    def __init__(self, source: Any, *others: Any) -> None:
-        super().__init__(copy.copy(source), *others)
-        self._convention = convention_of(self.metadata)
-        self.src.signature = source.signature | launcher.added_parameters(self._convention)
+    queue: launcher.Queue
+    """Launches this very binary, once it is loaded."""
 
     def launch_metadata(self, *arguments: Any) -> Any:
-        # Triton builds it even for no listener. Sparing that pays for finding the counter.
+        # Triton builds it even for no listener. Sparing that pays for what our launches add.
         knobs = triton.knobs.runtime
         enter, leave = knobs.launch_enter_hook, knobs.launch_exit_hook
         if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
@@ -39,10 +40,50 @@ class PersistentCompiledKernel(compiler.CompiledKernel):
         # Another thread may launch meanwhile, and must never see the launcher unwrapped.
         loaded, device = copy.copy(self), driver.active.get_current_device()
         compiler.CompiledKernel._init_handles(loaded)
-        if self._convention.parameters:
-            loaded._run = launcher.following(self._convention, loaded, loaded._run, device)
-        elif self.metadata.clc_traits and self.metadata.target.backend == "cuda":
-            loaded.chooser = Chooser(loaded, loaded._run, device)
+        theirs, convention = loaded._run, convention_of(self.metadata)
+        loaded.queue = launcher.queue_of(convention, loaded, theirs, device)
+        if convention.parameters:
+            loaded._run = launcher.in_tritons_form(loaded.queue)
+        elif self.rivals and self.metadata.target.backend == "cuda":
+            own = weakref.ref(self)
+            loaded.chooser = Chooser(loaded, device, lambda: _step_aside(own(), theirs))
             loaded._run = loaded.chooser.launch
         self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
+
+
+def _step_aside(kernel: OurKernel | None, theirs: Callable[..., None]) -> None:
+    if kernel is not None:
+        kernel._run = theirs
+
+
+class PersistentCompiledKernel(OurKernel):
+    """One that went through our stages."""
+
+    def __init__(self, source: Any, *others: Any) -> None:
+        super().__init__(copy.copy(source), *others)
+        added = launcher.added_parameters(convention_of(self.metadata))
+        self.src.signature = source.signature | added
+
+
+class PlainKernel(OurKernel):
+    """One that Triton compiled by itself."""
+
+    rivals: Rivals
+
+    @classmethod
+    def of(
+        cls, kernel: Any, rivals: Rivals, recompile: Callable[..., Any], options: dict[str, Any]
+    ) -> "PlainKernel":
+        class KernelMetadata(type(kernel.metadata)):  # type: ignore[misc]
+            """It has our fields too. Reading a reason starts the analysis."""
+
+            clc_strategy, clc_plan, clc_options = PLAIN_GRID.name, None, options
+            clc_plain_reason = property(lambda _: rivals.survey.plain_reason)
+            clc_whole_reason = property(
+                lambda _: rivals.survey.whole_reason if options.get("split") else ""
+            )
+
+        kernel.__class__, kernel.metadata = cls, KernelMetadata(*kernel.metadata)
+        kernel.rivals, kernel.recompile = rivals, recompile
+        return kernel

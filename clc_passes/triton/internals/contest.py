@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...contract.options import LONGEST_FIRST
 from ...contract.strategies import PLAIN_GRID
+from ...hardware.limits import MAX_TILES
 from ...hardware.targets import Target
 from ..lowering.traits import Traits
 
@@ -20,7 +21,8 @@ LEAST_TILES = 8192
 
 _MOST_ORDERED_TILES = 32768
 """The order's cost grows with the tiles, and what a late start can cost does not."""
-_SMALL_TILE_BYTES = 16384
+_SMALL_TILE_BYTES = 3072
+"""Even the L2 cache takes longer to move more than this than a block takes to start."""
 _SHORT_TILE_NS = 5000
 _GAUGING_LAUNCHES = 2
 _ROUNDS = 3
@@ -32,6 +34,7 @@ _MARGIN_OF_ORDER = 1.02
 _MARGIN_OF_UNEVEN_STRIDE = 1.12
 """A stride's time depends most on the data, which may change."""
 _PLAIN = PLAIN_GRID.name
+ALIKE_AND_LARGE = "its tiles are alike, and too large for the start of a block to matter"
 _MAY_DIFFER = "tiles may differ in length, and the order costs little where they do not"
 
 
@@ -54,7 +57,9 @@ def options_of(form: str) -> dict[str, Any]:
 
 def least_tiles(traits: Traits, resident_blocks: int) -> int:
     """A smaller grid has no rival."""
-    return min(resident_blocks + 1, LEAST_TILES) if traits.can_order else LEAST_TILES
+    if traits.can_order:
+        return min(resident_blocks + 1, LEAST_TILES)
+    return LEAST_TILES if _may_be_short(traits) else MAX_TILES + 1
 
 
 def first_guess(traits: Traits, others: list[str]) -> Choice:
@@ -66,13 +71,21 @@ def first_guess(traits: Traits, others: list[str]) -> Choice:
 
 
 def rivals(traits: Traits, target: Target, tiles: int) -> list[str]:
-    """A large tile's block is short only if it may leave early."""
-    may_be_short = traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
     found = [LONGEST_FIRST] if traits.can_order and tiles <= _MOST_ORDERED_TILES else []
-    if tiles >= LEAST_TILES and may_be_short:
+    if tiles >= LEAST_TILES and _may_be_short(traits):
         found += ["clc"] if target.has_clc and traits.are_uneven else []
         found += ["atomic", "static"]
     return found
+
+
+def _may_be_short(traits: Traits) -> bool:
+    """A large tile's block is short only if it may leave early."""
+    return traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
+
+
+def lasts(traits: Traits, choice: Choice) -> bool:
+    """Whether other data cannot make the choice a bad one. A stride does not adapt to the data."""
+    return not (traits.are_uneven and "static" in (choice.form, choice.in_graphs))
 
 
 def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int) -> Contest:

@@ -1,6 +1,5 @@
 """What `compare` needs of Triton: launches in a forced form, and facts about the binaries."""
 
-import copy
 from typing import Any
 
 from triton.runtime import driver
@@ -9,10 +8,9 @@ from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
-from ..lowering.traits import Traits
 from . import jit
-from .contest import Choice, options_of
-from .occupancy import residents
+from .contest import Choice
+from .occupancy import multiprocessors, residents
 from .options_key import Request
 from .registers import usage_of
 
@@ -26,18 +24,14 @@ class Forced:
 
     def __init__(self, kernel: Any) -> None:
         self.is_tuned = jit.is_tuner(kernel)
-        self._top = self._copied(kernel)
+        self._top = tuner = jit.with_function(kernel, self._standing_for)
+        while jit.is_tuner(tuner):
+            tuner.cache_results, tuner = False, tuner.fn
         self._functions: dict[Any, Any] = {}
 
-    def _copied(self, kernel: Any) -> Any:
-        if not jit.is_tuner(kernel):
-            self._function = kernel
-            return self
-        tuner = copy.copy(kernel)
-        tuner.fn = self._copied(kernel.fn)
-        if hasattr(kernel, "cache"):
-            tuner.cache, tuner.cache_results = dict(kernel.cache), False
-        return tuner
+    def _standing_for(self, function: Any) -> "Forced":
+        self._function = function
+        return self
 
     def launch(self, changes: dict[str, Any], grid: Any, arguments: Any, meta: Any) -> Any:
         """`changes` are to the loop's options, and to our `Request`."""
@@ -73,7 +67,7 @@ def choice_of(kernel: Any) -> Choice | None:
     if kernel.chooser is not None:
         return kernel.chooser.latest_choice()
     metadata = kernel.metadata
-    if metadata.clc_traits:
+    if kernel.rivals and kernel.rivals.survey.traits:
         return Choice(metadata.clc_strategy, "its forms are timed only on NVIDIA GPUs")
     if metadata.clc_plan and metadata.clc_strategy == PLAIN_GRID.name:
         return Choice(PLAIN_GRID.name, "the kernel has a plan, which a plain grid runs best")
@@ -83,11 +77,12 @@ def choice_of(kernel: Any) -> Choice | None:
 
 def dropped(kernel: Any) -> dict[str, str]:
     """Why `auto` could not use each form that it gave up."""
-    return kernel.chooser.dropped if kernel.chooser else {}
+    return kernel.rivals.dropped if kernel.rivals else {}
 
 
 def can_order(kernel: Any) -> bool:
-    return bool(kernel.metadata.clc_traits and Traits(**kernel.metadata.clc_traits).can_order)
+    traits = kernel.rivals and kernel.rivals.survey.traits
+    return bool(traits and traits.can_order)
 
 
 def splits(kernel: Any) -> bool:
@@ -98,7 +93,7 @@ def chosen_kernel(kernel: Any) -> Any:
     choice = choice_of(kernel)
     if choice is None or choice.form == kernel.metadata.clc_strategy:
         return kernel
-    return kernel.recompile(is_rival=True, **options_of(choice.form))
+    return kernel.rivals.kernel(choice.form) or kernel
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:
@@ -107,6 +102,5 @@ def resources(kernel: Any) -> tuple[int, int, int | None]:
     if not current_sm():
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
     device = driver.active.get_current_device()
-    sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
     blocks = residents(kernel, device) * kernel.metadata.num_ctas
-    return *usage_of(kernel.asm["cubin"]), -(-blocks // sms)
+    return *usage_of(kernel.asm["cubin"]), -(-blocks // multiprocessors(device))

@@ -1,9 +1,11 @@
-"""The `@triton.jit` function that `persistent` gives."""
+"""The `@triton.jit` function that `persistent` gives, wherever it stands among the decorators."""
 
 import collections
+import copy
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,10 +16,11 @@ from triton.runtime.jit import JITFunction
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from ..version import package_hash
-from .backend import compile_persistent, make_backend
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name
+from .caches import DEVICE_CACHES, Setting
+from .options_key import DECORATOR, Policy, Request
+from .recipe import compile_for_launch
 
-_OF_LAUNCH = Request(chooses_at_launch=True)
+_MARK = "_clc_options"
 
 
 def is_compilable(kernel: object) -> bool:
@@ -43,14 +46,28 @@ def is_type(spelling: Any) -> bool:
 class PersistentFunction(JITFunction):
     """A copy of a `@triton.jit` function, with caches of its own."""
 
+    device_caches = DEVICE_CACHES
+
     def __init__(
-        self, kernel: JITFunction, options: LoopOptions, request: Request = _OF_LAUNCH
+        self, kernel: JITFunction, options: LoopOptions, request: Request | None = None
     ) -> None:
+        """With a `request`, it is for a measurement: `enable` and other processes do not reach it."""
         self.__dict__.update(vars(kernel))
-        self.device_caches: dict[int, Any] = collections.defaultdict(self.create_binder)
+        self.device_caches = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)
         self.loop_options, self._request = options, request
         self._is_gluon = kernel.is_gluon()
+
+    def setting_under(self, enabled: Setting | None) -> Setting:
+        """What `enable` asks for fills in the options that the decorator leaves open."""
+        if self._request:
+            return Setting(self.loop_options, self._request, Policy(remembers=False))
+        if enabled is None:
+            return Setting(self.loop_options)
+        both = enabled.options._replace(**self.loop_options.stated())
+        options = self.loop_options if TRITON_KEYWORDS.conflict(both) else both
+        asked_by = DECORATOR if self.loop_options.stated() else enabled.policy.asked_by
+        return Setting(options, policy=enabled.policy._replace(asked_by=asked_by))
 
     def is_gluon(self) -> bool:
         return self._is_gluon
@@ -66,7 +83,7 @@ class PersistentFunction(JITFunction):
 
     @property
     def compile(self) -> Callable[..., Any]:
-        return compile_persistent
+        return compile_for_launch
 
     @compile.setter
     def compile(self, _: object) -> None:
@@ -84,16 +101,64 @@ class PersistentFunction(JITFunction):
     def ASTSource(self, _: object) -> None:
         """As for `compile`."""
 
-    def create_binder(self) -> tuple[Any, ...]:
-        kernels, keys, target, _, binder = super().create_binder()
-        return kernels, keys, target, make_backend(target), binder
 
-    def _pack_args(
-        self, backend: Any, kwargs: dict[str, Any], bound: Any, specialization: Any, options: Any
-    ) -> tuple[Any, ...]:
-        """Take ours out of a launch's `options`, the keywords that name no parameter."""
-        chosen = {name: options[name] for name in TRITON_KEYWORDS.names if name in options}
-        others = {name: value for name, value in kwargs.items() if name not in chosen}
-        others[OPTIONS_KEY] = by_name(TRITON_KEYWORDS.parse(chosen, self.loop_options))
-        others[REQUEST_KEY] = by_name(self._request)
-        return super()._pack_args(backend, others, bound, specialization, options)
+def with_function(kernel: Any, replace: Callable[[Any], Any]) -> Any:
+    """A copy of the tuners over a function, over its replacement. A copy knows the configs that
+    the original has found, and keeps its own findings to itself."""
+    if not is_tuner(kernel):
+        return replace(kernel)
+    tuner = copy.copy(kernel)
+    tuner.fn = with_function(kernel.fn, replace)
+    if hasattr(kernel, "cache"):
+        tuner.cache = _Findings(kernel.cache)
+    return tuner
+
+
+class _Findings(dict[Any, Any]):
+    """An autotuner's cache of configs, which falls back on another's."""
+
+    def __init__(self, others: Mapping[Any, Any]) -> None:
+        self._others = others
+
+    def __contains__(self, key: object) -> bool:
+        return dict.__contains__(self, key) or key in self._others
+
+    def __missing__(self, key: Any) -> Any:
+        return self.setdefault(key, self._others[key])
+
+
+def awaits_jit(function: object) -> bool:
+    """Whether it is a Python function with a `jit` among its decorators."""
+    try:
+        source = inspect.getsource(function) if inspect.isfunction(function) else ""
+    except OSError:
+        return False
+    return bool(re.search(r"^\s*@[\w.]*jit\b", source, re.M)) and _is_being_defined(function)
+
+
+def _is_being_defined(function: Any) -> bool:
+    """Afterwards, only the `fn` of a kernel leads to it."""
+    return not any(
+        isinstance(it, JITFunction) and it.fn is function for it in function.__globals__.values()
+    )
+
+
+def marked(function: Any, options: LoopOptions) -> Any:
+    """`function`, such that the `@triton.jit` over it gives a persistent kernel."""
+    _watch_for_marks()
+    vars(function)[_MARK] = options
+    return function
+
+
+@functools.cache
+def _watch_for_marks() -> None:
+    theirs = JITFunction.__init__
+
+    @functools.wraps(theirs)
+    def initialize(kernel: Any, *arguments: Any, **keywords: Any) -> None:
+        theirs(kernel, *arguments, **keywords)
+        if (options := getattr(kernel.fn, "__dict__", {}).pop(_MARK, None)) is not None:
+            plain, kernel.__class__ = copy.copy(kernel), PersistentFunction
+            PersistentFunction.__init__(kernel, plain, options)
+
+    JITFunction.__init__ = initialize

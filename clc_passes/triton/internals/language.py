@@ -11,6 +11,10 @@ from . import interpreter
 from .options_key import OPTIONS_KEY
 
 
+class NotPersistentError(CompileError):
+    """A builtin was called in a compile that has no loop."""
+
+
 def tiles(*arguments: Any, issuer: Any = False, _semantic: Any = None, **options: Any) -> Any:
     """Marks the loop over a worker's tiles: `for _ in range(tiles()):`.
 
@@ -55,7 +59,7 @@ def worker_id(_semantic: Any = None) -> Any:
 
 def check_is_persistent(name: str, semantic: Any) -> None:
     if semantic is None or not hasattr(semantic.builder.options, OPTIONS_KEY):
-        raise CompileError(
+        raise NotPersistentError(
             f"{name}() is only for a kernel that has @persistent over its @triton.jit"
         )
 

@@ -1,16 +1,22 @@
 """Launches a compiled kernel by its convention, from the logical grid and its own arguments."""
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from operator import index
+from typing import Any, TypeAlias
 
 from ...contract.convention import COUNTER, SEATED, LaunchConvention
 from ...contract.grid import check_grid
 from ...contract.launch import Buffer, LaunchSteps, Memory
 from ...errors import LaunchError
+from ...hardware.limits import Dim3
 from .aliasing import alias_test
 from .occupancy import residents
 from .options_key import FORCED, NEVER, request_in
+
+Hooks: TypeAlias = tuple[Any, Any, Any]
+"""What Triton passes to the hooks of a launch, and those that it calls before and after it."""
+Queue: TypeAlias = Callable[[Dim3, int, Hooks, Sequence[Any]], None]
+"""Launches a kernel on a logical grid and a stream, with its own arguments."""
 
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)
@@ -27,49 +33,61 @@ def is_heard(hook: Any) -> bool:
     return bool(getattr(hook, "calls", hook))
 
 
-def following(
-    convention: LaunchConvention, kernel: Any, run: Callable[..., None], ordinal: int
-) -> Callable[..., None]:
-    """Both `run` and the result take what Triton's launcher takes."""
-    metadata, workers = kernel.metadata, residents(kernel, ordinal)
-    request, is_nvidia = request_in(metadata._asdict()), metadata.target.backend == "cuda"
-    # All programs of a cooperative launch must fit at once, so it can have no more of them.
-    is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
-    plans = is_nvidia and request.cuts != NEVER and not is_cooperative
-    memory_on = _nvidia_memory(ordinal) if is_nvidia else _AmdMemory
-    are_aliased = alias_test(kernel)
-    known: dict[tuple[int, int, int], LaunchSteps] = {}
-
-    def steps_of(grid: tuple[int, int, int], plans: bool) -> LaunchSteps:
-        check_grid(metadata.name, grid, _NO_CLUSTER)
-        return convention.steps(grid, _NO_CLUSTER, workers, int(request.cuts == FORCED), plans)
+def in_tritons_form(queue: Queue) -> Callable[..., None]:
+    """A function that takes what Triton's launcher takes."""
 
     def launch(
         x: int, y: int, z: int, stream: int, function: int, packed: Any,
         for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
     ) -> None:  # fmt: skip
+        if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
+            enter = leave = None  # Even an empty chain of hooks costs a call into Python.
         # A size may be a tensor or an array of no dimensions, which can change.
-        grid = operator.index(x), operator.index(y), operator.index(z)
+        queue((index(x), index(y), index(z)), stream, (for_hooks, enter, leave), arguments)
+
+    return launch
+
+
+def queue_of(
+    convention: LaunchConvention, kernel: Any, run: Callable[..., None], ordinal: int
+) -> Queue:
+    """For a loaded kernel, and Triton's launcher for it."""
+    metadata, binary = kernel.metadata, (kernel.function, kernel.packed_metadata)
+    if not convention.parameters:
+        return lambda grid, stream, hooks, arguments: run(
+            *grid, stream, *binary, *hooks, *arguments
+        )
+    request, is_nvidia = request_in(metadata._asdict()), metadata.target.backend == "cuda"
+    # All programs of a cooperative launch must fit at once, so it can have no more of them.
+    is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
+    plans = is_nvidia and request.cuts != NEVER and not is_cooperative
+    memory_on = _nvidia_memory(ordinal) if is_nvidia else _AmdMemory
+    workers, are_aliased, is_rival = residents(kernel, ordinal), alias_test(kernel), request.is_rival
+    known: dict[Dim3, LaunchSteps] = {}
+
+    def steps_of(grid: Dim3, plans: bool) -> LaunchSteps:
+        check_grid(metadata.name, grid, _NO_CLUSTER)
+        return convention.steps(grid, _NO_CLUSTER, workers, int(request.cuts == FORCED), plans)
+
+    def queue(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
         if are_aliased and are_aliased(arguments):
             steps = steps_of(grid, plans=False)
         elif (steps := known.get(grid)) is None:  # type: ignore[assignment]
             if len(known) >= _CACHED_GRIDS:
                 known.clear()
             steps = known[grid] = steps_of(grid, plans)
-        if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
-            enter = leave = None  # Even an empty chain of hooks costs a call into Python.
+        if not steps.buffers:
+            run(*steps.grid, stream, *binary, *hooks, *arguments, *steps.arguments)
+            return
 
         def start(added: Any) -> None:
-            if request.is_rival and any(added[at] <= SEATED for at, _ in steps.buffers):
+            if is_rival and added[steps.buffers[0][0]] <= SEATED:
                 raise LaunchError("the GPU has no memory left for the form's counters")
-            run(*steps.grid, stream, function, packed, for_hooks, enter, leave, *arguments, *added)
+            run(*steps.grid, stream, *binary, *hooks, *arguments, *added)
 
-        if steps.buffers:
-            steps.run(memory_on(stream), start)
-        else:
-            start(steps.arguments)
+        steps.run(memory_on(stream), start)
 
-    return launch
+    return queue
 
 
 def _nvidia_memory(ordinal: int) -> Callable[[int], Memory]:

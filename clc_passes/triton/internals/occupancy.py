@@ -1,5 +1,6 @@
 """How many programs of a Triton kernel a GPU holds at once."""
 
+import functools
 import re
 from typing import Any
 
@@ -44,7 +45,7 @@ def _nvidia_residents(kernel: Any, ordinal: int) -> int:
     blocks = blocks_per_sm(target, metadata.num_warps, metadata.shared, kernel.n_regs)
     if columns:
         blocks = min(blocks, _tensor_memory_blocks(kernel, columns))
-    sms = _properties(ordinal)["multiprocessor_count"]
+    sms = multiprocessors(ordinal)
     if count == 0:
         # The driver's query may miss Triton's mode for oversized shared memory. If the kernel does
         # not fit after all, its launch fails as the plain one does.
@@ -71,5 +72,15 @@ def _amd_residents(kernel: Any, ordinal: int) -> int:
     return min(waves // metadata.num_warps, by_shared_memory) * properties["multiprocessor_count"]
 
 
+def multiprocessors(ordinal: int) -> int:
+    return _properties(ordinal)["multiprocessor_count"]
+
+
 def _properties(ordinal: int) -> dict[str, int]:
-    return driver.active.utils.get_device_properties(ordinal)
+    return _asked_once(driver.active.utils.get_device_properties, ordinal)
+
+
+@functools.cache
+def _asked_once(query: Any, ordinal: int) -> dict[str, int]:
+    """Triton's query reads the clock rates too, which can take milliseconds."""
+    return query(ordinal)

@@ -10,6 +10,9 @@ from ...contract.plan import Plan
 OPTIONS_KEY = "clc_options"
 """The user's `LoopOptions`."""
 REQUEST_KEY = "clc_request"
+POLICY_KEY = "clc_policy"
+"""Only a launch's options have it, and it is taken out before the compile."""
+DECORATOR, PATTERN, EVERY_KERNEL = "decorator", "pattern", "every kernel"
 CHOSEN, NEVER, FORCED = "chosen", "never", "forced"
 
 
@@ -31,6 +34,17 @@ class Request(NamedTuple):
     """Whether its launches cut tiles as the plan chooses, never, or for a test."""
 
 
+class Policy(NamedTuple):
+    """How launches treat a kernel. It changes no binary."""
+
+    asked_by: str = DECORATOR
+    """Under `enable`, a kernel that cannot take its options runs plain, and gets no advice."""
+    prepares_forms: bool = False
+    """Whether every form is compiled with the kernel, and not when a launch first needs it."""
+    remembers: bool = True
+    """Whether choices are shared with other processes."""
+
+
 def by_name(options: Any) -> dict[str, Any]:
     """The fields of a named tuple that differ from their defaults."""
     defaults = options._field_defaults
@@ -46,6 +60,14 @@ def options_in(stored: Mapping[str, Any]) -> LoopOptions:
 def request_in(stored: Mapping[str, Any]) -> Request:
     found = stored.get(REQUEST_KEY, {})
     return Request(**found) if isinstance(found, Mapping) else Request(*found[:1])
+
+
+def changed(stored: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    """Triton's options, with some fields of their `LoopOptions` or their `Request` changed."""
+    return stored | {
+        key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
+        for key, own in ((OPTIONS_KEY, options_in(stored)), (REQUEST_KEY, request_in(stored)))
+    }
 
 
 def convention_of(metadata: Any) -> LaunchConvention:

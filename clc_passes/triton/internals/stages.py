@@ -53,22 +53,23 @@ class Stages:
         self._cubins: dict[str, bytes] = {}
 
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
-        return self._theirs["ttir"](self._with_loop(module, metadata), metadata)
+        return self._theirs["ttir"](self.with_loop(module, metadata), metadata)
 
     def ttgir(self, module: Any, metadata: dict[str, Any]) -> Any:
         if "ttir" not in self._theirs:  # Gluon starts here.
-            module = self._with_loop(module, metadata)
+            module = self.with_loop(module, metadata)
         if self._lowered.takes_their_clc:
             vars(self._options)["clc"] = True
         return self._theirs["ttgir"](module, metadata)
 
-    def _with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
+    def with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
+        """The kernel's first IR, lowered. This fills in our fields of `metadata`."""
         ours = options_in(vars(self._options))
         wants_cuts = ours.split
         if reason := reason_for_plain_grid(self._options, ours):
             ours = LoopOptions(PLAIN_GRID.name)
         if address := self._request.records_address:
-            module = _parse(with_recording(inlined_text(module), address), module.context)
+            module = parse(with_recording(inlined_text(module), address), module.context)
         text = module.str()
         reorders = ours.swizzle or ours.order == LONGEST_FIRST
         is_grid = ours.strategy == PLAIN_GRID.name and not (
@@ -77,7 +78,7 @@ class Stages:
         if is_grid and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
-            self._lowered = lower(inlined_text(_parse(text, module.context)), self._wish(ours))
+            self._lowered = lower(inlined_text(parse(text, module.context)), self._wish(ours))
         metadata["clc_plan"] = self._lowered.plan and dataclasses.asdict(self._lowered.plan)
         metadata["clc_watched_pairs"] = self._lowered.watched_pairs
         metadata["clc_strategy"] = self._lowered.strategy
@@ -85,7 +86,7 @@ class Stages:
         metadata["clc_whole_reason"] = (wants_cuts and reason) or self._lowered.whole_reason
         metadata["clc_traits"] = self._lowered.traits and self._lowered.traits._asdict()
         if self._lowered.ttir is not None:
-            module = _parse(self._lowered.ttir, module.context)
+            module = parse(self._lowered.ttir, module.context)
         return module
 
     def llir(self, module: Any, metadata: dict[str, Any]) -> str:
@@ -179,7 +180,7 @@ class Stages:
         )
 
 
-def _parse(text: str, context: Any) -> Any:
+def parse(text: str, context: Any) -> Any:
     with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
         print(text, file=file, flush=True)
         module = ir.parse_mlir_module(file.name, context)

@@ -1,16 +1,32 @@
-"""What a launch asks of its stream. CUDA's bindings are loaded only when they are needed."""
+"""What a launch asks of its stream and its GPU. CUDA's bindings are loaded only when needed."""
 
+import functools
 from typing import Any
+
+_LEGACY_STREAM = 1
+
+
+@functools.cache
+def _devices() -> Any:
+    from ...runtime import device
+
+    return device
 
 
 def is_capturing(stream: int) -> bool:
-    from ...runtime import device
-
-    return stream > device.DEFAULT_STREAM and device.is_capturing(stream)
+    return stream > _LEGACY_STREAM and _devices().is_capturing(stream)
 
 
 def stopwatch(ordinal: int, stream: int) -> Any:
-    from ...runtime.device import DEFAULT_STREAM, device_at
     from ...runtime.stopwatch import Stopwatch
 
-    return Stopwatch(device_at(ordinal), stream or DEFAULT_STREAM)
+    return Stopwatch(_devices().device_at(ordinal), stream or _LEGACY_STREAM)
+
+
+def model_of(ordinal: int) -> str | None:
+    """What tells GPUs apart whose timings may differ. None if the driver does not say."""
+    try:
+        device = _devices().device_at(ordinal)
+        return f"{device.name} with {device.multiprocessors} SMs"
+    except Exception:
+        return None

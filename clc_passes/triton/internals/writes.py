@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime import driver
 
 from ..lowering.pointers import written_pointers
+from .backend import first_module
 from .stages import inlined_text
 
 
@@ -40,14 +40,5 @@ def _ttir(kernel: Any, arguments: dict[str, Any]) -> str:
     """The first steps of a launch that has to compile."""
     *_, target, backend, binder = kernel.device_caches[driver.active.get_current_device()]
     options, *specialization = kernel._pack_args(backend, arguments, *binder(**arguments))
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    module = kernel.ASTSource(kernel, *specialization).make_ir(
-        target,
-        options,
-        backend.get_codegen_implementation(options),
-        backend.get_module_map(),
-        context,
-    )
-    return inlined_text(module)
+    source = kernel.ASTSource(kernel, *specialization)
+    return inlined_text(first_module(source, target, vars(options), None))

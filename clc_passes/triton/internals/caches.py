@@ -1,0 +1,93 @@
+"""Gives a `@triton.jit` function the compiled kernels that its options call for.
+
+A launch finds its kernels, and the back end that parses its options, in `device_caches`. Replacing
+that attribute is enough to change what it compiles and starts. `JITFunction.run` stays Triton's,
+so a launch gains no layer, and other libraries can still wrap it.
+"""
+
+from typing import Any, NamedTuple
+
+from triton.runtime.jit import JITFunction
+
+from ...contract.options import TRITON_KEYWORDS, LoopOptions
+from . import rules
+from .options_key import OPTIONS_KEY, Policy, Request, options_in
+from .recipe import OF_LAUNCH, compile_for_launch, launch_options
+
+_OWN, _CURRENT = "device_caches", "_clc_current_caches"
+_BACKENDS = ("cuda", "hip")
+
+
+class Setting(NamedTuple):
+    options: LoopOptions
+    request: Request = OF_LAUNCH
+    policy: Policy = Policy()
+
+
+def _get(kernel: Any) -> Any:
+    state = kernel.__dict__
+    current = state.get(_CURRENT)
+    if current is None or current[0] is not rules.active:
+        active, rule = rules.active, rules.matching(kernel.__name__)
+        setting = rule and Setting(rule.options, policy=rule.policy)
+        if hasattr(kernel, "setting_under"):
+            setting = kernel.setting_under(setting)
+        caches = _Caches(kernel, setting) if setting else state[_OWN]
+        current = state[_CURRENT] = active, caches
+    return current[1]
+
+
+def _set(kernel: Any, caches: Any) -> None:
+    vars(kernel).update({_OWN: caches, _CURRENT: None})
+
+
+DEVICE_CACHES = property(_get, _set)
+
+
+def follow_rules() -> None:
+    """Triton's class is patched only while some rule is on."""
+    if rules.active:
+        JITFunction.device_caches = DEVICE_CACHES
+    elif vars(JITFunction).get(_OWN) is DEVICE_CACHES:
+        del JITFunction.device_caches
+
+
+class _Caches(dict[int, Any]):
+    """A kernel's caches for one setting. They are kept in Triton's own, and cleared with those."""
+
+    def __init__(self, kernel: Any, setting: Setting) -> None:
+        self._kernel, self._setting, self._own = kernel, setting, vars(kernel)[_OWN]
+
+    def __missing__(self, device: int) -> Any:
+        _, keys, target, backend, binder = entry = self._own[device]
+        if target.backend in _BACKENDS:
+            self._kernel.compile = compile_for_launch
+            parser = _Parser(backend, self._setting, self._kernel.arg_names)
+            entry = keys.setdefault(self._setting, ({}, {}, target, parser, binder))
+        self[device] = entry
+        return entry
+
+    def clear(self) -> None:
+        super().clear()
+        self._own.clear()
+
+
+class _Parser:
+    """Triton's back end, but for adding our options to those of a launch that has to compile."""
+
+    def __init__(self, backend: Any, setting: Setting, parameters: list[str]) -> None:
+        self._backend, self._setting = backend, setting
+        self._keywords = [it for it in TRITON_KEYWORDS.names if it not in parameters]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def parse_options(self, given: dict[str, Any]) -> Any:
+        """Our keywords are taken out of `given`, since Triton goes on to refuse unknown ones."""
+        loop, request, policy = self._setting
+        if OPTIONS_KEY in given:  # It is what `preload` saved.
+            loop = options_in(given)
+        chosen = {name: given.pop(name) for name in self._keywords if name in given}
+        options = self._backend.parse_options(given)
+        vars(options).update(launch_options(TRITON_KEYWORDS.parse(chosen, loop), request, policy))
+        return options

@@ -1,0 +1,169 @@
+"""Compiles a kernel for a launch. Where it can, it leaves the whole compile to Triton."""
+
+import functools
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import triton
+from triton.compiler import compiler
+from triton.runtime import driver
+
+from ...contract.options import GRID_ORDER, LoopOptions
+from ...contract.strategies import PLAIN_GRID
+from ..lowering.splitting import warn_of_whole_tiles
+from . import backend, tuning
+from .compiled import PlainKernel
+from .language import NotPersistentError
+from .options_key import (
+    DECORATOR,
+    EVERY_KERNEL,
+    OPTIONS_KEY,
+    POLICY_KEY,
+    REQUEST_KEY,
+    Policy,
+    Request,
+    changed,
+    options_in,
+    request_in,
+)
+from .rivals import Rivals, Survey, cause_of
+from .store import Store
+
+OF_LAUNCH = Request(chooses_at_launch=True)
+_OPTIONS_THAT_ADD_NO_CODE = {
+    ("strategy", PLAIN_GRID.name), ("order", GRID_ORDER), ("split", False), ("batch_invariant", True)
+}  # fmt: skip
+_LOOPS = ("scf.for", "scf.while")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of `triton.compile`, with our keys among the options."""
+
+    source: Any
+    target: Any
+    options: dict[str, Any]
+    policy: Policy
+    others: dict[str, Any] = field(default_factory=dict)
+
+    def compile(self) -> Any:
+        kernel = self._compile()
+        if kernel.rivals and self.policy.prepares_forms and not tuning.is_trial():
+            kernel.rivals.prepare()
+        return kernel
+
+    def _compile(self) -> Any:
+        stated = set(options_in(self.options).stated().items()) - _OPTIONS_THAT_ADD_NO_CODE
+        is_strict = self.policy.asked_by == DECORATOR
+        if is_strict and (stated or request_in(self.options) != OF_LAUNCH):
+            return self._lowered()
+        if (plain := self._plain()) is None:
+            return self._lowered()
+        if stated <= {("split", True)} and not self._needs_plan(plain):
+            return plain
+        try:
+            return self._fitting(self._lowered())
+        except Warning:
+            raise
+        except Exception as error:
+            self._warn(f"kernel '{plain.name}' runs plain: {cause_of(error)}")
+            return plain
+
+    def _plain(self) -> PlainKernel | None:
+        """Triton's own compile, which its cache may have already. None if the kernel needs ours."""
+        theirs = {k: it for k, it in self.options.items() if k not in (OPTIONS_KEY, REQUEST_KEY)}
+        try:
+            kernel = triton.compile(self.source, self.target, theirs, **self.others)
+        except triton.CompilationError as error:
+            if not _calls_builtin(error):
+                raise
+            return None
+        store = Store(kernel.hash, self.options[OPTIONS_KEY])
+        analyse = functools.partial(self._analyse, store, kernel.asm.get("source"))
+        recompile = functools.partial(self._form, split=False)
+        return PlainKernel.of(
+            kernel, Rivals(kernel.metadata, self.policy, store, analyse, recompile), recompile,
+            self.options[OPTIONS_KEY],
+        )  # fmt: skip
+
+    def _analyse(self, store: Store, text: str | None) -> dict[str, Any]:
+        if fields := store.read("survey", self.policy.asked_by == DECORATOR):
+            return fields
+        options = self.options
+        if self.policy.asked_by != DECORATOR and options_in(options).split is None:
+            options = changed(options, split=False)  # The lowering then gives no advice.
+        module = backend.first_module(self.source, self.target, options, text)
+        fields = backend.lowered_fields(module, self.target, options)
+        store.write(fields, "survey", self.policy.asked_by == DECORATOR)
+        return fields
+
+    def _needs_plan(self, plain: PlainKernel) -> bool:
+        """This also gives the warnings that a compile with the loop would."""
+        text, asked_by = plain.asm.get("source"), self.policy.asked_by
+        has_loops = text is None or any(it in text for it in _LOOPS)
+        wants_cuts = options_in(self.options).split and (has_loops or asked_by != EVERY_KERNEL)
+        if not (wants_cuts or (has_loops and asked_by == DECORATOR)):
+            return False
+        survey: Survey = plain.rivals.survey
+        if survey.whole_reason and wants_cuts:
+            if asked_by == EVERY_KERNEL:
+                _warn_that_some_stay_whole()
+            else:
+                warn_of_whole_tiles(survey.whole_reason)
+        return survey.has_plan
+
+    def _lowered(self) -> Any:
+        kernel = self._form()
+        if kernel.metadata.clc_traits:
+            fields, store = kernel.metadata._asdict(), Store(kernel.hash)
+            kernel.rivals = Rivals(
+                kernel.metadata, self.policy, store, lambda: fields, kernel.recompile
+            )
+        return kernel
+
+    def _form(self, **changes: Any) -> Any:
+        options = changed(self.options, **changes)
+        return backend.compile_persistent(self.source, self.target, options, **self.others)
+
+    def _fitting(self, kernel: Any) -> Any:
+        limit = compiler.max_shared_mem(driver.active.get_current_device())
+        if kernel.metadata.shared > limit:
+            raise triton.OutOfResources(kernel.metadata.shared, limit, "shared memory")
+        return kernel
+
+    def _warn(self, message: str) -> None:
+        code = self.source.fn.fn.__code__
+        place = code.co_filename, code.co_firstlineno
+        warnings.warn_explicit(message, RuntimeWarning, *place, registry=_warned)
+
+
+_warned: dict[Any, Any] = {}
+
+
+def compile_for_launch(source: Any, target: Any, options: dict[str, Any], **others: Any) -> Any:
+    """Stands in for `triton.compile`. It is that, unless the options are ours."""
+    if POLICY_KEY not in options:
+        return triton.compile(source, target, options, **others)
+    own = {name: it for name, it in options.items() if name != POLICY_KEY}
+    return Recipe(source, target, own, Policy(**options[POLICY_KEY]), others).compile()
+
+
+def launch_options(loop: LoopOptions, request: Request, policy: Policy) -> dict[str, Any]:
+    """What to add to Triton's options for `compile_for_launch`."""
+    return changed({POLICY_KEY: policy._asdict()}, **loop._asdict(), **request._asdict())
+
+
+def _calls_builtin(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, NotPersistentError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+@functools.cache
+def _warn_that_some_stay_whole() -> None:
+    warnings.warn(
+        "enable(split=True) leaves the tiles of some kernels whole; `clc-profile` says which, and why",
+        RuntimeWarning,
+        stacklevel=1,
+    )

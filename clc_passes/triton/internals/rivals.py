@@ -1,0 +1,91 @@
+"""The forms that a kernel's launches may take in place of its plain one."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...errors import CompileError
+from ..lowering.traits import Traits
+from . import contest
+from .options_key import Policy
+from .refusals import target_of
+from .store import Store
+
+
+class Survey(NamedTuple):
+    """What the analysis of a kernel has found."""
+
+    traits: Traits | None = None
+    """None if its launches have no choice."""
+    plain_reason: str | None = None
+    whole_reason: str = ""
+    has_plan: bool = False
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Survey":
+        """From our fields of a kernel's metadata."""
+        traits = Traits(**fields["clc_traits"]) if fields["clc_traits"] else None
+        reasons = fields["clc_plain_reason"], fields["clc_whole_reason"]
+        return cls(traits, *reasons, bool(fields["clc_plan"]))
+
+
+class Rivals:
+    """Nothing is analysed or compiled until it is asked for."""
+
+    def __init__(
+        self, metadata: Any, policy: Policy, store: Store,
+        analyse: Callable[[], dict[str, Any]], recompile: Callable[..., Any],
+    ) -> None:  # fmt: skip
+        self.policy, self.store = policy, store
+        self._target, self._analyse, self._recompile = target_of(metadata), analyse, recompile
+        self.kernels: dict[str, Any] = {}
+        self.dropped: dict[str, str] = {}
+        """Why each form that failed did so."""
+        self.lock = threading.RLock()
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        try:
+            return Survey.of(self._analyse())
+        except Warning:
+            raise  # The user has turned our advice into an error.
+        except Exception as error:
+            reason = f"the analysis failed: {cause_of(error)}"
+            return Survey(plain_reason=reason, whole_reason=reason)
+
+    @property
+    def is_surveyed(self) -> bool:
+        return "survey" in vars(self)
+
+    def names(self, tiles: int) -> list[str]:
+        """The forms that are worth a try on such a grid."""
+        traits = self.survey.traits
+        return contest.rivals(traits, self._target, tiles) if traits else []
+
+    def prepare(self) -> None:
+        """Compile every form that any launch could want."""
+        for name in self.names(contest.LEAST_TILES):
+            self.kernel(name)
+
+    def kernel(self, name: str) -> Any:
+        """The compiled form, or None if it is dropped."""
+        with self.lock:
+            if name not in self.kernels and name not in self.dropped:
+                self._compile(name)
+            return None if name in self.dropped else self.kernels[name]
+
+    def _compile(self, name: str) -> None:
+        if refusal := self.store.read("refusal", name):
+            self.dropped[name] = refusal
+            return
+        try:
+            self.kernels[name] = self._recompile(**contest.options_of(name), is_rival=True)
+        except Exception as error:
+            self.dropped[name] = cause_of(error)
+            if isinstance(error, CompileError):  # Others, such as a full disk, may pass.
+                self.store.write(self.dropped[name], "refusal", name)
+
+
+def cause_of(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,0 +1,207 @@
+"""Reaches the kernels that Inductor writes, which bypass `JITFunction`.
+
+Inductor compiles and tunes them as ever. Its winning launcher works out the grid and calls a
+*runner*, and only that is replaced. So nothing of ours gets into Inductor's caches or its workers.
+"""
+
+import functools
+import sys
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import triton
+from triton.compiler import ASTSource
+from triton.runtime import driver
+
+from ..internals.launcher import Hooks
+from ..internals.rivals import cause_of
+from ..version import unknown_torch
+from .imports import after_import
+
+Runner: TypeAlias = Callable[..., None]
+"""Takes the grid's three sizes, the stream, and what `InductorKernel.unpack` takes."""
+Wrapper: TypeAlias = Callable[["InductorKernel", Runner], Runner]
+
+_MODULE = "torch._inductor.runtime.triton_heuristics"
+_NO_HOOKS = None, None, None
+
+_wrappers: list[Wrapper] = []
+_epoch = object()
+"""A launcher that has this mark is up to date with the wrappers."""
+_tuners: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class InductorKernel:
+    """The config of one kernel that Inductor has settled on."""
+
+    def __init__(self, tuner: Any, launcher: Any) -> None:
+        self.name: str = tuner.fn.__name__
+        self.runners: dict[Any, Runner] = {}
+        """For wrappers, which are called again whenever they change."""
+        self._tuner, self._config = weakref.proxy(tuner), launcher.config
+        self._is_static = getattr(launcher, "_is_static", False)
+
+    @functools.cached_property
+    def recipe(self) -> tuple[Any, Any, dict[str, Any]]:
+        """The source, the target and the options with which Inductor compiled it."""
+        tuner = self._tuner
+        # A kernel that comes from a worker or from a cache has lost its Python function.
+        function = tuner.fn if tuner.fn.fn is not None else tuner._reload_kernel().fn
+        meta = tuner._create_compile_meta(self._config)
+        source = ASTSource(function, meta["signature"], meta["constants"], meta["configs"][0])
+        options = tuner._create_compile_options(self._config, meta)
+        return source, driver.active.get_current_target(), options
+
+    def unpack(self, rest: Sequence[Any]) -> tuple[Hooks, Sequence[Any]]:
+        """The hooks and the kernel's arguments, as Triton's launcher takes them."""
+        if self._is_static:
+            return _NO_HOOKS, self._with_constants((*rest, None))
+        return (rest[2], rest[3], rest[4]), rest[5:]
+
+    def check(self, rest: Sequence[Any]) -> None:
+        """Raise unless `unpack` understands what the runner was given."""
+        types_ = list(self.recipe[0].signature.values())
+        expected = len(types_) - types_.count("constexpr") if self._is_static else len(types_) + 5
+        if len(rest) != expected:
+            raise TypeError(f"its launcher passes {len(rest)} arguments, not {expected}")
+
+    @functools.cached_property
+    def _with_constants(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        """Inductor's own launcher leaves them out. Triton's takes them, and ignores their values."""
+        types_ = self.recipe[0].signature.values()
+        given = iter(range(len(types_)))
+        places = [-1 if it == "constexpr" else next(given) for it in types_]
+        return itemgetter(*places) if len(places) > 1 else lambda rest: rest[:1]
+
+
+def switch(wrapper: Wrapper, is_on: bool) -> None:
+    """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched only meanwhile."""
+    global _epoch
+    _wrappers[:] = [it for it in _wrappers if it is not wrapper] + [wrapper] * is_on
+    _epoch = object()
+    if is_on and "torch" in sys.modules and _is_unknown():
+        return
+    _watch_for_import()
+    _follow(sys.modules.get(_MODULE))
+
+
+def warn_of_plain(name: str, error: Exception) -> None:
+    """Once in a process, since the cause is most likely the release of torch."""
+    if not _has_warned:
+        _has_warned.append(True)
+        warnings.warn(
+            f"Inductor's kernel '{name}' runs plain, and others may too: {cause_of(error)}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+_has_warned: list[bool] = []
+
+
+def _is_unknown() -> bool:
+    if reason := unknown_torch(sys.modules["torch"].__version__):
+        _warn_once(f"{reason}, so the kernels that Inductor writes run plain")
+    return bool(reason)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+@functools.cache
+def _watch_for_import() -> None:
+    after_import({_MODULE: _follow})
+
+
+def _follow(module: Any) -> None:
+    if (tuners := getattr(module, "CachingAutotuner", None)) is None:
+        return
+    theirs = getattr(tuners.run, "clc_original", None)
+    if _wrappers and not theirs and not _is_unknown():
+        tuners.run = _adopting(tuners.run)
+    elif theirs and not _wrappers:
+        tuners.run = theirs
+        for tuner in list(_tuners):
+            _use(tuner, [_original(it) for it in tuner.launchers])
+        _tuners.clear()
+
+
+def _adopting(theirs: Callable[..., Any]) -> Callable[..., Any]:
+    def run(tuner: Any, *arguments: Any, stream: Any, **keywords: Any) -> Any:
+        if keywords:  # Only Inductor's own benchmarks pass any.
+            return theirs(tuner, *arguments, stream=stream, **keywords)
+        launchers = tuner.launchers
+        if len(launchers) != 1 or launchers[0].__dict__.get("clc_epoch") is not _epoch:
+            _adopt(tuner, arguments)
+        return theirs(tuner, *arguments, stream=stream)
+
+    vars(run)["clc_original"] = theirs
+    return run
+
+
+def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> None:
+    import torch
+
+    is_compiling = torch._guards.TracingContext.try_get() is not None
+    if is_compiling or tuner.triton_interpret or tuner.device_props.type not in ("cuda", "hip"):
+        return
+    _finish_tuning(tuner, arguments)
+    if len(tuner.launchers) != 1:
+        return
+    launcher = _original(tuner.launchers[0])
+    try:
+        # A launcher that stores its binary is there to build a package, which runs without Python.
+        launcher = launcher if launcher.store_cubin else _wrapped(tuner, launcher)
+    except Exception as error:
+        warn_of_plain(tuner.fn.__name__, error)
+    launcher.clc_epoch = _epoch
+    _use(tuner, [launcher])
+    _tuners.add(tuner)
+
+
+def _finish_tuning(tuner: Any, arguments: tuple[Any, ...]) -> None:
+    """The start of Inductor's `run`. With that done, the very first launch is ours."""
+    import torch
+
+    if getattr(tuner, "_plugins", None) or tuner.inductor_meta.get("combo_tuning_groups"):
+        return
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    if not tuner.launchers:
+        tuner.precompile()
+    if len(tuner.launchers) > 1:
+        tuner.autotune_to_one_config(*arguments)
+    (launcher,) = tuner.launchers
+    is_descended = getattr(launcher.config, "found_by_coordesc", False)
+    if tuner.inductor_meta.get("coordinate_descent_tuning") and not is_descended:
+        tuner.launchers = [tuner.coordinate_descent_tuning(launcher, *arguments)]
+
+
+def _wrapped(tuner: Any, launcher: Any) -> Any:
+    if "clc_kernel" not in vars(launcher):
+        build = getattr(tuner, "_build_fast_launcher", lambda _: None)
+        launcher.clc_kernel = InductorKernel(tuner, launcher)
+        launcher.clc_runner = (build(launcher) or launcher).__globals__["runner"]
+    runner = launcher.clc_runner
+    for wrapper in _wrappers:
+        runner = wrapper(launcher.clc_kernel, runner)
+    if runner is launcher.clc_runner:
+        return launcher
+    ours = types.FunctionType(launcher.__code__, launcher.__globals__ | {"runner": runner})
+    vars(ours).update(vars(launcher), clc_original=launcher, _is_static=False)
+    return ours
+
+
+def _original(launcher: Any) -> Any:
+    return getattr(launcher, "clc_original", launcher)
+
+
+def _use(tuner: Any, launchers: list[Any]) -> None:
+    tuner.launchers = launchers
+    if hasattr(tuner, "_cached_launcher"):
+        tuner._cached_launcher = None

@@ -1,0 +1,99 @@
+"""Launches one of Inductor's kernels under a rule of `enable`."""
+
+import threading
+from typing import Any
+
+from triton.runtime import driver
+
+from ...contract.options import LoopOptions
+from ...hardware.limits import Dim3
+from ..internals import rules, streams
+from ..internals.compiled import PlainKernel
+from ..internals.occupancy import multiprocessors
+from ..internals.recipe import OF_LAUNCH, compile_for_launch, launch_options
+from .inductor import InductorKernel, Runner, warn_of_plain
+
+_KNOWN_GRIDS = 4096
+
+
+def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
+    if (rule := rules.matching(kernel.name)) is None:
+        return plain
+    key = rule.options, rule.policy, plain
+    if key not in kernel.runners:
+        kernel.runners[key] = _Enabled(kernel, plain, rule).runner()
+    return kernel.runners[key]
+
+
+class _Enabled:
+    """A grid goes through Triton's launcher while it has a choice, or has taken another form.
+    All others go to Inductor's own, which is quicker."""
+
+    def __init__(self, kernel: InductorKernel, plain: Runner, rule: rules.Rule) -> None:
+        self._kernel, self._plain, self._rule = kernel, plain, rule
+        self._compiled: Any = None
+        self._has_failed, self._lock = False, threading.Lock()
+        self._plain_grids: set[Dim3] = set()
+
+    def runner(self) -> Runner:
+        plain, plain_grids, launch = self._plain, self._plain_grids, self._launch
+
+        def run(*given: Any) -> None:
+            if given[:3] in plain_grids or not launch(*given):
+                plain(*given)
+
+        return run
+
+    def _launch(self, x: int, y: int, z: int, stream: int, *rest: Any) -> bool:
+        """False if that is left to Inductor's runner."""
+        compiled = self._compiled
+        if compiled is None or compiled.chooser is None:
+            if self._compiled is None and streams.is_capturing(stream):
+                return False
+            if not self._may_differ(x * y * z, rest):
+                self._leave_plain((x, y, z))
+                return False
+            compiled = self._compiled
+        hooks, arguments = self._kernel.unpack(rest)
+        compiled.run(
+            x, y, z, stream, compiled.function, compiled.packed_metadata, *hooks, *arguments
+        )
+        if compiled.chooser and compiled.chooser.has_settled_on_plain(x * y * z):
+            self._leave_plain((x, y, z))
+        return True
+
+    def _leave_plain(self, grid: Dim3) -> None:
+        if len(self._plain_grids) >= _KNOWN_GRIDS:
+            self._plain_grids.clear()
+        self._plain_grids.add(grid)
+
+    def _may_differ(self, tiles: int, rest: tuple[Any, ...]) -> bool:
+        """Whether the launch may take another form. The kernel is then compiled and loaded."""
+        if self._compiled is not None and not isinstance(self._compiled, PlainKernel):
+            return True
+        options, policy = self._rule.options, self._rule.policy
+        is_small = tiles <= multiprocessors(driver.active.get_current_device())
+        if self._has_failed or (is_small and options == LoopOptions() and not policy.prepares_forms):
+            return False
+        with self._lock:
+            try:
+                compiled = self._compiled or self._compile(rest)
+                may_differ = not isinstance(compiled, PlainKernel) or (
+                    not is_small and bool(compiled.rivals.names(tiles))
+                )
+                if may_differ:
+                    compiled._init_handles()
+            except Warning:
+                raise
+            except Exception as error:
+                self._has_failed = True
+                warn_of_plain(self._kernel.name, error)
+                return False
+            self._compiled = compiled
+        return may_differ
+
+    def _compile(self, rest: tuple[Any, ...]) -> Any:
+        self._kernel.check(rest)
+        source, target, options = self._kernel.recipe
+        ours = launch_options(self._rule.options, OF_LAUNCH, self._rule.policy)
+        return compile_for_launch(source, target, options | ours)

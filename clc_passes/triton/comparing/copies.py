@@ -14,23 +14,27 @@ _LEAST_TOLERANCE = 1e-4
 class Copies:
     """`arguments` and `keywords` are for the launches, and `restore` makes them fresh again."""
 
-    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], only: set[int] | None = None
+    ) -> None:
+        """With `only`, a tensor whose `storage_key` is not in it is passed on as it is."""
+        self._only = only
         self._originals: dict[int, Any] = {}
         self._bytes: dict[int, Any] = {}
         self._tensors: list[Any] = []
         self._changed: set[int] = set()
-        self.arguments = _each_tensor(arguments, self._copy)
-        self.keywords = {name: _each_tensor(it, self._copy) for name, it in keywords.items()}
+        self.arguments = each_tensor(arguments, self._copy)
+        self.keywords = {name: each_tensor(it, self._copy) for name, it in keywords.items()}
 
     def _copy(self, tensor: Any) -> Any:
-        storage = tensor.untyped_storage()
-        key = storage.data_ptr()
+        key = storage_key(tensor)
+        if self._only is not None and key not in self._only:
+            return tensor
         if key not in self._bytes:
-            whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+            whole = view_of(tensor.untyped_storage(), torch.uint8)
             self._originals[key], self._bytes[key] = whole, whole.clone()
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-        self._tensors.append(empty.set_(self._bytes[key].untyped_storage(), *layout))
+        self._tensors.append(view_of(self._bytes[key].untyped_storage(), tensor.dtype, layout))
         return self._tensors[-1]
 
     def restore(self) -> None:
@@ -39,7 +43,7 @@ class Copies:
 
     def outputs(self) -> dict[int, Any]:
         """After a launch: the memory that it changed, typed as the first tensor in it."""
-        types = {it.untyped_storage().data_ptr(): it.dtype for it in reversed(self._tensors)}
+        types = {storage_key(it): it.dtype for it in reversed(self._tensors)}
         found = {}
         for key, whole in self._bytes.items():
             if not torch.equal(whole, self._originals[key]):
@@ -75,13 +79,31 @@ def _typed(whole: Any, dtype: Any) -> Any:
     return whole.view(dtype) if len(whole) % dtype.itemsize == 0 else whole
 
 
-def _each_tensor(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, torch.Tensor):
+def storage_key(tensor: Any) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def view_of(storage: Any, dtype: Any, layout: tuple[Any, ...] = ()) -> Any:
+    """`layout` is an offset, a shape and strides. Without it, the view is of the whole storage."""
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
+
+
+def each_tensor(value: Any, change: Callable[[Any], Any], kind: type = torch.Tensor) -> Any:
+    """A copy of an argument, or of a tuple of them, with each tensor changed."""
+    if isinstance(value, kind):
         return change(value)
     if isinstance(value, tuple):
-        items = [_each_tensor(it, change) for it in value]
+        items = [each_tensor(it, change, kind) for it in value]
         return getattr(value, "_make", tuple)(items)
-    if isinstance(getattr(value, "base", None), torch.Tensor):  # a descriptor, or `reinterpret`
+    if isinstance(getattr(value, "base", None), kind):  # a descriptor, or `reinterpret`
         value = copy.copy(value)
         value.base = change(value.base)
+        if hasattr(value, "data"):  # `reinterpret` keeps a second reference.
+            value.data = value.base
     return value
+
+
+def tensors_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    each_tensor(value, found.append)
+    return found

@@ -1,10 +1,8 @@
 """Runs a kernel's forms on copies of its arguments, and measures them."""
 
+import functools
 import math
 import os
-import random
-import statistics
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +17,7 @@ from ..internals.contest import Choice, options_of
 from ..internals.options_key import FORCED, NEVER
 from .copies import Copies, likeness
 from .table import Comparison, Row
+from .timing import ColdCache, median_microseconds
 
 PLAIN, CUT = "plain", "forced cuts"
 
@@ -26,7 +25,6 @@ _PLAIN_OPTIONS = {
     "strategy": PLAIN_GRID.name, "swizzle": None, "max_workers": None, "even_tiles": False,
     "order": AUTO, "cuts": NEVER,
 }  # fmt: skip
-_CACHE_SWEEP_BYTES = 256 * 2**20
 _ROUNDS = 25
 _MOST_LAUNCHES_TO_CHOOSE = 40
 
@@ -37,7 +35,7 @@ class Bench:
     ) -> None:
         self._kernel, self._grid = forms.Forced(kernel), grid
         self._copies = Copies(arguments, keywords)
-        self._sweep = torch.empty(_CACHE_SWEEP_BYTES, dtype=torch.uint8, device="cuda")
+        self._cool = ColdCache()
 
     def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
         self._launch_once_to_tune()
@@ -64,6 +62,7 @@ class Bench:
             compiled[form], outputs[form] = kernel, likeness(found, reference)
         assert choice is not None
         times = self.microseconds({form: wanted[form] for form in compiled})
+        refused |= {f"{it} under auto": why for it, why in forms.dropped(compiled[AUTO]).items()}
         compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
         rows = {
             form: Row(form, outputs[form], times[form], *forms.resources(kernel))
@@ -75,31 +74,22 @@ class Bench:
         return Comparison(title, rows, refused, choice.form, choice.why)
 
     def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
-        """The forms take turns, so that neither the clocks nor the launch before favour one."""
-        events: dict[str, list[Any]] = {form: [] for form in options_by_form}
-        turns = list(options_by_form.items())
-        for seed in range(_ROUNDS):
-            random.Random(seed).shuffle(turns)
-            for form, options in turns:
-                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                self._launch(options, just_before=start.record)
-                end.record()
-                events[form].append((start, end))
-        torch.cuda.synchronize()
-        return {
-            form: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
-            for form, pairs in events.items()
+        launches = {
+            form: functools.partial(self._start, it) for form, it in options_by_form.items()
         }
+        return median_microseconds(launches, self._prepare, _ROUNDS)
 
-    def _launch(
-        self, options: dict[str, Any], just_before: Callable[[], object] = lambda: None
-    ) -> Any:
+    def _prepare(self) -> None:
+        self._copies.restore()
+        self._cool()
+
+    def _start(self, options: dict[str, Any]) -> Any:
         copies = self._copies
-        copies.restore()
-        for _ in range(2):  # Meanwhile the host gets ahead, so that its time is not measured.
-            self._sweep.zero_()
-        just_before()
         return self._kernel.launch(options, self._grid, copies.arguments, copies.keywords)
+
+    def _launch(self, options: dict[str, Any]) -> Any:
+        self._prepare()
+        return self._start(options)
 
     def _outputs(self, options: dict[str, Any]) -> tuple[Any, dict[int, Any]]:
         return self._launch(options), self._copies.outputs()

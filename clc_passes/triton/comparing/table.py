@@ -24,7 +24,7 @@ class Comparison:
     rows: dict[str, Row]
     """By form: `plain`, `auto`, the strategies, and perhaps `longest-first` or `forced cuts`."""
     refused: dict[str, str]
-    """Why each other form could not run."""
+    """Why each other form could not run, and why `auto` gave up any, as in `static under auto`."""
     choice: str
     """The form that `auto` took."""
     why: str
@@ -43,5 +43,5 @@ class Comparison:
             f"{form:<15}{output:<8}" + "".join(f"{it:>12}" for it in numbers)
             for form, output, *numbers in (_HEADINGS, *cells)
         ]
-        lines += [f"{form:<15}refused: {why}" for form, why in self.refused.items()]
+        lines += [f"{form:<14} refused: {why}" for form, why in self.refused.items()]
         return "\n".join([self.title, *lines, f"auto chose {self.choice}: {self.why}"])

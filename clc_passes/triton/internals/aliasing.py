@@ -23,6 +23,12 @@ def alias_test(kernel: Any) -> Callable[[Sequence[Any]], bool] | None:
     return are_aliased if pairs else None
 
 
+def tensors_of(kernel: Any, arguments: Sequence[Any]) -> list[Any]:
+    """The pointers and descriptors among a launch's arguments, in the order of the kernel's IR."""
+    paths = _tensor_paths(tuple(kernel.src.signature.values()))
+    return [functools.reduce(operator.getitem, it, arguments) for it in paths]
+
+
 def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
     for place, type_ in enumerate(types):
         if isinstance(type_, tuple):

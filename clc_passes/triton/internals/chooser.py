@@ -207,7 +207,9 @@ class Chooser:
         around = _Around(hooks, stopwatch) if stopwatch or hooks[2] else None
         queue = self._queues.get(name) or self._queues[_PLAIN]
         try:
-            queue(grid, stream, (hooks[0], around.enter, around.leave) if around else hooks, arguments)
+            queue(
+                grid, stream, (hooks[0], around.enter, around.leave) if around else hooks, arguments
+            )
         except Exception as error:
             if name == _PLAIN or (around and around.has_launched):
                 raise

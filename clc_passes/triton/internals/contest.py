@@ -109,7 +109,7 @@ def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int)
         name: statistics.median(map(operator.truediv, plain_times, times[at :: len(forms)]))
         for at, name in enumerate(forms)
     }
-    best = _fastest(traits, gains)
+    best = fastest(traits, gains)
     if not traits.loads_costs:
         return best
     # The next launch may have other lengths, so the order stays unless it has a real cost.
@@ -123,7 +123,9 @@ def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int)
     return best._replace(in_graphs=_PLAIN) if best.form == "static" else best
 
 
-def _fastest(traits: Traits, gains: dict[str, float]) -> Choice:
+def fastest(traits: Traits, gains: dict[str, float]) -> Choice:
+    """`gains` are the forms' speeds beside the plain kernel's."""
+    gains = {_PLAIN: 1.0} | gains
     margins = {_PLAIN: 1, LONGEST_FIRST: _MARGIN_OF_ORDER}
     if traits.are_uneven:
         margins["static"] = _MARGIN_OF_UNEVEN_STRIDE

@@ -62,7 +62,11 @@ def queue_of(
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
     memory_on = _nvidia_memory(ordinal) if is_nvidia else _AmdMemory
-    workers, are_aliased, is_rival = residents(kernel, ordinal), alias_test(kernel), request.is_rival
+    workers, are_aliased, is_rival = (
+        residents(kernel, ordinal),
+        alias_test(kernel),
+        request.is_rival,
+    )
     known: dict[Dim3, LaunchSteps] = {}
 
     def steps_of(grid: Dim3, plans: bool) -> LaunchSteps:

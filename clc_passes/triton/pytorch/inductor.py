@@ -26,7 +26,7 @@ Runner: TypeAlias = Callable[..., None]
 """Takes the grid's three sizes, the stream, and what `InductorKernel.unpack` takes."""
 Wrapper: TypeAlias = Callable[["InductorKernel", Runner], Runner]
 
-_MODULE = "torch._inductor.runtime.triton_heuristics"
+MODULE = "torch._inductor.runtime.triton_heuristics"
 _NO_HOOKS = None, None, None
 
 _wrappers: list[Wrapper] = []
@@ -40,8 +40,8 @@ class InductorKernel:
 
     def __init__(self, tuner: Any, launcher: Any) -> None:
         self.name: str = tuner.fn.__name__
-        self.runners: dict[Any, Runner] = {}
-        """For wrappers, which are called again whenever they change."""
+        self.kept: dict[Any, Any] = {}
+        """The state of the wrappers, which are called again whenever one is switched."""
         self._tuner, self._config = weakref.proxy(tuner), launcher.config
         self._is_static = getattr(launcher, "_is_static", False)
 
@@ -86,7 +86,7 @@ def switch(wrapper: Wrapper, is_on: bool) -> None:
     if is_on and "torch" in sys.modules and _is_unknown():
         return
     _watch_for_import()
-    _follow(sys.modules.get(_MODULE))
+    _follow(sys.modules.get(MODULE))
 
 
 def warn_of_plain(name: str, error: Exception) -> None:
@@ -116,7 +116,7 @@ def _warn_once(message: str) -> None:
 
 @functools.cache
 def _watch_for_import() -> None:
-    after_import({_MODULE: _follow})
+    after_import({MODULE: _follow})
 
 
 def _follow(module: Any) -> None:

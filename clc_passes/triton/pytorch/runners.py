@@ -20,9 +20,9 @@ def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
     if (rule := rules.matching(kernel.name)) is None:
         return plain
     key = rule.options, rule.policy, plain
-    if key not in kernel.runners:
-        kernel.runners[key] = _Enabled(kernel, plain, rule).runner()
-    return kernel.runners[key]
+    if key not in kernel.kept:
+        kernel.kept[key] = _Enabled(kernel, plain, rule).runner()
+    return kernel.kept[key]
 
 
 class _Enabled:
@@ -73,7 +73,9 @@ class _Enabled:
             return True
         options, policy = self._rule.options, self._rule.policy
         is_small = tiles <= multiprocessors(driver.active.get_current_device())
-        if self._has_failed or (is_small and options == LoopOptions() and not policy.prepares_forms):
+        if self._has_failed or (
+            is_small and options == LoopOptions() and not policy.prepares_forms
+        ):
             return False
         with self._lock:
             try:

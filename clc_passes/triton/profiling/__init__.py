@@ -1,0 +1,1 @@
+"""`clc-profile`: which kernels of a running program would gain from `enable`."""

@@ -1,0 +1,184 @@
+"""One compiled kernel of the program, whose launches are tried in other forms on copies."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from triton.runtime import driver
+
+from ...contract.options import LoopOptions
+from ...hardware.limits import MAX_TILES, Dim3
+from ..comparing.copies import DIFFERENT, SAME, Copies, likeness, storage_key, tensors_in
+from ..comparing.timing import ColdCache, median_microseconds
+from ..internals import backend, contest
+from ..internals.aliasing import tensors_of
+from ..internals.occupancy import multiprocessors, residents
+from ..internals.options_key import EVERY_KERNEL, Policy, changed
+from ..internals.recipe import OF_LAUNCH, compile_for_launch, launch_options
+from ..internals.rivals import Survey, cause_of
+from ..internals.stages import inlined_text
+from ..lowering.pointers import written_pointers
+
+PLAIN, SPLIT, VARY = "plain", "split", "vary"
+
+_ROUNDS = 11
+_MEMORY_FOR_A_BYTE = 8
+"""A copy, two outputs, and the floats in which those are compared."""
+_ESCAPES = {
+    r"tt\.int_to_ptr|!tt\.ptr<!tt\.ptr": "it computes addresses, so its outputs cannot be copied",
+    r'asm_string = "(?:[^"]|\\")*?\b(?:st|atom|red|cp)\.': "its assembly writes memory",
+    r"tt\.print": "it prints",
+}
+
+
+class CannotMeasureError(Exception):
+    """Running the kernel again would not be safe, or not possible."""
+
+
+@dataclass
+class Sample:
+    """One launch, in each form."""
+
+    microseconds: dict[str, float]
+    bits: dict[str, str]
+    """Beside the plain kernel's, or `VARY` where two runs of that differ too."""
+    automatic: str
+    """The form that `enable()` would give it."""
+    launches: int = 0
+    """How many of the program's it stands for."""
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+class Subject:
+    def __init__(self, source: Any, target: Any, options: dict[str, Any]) -> None:
+        policy = Policy(EVERY_KERNEL, remembers=False)
+        self._options = options | launch_options(LoopOptions(), OF_LAUNCH, policy)
+        self.plain = compile_for_launch(source, target, self._options)
+        self._module = functools.partial(
+            backend.first_module, source, target, options, self.plain.asm.get("source")
+        )
+
+    @property
+    def follows_data(self) -> bool:
+        traits = self.plain.rivals.survey.traits
+        return bool(traits and traits.are_uneven)
+
+    @functools.cached_property
+    def whole_reason(self) -> str:
+        """Empty if its tiles can be cut."""
+        options = changed(self._options, split=True)
+        try:
+            found = Survey.of(
+                backend.lowered_fields(self._module(), self.plain.metadata.target, options)
+            )
+        except Exception as error:
+            return cause_of(error)
+        return "" if found.has_plan else found.whole_reason or "it has no loop to cut"
+
+    def forms(self, tiles: int) -> list[str]:
+        """Those that `enable` could give such a grid. This loads nothing, so a capture may ask."""
+        is_large = multiprocessors(driver.active.get_current_device()) < tiles <= MAX_TILES
+        exact = self.plain.rivals.names(tiles) if is_large else []
+        return exact + [SPLIT] * (tiles > 0 and not self.whole_reason)
+
+    def why_plain(self) -> str:
+        """For a grid on which it has no form that keeps its bits."""
+        rivals = self.plain.rivals
+        if not rivals.survey.traits:
+            return rivals.survey.plain_reason or "it is instrumented"
+        if not rivals.names(contest.LEAST_TILES):
+            return contest.ALIKE_AND_LARGE
+        return "its grid is too small, or too large, for another form to gain"
+
+    def sample(self, grid: Dim3, arguments: Sequence[Any], is_captured: bool) -> Sample | None:
+        """None if the grid turns out to have no other form. The arguments are only read."""
+        tiles = grid[0] * grid[1] * grid[2]
+        kernels, refused = self._load(tiles)
+        if len(kernels) == 1:
+            if refused:
+                raise CannotMeasureError("; ".join(f"{k}: {it}" for k, it in refused.items()))
+            return None
+        copies = Copies(tuple(arguments), {}, self._written_storages(arguments))
+        stream = driver.active.get_current_stream(driver.active.get_current_device())
+        launches: dict[str, Callable[[], None]] = {
+            form: functools.partial(it.queue, grid, stream, (None,) * 3, copies.arguments)
+            for form, it in kernels.items()
+        }
+
+        def outputs(form: str) -> dict[int, Any]:
+            copies.restore()
+            launches[form]()
+            return copies.outputs()
+
+        def prepare() -> None:
+            copies.restore()
+            cool()
+
+        reference = outputs(PLAIN)
+        bits = {form: likeness(outputs(form), reference) for form in launches}
+        if (own := bits.pop(PLAIN)) != SAME:
+            bits = {k: it if it == DIFFERENT != own else VARY for k, it in bits.items()}
+        cool = ColdCache()
+        times = median_microseconds(launches, prepare, _ROUNDS)
+        return Sample(times, bits, self._automatic(times, is_captured), refused=refused)
+
+    def _automatic(self, times: dict[str, float], is_captured: bool) -> str:
+        exact = [it for it in times if it not in (PLAIN, SPLIT)]
+        if not exact:
+            return PLAIN
+        traits = self.plain.rivals.survey.traits
+        if is_captured:
+            choice = contest.first_guess(traits, exact)
+        else:
+            choice = contest.fastest(traits, {it: times[PLAIN] / times[it] for it in exact})
+        return choice.form if choice.form in exact else PLAIN
+
+    def _load(self, tiles: int) -> tuple[dict[str, Any], dict[str, str]]:
+        plain, rivals = self.plain, self.plain.rivals
+        plain._init_handles()
+        kernels, refused = {PLAIN: plain}, {}
+        for form in self.forms(tiles):
+            if form != SPLIT:
+                blocks = residents(plain, driver.active.get_current_device())
+                if tiles < contest.least_tiles(rivals.survey.traits, blocks):
+                    continue
+            try:
+                if (kernel := self._split if form == SPLIT else rivals.kernel(form)) is None:
+                    refused[form] = rivals.dropped[form]
+                else:
+                    kernel._init_handles()
+                    kernels[form] = kernel
+            except Exception as error:
+                refused[form] = cause_of(error)
+        return kernels, refused
+
+    @functools.cached_property
+    def _split(self) -> Any:
+        return self.plain.recompile(split=True)
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return inlined_text(self._module())
+
+    @functools.cached_property
+    def _writes(self) -> list[bool]:
+        return written_pointers(self._text)
+
+    def _written_storages(self, arguments: Sequence[Any]) -> set[int]:
+        for pattern, cause in _ESCAPES.items():
+            if re.search(pattern, self._text):
+                raise CannotMeasureError(cause)
+        sizes = {}
+        for given, is_written in zip(tensors_of(self.plain, arguments), self._writes, strict=True):
+            if is_written:
+                if not (found := tensors_in(given)):
+                    raise CannotMeasureError("it writes memory that is not torch's")
+                sizes[storage_key(found[0])] = found[0].untyped_storage().nbytes()
+        cuda = torch.cuda
+        free = cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated()
+        if sum(sizes.values()) * _MEMORY_FOR_A_BYTE > free:
+            raise CannotMeasureError("the GPU has no room for copies of its outputs")
+        return set(sizes)

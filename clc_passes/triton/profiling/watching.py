@@ -1,0 +1,151 @@
+"""Shows a `Session` the launches, the autotuning and the graphs of the running program."""
+
+import contextlib
+import functools
+import re
+import weakref
+from collections.abc import Callable, Iterator
+from operator import index
+from typing import Any
+
+import torch
+from triton.compiler import ASTSource, CompiledKernel, make_backend
+from triton.runtime import Autotuner
+
+from ..internals import rules
+from ..internals.compiled import OurKernel, PersistentCompiledKernel
+from ..pytorch import inductor
+from ..pytorch.imports import after_import
+from .session import Session, Watched
+from .subject import CannotMeasureError
+
+_LEADING_ARGUMENTS = 5
+"""Triton's launcher takes so many between the stream and the kernel's own."""
+
+
+@contextlib.contextmanager
+def watching(session: Session) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+
+        def patch(owner: Any, name: str, wrap: Callable[[Session, Any], Any]) -> None:
+            undo.callback(setattr, owner, name, theirs := getattr(owner, name))
+            setattr(owner, name, wrap(session, theirs))
+
+        patch(CompiledKernel, "run", _launches)
+        patch(Autotuner, "_bench", _set_aside)
+        patch(torch.cuda.CUDAGraph, "capture_begin", _capture_begins)
+        patch(torch.cuda.CUDAGraph, "capture_end", _capture_ends)
+        patch(torch.cuda.CUDAGraph, "replay", _replays)
+        patch(torch.autograd.profiler.profile, "_prepare_trace", _making_way)
+        after_import({inductor.MODULE: lambda it: patch(it.CachingAutotuner, "bench", _set_aside)})
+        inductor.switch(wrapper := functools.partial(_inductors_launches, session), True)
+        undo.callback(inductor.switch, wrapper, False)
+        undo.callback(session.gpu_time.stop)
+        yield
+
+
+def _launches(session: Session, theirs: property) -> property:
+    known: weakref.WeakKeyDictionary[Any, Watched] = weakref.WeakKeyDictionary()
+
+    def run(kernel: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
+        if not session.is_busy:
+            if kernel not in known:
+                findings = session.findings_of(kernel.src.name, kernel.name)
+                findings.is_enabled |= isinstance(kernel, OurKernel)
+                known[kernel] = Watched(findings, functools.partial(_recipe, weakref.proxy(kernel)))
+            grid = index(x), index(y), index(z)
+            session.before_launch(known[kernel], grid, stream, lambda: rest[_LEADING_ARGUMENTS:])
+        theirs.__get__(kernel)(x, y, z, stream, *rest)
+
+    def get(kernel: Any) -> Callable[..., None]:
+        theirs.__get__(kernel)  # It loads the binary, whose handle the caller reads next.
+        return functools.partial(run, kernel)
+
+    return property(get)
+
+
+def _recipe(kernel: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """Triton keeps a kernel's options among its metadata."""
+    if isinstance(kernel, PersistentCompiledKernel):
+        raise CannotMeasureError("the program has given it options already")
+    if not isinstance(kernel.src, ASTSource):
+        raise CannotMeasureError("it was compiled from IR")
+    metadata = kernel.metadata
+    names = vars(make_backend(metadata.target).parse_options({}))
+    options = {name: _hashable(getattr(metadata, name, None)) for name in names}
+    # The metadata counts the warps of a kernel's partitions too.
+    if warps := re.search(r'"ttg\.num-warps" = (\d+)', kernel.asm.get("ttgir", "")):
+        options["num_warps"] = int(warps[1])
+    return kernel.src, metadata.target, options
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _inductors_launches(
+    session: Session, kernel: inductor.InductorKernel, theirs: inductor.Runner
+) -> inductor.Runner:
+    findings = session.findings_of(kernel.name, kernel.name)
+    findings.is_enabled |= rules.matching(kernel.name) is not None
+    watched = kernel.kept.setdefault(session, Watched(findings, lambda: kernel.recipe))
+
+    def run(x: int, y: int, z: int, stream: int, *rest: Any) -> None:
+        def arguments() -> Any:
+            kernel.check(rest)
+            return kernel.unpack(rest)[1]
+
+        if not session.is_busy:
+            session.before_launch(watched, (x, y, z), stream, arguments)
+        with session.busy():
+            theirs(x, y, z, stream, *rest)
+
+    return run
+
+
+def _set_aside(session: Session, theirs: Callable[..., Any]) -> Callable[..., Any]:
+    def bench(*arguments: Any, **keywords: Any) -> Any:
+        with session.aside():
+            return theirs(*arguments, **keywords)
+
+    return bench
+
+
+def _capture_begins(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+    def capture_begin(graph: Any, *arguments: Any, **keywords: Any) -> None:
+        session.before_capture(graph)
+        try:
+            theirs(graph, *arguments, **keywords)
+        except BaseException:
+            session.after_capture()
+            raise
+
+    return capture_begin
+
+
+def _capture_ends(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+    def capture_end(graph: Any) -> None:
+        try:
+            theirs(graph)
+        finally:
+            session.after_capture()
+
+    return capture_end
+
+
+def _replays(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+    def replay(graph: Any) -> None:
+        theirs(graph)
+        session.after_replay(graph)
+
+    return replay
+
+
+def _making_way(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+    """Torch runs one profile at a time, so ours ends where the program starts its own."""
+
+    def prepare_trace(profile: Any) -> None:
+        session.gpu_time.stop()
+        theirs(profile)
+
+    return prepare_trace

@@ -7,6 +7,7 @@ from .errors import CompileError, Error, LaunchError, SimulationError
 
 if TYPE_CHECKING:
     from .checking.api import check
+    from .checking.tensors import mark_unwritten
     from .compiler.kernel import Kernel, compile
     from .dialect.loop import PersistentLoop
     from .sim.tensor_map import TensorMap
@@ -17,6 +18,7 @@ _LAZY = {
     "TensorMap": ".sim.tensor_map",
     "check": ".checking.api",
     "compile": ".compiler.kernel",
+    "mark_unwritten": ".checking.tensors",
 }
 """An engine imports the package for its plugin, which must load neither MLIR nor NumPy."""
 
@@ -30,6 +32,7 @@ __all__ = [
     "TensorMap",
     "check",
     "compile",
+    "mark_unwritten",
 ]
 
 

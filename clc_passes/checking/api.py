@@ -1,101 +1,141 @@
 """`check`, for a kernel of any kind."""
 
+import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from ..compiler.kernel import Kernel
-from ..errors import CompileError, Error, LaunchError, suggestion
+from ..errors import CompileError, Error, LaunchError, shown, suggestion
 from ..sim import Exploration, Report
 from ..sim.arguments import check_integer
 from ..sim.ptx.parser import MAX_CHARACTERS
-from . import cute_launches, triton_launches
+from ..sim.simulator import Effort
+from . import cute_launches, triton_functions, triton_launches
 from .launches import Launch, simulator_for
+from .tensors import as_array
+from .triton_driver import current_target, nvidia_target
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OF_DSLS = ("max_steps", "memory", "force_cuts")
 _OPTIONS = ("block", "dynamic_shared_memory", "pending", "max_steps", "force_cuts")
 _PTX_OPTIONS = (*_OPTIONS, "cluster", "memory", "name")
+_EFFORT = Effort(seeds=10, steps=2**19)
+_KEYWORDS = "the kernel's own keywords"
 
 
+def _sparing_parameters(function: _Function) -> _Function:
+    """A keyword that names a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
+
+    @functools.wraps(function)
+    def call(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True  # pytest then shows the report under the caller's line.
+        names = (keywords.keys() - {"grid"}) & {*triton_functions.parameters_of(kernel)}
+        own = {_KEYWORDS: {name: keywords.pop(name) for name in names}} if names else {}
+        try:
+            return function(kernel, *arguments, **keywords, **own)
+        except Error as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    return cast(_Function, call)
+
+
+@_sparing_parameters
 def check(
     kernel: Any,
     *arguments: Any,
-    grid: int | Sequence[int] | None = None,
+    grid: int | Sequence[int] | Callable[..., Any] | None = None,
     workers: int = 2,
-    schedules: int = 10,
+    schedules: int | None = None,
     seed: int = 0,
     early_failure_rate: float = 0.1,
     after_each: Callable[[Report], object] | None = None,
+    waive: Collection[str] = (),
+    thorough: bool = False,
     **options: Any,
 ) -> Exploration:
     """Run a kernel on the CPU under several schedules. Raises `clc_passes.sim.RuleError`.
 
-    `kernel` is a `Kernel`, a kernel that Triton, Gluon or CuTe DSL has compiled, PTX text, or the
-    `Path` of a PTX file. NumPy arrays stand for pointers, and then hold one schedule's results.
-    `seed` is the first schedule's; with `schedules=1`, only that one runs. The other options are
-    those of `Kernel.simulate`, and for PTX also `cluster`, `name` and `memory`.
+    `kernel` is a `Kernel`, a `@triton.jit` function, a kernel that Triton, Gluon or CuTe DSL has
+    compiled, PTX text, or the `Path` of a PTX file. NumPy arrays or torch tensors stand for
+    pointers, and then hold one schedule's results. There are 10 `schedules`, or as few as two if
+    each takes long. `seed` is the first one's; with `schedules=1`, only that one runs. `waive` names
+    rules to go on from. `thorough` checks the shared memory of every block of a large grid.
+
+    A `@triton.jit` function takes `target`, and the keywords of its own launch. Otherwise the other
+    options are those of `Kernel.simulate`, and for PTX also `cluster`, `name` and `memory`.
     """
-    __tracebackhide__ = True  # pytest then shows the report under the caller's line.
-    try:
-        common = {"workers": workers, "seed": seed, "early_failure_rate": early_failure_rate}
-        found = []
-        for launch in _launches(kernel, arguments, grid, workers, options):
-            launch.options = common | options | launch.options
-            launch.options.pop("name", None)
-            found.append(_explore(launch, check_integer("schedules", schedules, 1), after_each))
-    except Error as error:
-        raise error.with_traceback(None) from None
+    common = {"workers": workers, "seed": seed, "early_failure_rate": early_failure_rate}
+    common |= {"waive": waive, "thorough": thorough}
+    schedules = None if schedules is None else check_integer("schedules", schedules, 1)
+    found = []
+    for launch in _launches(kernel, arguments, grid, check_integer("workers", workers, 1), options):
+        launch.options = common | options | launch.options
+        is_replay = schedules == 1 or check_integer("seed", seed) < 0
+        found.append(
+            launch.run(after_each) if is_replay else launch.explore(schedules, after_each, _EFFORT)
+        )
     return Exploration(
         sum(it.schedules for it in found),
         all(it.exhaustive for it in found),
         tuple(warning for it in found for warning in it.warnings),
+        tuple(dict.fromkeys(gap for it in found for gap in it.gaps)),
     )
-
-
-def _explore(
-    launch: Launch, schedules: int, after_each: Callable[[Report], object] | None
-) -> Exploration:
-    if schedules > 1 and check_integer("seed", launch.options["seed"]) >= 0:
-        return launch.explore(schedules, after_each)
-    report = launch.simulator.run(*launch.arguments, **launch.options)
-    if after_each is not None:
-        after_each(report)
-    return Exploration(1, False, report.warnings)
 
 
 def _launches(
     kernel: Any, arguments: Sequence[Any], grid: Any, workers: int, options: dict[str, Any]
 ) -> list[Launch]:
-    is_ptx = isinstance(kernel, str | os.PathLike)
-    known = (
-        _PTX_OPTIONS
-        if is_ptx
-        else _OPTIONS
-        if isinstance(kernel, Kernel)
-        else ("max_steps", "memory", "force_cuts")
+    """This takes the options out of `options` that a launch does not pass on to its runs."""
+    is_ptx, is_function = (
+        isinstance(kernel, str | os.PathLike),
+        triton_functions.is_function(kernel),
     )
-    for name in options.keys() - known:
+    known = _PTX_OPTIONS if is_ptx else _OPTIONS if isinstance(kernel, Kernel) else _OF_DSLS
+    others = {name: options.pop(name) for name in list(options) if name not in known}
+    for name in () if is_function else others:
         raise LaunchError(f"check takes no '{name}' for this kernel; {suggestion(name, known)}")
-    workers = check_integer("workers", workers, 1)
+    if "memory" in options:
+        options["memory"] = _arrays_by_name(options["memory"])
+    memory = options.get("memory", {})
     if cute_launches.is_compiled(kernel):
         if grid is not None:
             raise LaunchError("a CuTe DSL function chooses its own grid; leave the grid out")
-        return cute_launches.launches_of(kernel, arguments, workers, options.get("memory", {}))
-    if not (is_ptx or isinstance(kernel, Kernel) or triton_launches.is_compiled(kernel)):
+        return cute_launches.launches_of(kernel, [*map(as_array, arguments)], workers, memory)
+    if not (
+        is_ptx or is_function or isinstance(kernel, Kernel) or triton_launches.is_compiled(kernel)
+    ):
         raise LaunchError(
-            f"expected a compiled kernel or PTX, found {type(kernel).__name__}; pass the result of "
-            "clc.compile, triton.compile, a Triton kernel's warmup, or cute.compile"
+            f"expected a compiled kernel or PTX, found {type(kernel).__name__}; pass a @triton.jit "
+            "function, or the result of clc.compile, triton.compile or cute.compile"
         )
     if grid is None:
         raise LaunchError("the kernel needs a grid; pass one, such as grid=(6, 1, 1)")
     if isinstance(kernel, Kernel):
-        return [Launch(kernel.simulator, arguments, {"grid": grid})]
+        return [Launch.of(kernel, [*map(as_array, arguments)], {"grid": grid})]
+    if is_function:
+        target = nvidia_target(others.pop("target")) if "target" in others else current_target()
+        keywords = others.pop(_KEYWORDS, {}) | others
+        caught = triton_functions.caught_launch(kernel, arguments, keywords, grid, target)
+        return [triton_launches.launch_from_triton(*caught, workers, memory)]
     if not is_ptx:
-        return [triton_launches.launch_of(kernel, arguments, grid, workers)]
+        return [triton_launches.launch_of(kernel, arguments, grid, workers, memory)]
     text, filename = (kernel, "<ptx>") if isinstance(kernel, str) else (_read(kernel), str(kernel))
     if text.lower().endswith(".ptx") and "\n" not in text:
         raise CompileError(f"expected PTX text, found the file name {text!r}; pass Path({text!r})")
-    return [Launch(simulator_for(text, options.get("name"), filename), arguments, {"grid": grid})]
+    simulator = simulator_for(text, options.pop("name", None), filename)
+    return [Launch(simulator, [*map(as_array, arguments)], {"grid": grid})]
+
+
+def _arrays_by_name(memory: Any) -> dict[str, np.ndarray]:
+    if isinstance(memory, Mapping):
+        arrays = {str(name): as_array(it) for name, it in memory.items()}
+        if all(isinstance(it, np.ndarray) for it in arrays.values()):
+            return arrays
+    raise LaunchError(f"memory must be a dict of arrays by name, found {shown(memory)}")
 
 
 def _read(path: os.PathLike[str]) -> str:

@@ -2,15 +2,19 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..sim import Exploration, Report, Simulator
+from ..compiler.kernel import Kernel
+from ..sim import Exploration, Report, RuleError, Simulator
 from ..sim.ptx_simulator import PtxSimulator
 from ..sim.simulator import THOROUGH, Effort
+from .triton_advice import Advice
 
-simulator_for = functools.lru_cache(8)(PtxSimulator)
+simulator_for = functools.lru_cache(32)(PtxSimulator)
 """Tests often check one kernel at several sizes."""
+
+AfterEach = Callable[[Report], object] | None
 
 
 @dataclass
@@ -18,9 +22,38 @@ class Launch:
     simulator: Simulator
     arguments: Sequence[Any]
     options: dict[str, Any] = field(default_factory=dict)
+    source: Simulator | None = None
+    """The same kernel in MLIR, which shows some faults that the PTX no longer has."""
+    advice: Advice | None = None
+    gaps: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, kernel: Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> "Launch":
+        """It is the PTX that ships, so that is checked if the kernel has any."""
+        if kernel.target.vendor != "nvidia":
+            return cls(kernel.simulator, arguments, options)
+        try:
+            shipped = kernel.ptx_simulator
+        except RuleError as error:
+            gap = f"only the MLIR was checked, since '{error.args[1]}' has no model in PTX"
+            return cls(kernel.simulator, arguments, options, gaps=(gap,))
+        return cls(
+            shipped, arguments, options, None if kernel.simulator is shipped else kernel.simulator
+        )
+
+    def run(self, after_each: AfterEach = None) -> Exploration:
+        """Only the schedule of the seed among the options."""
+
+        def once() -> Exploration:
+            report = self.simulator.run(*self.arguments, **self.options)
+            if after_each is not None:
+                after_each(report)
+            return Exploration(1, False, report.warnings, report.gaps)
+
+        return self._checked(once)
 
     def explore(
-        self, schedules: int | None, after_each: Callable[[Report], object] | None = None, effort: Effort = THOROUGH
+        self, schedules: int | None, after_each: AfterEach = None, effort: Effort = THOROUGH
     ) -> Exploration:
         from tqdm import tqdm
 
@@ -32,7 +65,22 @@ class Launch:
             bar.update()
 
         total = schedules if isinstance(schedules, int) else effort.seeds
-        with tqdm(total=total, unit=" schedules", leave=False, disable=None) as bar:
-            return self.simulator.explore(
-                *self.arguments, schedules=schedules, after_each=count, effort=effort, **self.options
+        settings = {"schedules": schedules, "after_each": count, "effort": effort}
+        is_quiet = None if effort.searches else True
+        with tqdm(total=total, unit=" schedules", leave=False, disable=is_quiet) as bar:
+            return self._checked(
+                lambda: self.simulator.explore(*self.arguments, **settings, **self.options)
             )
+
+    def _checked(self, check: Callable[[], Exploration]) -> Exploration:
+        earlier = self.source.rehearse(*self.arguments, **self.options) if self.source else None
+        try:
+            found = check()
+        except RuleError as error:
+            if self.advice:
+                self.advice.reword(error)
+            raise
+        both = (*found.warnings, *(earlier.warnings if earlier else ()))
+        warnings = tuple({(it.rule, it.location): it for it in both}.values())
+        warnings = self.advice.warnings(warnings) if self.advice else warnings
+        return replace(found, warnings=warnings, gaps=found.gaps + self.gaps)

@@ -55,14 +55,14 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
     timeline = None
     with phases.during("the GPU's driver" if device else "the simulator"):
         if flags.check:
-            if not check(Launch(kernel.simulator, arguments, options), flags, results):
+            if not check(Launch.of(kernel, arguments, options), flags, results):
                 return False
         elif device:
             timeline = _launch(kernel, arguments, options, flags.trace)
         elif flags.trace:
             timeline = record(kernel, *arguments, simulate=True, **options)
         else:
-            warn(kernel.simulate(*arguments, **options).warnings)
+            warn(Launch.of(kernel, arguments, options).run().warnings)
     return results.deliver(timeline)
 
 

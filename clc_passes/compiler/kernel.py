@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -184,13 +185,30 @@ class Kernel:
 
     @cached_property
     def simulator(self) -> Simulator:
-        from ..sim import Simulator
+        """That of the MLIR, or of the PTX if only that has a model for each of the kernel's ops."""
+        from ..sim import RuleError, Simulator
 
         with reporting(self._sources):
             check_sizes(self._device)
         # In generic form, since some upstream ops cannot parse their own custom form.
         text = self._module.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        return Simulator(text, self.signature, self.target)
+        try:
+            return Simulator(text, self.signature, self.target)
+        except RuleError:
+            if self.target.vendor == "nvidia":
+                with contextlib.suppress(RuleError):
+                    return self.ptx_simulator
+            raise
+
+    @cached_property
+    def ptx_simulator(self) -> Simulator:
+        from ..sim.ptx_simulator import KernelPtxSimulator
+
+        self._require("nvidia", "ptx")
+        with reporting(self._sources):
+            return KernelPtxSimulator(
+                pipeline.ptx_with_lines(self._device, self.target), self.signature
+            )
 
     @cached_property
     def _launcher(self) -> Launcher:

@@ -33,9 +33,16 @@ def to_llvm(device: Operation, target: Target) -> str:
     return backend.llvm_ir(device, "nvptx64-nvidia-cuda")
 
 
-def to_assembly(device: Operation, target: Target) -> str:
+def to_assembly_with_lines(device: Operation, target: Target) -> str:
+    return to_assembly(device, target, has_lines=True)
+
+
+def to_assembly(device: Operation, target: Target, has_lines: bool = False) -> str:
     """This consumes `device`, which is alone in its module."""
     _to_nvvm(device, target)
+    if has_lines:
+        scopes = "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}"
+        backend.run_pipeline(device.parent, scopes)
     ir, context = UPSTREAM.ir, device.context
     holder = device.parent
     attached = target_attribute(_STAND_INS.get(target.name, target))

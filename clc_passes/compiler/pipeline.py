@@ -115,6 +115,11 @@ def assembly(device: Operation, target: Target) -> str:
     return _translate(device, target, _BACKENDS[target.vendor].to_assembly)
 
 
+def ptx_with_lines(device: Operation, target: Target) -> str:
+    """The same code as `assembly` gives, with the source line of each instruction."""
+    return _translate(device, target, nvidia.to_assembly_with_lines)
+
+
 def binary(make_assembly: Callable[[], str], device: Operation, target: Target) -> bytes:
     """A cubin or an hsaco. The assembler may start up while its input is being made."""
     return _BACKENDS[target.vendor].assemble(make_assembly, device, target)

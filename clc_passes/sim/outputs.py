@@ -19,7 +19,9 @@ _NOISE_MARGIN = 3
 class Difference:
     """The elements of one buffer in which two runs differ. A NaN equals a NaN, and 0 equals -0."""
 
-    def __init__(self, buffer: Buffer, pages: list[Bounds], first: Changes, second: Changes) -> None:
+    def __init__(
+        self, buffer: Buffer, pages: list[Bounds], first: Changes, second: Changes
+    ) -> None:
         dtype, (start, end) = buffer.array.dtype, buffer.bounds
         self.is_float = "float" in dtype.name
         is_number = (self.is_float or dtype.kind in "iu") and not start % dtype.itemsize
@@ -54,7 +56,9 @@ class Difference:
 
     def allow_last_digit(self) -> None:
         if self.is_float:
-            self._allow(self._gaps(self.first, np.zeros(1)) * float(ml_dtypes.finfo(self._dtype).eps))
+            self._allow(
+                self._gaps(self.first, np.zeros(1)) * float(ml_dtypes.finfo(self._dtype).eps)
+            )
 
     def allow_half_the_digits(self) -> None:
         """For roundings that a probe cannot vary. A sum that cancels is judged by its neighbours."""

@@ -104,7 +104,9 @@ class PtxSimulator(Simulator):
         values[self._added.start : self._added.start] = (it.tobytes() for it in config.words)
         words = self._packed(values)
         buffers = [Buffer(f"argument {at}", it, at in pending) for at, it in arrays.items()]
-        buffers += [Buffer(name, array, is_argument=name in names) for name, array in (memory or {}).items()]
+        buffers += [
+            Buffer(name, array, is_argument=name in names) for name, array in (memory or {}).items()
+        ]
         buffers += [*config.buffers, Buffer("the parameters", words)]
         return replace(config, words=words, buffers=buffers)
 
@@ -151,6 +153,21 @@ class PtxSimulator(Simulator):
             words[offset : offset + parameter.size] = np.frombuffer(value, np.uint8, parameter.size)
         words.flags.writeable = False
         return words
+
+
+class KernelPtxSimulator(PtxSimulator):
+    """The PTX of one of our own kernels. It takes the arguments of the kernel's signature."""
+
+    def __init__(self, text: str, signature: Signature) -> None:
+        super().__init__(text, signature.name, f"{signature.name}.ptx")
+        self._signature = signature
+
+    def _configure(self, arguments: Sequence[Any], **options: Any) -> RunConfig:  # type: ignore[override]
+        config = configure(self._signature, self._target, arguments, **options)
+        words = self._packed([it.tobytes() for it in config.words])
+        return replace(
+            config, words=words, buffers=[*config.buffers, Buffer("the parameters", words)]
+        )
 
 
 def _find_kernel(module: Module, name: str | None) -> Function:

@@ -1,5 +1,7 @@
 """Runs a compiled kernel under one schedule, or under many."""
 
+import contextlib
+import io
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -84,6 +86,11 @@ class Simulator:
         self._program: Program = HostProgram(mlir_text, signature.name)
 
     @property
+    def waits_for_blocks(self) -> bool:
+        """Whether a thread may wait, on global memory, for another block."""
+        return self._program.waits_for_blocks
+
+    @property
     def _splits(self) -> bool:
         return self._signature.convention.splits
 
@@ -123,6 +130,17 @@ class Simulator:
         )
         return _report(Judge(self._program).run(config, choices_for(check_integer("seed", seed))))
 
+    def rehearse(self, *arguments: Any, seed: int = 0, **options: Any) -> Report:
+        """As `run`, but it prints nothing, and leaves the arrays as they were unless it raises."""
+        config, choices = (
+            self._configure(arguments, **options),
+            choices_for(check_integer("seed", seed)),
+        )
+        with contextlib.redirect_stdout(io.StringIO()):
+            run = Judge(self._program).run(config, choices)
+        run.changes.undo()
+        return _report(run)
+
     def explore(
         self,
         *arguments: Any,
@@ -143,7 +161,7 @@ class Simulator:
         seed = check_integer("seed", seed, 0)
         count = effort.seeds if schedules is None else check_integer("schedules", schedules, 0)
         warnings, judge = Warnings(config.waived), Judge(self._program)
-        if self._splits:
+        if self._splits and options.get("plans", True):
             self._compare_cuts(arguments, options, seed, judge, warnings)
         stability = Stability(warnings)
         runs: list[Run] = []  # The first and the latest.

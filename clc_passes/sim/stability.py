@@ -22,7 +22,9 @@ class Stability:
     def compare_cuts(self, whole: Run, cut: Run) -> None:
         # The causes of the cut run do not count, since a join always asks who came first.
         site, causes = whole.program.site, whole.grid.causes
-        if "wrong-join" in cut.config.waived or not (found := _difference(whole, cut, [whole, cut])):
+        if "wrong-join" in cut.config.waived or not (
+            found := _difference(whole, cut, [whole, cut])
+        ):
             return
         account = found.account("with whole tiles", "with pieces")
         message = f"gives other outputs when tiles are cut: {account}"

@@ -140,7 +140,10 @@ def _do_loads_matter(run: Run, loads: RacingLoads, sites: set[Site]) -> bool:
     old, new = {}, {}
     for byte in loads.writers:
         page = next(it for it in pages[byte >> PAGE_SHIFT] if it[0] <= byte < it[1])
-        old[byte], new[byte] = changes.before[page][byte - page[0]], changes.after(page)[byte - page[0]]
+        old[byte], new[byte] = (
+            changes.before[page][byte - page[0]],
+            changes.after(page)[byte - page[0]],
+        )
     first = None
     for values in ({byte: value ^ 0xFF for byte, value in old.items()}, old, new):
         trial = run.again(substitution=Substitution(loads, sites, values))
@@ -165,7 +168,9 @@ def _effect_of_filling(run: Run, stretches: list[Stretch]) -> str:
                 words[is_marked] = unwritten.MARK * 0x10001 % 256**words.itemsize
         if trial.ending != run.ending:
             rule, location = run.ending or trial.ending or ("", "")
-            return f"what it finds decides whether the kernel breaks the rule '{rule}' at {location}"
+            return (
+                f"what it finds decides whether the kernel breaks the rule '{rule}' at {location}"
+            )
         found = differences(run.config.buffers, run.changes, trial.changes)
         for difference in () if run.error else found:
             difference.allow_unwritten()

@@ -149,7 +149,9 @@ def end_bulk_write(transfer: Transfer) -> None:
 def _report_unlanded(thread: Thread, site: Site, address: int, stamp: int) -> None:
     grid = thread.cluster.grid
     store = grid.sites[stamp >> SITE_SHIFT & SITES - 1] or site
-    message = f"in {thread} reads {grid.place_of(address)}, which '{store}' may not have written yet"
+    message = (
+        f"in {thread} reads {grid.place_of(address)}, which '{store}' may not have written yet"
+    )
     notes = [(store, f"{describe_resident(grid, *_identity(thread, stamp))} started it here")]
     grid.fail(RuleError("async-wait", site, message, notes, "read only"))
 

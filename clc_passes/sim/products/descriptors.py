@@ -96,7 +96,10 @@ def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell
         # Bytes whose writes were not recorded may hold any number of buffers.
         for cell in memory.overlapping(base + start, size):
             if cell.size > CHUNK and not (cell.incoming or cell.writes):
-                low, high = max(cell.address - base, start), min(cell.address - base + cell.size, start + size)
+                low, high = (
+                    max(cell.address - base, start),
+                    min(cell.address - base + cell.size, start + size),
+                )
                 for offset in chunks.intersection(range(low & -CHUNK, high, CHUNK)):
                     memory.find(thread, site, base + offset, CHUNK, 1)
         for cell in memory.overlapping(base + start, size):

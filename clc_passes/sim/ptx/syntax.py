@@ -10,7 +10,11 @@ from typing import NamedTuple
 from ...errors import CompileError
 from ...hardware.limits import Dim3
 
-_LIBRARY = re.compile(r"(site|dist)-packages|[/\\](include|clc_passes)[/\\]")
+_LIBRARIES = (
+    re.compile(r"(site|dist)-packages|[/\\](include|clc_passes)[/\\]"),
+    re.compile(r"[/\\](triton[/\\](language|experimental)|include|clc_passes)[/\\]"),
+)
+"""Files that are not the author's. The second is for a kernel of an installed package."""
 _NUMBERED = re.compile(r"(.*[^0-9])(0|[1-9][0-9]{0,9})")
 
 
@@ -163,6 +167,9 @@ class Module:
             line = line.caller
         if not frames:
             return own, ()
-        first = next((at for at, it in enumerate(frames) if not _LIBRARY.search(it)), 0)
+        owns = (
+            at for others in _LIBRARIES for at, it in enumerate(frames) if not others.search(it)
+        )
+        first = next(owns, 0)
         callers = [(it, "called from here") for it in frames[first + 1 :][-3:]]
         return frames[first], (*callers, (own, "the instruction is here"))

@@ -1,0 +1,61 @@
+"""Words the fix of a broken rule for an author who writes Triton, and not PTX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..sim import RuleError, RuleWarning
+from ..sim.engine.races import SHARED
+
+_FIXES = {
+    ("global-race", "in a block"): (
+        "put tl.debug_barrier() between the two, since other threads of the program may make them"
+    ),
+    ("global-race", ""): (
+        "let each program touch only its own elements, or use atomics such as tl.atomic_add"
+    ),
+    ("out-of-bounds", ""): "give the access a mask, or check the strides, the sizes and the grid",
+    ("out-of-bounds", "stray"): "give the access a mask, or check the index that it uses",
+    ("out-of-bounds", "wrap"): "convert the index with .to(tl.int64) before it is multiplied",
+    ("misaligned", ""): "check each tl.multiple_of and tl.max_contiguous, and descriptors' offsets",
+    ("unwritten-read", ""): "write that memory first, mask the load, or use torch.zeros",
+    ("deadlock", ""): "check that what the program waits for is done by one that can run",
+    ("benign-race", ""): "let only one program, or one lane, store it",
+    ("undefined-quotient", ""): "make sure that the value is masked off",
+}
+_OF_COMPILER = re.compile(
+    r"shared-race|proxy-fence|async-wait|mbarrier-.*|tensor-memory|wgmma-fence|register-count|"
+    r"divergent-barrier|barrier-phase|warp-mask|own-block|absent-block|exit-in-flight|one-issuer|"
+    r"opaque-response|request-after-failure|lost-tile|dirty-counter|exit-before-barrier|half-fence|"
+    r"failed-response|unfenced-.*|unsynced-lanes|unawaited-.*|foreign-lanes|undefined-lane"
+)
+_BLAME = (
+    "the compiler wrote this synchronisation, so only the compiler can mend it: try another "
+    "num_stages, num_warps or release of Triton, and report it"
+)
+_OWN_SYNCHRONISATION = re.compile(r"elementwise_inline_asm \"[^\"]*(bar|shared|fence|async|shfl)")
+
+
+class Advice:
+    """In Gluon the author writes the synchronisation, and so may one who uses inline assembly."""
+
+    def __init__(self, kernel: Any) -> None:
+        text = kernel.asm.get("ttir")
+        self._is_triton = text is not None
+        self._blames_compiler = self._is_triton and not _OWN_SYNCHRONISATION.search(text)
+
+    def _fix(self, finding: RuleError | RuleWarning) -> str | None:
+        is_at_barrier = finding.rule == "deadlock" and re.search(r"'m?bar", str(finding))
+        if self._blames_compiler and (is_at_barrier or _OF_COMPILER.fullmatch(finding.rule)):
+            return _BLAME
+        return _FIXES.get((finding.rule, finding.case)) if self._is_triton else None
+
+    def warnings(self, found: Iterable[RuleWarning]) -> tuple[RuleWarning, ...]:
+        """Triton lets spare warps store the same values to shared memory, by design."""
+        kept = (it for it in found if not (self._blames_compiler and it.case == SHARED))
+        return tuple(it.with_fix(fix) if (fix := self._fix(it)) else it for it in kept)
+
+    def reword(self, error: RuleError) -> None:
+        error.fix, error.warnings = self._fix(error) or error.fix, self.warnings(error.warnings)

@@ -1,0 +1,97 @@
+"""Compiles a `@triton.jit` function for the arguments that it is checked with."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import CompileError, Error, LaunchError
+from ..hardware.limits import Dim3
+from ..hardware.targets import Target
+from .triton_driver import standing_in
+
+_FIRST_ORDINAL = 1000
+"""Triton keeps compiled kernels by device, and these must not pass for those of a real one."""
+
+
+class Pointer:
+    """An array, with what Triton and the usual grids and heuristics ask of a tensor."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape, self.ndim = array, array.shape, array.ndim
+        self.dtype = array.dtype.name
+
+    def data_ptr(self) -> int:
+        return int(self.array.ctypes.data)
+
+    def numel(self) -> int:
+        return self.array.size
+
+    def element_size(self) -> int:
+        return self.array.itemsize
+
+    def stride(self, axis: int | None = None) -> Any:
+        strides = tuple(it // self.array.itemsize for it in self.array.strides)
+        return strides if axis is None else strides[axis]
+
+    def zero_(self) -> None:
+        self.array[...] = 0
+
+
+def is_function(kernel: Any) -> bool:
+    jit = sys.modules.get("triton.runtime.jit")
+    return jit is not None and isinstance(kernel, jit.KernelInterface)
+
+
+def parameters_of(kernel: Any) -> Sequence[str]:
+    return getattr(kernel, "arg_names", ()) if is_function(kernel) else ()
+
+
+def _wrapped(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_wrapped, value))
+    if isinstance(value, np.ndarray):
+        return Pointer(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _with_own_choices(kernel: Any) -> Any:
+    """An autotuner must not remember a config that was never timed."""
+    from triton.runtime import Autotuner, Heuristics
+
+    if not isinstance(kernel, Autotuner | Heuristics):
+        if type(kernel).__name__ == "InterpretedFunction":
+            raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
+        return kernel
+    tuner = copy.copy(kernel)
+    tuner.fn, tuner.cache = _with_own_choices(kernel.fn), {}
+    return tuner
+
+
+def caught_launch(
+    function: Any, arguments: Sequence[Any], keywords: dict[str, Any], grid: Any, target: Target
+) -> tuple[Any, Dim3, Sequence[Any]]:
+    """The compiled kernel, the grid and all the arguments that `function[grid](...)` launches."""
+    caught: list[tuple[Any, Dim3, Sequence[Any]]] = []
+    name = getattr(getattr(function, "base_fn", function), "__name__", "")
+    keywords = {key: _wrapped(it) for key, it in keywords.items()}
+    with standing_in(target, _FIRST_ORDINAL + target.sm, lambda *launch: caught.append(launch)):
+        try:
+            sizes = grid if callable(grid) or isinstance(grid, Sequence) else (grid,)
+            _with_own_choices(function)[sizes](*map(_wrapped, arguments), **keywords)
+        except Error:
+            raise
+        except (TypeError, KeyError, IndexError, AttributeError) as error:
+            cause = str(error).strip("\"'").replace("dynamic_func()", "it")
+            raise LaunchError(f"Triton cannot launch kernel '{name}': {cause}") from None
+        except Exception as error:  # Triton's own errors have no class in common with its passes'.
+            raise CompileError(
+                f"Triton cannot compile '{name}' for {target.name}: {error}"
+            ) from error
+    if not caught:
+        raise LaunchError(f"Triton did not launch kernel '{name}'; remove its cache hook")
+    return caught[-1]

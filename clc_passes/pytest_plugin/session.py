@@ -1,0 +1,188 @@
+"""Checks the launches of a run of pytest, and reports on them."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import importlib.util
+import math
+import os
+from collections.abc import Generator, Sequence
+from typing import Any
+from unittest import mock
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from ..checking import tensors, triton_driver, triton_launches
+from ..errors import Error, LaunchError
+from ..hardware.limits import Dim3
+from ..sim import RuleError
+from ..sim.arguments import check_waivers
+from ..sim.engine.rules import WAIVABLE
+from ..sim.simulator import Effort
+
+_WORKERS, _THREADS_OF_SM = 2, 2048
+_EARLY_FAILURE_RATE = 0.1
+_ONLY_SEEDS = Effort(seeds=1, steps=0, searches=False)
+
+
+class Findings:
+    """They pass from a test to the summary in its report, since xdist runs it in another process."""
+
+    def __init__(self) -> None:
+        self.launches = self.partly_checked = 0
+        self.kernels: set[str] = set()
+        self.notes: dict[str, str] = {}
+        """Warnings, and errors that a test may have caught, by their rule and place."""
+
+    def taken(self) -> dict[str, Any]:
+        fields = vars(self) | {"kernels": sorted(self.kernels)}
+        vars(self).update(vars(Findings()))
+        return fields
+
+    def add(self, fields: dict[str, Any]) -> None:
+        self.launches += fields["launches"]
+        self.partly_checked += fields["partly_checked"]
+        self.kernels.update(fields["kernels"])
+        self.notes = fields["notes"] | self.notes
+
+
+class Session:
+    def __init__(self, config: pytest.Config, flags: Any) -> None:
+        self._flags, self._latest, self._all = flags, Findings(), Findings()
+        self._errors: dict[str, str] = {}
+        if importlib.util.find_spec("triton") is None:
+            raise pytest.UsageError("--clc-check needs Triton; pip install 'clc-passes[triton]'")
+        if flags.clc_schedules < 1:
+            raise pytest.UsageError(
+                f"--clc-schedules must be at least 1, found {flags.clc_schedules}"
+            )
+        try:
+            self._target = triton_driver.nvidia_target(
+                flags.clc_target or triton_driver.DEFAULT_TARGET
+            )
+            self._waivers = [*map(_waiver, [*config.getini("clc_waive"), *flags.clc_waive])]
+        except Error as error:
+            raise pytest.UsageError(f"--clc-check: {error}") from None
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        # The interpreter runs no PTX, and Inductor would compile for tensors that are not there.
+        settings = {"TRITON_INTERPRET": "0", "TORCHDYNAMO_DISABLE": "1"}
+        stack.enter_context(mock.patch.dict(os.environ, settings))
+        if importlib.util.find_spec("torch") is not None:
+            from .torch_cuda import simulated_cuda
+
+            stack.enter_context(simulated_cuda(self._target))
+        self._tuning = stack.enter_context(triton_driver.standing_in(self._target, 0, self._check))
+
+    def _check(self, kernel: Any, grid: Dim3, arguments: Sequence[Any]) -> None:
+        __tracebackhide__ = True
+        name, findings = kernel.name, self._latest
+        findings.launches += 1
+        findings.kernels.add(name)
+        try:
+            with tensors.as_they_are():
+                launch = triton_launches.launch_from_triton(kernel, grid, arguments, _WORKERS, {})
+            launch.options |= {
+                "workers": self._workers(kernel, launch),
+                "early_failure_rate": _EARLY_FAILURE_RATE,
+                "thorough": self._flags.clc_thorough,
+                "waive": [rule for it, rule in self._waivers if fnmatch.fnmatchcase(name, it)],
+            }
+            found = launch.explore(self._flags.clc_schedules, effort=_ONLY_SEEDS)
+        except Error as error:
+            sizes = tuple(map(int, grid))
+            error.add_note(f"note: in kernel '{name}', with grid {sizes}, on {self._target.name}")
+            if isinstance(error, RuleError):
+                error.seed = None  # Each run of the test has the same schedules.
+                self._errors[f"{error.rule} {error.location}"] = str(error)
+                if error.rule in WAIVABLE:
+                    error.add_note(f"note: if it is meant, pass --clc-waive={name}:{error.rule}")
+            raise error.with_traceback(None) from None
+        findings.partly_checked += bool(found.gaps)
+        findings.notes |= {f"{it.rule} {it.location}": str(it) for it in found.warnings}
+
+    def _workers(self, kernel: Any, launch: Any) -> int:
+        """Programs that wait for each other may count on a GPU to hold them all at once."""
+        blocks, metadata = math.prod(launch.options["grid"]), kernel.metadata
+        room = triton_driver.card_of(self._target)[1] * _THREADS_OF_SM // launch.options["block"]
+        is_ours = triton_launches.convention_of(kernel).parameters
+        if launch.simulator.waits_for_blocks and not is_ours and blocks * metadata.num_ctas <= room:
+            return max(blocks, 1)
+        return _WORKERS
+
+    def pytest_report_header(self) -> str:
+        return f"clc-check: Triton kernels run on a simulated {self._target.name}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        """The whole test is repeated, so that its own assertions judge each config's results."""
+        if not self._flags.clc_all_configs:
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        index, count, earlier = 0, 1, Findings()
+        while index < count:
+            self._tuning.restart(index)
+            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+            index, count = index + 1, max(count, self._tuning.most_configs)
+            for report in reports:
+                earlier.add(vars(report).pop("clc_findings"))
+            if not all(it.passed for it in reports):
+                break
+        vars(reports[-1])["clc_findings"] = earlier.taken()
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        errors, self._errors = self._errors, {}
+        if report.passed:
+            self._latest.notes |= {
+                key: f"{it}\nnote: the test caught this" for key, it in errors.items()
+            }
+        if report.failed and self._tuning.choices:
+            lines = (
+                f"{it.base_fn.__name__}: {config}" for it, config in self._tuning.choices[-20:]
+            )
+            report.sections.append(("autotuning configs", "\n".join(dict.fromkeys(lines))))
+        vars(report)["clc_findings"] = self._latest.taken()
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if fields := getattr(report, "clc_findings", None):
+            self._all.add(fields)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        found, write = self._all, terminalreporter.write_line
+        terminalreporter.section("clc-check")
+        for note in found.notes.values():
+            write(note)
+        launches, kernels = _counted(found.launches, "launch", "launches"), len(found.kernels)
+        write(
+            f"checked {launches} of {_counted(kernels, 'kernel', 'kernels')} on {self._target.name}"
+        )
+        if found.partly_checked:
+            write(
+                f"in {found.partly_checked:,} large ones, some races were looked for in only a "
+                "part of the launch; --clc-thorough checks the shared memory of every block"
+            )
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def _waiver(text: str) -> tuple[str, str]:
+    kernel, _, rule = (it.strip() for it in text.rpartition(":"))
+    if not kernel:
+        raise LaunchError(
+            f"a waiver must be KERNEL:RULE, such as 'softmax:global-race', found {text!r}"
+        )
+    check_waivers([rule])
+    return kernel, rule

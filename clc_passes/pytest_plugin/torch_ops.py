@@ -1,0 +1,58 @@
+"""Lets the CUDA kernels of a library's custom ops run on simulated tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..checking.triton_driver import replace
+from .torch_tensors import current_call, with_simulated_tensors
+
+
+def redirect_custom_ops(stack: contextlib.ExitStack) -> None:
+    register = torch.library.Library.impl
+    kernels: weakref.WeakKeyDictionary[Any, dict[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(register)
+    def impl(library: Any, op: Any, function: Any, dispatch_key: str = "", **options: Any) -> Any:
+        key = dispatch_key or library.dispatch_key
+        is_torchs = str(getattr(function, "__module__", "")).startswith(
+            ("torch._meta", "torch._decomp")
+        )
+        if function is torch.library.fallthrough_kernel or is_torchs or key == "Meta":
+            return register(library, op, function, dispatch_key, **options)
+        if key not in ("CPU", "CUDA"):
+            return register(library, op, with_simulated_tensors(function), dispatch_key, **options)
+        by_key = kernels.setdefault(library, {}).setdefault(op, {})
+        is_new, by_key[key] = not by_key, with_simulated_tensors(function)
+        if is_new:
+            by_key.setdefault("CPU", _own_cpu_kernel(library, op))
+            register(library, op, _choosing(by_key), "CPU", **options | {"allow_override": True})
+        return None
+
+    replace(stack, torch.library.Library, impl=impl)
+
+
+def _own_cpu_kernel(library: Any, op: Any) -> Callable[..., Any] | None:
+    """The one that the op has already, as each of torch's own has."""
+    name = f"{library.ns}::{op.rpartition('::')[2]}" if isinstance(op, str) else op
+    try:
+        kernel = torch.library.get_kernel(name, "CPU")
+    except (AttributeError, RuntimeError):
+        return None
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    return functools.partial(kernel.call_boxed, keys)
+
+
+def _choosing(by_key: dict[str, Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        first, second = ("CPU", "CUDA") if current_call.is_on_host else ("CUDA", "CPU")
+        return (by_key.get(first) or by_key[second])(*arguments, **keywords)
+
+    return call

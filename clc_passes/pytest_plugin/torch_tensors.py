@@ -1,0 +1,160 @@
+"""Makes tensors in the CPU's memory pass for tensors on a GPU.
+
+The tensors that a test has made for the CPU are noted, and all others say that they are on the GPU.
+That includes gradients, which torch makes where no mode can see it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils import _device
+
+from ..checking.tensors import mark_unwritten, storage_of
+
+GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+_NOTE = "_clc_is_on_host"
+_MOST_MARKED_BYTES = 2**31
+"""Marking memory touches it, and a test may allocate more than it ever uses."""
+
+_Tensor = torch.Tensor
+_EMPTY = {
+    torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, _Tensor.new_empty,
+    _Tensor.new_empty_strided,
+}  # fmt: skip
+_UNTOUCHED = {torch.device, torch._C._nn._parse_to}
+_MAY_SHARE = {_Tensor.to, torch.as_tensor, torch.asarray}
+
+
+class _Call(threading.local):
+    is_on_host = False
+    """Whether the op that is running has been called for the CPU."""
+
+
+current_call = _Call()
+
+
+def is_on_host(tensor: torch.Tensor) -> bool:
+    try:
+        return hasattr(tensor.untyped_storage(), _NOTE)
+    except (RuntimeError, NotImplementedError):  # It is sparse, or only wraps other tensors.
+        return False
+
+
+def note_on_host(result: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        for tensor in _tensors_in(result):
+            with contextlib.suppress(RuntimeError, NotImplementedError):
+                setattr(tensor.untyped_storage(), _NOTE, True)
+    return result
+
+
+def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, _Tensor):
+        yield value
+    elif isinstance(value, tuple | list) and value and not isinstance(value[0], float):
+        for item in value:
+            if isinstance(item, _Tensor | tuple | list):
+                yield from _tensors_in(item)
+
+
+def _is_on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.device.type == "cpu" and not is_on_host(tensor)
+
+
+def _type_of(device: Any) -> str | None:
+    if isinstance(device, _Tensor):
+        return "cuda" if _is_on_gpu(device) else device.device.type
+    if isinstance(device, str | torch.device):
+        return torch.device(device).type
+    return "cuda" if type(device) is int else None
+
+
+_QUESTIONS: dict[Any, Any] = {
+    _Tensor.device.__get__: GPU,  # type: ignore[attr-defined]
+    _Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
+    _Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
+    _Tensor.get_device: 0,
+    _Tensor.record_stream: None,
+}
+"""What a tensor on the GPU answers."""
+
+
+class SimulatedTensors(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        __tracebackhide__ = True
+        kwargs = dict(kwargs or {})
+        if function in _QUESTIONS and _is_on_gpu(args[0]):
+            return _QUESTIONS[function]
+        if function in _UNTOUCHED or function in _QUESTIONS:
+            return function(*args, **kwargs)
+        if function is _Tensor.pin_memory:
+            return note_on_host(args[0].clone())
+        function, args, wanted = _on_cpu(function, args, kwargs)
+        if wanted is None:
+            wants_host = all(map(is_on_host, _tensors_in([*args, *kwargs.values()])))
+        else:
+            wants_host = wanted == "cpu"
+        earlier, current_call.is_on_host = current_call.is_on_host, wants_host
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            current_call.is_on_host = earlier
+        if wanted in ("cpu", "cuda") and function in _MAY_SHARE and args:
+            result = _moved(args[0], result, wants_host)
+        if (
+            function in _EMPTY
+            and type(result) is _Tensor
+            and result.is_cpu
+            and result.layout == torch.strided
+        ):
+            if (memory := storage_of(result)).size <= _MOST_MARKED_BYTES:
+                mark_unwritten(memory)
+        return note_on_host(result) if wants_host else result
+
+
+def _on_cpu(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
+    """The same call for the CPU, and the type of device that it asks for, if it does."""
+    if function in (_Tensor.cuda, _Tensor.cpu):
+        kwargs.pop("non_blocking", None)
+        kwargs["device"] = GPU if function is _Tensor.cuda else CPU
+        function, args = _Tensor.to, args[:1]
+    elif function is _Tensor.type_as and len(args) == 2:
+        function = _Tensor.to
+    if kwargs.get("pin_memory"):
+        kwargs["pin_memory"] = False
+    if kwargs.get("device") is None and function in _device._device_constructors():
+        kwargs["device"] = _device.CURRENT_DEVICE
+    if function is _Tensor.to and args[1:] and (wanted := _type_of(args[1])):
+        is_named = wanted == "cuda" and not isinstance(args[1], _Tensor)
+        return function, (args[0], CPU, *args[2:]) if is_named else args, wanted
+    if (wanted := _type_of(kwargs.get("device"))) == "cuda":
+        kwargs["device"] = CPU
+    return function, args, wanted
+
+
+def _moved(source: Any, result: torch.Tensor, wants_host: bool) -> torch.Tensor:
+    """A move between the two makes a copy."""
+    if not isinstance(source, _Tensor):
+        return result if wants_host else result.clone()
+    is_same = result is source or (result._base is not None and result._base is source)
+    return result.to(CPU, copy=True) if is_same and is_on_host(source) != wants_host else result
+
+
+def with_simulated_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For code that torch calls back, which runs outside the mode that has called torch."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        is_on = any(isinstance(it, SimulatedTensors) for it in _get_current_function_mode_stack())
+        with contextlib.nullcontext() if is_on else SimulatedTensors():
+            return function(*arguments, **keywords)
+
+    return call

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
 from ..checking.tensors import mark_unwritten, storage_of
+from .torch_precision import WIDENED, call_widened
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _NOTE = "_clc_is_on_host"
@@ -104,20 +105,21 @@ class SimulatedTensors(TorchFunctionMode):
             wants_host = wanted == "cpu"
         earlier, current_call.is_on_host = current_call.is_on_host, wants_host
         try:
-            result = function(*args, **kwargs)
+            is_widened = function in WIDENED and not wants_host
+            result = call_widened(function, args, kwargs) if is_widened else function(*args, **kwargs)
         finally:
             current_call.is_on_host = earlier
         if wanted in ("cpu", "cuda") and function in _MAY_SHARE and args:
             result = _moved(args[0], result, wants_host)
-        if (
-            function in _EMPTY
-            and type(result) is _Tensor
-            and result.is_cpu
-            and result.layout == torch.strided
-        ):
-            if (memory := storage_of(result)).size <= _MOST_MARKED_BYTES:
-                mark_unwritten(memory)
+        if function in _EMPTY:
+            _mark(result)
         return note_on_host(result) if wants_host else result
+
+
+def _mark(tensor: torch.Tensor) -> None:
+    is_plain = type(tensor) is _Tensor and tensor.is_cpu and tensor.layout == torch.strided
+    if is_plain and (memory := storage_of(tensor)).size <= _MOST_MARKED_BYTES:
+        mark_unwritten(memory)
 
 
 def _on_cpu(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:

@@ -14,7 +14,7 @@ from .layout import PRIVATE_SPACE
 from .ordering import Scope
 from .races import access_shared
 from .rules import RuleError
-from .shared import RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
+from .shared import GLOBAL_SPACE, RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
 from .sites import Site
 from .threads import Thread
 
@@ -34,6 +34,9 @@ def access_memory(
     if size == 0:
         return address
     is_shared = site.space in SHARED_SPACES or address >> 32 == SHARED_WINDOW >> 32
+    if is_shared and site.space == GLOBAL_SPACE:
+        message = f"in {thread} is given an address in shared memory, as one in global memory"
+        raise RuleError("out-of-bounds", site, message, case="space")
     if site.is_update and (site.result_is_used or site.is_exchange):
         _note_update(thread, site, address)
     if is_shared:

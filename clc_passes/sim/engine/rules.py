@@ -91,6 +91,7 @@ WAIVABLE = (
 # Where a rule can be broken in ways that need other fixes, by the rule and the case.
 _CASES = {
     ("out-of-bounds", "wrap"): "compute the offset in 64 bits",
+    ("out-of-bounds", "space"): "keep the pointer generic, or in its own address space",
     ("out-of-bounds", "stray"): "guard the access, or check the index that it uses",
     ("tensor-map", "corner"): "keep the corner of a tensor store at or after 0, and mask the rest",
     ("async-wait", "read only"): "wait for the store, without '.read', before it is handed on",

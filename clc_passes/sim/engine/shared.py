@@ -15,7 +15,7 @@ from .rules import RuleError
 from .sites import Site
 from .threads import Barrier, Block, Thread
 
-SHARED_SPACES = (3, 7)
+GLOBAL_SPACE, SHARED_SPACES = 1, (3, 7)
 SHARED_WINDOW = 1 << 62
 """Where generic pointers see shared memory."""
 RANK_SHIFT = 24

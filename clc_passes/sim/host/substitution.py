@@ -20,7 +20,7 @@ from ..engine.sites import Site
 from ..models import faults
 from ..models.registers import FIXED
 from ..models.registry import ASM, HELPERS, OPS, Model
-from . import accesses, libdevice, loops, responses, spellings
+from . import accesses, libdevice, loops, responses
 from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
@@ -92,21 +92,7 @@ class ModelSubstitution:
             if found := pattern.fullmatch(text):
                 site.attributes.update(found.groupdict())
                 return self.calls.replace(op, model, site, operands, when)
-        if not outputs or text.startswith("mov."):
-            meaning = spellings.of_asm(builder_before(op), text, operands)
-            if meaning is not None:
-                return self._respell(op, meaning, when)
-        if when is None and (atomic := spellings.as_atomic(op, text)):
-            return self._rewrite(atomic)
-        instruction, _, listed = text.partition(" ")
-        is_in_order = re.findall(r"[^ ,;]+", listed) == [f"${n}" for n in range(len(operands) + 1)]
-        if when is not None or outputs != 1 or not is_in_order or not _expand(op, instruction):
-            raise refusal(op, f"'{text}'")
-
-    def _respell(self, op: Operation, meaning: spellings.Meaning, when: Expr | None = None) -> None:
-        site = site_of(op, meaning.op)
-        site.attributes.update(meaning.attributes)
-        self.calls.replace(op, OPS[meaning.op], site, meaning.operands, when)
+        raise refusal(op, f"'{text}'")
 
     def _rewrite(self, op: Operation) -> None:
         name = op.name
@@ -134,7 +120,7 @@ class ModelSubstitution:
             replace_op(
                 op, [builder_before(op).expr("llvm.mlir.zero", [], op.results[0].type).value]
             )
-        elif name != "nvvm.inline_ptx" and not _is_harmless(op) and not _expand(op, name):
+        elif name != "nvvm.inline_ptx" and not _is_harmless(op):
             raise refusal(op)
 
     def _call(self, op: Operation) -> None:
@@ -154,8 +140,6 @@ class ModelSubstitution:
         elif callee in OPS:
             operands = builder_before(op).wrap(op.operands)
             self.calls.replace(op, OPS[callee], site_of(op, callee), operands)
-        elif meaning := spellings.of_intrinsic(callee, builder_before(op).wrap(op.operands)):
-            self._respell(op, meaning)
         elif function is not None and (c_name := libdevice.c_name(callee)):
             self.externals[c_name] = function
             op.attributes["callee"] = ir.FlatSymbolRefAttr.get(c_name, op.context)
@@ -223,7 +207,7 @@ class ModelSubstitution:
 
 def _expand(op: Operation, name: str) -> bool:
     """Put plain arithmetic in the place of `op`, if `name` stands for some."""
-    b, build = builder_before(op), libdevice.expansion_of(name)
+    b, build = builder_before(op), libdevice.EXPANSIONS.get(name)
     operands = b.wrap(op.operands)
     if build is None or len(op.results) != 1 or not operands:
         return False

@@ -3,7 +3,6 @@
 from ..engine.threads import Thread
 from . import (
     barriers,
-    bytewise,
     clc,
     copies,
     faults,
@@ -19,7 +18,6 @@ from . import (
 
 __all__ = [
     "barriers",
-    "bytewise",
     "clc",
     "copies",
     "faults",

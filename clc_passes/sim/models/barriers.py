@@ -37,7 +37,7 @@ class OpenArrivals(dict[int, NamedBarrier]):
     """The uses of barriers at which a warp last arrived without waiting, by number."""
 
 
-@models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier")
+@models("nvvm.barrier0", "rocdl.barrier", "rocdl.s.barrier", "llvm.amdgcn.s.barrier")
 def block_barrier(thread: Thread, site: Site) -> None:
     _arrive(thread, site, (0, None, 0))
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import clc_passes as clc
 from clc_passes.compiler import pipeline, source
 from clc_passes.dialect.kernel import kernels_in
 from clc_passes.dialect.parameters import signature_of
@@ -62,7 +63,9 @@ class HandWritten:
         cluster=1,
         declarations="",
         target="sm_100a",
+        compiles=False,
     ):
+        """With `compiles`, what has no model in MLIR runs as PTX."""
         waits = [WAIT.format(name=k, attributes=v) for k, v in WAITS.items() if f"@{k}(" in body]
         self.text = KERNEL.format(
             body=body,
@@ -73,6 +76,9 @@ class HandWritten:
             constants=CONSTANTS,
         )
         self.cluster = cluster
+        if compiles:
+            self.simulator = clc.compile(self.text, target, filename="hand.mlir").simulator
+            return
         module = source.parse(self.text, "hand.mlir")
         pipeline.lower(module, find_target(target))
         text = module.get_asm(enable_debug_info=True, print_generic_op_form=True)

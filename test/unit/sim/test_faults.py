@@ -314,6 +314,13 @@ def test_what_is_not_modelled_is_refused_by_name(kernel, body, declarations, nam
     assert caught.value.location.startswith("hand.mlir:")
 
 
+def test_a_shared_address_is_no_global_one(kernel):
+    body = """%generic = llvm.addrspacecast %data : !llvm.ptr<3> to !llvm.ptr
+        %global = llvm.addrspacecast %generic : !llvm.ptr to !llvm.ptr<1>
+        llvm.store %i1, %global : i32, !llvm.ptr<1> // here"""
+    assert "address in shared memory" in kernel(body, block=1).breaks("out-of-bounds")
+
+
 def test_more_private_memory_than_a_gpu_gives(kernel):
     body = """%a = memref.alloca() : memref<100000000xi32>
         memref.store %tid, %a[%t] : memref<100000000xi32>"""

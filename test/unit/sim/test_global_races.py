@@ -1,5 +1,7 @@
 """Races on global memory are found by happens-before, with scopes, under every seed."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,7 @@ HANDOFFS = {
 @pytest.mark.parametrize("name", HANDOFFS)
 def test_handoff(kernel, name):
     release, acquire, place, is_ordered = HANDOFFS[name]
+    kernel = functools.partial(kernel, compiles="asm" in name)
     expect(is_ordered, *parts(kernel, [STORE, *release], [*acquire, LOAD], place=place))
 
 

@@ -1,5 +1,6 @@
-"""An intrinsic, a line of assembly or a function of libdevice does what the op does."""
+"""An intrinsic, a line of assembly or a function of libdevice does what the op does, through PTX."""
 
+import functools
 import math
 
 import numpy as np
@@ -12,6 +13,11 @@ HANDS_OVER = """
     {}
     %r = llvm.load %data : !llvm.ptr<3> -> i32
 """
+
+
+@pytest.fixture
+def kernel(kernel):
+    return functools.partial(kernel, compiles=True)
 
 
 def intrinsic(name, *operands, types=None, result="()"):
@@ -29,18 +35,14 @@ def asm(text):
         intrinsic("barrier.cta.sync.aligned.all", "%i0"),
         intrinsic("barrier.cta.sync.count", "%i1", "%i64"),
         intrinsic("barrier.cluster.arrive.aligned") + "\n" + intrinsic("barrier.cluster.wait"),
-        "llvm.call @llvm.nvvm.barrier0() : () -> ()",
         asm("bar.sync 0;"),
         asm("barrier.sync.aligned 1, 64;"),
         'nvvm.inline_ptx "bar.sync {$r0}, 0x40;" ro(%i2 : i32)',
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_barrier(kernel, barrier):
-    declared = "llvm.func @llvm.nvvm.barrier0()"
-    assert (
-        kernel(HANDS_OVER.format(barrier) + STORE, block=64, declarations=declared).run() == 3
-    ).all()
+    assert (kernel(HANDS_OVER.format(barrier) + STORE, block=64).run() == 3).all()
 
 
 def test_fence_is_no_barrier(kernel):
@@ -89,6 +91,12 @@ def test_integer_results(kernel):
     )
     for row, (op, expected) in zip(found, ops.items(), strict=True):
         assert (row == expected).all(), op
+
+
+def test_the_active_mask(kernel):
+    body = f"""%r = {intrinsic("activemask", result="i32")}\n{STORE}"""
+    for compiles in (False, True):
+        assert (kernel(body, block=3, compiles=compiles).run()[:3] == 0b111).all()
 
 
 def test_float_results(kernel):

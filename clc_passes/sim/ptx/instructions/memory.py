@@ -9,7 +9,7 @@ from ...engine.global_races import tag_of
 from ...engine.memory import access_memory, store_words
 from ...engine.meter import Meter
 from ...engine.races import load_shared
-from ...engine.shared import RANK_SHIFT, SHARED_WINDOW
+from ...engine.shared import GLOBAL_SPACE, RANK_SHIFT, SHARED_WINDOW
 from ...engine.sites import Site
 from ...models.fences import scope_named
 from ...native.code import Value, joined
@@ -122,7 +122,7 @@ def _locate(
         raise Unmodelled(f"of {size} bytes")
     space = _take_space(s, inner)
     address = s.address(operand, space in SHARED)
-    access.space, access.alignment = SHARED.get(space or "", 0), size
+    access.space, access.alignment = SHARED.get(space or "", GLOBAL_SPACE * (space == "global")), size
     s.kernel.has_polls |= access.is_poll
     if space in WINDOWS:
         address += s.window(space or "")

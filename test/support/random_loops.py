@@ -8,7 +8,6 @@ must be cut, or a near miss that must stay whole. For a long run:
 
 import collections
 import linecache
-import os
 import random
 import re
 import sys
@@ -343,9 +342,6 @@ def check(seed, tally=None):
     source, must_cut = generate(seed)
     text = triton_text(kernel_of(source, f"loop{seed}"), SIGNATURE)
     cut = Program(text, split=True)
-    tally[re.sub("`.*?`", "X", str(cut.refusal))[:60] + f" {must_cut}"] += bool(
-        os.environ.get("WHY")
-    )
     tally["whole" if cut.refusal else "cut"] += 1
     assert must_cut in (None, cut.refusal is None), f"seed {seed}: {cut.refusal or 'cut'}\n{source}"
     if cut.refusal:

@@ -47,8 +47,9 @@ def outcomes(update: Update, starts_at_zero: bool) -> Outcome:
         found |= _outcome(
             *(_from_bottom(it, masked, live, starts_at_zero) for it in (update, finite))
         )
-    on_nans = _from_bottom(update, candidates, [], False, math.nan)
-    if candidates and update.payload.has_state and not _may_be_nan(on_nans.new_payload):
+    guarded = _from_bottom(update, candidates, [], False, math.nan).new_payload
+    unguarded = mask(finite.new_payload, candidates, math.nan)
+    if update.payload.has_state and _may_be_nan(unguarded) and not _may_be_nan(guarded):
         found |= Outcome.DROPS_NANS
     return found
 

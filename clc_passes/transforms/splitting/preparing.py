@@ -73,6 +73,7 @@ def _to_counted(loop: Operation, bounds: list[Value], language: Language) -> Non
     for place, argument, result in zip(
         places, unwrapped(body.arguments), unwrapped(loop.results), strict=True
     ):
+        block.arguments[1 + place].set_location(argument.location)
         argument.replace_all_uses_with(unwrapped(block.arguments)[1 + place])
         result.replace_all_uses_with(unwrapped(new.results)[place])
     language.discard([loop])

@@ -250,6 +250,8 @@ def absorb(term: Term) -> Term:
         return fixed if term.detail[0] == "add" and not (math.isfinite(number) and number) else term
     if number != number and operator in ("add", "sub", "mul", "div", "maximum", "minimum"):
         return fixed
+    if number != number and operator in ("maxnum", "minnum"):
+        return other
     if operator in ("add", "sub") and math.isinf(number):
         return fixed if operator == "add" or is_left else make("neg", fixed)
     if operator in ("add", "sub", "xor", "or") and number == 0:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from clc_passes.triton import compare, persistent
-from clc_passes.triton.comparing.table import Comparison
+from clc_passes.triton.comparing.table import CUT, SPLIT, Comparison
 
 from .harness import timing
 from .workloads.library.case import Case
@@ -35,9 +35,10 @@ def compile_forms(module: str, index: int) -> None:
 
 
 def shortfalls(case: Case, found: Comparison) -> list[str]:
-    times = {form: row.microseconds for form, row in found.rows.items()}
+    rows = [it for it in found.rows.values() if it.form not in (SPLIT, CUT)]
+    times = {it.form: it.microseconds for it in rows}
     allowed = ("same",) if case.is_exact else ("same", "close")
-    faults = [f"{it.form}: {it.output}" for it in found.rows.values() if it.output not in allowed]
+    faults = [f"{it.form}: {it.output}" for it in rows if it.output not in allowed]
     if found.speed("auto") < _OF_PLAIN and times["auto"] > times["plain"] + _SLACK_US:
         faults.append(f"short of {_OF_PLAIN} of plain")
     if min(times.values()) < _OF_BEST * times["auto"]:

@@ -6,10 +6,6 @@ from typing import Any
 
 import torch
 
-SAME, CLOSE, DIFFERENT = "same", "close", "DIFFERS"
-_ROUNDING_STEPS = 8
-_LEAST_TOLERANCE = 1e-4
-
 
 class Copies:
     """`arguments` and `keywords` are for the launches, and `restore` makes them fresh again."""
@@ -21,7 +17,7 @@ class Copies:
         self._only = only
         self._originals: dict[int, Any] = {}
         self._bytes: dict[int, Any] = {}
-        self._tensors: list[Any] = []
+        self._types: dict[int, list[Any]] = {}
         self._changed: set[int] = set()
         self.arguments = each_tensor(arguments, self._copy)
         self.keywords = {name: each_tensor(it, self._copy) for name, it in keywords.items()}
@@ -34,49 +30,36 @@ class Copies:
             whole = view_of(tensor.untyped_storage(), torch.uint8)
             self._originals[key], self._bytes[key] = whole, whole.clone()
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        self._tensors.append(view_of(self._bytes[key].untyped_storage(), tensor.dtype, layout))
-        return self._tensors[-1]
+        self._types.setdefault(key, []).append(tensor.dtype)
+        return view_of(self._bytes[key].untyped_storage(), tensor.dtype, layout)
 
-    def restore(self) -> None:
-        for key in self._changed:
+    def restore(self, everything: bool = False) -> None:
+        for key in self._bytes if everything else self._changed:
             self._bytes[key].copy_(self._originals[key])
+
+    def current(self, key: int) -> Any:
+        return _typed(self._bytes[key], self._types[key])
+
+    def of_one_type(self) -> list[Any]:
+        """The copies of the storages that hold tensors of a single type."""
+        return [self.current(key) for key, types in self._types.items() if len(set(types)) == 1]
+
+    def original(self, key: int) -> Any:
+        return _typed(self._originals[key], self._types[key])
 
     def outputs(self) -> dict[int, Any]:
         """After a launch: the memory that it changed, typed as the first tensor in it."""
-        types = {storage_key(it): it.dtype for it in reversed(self._tensors)}
-        found = {}
-        for key, whole in self._bytes.items():
-            if not torch.equal(whole, self._originals[key]):
-                found[key] = _typed(whole.clone(), types[whole.data_ptr()])
+        found = {
+            key: _typed(whole.clone(), self._types[key])
+            for key, whole in self._bytes.items()
+            if not torch.equal(whole, self._originals[key])
+        }
         self._changed |= found.keys()
         return found
 
 
-def likeness(outputs: dict[int, Any], reference: dict[int, Any]) -> str:
-    """Close is as close as adding floats in another order leaves them."""
-    if outputs.keys() != reference.keys():
-        return DIFFERENT
-    pairs = [(outputs[key], reference[key]) for key in reference]
-    unequal = [
-        (a, b) for a, b in pairs if not torch.equal(a.view(torch.uint8), b.view(torch.uint8))
-    ]
-    if not unequal:
-        return SAME
-    return CLOSE if all(_are_close(*pair) for pair in unequal) else DIFFERENT
-
-
-def _are_close(found: Any, expected: Any) -> bool:
-    if not expected.dtype.is_floating_point:
-        return False
-    share = max(_ROUNDING_STEPS * torch.finfo(expected.dtype).eps, _LEAST_TOLERANCE)
-    found, expected = found.float(), expected.float()
-    finite = expected.nan_to_num(0, 0, 0)
-    typical = finite.abs().sum(dtype=torch.float64).item() / max(finite.count_nonzero().item(), 1)
-    return torch.allclose(found, expected, share, share * typical, equal_nan=True)
-
-
-def _typed(whole: Any, dtype: Any) -> Any:
-    return whole.view(dtype) if len(whole) % dtype.itemsize == 0 else whole
+def _typed(whole: Any, types: list[Any]) -> Any:
+    return whole.view(types[0]) if len(whole) % types[0].itemsize == 0 else whole
 
 
 def storage_key(tensor: Any) -> int:

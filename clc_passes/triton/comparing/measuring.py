@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -15,15 +16,15 @@ from ...timeline.recording import blank_records, timeline_of
 from ..internals import forms
 from ..internals.contest import Choice, options_of
 from ..internals.options_key import FORCED, NEVER
-from .copies import Copies, likeness
-from .table import Comparison, Row
+from ..lowering.splitting import WHOLE_TILES
+from .copies import Copies
+from .judging import Judge
+from .table import CUT, PLAIN, SPLIT, Comparison, Row
 from .timing import ColdCache, median_microseconds
-
-PLAIN, CUT = "plain", "forced cuts"
 
 _PLAIN_OPTIONS = {
     "strategy": PLAIN_GRID.name, "swizzle": None, "max_workers": None, "even_tiles": False,
-    "order": AUTO, "cuts": NEVER,
+    "order": AUTO, "cuts": NEVER, "split": False,
 }  # fmt: skip
 _ROUNDS = 25
 _MOST_LAUNCHES_TO_CHOOSE = 40
@@ -39,39 +40,57 @@ class Bench:
 
     def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
         self._launch_once_to_tune()
+        wanted, refused = self._forms()
+        compiled, outputs, judge, choice = {}, {}, None, None
+        for form, options in wanted.items():
+            try:
+                if form == AUTO:
+                    choice = self._let_auto_choose()
+                compiled[form], found = self._outputs(options)
+            except (CompileError, triton.OutOfResources) as error:
+                if form == AUTO:
+                    raise
+                refused[form] = str(error).splitlines()[0]
+                continue
+            judge = judge or Judge(self._copies, found, functools.partial(self._start, options))
+            outputs[form] = judge(found)
+        assert choice is not None
+        times = self.microseconds({form: wanted[form] for form in compiled})
+        refused |= {f"{it} under auto": why for it, why in forms.dropped(compiled[AUTO]).items()}
+        compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
+        rows = {
+            form: Row(form, it.word, times[form], *forms.resources(compiled[form]), it.error)
+            for form, it in outputs.items()
+        }
+        rounding = max(outputs.values(), key=lambda it: it.error).rounding
+        title = f"{compiled[AUTO].name} on {torch.cuda.get_device_name()}, with a cold L2 cache"
+        if trace is not None:
+            self._write_timeline(trace, compiled[AUTO].name, choice.form)
+        return Comparison(title, rows, refused, choice.form, choice.why, rounding)
+
+    def _forms(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+        """The options of each form to try, and why there is no split to try."""
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
         wanted = {PLAIN: _PLAIN_OPTIONS} | {it: {"strategy": it} for it in (AUTO, *usable)}
         of_auto = self._outputs(wanted[AUTO])[0]
         if forms.can_order(of_auto):
             wanted[LONGEST_FIRST] = options_of(LONGEST_FIRST)
-        if forms.splits(of_auto):  # A plan may make none, and then a wrong join would not show.
-            wanted[CUT] = {"cuts": FORCED}
-        compiled, outputs, refused, reference, choice = {}, {}, {}, None, None
-        for form, options in wanted.items():
-            try:
-                if form == AUTO:
-                    choice = self._let_auto_choose()
-                kernel, found = self._outputs(options)
-            except (CompileError, triton.OutOfResources) as error:
-                if form == AUTO:
-                    raise
-                refused[form] = str(error).splitlines()[0]
-                continue
-            reference = found if reference is None else reference
-            compiled[form], outputs[form] = kernel, likeness(found, reference)
-        assert choice is not None
-        times = self.microseconds({form: wanted[form] for form in compiled})
-        refused |= {f"{it} under auto": why for it, why in forms.dropped(compiled[AUTO]).items()}
-        compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
-        rows = {
-            form: Row(form, outputs[form], times[form], *forms.resources(kernel))
-            for form, kernel in compiled.items()
-        }
-        title = f"{compiled[AUTO].name} on {torch.cuda.get_device_name()}, with a cold L2 cache"
-        if trace is not None:
-            self._write_timeline(trace, compiled[AUTO].name, choice.form)
-        return Comparison(title, rows, refused, choice.form, choice.why)
+        if not forms.splits(of_auto):
+            wanted[SPLIT] = {"strategy": AUTO, "split": True}
+            if reason := self._why_whole(wanted[SPLIT]):
+                return {form: it for form, it in wanted.items() if form != SPLIT}, {SPLIT: reason}
+        # A plan may make no cuts, and then a wrong join would not show.
+        return wanted | {CUT: wanted.get(SPLIT, {}) | {"cuts": FORCED}}, {}
+
+    def _why_whole(self, options: dict[str, Any]) -> str:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", WHOLE_TILES)
+                kernel = self._outputs(options)[0]
+        except (CompileError, triton.OutOfResources) as error:
+            return str(error).splitlines()[0]
+        return "" if forms.splits(kernel) else kernel.metadata.clc_whole_reason or "no loop to cut"
 
     def microseconds(self, options_by_form: dict[str, dict[str, Any]]) -> dict[str, float]:
         launches = {

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
-_HEADINGS = ("form", "output", "time (us)", "speed", "registers", "spills (B)", "blocks/SM")
+PLAIN, SPLIT, CUT = "plain", "split=True", "forced cuts"
+SAME, CLOSE, DIFFERENT = "same", "close", "DIFFERS"
+_HEADINGS = (
+    "form", "output", "error", "time (us)", "speed", "registers", "spills (B)", "blocks/SM",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,8 @@ class Row:
     registers: int
     spill_bytes: int
     blocks_per_sm: int | None
+    error: float = 0.0
+    """The norm of the differences from the first row's output, over the norm of those values."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +28,15 @@ class Comparison:
 
     title: str
     rows: dict[str, Row]
-    """By form: `plain`, `auto`, the strategies, and perhaps `longest-first` or `forced cuts`."""
+    """By form: `plain`, `auto`, the strategies, and perhaps `longest-first`, `split=True` and
+    `forced cuts`."""
     refused: dict[str, str]
     """Why each other form could not run, and why `auto` gave up any, as in `static under auto`."""
     choice: str
     """The form that `auto` took."""
     why: str
+    rounding: float | None = None
+    """The plain kernel's own error, if some row's was large enough for it to be measured."""
 
     def speed(self, form: str) -> float:
         """The first row's time, over this form's."""
@@ -35,13 +44,15 @@ class Comparison:
 
     def __str__(self) -> str:
         cells = [
-            (it.form, it.output, f"{it.microseconds:.1f}", f"{self.speed(it.form):.2f}",
-             it.registers, it.spill_bytes, it.blocks_per_sm or "")
+            (it.form, it.output, f"{it.error:.1e}" if it.error else "", f"{it.microseconds:.1f}",
+             f"{self.speed(it.form):.2f}", it.registers, it.spill_bytes, it.blocks_per_sm or "")
             for it in self.rows.values()
         ]  # fmt: skip
         lines = [
-            f"{form:<15}{output:<8}" + "".join(f"{it:>12}" for it in numbers)
+            f"{form:<15}{output:<8}" + "".join(f"{it:>11}" for it in numbers)
             for form, output, *numbers in (_HEADINGS, *cells)
         ]
         lines += [f"{form:<14} refused: {why}" for form, why in self.refused.items()]
+        if self.rounding is not None:
+            lines.append(f"the plain kernel's own rounding error is about {self.rounding:.1e}")
         return "\n".join([self.title, *lines, f"auto chose {self.choice}: {self.why}"])

@@ -16,6 +16,7 @@ from ...ir.traversal import descendants
 from . import ttir
 from .judging import join_in_cluster
 
+WHOLE_TILES = "split=True leaves the tiles whole"
 _OWN_SOURCES = ("/triton/language/", "/triton/experimental/")
 _warned: dict[Any, Any] = {}
 """Python's record of them, by which each config of one kernel does not warn again."""
@@ -55,5 +56,5 @@ def whole(refusal: OpError) -> StaysWholeError:
 def warn_of_whole_tiles(reason: str) -> None:
     found = re.fullmatch(r"(.*?):(\d+): (.*)", reason, re.S)
     file, line, cause = found.groups() if found else ("<options>", 0, reason)
-    message = f"split=True leaves the tiles whole: {cause}"
+    message = f"{WHOLE_TILES}: {cause}"
     warnings.warn_explicit(message, RuntimeWarning, file, int(line), registry=_warned)

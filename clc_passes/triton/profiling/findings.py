@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..comparing.copies import CLOSE, DIFFERENT, SAME
+from ..comparing.table import CLOSE, DIFFERENT, SAME
 from .report import Form, Report, Row
 from .subject import PLAIN, SPLIT, VARY, Sample
 

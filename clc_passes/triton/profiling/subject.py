@@ -11,7 +11,9 @@ from triton.runtime import driver
 
 from ...contract.options import LoopOptions
 from ...hardware.limits import MAX_TILES, Dim3
-from ..comparing.copies import DIFFERENT, SAME, Copies, likeness, storage_key, tensors_in
+from ..comparing.copies import Copies, storage_key, tensors_in
+from ..comparing.judging import Judge
+from ..comparing.table import DIFFERENT, SAME
 from ..comparing.timing import ColdCache, median_microseconds
 from ..internals import backend, contest
 from ..internals.aliasing import tensors_of
@@ -25,6 +27,7 @@ from ..lowering.pointers import written_pointers
 PLAIN, SPLIT, VARY = "plain", "split", "vary"
 
 _ROUNDS = 11
+_SMALL_BYTES = 2**24
 _MEMORY_FOR_A_BYTE = 8
 """A copy, two outputs, and the floats in which those are compared."""
 _ESCAPES = {
@@ -101,7 +104,10 @@ class Subject:
             if refused:
                 raise CannotMeasureError("; ".join(f"{k}: {it}" for k, it in refused.items()))
             return None
-        copies = Copies(tuple(arguments), {}, self._written_storages(arguments))
+        # The judge measures the plain kernel's rounding by changing copies of the inputs.
+        inputs = tensors_in(tuple(arguments))
+        small = {storage_key(it) for it in inputs if it.untyped_storage().nbytes() <= _SMALL_BYTES}
+        copies = Copies(tuple(arguments), {}, self._written_storages(arguments) | small)
         stream = driver.active.get_current_stream(driver.active.get_current_device())
         launches: dict[str, Callable[[], None]] = {
             form: functools.partial(it.queue, grid, stream, (None,) * 3, copies.arguments)
@@ -117,8 +123,8 @@ class Subject:
             copies.restore()
             cool()
 
-        reference = outputs(PLAIN)
-        bits = {form: likeness(outputs(form), reference) for form in launches}
+        judge = Judge(copies, outputs(PLAIN), launches[PLAIN])
+        bits = {form: judge(outputs(form)).word for form in launches}
         if (own := bits.pop(PLAIN)) != SAME:
             bits = {k: it if it == DIFFERENT != own else VARY for k, it in bits.items()}
         cool = ColdCache()

@@ -4,17 +4,22 @@ import re
 
 from .bindings import Location
 
-_PLACE = re.compile(r'"([^"]+)":(\d+):\d+')
+_PLACE = re.compile(r'"([^"]+)":(\d+):(\d+)')
 
 
 def place_of(location: Location) -> tuple[str, int] | None:
     """The file and line. CuTe DSL gives most ops none, unless it is asked for line info."""
-    return next(iter(places_of(location)), None)
+    found = _PLACE.search(str(location))
+    return (_decoded(found[1]), int(found[2])) if found else None
 
 
-def places_of(location: Location) -> list[tuple[str, int]]:
-    """Those of an inlined op: its own line first, and then each call's."""
-    return [(_decoded(file), int(line)) for file, line in _PLACE.findall(str(location))]
+def outside(location: Location, folders: tuple[str, ...]) -> Location:
+    """For an op that was inlined from a library in one of `folders`, the place of the call."""
+    for at, (file, line, column) in enumerate(_PLACE.findall(str(location))):
+        if not any(it in file for it in folders):
+            place = _decoded(file), int(line), int(column)
+            return location.file(*place, context=location.context) if at else location
+    return location
 
 
 def _decoded(name: str) -> str:

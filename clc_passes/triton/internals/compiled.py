@@ -62,7 +62,8 @@ class PersistentCompiledKernel(OurKernel):
 
     def __init__(self, source: Any, *others: Any) -> None:
         super().__init__(copy.copy(source), *others)
-        added = launcher.added_parameters(convention_of(self.metadata))
+        self._convention = convention_of(self.metadata)
+        added = launcher.added_parameters(self._convention)
         self.src.signature = source.signature | added
 
 

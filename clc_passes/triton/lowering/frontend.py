@@ -9,9 +9,10 @@ from ...frontend import Frontend, Lack, Language, OpError, Phrase, Role
 from ...hardware.targets import Target
 from ...ir.bindings import Operation
 from ...ir.builder import Builder
+from ...ir.locations import outside
 from ...ir.symbols import Callees
 from ...ir.traversal import OPAQUE_PREFIX, descendants
-from . import partitions, splitting
+from . import partitions, splitting, ttir
 from .machine import TritonMachine
 from .op_rows import GLUON_ROWS, TRITON_ROWS
 from .plan_language import TritonLanguage
@@ -63,6 +64,10 @@ class TritonFrontend(Frontend):
 
     def stays_whole(self, refusal: OpError) -> NoReturn:
         raise splitting.whole(refusal)
+
+    def reworded(self, error: OpError) -> OpError:
+        error.location = outside(error.location, ttir.LIBRARY_FOLDERS)
+        return super().reworded(error)
 
     def subject_of(self, op_name: str) -> str | None:
         if op_name.startswith(OPAQUE_PREFIX):

@@ -11,13 +11,12 @@ from ...contract.options import LoopOptions
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
 from ...errors import OpError
 from ...ir.bindings import Operation
-from ...ir.locations import places_of
+from ...ir.locations import outside, place_of
 from ...ir.traversal import descendants
 from . import ttir
 from .judging import join_in_cluster
 
 WHOLE_TILES = "split=True leaves the tiles whole"
-_OWN_SOURCES = ("/triton/language/", "/triton/experimental/")
 _warned: dict[Any, Any] = {}
 """Python's record of them, by which each config of one kernel does not warn again."""
 
@@ -47,9 +46,7 @@ def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
 
 
 def whole(refusal: OpError) -> StaysWholeError:
-    places = places_of(refusal.location)
-    own = (it for it in places if not any(part in it[0] for part in _OWN_SOURCES))
-    file, line = next(own, places[0] if places else ("<unknown>", 0))
+    file, line = place_of(outside(refusal.location, ttir.LIBRARY_FOLDERS)) or ("<unknown>", 0)
     return StaysWholeError(f"{file}:{line}: {refusal.message}")
 
 

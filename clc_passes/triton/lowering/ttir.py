@@ -30,6 +30,7 @@ POISON = f"{_PREFIX}ub.poison"
 ASSUME = f"{_PREFIX}llvm.intr.assume"
 GRID_READS = (PROGRAM_ID, NUM_PROGRAMS)
 FLATTEN = "tt.flatten"
+LIBRARY_FOLDERS = "/triton/language/", "/triton/experimental/"
 WARP_SPECIALIZE = "tt.warp_specialize"
 GLUON_MARK = "ttg.num-warps"
 """Only a Gluon module has this attribute from the start."""

@@ -158,19 +158,13 @@ def misuse(values, offsets, out, HOW: tl.constexpr):
 @pytest.mark.parametrize(
     ("how", "line", "message"),
     [
-        ("reduced bound", "split_range(0", "depends on 'tt.reduce'.*scalar loads"),
+        ("reduced bound", "hi = tl.sum", "depends on `hi`.*scalar loads"),
         ("tensor bound", "split_range(0", "takes single integers"),
         ("no split", "join_pieces(total) +", r"has no split_range\(\)"),
-        ("from one", "for at in", "start from zero"),
-        ("from one, added", "for at in", "start from zero"),
-        ("doubling", "place *= 2", "work it out from the loop's index"),
-        ("early store", "out + 1", r"tl.store writes the same place.*join_pieces\(\)"),
-        ("branch", "join_pieces(total))", "is under a branch"),
         ("wrong type", "widen", r"must return the joined values' types, \(int32\)"),
         ("wrong count", "count_in", "must take 2 arguments"),
         ("effect", "tl.atomic_add", "runs any number of times"),
         ("pointer", "join_pieces(out)", "tensors of numbers"),
-        ("bypass", "join_pieces(total) +", "pass that value through the join"),
     ],
 )
 def test_refusals(how, line, message):
@@ -209,14 +203,7 @@ def walks(values, offsets, out, HOW: tl.constexpr):
 
 @pytest.mark.parametrize(
     ("how", "message"),
-    [
-        ("inner loop", "changes a value from round to round"),
-        ("second pass", "changes a value from round to round"),
-        ("atomic", "start from zero"),
-        ("reshaped", "start from zero"),
-        ("maximum", "keeps a maximum"),
-        ("masked", "writes the same place"),
-    ],
+    [("maximum", "`total` is not a sum"), ("masked", "not proved to be apart from")],
 )
 def test_a_mistake_is_seen_through_the_ops_around_it(how, message):
     with pytest.raises(clc.CompileError, match=message):
@@ -265,30 +252,28 @@ def counts(values, offsets, out, HOW: tl.constexpr):
     tl.store(out, join_pieces(tl.sum(total)))
 
 
+_WHOLE_TILES_ARE_RIGHT = {
+    misuse: ("from one", "from one, added", "doubling", "early store", "branch", "bypass"),
+    walks: ("inner loop", "second pass", "atomic", "reshaped"),
+    counts: (
+        "no start", "backwards", "in a call", "store", "index less start", "whole length",
+        "counter and start", "counter and length", "start added", "pointer",
+        "index less start, placed", "counter",
+    ),
+}  # fmt: skip
+
+
 @pytest.mark.parametrize(
-    ("how", "message"),
-    [
-        ("no start", "an address that counts from zero"),
-        ("backwards", "an address that counts from zero"),
-        ("in a call", "an address that counts from zero"),
-        ("store", "an address that counts from zero"),
-        ("index less start", "an address that counts from zero"),
-        ("whole length", "a mask that counts from zero"),
-        ("counter and start", "leave the start out"),
-        ("counter and length", "leave the start out"),
-    ],
+    ("kernel", "how"), [(it, how) for it, hows in _WHOLE_TILES_ARE_RIGHT.items() for how in hows]
 )
-def test_a_count_from_the_wrong_start_is_refused(how, message):
-    with pytest.raises(clc.CompileError, match=message):
-        compile(counts, RAGGED, {"HOW": how}, "sm_90")
-
-
-@pytest.mark.parametrize("how", ["start added", "pointer", "index less start, placed", "counter"])
-def test_a_count_from_the_right_start_adds_up(how):
-    kernel = compile(counts, RAGGED, {"HOW": how}, "sm_90", strategy="grid", num_warps=1)
-    out, offsets = np.zeros(1, np.int32), np.array([0, 62], np.int32)
-    clc.check(kernel, VALUES, offsets, out, grid=1, schedules=1, force_cuts=True)
-    assert out[0] == VALUES.ravel()[:62].sum()
+def test_cut_tiles_give_what_whole_tiles_give(kernel, how):
+    """Read piece by piece, most of these would count a start twice, or restart a position."""
+    outs, offsets = np.zeros((2, 64), np.int32), np.array([9, 38], np.int32)
+    for out, split in zip(outs, (False, None), strict=True):
+        compiled = compile(kernel, RAGGED, {"HOW": how}, "sm_90", split=split, num_warps=1)
+        clc.check(compiled, np.abs(VALUES), offsets, out, grid=1, schedules=1, force_cuts=True)
+    assert compiled.metadata.clc_plan["splits"]
+    assert outs[0].any() and (outs[0] == outs[1]).all()
 
 
 @triton.jit

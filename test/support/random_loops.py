@@ -286,9 +286,9 @@ def generate(seed):
     is_plain = form == "one" and not skips and len(updates) == 1
     if False in verdicts:
         return source, False
-    return source, True if is_plain or (
-        all(verdicts) and form != "nest" and not (skips and "j_" in code("start"))
-    ) else None
+    skips_a_step = skips and any("j_" in it.start for it in updates)
+    must_cut = is_plain or (all(verdicts) and form != "nest" and not skips_a_step)
+    return source, must_cut or None
 
 
 def _unique(number, text):

@@ -36,34 +36,36 @@ def carry_flags(
     tile: Tile, reduction: Reduction, folds: Folds, language: Language
 ) -> tuple[list[Operation], dict[Term, Value]]:
     """Gives the loops, remade where they carry flags too, and each state's last value."""
-    loops, ends = [], dict[Term, Value]()
+    tracks, loops, ends = reduction.tracks, [], dict[Term, Value]()
+    shapes = {it: tracks[it.detail[0].track].start.type for it in folds.flags}
     for number, loop in enumerate(reduction.loops):
         op, body = loop.carried.loop, loop.carried.body
-        known = {
-            reduction.tracks[it].state: loop.carried.arguments[at] for at, it in loop.tracks.items()
-        }
-        flags = [it for it, updates in folds.flags.items() if updates[number] is not it]
-        for flag in flags:
-            like = reduction.tracks[flag.detail[0].track].last.loop.carried
-            type_ = like.arguments[reduction.tracks[flag.detail[0].track].last.position].type
-            emitter = Emitter(tile, op, {})
-            start = ends.get(flag) or emitter.emit(terms.FALSE, type_)
-            known[flag] = unwrapped([body.add_argument(start.type, op.location)])[0]
-            update = Emitter(tile, terminator(body), known).emit(folds.flags[flag][number], type_)
-            set_yielded(body, [*unwrapped(terminator(body).operands), update])
-            types = [it.type for it in (*unwrapped(op.results), start)]
-            new = remade(op, [*unwrapped(op.operands), start], types)
-            *results, ends[flag] = unwrapped(new.results)
-            for old, result in zip(unwrapped(op.results), results, strict=True):
-                old.replace_all_uses_with(result)
-                ends |= {own: result for own, it in ends.items() if it == old}
-            language.discard([op])
-            op = new
-        ends |= {
-            reduction.tracks[it].state: unwrapped(op.results)[at] for at, it in loop.tracks.items()
-        }
+        states = {at: tracks[it].state for at, it in loop.tracks.items()}
+        known = {own: loop.carried.arguments[at] for at, own in states.items()}
+        starts, updates = [], []
+        for flag in (it for it, rounds in folds.flags.items() if rounds[number] is not it):
+            states[len(op.results) + len(starts)] = flag
+            starts.append(ends.get(flag) or Emitter(tile, op, {}).emit(terms.FALSE, shapes[flag]))
+            (known[flag],) = unwrapped([body.add_argument(starts[-1].type, op.location)])
+            emitter = Emitter(tile, terminator(body), known)
+            updates.append(emitter.emit(folds.flags[flag][number], shapes[flag]))
+        if starts:
+            op = _carrying_more(op, starts, updates, language)
+        ends |= {own: unwrapped(op.results)[at] for at, own in states.items()}
         loops.append(op)
     return loops, ends
+
+
+def _carrying_more(
+    loop: Operation, starts: list[Value], updates: list[Value], language: Language
+) -> Operation:
+    body, results = loop.regions[0].blocks[0], unwrapped(loop.results)
+    set_yielded(body, [*unwrapped(terminator(body).operands), *updates])
+    new = remade(loop, [*unwrapped(loop.operands), *starts], [it.type for it in results + starts])
+    for old, result in zip(results, unwrapped(new.results), strict=False):
+        old.replace_all_uses_with(result)
+    language.discard([loop])
+    return new
 
 
 def join_tracks(

@@ -1,11 +1,11 @@
 """What a compiler tells the lowering: about itself, and about the form that one kernel gets."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any
 
+from ..analysis.cuts.refusal import warn_of_whole_tiles
 from ..analysis.effects import MEANINGS, Rows
 from ..analysis.roles import Role
 from ..contract.options import ATTRIBUTE_KEYWORDS
@@ -53,8 +53,7 @@ class Frontend:
 
     def stays_whole(self, refusal: OpError) -> None:
         """Called when `split=True` cannot cut a kernel's tiles."""
-        message = f"split=True leaves the tiles whole: {refusal.message}"
-        warnings.warn_explicit(message, RuntimeWarning, *(refusal.place or ("<unknown>", 0)))
+        warn_of_whole_tiles(refusal.message, refusal.place or place_of(refusal.location))
 
     def subject_of(self, op_name: str) -> str | None:
         return self.subjects.get(op_name) or self.terms.get(op_name)

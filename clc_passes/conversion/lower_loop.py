@@ -65,9 +65,6 @@ class _Upstream(Frontend):
 
     lacks = Lack.NONE
 
-    def stays_whole(self, refusal: OpError) -> None:
-        pass
-
     def reworded(self, error: OpError) -> OpError:
         return error
 

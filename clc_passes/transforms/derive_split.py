@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.cuts import order
 from ..analysis.cuts.choice import choose_loops
 from ..analysis.cuts.reduction import Reduction
-from ..analysis.cuts.refusal import CannotCutError
+from ..analysis.cuts.refusal import CannotCutError, warn_of_whole_tiles
 from ..analysis.cuts.tile import Tile
 from ..analysis.verification import kernels_with_callees, warp_size_of
 from ..contract.options import GRID_ORDER
@@ -38,8 +38,9 @@ class DeriveSplit(Pass):
     """Cut the reduction loop of each tile that has `split = true`, and prove each written split.
 
     It emits `clc.split_range` and `clc.join_pieces`. A tile whose cut is not proved right stays
-    whole, and `clc.whole_reason` says why. A written split that is not proved right is an error.
-    With `split = false`, a written split is removed. The loop's lowering runs this pass first.
+    whole, with a warning, and `clc.whole_reason` says why. A written split that is not proved right
+    is an error. With `split = false`, a written split is removed. The loop's lowering runs
+    this pass first.
     """
 
     name = "clc-derive-split"
@@ -51,6 +52,7 @@ class DeriveSplit(Pass):
                 continue
             if refusal := derive_split(kernel, warp_size_of(kernel), _Upstream()):
                 kernel.attributes[WHOLE_REASON] = Builder.before(kernel).string(reason_of(refusal))
+                warn_of_whole_tiles(refusal.message, place_of(refusal.location))
 
 
 def reason_of(refusal: CannotCutError) -> str:

@@ -31,6 +31,7 @@ class MakePersistent(Pass):
     name = "clc-make-persistent"
 
     swizzle: int = option(0, "order the tiles in groups of this many rows; 0 keeps the order")
+    split: bool = option(False, "let the library cut each kernel's reduction loop")
 
     def __post_init__(self) -> None:
         if not 0 <= self.swizzle <= MAX_TILES:
@@ -42,7 +43,8 @@ class MakePersistent(Pass):
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
         for kernel, callees in kernels_with_callees(root):
-            make_persistent(kernel, callees, LoopOptions(swizzle=self.swizzle or None))
+            options = LoopOptions(swizzle=self.swizzle or None, split=self.split or None)
+            make_persistent(kernel, callees, options)
         verify(root)
 
 

@@ -285,7 +285,8 @@ def generate(seed):
     verdicts = [it.is_cut for it in updates]
     is_plain = form == "one" and not skips and len(updates) == 1
     if False in verdicts:
-        return source, False
+        # Stores may be apart after all at a step that only the run knows. Then the run decides.
+        return source, None if "flags" in head and "tl.store" in body else False
     skips_a_step = skips and any("j_" in it.start for it in updates)
     must_cut = is_plain or (all(verdicts) and form != "nest" and not skips_a_step)
     return source, must_cut or None

@@ -1,11 +1,14 @@
 """Why a tile cannot be cut, in the terms of the kernel's source."""
 
 import re
+import warnings
+from typing import Any
 
 from ...errors import OpError
 from ...ir.bindings import Operation, Value
 from ...ir.traversal import defining_op
 
+WHOLE_TILES = "split=True leaves the tiles whole"
 _NAME = re.compile(r'"([A-Za-z_]\w*)"\(')
 
 
@@ -16,7 +19,14 @@ class CannotCutError(OpError):
         super().__init__(op, cause, fix, subject="")
 
 
-def name_of(*values: Value, otherwise: str = "a value that the loop carries") -> str:
+def warn_of_whole_tiles(
+    cause: str, place: tuple[str, int] | None, registry: dict[Any, Any] | None = None
+) -> None:
+    file, line = place or ("<unknown>", 0)
+    warnings.warn_explicit(f"{WHOLE_TILES}: {cause}", RuntimeWarning, file, line, registry=registry)
+
+
+def name_of(*values: Value, otherwise: str = "a variable of the loop") -> str:
     """The variable's name, where the front end has left it in a location."""
     for value in values:
         op = defining_op(value)

@@ -15,6 +15,7 @@ from . import terms
 from .carried import Carried, element_type, is_plain_step, shape_of
 from .monoids import operator_of
 from .terms import Axis, Index, Term, make
+from .twins import Twins
 
 VIEWS = ("broadcast", "reshape", "transpose")
 _ELEMENTWISE = (*terms.COMMUTATIVE, *terms.EXPONENTIALS, "sub", "div", "neg", "widen", "round")
@@ -50,7 +51,7 @@ class Vocabulary:
     """What the lifters of one kernel share, so that their terms can be compared."""
 
     def __init__(self, footprints: Footprints) -> None:
-        self.footprints = footprints
+        self.footprints, self.twins = footprints, Twins(footprints)
         self.origins: dict[Term, list[Element]] = {}
         """The elements that each term was lifted from."""
         self._sources: dict[Value, Source] = {}
@@ -121,7 +122,9 @@ class Lifter:
 
     def _opaque(self, value: Value, index: Index) -> Term:
         hidden = [terms.state(self._tracks[it], (), "") for it in self._states_in(value)]
-        detail = self.vocabulary.source(value), index
+        is_in_round = self.carried is not None and self.carried.is_inside(value)
+        first = self.vocabulary.twins.first_of(value) if is_in_round else value
+        detail = self.vocabulary.source(first), index
         return make("value", *hidden, type_=element_type(value), detail=detail)
 
     def _lift(self, value: Value, index: Index) -> Term | None:

@@ -1,9 +1,11 @@
 """Rewrites that keep a kernel's meaning, and give its loops the form that the proofs ask for."""
 
+from ...analysis.control_flow import blocks_after
 from ...analysis.cuts.choice import working_loops
 from ...analysis.cuts.tile import Tile
 from ...analysis.effects import MEANINGS, Effect
-from ...ir.bindings import Operation, Value, unwrapped
+from ...dialect.loop import YIELD
+from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import (
     ancestors,
@@ -15,9 +17,10 @@ from ...ir.traversal import (
     owner_of,
     terminator,
 )
-from .editing import BOUNDS, Language, Part, named_like
+from .editing import BOUNDS, Language, Part, copy_ops, named_like
 
 _SIGNED_LESS, _SIGNED_GREATER = 2, 4
+_JUMPS = ("cf.br", "cf.cond_br", "llvm.br", "llvm.cond_br")
 
 
 def count_a_while(tile: Tile, language: Language) -> bool:
@@ -77,6 +80,46 @@ def _to_counted(loop: Operation, bounds: list[Value], language: Language) -> Non
         argument.replace_all_uses_with(unwrapped(block.arguments)[1 + place])
         result.replace_all_uses_with(unwrapped(new.results)[place])
     language.discard([loop])
+
+
+def merge_a_late_block(tile: Tile, language: Language) -> bool:
+    """Turn a jump that follows a loop, and leads to the tile's end, into straight code or an
+    `scf.if`. So a late `return` becomes a guard. Says whether it found one."""
+    region = tile.loop.regions[0]
+    blocks = [tile.within(it)[-1].block for it in working_loops(tile)]
+    for block in (it for own in blocks for it in (own, *blocks_after(own))):
+        jump = terminator(block)
+        targets, operands = list(jump.successors), unwrapped(jump.operands)
+        is_final = all(terminator(it).name == YIELD.name and it not in blocks for it in targets)
+        if jump.name not in _JUMPS or not is_final:
+            continue
+        builder, types = Builder.before(jump), [it.type for it in tile.loop.results]
+        if len(targets) == 1:
+            results = _copy_block(builder, targets[0], operands)
+        else:
+            branch = builder.op("scf.if", [operands.pop(0)], types, regions=2)
+            for arm, target in enumerate(targets):
+                with builder.at(builder.block(branch, region=arm)):
+                    builder.op("scf.yield", _copy_block(builder, target, operands))
+                del operands[: len(target.arguments)]
+            results = unwrapped(branch.results)
+        builder.op(YIELD.name, results)
+        jump.erase()
+        reached = [it for each in region.blocks for it in terminator(each).successors]
+        waste = Builder.before(tile.loop).op("scf.execute_region", regions=1)
+        for target in {it for it in targets if it not in reached}:
+            target.append_to(waste.regions[0])
+        language.discard([waste])
+        return True
+    return False
+
+
+def _copy_block(builder: Builder, block: Block, arguments: list[Value]) -> list[Value]:
+    """Gives what it yields."""
+    *ops, end = ops_of(block)
+    copies = dict(zip(unwrapped(block.arguments), arguments, strict=False))
+    copy_ops(builder, ops, copies)
+    return [copies.get(it, it) for it in unwrapped(end.operands)]
 
 
 def isolate_a_bound(tile: Tile, language: Language) -> bool:

@@ -223,7 +223,7 @@ def _cut_with_derived_join(
     tile = attempt.tile(role)
     if join is not None:
         _check_adds_sums(tile, cutting.prove(tile, Reduction(tile, row)), Combine(tile, join))
-        _bypass(join, unwrapped(join.operands), attempt.language)
+        remove_pieces(tile.loop, attempt.language)
         tile = attempt.tile(role)
     proof = cutting.prove(tile, Reduction(tile, row))
     if join is None and _adds_to_memory(tile, proof, written.per_piece):

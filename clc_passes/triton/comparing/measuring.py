@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 
+from ...analysis.cuts.refusal import WHOLE_TILES
 from ...contract.options import LONGEST_FIRST
 from ...contract.strategies import AUTO, PLAIN_GRID, STRATEGIES
 from ...errors import CompileError, LaunchError
@@ -16,7 +17,6 @@ from ...timeline.recording import blank_records, timeline_of
 from ..internals import forms
 from ..internals.contest import Choice, options_of
 from ..internals.options_key import FORCED, NEVER
-from ..lowering.splitting import WHOLE_TILES
 from .copies import Copies
 from .judging import Judge
 from .table import CUT, PLAIN, SPLIT, Comparison, Row
@@ -40,7 +40,7 @@ class Bench:
 
     def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
         self._launch_once_to_tune()
-        wanted, refused = self._forms()
+        wanted, refused = self.forms()
         compiled, outputs, judge, choice = {}, {}, None, None
         for form, options in wanted.items():
             try:
@@ -68,7 +68,7 @@ class Bench:
             self._write_timeline(trace, compiled[AUTO].name, choice.form)
         return Comparison(title, rows, refused, choice.form, choice.why, rounding)
 
-    def _forms(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+    def forms(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
         """The options of each form to try, and why there is no split to try."""
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]

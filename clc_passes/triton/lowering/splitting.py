@@ -1,9 +1,9 @@
 """What keeps a Triton kernel's tiles whole, worded at the user's own line."""
 
 import re
-import warnings
 from typing import Any
 
+from ...analysis.cuts import refusal as refusals
 from ...analysis.cuts.refusal import CannotCutError
 from ...analysis.effects import Effect, effects_of
 from ...analysis.verdict import Verdict
@@ -16,7 +16,6 @@ from ...ir.traversal import descendants
 from . import ttir
 from .judging import join_in_cluster
 
-WHOLE_TILES = "split=True leaves the tiles whole"
 _warned: dict[Any, Any] = {}
 """Python's record of them, by which each config of one kernel does not warn again."""
 
@@ -52,6 +51,5 @@ def whole(refusal: OpError) -> StaysWholeError:
 
 def warn_of_whole_tiles(reason: str) -> None:
     found = re.fullmatch(r"(.*?):(\d+): (.*)", reason, re.S)
-    file, line, cause = found.groups() if found else ("<options>", 0, reason)
-    message = f"{WHOLE_TILES}: {cause}"
-    warnings.warn_explicit(message, RuntimeWarning, file, int(line), registry=_warned)
+    place = (found[1], int(found[2])) if found else None
+    refusals.warn_of_whole_tiles(found[3] if found else reason, place, _warned)

@@ -296,18 +296,26 @@ def test_a_split_with_numbers_tensors_and_a_combine(compile_):
     assert "membar.gl" in ptx and "membar.sys" not in ptx
 
 
-def test_a_count_from_zero_needs_the_pieces_start(compile_):
-    loop = """
-for i in range(tiles()):
-    lo, hi = split_range(0, Int64(i) * 64)
-    total = Float32(0)
-    for k in range(hi - lo):
-        total += x[lo + k]
-    x[t] = join_pieces(total)
+DERIVED = """
+for i in range(tiles(split=True)):
+    top, weight = Float32(float("-inf")), Float32(0)
+    for k in range(Int64(i) * 64):
+        new = cute.arch.fmax(top, x[64 * k + t])
+        weight = weight * cute.math.exp2(top - new) + cute.math.exp2(x[64 * k + t] - new)
+        top = new
+    x[t] = top + cute.math.log2(weight)
 """
-    assert "redux.sync" in compile_(loop)
-    with pytest.raises(clc.CompileError, match="counts from zero in each piece"):
-        compile_(loop.replace("lo + k", "k"))
+
+
+def test_a_split_is_derived(compile_):
+    assert "membar.gl" in compile_(DERIVED)
+    assert "membar.gl" not in compile_(DERIVED.replace("True", "False"))
+
+
+def test_a_loop_that_is_not_proved_stays_whole(compile_):
+    with pytest.warns(RuntimeWarning, match="leaves the tiles whole.*not rescaled") as found:
+        ptx = compile_(DERIVED.replace("top - new", "new - top"))
+    assert "membar.gl" not in ptx and any("núcleo" in it.filename for it in found)
 
 
 def test_a_stated_cost_gives_a_plan(compile_):
@@ -318,13 +326,13 @@ def test_a_stated_cost_gives_a_plan(compile_):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("fill(0.0)", "fill(1.0)", "starts a sum from something that is not zero"),
+        ("fill(0.0)", "fill(1.0)", "starts from something that each piece would count again"),
         (", b + d)", ", a)", "expects `combine` to return (f32, vector<4xf32>), found (f32, f32)"),
-        ("(top, sums),", "(top, sums.load()),", "reads what one piece alone has written"),
+        ("(top, sums),", "(top, sums.load()),", "uses a result of one piece alone"),
         ("(top, sums),", "(top, x),", "expects numbers, TensorSSAs or register tensors"),
-        ("at += 64", "at += 64; x[t] = 1.0", "writes the same place for each piece"),
-        ("x[at]", "x[at + lo]", "leave the start out"),
-        ("Int64(x[i])", "x[i]", "split_range() expects 'hi' to be an integer, found Float32"),
+        ("at += 64", "at += 64; x[t] = 1.0", "not proved to be apart from"),
+        ("x[at]", "x[at + lo]", "depends on where the piece starts"),
+        ("Int64(i) * 64", "x[i]", "split_range() expects 'hi' to be an integer, found Float32"),
         ("for i in range(tiles()):", "for i in range(4):", "is in no tiles()"),
     ],
 )

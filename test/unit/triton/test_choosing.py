@@ -89,6 +89,14 @@ def test_the_fastest_form_wins_if_it_wins_clearly(clock, kernel, block, times, w
     assert clock.timed <= 11
 
 
+def test_a_kernel_that_split_leaves_whole_still_chooses(clock):
+    clock.times = {"grid": 0.6, "atomic": 1.0, "static": 0.2}
+    with pytest.warns(RuntimeWarning, match="leaves the tiles whole") as found:
+        strategies = clock.launch(persistent(even, split=True), 128)
+    assert strategies == clock.launch(persistent(even), 128) and strategies[-1] == "static"
+    assert len(found) == 1
+
+
 def test_long_tiles_meet_no_rival(clock):
     clock.times = {"grid": 100}
     assert set(clock.launch(persistent(ragged), 8192)) == {"grid"}

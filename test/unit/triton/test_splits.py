@@ -1,0 +1,189 @@
+"""`split=True` on unedited kernels of Triton and Gluon. The compiled code runs on the simulator."""
+
+import inspect
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+triton = pytest.importorskip("triton")
+
+import triton.language as tl  # noqa: E402
+import triton_plans as plans  # noqa: E402
+from triton.experimental import gluon  # noqa: E402
+from triton.experimental.gluon import language as gl  # noqa: E402
+
+import clc_passes as clc  # noqa: E402
+from clc_passes.triton import compile, persistent  # noqa: E402
+
+TYPES = {"x": "*fp32:16", "offsets": "*i32", "out": "*fp32:16"}
+OFFSETS = np.array([0, 37, 37, 40], np.int32)
+X = np.random.default_rng(0).normal(size=(41, 32)).astype(np.float32) * 4
+INF = tl.constexpr(float("inf"))
+
+
+@triton.jit
+def bounds(offsets):
+    return tl.load(offsets + tl.program_id(0)), tl.load(offsets + tl.program_id(0) + 1)
+
+
+@triton.jit
+def rescaled(peak, weight, score):
+    top = tl.maximum(peak, score)
+    return top, weight * tl.exp(peak - top) + tl.exp(score - top)
+
+
+@triton.jit
+def folds(x, offsets, out, HOW: tl.constexpr):
+    lo, hi = bounds(offsets)
+    lanes = tl.arange(0, 32)
+    first, second = tl.load(x + 40 * 32 + lanes), tl.full([32], 1, tl.float32)
+    if HOW == "a sink":
+        for row in range(lo, hi):
+            first, second = rescaled(first, second, tl.load(x + row * 32 + lanes))
+    elif HOW == "masked pieces":
+        first = tl.full([32], -INF, tl.float32)
+        for row in range(lo, hi):
+            score = tl.where(row <= lo + lanes, tl.load(x + row * 32 + lanes), -INF)
+            first, second = rescaled(first, second, score)
+    elif HOW == "a score loaded twice":
+        for row in range(lo, hi):
+            top = tl.maximum(first, tl.load(x + row * 32 + lanes))
+            second = second * tl.exp(first - top) + tl.exp(tl.load(x + row * 32 + lanes) - top)
+            first = top
+    elif HOW == "argmax with ties":
+        first = tl.full([32], -INF, tl.float32)
+        for row in range(hi - 1, lo - 1, -1):
+            score = tl.floor(tl.load(x + row * 32 + lanes) / 4)
+            first, second = tl.maximum(first, score), tl.where(score > first, row * 1.0, second)
+    elif HOW == "a descriptor":
+        rows, at = tl.make_tensor_descriptor(x, [41, 32], [32, 1], [1, 32]), lo
+        for _ in range(hi - lo):
+            first += rows.load([at, 0]).reshape(32)
+            at += 1
+    else:
+        place = tl.make_block_ptr(x, [41 * 32], [1], [lo * 32], [32], [0])
+        for _ in range(lo, hi):
+            first += tl.load(place)
+            place = tl.advance(place, [32])
+    tl.store(out + tl.program_id(0) * 32 + lanes, tl.maximum(first, -99) + 100 * second)
+
+
+@gluon.jit
+def gluon_sums(x, offsets, out):
+    lanes, tile = gl.arange(0, 32, gl.BlockedLayout([1], [32], [1], [0])), gl.program_id(0)
+    total = gl.load(x + lanes)
+    for row in range(gl.load(offsets + tile), gl.load(offsets + tile + 1)):
+        total += gl.load(x + row * 32 + lanes)
+    gl.store(out + tile * 32 + lanes, total)
+
+
+def outputs(kernel, constants, **options):
+    compiled = compile(kernel, TYPES, constants, "sm_90", num_warps=1, **options)
+    assert bool(compiled.metadata.clc_plan) == options["split"]
+    assert not compiled.metadata.clc_whole_reason
+    out = np.zeros((3, 32), np.float32)
+    clc.check(compiled, X, OFFSETS, out, grid=3, schedules=1, force_cuts=True)
+    return out
+
+
+def check_cuts(kernel, constants, **options):
+    cut, whole = outputs(kernel, constants, split=True, **options), outputs(kernel, constants, split=False)
+    np.testing.assert_allclose(cut, whole, rtol=1e-5, atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "how", ["a sink", "masked pieces", "a score loaded twice", "argmax with ties", "a descriptor"]
+)
+def test_cut_tiles_give_what_whole_tiles_give(how):
+    check_cuts(folds, {"HOW": how})
+
+
+@pytest.mark.filterwarnings("ignore:.*block_ptr")
+def test_a_block_pointer_is_started_at_the_piece():
+    try:
+        compile(folds, TYPES, {"HOW": "a block pointer"}, "sm_90", strategy="grid")
+    except triton.CompilationError:
+        pytest.skip("this Triton has no block pointers")
+    check_cuts(folds, {"HOW": "a block pointer"})
+
+
+def test_gluon():
+    check_cuts(gluon_sums, {})
+
+
+def test_a_derived_split_may_be_batch_invariant():
+    check_cuts(folds, {"HOW": "a sink"}, batch_invariant=True)
+
+
+def test_split_false_keeps_a_written_split_whole():
+    types = {"values": "*i32:16", "offsets": "*i32", "out": "*i32:16"}
+    compiled = compile(plans.ragged_hash, types, target="sm_90", split=False, num_warps=1)
+    values, out = X.astype(np.int32), np.zeros((3, 32), np.int32)
+    clc.check(compiled, values, OFFSETS, out, grid=3, schedules=1)
+    assert not compiled.metadata.clc_plan and (out == plans.hashes(values, OFFSETS)).all()
+
+
+@triton.jit
+def stays_whole(x, offsets, out, HOW: tl.constexpr):
+    lo, hi = bounds(offsets)
+    lanes = tl.arange(0, 32)
+    total = tl.zeros([32], tl.float32)
+    if HOW == "few rounds":
+        for row in range(4):
+            total += tl.load(x + row * 32 + lanes)
+    elif HOW == "stride loop":
+        for row in range(tl.program_id(0), hi, tl.num_programs(0)):
+            tl.store(out + row * 32 + lanes, 1)
+    elif HOW != "no loop":
+        if HOW == "reduced bound":
+            hi = tl.sum(tl.load(offsets + lanes))
+        for row in range(lo, hi):
+            if HOW == "decay":
+                total = total * 0.9 + tl.load(x + row * 32 + lanes)
+            else:
+                total += tl.load(x + row * 32 + lanes)
+            if HOW == "scan":
+                tl.store(out + row * 32 + lanes, total)
+    tl.store(out + tl.program_id(0) * 32 + lanes, total)
+
+
+@pytest.mark.parametrize(
+    ("how", "line", "cause"),
+    [
+        ("decay", "total * 0.9", "`total` is not a sum"),
+        ("scan", "lanes, total)", "stores the running value of `total`"),
+        ("reduced bound", "tl.sum", "depends on `hi`"),
+        ("few rounds", "range(4)", "only 4 rounds"),
+        ("stride loop", "tl.num_programs", "fixed stride"),
+        ("no loop", "def stays_whole", "no .*loop"),
+    ],
+)
+def test_a_kernel_that_stays_whole_says_why_and_is_unchanged(how, line, cause):
+    with pytest.warns(RuntimeWarning, match=f"leaves the tiles whole: .*{cause}") as found:
+        compiled = compile(stays_whole, TYPES, {"HOW": how}, "sm_90", split=True)
+    (warning,), (lines, first) = found, inspect.getsourcelines(stays_whole.fn)
+    assert warning.filename == __file__ and line in lines[warning.lineno - first]
+    assert re.match(rf".*test_splits.py:{warning.lineno}: .*{cause}", compiled.metadata.clc_whole_reason)
+    assert compiled.asm["ptx"] == compile(stays_whole, TYPES, {"HOW": how}, "sm_90").asm["ptx"]
+
+
+def test_compare_tries_the_derived_split(gpu, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from clc_passes.triton.comparing import measuring
+
+    monkeypatch.setattr(measuring, "ColdCache", lambda: lambda: None)
+    arguments = torch.from_numpy(X), torch.from_numpy(OFFSETS), torch.zeros(3, 32)
+    forms, refused = measuring.Bench(folds, arguments, (3,), {"HOW": "a sink"}).forms()
+    assert forms["forced cuts"]["split"] and forms["split=True"]["split"] and not refused
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        forms, refused = measuring.Bench(stays_whole, arguments, (3,), {"HOW": "decay"}).forms()
+    assert "forced cuts" not in forms and "`total` is not a sum" in refused["split=True"]
+
+
+def test_a_launch_has_a_plan(gpu):
+    x, offsets = triton.MockTensor(tl.float32), triton.MockTensor(tl.int32)
+    persistent(folds, split=True)[(3,)](x, offsets, x, "a sink")
+    persistent(folds, split=True)[(3,)](x, offsets, x, "a sink", split=False)
+    assert [bool(it.metadata.clc_plan) for it in gpu.launches] == [True, False]

@@ -5,6 +5,7 @@ steps that it gets back. This module needs no MLIR of its own, and no other pack
 """
 
 from .analysis.effects import Access, Effect, Rows, Space, Trait
+from .analysis.grid_ids import IdRead
 from .analysis.roles import Role
 from .analysis.tile_costs import TileCosts
 from .contract.launch import Buffer, LaunchSteps, Memory
@@ -24,8 +25,8 @@ from .transforms.wrap import wrap_in_loop
 
 __all__ = [  # noqa: RUF022 (grouped by use)
     # To describe a compiler, and to lower a kernel.
-    "Frontend", "Rows", "Effect", "Trait", "Access", "Space", "Lack", "Phrase", "OpError",
-    "Form", "kernels_in", "lower",
+    "Frontend", "Rows", "Effect", "IdRead", "Trait", "Access", "Space", "Lack", "Phrase",
+    "OpError", "Form", "kernels_in", "lower",
     # To launch it.
     "Lowered", "LaunchSteps", "Buffer", "Memory",
     # To turn a language's own `for` into the loop.

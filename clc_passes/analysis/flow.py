@@ -81,7 +81,7 @@ class Flow:
             name = own_name(owner)
             if name == "scf.while" or (name in _LOOPS and not open_ended):
                 return True
-            if len(block.region.blocks) > 1 and self._branching(block).repeats(block):
+            if self.branches_back(block):
                 return True
             if owner in self.code.references:
                 if owner not in seen:
@@ -92,6 +92,10 @@ class Flow:
             elif owner != self.code.kernel:
                 pending.append(owner.block)
         return False
+
+    def branches_back(self, block: Block) -> bool:
+        """Whether it lies on a cycle of its own region's branches."""
+        return len(block.region.blocks) > 1 and self._branching(block).repeats(block)
 
     def _branching(self, block: Block) -> Branching:
         entry = block.region.blocks[0]

@@ -1,9 +1,12 @@
 """Ops that read a block's place in the grid, which a persistent kernel must reinterpret."""
 
+import re
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..ir.bindings import Operation
+from ..errors import OpError
+from ..ir.bindings import Operation, Type, unwrapped
 from ..ir.symbols import intrinsic
+from ..ir.traversal import attribute, constant
 
 Meaning: TypeAlias = Literal["block", "cluster", "global_thread", "blocks", "clusters"]
 
@@ -14,6 +17,7 @@ _GPU_OPS: dict[str, Meaning] = {
     "gpu.grid_dim": "blocks",
     "gpu.cluster_dim": "clusters",
 }
+_AXES = {name: axis for axis, names in enumerate(("0x", "1y", "2z")) for name in names}
 _REGISTERS: dict[str, Meaning] = {
     "nvvm.read.ptx.sreg.ctaid": "block",
     "nvvm.read.ptx.sreg.clusterid": "cluster",
@@ -34,8 +38,22 @@ class GridId(NamedTuple):
         return self.meaning in ("block", "cluster", "global_thread")
 
 
+class IdRead(NamedTuple):
+    """A front end's op that has one integer result, and reads the grid."""
+
+    meaning: Meaning
+    """`block` is the block's index and `blocks` the grid's size. `cluster` and `clusters` count
+    clusters, and `global_thread` is the thread's index in the grid."""
+    axis: int | str | None = None
+    """Its axis, or the attribute that has it. Without, the axis is the op's constant operand."""
+
+
+OWN_READS: dict[str, IdRead] = {}
+"""A front end's rows in the table of ops add to it."""
+
+
 def gpu_axis(op: Operation) -> int:
-    """The `dimension` of a gpu dialect op. It prints as `#gpu<dim x>`."""
+    """The `dimension` of a gpu dialect op. It prints as `#gpu<dim x>` or `#gpu.dim<x>`."""
     return "xyz".index(str(op.attributes["dimension"])[-2])
 
 
@@ -43,7 +61,31 @@ def grid_id(op: Operation) -> GridId | None:
     name = op.name
     if name in _GPU_OPS:
         return GridId(_GPU_OPS[name], gpu_axis(op))
+    if name in OWN_READS:
+        return _own_id(op, OWN_READS[name])
     return _register_id((name.startswith("llvm.") and intrinsic(op)) or name)
+
+
+def _own_id(op: Operation, row: IdRead) -> GridId:
+    axis: object = row.axis
+    if isinstance(axis, str):
+        found = attribute(op, axis)
+        axis = getattr(found, "value", None) if hasattr(found, "value") else str(found)[-2:-1]
+    elif axis is None and len(op.operands):
+        axis = constant(unwrapped(op.operands)[0])
+    axis = _AXES.get(str(axis).lower())
+    is_integer = [is_integer_type(it) for it in op.results.types] == [True]
+    if axis is None or not is_integer or row.meaning not in _GPU_OPS.values():
+        raise OpError(
+            op,
+            f"does not fit its row, {row}",
+            "it needs one integer result, and a constant axis of x, y or z",
+        )
+    return GridId(row.meaning, axis)
+
+
+def is_integer_type(type_: Type) -> bool:
+    return re.fullmatch(r"i\d+|index", str(type_)) is not None
 
 
 def _register_id(name: str) -> GridId | None:

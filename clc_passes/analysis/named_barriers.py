@@ -3,7 +3,7 @@
 import re
 
 from ..hardware.limits import NAMED_BARRIERS
-from ..ir.bindings import Operation, unwrapped
+from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly
 from ..ir.traversal import constant
 from .code import Code
@@ -13,6 +13,9 @@ _MAY_USE_BARRIER = (
     Effect.BLOCK_SYNC | Effect.GROUP_SYNC | Effect.GROUP_ARRIVE | Effect.EXTERNAL | Effect.UNKNOWN
 )
 _INSTRUCTION = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(sync|arrive|red)[\w.]*([^;]*)")
+_COUNTED = re.compile(
+    r"\s*bar(?:rier)?(?:\.cta)?\.sync(?:\.aligned)?\s+(\$?\d+)\s*,\s*(\$?\d+)\s*;\s*"
+)
 _WITHOUT_NAMED_BARRIER = ("gpu.barrier", "gpu.all_reduce", "nvvm.wgmma", "nvgpu.warpgroup.mma")
 
 
@@ -26,6 +29,19 @@ def free_barrier(code: Code) -> int | None:
     """The lowest id that is proved free. A block reserves all barriers up to its highest."""
     used = named_barriers(code)
     return None if used is None else min(set(range(NAMED_BARRIERS)) - used, default=None)
+
+
+def counted_operands(op: Operation) -> tuple[Value | int | None, Value | int | None]:
+    """The id and the thread count of an op that is one counted barrier and nothing else."""
+    operands = unwrapped(op.operands)
+    if op.name == "nvvm.barrier" and len(operands) == 2 and not len(op.results):
+        return operands[0], operands[1]
+    found = _COUNTED.fullmatch(assembly(op) or "")
+    if found is None or op.name != "llvm.inline_asm" or "=" in str(op.attributes["constraints"]):
+        return None, None
+    by_name = {f"${index}": it for index, it in enumerate(operands)}
+    number, count = (int(it) if it.isdecimal() else by_name.get(it) for it in found.groups())
+    return (None, None) if number is None or count is None else (number, count)
 
 
 def _ids_of(op: Operation) -> list[int | None]:

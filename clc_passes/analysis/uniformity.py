@@ -18,10 +18,12 @@ from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS, ThreadEvaluator
 
 class Group(enum.IntEnum):
     WARP = enum.auto()
+    WARPGROUP = enum.auto()
     BLOCK = enum.auto()
     CLUSTER = enum.auto()
 
 
+WARPGROUP_THREADS = 128
 _THREAD_PLACES = (*THREAD_IDS, "gpu.global_id", "nvvm.elect.sync")
 
 
@@ -37,6 +39,10 @@ class Uniformity:
     def all_run(self, block: Block, group: Group) -> bool:
         """Whether it is proved that a group's threads run `block` all together, or not at all."""
         return self._proves(group, [], [block])
+
+    def agree_on(self, values: list[Value], group: Group) -> bool:
+        """Whether it is proved that a group's threads have the same values."""
+        return self._proves(group, values, [])
 
     def differ_on(self, value: Value, group: Group = Group.BLOCK) -> bool:
         """Whether it is computed from a thread's place in the group, and not known to be one."""
@@ -97,7 +103,8 @@ class Uniformity:
             return True
         if not (self._evaluator and (lanes := self._evaluator.evaluate(value))):
             return False
-        size = self._warp_size if group == Group.WARP else len(lanes)
+        sizes = {Group.WARP: self._warp_size, Group.WARPGROUP: WARPGROUP_THREADS}
+        size = sizes.get(group, len(lanes))
         return all(it == lanes[thread - thread % size] for thread, it in enumerate(lanes))
 
     def _may_differ(self, op: Operation, group: Group) -> bool:

@@ -13,14 +13,16 @@ from ..errors import OpError, Phrase
 from ..ir.bindings import Operation, unwrapped
 from ..ir.locations import place_of
 from ..ir.symbols import assembly, referenced_symbol
-from ..ir.traversal import own_name
+from ..ir.traversal import constant, own_name
 from .code import Code
 from .dependence import Dependence
 from .effects import CALLS, MEANINGS, Effect, Trait
 from .effects.instructions import launch_register
 from .grid_ids import grid_id
+from .mbarriers import SetUp, renewable_set_up, unawaited_copy, wait_across_tiles
+from .named_barriers import counted_operands
 from .tensor_memory import allocated_columns
-from .uniformity import Group, Uniformity
+from .uniformity import WARPGROUP_THREADS, Group, Uniformity
 from .waits import find_wait
 
 _BY_HAND = f"{Phrase.WRITE_LOOP}, with this outside it"
@@ -61,6 +63,8 @@ class Verdict:
     """Where it may wait for another tile, and so needs its tiles to start in order."""
     doubt: Obstacle | None = None
     """What cannot be seen in a loop that the author wrote. A named strategy vouches for it."""
+    renewed: tuple[SetUp, ...] = ()
+    """The mbarriers that each tile sets up, and that the loop must invalidate after it."""
 
     @property
     def against_auto(self) -> Obstacle | None:
@@ -72,11 +76,27 @@ def judge(code: Code, warp_size: int) -> Verdict:
     """Of a kernel that has no loop. `SharedMemoryUse` says what must then part its tiles."""
     dependence = Dependence(code)
     ops = code.own + code.called
-    for search in (_unknown(code), _tied_to_block(code), _unfinished(dependence)):
+    threads = Uniformity(dependence, warp_size)
+    searches = _tied_to_block(code, threads), _unfinished(dependence), _divergent(code, threads)
+    for search in (_unknown(code), *searches):
         if obstacle := next(search, None):
             return Verdict(obstacle)
-    obstacle = next(_divergent(dependence, warp_size), None)
-    return Verdict(obstacle) if obstacle else Verdict(wait=wait_in(dependence, ops))
+    return Verdict(wait=wait_in(dependence, ops))
+
+
+def renewing(dependence: Dependence, inits: list[Operation], tile: list[Operation]) -> Verdict:
+    """Of a tile that makes mbarriers with these ops, and leaves them valid."""
+    set_ups = [renewable_set_up(dependence, op) for op in inits]
+    for op, set_up in zip(inits, set_ups, strict=True):
+        if set_up is None:
+            return Verdict(Obstacle(op, _ONCE, "move it before the loop"))
+    if inits and (wait := wait_across_tiles(dependence, tile)):
+        cause = "takes its phase from an earlier tile, but each tile sets up its mbarriers anew"
+        return Verdict(Obstacle(wait, cause, "move their set-up before the loop"))
+    if inits and (copy := unawaited_copy(dependence, tile)):
+        cause = "may still signal its mbarrier when the next tile sets that up again"
+        return Verdict(Obstacle(copy, cause, "wait for it on every path"))
+    return Verdict(renewed=tuple(filter(None, set_ups)))
 
 
 def wait_in(dependence: Dependence, tile: list[Operation]) -> Obstacle | None:
@@ -143,7 +163,7 @@ def _unknown(code: Code) -> Iterator[Obstacle]:
         yield Obstacle(op, "is not known to be safe to repeat in a block", Phrase.WRITE_LOOP)
 
 
-def _tied_to_block(code: Code) -> Iterator[Obstacle]:
+def _tied_to_block(code: Code, threads: Uniformity) -> Iterator[Obstacle]:
     once = Effect.SETS_REGISTERS | Effect.ALLOCATES | Effect.RELINQUISHES
     for effects, cause, fix in (
         (Effect.EXITS, "ends the worker, which loses tiles", "return instead"),
@@ -153,11 +173,20 @@ def _tied_to_block(code: Code) -> Iterator[Obstacle]:
         (Effect.SPLITS_BARRIER, "may meet the barrier between tiles", "give it an id above 0"),
         (once, _ONCE, _BY_HAND),
     ):
-        yield from (Obstacle(op, cause, fix) for op in code.having(effects))
+        for op in code.having(effects):
+            if effects != Effect.SPLITS_BARRIER or not _avoids_barrier_0(op, threads):
+                yield Obstacle(op, cause, fix)
     if not states_cluster(code.kernel):
         for op in code.having(Effect.IN_CLUSTER):
             cause = "uses a cluster whose shape the kernel does not state"
             yield Obstacle(op, cause, Phrase.STATE_CLUSTER)
+
+
+def _avoids_barrier_0(op: Operation, threads: Uniformity) -> bool:
+    """Whether a barrier's id, which is no constant, is above 0 in every thread."""
+    number, _ = counted_operands(op)
+    ids = None if number is None or isinstance(number, int) else threads.in_each_thread(number)
+    return ids is not None and min(ids) > 0
 
 
 def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
@@ -169,6 +198,11 @@ def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
         (Effect.CLUSTER_ARRIVE, Effect.CLUSTER_WAIT, "has no wait in its tile", "add one"),
     ):
         unmatched = code.having(ends)
+        if begins == Effect.INITS and not unmatched:
+            obstacle = renewing(dependence, code.having(begins), list(order)).obstacle
+            if obstacle is None or obstacle.cause != _ONCE:
+                yield from filter(None, [obstacle])
+                continue
         for op in code.having(begins):
             later = (it for it in unmatched if order[it] >= order[op])
             if (end := next((it for it in later if _finishes(dependence, op, it)), None)) is None:
@@ -196,17 +230,29 @@ def _finishes(dependence: Dependence, begin: Operation, end: Operation) -> bool:
     return first == second
 
 
-def _divergent(dependence: Dependence, warp_size: int) -> Iterator[Obstacle]:
+def _divergent(code: Code, threads: Uniformity) -> Iterator[Obstacle]:
     """A thread that has returned is not waited for. In a loop it lives on, and is."""
-    code = dependence.code
-    uniformity = Uniformity(dependence, warp_size)
     for op in code.having(Effect.SYNCS):
         effects = code.effects[op]
-        if effects & (Effect.CLUSTER_ARRIVE | Effect.CLUSTER_WAIT):
-            group = Group.CLUSTER
-        else:
-            group = Group.BLOCK if effects & (Effect.BLOCK_SYNC | Effect.GROUP_SYNC) else Group.WARP
-        if Effect.GUARDED in effects or not uniformity.all_run(op.block, group):
+        group = _group_of(op, effects, threads)
+        if Effect.GUARDED in effects or not threads.all_run(op.block, group):
             name = group.name.lower()
             cause = f"waits for its whole {name}, but some threads may return or pass it by"
             yield Obstacle(op, cause, _ALL_ARRIVE)
+
+
+def _group_of(op: Operation, effects: Effect, threads: Uniformity) -> Group:
+    if effects & (Effect.CLUSTER_ARRIVE | Effect.CLUSTER_WAIT):
+        return Group.CLUSTER
+    if not effects & (Effect.BLOCK_SYNC | Effect.GROUP_SYNC):
+        return Group.WARP
+    if Effect.BLOCK_SYNC in effects:
+        return Group.BLOCK
+    number, count = counted_operands(op)
+    if count is None:
+        text = assembly(op) or op.name
+        is_product = "wgmma" in text and "bar" not in text
+        return Group.WARPGROUP if is_product else Group.BLOCK
+    is_one_id = isinstance(number, int) or threads.agree_on([number], Group.WARPGROUP)
+    is_warpgroup = (count if isinstance(count, int) else constant(count)) == WARPGROUP_THREADS
+    return Group.WARPGROUP if is_warpgroup and is_one_id else Group.BLOCK

@@ -7,17 +7,19 @@ from typing import Any
 from ..analysis.code import Code
 from ..analysis.persistent_kernel import PersistentKernel, analyze
 from ..analysis.tile_costs import TileCosts
+from ..analysis.unstated import check_is_stated
 from ..analysis.verification import judge_ordinary
 from ..contract.convention import LaunchConvention
 from ..contract.grid import Size
 from ..contract.launch import LaunchSteps, Memory
+from ..contract.strategies import PLAIN_GRID
 from ..dialect import kernel as kernel_ops
 from ..dialect.kernel import LAUNCH, PLAIN_REASON, WHOLE_REASON
 from ..dialect.loop import LOOP, option_attributes
 from ..dialect.verifier import verify_ops
 from ..errors import OpError
 from ..hardware.limits import Dim3
-from ..ir.bindings import Operation
+from ..ir.bindings import UPSTREAM, Operation, bindings_of
 from ..ir.builder import Builder
 from ..ir.symbols import Callees
 from ..ir.traversal import attribute, descendants
@@ -69,6 +71,8 @@ def lower(kernel: Operation, frontend: Frontend, form: Form) -> Lowered:
     with frontend.wording():
         if not kernel_ops.is_kernel(kernel):
             raise OpError(kernel, "is no kernel", "pass a function that `kernels_in` finds")
+        if not kernel.context.allow_unregistered_dialects:  # In a pass, MLIR aborts on any write.
+            kernel.context.allow_unregistered_dialects = True
         verify_ops(kernel)
         return prepare(kernel, frontend, form).lower()
 
@@ -116,6 +120,18 @@ def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
     return tuple(added)
 
 
+def _check_package_takes(kernel: Operation) -> None:
+    """A package that we have never met may have changed an op that the lowering emits."""
+    if (bindings := bindings_of(kernel)) == UPSTREAM:
+        return
+    try:
+        kernel.verify()
+    except bindings.ir.MLIRError as error:
+        found = next((it.message for it in error.error_diagnostics), error.message)
+        cause = f"is not valid in the MLIR package '{bindings.package}' once it is lowered: {found}"
+        raise OpError(kernel, cause, "check that it was before, and upgrade clc-passes") from None
+
+
 def _set_shape(kernel: Operation, name: str, shape: Dim3) -> None:
     ir = Builder.before(kernel).ir
     kernel.attributes[name] = ir.DenseI32ArrayAttr.get(shape, kernel.context)
@@ -158,8 +174,7 @@ class Draft:
         op = self.op
         with self.frontend.wording():
             lowered = self.lower_loops(strategy, costs, stand_in)
-            if lower_helpers(op, self.form.target):
-                respell(op, self.frontend.lacks, self.form.target)
+            lower_helpers(op, self.form.target, self.frontend.lacks)
         for name in (*self._stated, LAUNCH, PLAIN_REASON, WHOLE_REASON):
             if name in op.attributes:
                 del op.attributes[name]
@@ -173,12 +188,16 @@ class Draft:
         op, form, strategy = self.op, self.form, strategy or self.form.strategy
         convention = kernel_ops.convention_of(op)
         if self._analysis is not None:
+            chosen, options, _ = self.choice(strategy)
+            if chosen != PLAIN_GRID or options.swizzle or self.kernel.wants_plan:
+                check_is_stated(self.kernel.code)
             machine = self._machine(strategy)
             language = self.frontend.language(machine.builder)
             convention = lower_kernel(
                 self.kernel, machine, strategy, costs, form.may_start_early, language, stand_in
             )
             respell(op, self.frontend.lacks, form.target)
+            _check_package_takes(op)
         check_none_left(op)
         reasons = (getattr(attribute(op, it), "value", None) for it in (PLAIN_REASON, WHOLE_REASON))
         return Lowered(convention, kernel_ops.cluster_size(op), *reasons)

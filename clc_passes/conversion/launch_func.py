@@ -48,13 +48,17 @@ class _Launch:
         self, convention: LaunchConvention, cluster: Dim3, workers: int, memory: Memory | None
     ) -> None:
         builder, groups = self._builder, self._groups
-        steps = convention.steps([size.to("i64") for (size,) in groups[_GRID]], cluster, workers)
+        sizes = [constant(size.value) for (size,) in groups[_GRID]]
+        # A front end's own memory is easier to size from ints.
+        is_known = memory is not None and None not in sizes
+        grid = sizes if is_known else [size.to("i64") for (size,) in groups[_GRID]]
+        steps = convention.steps(grid, cluster, workers)
         size_type = groups[_BLOCK][0][0].type
         groups[_GRID] = [[builder.coerce(size, size_type).to(size_type)] for size in steps.grid]
 
         def start(added: Sequence[Size]) -> None:
             for parameter, value in zip(convention.parameters, added, strict=True):
-                groups[_KERNEL_OPERANDS].append(builder.coerce(value, "i64").to(parameter.type))
+                groups[_KERNEL_OPERANDS].append(_argument(builder, value, parameter.type))
             if self._token_types:
                 groups[_DEPENDENCIES] = self._tokens
             attributes = attributes_of(self._op)
@@ -63,7 +67,8 @@ class _Launch:
             launch = builder.op(self._op.name, flat, self._token_types, extra=attributes)
             self._tokens = builder.wrap(launch.results)
 
-        steps.run(memory or self, start)
+        with builder.ir.InsertionPoint(self._op), builder.location:
+            steps.run(memory or self, start)
         replace_op(self._op, [it.value for it in self._tokens])
 
     def acquire(self, buffer: Buffer) -> Expr:
@@ -82,9 +87,8 @@ class _Launch:
         self._allocated[buffer.parameter.name] = memory
         if buffer.is_zeroed:
             self._chain("gpu.memset", [memory, builder.const(0)])
-        start = builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index").to("i64")
-        is_pointer = buffer.parameter == COUNTER
-        return builder.expr("llvm.inttoptr", [start], COUNTER.type) if is_pointer else start
+        start = builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index")
+        return _argument(builder, start.to("i64"), buffer.parameter.type)
 
     def release(self, buffer: Buffer, argument: Expr) -> None:
         self._chain("gpu.dealloc", [self._allocated[buffer.parameter.name]])
@@ -95,6 +99,19 @@ class _Launch:
         results = self._builder.wrap(op.results)
         self._tokens = results[len(types) :]
         return results[: len(types)]
+
+
+def _argument(builder: Builder, given: Any, type_: str) -> Expr:
+    """From an int, or from a value that is an integer or a pointer."""
+    is_ours = isinstance(given, int | Expr)
+    value = builder.coerce(given, "i64") if is_ours else builder.wrap([given])[0]
+    if str(value.type) == type_:
+        return value
+    if "ptr" in str(value.type):
+        value = builder.expr("llvm.ptrtoint", [value], "i64")
+    if "ptr" in type_:
+        return builder.expr("llvm.inttoptr", [value.to("i64")], type_)
+    return value.to(type_)
 
 
 def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> None:

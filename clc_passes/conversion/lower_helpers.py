@@ -15,6 +15,7 @@ from ..ir.pass_base import Pass, option
 from ..ir.traversal import descendants, replace_op
 from . import helper_lowerings as helper_ops
 from .machines import nvvm
+from .respelling import Lack, assumed_lacks, respell
 
 Lowering: TypeAlias = Callable[[Operation, Builder, Target], Exprs]
 
@@ -82,13 +83,17 @@ class LowerHelpers(Pass):
     def apply(self, root: Operation) -> None:
         if any(op.name.startswith("clc.") for op in descendants(root)):
             verify_ops(root)
-            lower_helpers(root, find_target(self.target) if self.target else None)
+            lower_helpers(
+                root, find_target(self.target) if self.target else None, assumed_lacks(root)
+            )
 
 
-def lower_helpers(root: Operation, target: Target | None) -> bool:
-    """Gives whether there were any. Without `target`, each op takes that of its module."""
+def lower_helpers(root: Operation, target: Target | None, lacks: Lack) -> None:
+    """Without `target`, each op takes that of its module."""
     ours = [op for op in descendants(root) if op.name in LOWERINGS]
-    for op in ours:
-        results = LOWERINGS[op.name](op, Builder.before(op), target or attached_target(op))
+    targets = [target or attached_target(op) for op in ours]
+    for op, own in zip(ours, targets, strict=True):
+        results = LOWERINGS[op.name](op, Builder.before(op), own)
         replace_op(op, [result.value for result in results])
-    return bool(ours)
+    if targets:
+        respell(root, lacks, targets[0])

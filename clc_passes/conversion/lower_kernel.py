@@ -23,6 +23,7 @@ from .planning.language import Language
 from .planning.memory import PlanMemory
 from .planning.units import PlannedOrder, Units
 from .recompute import keep_in_tile
+from .renewal import Renewal
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
 from .schedulers.batching import choose_batch_policy
@@ -53,7 +54,9 @@ def lower_kernel(
     convention = LaunchConvention.of(
         strategy.name, options.max_workers, options.dependent_launch, plan
     )
-    tile_barrier = _tile_barrier(kernel, machine)
+    repeats = scheduler_class(strategy, options).repeats
+    renewal = Renewal(kernel, machine) if repeats and kernel.verdict.renewed else None
+    tile_barrier = _tile_barrier(kernel, machine, must_part=renewal is not None)
     needs_proxy_fence = bool(tile_barrier and kernel.code.having(Effect.BULK_IN, kernel.tile))
     waits_for_grid = needs_grid_wait(kernel, convention, may_start_early)
 
@@ -87,6 +90,8 @@ def lower_kernel(
         if state_bytes:
             machine.reserve_state(state_bytes)
         _start_worker(issuer, tile_barrier)
+    if renewal:
+        renewal.note_set_ups()
     settle_allocas(kernel, machine)
 
     def epilogue() -> None:
@@ -103,9 +108,9 @@ def lower_kernel(
         keep_in_tile(kernel.issuer.loop, kernel.op)
     for scheduler, pieces in zip(schedulers, kernel.pieces, strict=True):
         own_order = PlannedOrder(units, scheduler.role, pieces) if units else order
-        LoopSkeleton(scheduler, own_order, tile_barrier, needs_proxy_fence, stand_in).lower(
-            epilogue
-        )
+        LoopSkeleton(
+            scheduler, own_order, tile_barrier, needs_proxy_fence, stand_in, renewal
+        ).lower(epilogue)
     if chosen:
         language.discard([chosen.costs.kernel.op])
     record_convention(kernel.op, convention)
@@ -135,10 +140,10 @@ def _use_logical_grid(kernel: PersistentKernel, machine: Machine, space: TileSpa
             del kernel.op.attributes[stale]
 
 
-def _tile_barrier(kernel: PersistentKernel, machine: Machine) -> Scope:
+def _tile_barrier(kernel: PersistentKernel, machine: Machine, must_part: bool) -> Scope:
     """The least barrier that keeps one tile's shared-memory accesses from the next tile's."""
     loop = kernel.issuer.loop
-    if kernel.has_warp_roles or options_of(loop).overlap_tiles:
+    if kernel.has_warp_roles or (options_of(loop).overlap_tiles and not must_part):
         return Scope.NONE
     use = SharedMemoryUse(kernel.code)
     if not use.writers(kernel.tile):

@@ -18,7 +18,7 @@ from ..ir.traversal import ancestors, children, descendants
 from .driver import prepare
 from .frontend import Form, Frontend
 from .planning.choice import check_none_left
-from .respelling import Lack
+from .respelling import assumed_lacks
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,18 @@ class LowerPersistentLoop(Pass):
             if not _needs_lowering(kernel):
                 continue
             form = Form(self.target or attached_target(kernel), self.strategy, wrap=False)
-            lowered = prepare(kernel, _Upstream(), form, callees).lower_loops()
+            lowered = prepare(kernel, _PassFrontend(root), form, callees).lower_loops()
             if LAUNCH in kernel.attributes:
                 for launch in launches.get(_symbol_path(kernel), ()):
                     lowered.rewrite(launch, self.launch_workers)
         check_none_left(root)
 
 
-class _Upstream(Frontend):
+class _PassFrontend(Frontend):
     """The pass reports through diagnostics and attributes."""
 
-    lacks = Lack.NONE
+    def __init__(self, root: Operation) -> None:
+        self.lacks = assumed_lacks(root)
 
     def stays_whole(self, refusal: OpError) -> None:
         pass

@@ -3,7 +3,7 @@
 import enum
 
 from ..hardware.targets import Target
-from ..ir.bindings import Operation, unwrapped
+from ..ir.bindings import UPSTREAM, Operation, bindings_of, unwrapped
 from ..ir.builder import Builder
 from ..ir.llvm_enums import Ordering
 from ..ir.symbols import assembly
@@ -23,6 +23,11 @@ class Lack(enum.Flag):
     WIDE_ASSEMBLY = enum.auto()
     """An `i128` operand of inline assembly."""
     ALL = ATOMIC_ACCESSES | FENCES | WIDE_ASSEMBLY
+
+
+def assumed_lacks(op: Operation) -> Lack:
+    """For a pass, which has no front end to ask. A vendored MLIR may have any back end."""
+    return Lack.NONE if bindings_of(op) == UPSTREAM else Lack.ALL
 
 
 def respell(kernel: Operation, lacks: Lack, target: Target) -> None:

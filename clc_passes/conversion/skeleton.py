@@ -12,6 +12,7 @@ from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Scope
 from .orders import TileOrder
+from .renewal import Renewal
 from .schedulers.base import MoreFollow, Scheduler, State
 
 StandIn: TypeAlias = Callable[[Exprs, Exprs], None]
@@ -30,9 +31,9 @@ class LoopSkeleton:
 
     def __init__(
         self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope, needs_proxy_fence: bool,
-        stand_in: StandIn | None = None,
+        stand_in: StandIn | None = None, renewal: Renewal | None = None,
     ) -> None:  # fmt: skip
-        self._scheduler, self._stand_in = scheduler, stand_in
+        self._scheduler, self._stand_in, self._renewal = scheduler, stand_in, renewal
         self._machine = scheduler.machine
         self._builder = scheduler.builder
         self._role = scheduler.role
@@ -138,6 +139,8 @@ class LoopSkeleton:
 
     def _end_tile(self, more_in_batch: MoreFollow | None) -> None:
         scheduler = self._scheduler
+        if self._renewal:
+            self._renewal.invalidate(self._tile_barrier)
         if self._needs_proxy_fence:
             # The next tile's bulk copies must not overtake this one's loads and stores.
             self._machine.effect("fence", lambda: nvvm.fence_async_proxy(self._builder))
@@ -171,9 +174,17 @@ class LoopSkeleton:
             builder.move_here(ops_of(entry))
         for block in others:
             block.append_to(region.regions[0])
-        for end in map(terminator, region.regions[0].blocks):
-            if end.name == YIELD.name:
-                with builder.at(end):
+        ends = [it for it in map(terminator, region.regions[0].blocks) if it.name == YIELD.name]
+        # Upstream's bufferization refuses a region that yields in several places.
+        exit_ = builder.block(region, [it.type for it in carried]) if len(ends) > 1 else None
+        for end in ends:
+            with builder.at(end):
+                if exit_ is None:
                     builder.op("scf.yield", unwrapped(end.operands))
-                end.erase()
+                else:
+                    builder.op("cf.br", unwrapped(end.operands), successors=[exit_])
+            end.erase()
+        if exit_ is not None:
+            with builder.at(exit_):
+                builder.op("scf.yield", unwrapped(exit_.arguments))
         return builder.wrap(region.results)

@@ -8,8 +8,8 @@ from ..dialect.verifier import OPS
 from ..frontend import Frontend, Lack, Language, Machine, NvidiaMachine, OpError, Phrase
 from ..hardware.targets import Target
 from ..ir.bindings import Location, Operation
-from ..ir.locations import place_of
 from ..ir.builder import Builder, Expr
+from ..ir.locations import place_of
 from .host import counters
 from .op_rows import CUTE_ROWS
 

@@ -16,7 +16,7 @@ PLAIN_REASON = "clc.plain_reason"
 WHOLE_REASON = "clc.whole_reason"
 DYNAMIC_SHARED_MEMORY = "clc.dynamic_shared_memory"
 
-_KERNEL_MARKS = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
+_KERNEL_MARKS = ("kernel", "gpu.kernel", "nvvm.kernel", "rocdl.kernel")
 _BLOCK_SIZES = (
     "known_block_size",
     "gpu.known_block_size",
@@ -28,15 +28,22 @@ _CLUSTER_SIZES = ("known_cluster_size", "gpu.known_cluster_size", "nvvm.cluster_
 
 def is_kernel(op: Operation) -> bool:
     """Whether `op` is a kernel with a body."""
-    marked = any(mark in op.attributes for mark in _KERNEL_MARKS)
-    return marked and "function_type" in op.attributes and len(op.regions[0].blocks) > 0
+    if not is_function(op):
+        return False
+    is_marked = any(mark in op.attributes for mark in _KERNEL_MARKS)
+    return is_marked or op.name.endswith(".kernel") or "kernel" in str(attribute(op, "CConv"))
+
+
+def is_function(op: Operation) -> bool:
+    return "function_type" in op.attributes and any(len(it.blocks) for it in op.regions)
 
 
 def kernels_in(root: Operation) -> list[Operation]:
-    """The kernels at or below `root`."""
-    if root.name in ("builtin.module", "gpu.module"):
-        return [kernel for child in children(root) for kernel in kernels_in(child)]
-    return [root] if is_kernel(root) else []
+    """The kernels at or below `root`, which may be a `Module`."""
+    root = root.operation
+    if is_function(root):
+        return [root] if is_kernel(root) else []
+    return [kernel for child in children(root) for kernel in kernels_in(child)]
 
 
 def _dim3(kernel: Operation, names: tuple[str, ...]) -> Dim3 | None:

@@ -5,15 +5,15 @@ from types import TracebackType
 from typing import Any, Self
 
 from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
-from ..errors import OpError
+from ..errors import CompileError, OpError
 from ..ir.bindings import (
-    UPSTREAM,
     Attribute,
     Block,
     Location,
     Operation,
     Value,
     bindings_of,
+    building_package,
     unwrapped,
 )
 from ..ir.builder import Builder
@@ -193,14 +193,15 @@ class PersistentLoop:
             loop.yield_(arith.addf(total, memref.load(values, [x])))
         (total,) = loop.results
 
-    Keyword options are the op's attributes. Under a DSL's own MLIR package, pass one of its
-    locations as `loc`, unless there are carried values to tell the package by.
+    Keyword options are the op's attributes. It works in any MLIR package.
     """
 
     def __init__(self, *carried: Value, loc: Location | None = None, **options: Any) -> None:
         values = unwrapped(getattr(item, "result", item) for item in carried)
         known = [loc] if loc is not None else values
-        ir = (bindings_of(known[0]) if known else UPSTREAM).ir
+        if (bindings := bindings_of(known[0]) if known else building_package()) is None:
+            raise CompileError("PersistentLoop has nowhere to go; call it under an InsertionPoint")
+        ir = bindings.ir
         self._builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
         # Inside a pass, MLIR aborts on any write to this flag.
         if not self._builder.context.allow_unregistered_dialects:

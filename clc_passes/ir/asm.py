@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import CompileError, suggestion
-from .bindings import UPSTREAM, Location, Value, bindings_of, unwrapped
+from .bindings import Location, Value, bindings_of, building_package, unwrapped
 from .builder import Builder, Expr
 
 __all__ = ["Asm"]
@@ -92,20 +92,13 @@ class Asm:
         self.constraints = self._constraints()
 
     def __call__(self, *operands: Value, loc: Location | None = None) -> Any:
-        """Build the assembly at the current insertion point, and give its output or outputs.
-
-        Under a DSL's own MLIR package, pass a `loc` of that package if there are no operands.
-        """
+        """Build the assembly at the current insertion point, and give its output or outputs."""
         values = unwrapped(map(self._as_value, operands))
         known = [loc] if loc is not None else values
-        ir = (bindings_of(known[0]) if known else UPSTREAM).ir
-        try:
-            here = ir.InsertionPoint.current
-        except ValueError:
-            raise self._error(
-                "has nowhere to go; call it under an InsertionPoint, and in a DSL's kernel give "
-                "it an operand, or a 'loc' of that DSL's MLIR package"
-            ) from None
+        if (building := building_package()) is None:
+            raise self._error("has nowhere to go; call it under an InsertionPoint")
+        ir = (bindings_of(known[0]) if known else building).ir
+        here = ir.InsertionPoint.current
         builder = Builder(loc or ir.Location.current or ir.Location.unknown(), here)
         # A DSL only takes values in its own wrappers.
         results = [it.value.maybe_downcast() for it in self.emit(builder, *builder.wrap(values))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from .bindings import Attribute, Block, Location, Operation, Type, Value, bindings_of, unwrapped
@@ -154,15 +154,8 @@ class Builder:
 
     def attribute(self, spelling: Attribute | str) -> Attribute:
         if isinstance(spelling, str):
-            return self.ir.Attribute.parse(spelling, self.context)
+            return self.bindings.attribute(spelling, self.context)
         return spelling
-
-    def known_attribute(self, *spellings: str) -> Attribute:
-        """The first that this MLIR package can parse, for an attribute that has been renamed."""
-        for spelling in spellings[:-1]:
-            with suppress(self.ir.MLIRError):
-                return self.attribute(spelling)
-        return self.attribute(spellings[-1])
 
     def string(self, text: str) -> Attribute:
         return self.ir.StringAttr.get(text, self.context)
@@ -186,13 +179,10 @@ class Builder:
 
         Where an op has optional operands, those given fill the leading groups.
         """
-        given = {**attributes, **(extra or {})}
-        groups = self.bindings.operand_segments(name)
-        if groups and "operandSegmentSizes" not in given:
-            sizes = ", ".join(str(int(index < len(operands))) for index in range(len(groups)))
-            given["operandSegmentSizes"] = f"array<i32: {sizes}>"
-        return self.ir.Operation.create(
-            name,
+        stated = {key: it for key, it in attributes.items() if it is not None}
+        given = {**stated, **(extra or {})}
+        op = self.ir.Operation.create(
+            self.bindings.op_name(name, self.context),
             results=[self.type(result) for result in results],
             operands=[item.value if isinstance(item, Expr) else item for item in operands],
             attributes={key: self.attribute(it) for key, it in given.items() if it is not None},
@@ -201,6 +191,11 @@ class Builder:
             loc=self.location,
             ip=self._insertion_point,
         ).operation
+        self.bindings.complete(op, tuple(stated))
+        return op
+
+    def has_op(self, name: str) -> bool:
+        return self.bindings.has_op(name, self.context)
 
     def expr(
         self, name: str, operands: Sequence[Operand], result: Type | str, /, **attributes: Any

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..errors import CompileError
-from .bindings import Operation
+from .bindings import Operation, bindings_of_class
 
 
 def option(default: Any, description: str) -> Any:
@@ -39,5 +39,8 @@ class Pass(abc.ABC):
                 getattr(error, "location", root.location).emit_error(str(error))
                 handle.signal_pass_failure()
 
+        bindings = bindings_of_class(type(pass_manager))
+        if (context := bindings.ir.Context.current) is not None:
+            bindings.load_dialects(context)  # A pass that is running may not.
         summary = (self.__doc__ or "").partition("\n")[0]
         pass_manager.add(run, type(self).__name__, self.name, summary)

@@ -1,18 +1,20 @@
 """The pass that wraps an ordinary kernel's body in `clc.persistent_loop`."""
 
+import warnings
 from dataclasses import dataclass
 
 from ..analysis.code import Code
 from ..analysis.effects import Effect
 from ..analysis.verification import judge_ordinary, kernels_with_callees, verify
 from ..contract.options import LoopOptions
-from ..dialect.kernel import LAUNCH, record_plain_reason
+from ..dialect.kernel import LAUNCH, is_function, kernels_in, record_plain_reason
 from ..dialect.loop import LOOP, expose_symbols
-from ..errors import CompileError
+from ..errors import CompileError, OpError
 from ..hardware.limits import MAX_TILES
 from ..ir.bindings import Operation
 from ..ir.pass_base import Pass, option
 from ..ir.symbols import Callees
+from ..ir.traversal import descendants
 from .fresh_block import refresh_each_run
 from .hoist import hoist_set_up
 from .wrap import wrap_in_loop
@@ -41,9 +43,24 @@ class MakePersistent(Pass):
             raise CompileError(
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
+        _check_none_is_missed(root)
         for kernel, callees in kernels_with_callees(root):
             make_persistent(kernel, callees, LoopOptions(swizzle=self.swizzle or None))
         verify(root)
+
+
+def _check_none_is_missed(root: Operation) -> None:
+    ops = descendants(root)
+    for op in ops:
+        if op.name == "gpu.launch":
+            raise OpError(op, "is not yet a kernel to wrap", "run --gpu-kernel-outlining first")
+    # No error, since a compiler may send a module of device functions through the same passes.
+    if not kernels_in(root) and any(map(is_function, ops)):
+        message = (
+            f"{MakePersistent.name} found functions but no kernel, and changed nothing; "
+            "give each kernel the unit attribute 'gpu.kernel'"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def make_persistent(kernel: Operation, callees: Callees, options: LoopOptions) -> None:

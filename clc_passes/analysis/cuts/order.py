@@ -25,6 +25,8 @@ def check_is_seen(tile: Tile) -> None:
     ops = tile.code.with_called(descendants(tile.loop))
     for op in tile.code.having(UNSEEN | Effect.EXITS, ops):
         raise CannotCutError(op, "nothing is known of what this does, so it cannot run in pieces")
+    for op in () if tile.code.having(Effect.INVALIDATES) else tile.code.having(Effect.INITS, ops):
+        raise CannotCutError(op, "each piece would set up this mbarrier again")
     for obstacle in (*launch_reads(tile.code), *filter(None, [wait_in(tile.dependence, ops)])):
         raise CannotCutError(obstacle.op, f"{obstacle.subject} {obstacle.cause}")
 

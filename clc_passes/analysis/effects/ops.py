@@ -55,6 +55,8 @@ def effects_of(op: Operation, callees: Callees | None = None) -> E:
         return E.AWAITS_GRID if "wait" in str(op.attributes["kind"]) else E.SIGNALS
     if name.startswith("clc.user.") and name in OPS:
         return functools.reduce(E.__or__, map(of_assembly, OPS[name].assembly), E.NONE)
+    if name == "gpu.barrier":
+        return _of_gpu_barrier(op)
     effects = _by_name(name)
     if name.startswith("nvvm.barrier") and E.BLOCK_SYNC in effects and _has_thread_count(op):
         return counted_barrier(constant(unwrapped(op.operands)[0]))
@@ -97,6 +99,13 @@ def _of_grid_read(found: GridId) -> E:
     if found.meaning in ("cluster", "clusters"):
         return E.IN_CLUSTER
     return E.BY_THREAD if found.meaning == "global_thread" else E.NONE
+
+
+def _of_gpu_barrier(op: Operation) -> E:
+    """After MLIR 22 it may be a named barrier, or have another scope than the block."""
+    scope = attribute(op, "scope")
+    is_whole_block = not len(op.operands) and (scope is None or "workgroup" in str(scope))
+    return E.BLOCK_SYNC if is_whole_block else E.UNKNOWN
 
 
 def _has_predicate(op: Operation) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...ir import symbols
 from ...ir.bindings import Operation
 from ...ir.traversal import own_name
+from .. import grid_ids
 from .kinds import Effect, Table, by_name
 
 
@@ -61,6 +62,8 @@ class Rows:
 
     effects: Mapping[Effect, str] = field(default_factory=dict)
     """A name here holds for all longer dotted names too, and the longest wins."""
+    ids: Mapping[str, grid_ids.IdRead] = field(default_factory=dict)
+    """The ops that read the block's index or the grid's size, by their whole names."""
     traits: Mapping[Trait, str] = field(default_factory=dict)
     operators: Mapping[str, str] = field(default_factory=dict)
     """What ops compute, in the words of `analysis/reductions/lifting.py`."""
@@ -107,6 +110,7 @@ class OpTable:
         self.spaces |= rows.spaces
         self.splats |= rows.splats
         self.worker_types += rows.worker_types.split()
+        grid_ids.OWN_READS.update(rows.ids)
         symbols.SYMBOL_ATTRIBUTES.update(rows.symbols)
         symbols.ASSEMBLY_ATTRIBUTES.update(rows.assembly)
 

@@ -3,6 +3,7 @@
 import abc
 import enum
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar
@@ -10,12 +11,16 @@ from typing import ClassVar
 from ...contract.convention import AddedParameter
 from ...dialect import kernel as kernel_ops
 from ...hardware.targets import Target
+from ...ir.asm import Asm
 from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr
-from ...ir.symbols import address_of, create_global, symbol_name
+from ...ir.symbols import address_of, assembly, create_global, symbol_name
 from ...ir.traversal import descendants
 
 STATE_ALIGNMENT = 16
+_SWIZZLE_BYTES = 1024
+_SWIZZLING = re.compile(r"async\.bulk|\.tma\.|wgmma|warpgroup\.mma|tcgen05")
+_KEEP_WHOLE = Asm("// $state", {"state": "!llvm.ptr<3>"})
 
 
 class Scope(enum.IntEnum):
@@ -176,9 +181,16 @@ class Machine(abc.ABC):
 
     def reserve_state(self, byte_count: int) -> None:
         """Set aside shared memory for the scheduler, aligned to 16."""
-        byte_count += -byte_count % STATE_ALIGNMENT  # The kernel's own arrays keep their alignment.
+        ops = descendants(self.kernel)
+        has_dynamic = any(op.name == "gpu.dynamic_shared_memory" for op in ops)
+        # The kernel's own arrays keep their alignment. Dynamic memory states none, so a kernel may
+        # count on its start being fit for a swizzled copy.
+        must_pad = has_dynamic and any(map(_may_swizzle, ops))
+        byte_count += -byte_count % (_SWIZZLE_BYTES if must_pad else STATE_ALIGNMENT)
         self._declare_shared(self._state_symbol, byte_count, "internal")
-        if any(op.name == "gpu.dynamic_shared_memory" for op in descendants(self.kernel)):
+        if must_pad:  # Or LLVM would drop the bytes that are never used.
+            _KEEP_WHOLE.emit(self.builder, self.state_address())
+        if has_dynamic:
             # Upstream's conversion would make it an internal array of no bytes, on top of our
             # state. It reuses this declaration instead, which lies past all static memory.
             self._declare_shared(f"__clc_dynamic_{symbol_name(self.kernel)}", 0, "external")
@@ -194,6 +206,10 @@ class Machine(abc.ABC):
         """Give the kernel more parameters, after its own."""
         values = kernel_ops.add_parameters(self.kernel, [it.type for it in added]) if added else []
         return dict(zip(added, self.builder.wrap(values), strict=True))
+
+
+def _may_swizzle(op: Operation) -> bool:
+    return _SWIZZLING.search(assembly(op) or op.name) is not None
 
 
 def create_state_global(builder: Builder, name: str, byte_count: int, linkage: str) -> None:

@@ -59,8 +59,7 @@ class NvidiaMachine(Machine):
     def reduce_lanes(self, kind: str, value: Expr, width: int) -> Expr | None:
         if self.target.sm < _FIRST_SM_WITH_REDUX:
             return None
-        spellings = (f"#nvvm<{it}_kind {kind}>" for it in ("redux", "reduction"))
-        operands, spelling = [value, self._mask(width)], self.builder.known_attribute(*spellings)
+        operands, spelling = [value, self._mask(width)], f"#nvvm<redux_kind {kind}>"
         return self.builder.expr("nvvm.redux.sync", operands, "i32", kind=spelling)
 
     def ballot(self, condition: Expr, width: int) -> Expr:

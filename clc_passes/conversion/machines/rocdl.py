@@ -11,13 +11,13 @@ class AmdMachine(Machine):
         return self._read("workitem.id", axis)
 
     def block_dim(self, axis: int) -> Expr:
-        return self._read("workgroup.dim", axis)
+        return self._read_size("workgroup.dim", "gpu.block_dim", axis)
 
     def block_id(self, axis: int) -> Expr:
         return self._read("workgroup.id", axis)
 
     def grid_dim(self, axis: int) -> Expr:
-        return self._read("grid.dim", axis)
+        return self._read_size("grid.dim", "gpu.grid_dim", axis)
 
     def clock(self) -> Expr:
         # The cycle counter has only 20 bits on some chips.
@@ -26,6 +26,13 @@ class AmdMachine(Machine):
     def barrier(self, scope: Scope) -> None:
         if scope != Scope.NONE:
             self.builder.op("rocdl.barrier")
+
+    def _read_size(self, name: str, portable: str, axis: int) -> Expr:
+        """After MLIR 22, only the gpu dialect has these."""
+        if self.builder.has_op(f"rocdl.{name}.x"):
+            return self._read(name, axis)
+        dimension = f"#gpu<dim {'xyz'[axis]}>"
+        return self.builder.expr(portable, [], "index", dimension=dimension).to("i32")
 
     def _read(self, name: str, axis: int) -> Expr:
         return self.builder.expr(f"rocdl.{name}.{'xyz'[axis]}", [], "i32")

@@ -1,7 +1,8 @@
 """Cluster Launch Control: a worker cancels clusters that have not started, and runs their tiles."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
+from ...dialect.kernel import states_cluster
 from ...ir.builder import Expr
 from ..machines import nvvm
 from .base import Scheduler, State, origin_state
@@ -12,6 +13,9 @@ class ClcScheduler(Scheduler):
     """The issuer reads each response before it asks again.
 
     So one request is in flight at most, none follows a failure, and none is left at the exit.
+
+    A request cancels a whole cluster. So if a kernel that states no cluster finds itself in one,
+    each block makes no request, and runs its own tile alone.
     """
 
     skips_tiles = True
@@ -25,6 +29,8 @@ class ClcScheduler(Scheduler):
         self.state_bytes = self.slots.byte_count
         self.start_barrier = self.slots.scope
         self.barrier_after_decode = self.slots.needs_block_barrier
+        asks_hardware = self.setting.counter_address is None
+        self._checks_cluster = asks_hardware and not states_cluster(self.kernel.op)
         self._claims_early = self.kernel.options.claim != "late"
         receivers = machine.cluster_blocks if self.can_multicast() else 1
         self._receivers = range(receivers)
@@ -61,10 +67,29 @@ class ClcScheduler(Scheduler):
     def after_tiles(self, state: State) -> State:
         if not self._claims_early:
             self._request(state["claim_number"])
-        self.slots.wait(state["claim_number"])
+        with self._if_shape_is_known():
+            self.slots.wait(state["claim_number"])
         return {}
 
     def decode(self, state: State) -> tuple[Expr, State]:
+        if not self._checks_cluster:
+            return self._decode(state)
+
+        def decoded() -> list[Expr]:
+            success, changes = self._decode(state)
+            return [success, *(changes[name] for name in state)]
+
+        stop = [self.builder.const(0, "i1"), *state.values()]
+        success, *values = self.builder.update_if(self._is_alone(), decoded, stop)
+        return success, dict(zip(state, values, strict=True))
+
+    def _is_alone(self) -> Expr:
+        return nvvm.register(self.builder, "cluster.nctarank").eq(1)
+
+    def _if_shape_is_known(self) -> AbstractContextManager[None]:
+        return self.builder.when(self._is_alone()) if self._checks_cluster else nullcontext()
+
+    def _decode(self, state: State) -> tuple[Expr, State]:
         claim_number = state["claim_number"]
         response = self.slots.load(claim_number)
         if self._forward_to:
@@ -87,7 +112,8 @@ class ClcScheduler(Scheduler):
             return
         # A ring's wait spins, and one lane spinning alone costs more code than its whole warp.
         builder, spins = self.builder, isinstance(self.slots, Ring)
-        with builder.when(self.is_issuing_warp() if spins else self.is_issuer()):
+        asks = self.is_issuing_warp() if spins else self.is_issuer()
+        with builder.when(asks & self._is_alone() if self._checks_cluster else asks):
             self.slots.acquire(claim_number)
             with builder.when(self.leads_role()) if spins else nullcontext():
                 self.slots.expect(claim_number, self._receivers)

@@ -1,0 +1,148 @@
+"""The mbarriers that a tile sets up for itself, and whether they can be invalidated at its end.
+
+A second `mbarrier.init` of a live barrier is illegal. An invalidation is legal once no thread and
+no copy can still reach the barrier. A block barrier sees to the threads. No copy is left, since a
+block must not end with one in flight either.
+"""
+
+import math
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ..dialect.loop import LOOP
+from ..dialect.plan_ops import SPLIT_RANGE
+from ..ir.bindings import Operation, Value, unwrapped
+from ..ir.symbols import assembly, intrinsic
+from ..ir.traversal import ancestors, constant, operand_groups
+from .dependence import Dependence, Walk
+from .effects import Effect
+from .flow import is_carried
+
+MAX_SET_UPS = 64
+"""For one op. A thread keeps the address of each until the tile's end."""
+NVGPU_INIT = "nvgpu.mbarrier.init"
+
+_INIT = re.compile(
+    r"\s*(?:@(?P<not>!?)\{?\$r?(?P<guard>\d+)\}?\s+)?mbarrier\.init(?P<shared>\.shared(?:::cta)?)?"
+    r"\.b64\s+\[\s*\{?\$r?(?P<address>\d+)\}?\s*(?:\+\s*(?P<offset>\d+)\s*)?\][^;]*;\s*"
+)
+_WAIT = re.compile(r"mbarrier\.(try|test)[._]wait")
+_ARRIVES_LATER = re.compile(r"cp\.async\.mbarrier\.arrive|tcgen05\.commit")
+_LOOPS = ("scf.for", "scf.while", "affine.for")
+
+
+class SetUp(NamedTuple):
+    """An op that initializes an mbarrier."""
+
+    op: Operation
+    address: list[Value]
+    """A pointer or a number, or else an nvgpu group and an index into it."""
+    predicate: Value | None = None
+    is_negated: bool = False
+    offset: int = 0
+    is_shared: bool = True
+    """Whether a number is an address in shared memory, and not a generic one."""
+    loops: tuple[tuple[Operation, range], ...] = ()
+    """The `scf.for` ops around it within the tile, with their counters' values."""
+
+    @property
+    def runs(self) -> int:
+        return math.prod(len(values) for _, values in self.loops)
+
+
+def renewable_set_up(dependence: Dependence, op: Operation) -> SetUp | None:
+    """None unless its barrier can be named at the tile's end, and nothing else invalidates it."""
+    code = dependence.code
+    if code.having(Effect.INVALIDATES) or any(it.name == SPLIT_RANGE.name for it in code.own):
+        return None
+    if code.kernel not in ancestors(op) or (set_up := _parsed(op)) is None:
+        return None
+    loops = []
+    for inner, outer in zip((op, *ancestors(op)), ancestors(op), strict=False):
+        if dependence.flow.branches_back(inner.block) or "warps" in outer.attributes:
+            return None
+        if outer == code.kernel or outer.name == LOOP.name:
+            break
+        if outer.name == "scf.for":
+            start, stop, step = (constant(it) for it in unwrapped(outer.operands)[:3])
+            if start is None or stop is None or not step:
+                return None
+            loops.append((outer, range(start, stop, step)))
+        elif outer.name not in ("scf.if", "scf.execute_region", "scf.index_switch"):
+            return None
+    set_up = set_up._replace(loops=tuple(loops))
+    return set_up if set_up.runs <= MAX_SET_UPS else None
+
+
+def _parsed(op: Operation) -> SetUp | None:
+    operands = unwrapped(op.operands)
+    if op.name == NVGPU_INIT:
+        group, _, index, *predicate = operands
+        return SetUp(op, [group, index], next(iter(predicate), None))
+    if (text := assembly(op)) is None:
+        is_plain = (intrinsic(op) or op.name).startswith("nvvm.mbarrier.init")
+        predicate = [it for it in operands[2:] if str(it.type) == "i1"]
+        return SetUp(op, operands[:1], next(iter(predicate), None)) if is_plain else None
+    found = _INIT.fullmatch(text)
+    has_outputs = any(str(it) != "!llvm.void" for it in op.results.types)
+    if found is None or has_outputs or op.name not in ("llvm.inline_asm", "nvvm.inline_ptx"):
+        return None
+    predicate = operand_groups(op)[-1] if op.name == "nvvm.inline_ptx" else []
+    if max(int(found["address"]), int(found["guard"] or 0)) >= len(operands):
+        return None
+    predicate += [operands[int(found["guard"])]] if found["guard"] else []
+    if [str(it.type) for it in predicate] not in ([], ["i1"]):
+        return None
+    return SetUp(
+        op, [operands[int(found["address"])]], next(iter(predicate), None), bool(found["not"]),
+        int(found["offset"] or 0), bool(found["shared"]),
+    )  # fmt: skip
+
+
+def _matching(pattern: re.Pattern[str], ops: list[Operation]) -> list[Operation]:
+    return [op for op in ops if pattern.search(assembly(op) or intrinsic(op) or op.name)]
+
+
+def wait_across_tiles(dependence: Dependence, tile: list[Operation]) -> Operation | None:
+    """A wait whose phase comes from before the tile. A new barrier starts at phase 0 again."""
+    inside = set(tile)
+    for wait in _matching(_WAIT, tile):
+        walk = dependence.trace(Walk(with_control=False), unwrapped(wait.operands))
+        writes = dependence.code.having(Effect.WRITES, list(walk.ops))
+        if any(map(is_carried, walk.values)) or not inside.issuperset(writes):
+            return wait
+    return None
+
+
+def unawaited_copy(dependence: Dependence, tile: list[Operation]) -> Operation | None:
+    """A copy or a late arrival that has a way to the tile's end with no wait on it.
+
+    Such a kernel is wrong without a loop too, but the hardware may let it pass.
+    """
+    code, order = dependence.code, {op: index for index, op in enumerate(tile)}
+
+    def is_by_thread(condition: Value) -> bool:
+        sources = dependence.sources(Walk(with_control=False), [condition])
+        return any(Effect.BY_THREAD in code.effects[it] for it in sources)
+
+    def guards(op: Operation) -> set[Hashable]:
+        return dependence.guards(op.block, less=is_by_thread)
+
+    def follows(wait: Operation, copy: Operation) -> bool:
+        if code.kernel not in ancestors(wait) or code.kernel not in ancestors(copy):
+            return True
+        loops = [it for it in ancestors(wait) if it.name in _LOOPS]
+        shared = [it for it in loops if it in ancestors(copy)]
+        if shared and guards(copy) - guards(shared[0].regions[0].blocks[0].operations[0]):
+            return True  # A pipeline's refill, which the last rounds skip.
+        place = next((it for it in reversed(loops) if it not in shared), wait)
+        is_other_role = bool(dependence.guards(place.block) - dependence.guards(copy.block))
+        is_later = order[wait] > order[copy] or is_other_role
+        return (is_later and guards(place) <= guards(copy)) or (
+            dependence.flow.branches_back(wait.block) and bool(guards(copy))
+        )
+
+    waits = _matching(_WAIT, tile)
+    copies = code.having(Effect.BULK_IN, tile) + _matching(_ARRIVES_LATER, tile)
+    return next((it for it in copies if not any(follows(wait, it) for wait in waits)), None)

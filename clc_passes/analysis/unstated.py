@@ -1,0 +1,51 @@
+"""What only the kernel's compiler knows, and must state before a block may run another's tile."""
+
+import re
+
+from ..dialect.kernel import states_cluster
+from ..errors import OpError, Phrase
+from ..ir.bindings import EMITTED_DIALECTS, Operation, Value, unwrapped
+from ..ir.traversal import defining_op, own_name, users
+from .code import Code
+from .effects import Effect
+
+_NAMED_AS_ID = re.compile(
+    r"(block|cta|cluster|program|work_?group|team|tile|global)s?[._]?(id|idx|index|coord)s?\b"
+    r"|grid|\b(bid|pid)\b|num[._]?(blocks|ctas|programs)"
+)
+_NAMED_AS_CONSTANT = re.compile(r"const|undef|poison|zero")
+_INTEGERS = re.compile(r"([su]?i(16|32|64)|index)|(vector|tuple)<.*\b\w*(i\d\d|index)>")
+
+
+def check_is_stated(code: Code) -> None:
+    for op in filter(_may_read_block_id, code.having(Effect.UNKNOWN)):
+        raise OpError(
+            op,
+            "may read the block's index, and would then see the worker and not the tile",
+            "describe it in the `rows` of a `clc_passes.frontend.Frontend`, or lower it first",
+        )
+    if not states_cluster(code.kernel):
+        for op in code.having(Effect.IN_CLUSTER):
+            cause = "uses a cluster whose shape the kernel does not state"
+            raise OpError(op, cause, Phrase.STATE_CLUSTER)
+
+
+def _may_read_block_id(op: Operation) -> bool:
+    """An op of the compiler's own that makes integers from nothing, or that is named as an id."""
+    dialect, _, name = own_name(op).partition(".")
+    used = [it for it in unwrapped(op.results) if users(it)]
+    if dialect in EMITTED_DIALECTS or not used or _is_constant(op):
+        return False
+    if len(op.regions) or not all(map(_is_constant, map(defining_op, unwrapped(op.operands)))):
+        return _NAMED_AS_ID.search(name) is not None and any(map(_holds_integers, used))
+    return _NAMED_AS_ID.search(name) is not None or (
+        len(op.operands) <= 1 and any(map(_holds_integers, used))
+    )
+
+
+def _holds_integers(value: Value) -> bool:
+    return _INTEGERS.fullmatch(str(value.type)) is not None
+
+
+def _is_constant(op: Operation | None) -> bool:
+    return op is not None and not len(op.operands) and bool(_NAMED_AS_CONSTANT.search(op.name))

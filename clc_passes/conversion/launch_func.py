@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract.convention import COUNTER, LaunchConvention
+from ..contract.convention import LaunchConvention
 from ..contract.grid import Size, block_count, grid_rules
 from ..contract.launch import Buffer, Memory
 from ..errors import OpError, Phrase

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...contract.plan import CHUNK_ROWS, COST_CLASSES, COUNT_BYTES, MAX_CHUNKS
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
-from .cuts import float_bits
+from .estimates import float_bits
 from .lanes import Lanes, bit_count, lowest_bit
 from .memory import PlanMemory
 from .rows import Rows

@@ -59,8 +59,8 @@ def choose_plan(
     sorts = costs.follow_tile or kernel.tile_count is not None or is_invariant
     if not (sorts or splits):
         return None
-    step_bytes = costs.step_bytes(threads_of(kernel.roles[0], machine))
-    pace = Pace(step_bytes, slot_bytes // machine.cluster_blocks, is_invariant)
+    step = costs.step(threads_of(kernel.roles[0], machine))
+    pace = Pace(step, slot_bytes // machine.cluster_blocks, is_invariant)
     return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, pace)
 
 

@@ -18,11 +18,13 @@ from ...errors import OpError
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import ancestors, defining_op, descendants, makers_first, ops_of, own_name
+from .cuts import Step
 from .language import Language
 
 _LARGEST_COST = 2**28
 _DEEPEST_BRANCHING = 8
 _USUAL_STEP_BYTES = 32768
+_REDUCTIONS = ("tt.reduce", "gpu.all_reduce", "gpu.subgroup_reduce")
 """For a loop whose loads give no value, as bulk copies do not."""
 
 
@@ -122,15 +124,20 @@ class Costs:
         """Those that the cost follows from."""
         return self.kernel.code.having(Effect.READS, list(self._sources.ops))
 
-    def step_bytes(self, threads: int) -> int:
-        """About what a tile loads from global memory in one step of its heaviest loop."""
+    def step(self, threads: int) -> Step:
+        """That of the loop that loads the most from global memory."""
         code, memory = self.kernel.code, self.kernel.dependence.memory
         by_loop: Counter[Operation] = Counter()
         for op in code.having(Effect.READS, self.kernel.tile):
             loop = next((it for it in ancestors(op) if own_name(it) == "scf.for"), None)
             if loop is not None and memory.reads_global(op):
                 by_loop[loop] += self.language.bytes_loaded(op, threads)
-        return max(by_loop.values(), default=0) or _USUAL_STEP_BYTES
+        if not by_loop.total():
+            return Step(_USUAL_STEP_BYTES)
+        ((loop, byte_count),) = by_loop.most_common(1)
+        names = list(map(own_name, descendants(loop)))
+        reductions = sum(it.endswith(_REDUCTIONS) for it in names)
+        return Step(byte_count, reductions, any(it.startswith("tt.dot") for it in names))
 
     def holds_any(self, op: Operation) -> bool:
         return op in self._around

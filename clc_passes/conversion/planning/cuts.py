@@ -7,8 +7,10 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ...ir.builder import Expr
+from .estimates import square_root
 
 WHOLE_RANGE = 1024
 FORCED_TILES, FORCED_PIECES = 4, 7
@@ -21,26 +23,38 @@ MAX_CHUNKS = 32
 
 _LEAST_CHUNKED_STEPS = 32
 _STEPS_BY_SQUARED_CHUNKS = 1.0
-_STEP_NS, _STEP_BYTES_PER_NS = 350, 110
+_STEP_NS, _PIPELINED_STEP_NS, _REDUCTION_NS, _STEP_BYTES_PER_NS = 350, 150, 220, 150
 _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
 _LEVEL_NS = 2500
 """A piece's store, its count, and the first load of the piece that joins."""
 _LEAST_GAIN_NS = 1000
 _WORTH_SORTING_NS = 12_000
-_SATURATING_BYTES = 32768
+_CENSUS_NS = 5000
+"""How much later a tile starts, if its block has to read a census."""
+_SATURATING_BYTES = 36864
 """An SM gets its share of the memory's bandwidth with about so much in flight."""
+
+
+class Step(NamedTuple):
+    """What a tile does in one round of its heaviest loop."""
+
+    loaded_bytes: int
+    reductions: int = 0
+    has_product: bool = False
+    """Compilers load ahead for a matrix product."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    step_bytes: int
-    """What a tile loads in one step."""
+    step: Step
     slot_bytes: int
     batch_invariant: bool
 
     @property
     def step_ns(self) -> float:
-        return _STEP_NS + self.step_bytes / _STEP_BYTES_PER_NS
+        step = self.step
+        wait = _PIPELINED_STEP_NS if step.has_product else _STEP_NS
+        return wait + step.reductions * _REDUCTION_NS + step.loaded_bytes / _STEP_BYTES_PER_NS
 
     @property
     def steps_per_slot(self) -> float:
@@ -53,25 +67,31 @@ class Pace:
         return max(round(_WORTH_SORTING_NS / self.step_ns), 1)
 
     @property
-    def saturating_blocks(self) -> int:
-        """More blocks on an SM only share the same speed."""
-        return math.ceil(_SATURATING_BYTES / max(self.step_bytes, 1))
+    def census_steps(self) -> int:
+        return math.ceil(_CENSUS_NS / self.step_ns)
+
+    def saturating_blocks(self, sm_count: Expr) -> Expr:
+        """More blocks than these only share the same speed."""
+        eighths = math.ceil(8 * _SATURATING_BYTES / max(self.step.loaded_bytes, 1))
+        return sm_count * max(eighths, 8) // 8
 
     def most_pieces(self, steps: Expr) -> Expr:
         """More would add more to the join than they save. It never falls as `steps` grows."""
         if self.batch_invariant:
             return chunk_count(steps)
-        one_level = _square_root(steps, 1 / self.steps_per_slot).min(ONE_LEVEL_PIECES)
-        two_levels = _square_root(steps, SMALL_GROUP / self.steps_per_slot).min(MAX_PIECES)
+        one_level = square_root(steps, 1 / self.steps_per_slot).min(ONE_LEVEL_PIECES)
+        two_levels = square_root(steps, SMALL_GROUP / self.steps_per_slot).min(MAX_PIECES)
         pieces = (steps >= self._least_for_two_levels).select(two_levels.max(one_level), one_level)
-        return (steps >= self._least_to_cut).select(pieces.min(steps), 1).max(1)
+        return (steps >= self.least_to_cut).select(pieces.min(steps), 1).max(1)
 
     def _one_level_time(self, steps: int) -> float:
         pieces = min(max(math.sqrt(steps / self.steps_per_slot), 2), ONE_LEVEL_PIECES)
         return steps / pieces + pieces * self.steps_per_slot + _LEVEL_NS / self.step_ns
 
     @cached_property
-    def _least_to_cut(self) -> int:
+    def least_to_cut(self) -> int:
+        if self.batch_invariant:
+            return _LEAST_CHUNKED_STEPS
         gain = _LEAST_GAIN_NS / self.step_ns
         return next(it for it in itertools.count(2) if self._one_level_time(it) + gain < it)
 
@@ -88,22 +108,9 @@ class Pace:
 
 def chunk_count(steps: Expr) -> Expr:
     """Under `batch_invariant`, a range is always folded from so many chunks."""
-    chunks = _square_root(steps, 1 / _STEPS_BY_SQUARED_CHUNKS).min(MAX_CHUNKS)
+    chunks = square_root(steps, 1 / _STEPS_BY_SQUARED_CHUNKS).min(MAX_CHUNKS)
     return (steps >= _LEAST_CHUNKED_STEPS).select(chunks, 1)
 
 
 def forced_pieces(steps: Expr) -> Expr:
     return steps.min(FORCED_PIECES).max(1)
-
-
-def float_bits(number: Expr) -> Expr:
-    """A logarithm of base 2, times 2^23, that is linear between powers of two."""
-    builder = number.builder
-    return builder.expr("arith.bitcast", [builder.expr("arith.uitofp", [number], "f32")], "i32")
-
-
-def _square_root(number: Expr, factor: float) -> Expr:
-    """Of `number * factor`, within a tenth. Halving a float's bits halves its logarithm."""
-    builder, one = number.builder, 127 << 23
-    bits = (float_bits(number) >> 1) + round((one + math.log2(factor) * 2**23) / 2)
-    return builder.expr("arith.fptoui", [builder.expr("arith.bitcast", [bits], "f32")], "i32")

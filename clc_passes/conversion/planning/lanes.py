@@ -81,7 +81,7 @@ class Lanes:
             first, left, _ = values
             position = first + self.index
             count, label = builder.update_if(position < end, lambda: read(position), [zero, zero])
-            through = self._running_sum(count)
+            through = self.running_sum(count)
             passed = self.count(through <= left)
             lane, goes_on = passed.min(self.width - 1), passed.eq(self.width)
             before = self.of(lane, goes_on.select(through, through - count))
@@ -90,7 +90,7 @@ class Lanes:
 
         return builder.repeat([start, rank, zero], search)
 
-    def _running_sum(self, value: Expr) -> Expr:
+    def running_sum(self, value: Expr) -> Expr:
         for distance in self._distances():
             has_source = self.index >= distance
             earlier = self.of(has_source.select(self.index - distance, 0), value)

@@ -16,6 +16,7 @@ from ...contract.plan import FULL_ENOUGH_EIGHTHS
 from ...ir.builder import Expr, Exprs
 from . import cuts
 from .memory import Shares
+from .rows import divide
 
 _START_STEPS = 3
 _LONGEST_CHAIN = 32
@@ -45,7 +46,7 @@ class LastWave:
         self._builder, self._shares, self._tiles = tiles.builder, shares, tiles
         self._workers, self._steps = shares.count, steps.min(_MOST_STEPS)
         self._pace, self._join = pace, math.ceil(pace.steps_per_slot)
-        self._left = tiles % self._workers.max(1)
+        self._left = divide(tiles, self._workers.max(1))[1]
         self._whole = tiles - self._left
 
     def unit(self, index: Expr) -> Exprs:
@@ -67,19 +68,25 @@ class LastWave:
         helpers, worth_it = self._workers // self._left, steps - steps // 16
         pieces = helpers.min(self._pace.most_pieces(steps))
         folds = pieces.min(cuts.ONE_LEVEL_PIECES) * round(16 * self._pace.steps_per_slot) // 16
-        time = steps // pieces + folds + (_START_STEPS + join)
-        found: Exprs = self._equal_pieces(index, self._whole, (time < worth_it).select(pieces, 1))
+        fixed = folds + (_START_STEPS + join)
+        pieces_pay = steps < (worth_it.max(fixed) - fixed) * pieces
+        found: Exprs = self._equal_pieces(index, self._whole, pieces_pay.select(pieces, 1))
 
-        length = helpers.min(_LONGEST_CHAIN).min(steps // 2).max(1)
-        chain_time = steps // length + (_START_STEPS + 3 * join)
-        chains_win = self._whole.ne(0) & (chain_time < time.min(worth_it))
-        found = builder.update_if(chains_win, lambda: self._chains(index, length), found)
+        def with_chains() -> Exprs:
+            length = helpers.min(_LONGEST_CHAIN).min(steps // 2).max(1)
+            time = steps // length + (_START_STEPS + 3 * join)
+            chains_win = time < (steps // pieces + fixed).min(worth_it)
+            return builder.update_if(chains_win, lambda: self._chains(index, length), found)
 
-        # An idle worker runs its tails one after another, and ends with the busy ones.
-        tails = (self._workers - 1) // (self._workers - self._left)
-        tail = (steps - steps.min((tails - 1) * (_START_STEPS + join))) // (tails + 1)
-        tails_win = helpers.eq(1) & (steps - tail + 3 * join < worth_it)
-        return builder.update_if(tails_win, lambda: self._tails(index, tail), found)
+        def with_tails() -> Exprs:
+            # An idle worker runs its tails one after another, and ends with the busy ones.
+            tails = (self._workers - 1) // (self._workers - self._left)
+            tail = (steps - steps.min((tails - 1) * (_START_STEPS + join))) // (tails + 1)
+            tails_win = steps - tail + 3 * join < worth_it
+            return builder.update_if(tails_win, lambda: self._tails(index, tail), found)
+
+        found = builder.update_if(self._whole.ne(0) & (helpers > 1), with_chains, found)
+        return builder.update_if(helpers.eq(1), with_tails, found)
 
     def _equal_pieces(self, index: Expr, first: Expr, pieces: Expr) -> Unit:
         """Neighbouring blocks take the same piece of different tiles, which tend to share their
@@ -87,9 +94,10 @@ class LastWave:
 
         def cut() -> Unit:
             place, tiles = index - first, (self._tiles - first).max(1)
-            piece, tile = place // tiles, place % tiles
             if self._has_clusters:
-                tile, piece = place // pieces, place % pieces
+                tile, piece = divide(place, pieces)
+            else:
+                piece, tile = divide(place, tiles)
             count = ((piece < pieces) & (first + tile < self._tiles)).select(pieces, 0)
             return Unit(first + tile, piece, count, tile * pieces + piece, self._builder.const(0))
 

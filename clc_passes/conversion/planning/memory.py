@@ -30,15 +30,19 @@ class PlanMemory:
         self._machine, self._builder = machine, machine.builder
         self._plan, self._added = plan, added
 
+    def given_shares(self) -> Shares:
+        given = self._added[SHARES]
+        return Shares(given & FORCE_CUTS - 1, given >= FORCE_CUTS)
+
     def shares(self) -> Shares:
         """A launch that lacks some of its memory has no plan."""
-        given = self._added[SHARES]
-        count = given & FORCE_CUTS - 1
+        given = self.given_shares()
+        count = given.count
         if self._plan.sorts or self._plan.slot_bytes:
             count = self._added[TABLE].ne(0).select(count, 0)
         if self._plan.slot_bytes:
             count = self._added[WORKSPACE].ne(0).select(count, 0)
-        return Shares(count, (given >= FORCE_CUTS) & count.ne(0))
+        return Shares(count, given.are_cuts_forced & count.ne(0))
 
     def extra_units(self, tiles: Expr) -> Expr:
         shares, blocks = self.shares(), self._machine.cluster_blocks
@@ -57,7 +61,7 @@ class PlanMemory:
 
         return builder.update_if(is_wanted & self._is_seated(), look, [builder.const(0, "i64")])[0]
 
-    def seat(self, tiles: Expr, first_owner: Expr | None = None) -> Expr:
+    def seat(self, tiles: Expr, first_owner: Expr) -> Expr:
         """Where this execution's counters lie in the table, or `NO_SEAT`."""
         builder, zero = self._builder, self._builder.const(0)
 
@@ -65,7 +69,7 @@ class PlanMemory:
             return [seats.take_seat(self._machine, self._table())]
 
         def offset() -> Exprs:
-            if first_owner is None or (own_id := seats.own_id(self._machine)) is None:
+            if (own_id := seats.own_id(self._machine)) is None:
                 (seat,) = take()
             else:
                 (seat,) = builder.update_if(first_owner.ne(own_id), take, [zero])

@@ -3,6 +3,7 @@
 import math
 
 from ...ir.builder import Expr, Exprs
+from ...ir.traversal import constant
 from ..orders import TileOrder
 from .costs import Costs, Evaluation
 from .lanes import Lanes
@@ -18,7 +19,12 @@ class Rows:
         self._axes = range(min(axes), max(axes) + 1) if axes else range(0)
         self.count = self._size(self._axes)
         self.inner_count = self._size(range(self._axes.start))
-        self.copies = self.inner_count * self._size(range(self._axes.stop, 3))
+        self.outer_count = self._size(range(self._axes.stop, 3))
+        if axes == {0, 2}:  # Such as a block of queries and a sequence, with the head between them.
+            is_flat = self._space.extent(2).eq(1)
+            self.count = is_flat.select(self._space.extent(0), self.count)
+            self.outer_count = is_flat.select(self._space.extent(1), 1)
+        self.copies = self.inner_count * self.outer_count
         """The tiles in each row."""
 
     def _size(self, axes: range) -> Expr:
@@ -74,5 +80,13 @@ class Rows:
 
 
 def divide(number: Expr, divisor: Expr) -> Exprs:
-    quotient = number // divisor
-    return [quotient, number - quotient * divisor]
+    """The quotient and the remainder. A branch takes less time than a division."""
+
+    def in_full() -> Exprs:
+        quotient = number // divisor
+        return [quotient, number - quotient * divisor]
+
+    builder = number.builder
+    if constant(divisor.value) is not None:
+        return in_full()
+    return builder.update_if(number >= divisor, in_full, [builder.const(0), number])

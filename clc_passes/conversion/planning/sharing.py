@@ -5,16 +5,19 @@ from typing import NamedTuple
 from ...contract.plan import MAX_PIECE_BLOCKS
 from ...ir.builder import Expr, Exprs
 from . import cuts
+from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
 from .lanes import Lanes
 from .memory import Shares
 
-_NEVER = 2**30
-"""A length of piece that cuts nothing."""
 _FRACTION_BITS = 8
 _LARGEST_TERM = 2.0**26
 _SHARES_PER_SORTED_TILE = 16
 _WAVES_WITH_A_TAIL = 4
 _SHORT_TILES_WORTH_A_TAIL = 6
+_FEWER_PIECES = 0.89
+_TRIES_IN_ONE_WAVE = 4
+_SORTED_WORK = 2
+"""A worker's sorted tiles need take only so many times as long as the longest."""
 
 
 class Load(NamedTuple):
@@ -25,12 +28,12 @@ class Load(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    longest_piece: Expr
-    """Tiles that cost more are cut."""
+    each: Expr
+    """The pieces of each of the lane's tiles."""
     first: Expr
     tiles: Expr
     pieces: Expr
-    """Where none is, so many `tiles` from `first` in the sorted order get `pieces` each."""
+    """If those are all whole, so many `tiles` from `first` in the sorted order get `pieces`."""
 
 
 class Sharing:
@@ -39,9 +42,10 @@ class Sharing:
     ) -> None:
         self._lanes, self._pace, self._builder = lanes, pace, shares.count.builder
         self._workers, self._is_forced, self._splits = shares.count, shares.are_cuts_forced, splits
-        self._saturating = self._workers
+        self._saturating = self._sm_count = self._workers
         if sm_count is not None:
-            self._saturating = self._workers.min(sm_count * pace.saturating_blocks)
+            self._saturating = self._workers.min(pace.saturating_blocks(sm_count))
+            self._sm_count = sm_count
 
     def threshold(self, sample: Expr, weight: Expr) -> Expr:
         """Tiles that cost no more run in their own blocks, at once. Each lane has the cost of one
@@ -51,6 +55,12 @@ class Sharing:
         sample = lanes.index.ne(lanes.first(sample.eq(lanes.max(sample)))).select(sample, 0)
         longest, working = lanes.max(sample), lanes.count(sample.ne(0))
         is_even = lanes.count(sample.ne(0) & (sample + sample // 2 < longest)) * 4 <= working
+        uneven = (self._share(sample, weight) // _SHARES_PER_SORTED_TILE).max(short)
+        # Each sorted tile starts late, though the other blocks of its SM hide some of that.
+        delays = times(real(lanes.count(sample > uneven) * weight), self._pace.census_steps)
+        each = reciprocal(self._workers)
+        delay = times(times(delays, each), times(real(self._sm_count), each))
+        is_even |= rounded_down(delay) > longest // 4
         if self._splits:
             tiles = working * weight
             is_sparse = (tiles * 4 <= self._saturating * 3) & (longest > 2 * short)
@@ -58,8 +68,7 @@ class Sharing:
                 longest > _SHORT_TILES_WORTH_A_TAIL * short
             )
             is_even &= (is_sparse | has_tail).eq(0)
-        uneven = self._share(sample, weight) // _SHARES_PER_SORTED_TILE
-        threshold = is_even.select(longest + longest // 4, uneven).max(short)
+        threshold = is_even.select((longest + longest // 4).max(short), uneven)
         return self._is_forced.eq(0).select(threshold, 0)
 
     def load_of(self, sample: Expr, weight: Expr, threshold: Expr) -> Load:
@@ -67,71 +76,60 @@ class Sharing:
         short = (sample <= threshold).select(sample, 0)
         return Load(self._lanes.count(short.ne(0)) * weight, self._share(short, weight))
 
-    def pieces(self, cost: Expr, longest_piece: Expr) -> Expr:
-        """For one tile. It never falls as `cost` grows."""
-        most = self.most_pieces(cost)
-        if self._pace.batch_invariant:
-            return (cost > longest_piece).select(most, 1)
-        return ((cost + longest_piece - 1) // longest_piece).min(most).max(1)
+    def sorted_copies(self, cost: Expr, tiles: Expr, longest: Expr, copies: Expr) -> Expr:
+        """Of so many `copies` of the rows, only the last need be sorted to even out the end."""
+        ratio = times(real(longest * _SORTED_WORK), reciprocal(self._share(cost, tiles).max(1)))
+        ratio = self._builder.expr("llvm.intr.minnum", [ratio, constant(self._builder, 1)], "f32")
+        return rounded_down(times_plus(ratio, real(copies), 1)).min(copies)
 
-    def most_pieces(self, cost: Expr) -> Expr:
-        most = self._pace.most_pieces(cost)
-        if self._pace.batch_invariant:
-            return most
-        return self._is_forced.select(cuts.forced_pieces(cost), most)
+    def may_cut(self, longest: Expr) -> Expr:
+        return (longest >= self._pace.least_to_cut) | self._is_forced
 
     def no_cuts(self) -> Cuts:
-        zero = self._builder.const(0)
-        return Cuts(self._builder.const(_NEVER), zero, zero, self._builder.const(1))
+        zero, one = self._builder.const(0), self._builder.const(1)
+        return Cuts(one, zero, zero, one)
 
-    def cuts(self, cost: Expr, tiles: Expr, others: Load, extra_units: Expr) -> Cuts:
-        """At most `extra_units` are added."""
-        builder, lanes, none = self._builder, self._lanes, self.no_cuts()
-        longest = lanes.max(cost)
-        most = self.most_pieces(longest)
+    def cuts(self, cost: Expr, tiles: Expr, longest: Expr, others: Load, extra_units: Expr) -> Cuts:
+        """At most `extra_units` are added. A tile never has fewer pieces than a shorter one."""
+        lanes, none, most = self._lanes, self.no_cuts(), self._pace.most_pieces(cost)
+        if not self._pace.batch_invariant:
+            most = self._is_forced.select(cuts.forced_pieces(cost), most)
+        working = lanes.sum(cost.ne(0).select(tiles, 0))
+        share = (self._share(cost, tiles) + others.share).max(1)
+        # Enough tiles of about the longest cost keep the GPU as busy as it gets, to the end.
+        lasting = lanes.sum((cost + cost // 4 >= longest).select(tiles, 0))
+        is_long = (longest > share + share // 8) & (lasting < self._saturating)
 
-        def choose() -> Exprs:
-            working = lanes.sum(cost.ne(0).select(tiles, 0))
-            share = (self._share(cost, tiles) + others.share).max(1)
-            # Even perfect cuts leave this much, since the GPU is then as busy as it gets.
-            floor = (share.min(2**19) * self._workers // self._saturating).max(share)
-            is_long = (longest > floor + floor // 8) & self._is_forced.eq(0)
+        def cut_long() -> Cuts:
+            room = self._workers - self._workers.min(working + others.tiles)
+            return none._replace(each=self._pieces(cost, tiles, most, share, room, extra_units))
 
-            def cut_long() -> Cuts:
-                room = self._workers - self._workers.min(working + others.tiles)
-                return none._replace(
-                    longest_piece=self._longest_piece(cost, tiles, share, room, extra_units)
-                )
+        def cut_tail() -> Cuts:
+            return self._tail(cost, working, others, longest, lanes.max(most).max(2), extra_units)
 
-            def cut_tail() -> Cuts:
-                return self._tail(cost, working, others, longest, most, extra_units)
+        is_long &= self._is_forced.eq(0)
+        return Cuts(*self._builder.either(is_long, cut_long, cut_tail, ["i32"] * len(none)))
 
-            return builder.either(is_long, cut_long, cut_tail, ["i32"] * len(none))
-
-        return Cuts(*builder.update_if(most > 1, choose, none))
-
-    def _longest_piece(
-        self, cost: Expr, tiles: Expr, share: Expr, room: Expr, extra_units: Expr
+    def _pieces(
+        self, cost: Expr, tiles: Expr, most: Expr, share: Expr, room: Expr, extra_units: Expr
     ) -> Expr:
-        """About a share, if the pieces then all start at once. Otherwise half of one, which leaves
-        small pieces to even out the end."""
-        builder = self._builder
+        """They take about a share, if they then all start at once. Otherwise they take half of one,
+        which leaves small pieces to even out the end."""
+        builder, per_share = self._builder, reciprocal(share)
+        halves = times(per_share, 2)
 
-        def added(length: Expr) -> Expr:
-            more = self.pieces(cost, length) - 1
-            return self._lanes.sum(tiles.min(MAX_PIECE_BLOCKS) * more)
+        def attempt(values: Exprs) -> tuple[Expr, Exprs]:
+            density, tries, _ = values
+            pieces = rounded_down(times_plus(real(cost), density, 0.999)).max(1)
+            is_invariant = self._pace.batch_invariant
+            pieces = (pieces > 1).select(most, 1) if is_invariant else pieces.min(most)
+            added = self._lanes.sum(tiles.min(MAX_PIECE_BLOCKS) * (pieces - 1))
+            following = tries.eq(1).select(halves, times(density, _FEWER_PIECES))
+            left = tries.max(1) - 1
+            return added > tries.ne(0).select(room, extra_units), [following, left, pieces]
 
-        def longer(values: Exprs) -> Exprs:
-            return [values[0] + values[0] // 8 + 1]
-
-        limit = share + share // 2
-        (length,) = builder.repeat_while(
-            [room.ne(0).select(share, limit + 1)],
-            lambda it: (it[0] <= limit) & (added(it[0]) > room),
-            longer,
-        )
-        length = (length <= limit).select(length, (share + 1) // 2)
-        return builder.repeat_while([length], lambda it: added(it[0]) > extra_units, longer)[0]
+        tries = room.ne(0).to("i32") * _TRIES_IN_ONE_WAVE
+        return builder.repeat([room.ne(0).select(per_share, halves), tries, most], attempt)[2]
 
     def _tail(
         self, cost: Expr, working: Expr, others: Load, longest: Expr, most: Expr, extra_units: Expr
@@ -155,20 +153,7 @@ class Sharing:
     def _share(self, cost: Expr, tiles: Expr) -> Expr:
         """The tiles' cost for each worker. The total may not fit in 32 bits."""
         builder = self._builder
-
-        def real(number: Expr) -> Expr:
-            return builder.expr("arith.uitofp", [number], "f32")
-
-        def times(a: Expr, b: Expr) -> Expr:
-            return builder.expr("arith.mulf", [a, b], "f32")
-
-        def constant(number: float) -> Expr:
-            return builder.expr("arith.constant", [], "f32", value=f"{number:e} : f32")
-
-        each = times(
-            real(builder.const(2**28) // self._workers), constant(2.0 ** (_FRACTION_BITS - 28))
-        )
+        each = times(reciprocal(self._workers), 2.0**_FRACTION_BITS)
         term = times(times(real(cost), real(tiles)), each)
-        term = builder.expr("llvm.intr.minnum", [term, constant(_LARGEST_TERM)], "f32")
-        total = self._lanes.sum(builder.expr("arith.fptoui", [term], "i32"))
-        return (total + (2**_FRACTION_BITS - 1)) >> _FRACTION_BITS
+        term = builder.expr("llvm.intr.minnum", [term, constant(builder, _LARGEST_TERM)], "f32")
+        return (self._lanes.sum(rounded_down(term)) + (2**_FRACTION_BITS - 1)) >> _FRACTION_BITS

@@ -17,11 +17,12 @@ from .aliasing import stay_fixed
 from .choice import ChosenPlan
 from .chunks import loop_over_chunks
 from .costs import Evaluation
+from .homes import Homes
 from .join import ANSWER_BYTES, Join, Piece
 from .lanes import MAX_LANES, Lanes
-from .last_wave import LastWave
-from .longest_first import Homes, LongestFirst, Unit
-from .memory import NO_SEAT, PlanMemory, Shares
+from .last_wave import LastWave, whole_tile
+from .longest_first import LongestFirst, Unit
+from .memory import NO_SEAT, PlanMemory
 from .split import lower_split
 
 _UNIT_BYTES = 32
@@ -68,20 +69,25 @@ class Units:
         builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
         space, zero = self.order.space, builder.const(0)
 
-        def prepare() -> Exprs:
+        def measure() -> Exprs:
             steps = Evaluation(chosen.costs.steps, [zero] * 3, space.grid_dim).cost()
-            steps = stay_fixed(chosen.costs).select(steps, 0)
-            if not chosen.plan.slot_bytes:
-                return [steps, zero]
-            count, tiles = memory.shares().count, space.size()
-            may_be_cut = count.ne(0) & (index + count * 2 >= tiles)
-            return [steps, *builder.update_if(may_be_cut, lambda: [memory.seat(tiles)], [zero])]
+            return [stay_fixed(chosen.costs).select(steps, 0)]
 
-        steps, seat = machine.step("prepare", prepare)
-        shares, is_seated = memory.shares(), seat.ne(NO_SEAT)
-        shares = Shares(is_seated.select(shares.count, 0), is_seated & shares.are_cuts_forced)
-        wave = LastWave(space.size(), shares, steps, chosen.pace, machine.cluster_blocks > 1)
-        tile, piece, count, slot, cut = wave.unit(index)
+        tiles, shares = space.size(), memory.shares()
+        needs_seat = shares.count.ne(0) & (index + shares.count * 2 >= tiles)
+        # The load of the seat's owner goes on while the unit is worked out.
+        if chosen.plan.slot_bytes:
+            (owner,) = machine.step("owner", lambda: [memory.first_owner(needs_seat)])
+        (steps,) = machine.step("steps", measure)
+        wave = LastWave(tiles, shares, steps, chosen.pace, machine.cluster_blocks > 1)
+        unit, seat = wave.unit(index), zero
+        if chosen.plan.slot_bytes:
+            (seat,) = machine.step(
+                "seat",
+                lambda: builder.update_if(needs_seat, lambda: [memory.seat(tiles, owner)], [zero]),
+            )
+            unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
+        tile, piece, count, slot, cut = unit
         found = Piece(piece, count, lambda: [slot, seat])
         return _Found(count.ne(0), lambda: self._tile(tile), found, cut)
 

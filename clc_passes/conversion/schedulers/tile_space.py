@@ -19,7 +19,10 @@ def position_in(index: Expr, width: Expr, height: Expr) -> list[Expr]:
 
     def divide() -> list[Expr]:
         row = index // width
-        return [index % width, row % height, row // height]
+        in_planes = index.builder.update_if(
+            row >= height, lambda: [row % height, row // height], [row, zero]
+        )
+        return [index % width, *in_planes]
 
     # Most grids have one row, and a division costs more than a small tile.
     zero = index.builder.const(0)

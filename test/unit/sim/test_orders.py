@@ -44,13 +44,23 @@ def costs_in_order(lengths, axis="x", others=1, more="", is_aliased=False):
     return costs.ravel()[out.ravel().argsort()].tolist()
 
 
-@pytest.mark.parametrize(("axis", "others"), [("x", 1), ("x", 2), ("y", 2), ("z", 2)])
+@pytest.mark.parametrize(("axis", "others"), [("x", 1), ("y", 1), ("z", 2)])
 def test_few_rows_are_sorted_exactly(axis, others):
     found = costs_in_order([5, 0, 900, 17, 5, 899, 1], axis, others)
     assert found == sorted(found, reverse=True)
 
 
-@pytest.mark.parametrize(("axis", "others", "count"), [("x", 1, 1100), ("y", 2, 70), ("z", 2, 40)])
+def test_only_the_last_copies_of_the_rows_are_sorted():
+    lengths = [5, 0, 900, 17, 5, 400, 1]
+    assert costs_in_order(lengths, others=3) == lengths * 7 + sorted(lengths * 2, reverse=True)
+
+
+def test_more_rows_than_lanes_are_sorted_in_groups():
+    found = costs_in_order(range(1, 102))
+    assert found == [101, *np.arange(1, 101).reshape(-1, 4)[::-1].flat]
+
+
+@pytest.mark.parametrize(("axis", "others", "count"), [("x", 1, 1100), ("y", 2, 300), ("z", 2, 200)])
 def test_long_tiles_among_many_are_sorted_by_class(axis, others, count):
     lengths = np.resize([3, 3, 0], count)
     lengths[[2, 33, 35, count - 3, count - 1]] = 4000, 8000, 4000, 32_000, 8000
@@ -59,10 +69,10 @@ def test_long_tiles_among_many_are_sorted_by_class(axis, others, count):
 
 
 def test_the_longest_tile_starts_first_wherever_it_lies():
-    assert costs_in_order([160] * 99 + [600])[0] == 600
+    assert costs_in_order([160] * 199 + [600])[0] == 600
 
 
-@pytest.mark.parametrize("count", [20, 100])
+@pytest.mark.parametrize("count", [20, 100, 200])
 def test_even_tiles_keep_the_grids_order(count):
     lengths = [1000 + it for it in range(count)]
     assert costs_in_order(lengths) == lengths

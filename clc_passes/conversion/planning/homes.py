@@ -1,0 +1,59 @@
+"""Where each tile's own block, its *home*, lies among a launch's units."""
+
+from ...contract.plan import SHARES_PER_EARLY_UNIT
+from ...ir.builder import Expr, Exprs
+from ..orders import TileOrder
+from .aliasing import stay_fixed
+from .choice import ChosenPlan
+from .costs import Evaluation
+from .memory import PlanMemory
+from .rows import Rows
+
+_ROWS_FOR_A_LANE_WITHOUT_CUTS = 4
+_EARLY_UNITS_SHIFT_IN_TWO_WAVES = 3
+
+
+class Homes:
+    def __init__(
+        self, chosen: ChosenPlan, memory: PlanMemory, order: TileOrder, width: Expr
+    ) -> None:
+        """`width` is the number of lanes that work out the plan."""
+        self._chosen, self._memory, self._order = chosen, memory, order
+        self._builder, self.tiles = width.builder, order.space.size()
+        self.rows, self._given = Rows(chosen.costs, order), memory.given_shares()
+        self.rows_for_a_lane = 1 if chosen.plan.splits else _ROWS_FOR_A_LANE_WITHOUT_CUTS
+        self.are_few = self.rows.count <= width * self.rows_for_a_lane
+        """Whether one warp can measure all rows."""
+        # An early unit holds up a home, which a launch of one or two waves would notice.
+        count = self.are_few.eq(0).select(self._given.count, 0)
+        early = (count + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
+        early = (self.tiles > count * 2).select(early, early >> _EARLY_UNITS_SHIFT_IN_TWO_WAVES)
+        self.early = (self.tiles > count).select(early, 0)
+        """The extra units that come before the homes."""
+
+    def settle(self, index: Expr) -> Exprs:
+        """Whether a unit needs no plan, as that of a short tile does not, and then its tile."""
+        costs, space, tile = self._chosen.costs, self._order.space, index - self.early
+
+        def takes_no_part() -> Exprs:
+            return [(self._has_plan() & (index < self.tiles + self.extra())).eq(0)]
+
+        def by_own_cost() -> Exprs:
+            origin = self._order.tile_at(space.origin(space.position(tile)))
+            cost = Evaluation(costs, origin, space.grid_dim).cost()
+            is_long = cost > self._chosen.pace.short_steps
+            return self._builder.update_if(is_long, takes_no_part, [self._builder.const(1, "i1")])
+
+        may_be_short = (tile < self.tiles) & (self.are_few | self._given.are_cuts_forced).eq(0)
+        return [*self._builder.either(may_be_short, by_own_cost, takes_no_part, ["i1"]), tile]
+
+    def _has_plan(self) -> Expr:
+        count = self._memory.shares().count
+        # Whole tiles that all start at once have no order.
+        least = self._builder.const(0) if self._chosen.plan.splits else count
+        return count.ne(0) & (self.tiles > least) & stay_fixed(self._chosen.costs)
+
+    def extra(self) -> Expr:
+        """The units beyond the tiles that take part."""
+        extra = self._memory.extra_units(self.tiles)
+        return extra if self._chosen.plan.splits else self.are_few.eq(0).select(extra, 0)

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..contract.convention import COUNTER, LaunchConvention
 from ..contract.grid import Size, block_count, grid_rules
-from ..contract.launch import Buffer
-from ..errors import OpError
+from ..contract.launch import Buffer, Memory
+from ..errors import OpError, Phrase
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation
 from ..ir.builder import Builder, Expr
@@ -19,8 +19,9 @@ _WORD_BYTES = 4
 
 
 def rewrite_launch(
-    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int
-) -> None:
+    launch: Operation, convention: LaunchConvention, cluster: Dim3, workers: int,
+    memory: Memory | None = None,
+) -> None:  # fmt: skip
     """Check the grid, and follow the kernel's convention."""
     builder = Builder.before(launch)
     groups = [builder.wrap(group) for group in operand_groups(launch)]
@@ -30,7 +31,7 @@ def rewrite_launch(
     if not all(constant(size.value) for size in grid):
         _guard(launch, grid, cluster)
     if convention.parameters:
-        _Launch(launch).follow(convention, cluster, convention.max_workers or workers)
+        _Launch(launch).follow(convention, cluster, convention.max_workers or workers, memory)
 
 
 class _Launch:
@@ -43,15 +44,21 @@ class _Launch:
         self._tokens = self._groups[_DEPENDENCIES] if self._token_types else []
         self._allocated: dict[str, Expr] = {}
 
-    def follow(self, convention: LaunchConvention, cluster: Dim3, workers: int) -> None:
+    def follow(
+        self, convention: LaunchConvention, cluster: Dim3, workers: int, memory: Memory | None
+    ) -> None:
         builder, groups = self._builder, self._groups
-        steps = convention.steps([size.to("i64") for (size,) in groups[_GRID]], cluster, workers)
+        sizes = [constant(size.value) for (size,) in groups[_GRID]]
+        # A front end's own memory is easier to size from ints.
+        is_known = memory is not None and None not in sizes
+        grid = sizes if is_known else [size.to("i64") for (size,) in groups[_GRID]]
+        steps = convention.steps(grid, cluster, workers)
         size_type = groups[_BLOCK][0][0].type
         groups[_GRID] = [[builder.coerce(size, size_type).to(size_type)] for size in steps.grid]
 
         def start(added: Sequence[Size]) -> None:
             for parameter, value in zip(convention.parameters, added, strict=True):
-                groups[_KERNEL_OPERANDS].append(builder.coerce(value, "i64").to(parameter.type))
+                groups[_KERNEL_OPERANDS].append(_argument(builder, value, parameter.type))
             if self._token_types:
                 groups[_DEPENDENCIES] = self._tokens
             attributes = attributes_of(self._op)
@@ -60,7 +67,8 @@ class _Launch:
             launch = builder.op(self._op.name, flat, self._token_types, extra=attributes)
             self._tokens = builder.wrap(launch.results)
 
-        steps.run(self, start)
+        with builder.ir.InsertionPoint(self._op), builder.location:
+            steps.run(memory or self, start)
         replace_op(self._op, [it.value for it in self._tokens])
 
     def acquire(self, buffer: Buffer) -> Expr:
@@ -68,7 +76,7 @@ class _Launch:
         if self._groups[_STREAM]:
             raise OpError(
                 self._op,
-                f"is already bound to a stream, so it cannot be given a {buffer.parameter.name}; "
+                f"is already bound to a stream, so it cannot be given a {buffer.parameter.name}",
                 "lower the loop before the host code, or use strategy 'static' with no plan",
             )
         builder, words = self._builder, (buffer.byte_count + (_WORD_BYTES - 1)) // _WORD_BYTES
@@ -79,9 +87,8 @@ class _Launch:
         self._allocated[buffer.parameter.name] = memory
         if buffer.is_zeroed:
             self._chain("gpu.memset", [memory, builder.const(0)])
-        start = builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index").to("i64")
-        is_pointer = buffer.parameter == COUNTER
-        return builder.expr("llvm.inttoptr", [start], COUNTER.type) if is_pointer else start
+        start = builder.expr("memref.extract_aligned_pointer_as_index", [memory], "index")
+        return _argument(builder, start.to("i64"), buffer.parameter.type)
 
     def release(self, buffer: Buffer, argument: Expr) -> None:
         self._chain("gpu.dealloc", [self._allocated[buffer.parameter.name]])
@@ -94,16 +101,29 @@ class _Launch:
         return results[: len(types)]
 
 
+def _argument(builder: Builder, given: Any, type_: str) -> Expr:
+    """From an int, or from a value that is an integer or a pointer."""
+    is_ours = isinstance(given, int | Expr)
+    value = builder.coerce(given, "i64") if is_ours else builder.wrap([given])[0]
+    if str(value.type) == type_:
+        return value
+    if "ptr" in str(value.type):
+        value = builder.expr("llvm.ptrtoint", [value], "i64")
+    if "ptr" in type_:
+        return builder.expr("llvm.inttoptr", [value.to("i64")], type_)
+    return value.to(type_)
+
+
 def _check_cluster(launch: Operation, launched: list[Expr], cluster: Dim3) -> None:
     sizes = tuple(constant(size.value) for size in launched)
     if sizes and cluster == (1, 1, 1) != sizes:
         raise OpError(
             launch,
-            "launches clusters, but the kernel's scheduler was not told of them; "
-            "give the kernel a 'known_cluster_size'",
+            "launches clusters, but the kernel's scheduler was not told of them",
+            Phrase.STATE_CLUSTER,
         )
     if any(size not in (None, known) for size, known in zip(sizes, cluster, strict=False)):
-        raise OpError(launch, f"launches other clusters than the kernel's {cluster}; use those")
+        raise OpError(launch, f"launches other clusters than the kernel's {cluster}", "use those")
     for size, found, known in zip(launched, sizes, cluster, strict=False):
         if found is None:
             _assert(launch, size.eq(known), f"clusters must have the shape {cluster}; use that")
@@ -116,7 +136,9 @@ def _check_grid(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:
     for rule in grid_rules(least, cluster):
         if rule.is_broken:
             found = ", ".join("?" if it is None else str(it) for it in sizes)
-            raise OpError(launch, f"cannot start: its {rule.message(f'({found})')}")
+            raise OpError(
+                launch, f"cannot start: its grid {rule.requirement}, found ({found})", rule.fix
+            )
 
 
 def _guard(launch: Operation, grid: list[Expr], cluster: Dim3) -> None:

@@ -5,15 +5,15 @@ from types import TracebackType
 from typing import Any, Self
 
 from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
-from ..errors import OpError
+from ..errors import CompileError, OpError
 from ..ir.bindings import (
-    UPSTREAM,
     Attribute,
     Block,
     Location,
     Operation,
     Value,
     bindings_of,
+    building_package,
     unwrapped,
 )
 from ..ir.builder import Builder
@@ -41,9 +41,11 @@ def _check_loop(loop: Operation) -> None:
         )
     blocks, *spare = (list(region.blocks) for region in loop.regions)
     if spare not in ([], [[]]):
-        raise OpError(loop, "has more than one body; put all of a tile's work in the first region")
+        raise OpError(
+            loop, "has more than one body", "put all of a tile's work in the first region"
+        )
     if not blocks:
-        raise OpError(loop, "has an empty region; give it a block that ends in 'clc.yield'")
+        raise OpError(loop, "has an empty region", "give it a block that ends in 'clc.yield'")
     wanted = ("index", "index", "index", *carried)
     if (found := type_names(blocks[0].arguments)) != wanted:
         raise OpError(
@@ -56,7 +58,7 @@ def _check_loop(loop: Operation) -> None:
         if last is None or not (last.name in (YIELD.name, "llvm.unreachable") or last.successors):
             raise OpError(
                 loop,
-                "has a block that ends in neither 'clc.yield' nor a branch; "
+                "has a block that ends in neither 'clc.yield' nor a branch",
                 "the body cannot return or break, so yield to go on to the next tile",
             )
     if len(blocks) == 1:
@@ -78,7 +80,8 @@ def _check_dominance(body: Block) -> None:
                 if operand in undefined:
                     raise OpError(
                         user,
-                        f"uses operand #{index} before its definition; define it first, or carry "
+                        f"uses operand #{index} before its definition",
+                        "define it first, or carry "
                         "it from the previous tile as an operand of the loop",
                     )
         undefined.difference_update(unwrapped(op.results))
@@ -190,14 +193,15 @@ class PersistentLoop:
             loop.yield_(arith.addf(total, memref.load(values, [x])))
         (total,) = loop.results
 
-    Keyword options are the op's attributes. Under a DSL's own MLIR package, pass one of its
-    locations as `loc`, unless there are carried values to tell the package by.
+    Keyword options are the op's attributes. It works in any MLIR package.
     """
 
     def __init__(self, *carried: Value, loc: Location | None = None, **options: Any) -> None:
         values = unwrapped(getattr(item, "result", item) for item in carried)
         known = [loc] if loc is not None else values
-        ir = (bindings_of(known[0]) if known else UPSTREAM).ir
+        if (bindings := bindings_of(known[0]) if known else building_package()) is None:
+            raise CompileError("PersistentLoop has nowhere to go; call it under an InsertionPoint")
+        ir = bindings.ir
         self._builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
         # Inside a pass, MLIR aborts on any write to this flag.
         if not self._builder.context.allow_unregistered_dialects:

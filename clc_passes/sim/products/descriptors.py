@@ -11,8 +11,7 @@ from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory
 from ..engine.sites import Site
 from ..engine.threads import Thread
-from .products import BITS, Elements
-from .tensor_maps import CHUNK, swizzled
+from ..models.tensor_maps import CHUNK, swizzled
 
 DEPTH = 32
 """The bytes along K that one instruction takes from each row of a dense matrix."""
@@ -51,8 +50,8 @@ def chunks_of(matrix: Matrix) -> np.ndarray:
     return swizzled(start + offsets, span, atom)
 
 
-@functools.lru_cache(1024)
-def _bit_places(matrix: Matrix, width: int) -> np.ndarray:
+def places_of(matrix: Matrix, width: int) -> np.ndarray:
+    """The distance in bits of each element of `width` bits, by row and K."""
     chunks = 8 * chunks_of(matrix)
     # Values of 4 and 6 bits that take a byte each are packed at the start of their 16 bytes.
     count = CHUNK * 8 // matrix.element_bits
@@ -62,12 +61,6 @@ def _bit_places(matrix: Matrix, width: int) -> np.ndarray:
             chunks[row // count - matrix.first // count] + row[:, None] % count * width
         )
     return np.asarray(chunks[:, :, None] + np.arange(count) * width).reshape(len(chunks), -1)
-
-
-def elements_of(thread: Thread, matrix: Matrix, rank: int, type_: str) -> Elements:
-    """By row and K. Call `cells_of` first, which checks the descriptor."""
-    origin = thread.cluster.parts[SharedMemory].origin(rank)
-    return Elements(type_, origin, _bit_places(matrix, BITS[type_]))
 
 
 @functools.lru_cache(4096)
@@ -84,10 +77,13 @@ class Footprints(dict[tuple[Matrix, int], tuple[int, list[Cell]]]):
 
 
 def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell]:
-    """A buffer that one copy has filled stays one cell, however little of each line is read."""
+    """A buffer that one copy has filled stays one cell, however little of each line is read.
+
+    A cluster that is not watched needs no cells, so only the bounds are checked there.
+    """
     memory, known = thread.cluster.parts[SharedMemory], thread.cluster.parts[Footprints]
-    count, cells = known.get((matrix, rank), (0, []))
-    if count == len(memory.cells):
+    count, cells = known.get((matrix, rank), (-1, []))
+    if count == len(memory.cells) * thread.cluster.is_watched:
         return cells
     if matrix.descriptor >> 61 not in _SWIZZLES:
         message = f"in {thread} is given the descriptor {matrix.descriptor:#x}, whose swizzle"
@@ -95,11 +91,19 @@ def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell
     (chunks, runs), base, cells = _footprint(matrix), rank << RANK_SHIFT, []
     for start, size in runs:
         memory.check_within(thread, site, base + start, size)
+        if not thread.cluster.is_watched:
+            continue
+        # Bytes whose writes were not recorded may hold any number of buffers.
+        for cell in memory.overlapping(base + start, size):
+            if cell.size > CHUNK and not (cell.incoming or cell.writes):
+                low, high = max(cell.address - base, start), min(cell.address - base + cell.size, start + size)
+                for offset in chunks.intersection(range(low & -CHUNK, high, CHUNK)):
+                    memory.find(thread, site, base + offset, CHUNK, 1)
         for cell in memory.overlapping(base + start, size):
             offset = cell.address - base
             if offset in chunks or not chunks.isdisjoint(
                 range(offset & -CHUNK, offset + cell.size, CHUNK)
             ):
                 cells.append(cell)
-    known[matrix, rank] = len(memory.cells), cells
+    known[matrix, rank] = len(memory.cells) * thread.cluster.is_watched, cells
     return cells

@@ -61,8 +61,7 @@ class _Caches(dict[int, Any]):
     def __missing__(self, device: int) -> Any:
         _, keys, target, backend, binder = entry = self._own[device]
         if target.backend in _BACKENDS:
-            self._kernel.compile = compile_for_launch
-            parser = _Parser(backend, self._setting, self._kernel.arg_names)
+            parser = _Parser(backend, self._setting, self._kernel)
             entry = keys.setdefault(self._setting, ({}, {}, target, parser, binder))
         self[device] = entry
         return entry
@@ -75,9 +74,9 @@ class _Caches(dict[int, Any]):
 class _Parser:
     """Triton's back end, but for adding our options to those of a launch that has to compile."""
 
-    def __init__(self, backend: Any, setting: Setting, parameters: list[str]) -> None:
-        self._backend, self._setting = backend, setting
-        self._keywords = [it for it in TRITON_KEYWORDS.names if it not in parameters]
+    def __init__(self, backend: Any, setting: Setting, kernel: Any) -> None:
+        self._backend, self._setting, self._kernel = backend, setting, kernel
+        self._keywords = [it for it in TRITON_KEYWORDS.names if it not in kernel.arg_names]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
@@ -90,4 +89,5 @@ class _Parser:
         chosen = {name: given.pop(name) for name in self._keywords if name in given}
         options = self._backend.parse_options(given)
         vars(options).update(launch_options(TRITON_KEYWORDS.parse(chosen, loop), request, policy))
+        self._kernel.compile = compile_for_launch  # Triton sets its own for each new device.
         return options

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, NamedTuple
 
-from ...contract.grid import check_grid
+from ...contract.grid import check_grid, grid_rules
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import MAX_TILES, Dim3
 from . import contest, streams, tuning
 from .contest import Choice
 from .launcher import Hooks, Queue, is_heard
 from .occupancy import multiprocessors, residents
+from .options_key import DECORATOR
 from .rivals import Rivals, cause_of
 
 _LAUNCHES_BETWEEN_CONTESTS = 2048
@@ -57,11 +58,11 @@ def magnitudes_of(grid: Dim3, integers: Sequence[Any]) -> tuple[int, ...]:
 
 class Chooser:
     def __init__(self, kernel: Any, device: int, step_aside: Callable[[], None]) -> None:
-        """`kernel` is the plain form, loaded on `device`, with Triton's launcher. `step_aside` is
-        called if no launch of it can ever have a choice."""
+        """`kernel` is the plain form, loaded on `device`. `step_aside` is called if
+        no launch of it can ever have a choice."""
         self._kernel, self._device, self._step_aside = kernel, device, step_aside
         self._rivals: Rivals = kernel.rivals
-        self._run, self._integers = kernel._run, integers_of(kernel)
+        self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
         self._residents = 0
         # Until the kernel is analysed, we only know that an SM holds at least one block.
@@ -78,7 +79,7 @@ class Chooser:
         """Takes what Triton's launcher takes."""
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None  # Even an empty chain of hooks costs a call into Python.
-        grid = index(x), index(y), index(z)
+        grid, hooks = (index(x), index(y), index(z)), (for_hooks, enter, leave)
         if self._least_tiles <= grid[0] * grid[1] * grid[2] <= MAX_TILES:
             key = grid, self._integers(arguments)
             self._latest = shape = self._by_launch.get(key) or self._shape_of(key, stream)
@@ -88,13 +89,13 @@ class Chooser:
             if (is_due or in_graphs) and streams.is_capturing(stream):
                 form = in_graphs or form
             elif is_due:
-                if self._launch_timed(shape, grid, stream, (for_hooks, enter, leave), arguments):
+                if self._launch_timed(shape, grid, stream, hooks, arguments):
                     return
                 form = shape.choice.form
             if form != _PLAIN:
-                self._launch_form(form, grid, stream, (for_hooks, enter, leave), arguments)
+                self._launch_form(form, grid, stream, hooks, arguments)
                 return
-        self._run(x, y, z, stream, function, packed, for_hooks, enter, leave, *arguments)
+        self._plain(grid, stream, hooks, arguments)
 
     def latest_choice(self) -> Choice | None:
         """For the last launch that had a choice, or None while its forms are being timed."""
@@ -124,11 +125,10 @@ class Chooser:
             return _Shape(magnitudes, Choice(_PLAIN, "an autotuner is timing it"), [], tiles)
         with self._rivals.lock:
             may_compile = not streams.is_capturing(stream)
-            if not self._residents and (may_compile or self._rivals.is_surveyed):
+            if not self._residents:
                 self._size_up(may_compile)
-            if tiles < self._least_tiles or not self._residents:
+            if tiles < self._least_tiles or not self._is_legal(grid):
                 return _Shape(magnitudes, self._no_choice(), [], tiles)
-            check_grid(self._kernel.name, grid, (1, 1, 1))
             for known in (self._by_launch, self._by_magnitudes):
                 if len(known) >= _KNOWN_SHAPES:
                     known.clear()
@@ -148,8 +148,15 @@ class Chooser:
             self._rivals.dropped["every form"] = cause_of(error)
         if self._least_tiles > MAX_TILES:
             self._step_aside()
-        elif self._rivals.policy.prepares_forms and may_compile:
-            self._rivals.prepare()
+        elif self._rivals.policy.prepares_forms:
+            for name in self._rivals.names(contest.LEAST_TILES):
+                self._load(name, may_compile)
+
+    def _is_legal(self, grid: Dim3) -> bool:
+        """A program that has no decorator gets Triton's own error, from the plain launch."""
+        if self._rivals.policy.asked_by == DECORATOR:
+            check_grid(self._kernel.name, grid, (1, 1, 1))
+        return not any(it.is_broken for it in grid_rules(grid, (1, 1, 1)))
 
     @property
     def _traits(self) -> Any:
@@ -168,7 +175,7 @@ class Chooser:
         return shape
 
     def _load(self, name: str, may_compile: bool) -> bool:
-        if name not in self._queues and (may_compile or name in self._rivals.kernels):
+        if may_compile and name not in self._queues:
             try:
                 if kernel := self._rivals.kernel(name):
                     kernel._init_handles()
@@ -205,7 +212,7 @@ class Chooser:
         stopwatch: Any = None,
     ) -> None:  # fmt: skip
         around = _Around(hooks, stopwatch) if stopwatch or hooks[2] else None
-        queue = self._queues.get(name) or self._queues[_PLAIN]
+        queue = self._queues.get(name) or self._plain
         try:
             queue(
                 grid, stream, (hooks[0], around.enter, around.leave) if around else hooks, arguments
@@ -214,7 +221,7 @@ class Chooser:
             if name == _PLAIN or (around and around.has_launched):
                 raise
             # If this raises too, the fault is the caller's and the form stays.
-            self._queues[_PLAIN](grid, stream, hooks, arguments)
+            self._plain(grid, stream, hooks, arguments)
             self._drop(name, error)
 
     def _launch_timed(

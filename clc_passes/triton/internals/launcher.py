@@ -20,6 +20,7 @@ Queue: TypeAlias = Callable[[Dim3, int, Hooks, Sequence[Any]], None]
 
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)
+_NVIDIAS_LAUNCHER = "triton.backends.nvidia.driver", "CudaLauncher"
 
 
 def added_parameters(convention: LaunchConvention) -> dict[str, str]:
@@ -52,11 +53,9 @@ def queue_of(
     convention: LaunchConvention, kernel: Any, run: Callable[..., None], ordinal: int
 ) -> Queue:
     """For a loaded kernel, and Triton's launcher for it."""
-    metadata, binary = kernel.metadata, (kernel.function, kernel.packed_metadata)
+    metadata, queue_binary = kernel.metadata, _binary_queue(kernel, run)
     if not convention.parameters:
-        return lambda grid, stream, hooks, arguments: run(
-            *grid, stream, *binary, *hooks, *arguments
-        )
+        return queue_binary
     request, is_nvidia = request_in(metadata._asdict()), metadata.target.backend == "cuda"
     # All programs of a cooperative launch must fit at once, so it can have no more of them.
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
@@ -80,18 +79,49 @@ def queue_of(
             if len(known) >= _CACHED_GRIDS:
                 known.clear()
             steps = known[grid] = steps_of(grid, plans)
-        if not steps.buffers:
-            run(*steps.grid, stream, *binary, *hooks, *arguments, *steps.arguments)
+        units, unbuffered, buffers = steps
+        if not buffers:
+            queue_binary(units, stream, hooks, (*arguments, *unbuffered))
             return
 
         def start(added: Any) -> None:
-            if is_rival and added[steps.buffers[0][0]] <= SEATED:
+            if is_rival and added[buffers[0][0]] <= SEATED:
                 raise LaunchError("the GPU has no memory left for the form's counters")
-            run(*steps.grid, stream, *binary, *hooks, *arguments, *added)
+            queue_binary(units, stream, hooks, (*arguments, *added))
 
         steps.run(memory_on(stream), start)
 
     return queue
+
+
+def _binary_queue(kernel: Any, run: Any) -> Queue:
+    """NVIDIA's launcher only finds scratch memory, and then calls C. For a kernel that needs none
+    we call C ourselves, which pays for much of what a plan adds to a launch."""
+    function, packed = kernel.function, kernel.packed_metadata
+    is_nvidias = (type(run).__module__, type(run).__name__) == _NVIDIAS_LAUNCHER
+    needs = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
+    if not is_nvidias or any(getattr(run, it, False) for it in needs):
+        return lambda grid, stream, hooks, arguments: run(
+            *grid, stream, function, packed, *hooks, *arguments
+        )
+    launch, is_cooperative, is_early = run.launch, run.launch_cooperative_grid, run.launch_pdl
+    annotations, signature = (getattr(run, it, None) for it in ("arg_annotations", "kernel_signature"))
+
+    def queue_in_3_6(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
+        (x, y, z), (for_hooks, enter, leave) = grid, hooks
+        launch(
+            x, y, z, stream, function, is_cooperative, is_early, None, None, packed,
+            for_hooks, enter, leave, *arguments,
+        )  # fmt: skip
+
+    def queue(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
+        (x, y, z), (for_hooks, enter, leave) = grid, hooks
+        launch(
+            x, y, z, stream, function, is_cooperative, is_early, packed,
+            for_hooks, enter, leave, None, None, annotations, signature, arguments,
+        )  # fmt: skip
+
+    return queue_in_3_6 if signature is None else queue
 
 
 def _nvidia_memory(ordinal: int) -> Callable[[int], Memory]:

@@ -29,6 +29,7 @@ from .options_key import (
 )
 from .rivals import Rivals, Survey, cause_of
 from .store import Store
+from .untraced import untraced
 
 OF_LAUNCH = Request(chooses_at_launch=True)
 _OPTIONS_THAT_ADD_NO_CODE = {
@@ -47,6 +48,7 @@ class Recipe:
     policy: Policy
     others: dict[str, Any] = field(default_factory=dict)
 
+    @untraced
     def compile(self) -> Any:
         kernel = self._compile()
         if kernel.rivals and self.policy.prepares_forms and not tuning.is_trial():
@@ -87,6 +89,7 @@ class Recipe:
             self.options[OPTIONS_KEY],
         )  # fmt: skip
 
+    @untraced
     def _analyse(self, store: Store, text: str | None) -> dict[str, Any]:
         if fields := store.read("survey", self.policy.asked_by == DECORATOR):
             return fields
@@ -122,6 +125,7 @@ class Recipe:
             )
         return kernel
 
+    @untraced
     def _form(self, **changes: Any) -> Any:
         options = changed(self.options, **changes)
         return backend.compile_persistent(self.source, self.target, options, **self.others)

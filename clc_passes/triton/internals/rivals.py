@@ -54,10 +54,6 @@ class Rivals:
             reason = f"the analysis failed: {cause_of(error)}"
             return Survey(plain_reason=reason, whole_reason=reason)
 
-    @property
-    def is_surveyed(self) -> bool:
-        return "survey" in vars(self)
-
     def names(self, tiles: int) -> list[str]:
         """The forms that are worth a try on such a grid."""
         traits = self.survey.traits

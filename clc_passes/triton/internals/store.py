@@ -5,6 +5,7 @@ import hashlib
 import json
 from typing import Any
 
+from triton import knobs
 from triton.runtime.cache import get_cache_manager
 
 from ..version import package_hash
@@ -18,6 +19,8 @@ class Store:
 
     def read(self, *name: object) -> Any:
         """None if the fact is missing, damaged or out of reach."""
+        if knobs.compilation.always_compile:
+            return None
         try:
             folder, file = self._place(name)
             with open(get_cache_manager(folder).get_file(file), encoding="utf-8") as stream:
@@ -27,6 +30,8 @@ class Store:
             return None
 
     def write(self, value: Any, *name: object) -> None:
+        if knobs.compilation.always_compile:
+            return
         with contextlib.suppress(Exception):
             folder, file = self._place(name)
             text = json.dumps([value, _digest(folder, file, value)])

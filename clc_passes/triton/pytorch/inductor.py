@@ -149,7 +149,7 @@ def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> None:
     import torch
 
     is_compiling = torch._guards.TracingContext.try_get() is not None
-    if is_compiling or tuner.triton_interpret or tuner.device_props.type not in ("cuda", "hip"):
+    if is_compiling or tuner.triton_interpret or tuner.device_props.type != "cuda":
         return
     _finish_tuning(tuner, arguments)
     if len(tuner.launchers) != 1:

@@ -7,7 +7,7 @@ from triton.runtime import driver
 
 from ...contract.options import LoopOptions
 from ...hardware.limits import Dim3
-from ..internals import rules, streams
+from ..internals import contest, rules, streams
 from ..internals.compiled import PlainKernel
 from ..internals.occupancy import multiprocessors
 from ..internals.recipe import OF_LAUNCH, compile_for_launch, launch_options
@@ -32,7 +32,7 @@ class _Enabled:
     def __init__(self, kernel: InductorKernel, plain: Runner, rule: rules.Rule) -> None:
         self._kernel, self._plain, self._rule = kernel, plain, rule
         self._compiled: Any = None
-        self._has_failed, self._lock = False, threading.Lock()
+        self._is_loaded, self._has_failed, self._lock = False, False, threading.Lock()
         self._plain_grids: set[Dim3] = set()
 
     def runner(self) -> Runner:
@@ -46,15 +46,10 @@ class _Enabled:
 
     def _launch(self, x: int, y: int, z: int, stream: int, *rest: Any) -> bool:
         """False if that is left to Inductor's runner."""
-        compiled = self._compiled
-        if compiled is None or compiled.chooser is None:
-            if self._compiled is None and streams.is_capturing(stream):
-                return False
-            if not self._may_differ(x * y * z, rest):
-                self._leave_plain((x, y, z))
-                return False
-            compiled = self._compiled
-        hooks, arguments = self._kernel.unpack(rest)
+        if not self._is_loaded and not self._load(x * y * z, stream, rest):
+            self._leave_plain((x, y, z))
+            return False
+        compiled, (hooks, arguments) = self._compiled, self._kernel.unpack(rest)
         compiled.run(
             x, y, z, stream, compiled.function, compiled.packed_metadata, *hooks, *arguments
         )
@@ -67,32 +62,27 @@ class _Enabled:
             self._plain_grids.clear()
         self._plain_grids.add(grid)
 
-    def _may_differ(self, tiles: int, rest: tuple[Any, ...]) -> bool:
-        """Whether the launch may take another form. The kernel is then compiled and loaded."""
-        if self._compiled is not None and not isinstance(self._compiled, PlainKernel):
-            return True
-        options, policy = self._rule.options, self._rule.policy
+    def _load(self, tiles: int, stream: int, rest: tuple[Any, ...]) -> bool:
+        """Get the kernel from Triton, unless the launch is sure to be plain."""
+        if self._rule.policy.prepares_forms:
+            tiles = contest.LEAST_TILES
         is_small = tiles <= multiprocessors(driver.active.get_current_device())
-        if self._has_failed or (
-            is_small and options == LoopOptions() and not policy.prepares_forms
-        ):
+        is_sure = self._has_failed or (is_small and self._rule.options == LoopOptions())
+        if is_sure or streams.is_capturing(stream):
             return False
         with self._lock:
             try:
-                compiled = self._compiled or self._compile(rest)
-                may_differ = not isinstance(compiled, PlainKernel) or (
-                    not is_small and bool(compiled.rivals.names(tiles))
-                )
-                if may_differ:
+                self._compiled = compiled = self._compiled or self._compile(rest)
+                is_plain = isinstance(compiled, PlainKernel)
+                if not is_plain or (not is_small and compiled.rivals.names(tiles)):
                     compiled._init_handles()
+                    self._is_loaded = True
             except Warning:
                 raise
             except Exception as error:
                 self._has_failed = True
                 warn_of_plain(self._kernel.name, error)
-                return False
-            self._compiled = compiled
-        return may_differ
+        return self._is_loaded
 
     def _compile(self, rest: tuple[Any, ...]) -> Any:
         self._kernel.check(rest)

@@ -75,3 +75,17 @@ def gpu(monkeypatch):
     monkeypatch.setattr(launch_memory, "memory_of", lambda _: mock)
     monkeypatch.setattr(device, "is_capturing", lambda _: False)
     return mock
+
+
+@pytest.fixture
+def clock(gpu, monkeypatch):
+    import triton_choices
+
+    from clc_passes.triton.internals import streams
+
+    clock = triton_choices.Clock(gpu)
+    monkeypatch.setattr(streams, "stopwatch", clock.stopwatch)
+    monkeypatch.setattr(streams, "is_capturing", lambda _: clock.is_capturing)
+    for kernel in (triton_choices.even, triton_choices.ragged, triton_choices.causal):
+        kernel.device_caches.clear()
+    return clock

@@ -1,7 +1,6 @@
 """What `auto` launches, on a mock GPU whose forms take the times that a test gives them."""
 
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,59 +9,11 @@ pytest.importorskip("triton")
 
 import triton
 import triton.language as tl
+from triton_choices import OUT, TILES, causal, even, form_of, ragged
 
 import clc_passes as clc
 from clc_passes.triton import persistent
 from clc_passes.triton.internals import backend, chooser, splice, streams
-
-OUT = triton.MockTensor(tl.int32)
-TILES = 100_000
-
-
-@triton.jit
-def even(out, offset, BLOCK: tl.constexpr):
-    tl.store(out + offset + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
-
-
-@triton.jit
-def ragged(out, offset, BLOCK: tl.constexpr, lengths):
-    for row in range(tl.load(lengths + tl.program_id(0))):
-        tl.store(out + offset + row * BLOCK + tl.arange(0, BLOCK), 1)
-
-
-def form_of(launch):
-    return "longest-first" if launch.metadata.clc_plan else launch.metadata.clc_strategy
-
-
-class Clock:
-    """Gives each timed launch the nanoseconds for a tile that its strategy has in `times`."""
-
-    def __init__(self, gpu):
-        self.gpu, self.times, self.is_ready, self.is_capturing, self.timed = gpu, {}, True, False, 0
-
-    def stopwatch(self, device, stream):
-        self.timed += 1
-        index = len(self.gpu.launches)
-
-        def nanoseconds():
-            return self.times[form_of(self.gpu.launches[index])] * TILES if self.is_ready else None
-
-        return SimpleNamespace(start=lambda: None, stop=lambda: None, nanoseconds=nanoseconds)
-
-    def launch(self, kernel, block, count=30, tiles=TILES, offset=16):
-        before = len(self.gpu.launches)
-        for _ in range(count):
-            kernel[(tiles,)](*(OUT, offset, block, OUT)[: len(kernel.arg_names)])
-        assert len(self.gpu.launches) == before + count, "a kernel ran twice"
-        return [form_of(it) for it in self.gpu.launches[before:]]
-
-
-@pytest.fixture
-def clock(gpu, monkeypatch):
-    clock = Clock(gpu)
-    monkeypatch.setattr(streams, "stopwatch", clock.stopwatch)
-    monkeypatch.setattr(streams, "is_capturing", lambda _: clock.is_capturing)
-    return clock
 
 
 def test_a_small_grid_is_plain_and_never_timed(clock):
@@ -75,7 +26,7 @@ def test_a_small_grid_is_plain_and_never_timed(clock):
     [
         (even, 128, {"grid": 0.6, "atomic": 1.0, "static": 0.2}, "static"),
         (even, 128, {"grid": 0.6, "atomic": 1.0, "static": 0.7}, "grid"),
-        (even, 1024, {"grid": 1.0, "atomic": 1.0, "static": 0.98}, "grid"),
+        (even, 512, {"grid": 1.0, "atomic": 1.0, "static": 0.98}, "grid"),
         (even, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.4}, "atomic"),
         (ragged, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.29}, "atomic"),
         (ragged, 128, {"grid": 0.6, "atomic": 0.3, "static": 0.1}, "static"),
@@ -89,13 +40,29 @@ def test_the_fastest_form_wins_if_it_wins_clearly(clock, kernel, block, times, w
     assert clock.timed <= 11
 
 
+def test_large_tiles_that_are_alike_are_left_to_tritons_own_launcher(clock):
+    assert set(clock.launch(kernel := persistent(even), 1024)) == {"grid"}
+    compiled = kernel[(TILES,)](OUT, 16, 1024)
+    assert (clock.timed, compiled.rivals.kernels) == (0, {})
+    assert "MockGpu.launcher_cls" in compiled.run.__qualname__
+
+
+def test_a_reduction_does_not_make_tiles_uneven(gpu):
+    @triton.jit
+    def row_sums(x, out):
+        row = tl.load(x + tl.program_id(0) * 4096 + tl.arange(0, 4096))
+        tl.store(out + tl.program_id(0), tl.sum(row))
+
+    assert persistent(row_sums)[(TILES,)](OUT, OUT).rivals.kernels == {}
+
+
 def test_long_tiles_meet_no_rival(clock):
     clock.times = {"grid": 100}
     assert set(clock.launch(persistent(ragged), 8192)) == {"grid"}
     assert clock.timed == 2
 
 
-@pytest.mark.parametrize(("block", "guess"), [(128, "static"), (1024, "grid")])
+@pytest.mark.parametrize(("block", "guess"), [(128, "static"), (512, "grid")])
 def test_a_capture_takes_the_first_guess(clock, block, guess):
     clock.launch(kernel := persistent(even), block, count=1)
     clock.is_capturing = True
@@ -106,6 +73,8 @@ def test_no_form_is_compiled_during_a_capture(clock):
     clock.launch(kernel := persistent(even), 128, count=1, tiles=1)
     clock.is_capturing = True
     assert set(clock.launch(kernel, 128)) == {"grid"}
+    clock.is_capturing = False
+    assert set(clock.launch(kernel, 128)) == {"grid"}, "the shape has been seen"
 
 
 def test_launches_go_on_while_the_times_are_not_ready(clock):
@@ -146,12 +115,6 @@ def test_a_form_that_does_not_fit_leaves_the_plain_kernel(clock, monkeypatch):
 def test_a_grid_that_no_form_takes_is_refused(clock):
     with pytest.raises(clc.LaunchError, match="size y must be from 0 to 65535"):
         persistent(even)[1, 70_000](OUT, 16, 128)
-
-
-@triton.jit
-def causal(out, offset, BLOCK: tl.constexpr):
-    for row in range(tl.program_id(0)):
-        tl.store(out + offset + row * BLOCK + tl.arange(0, BLOCK), 1)
 
 
 @pytest.mark.parametrize(
@@ -200,13 +163,13 @@ def test_a_form_that_fails_is_dropped_and_the_launch_still_runs(clock, monkeypat
     monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     spoil(clock.gpu, monkeypatch)
     kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 0.1, "static": 0.9}
-    assert set(clock.launch(kernel, 1024)[-10:]) == {"grid"}
-    assert cause in kernel[(TILES,)](OUT, 16, 1024).chooser.dropped["atomic"]
+    assert set(clock.launch(kernel, 512)[-10:]) == {"grid"}
+    assert cause in kernel[(TILES,)](OUT, 16, 512).rivals.dropped["atomic"]
 
 
 def test_a_stopwatch_that_fails_stops_only_the_timing(clock, monkeypatch):
     monkeypatch.setattr(streams, "stopwatch", _fail)
-    assert set(clock.launch(persistent(even), 1024)) == {"grid"}
+    assert set(clock.launch(persistent(even), 512)) == {"grid"}
 
 
 def test_a_hook_that_raises_does_not_run_the_kernel_twice(clock):
@@ -230,7 +193,7 @@ def test_every_form_gives_the_plain_kernels_bits(clock):
     """In a loop that Triton sees, one product is hoisted, and so the other is fused."""
     plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
     results = []
-    for form in (plain, *plain.chooser._kernels):
+    for form in (plain, *plain.rivals.kernels.values()):
         results.append(np.random.default_rng(0).random(512, np.float32))
         clc.check(form, results[-1], 0.9, 0.3, grid=16, schedules=1)
     assert len(results) == 3 and len({it.tobytes() for it in results}) == 1
@@ -240,7 +203,7 @@ def test_a_form_whose_bits_cannot_be_shown_is_not_tried(clock, monkeypatch):
     monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     monkeypatch.setattr(splice, "_ENTRY", re.compile("never"))
     plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
-    assert "could change the bits" in plain.chooser.dropped["static"]
+    assert "could change the bits" in plain.rivals.dropped["static"]
     assert form_of(clock.gpu.launches[-1]) == "grid"
 
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -18,7 +19,8 @@ import clc_passes as clc
 from clc_passes.contract.convention import SEATED
 from clc_passes.hardware.targets import TARGETS
 from clc_passes.triton import persistent, tiles
-from clc_passes.triton.internals import backend, jit, stages
+from clc_passes.triton.internals import jit, launcher, recipe, stages
+from clc_passes.triton.version import triton_release
 
 OUT = triton.MockTensor(tl.int32)
 ATOMIC = {"strategy": "atomic"}
@@ -190,7 +192,27 @@ def test_a_grid_that_cannot_be_counted_is_refused(gpu, grid):
 def test_no_thread_can_find_tritons_own_compile(gpu):
     kernel = persistent(fill)
     JITFunction.create_binder(kernel)
-    assert kernel.compile is backend.compile_persistent
+    assert kernel.compile is recipe.compile_for_launch
+
+
+@pytest.mark.parametrize("scratch_bytes", [0, 64])
+def test_nvidias_c_launcher_gets_what_triton_would_pass_it(gpu, monkeypatch, scratch_bytes):
+    from triton.backends.nvidia.driver import CudaLauncher
+
+    run, calls = object.__new__(CudaLauncher), []
+    vars(run).update(
+        launch=lambda *it: calls.append(it), launch_cooperative_grid="cooperative", launch_pdl="pdl",
+        num_ctas=1, global_scratch_size=scratch_bytes, global_scratch_align=1, gsan_enabled=False,
+        profile_scratch_size=0, profile_scratch_align=1,
+    )  # fmt: skip
+    if triton_release() > (3, 6):
+        run.arg_annotations, run.kernel_signature = "annotations", "signature"
+    allocator = SimpleNamespace(get=lambda: lambda size, *_: size)
+    monkeypatch.setattr(triton.runtime._allocation, "_allocator", allocator)
+    queue = launcher._binary_queue(SimpleNamespace(function=7, packed_metadata="packed"), run)
+    queue((2, 3, 4), 5, ("described", "enter", "leave"), ("a", "b"))
+    run(2, 3, 4, 5, 7, "packed", "described", "enter", "leave", "a", "b")
+    assert calls[0] == calls[1]
 
 
 def test_an_unknown_chip_gets_the_plain_kernel(gpu, monkeypatch):

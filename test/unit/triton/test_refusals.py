@@ -110,7 +110,7 @@ def test_argument(arguments, message):
         compile(store, **{"signature": SIGNATURE} | arguments)
 
 
-@pytest.mark.parametrize("wrong", [store.fn, triton.autotune([], [])(store), "static"])
+@pytest.mark.parametrize("wrong", [store.fn, lambda: None, "static"])
 def test_decorating_something_else(wrong):
     with pytest.raises(clc.CompileError, match=r"directly over @triton\.jit"):
         persistent(wrong)

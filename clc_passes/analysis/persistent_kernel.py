@@ -61,6 +61,12 @@ class PersistentKernel:
     def wants_plan(self) -> bool:
         return self.options.order == LONGEST_FIRST or any(it.split for it in self.pieces)
 
+    @property
+    def apart_parameters(self) -> list[tuple[int, int]]:
+        """The pairs that must not overlap in a launch that cuts tiles."""
+        splits = (it.split for it in self.pieces if it.split)
+        return [pair for it in splits for pair in plan_ops.apart_parameters(it)]
+
     def with_options(self, **options: Any) -> "PersistentKernel":
         return replace(self, options=self.options._replace(**options))
 

@@ -7,29 +7,10 @@ from contextlib import suppress
 
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, unwrapped
-from ..ir.traversal import defining_op
+from ..ir.traversal import defining_op, own_name
 from .effects import MEANINGS, Trait
 from .grid_ids import gpu_axis, grid_id
 
-_PURE_DIALECTS = ("arith.", "math.", "index.", "complex.")
-_PURE_OPS = frozenset(
-    """affine.apply affine.min affine.max builtin.unrealized_conversion_cast ub.poison
-    gpu.block_dim gpu.cluster_dim_blocks gpu.num_subgroups gpu.subgroup_size
-    gpu.dynamic_shared_memory clc.num_threads clc.num_warps
-    memref.assume_alignment memref.cast memref.collapse_shape memref.dim memref.expand_shape
-    memref.extract_aligned_pointer_as_index memref.extract_strided_metadata memref.get_global
-    memref.memory_space_cast memref.reinterpret_cast memref.subview memref.view
-    vector.bitcast vector.broadcast vector.create_mask vector.extract vector.fma
-    vector.from_elements vector.insert vector.reduction vector.shape_cast vector.step
-    llvm.add llvm.addrspacecast llvm.and llvm.ashr llvm.bitcast llvm.extractelement
-    llvm.extractvalue llvm.fadd llvm.fcmp llvm.fdiv llvm.fmul llvm.fneg llvm.fpext llvm.fptosi
-    llvm.fptrunc llvm.fsub llvm.getelementptr llvm.icmp llvm.insertelement llvm.insertvalue
-    llvm.inttoptr llvm.lshr llvm.mlir.addressof llvm.mlir.constant llvm.mlir.poison
-    llvm.mlir.undef llvm.mlir.zero llvm.mul llvm.or llvm.ptrtoint llvm.sdiv llvm.select llvm.sext
-    llvm.shl llvm.sitofp llvm.srem llvm.sub llvm.trunc llvm.udiv llvm.uitofp llvm.urem llvm.xor
-    llvm.zext nvvm.read.ptx.sreg.ntid.x nvvm.read.ptx.sreg.ntid.y
-    nvvm.read.ptx.sreg.ntid.z""".split()  # noqa: SIM905
-)
 THREAD_IDS = (
     "gpu.thread_id",
     "gpu.lane_id",
@@ -45,7 +26,7 @@ def is_pure(op: Operation) -> bool:
     """Whether the op's results depend on its operands and the launch alone."""
     if found := grid_id(op):
         return not found.names_tile
-    return op.name in _PURE_OPS or op.name.startswith(_PURE_DIALECTS)
+    return op.name == own_name(op) and MEANINGS.has(op, Trait.PURE)
 
 
 def is_worker_id(op: Operation) -> bool:

@@ -8,6 +8,7 @@ from ..analysis.grid_ids import grid_id
 from ..analysis.shared_memory import LOADS, SharedMemoryUse
 from ..analysis.thread_values import is_pure, is_worker_id
 from ..dialect.addresses import is_shared
+from ..dialect.loop import options_of
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import referenced_symbol
 from ..ir.traversal import attribute, defining_op, descendants
@@ -50,6 +51,7 @@ def _invariant_ops(
     varying = set(unwrapped(entry.arguments))
     invariant: list[Operation] = []
     effects_may_move = barriers_may_move = True
+    may_be_cut = options_of(loop).split
     for op in (view.operation for view in entry.operations):
         nested = [op, *descendants(op)]
         effects = [it for it in nested if not _has_no_effect(it)]
@@ -57,6 +59,7 @@ def _invariant_ops(
         is_set_up = with_shared_memory and all(map(_is_set_up_effect, effects))
         is_set_up &= barriers_may_move or not any(map(is_block_barrier, effects))
         can_move = not effects or (effects_may_move and (all(is_global_load) or is_set_up))
+        can_move &= not (may_be_cut and any(it.name == "scf.for" and it.results for it in nested))
         if can_move and not any(varying.intersection(unwrapped(it.operands)) for it in nested):
             invariant.append(op)
         else:

@@ -15,6 +15,8 @@ from .kinds import Effect, Table, by_name
 class Trait(enum.Flag):
     NONE = 0
     CALLS = enum.auto()
+    PURE = enum.auto()
+    """Its results depend on its operands and the launch alone."""
     PLAIN = enum.auto()
     """Two of them give the same value if their operands and `PROPERTIES` are the same."""
     ELEMENTWISE = enum.auto()

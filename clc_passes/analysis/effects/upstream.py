@@ -95,6 +95,22 @@ _OPERATORS = {
     "iota": "vector.step",
 }
 
+_PURE = """arith. math. index. complex. affine.apply affine.min affine.max
+    builtin.unrealized_conversion_cast ub.poison gpu.block_dim gpu.cluster_dim_blocks
+    gpu.num_subgroups gpu.subgroup_size gpu.dynamic_shared_memory clc.num_threads clc.num_warps
+    memref.assume_alignment memref.cast memref.collapse_shape memref.dim memref.expand_shape
+    memref.extract_aligned_pointer_as_index memref.extract_strided_metadata memref.get_global
+    memref.memory_space_cast memref.reinterpret_cast memref.subview memref.view vector.bitcast
+    vector.broadcast vector.create_mask vector.extract vector.fma vector.from_elements vector.insert
+    vector.reduction vector.shape_cast vector.step llvm.add llvm.addrspacecast llvm.and llvm.ashr
+    llvm.bitcast llvm.extractelement llvm.extractvalue llvm.fadd llvm.fcmp llvm.fdiv llvm.fmul
+    llvm.fneg llvm.fpext llvm.fptosi llvm.fptrunc llvm.fsub llvm.getelementptr llvm.icmp
+    llvm.insertelement llvm.insertvalue llvm.inttoptr llvm.lshr llvm.mlir.addressof
+    llvm.mlir.constant llvm.mlir.poison llvm.mlir.undef llvm.mlir.zero llvm.mul llvm.or
+    llvm.ptrtoint llvm.sdiv llvm.select llvm.sext llvm.shl llvm.sitofp llvm.srem llvm.sub llvm.trunc
+    llvm.udiv llvm.uitofp llvm.urem llvm.xor llvm.zext nvvm.read.ptx.sreg.ntid.x
+    nvvm.read.ptx.sreg.ntid.y nvvm.read.ptx.sreg.ntid.z"""
+
 _MEMREF_KINDS: dict[object, str] = dict(enumerate((
     "add", "add", "and", "assign", "maximum", "maxnum", "maxsi", "maxui", "minimum", "minnum",
     "minsi", "minui", "mul", "mul", "or", "xor",
@@ -109,6 +125,7 @@ ROWS = Rows(
     effects=_EFFECTS,
     traits={
         Trait.CALLS: "func.call func.call_indirect llvm.call",
+        Trait.PURE: _PURE,
         Trait.PLAIN: "arith.",
         Trait.SAME_BITS: "arith.bitcast llvm.bitcast",
         Trait.OWN_SLOT: "llvm.alloca memref.alloc memref.alloca",

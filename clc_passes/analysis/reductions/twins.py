@@ -30,7 +30,11 @@ class Twins:
         first, second = defining_op(one), defining_op(other)
         if first is None or second is None or not depth or first.name != second.name:
             return False
-        if len(first.results) > 1 or len(first.regions) or len(first.operands) != len(second.operands):
+        if (
+            len(first.results) > 1
+            or len(first.regions)
+            or len(first.operands) != len(second.operands)
+        ):
             return False
         pairs = zip(unwrapped(first.operands), unwrapped(second.operands), strict=True)
         if not all(self._are_equal(*it, depth - 1) for it in pairs):

@@ -1,5 +1,7 @@
 """Blocks measure each other's tiles while those run, so no tile may change what a cost loads."""
 
+import itertools
+
 from ...analysis.effects import Effect
 from ...analysis.memory import sides_of_copy
 from ...ir.builder import Expr
@@ -17,7 +19,8 @@ def read_and_written(costs: Costs) -> tuple[set[object], set[object]]:
 
 
 def stay_fixed(costs: Costs) -> Expr:
-    """False if the kernel writes such an object, or was passed one tensor for both uses."""
+    """False if the kernel writes such an object, or was passed one tensor for both uses. So too if
+    it was passed one tensor for two that the proof of its split took to be apart."""
     language, (read, written) = costs.language, read_and_written(costs)
     holds = language.builder.const(int(read.isdisjoint(written)), "i1")
 
@@ -25,8 +28,9 @@ def stay_fixed(costs: Costs) -> Expr:
         found = (language.address_of(own) for it, own in costs.arguments.items() if it in objects)
         return [it for it in found if it is not None]
 
-    targets = addresses(written) if read else []
-    for source in addresses(read):
-        for target in targets:
+    own = list(costs.arguments)
+    assumed = [({own[one]}, {own[other]}) for one, other in costs.kernel.apart_parameters]
+    for sources, targets in [(read, written)] * bool(read) + assumed:
+        for source, target in itertools.product(addresses(sources), addresses(targets)):
             holds &= source.ne(target)
     return holds

@@ -28,7 +28,12 @@ class Attempt:
         return Tile(self.kernel, self.roles[role], self.warp_size, self.language.can_copy)
 
     def prepared_tile(self, role: int = 0) -> Tile:
-        steps = (preparing.count_a_while, preparing.merge_a_late_block, preparing.isolate_a_bound, guards.sink_a_guard)
+        steps = (
+            preparing.count_a_while,
+            preparing.merge_a_late_block,
+            preparing.isolate_a_bound,
+            guards.sink_a_guard,
+        )
         for _ in range(_MOST_PREPARATIONS):
             tile = self.tile(role)
             if not any(step(tile, self.language) for step in steps):

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ...analysis.effects import MEANINGS
 from ...analysis.slices import FIRST_THREAD_READS
 from ...dialect.plan_ops import PROVED, SPLIT_RANGE
 from ...ir.bindings import Location, Operation, Value, unwrapped
@@ -13,14 +14,7 @@ from .editing import BOUNDS, Copies, copy_ops, named_like
 from .emitting import convert
 from .positions import trips
 
-_INDEX_ARITHMETIC = (
-    "arith.addi",
-    "arith.muli",
-    "arith.ext",
-    "tt.splat",
-    "tt.broadcast",
-    "tt.expand",
-)
+_INDEX_ARITHMETIC = ("add", "mul", "resize", "resize_unsigned", "broadcast", "reshape")
 
 
 class Piece(NamedTuple):
@@ -116,7 +110,7 @@ def _is_divided(index: Value) -> bool:
     while pending:
         for op in set(users(pending.pop())) - seen:
             seen.add(op)
-            if own_name(op).startswith(_INDEX_ARITHMETIC):
+            if MEANINGS.operator(op) in _INDEX_ARITHMETIC:
                 pending += unwrapped(op.results)
     return any(own_name(it) in ("arith.divsi", "arith.remsi") for it in seen)
 

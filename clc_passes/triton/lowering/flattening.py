@@ -9,31 +9,18 @@ import warnings
 from collections.abc import Iterator
 
 from ...analysis.dependence import Walk
-from ...analysis.effects import Effect, effects_of
+from ...analysis.effects import MEANINGS, Effect, Trait, effects_of
+from ...analysis.effects.accesses import write_operator
+from ...analysis.effects.ops import only_picks_cache
 from ...analysis.flow import is_carried
 from ...analysis.grid_ids import grid_id
 from ...analysis.persistent_kernel import PersistentKernel
 from ...compiler.diagnostics import source_position
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import ancestors, descendants, own_name
+from ...ir.traversal import ancestors, descendants, own_name, terminator
 from . import ttir
 
-
-def _tt(*names: str) -> set[str]:
-    return {ttir.opaque(f"tt.{name}") for name in names}
-
-
-_LOADS = _tt("load", "descriptor_load", "descriptor_gather")
-_WRITES = _tt("store", "atomic_rmw", "descriptor_store", "descriptor_scatter", "descriptor_reduce")
-_COMPUTES = _tt(
-    "addptr", "advance", "approx_divf", "bitcast", "broadcast", "cat", "clampf", "dot",
-    "dot_scaled", "expand_dims", "fp_to_fp", "gather", "histogram", "int_to_ptr", "join",
-    "make_range", "make_tensor_descriptor", "make_tensor_ptr", "map_elementwise",
-    "map_elementwise.return", "mulhiui", "precise_divf", "precise_sqrt", "ptr_to_int", "reduce",
-    "reduce.return", "reshape", "scan", "scan.return", "splat", "split", "trans", "unsplat",
-) | {ttir.POISON, ttir.ASSUME}  # fmt: skip
-_COMPUTING_DIALECTS = tuple(map(ttir.opaque, ("arith.", "math.", "scf.")))
 _MAY_TOUCH_MEMORY = Effect.READS | Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
 _OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
 
@@ -81,12 +68,12 @@ def _loads_of_own_stores(
     That fails where the load depends on the worker, or the author has fixed how many there are.
     """
     dependence, effects = kernel.dependence, kernel.code.effects
-    writes = [op for op in body if op.name in _WRITES]
+    writes = [op for op in body if _is_write(op)]
     if not writes:
         return
     written = frozenset[object]().union(*map(dependence.memory.touched_by, writes))
     walk, workers = Walk(), kernel.options.max_workers
-    for load in (op for op in body if op.name in _LOADS):
+    for load in (op for op in body if _is_load(op)):
         sources = dependence.sources(walk, unwrapped(load.operands), [load.block])
         if (
             any(effects[op] & _OF_WORKER for op in sources)
@@ -110,23 +97,35 @@ def _invariant_loops(
 
 
 def _obstacles(body: list[Operation]) -> Iterator[tuple[Operation, str]]:
-    loads = [op for op in body if op.name in _LOADS]
+    loads = [op for op in body if _is_load(op)]
     loops = {it for op in loads for it in ancestors(op) if it.name in (ttir.FOR, ttir.WHILE)}
     before_last_load = set(body[: body.index(loads[-1])] if loads else ())
     for op in body:
-        if op.name in _WRITES:
+        if _is_write(op):
             if op in before_last_load or not loops.isdisjoint(ancestors(op)):
                 yield op, "this write before a load"
         elif ttir.is_true(op, "isVolatile"):
             yield op, "this volatile load"
-        elif op.name not in _LOADS and not _only_computes(op):
+        elif not _is_load(op) and not _only_computes(op):
             yield op, f"this '{own_name(op)}'"
 
 
+def _is_load(op: Operation) -> bool:
+    effects = effects_of(op) & ~Effect.OBSERVES if only_picks_cache(op) else effects_of(op)
+    return effects == Effect.GROUP_SYNC | Effect.READS
+
+
+def _is_write(op: Operation) -> bool:
+    """A compare-and-swap is none, as it may take a lock."""
+    return Effect.GROUP_SYNC | Effect.WRITES in effects_of(op) and write_operator(op) != "swap"
+
+
 def _only_computes(op: Operation) -> bool:
-    if ttir.is_true(op, "pure"):
-        return not effects_of(op) & _MAY_TOUCH_MEMORY
-    return op.name in _COMPUTES or op.name.startswith(_COMPUTING_DIALECTS)
+    if "pure" in op.attributes:
+        return ttir.is_true(op, "pure") and not effects_of(op) & _MAY_TOUCH_MEMORY
+    is_structure = len(op.regions) or op == terminator(op.block) or op.name == ttir.ASSUME
+    has_effects = effects_of(op) & ~Effect.GROUP_SYNC or MEANINGS.has(op, Trait.CALLS)
+    return bool(is_structure or len(op.results)) and not has_effects
 
 
 def keep_bounds_in_order(loops: list[Operation]) -> None:

@@ -3,18 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...analysis.effects import MEANINGS, Effect, Trait, effects_of
 from . import ttir
 
-_READS = {
-    ttir.opaque(f"tt.{name}") for name in ("load", "descriptor_load", "descriptor_gather", "print")
-}
-_DERIVES = {ttir.opaque("arith.select")} | {
-    ttir.opaque(f"tt.{name}")
-    for name in (
-        *("addptr", "advance", "make_tensor_ptr", "make_tensor_descriptor", "bitcast"),
-        *("splat", "unsplat", "broadcast", "expand_dims", "reshape", "trans", "join", "split"),
-    )
-}
+_PRINT = ttir.opaque("tt.print")
 _YIELD, _CONDITION, _IF = (ttir.opaque(f"scf.{it}") for it in ("yield", "condition", "if"))
 _LOOP_BOUNDS = 3
 
@@ -43,9 +35,8 @@ def _may_be_written(pointer: Any) -> bool:
 
 def _flows_to(op: Any, place: int) -> Iterator[Any]:
     """The values that come from an operand. None stands for a write, or for a use not known."""
-    if op.name in _DERIVES:
-        yield from op.results
-    elif op.name == ttir.FOR:
+    effects = effects_of(op) & ~Effect.GROUP_SYNC
+    if op.name == ttir.FOR:
         yield from _carried(op, place - _LOOP_BOUNDS)
     elif op.name == ttir.WHILE:
         yield from _carried(op, place)
@@ -54,8 +45,15 @@ def _flows_to(op: Any, place: int) -> Iterator[Any]:
     elif op.name == _CONDITION:
         yield op.parent.results[place - 1]
         yield op.parent.regions[1].blocks[0].arguments[place - 1]
-    elif op.name not in _READS:
+    elif not effects and _gives_addresses(op):
+        yield from op.results
+    elif effects & ~Effect.OBSERVES != Effect.READS and op.name != _PRINT:
         yield None
+
+
+def _gives_addresses(op: Any) -> bool:
+    is_step = len(op.results) and not len(op.regions) and not MEANINGS.has(op, Trait.CALLS)
+    return bool(is_step) and all("!tt." in str(it.type) for it in op.results)
 
 
 def _carried(op: Any, place: int) -> Iterator[Any]:

@@ -57,15 +57,18 @@ def traits_of(draft: Draft) -> Traits:
 
 def watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
     """The tensors that a launch must find apart, for its plan to be safe: one that costs are loaded
-    from, and one of the same type that is written."""
+    from, and one of the same type that is written. With the pairs that a split's proof needs."""
     _, read, written = draft.cost_sources()
     types = ("!tt.ptr", "!tt.tensordesc", "!ttng.tensordesc")
-    tensors = list(enumerate(it for it in parameters(draft.op) if str(it.type).startswith(types)))
+    own = parameters(draft.op)
+    tensors = list(enumerate(it for it in own if str(it.type).startswith(types)))
+    assumed = [(own[one], own[other]) for one, other in draft.kernel.apart_parameters]
     return tuple(
         (at, other_at)
         for at, source in tensors
         for other_at, target in tensors
-        if source in read and target in written and source.type == target.type
+        if (source in read and target in written and source.type == target.type)
+        or (source, target) in assumed
     )
 
 

@@ -89,7 +89,10 @@ def outputs(kernel, constants, **options):
 
 
 def check_cuts(kernel, constants, **options):
-    cut, whole = outputs(kernel, constants, split=True, **options), outputs(kernel, constants, split=False)
+    cut, whole = (
+        outputs(kernel, constants, split=True, **options),
+        outputs(kernel, constants, split=False),
+    )
     np.testing.assert_allclose(cut, whole, rtol=1e-5, atol=1e-4, equal_nan=False)
 
 
@@ -165,7 +168,9 @@ def test_a_kernel_that_stays_whole_says_why_and_is_unchanged(how, line, cause):
         compiled = compile(stays_whole, TYPES, {"HOW": how}, "sm_90", split=True)
     (warning,), (lines, first) = found, inspect.getsourcelines(stays_whole.fn)
     assert warning.filename == __file__ and line in lines[warning.lineno - first]
-    assert re.match(rf".*test_splits.py:{warning.lineno}: .*{cause}", compiled.metadata.clc_whole_reason)
+    assert re.match(
+        rf".*test_splits.py:{warning.lineno}: .*{cause}", compiled.metadata.clc_whole_reason
+    )
     assert compiled.asm["ptx"] == compile(stays_whole, TYPES, {"HOW": how}, "sm_90").asm["ptx"]
 
 
@@ -180,6 +185,27 @@ def test_compare_tries_the_derived_split(gpu, monkeypatch):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         forms, refused = measuring.Bench(stays_whole, arguments, (3,), {"HOW": "decay"}).forms()
     assert "forced cuts" not in forms and "`total` is not a sum" in refused["split=True"]
+
+
+@triton.jit
+def carries_forward(x, offsets, out):
+    lo, hi = bounds(offsets)
+    for at in range(lo, hi):
+        tl.store(out + at + 1, tl.load(x + at) + 1)
+
+
+def test_tiles_stay_whole_where_an_output_is_the_input(gpu):
+    kernel, x = (
+        compile(carries_forward, TYPES, target="sm_90", split=True),
+        np.zeros(64, np.float32),
+    )
+    clc.check(kernel, x, OFFSETS, x, grid=1, schedules=2, force_cuts=True)
+    assert kernel.metadata.clc_plan and (x[:38] == np.arange(38)).all()
+    torch = pytest.importorskip("torch")
+    memory, offsets = torch.zeros(128), torch.from_numpy(OFFSETS)
+    for out in (memory[64:], memory[4:]):
+        persistent(carries_forward, split=True)[(3,)](memory[:64], offsets, out)
+    assert [bool(it.arguments[6]) for it in gpu.launches] == [True, False]
 
 
 def test_a_launch_has_a_plan(gpu):

@@ -60,7 +60,8 @@ def captured(op: Operation) -> list[Value]:
 
 
 def _places(value: Value) -> list[Operation]:
-    return [owner := owner_of(value), *ancestors(owner)]
+    owner = owner_of(value)
+    return [owner, *ancestors(owner)]
 
 
 def makers_first(value: Value, is_known: Callable[[Value], bool]) -> Iterator[Value]:

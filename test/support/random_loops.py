@@ -21,9 +21,19 @@ from triton_evaluator import Arrays, Program, triton_text
 
 ROUNDS, SIDE = 26, 16
 SIGNATURE = {
-    "x": "*fp32", "v": "*fp32", "n": "*i32", "flags": "*i32", "bounds": "*i32", "extra": "*fp32",
-    "out": "*fp32", "ints": "*i32", "log": "*fp32", "counts": "*i32", "scale": "fp32", "stride": "i32",
-}  # fmt: skip
+    "x": "*fp32",
+    "v": "*fp32",
+    "n": "*i32",
+    "flags": "*i32",
+    "bounds": "*i32",
+    "extra": "*fp32",
+    "out": "*fp32",
+    "ints": "*i32",
+    "log": "*fp32",
+    "counts": "*i32",
+    "scale": "fp32",
+    "stride": "i32",
+}
 
 
 @dataclass
@@ -46,34 +56,55 @@ def _row(value, type_="float32"):
 def monoid(rng):
     term = rng.choice(["tl.sum(s, 1)", "tl.max(w, 1) * scale", "tl.sum(tl.abs(w), 0)"])
     start = rng.choice([_row(0), _row(1.5), "tl.load(extra + r)"])
-    step = rng.choice([
-        f"t_ += {term}", f"t_ = {term} + t_ - tl.min(w, 1)", f"t_ = tl.where(tl.sum(k, 1) > 0, t_ + {term}, t_)",
-        f"t_ = tl.fma({term}, 0.5, t_)", f"t_ = tl.maximum(t_, {term})", f"t_ = tl.minimum({term}, t_)",
-        f"t_ = tl.maximum(t_, {term}, propagate_nan=tl.PropagateNan.ALL)",
-        "t_ = tl.max(tl.maximum(s, t_[:, None]), 1)", "t_ *= 1 + tl.sum(k, 1) / 200",
-        "t_ /= 1 + tl.sum(k, 1) / 200", f"u_ = {term}\nt_ = tl.where(u_ > t_, u_, t_)",
-        f"u_ = {term}\nt_ = tl.where(t_ >= u_, u_, t_)",
-        "for j_ in range(tl.load(flags + at) + 1):\n    t_ += tl.load(v + j_ * 16 + r)",
-    ])  # fmt: skip
+    step = rng.choice(
+        [
+            f"t_ += {term}",
+            f"t_ = {term} + t_ - tl.min(w, 1)",
+            f"t_ = tl.where(tl.sum(k, 1) > 0, t_ + {term}, t_)",
+            f"t_ = tl.fma({term}, 0.5, t_)",
+            f"t_ = tl.maximum(t_, {term})",
+            f"t_ = tl.minimum({term}, t_)",
+            f"t_ = tl.maximum(t_, {term}, propagate_nan=tl.PropagateNan.ALL)",
+            "t_ = tl.max(tl.maximum(s, t_[:, None]), 1)",
+            "t_ *= 1 + tl.sum(k, 1) / 200",
+            "t_ /= 1 + tl.sum(k, 1) / 200",
+            f"u_ = {term}\nt_ = tl.where(u_ > t_, u_, t_)",
+            f"u_ = {term}\nt_ = tl.where(t_ >= u_, u_, t_)",
+            "for j_ in range(tl.load(flags + at) + 1):\n    t_ += tl.load(v + j_ * 16 + r)",
+        ]
+    )
     return Update(f"t_ = {start}", step, ["t_"])
 
 
 def dot(rng):
     start = rng.choice(["tl.zeros([16, 16], tl.float32)", "tl.load(v + cells)"])
-    step = rng.choice([
-        "t_ = tl.dot(w, w.T, t_)", "t_ += tl.dot(w, s) * scale", "t_ = (t_.T + tl.dot(w, w)).T",
-        "t_ = tl.dot(w.to(tl.float16), w.to(tl.float16), t_) - w",
-    ])  # fmt: skip
+    step = rng.choice(
+        [
+            "t_ = tl.dot(w, w.T, t_)",
+            "t_ += tl.dot(w, s) * scale",
+            "t_ = (t_.T + tl.dot(w, w)).T",
+            "t_ = tl.dot(w.to(tl.float16), w.to(tl.float16), t_) - w",
+        ]
+    )
     return Update(f"t_ = {start}", step, [rng.choice(["tl.sum(t_, 1)", "tl.max(t_, 0)"])])
 
 
 def bits(rng):
-    step = rng.choice([
-        "t_ ^= tl.sum(k, 1)", "t_ |= 1 << (tl.max(k, 1) + at) % 30", "t_ &= ~(1 << at)", "t_ += tl.sum(k, 0) * at",
-        "t_ *= 2 * tl.sum(k, 1) + 1", "t_ = tl.maximum(t_, tl.sum(k, 1))", "t_ += 3", "t_ = tl.sum(k, 1)",
-        "t_ = tl.where(tl.sum(k, 1) > 9, at, t_)", "t_ = tl.where((t_ == -1) & (tl.sum(k, 1) > 9), at, t_)",
-        "t_ = tl.where(tl.sum(k, 1) > 14, 1, t_)",
-    ])  # fmt: skip
+    step = rng.choice(
+        [
+            "t_ ^= tl.sum(k, 1)",
+            "t_ |= 1 << (tl.max(k, 1) + at) % 30",
+            "t_ &= ~(1 << at)",
+            "t_ += tl.sum(k, 0) * at",
+            "t_ *= 2 * tl.sum(k, 1) + 1",
+            "t_ = tl.maximum(t_, tl.sum(k, 1))",
+            "t_ += 3",
+            "t_ = tl.sum(k, 1)",
+            "t_ = tl.where(tl.sum(k, 1) > 9, at, t_)",
+            "t_ = tl.where((t_ == -1) & (tl.sum(k, 1) > 9), at, t_)",
+            "t_ = tl.where(tl.sum(k, 1) > 14, 1, t_)",
+        ]
+    )
     # A flag is worked out at the body's end, where a branch's own values cannot be seen.
     needs_flag = step.startswith("t_ = ") and "maximum" not in step and "-1" not in step
     return Update(f"t_ = {_row(-1, 'int32')}", step, ["int:t_"], None if needs_flag else True)
@@ -82,16 +113,22 @@ def bits(rng):
 def argmax(rng):
     sign, start = rng.choice([(">", "-INF"), ("<", "INF"), (">", "0.0"), ("<", "1e30")])
     extreme = "max" if sign == ">" else "min"
-    test, is_cut = rng.choice([
-        (f"u_ {sign} t_", True), (f"u_ {sign}= t_", None), (f"~(t_ {sign}= u_)", None),
-        (f"(u_ {sign} t_) | ((u_ == t_) & (j_ < i_))", True), (f"(u_ {sign} t_) & (tl.sum(k, 1) > -3)", True),
-    ])  # fmt: skip
+    test, is_cut = rng.choice(
+        [
+            (f"u_ {sign} t_", True),
+            (f"u_ {sign}= t_", None),
+            (f"~(t_ {sign}= u_)", None),
+            (f"(u_ {sign} t_) | ((u_ == t_) & (j_ < i_))", True),
+            (f"(u_ {sign} t_) & (tl.sum(k, 1) > -3)", True),
+        ]
+    )
     key = (
         "tl.where(c_, u_, t_)"
         if "&" in test or "~" in test
         else rng.choice(["tl.where(c_, u_, t_)", f"tl.{extreme}imum(t_, u_)"])
     )
-    step = f"u_, j_ = tl.{extreme}(s, 1), tl.sum(k, 1) + at\nc_ = {test}\ni_ = tl.where(c_, j_, i_)\nt_ = {key}"
+    step = f"u_, j_ = tl.{extreme}(s, 1), tl.sum(k, 1) + at\nc_ = {test}\n"
+    step += f"i_ = tl.where(c_, j_, i_)\nt_ = {key}"
     return Update(
         f"t_, i_ = {_row(start)}, {_row(rng.choice([0, 99]), 'int32')}",
         step,
@@ -101,7 +138,13 @@ def argmax(rng):
 
 
 def scalar_softmax(rng):
-    step = "u_ = tl.max(s)\nif u_ > m_:\n    l_ = l_ * tl.exp(m_ - u_) + 1\n    m_ = u_\n    i_ = at\nelse:\n    l_ += tl.exp(u_ - m_)"
+    step = """u_ = tl.max(s)
+if u_ > m_:
+    l_ = l_ * tl.exp(m_ - u_) + 1
+    m_ = u_
+    i_ = at
+else:
+    l_ += tl.exp(u_ - m_)"""
     return Update("m_, l_, i_ = -INF, 0.0, 0 * lo", step, ["l_ + 0.0 * r", "int:i_ + r"], None)
 
 
@@ -141,10 +184,15 @@ def softmax(rng, slip=None):
     lines += [f"l_ = tl.where(n_ == -INF, l_, {total})" if guard == "around" else f"l_ = {total}"]
     results, start = ["m_", "l_"], f"m_, l_ = {_row(m) if m else 'tl.load(extra + r)'}, {_row(one)}"
     if guard != "around":
-        lines += [rng.choice([
-            "o_ = o_ * a_[:, None] + tl.dot(p_, w)", "o_ = tl.dot(p_, w, a_[:, None] * o_)",
-            "o_ = o_ * a_[:, None] + tl.where(k > 0, p_, 0.0) * w / scale",
-        ])]  # fmt: skip
+        lines += [
+            rng.choice(
+                [
+                    "o_ = o_ * a_[:, None] + tl.dot(p_, w)",
+                    "o_ = tl.dot(p_, w, a_[:, None] * o_)",
+                    "o_ = o_ * a_[:, None] + tl.where(k > 0, p_, 0.0) * w / scale",
+                ]
+            )
+        ]
         start += "\no_ = tl.zeros([16, 16], tl.float32)"
         results += ["tl.sum(o_ / l_[:, None], 1)"]
     if guard != "reset" and m and rng.random() < 0.2:
@@ -172,48 +220,108 @@ m_, l_ = n_, z_"""
 
 
 def positions(rng):
-    return rng.choice([
-        Update(f"p_, t_ = v + r, {_row(0)}", "t_ += tl.load(p_)\np_ += stride", ["t_", "tl.load(p_)"], None),
-        Update(f"j_, t_ = 4000, {_row(0)}", "j_ -= 7\nt_ += tl.load(v + j_ + r) * j_\nj_ += 2", ["t_"]),
-        Update(f"j_, t_ = 0, {_row(0)}", "t_ += tl.load(v + j_ + r)\nj_ += tl.load(flags + at)", ["t_"], None),
-        Update(f"b_, t_ = tl.load(extra + r), {_row(0)}", "u_ = tl.max(w, 1)\nt_ += tl.abs(u_ - b_)\nb_ = u_", ["t_"], None),
-    ])  # fmt: skip
+    return rng.choice(
+        [
+            Update(
+                f"p_, t_ = v + r, {_row(0)}",
+                "t_ += tl.load(p_)\np_ += stride",
+                ["t_", "tl.load(p_)"],
+                None,
+            ),
+            Update(
+                f"j_, t_ = 4000, {_row(0)}",
+                "j_ -= 7\nt_ += tl.load(v + j_ + r) * j_\nj_ += 2",
+                ["t_"],
+            ),
+            Update(
+                f"j_, t_ = 0, {_row(0)}",
+                "t_ += tl.load(v + j_ + r)\nj_ += tl.load(flags + at)",
+                ["t_"],
+                None,
+            ),
+            Update(
+                f"b_, t_ = tl.load(extra + r), {_row(0)}",
+                "u_ = tl.max(w, 1)\nt_ += tl.abs(u_ - b_)\nb_ = u_",
+                ["t_"],
+                None,
+            ),
+        ]
+    )
 
 
 def writes(rng):
-    step = rng.choice([
-        "tl.store(log + at * 16 + r, tl.sum(w, 1))", "tl.store(log + at * stride + r, tl.sum(w, 1))",
-        "tl.store(log + r * stride * 2 + at, tl.sum(w, 1), at < 20)",
-        "tl.store(log + at * 16 + r, tl.load(log + at * 16 + r) + 1)",
-        "tl.atomic_add(counts + (tl.sum(k, 1) & 7), at)", "tl.atomic_max(counts + r, tl.sum(k, 1))",
-    ])  # fmt: skip
+    step = rng.choice(
+        [
+            "tl.store(log + at * 16 + r, tl.sum(w, 1))",
+            "tl.store(log + at * stride + r, tl.sum(w, 1))",
+            "tl.store(log + r * stride * 2 + at, tl.sum(w, 1), at < 20)",
+            "tl.store(log + at * 16 + r, tl.load(log + at * 16 + r) + 1)",
+            "tl.atomic_add(counts + (tl.sum(k, 1) & 7), at)",
+            "tl.atomic_max(counts + r, tl.sum(k, 1))",
+        ]
+    )
     return Update("", step, [], None)
 
 
 _SLIPS = [
-    ("l_ * a_", "l_"), ("l_ * a_", "l_ * a_ * a_"), ("l_ * a_", "0.99 * l_ * a_"), ("l_ * a_", "l_ * a_ + 1"),
-    ("l_ * a_", "l_ * tl.max(a_)"), ("l_ * a_", "l_ * a_ + n_"), ("l_ * a_", "l_ / a_"), ("l_ * a_", "l_ * a_ * tl.max(w, 1)"),
-    ("tl.sum(p_, 1)", "tl.sum(p_, 0)"), ("tl.sum(p_, 1)", "tl.sum(p_ * p_, 1)"), ("tl.sum(p_, 1)", "tl.max(p_, 1)"),
-    ("tl.sum(p_, 1)", "tl.sum(tl.where(p_ > 0.01, p_, 0.0), 1)"), ("tl.sum(p_, 1)", "tl.sum(p_ + 1e-3, 1)"),
-    ("tl.sum(p_, 1)", "tl.sum(tl.exp(s - m_[:, None]), 1)"), ("tl.sum(p_, 1)", "tl.sum(tl.exp(w - n_[:, None]), 1)"),
-    ("tl.sum(p_, 1)", "tl.sum(tl.sqrt(p_), 1)"), ("tl.maximum(m_,", "tl.maximum(m_ - 1,"),
-    ("tl.maximum(m_,", "tl.minimum(m_,"), ("m_ = n_", "m_ = n_ + 0.5"), ("m_ = n_", "m_ = tl.where(at % 2 == 0, n_, m_)"),
-]  # fmt: skip
+    ("l_ * a_", "l_"),
+    ("l_ * a_", "l_ * a_ * a_"),
+    ("l_ * a_", "0.99 * l_ * a_"),
+    ("l_ * a_", "l_ * a_ + 1"),
+    ("l_ * a_", "l_ * tl.max(a_)"),
+    ("l_ * a_", "l_ * a_ + n_"),
+    ("l_ * a_", "l_ / a_"),
+    ("l_ * a_", "l_ * a_ * tl.max(w, 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(p_, 0)"),
+    ("tl.sum(p_, 1)", "tl.sum(p_ * p_, 1)"),
+    ("tl.sum(p_, 1)", "tl.max(p_, 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(tl.where(p_ > 0.01, p_, 0.0), 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(p_ + 1e-3, 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(tl.exp(s - m_[:, None]), 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(tl.exp(w - n_[:, None]), 1)"),
+    ("tl.sum(p_, 1)", "tl.sum(tl.sqrt(p_), 1)"),
+    ("tl.maximum(m_,", "tl.maximum(m_ - 1,"),
+    ("tl.maximum(m_,", "tl.minimum(m_,"),
+    ("m_ = n_", "m_ = n_ + 0.5"),
+    ("m_ = n_", "m_ = tl.where(at % 2 == 0, n_, m_)"),
+]
 _MISSES = [
-    "t_ = 0.9 * t_ + u_", "t_ = u_ - t_", "t_ = tl.maximum(t_ + u_, 0.0)", "t_ = tl.minimum(tl.maximum(t_, u_), u_ + 1)",
-    "t_ += u_ * t_", "t_ = tl.where(u_ > 2, 0.0, t_ + u_)", "t_ += tl.where(t_ > 0, u_, 0.0)", "t_ += t_ + u_",
-    "t_ = tl.abs(t_) + u_", "t_ = tl.flip(t_, 0) + u_", "t_ += u_ + tl.sum(t_) / 99", "t_ = (t_ + u_).to(tl.bfloat16).to(tl.float32)",
-    "t_ += u_\nb_ += t_", "t_ += u_\nb_ = tl.maximum(b_, t_)", "t_, b_ = b_ + u_, t_", "t_ += (u_ - t_) / (at + 1)",
-    "b_ = tl.maximum(b_, tl.minimum(t_, u_))\nt_ = tl.maximum(t_, u_)", "b_ += tl.where(u_ > t_, 1.0, 0.0)\nt_ = tl.maximum(t_, u_)",
-    "t_ = tl.where(u_ > t_, u_ + 1, t_)", "t_ = tl.where(u_ > t_ + 1, u_, t_)", "b_ = tl.where(u_ < t_, u_ * 2, b_)\nt_ = tl.maximum(t_, u_)",
-    "b_ = tl.where(u_ > t_, t_, b_)\nt_ = tl.maximum(t_, u_)", "t_ = tl.where(u_ > 1, t_ + u_, t_ * u_)",
-    "t_ += u_\ntl.store(log + at * 16 + r, t_)", "t_ += tl.load(v + (tl.abs(t_) > 3).to(tl.int32) + r)",
-    "t_ += u_\ntl.store(log + r, u_)", "t_ += u_\ntl.store(log + at * 4 + r, u_)", "t_ += u_\ntl.store(log + at // 2 * 16 + r, u_)",
-    "t_ += tl.load(log + at * 16 + r)\ntl.store(log + at * 16 + 16 + r, u_)", "t_ += tl.atomic_add(counts + r, 1)",
-    "t_ += u_\ntl.atomic_xchg(counts + r, at)", "t_ += tl.load(counts + r)\ntl.atomic_add(counts + r, 1)",
-    "t_ += u_\ntl.atomic_add(counts + r, 1)\ntl.atomic_max(counts + r, at)", "t_ += u_\ntl.store(log + (tl.sum(k, 1) & 15), u_)",
+    "t_ = 0.9 * t_ + u_",
+    "t_ = u_ - t_",
+    "t_ = tl.maximum(t_ + u_, 0.0)",
+    "t_ = tl.minimum(tl.maximum(t_, u_), u_ + 1)",
+    "t_ += u_ * t_",
+    "t_ = tl.where(u_ > 2, 0.0, t_ + u_)",
+    "t_ += tl.where(t_ > 0, u_, 0.0)",
+    "t_ += t_ + u_",
+    "t_ = tl.abs(t_) + u_",
+    "t_ = tl.flip(t_, 0) + u_",
+    "t_ += u_ + tl.sum(t_) / 99",
+    "t_ = (t_ + u_).to(tl.bfloat16).to(tl.float32)",
+    "t_ += u_\nb_ += t_",
+    "t_ += u_\nb_ = tl.maximum(b_, t_)",
+    "t_, b_ = b_ + u_, t_",
+    "t_ += (u_ - t_) / (at + 1)",
+    "b_ = tl.maximum(b_, tl.minimum(t_, u_))\nt_ = tl.maximum(t_, u_)",
+    "b_ += tl.where(u_ > t_, 1.0, 0.0)\nt_ = tl.maximum(t_, u_)",
+    "t_ = tl.where(u_ > t_, u_ + 1, t_)",
+    "t_ = tl.where(u_ > t_ + 1, u_, t_)",
+    "b_ = tl.where(u_ < t_, u_ * 2, b_)\nt_ = tl.maximum(t_, u_)",
+    "b_ = tl.where(u_ > t_, t_, b_)\nt_ = tl.maximum(t_, u_)",
+    "t_ = tl.where(u_ > 1, t_ + u_, t_ * u_)",
+    "t_ += u_\ntl.store(log + at * 16 + r, t_)",
+    "t_ += tl.load(v + (tl.abs(t_) > 3).to(tl.int32) + r)",
+    "t_ += u_\ntl.store(log + r, u_)",
+    "t_ += u_\ntl.store(log + at * 4 + r, u_)",
+    "t_ += u_\ntl.store(log + at // 2 * 16 + r, u_)",
+    "t_ += tl.load(log + at * 16 + r)\ntl.store(log + at * 16 + 16 + r, u_)",
+    "t_ += tl.atomic_add(counts + r, 1)",
+    "t_ += u_\ntl.atomic_xchg(counts + r, at)",
+    "t_ += tl.load(counts + r)\ntl.atomic_add(counts + r, 1)",
+    "t_ += u_\ntl.atomic_add(counts + r, 1)\ntl.atomic_max(counts + r, at)",
+    "t_ += u_\ntl.store(log + (tl.sum(k, 1) & 15), u_)",
     "if tl.sum(t_) < 3:\n    t_ += u_",
-]  # fmt: skip
+]
 
 
 def near_miss(rng):
@@ -225,11 +333,19 @@ def near_miss(rng):
 
 KINDS = [monoid, dot, bits, argmax, scalar_softmax, normalised_softmax, positions, writes]
 KINDS += [softmax] * 4 + [near_miss] * 2
-_LOADS = "s, w, k = tl.load(x + at * 256 + cells), tl.load(v + at * 256 + cells), tl.load(n + at * 256 + cells)"
+_LOADS = """own = at * 256 + cells
+s, w, k = tl.load(x + own), tl.load(v + own), tl.load(n + own)"""
+_START = """r = tl.arange(0, 16)
+cells = r[:, None] * 16 + r[None, :]
+lo, mid, hi = tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)"""
+_COUNT = "tl.store(ints + 201, tl.load(ints + 201) + 1)"
 _HEADS = [
-    "for at in range({0}, {1}):", "for at in range({0}, {1}, 3):", "for at in range({1} - 1, {0} - 1, -1):",
-    "for at in range({1} - 1, {0} - 1, -2):", "for at in range({0}, {1}, 1 + tl.load(flags)):",
-]  # fmt: skip
+    "for at in range({0}, {1}):",
+    "for at in range({0}, {1}, 3):",
+    "for at in range({1} - 1, {0} - 1, -1):",
+    "for at in range({1} - 1, {0} - 1, -2):",
+    "for at in range({0}, {1}, 1 + tl.load(flags)):",
+]
 
 
 def _under(head, body):
@@ -270,18 +386,21 @@ def generate(seed):
     for at, update in enumerate(updates):
         for result in update.results:
             target = "ints" if result.startswith("int:") else "out"
-            stores.append(
-                f"tl.store({target} + {16 * len(stores)} + r, {_unique(at, result.removeprefix('int:'))})"
-            )
+            value = _unique(at, result.removeprefix("int:"))
+            stores.append(f"tl.store({target} + {16 * len(stores)} + r, {value})")
     tile = "\n".join([code("start"), loop, *stores])
-    tile = rng.choice([
-        tile, tile, tile, f"if hi == 7:\n    tl.store(ints + 200, 7)\n    return\n{tile}",
-        f"tl.store(ints + 201, tl.load(ints + 201) + 1)\n{tile}",
-        f"tl.atomic_add(ints + 202, 1)\n{_under('if hi % 5 != 0:', tile)}\ntl.store(ints + 203, tl.load(ints + 203) + 1)",
-        f"if lo > 0:\n    if mid % 2 == 0:\n        tl.store(ints + 204, 1)\n        return\n{tile}",
-    ])  # fmt: skip
-    start = "r = tl.arange(0, 16)\ncells = r[:, None] * 16 + r[None, :]\nlo, mid, hi = tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)"
-    source = _under(f"def kernel({', '.join(SIGNATURE)}):", f"{start}\n{tile}")
+    tile = rng.choice(
+        [
+            tile,
+            tile,
+            tile,
+            f"if hi == 7:\n    tl.store(ints + 200, 7)\n    return\n{tile}",
+            f"{_COUNT}\n{tile}",
+            f"tl.atomic_add(ints + 202, 1)\n{_under('if hi % 5 != 0:', tile)}\n{_COUNT}",
+            f"if lo > 0:\n    if mid % 2 == 0:\n        {_COUNT}\n        return\n{tile}",
+        ]
+    )
+    source = _under(f"def kernel({', '.join(SIGNATURE)}):", f"{_START}\n{tile}")
     verdicts = [it.is_cut for it in updates]
     is_plain = form == "one" and not skips and len(updates) == 1
     if False in verdicts:
@@ -332,13 +451,19 @@ def problem(rng, kind):
     floats = lambda *arrays: [np.asarray(it, np.float32) for it in arrays]  # noqa: E731
     integers = lambda *arrays: [np.asarray(it, np.int32) for it in arrays]  # noqa: E731
     return [
-        *floats(x, v), *integers(*ints), *floats(extra, np.zeros(256)), *integers(np.zeros(256)),
-        *floats(rng.normal(size=2048)), *integers(np.zeros(16)), rng.choice([0.125, 0.3, 2.5]), rng.choice([0, 3, 16, 20]),
-    ]  # fmt: skip
+        *floats(x, v),
+        *integers(*ints),
+        *floats(extra, np.zeros(256)),
+        *integers(np.zeros(256)),
+        *floats(rng.normal(size=2048)),
+        *integers(np.zeros(16)),
+        rng.choice([0.125, 0.3, 2.5]),
+        rng.choice([0, 3, 16, 20]),
+    ]
 
 
 def check(seed, tally=None):
-    """Raises unless the kernel is cut or whole as it must be, and each cut gives the whole result."""
+    """Raises unless the kernel is cut or whole as it must be, and cuts give the whole result."""
     tally = collections.Counter() if tally is None else tally
     source, must_cut = generate(seed)
     text = triton_text(kernel_of(source, f"loop{seed}"), SIGNATURE)
@@ -373,9 +498,8 @@ def check(seed, tally=None):
             else:
                 is_same = got == wanted
             places = np.flatnonzero(~is_same)[:4]
-            assert not len(places), (
-                f"seed {seed}, {kind}: {name}{places} is {got[places]}, not {wanted[places]}\n{source}"
-            )
+            difference = f"{name}{places} is {got[places]}, not {wanted[places]}"
+            assert not len(places), f"seed {seed}, {kind}: {difference}\n{source}"
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ class Program:
         self._loop = next(op for op in descendants(kernel) if op.name == "clc.persistent_loop")
 
     def run(self, arguments, memory, tile=(0, 0, 0), cuts=lambda steps: [], rng=None):
-        """`cuts` takes the range's steps, and gives those at which pieces start. Gives their number.
+        """Gives the number of pieces. `cuts` takes the range's steps, and gives their starts.
 
         `rng` picks the order in which the pieces run, and the grouping in which they join.
         """
@@ -146,7 +146,8 @@ _ELEMENTWISE = {
         "andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor,
         "shli": np.left_shift, "shrsi": np.right_shift, "shrui": _on_unsigned(np.right_shift),
         "maxnumf maxsi": np.fmax, "minnumf minsi": np.fmin, "maximumf": np.maximum,
-        "minimumf": np.minimum, "maxui": _on_unsigned(np.maximum), "minui": _on_unsigned(np.minimum),
+        "minimumf": np.minimum, "maxui": _on_unsigned(np.maximum),
+        "minui": _on_unsigned(np.minimum),
         "select": np.where, "exp expf fast_expf": np.exp, "exp2 exp2f": np.exp2,
         "log logf fast_logf": np.log, "log2 log2f": np.log2, "log1pf": np.log1p, "tanhf": np.tanh,
         "sqrt precise_sqrt": np.sqrt, "rsqrt rsqrtf": lambda a: 1 / np.sqrt(a), "absf absi": np.abs,

@@ -55,7 +55,7 @@ def condition_for_writes(tile: Tile, loops: list[CutLoop]) -> Term:
             if holds is FALSE:
                 raise CannotCutError(
                     write,
-                    "this write is not proved to be apart from what other rounds of the loop read or write",
+                    "this write is not proved to be apart from what other rounds read or write",
                 )
             condition = make("and", condition, holds)
     return condition
@@ -114,8 +114,8 @@ class _Places:
         if not self._carried.is_fixed(base) or any(map(shape_of, indices)):
             return FALSE
         extents = (*[1] * len(indices), *shape_of(value))[-len(indices) :]
-        found = (self._differs(*it, known) for it in zip(indices, extents, strict=True))
-        return functools.reduce(functools.partial(make, "or"), found)
+        differences = (self._differs(*it, known) for it in zip(indices, extents, strict=True))
+        return functools.reduce(functools.partial(make, "or"), differences)
 
     def _limit(self, test: Term) -> _Linear | None:
         """A mask's comparison, as something that is below zero."""
@@ -174,7 +174,7 @@ class _Places:
         limits: list[_Linear],
         width: int,
     ) -> list[Term]:
-        """Over the whole loop, where a mask such as `start + lanes < n` bounds a part of the place."""
+        """Over the whole loop, where a mask like `start + lanes < n` bounds part of the place."""
         found = []
         for limit in (it for it in limits if _ROUND in it.factors):
             numbers = [it.number or 0 for it in limit.factors.values()]

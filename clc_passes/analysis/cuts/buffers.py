@@ -63,7 +63,7 @@ class Buffers:
         return is_always and is_earlier and (is_whole or self._place(write) == self._place(read))
 
     def _is_staging(self, write: Operation) -> bool:
-        """Whether it copies from memory that is not the thread's, as a pipeline's last stage does."""
+        """Whether it copies from memory that is not the thread's, as a pipeline does."""
         return bool(sides_of_copy(write)) and not self.objects(write, Effect.READS)
 
     def _operator(
@@ -127,7 +127,7 @@ class Buffers:
                 if is_same or Effect.READS in self._footprints.own_effects(op):
                     raise CannotCutError(
                         op,
-                        "this keeps a value in shared memory from round to round; keep it in registers",
+                        "this keeps a value in shared memory between rounds; keep it in registers",
                     )
 
 

@@ -1,7 +1,7 @@
 """What a written join must satisfy. Its `combine` is trusted to fold two pieces, and no more."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import children, terminator
@@ -16,7 +16,7 @@ from .refusal import CannotCutError
 from .tile import Tile
 
 _CASTS = ("widen", "round", "resize")
-_ON_CONSTANTS = {
+_ON_CONSTANTS: dict[str, Callable[..., float]] = {
     "arith.sitofp": float, "arith.uitofp": float, "arith.remsi": math.fmod, "math.sqrt": math.sqrt,
     "arith.remui": math.fmod, "arith.shli": int.__lshift__, "math.absf": abs,
 }  # fmt: skip
@@ -50,7 +50,7 @@ class Combine:
 
     @property
     def floor(self) -> float:
-        """The lowest start of a maximum that it bears. A product would overflow the lowest float."""
+        """The lowest start of a maximum that it bears. The lowest float overflows if scaled."""
         products = (it for it in terms.stateful(*self.results) if it.operator in ("mul", "div"))
         powers = [it for it in terms.stateful(*self.results) if it.operator in terms.EXPONENTIALS]
         inside = terms.stateful(*powers)
@@ -75,7 +75,7 @@ def _evaluated(term: Term) -> Term:
     numbers = [it.number for it in term.operands]
     if term.operator == "function" and term.detail[0] in _ON_CONSTANTS and None not in numbers:
         try:
-            return terms.constant(_ON_CONSTANTS[term.detail[0]](*numbers), term.type)  # type: ignore[operator]
+            return terms.constant(_ON_CONSTANTS[term.detail[0]](*numbers), term.type)
         except ValueError:
             return term
     return absorb(term)
@@ -116,6 +116,7 @@ def nonlinear_part(term: Term, sums: Container[object], may_hide: bool) -> Term 
 def not_a_sum(op: Operation, name: str) -> CannotCutError:
     return CannotCutError(
         op,
-        f"the pieces' values are added, but {name} is not a sum over the range; join the loop's own "
-        "values, with a `combine` that does as the loop does, and compute the rest after the join",
+        f"the pieces' values are added, but {name} is not a sum over the range; "
+        "join the loop's own values, with a `combine` that does as the loop does, "
+        "and compute the rest after the join",
     )

@@ -61,7 +61,7 @@ def sinks_of(
 def _passed_on(
     tile: Tile, op: Operation, position: int
 ) -> tuple[list[Value] | None, list[Operation]]:
-    """The values that an operand has a part in, and the ops of which it decides whether they run."""
+    """The values that an operand has a part in, and the ops whose running it decides."""
     name, footprints = own_name(op), tile.footprints
     if op.name == YIELD.name:
         return None, []

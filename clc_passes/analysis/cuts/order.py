@@ -106,7 +106,7 @@ def deferred_ops(tile: Tile, reduction: Reduction) -> list[Operation]:
 def _needed_early(op: Operation) -> CannotCutError:
     return CannotCutError(
         op,
-        "each piece would repeat this write, but the loop may need it, so it cannot wait for the join",
+        "each piece would repeat this write, and the loop may need it before the join",
     )
 
 

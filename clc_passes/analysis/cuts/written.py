@@ -68,7 +68,8 @@ class WrittenSplit:
             if order.has_tail(tile, join):
                 raise CannotCutError(
                     join,
-                    "each piece would run what follows the branch around this join; move that into the branch",
+                    "each piece would run what follows the branch around this join; "
+                    "move that into the branch",
                 )
         if split is not None and any(map(tile.threads.differ_on, unwrapped(split.operands))):
             raise CannotCutError(

@@ -60,9 +60,9 @@ class _Prover:
 
     def _key_of(self, payload: Term) -> Term:
         keys = [it for it in self._needs[payload] if only_selects(*self._updates[it])]
-        if len(keys) == 1 and keys[0].is_float and payload.is_float:
-            if terms.states(*self._updates[keys[0]]) == keys:
-                return keys[0]
+        is_running = len(keys) == 1 and terms.states(*self._updates[keys[0]]) == keys
+        if is_running and keys[0].is_float and payload.is_float:
+            return keys[0]
         cause = "depends on the running value of another variable" if self._needs[payload] else ""
         raise UnprovedTrackError(payload.detail[0], NoProofError(cause))
 

@@ -19,8 +19,8 @@ from .twins import Twins
 
 VIEWS = ("broadcast", "reshape", "transpose")
 _ELEMENTWISE = (*terms.COMMUTATIVE, *terms.EXPONENTIALS, "sub", "div", "neg", "widen", "round")
-_FLOAT_PREDICATES = ("", "=", ">", ">=", "<", "<=", "<>", "<=>")
-_FLOAT_PREDICATES += (*(f"{it}?" for it in _FLOAT_PREDICATES[1:-1]), "?", "<=>?")
+_ORDERS = ("=", ">", ">=", "<", "<=", "<>")
+_FLOAT_PREDICATES = ("", *_ORDERS, "<=>", *(f"{it}?" for it in _ORDERS), "?", "<=>?")
 _INTEGER_PREDICATES = ("=", "<>", *("<", "<=", ">", ">=") * 2)
 _FIRST_UNSIGNED = 6
 _REDUCTION_KINDS = {"maxnumf": "maxnum", "minnumf": "minnum", "maximumf": "maximum"}
@@ -76,7 +76,7 @@ class Vocabulary:
 
 
 class Lifter:
-    """For one round of a loop, or for code outside any. `tracks` names the values that are state."""
+    """For one round of a loop, or for code outside any. `tracks` names the state's values."""
 
     def __init__(
         self,
@@ -166,10 +166,10 @@ class Lifter:
         inputs = [self.term(it, index if shape_of(it) else ()) for it in unwrapped(op.operands)]
         type_ = element_type(value)
         if operator in ("cmpf", "cmpi"):
-            code = op.attributes["predicate"].value
+            code, (left, right) = op.attributes["predicate"].value, inputs
             if operator == "cmpf":
-                return terms.compare(_FLOAT_PREDICATES[code], *inputs)
-            return terms.compare(_INTEGER_PREDICATES[code], *inputs, code >= _FIRST_UNSIGNED)
+                return terms.compare(_FLOAT_PREDICATES[code], left, right)
+            return terms.compare(_INTEGER_PREDICATES[code], left, right, code >= _FIRST_UNSIGNED)
         if operator == "fma":
             return make("add", make("mul", *inputs[:2]), inputs[2])
         if operator == "resize_unsigned" and inputs[0].type != terms.BOOLEAN:

@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from . import terms
@@ -79,9 +80,9 @@ def cases(update: Update) -> Iterator[Update]:
     for setting in itertools.product((TRUE, FALSE), repeat=len(conditions)):
         known = dict(zip(conditions, setting, strict=True))
         masked = [it for pair in known.items() if (it := _known_to_be_masked(*pair))]
-        yield update.changed(
-            lambda it, known=known, masked=masked: mask(rewrite(it, known), masked)
-        )  # type: ignore[misc]
+        yield update.changed(partial(rewrite, known=known)).changed(
+            partial(mask, candidates=masked)
+        )
 
 
 def _as_maximum(term: Term) -> Term:
@@ -203,7 +204,7 @@ def _orders(update: Update) -> Iterator[tuple[Update, dict[Term, Polynomial], li
         known = {it: TRUE if truth else FALSE for it, truth in zip(tests, holds, strict=True)}
         tops = [it for it in ranks if ranks[it] == ranks[new_key]]
         equal = expand(data if rank >= 0 else key)
-        ordered = update.changed(lambda it, known=known: rewrite(it, known))  # type: ignore[misc]
+        ordered = update.changed(partial(rewrite, known=known))
         yield ordered, {it: equal for it in tops if it.has_state}, tops
     known = {it: TRUE if terms.UNORDERED in it.detail[0] else FALSE for it in tests}
     on_nan = mask(rewrite(update.new_payload, known), [data], math.nan)
@@ -363,8 +364,10 @@ def _check_bounded(update: Update, tops: list[Term], scale: Polynomial) -> None:
                 if excess is not None and excess <= _LARGEST_EXPONENT:
                     return True
         test = next((it.operands[0] for it in exponent.atoms if it.operator == "select"), None)
-        return bool(test and depth) and all(
-            is_bounded(rewrite(power, {test: it}, absorb), known | {test: it}, depth - 1)  # type: ignore[dict-item]
+        if test is None or not depth:
+            return False
+        return all(
+            is_bounded(rewrite(power, {test: it}, absorb), known | {test: it}, depth - 1)
             for it in (TRUE, FALSE)
         )
 

@@ -91,7 +91,8 @@ def _choices(update: Term) -> Iterator[Term]:
 def _joins(updates: Updates) -> Iterator[dict[Term, Term]]:
     """The updates with the later piece's values for data, under each setting of their guards."""
     given: dict[Term, Term] = {}
-    compared = {it for term in terms.stateful(*updates.values()) if term.operator != "select" for it in term.operands}  # fmt: skip
+    tests = (it for it in terms.stateful(*updates.values()) if it.operator != "select")
+    compared = {it for test in tests for it in test.operands}
     for own in sorted(updates, key=lambda it: it in compared):
         given |= {it: later(own) for it in _choices(updates[own]) if not it.has_state}
     others = [it for it in _data(updates) if it not in given and it.number is None]
@@ -141,6 +142,7 @@ class _Model:
         own, selection = list(self._updates), self._selection
         a, b = ({it: values[it, piece] for it in own} for piece in "ab")
         fixed = {term: it for (term, piece), it in values.items() if piece == "data"}
+        first: dict[Term, Any]
         first = {it: values.get((it, "start"), fixed.get(self._starts[it])) for it in own}
         rest = first | {it: np.float32(its.number) for it, its in selection.later_starts.items()}
         shown = [it for it in own if it is not selection.flag]
@@ -214,7 +216,9 @@ class _Model:
         domains = [self._domain(*it, symbols) for it in symbols]
         if len(signs) > 1 or len(symbols) > 32 or math.prod(map(len, domains)) > _MOST_CASES:
             return None
-        axes = np.meshgrid(*(np.float32(it) for it in domains), indexing="ij", sparse=True)
+        axes = np.meshgrid(
+            *(np.array(it, np.float32) for it in domains), indexing="ij", sparse=True
+        )
         return dict(zip(symbols, axes, strict=True))
 
     def _domain(self, term: Term, role: str, symbols: list[tuple[Term, str]]) -> list[float]:
@@ -235,7 +239,8 @@ def _ignores_sign(comparison: Term) -> bool:
     return (terms.LESS in comparison.detail[0]) == (terms.GREATER in comparison.detail[0])
 
 
-_TESTS = {"<": np.less, "=": np.equal, ">": np.greater, "?": lambda a, b: np.isnan(a) | np.isnan(b)}
+_TESTS: dict[str, Any] = {"<": np.less, "=": np.equal, ">": np.greater}
+_TESTS["?"] = lambda a, b: np.isnan(a) | np.isnan(b)
 _FUNCTIONS: dict[str, Any] = {
     "select": lambda condition, a, b: np.where(condition != 0, a, b),
     "and": np.minimum, "or": np.maximum, "xor": lambda a, b: abs(a - b),

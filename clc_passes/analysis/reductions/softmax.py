@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...ir.bindings import Operation
 from . import empty_rows, rescaling, terms
 from .empty_rows import Outcome
 from .joins import Assumptions, Folds, Round, Spread, blaming
@@ -122,7 +123,7 @@ class Softmax:
                 raise NoProofError("is divided in each round by a sum that may be zero in a piece")
 
     def _floor(self, assumptions: Assumptions) -> tuple[Term | None, list[Term]]:
-        """The later pieces' start, if not the kernel's. With the payloads whose guards drop NaNs."""
+        """The later pieces' start, if not the kernel's, and the payloads that drop NaNs."""
         key, start = self._key, self._starts[self._key].number
         if start is not None and start != -math.inf:
             return None, []
@@ -160,7 +161,7 @@ class Softmax:
     def _spread(self, term: Term, source: Term, payload: Term) -> Term:
         """A term in the lanes of `source`, at each element of the payload that depends on those."""
         index = self._place(payload, source).detail[1]
-        views = None if source.detail[1] else []
+        views: list[Operation] | None = None if source.detail[1] else []
         for each in self._rounds:
             start, end = each.arguments.get(source.detail[0]), each.updates.get(payload.detail[0])
             if views is None and start is not None and end is not None:

@@ -1,4 +1,4 @@
-"""Copies, moves and remakes ops. Ops are kept in lists here, as an op's hash follows its operands."""
+"""Copies, moves and remakes ops. They are kept in lists, as an op's hash follows its operands."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias

@@ -108,7 +108,7 @@ def _sink(
 def _in_a_row(
     tile: Tile, one: Value, other: Value, first_arm: list[Operation], starts: Copies
 ) -> Value | None:
-    """A loop without rounds gives its start. So if both arms start alike, one can feed the other."""
+    """A loop without rounds gives its start. So if two arms start alike, one feeds the other."""
 
     def trace(value: Value, is_first: bool) -> list[Value]:
         found = [value]
@@ -153,7 +153,7 @@ def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> N
 
 
 def gather(places: list[Operation], deferred: list[Operation], language: Language) -> None:
-    """Copy what follows each branch around a loop into both of its arms, and the `deferred` ops too.
+    """Copy what follows each branch around a loop, and the `deferred` ops, into both its arms.
 
     `places` are the loop and those branches, from the inside out.
     """

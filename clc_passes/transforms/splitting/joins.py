@@ -42,7 +42,7 @@ def carry_flags(
         op, body = loop.carried.loop, loop.carried.body
         states = {at: tracks[it].state for at, it in loop.tracks.items()}
         known = {own: loop.carried.arguments[at] for at, own in states.items()}
-        starts, updates = [], []
+        starts, updates = list[Value](), list[Value]()
         for flag in (it for it, rounds in folds.flags.items() if rounds[number] is not it):
             states[len(op.results) + len(starts)] = flag
             starts.append(ends.get(flag) or Emitter(tile, op, {}).emit(terms.FALSE, shapes[flag]))
@@ -97,7 +97,7 @@ def join_tracks(
 
 
 def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Operation]:
-    """A fold of lanes that are then reduced by the same operator is joined after that: it is less."""
+    """Lanes that the same operator goes on to reduce are joined after that, to store less."""
     ops: list[Operation] = []
     found, end = (value, last), value
     while (

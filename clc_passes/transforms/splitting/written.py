@@ -1,5 +1,5 @@
-"""Written splits. What a whole tile computes is the kernel's meaning, so the best proof of one is to
-derive it afresh from that. The rest are proved as they are written."""
+"""Proves written splits. A kernel means what its whole tiles compute, so a split is derived afresh
+from that where it can be. The others are proved as they are written."""
 
 import dataclasses
 from collections.abc import Container

@@ -72,7 +72,8 @@ class Bench:
         """The options of each form to try, and why there is no split to try."""
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
-        wanted = {PLAIN: _PLAIN_OPTIONS} | {it: {"strategy": it} for it in (AUTO, *usable)}
+        wanted: dict[str, dict[str, Any]] = {PLAIN: _PLAIN_OPTIONS}
+        wanted |= {it: {"strategy": it} for it in (AUTO, *usable)}
         of_auto = self._outputs(wanted[AUTO])[0]
         if forms.can_order(of_auto):
             wanted[LONGEST_FIRST] = options_of(LONGEST_FIRST)

@@ -67,8 +67,8 @@ JOIN_PIECES = OpDefinition(
     """Folds the values of a tile's pieces, in the order of the range.
 
     Each thread's values are joined with the same thread's. The region takes all of `a` and then all
-    of `b`, and must be associative and free of effects. Without one, values are added. Each piece
-    must start from the identity. The code after the op runs once for each tile.
+    of `b`, and must be associative and free of effects. Without one, values are added. The code
+    after the op runs once for each tile.
     """,
     operands=None,
     results=None,

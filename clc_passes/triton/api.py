@@ -69,7 +69,8 @@ def compare(kernel: Any, /, *arguments: Any, grid: Any, **meta: Any) -> Comparis
     """Run the plain kernel and each persistent form on copies of the arguments, on a GPU.
 
     Print the result for a table of their outputs, times and resources. `kernel` need not have
-    `@persistent`. `trace="trace.json"` also writes a timeline of the form that `auto` chose.
+    `@persistent`, and one with no split is also tried with `split=True`.
+    `trace="trace.json"` also writes a timeline of the form that `auto` chose.
     """
     function = kernel
     while jit.is_tuner(function):

@@ -42,6 +42,25 @@ def test_a_kernel_that_depends_on_its_schedule_is_found_out(torch):
     assert (found.rows["plain"].output, found.rows["auto"].output) == ("same", "DIFFERS")
 
 
+@triton.jit
+def half_product(a, b, c, depth):
+    rows, columns = tl.arange(0, 32)[:, None], tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
+    total = tl.zeros([32, 32], tl.float16)
+    for at in range(0, depth, 32):
+        left = tl.load(a + rows * depth + at + tl.arange(0, 32)[None, :])
+        total = tl.dot(left, tl.load(b + (at + rows) * 256 + columns), total, out_dtype=tl.float16)
+    tl.store(c + rows * 256 + columns, total)
+
+
+def test_a_derived_split_is_tried_and_judged_by_the_plain_kernels_rounding(torch):
+    shapes = (32, 8192), (8192, 256), (32, 256)
+    a, b, c = (torch.randn(it, device="cuda", dtype=torch.float16) for it in shapes)
+    found = compare(half_product, a, b, c, 8192, grid=(8,))
+    assert found.rows["auto"].output == "same"
+    for row in (found.rows["split=True"], found.rows["forced cuts"]):
+        assert row.output == "close" and 2**-10 < row.error < 3 * found.rounding
+
+
 def test_every_launch_runs_once_while_auto_chooses_even_in_a_capture(torch):
     x, kernel = torch.zeros(2**22, device="cuda"), persistent(add_one)
     for _ in range(3):

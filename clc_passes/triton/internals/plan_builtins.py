@@ -32,8 +32,8 @@ def join_pieces(
     """Folds the values of a tile's pieces, in the order of the range. Takes a tensor, or a tuple.
 
     `combine` is a `@triton.jit` function of one piece's values and then the next one's, as for
-    `tl.reduce`, but of whole tensors. It must be associative, and each piece must start from its
-    identity. Without it, values are added. The code after the join runs once for each tile.
+    `tl.reduce`, but of whole tensors. It must be associative. Without it, values are added. The
+    code after the join runs once for each tile.
     """
     if _is_interpreted(_semantic):
         return values

@@ -72,7 +72,10 @@ class Run:
     def probe(self, number: int) -> Changes | None:
         """What it gives with its floats rounded at random, unless that breaks a rule."""
         while len(self._probes) <= number:
-            trial = self.again(jitter=2 * len(self._probes) + 1 + 2**32 * abs(self.seed) % 2**63)
+            jitter = 2 * len(self._probes) + 1 + 2**32 * abs(self.seed) % 2**63
+            # Warps that store one value to one place now round it differently, and seem to race.
+            waived = self.config.waived | {"shared-race", "global-race"}
+            trial = self.again(jitter=jitter, waived=waived)
             self._probes.append(None if trial.error else trial.changes)
         return self._probes[number]
 

@@ -112,6 +112,31 @@ def test_a_block_pointer_is_started_at_the_piece():
     check_cuts(folds, {"HOW": "a block pointer"})
 
 
+@triton.jit
+def weighted_rows(x, offsets, out):
+    lo, hi = bounds(offsets)
+    peak, weight, total = -INF, 0.0, tl.zeros([32], tl.float32)
+    for first in range(lo, hi, 16):
+        rows = first + tl.arange(0, 16)[:, None]
+        values = tl.load(x + rows * 32 + tl.arange(0, 32), rows < hi, 0.0)
+        scores = tl.where(rows < hi, tl.sum(values, 1)[:, None] / 32, -INF)
+        top = tl.maximum(peak, tl.max(scores))
+        odds, decay = tl.exp(scores - top), tl.exp(peak - top)
+        peak, weight = top, weight * decay + tl.sum(odds)
+        total = total * decay + tl.sum(odds * values, 0)
+    tl.store(out + tl.arange(0, 32), total / weight)
+
+
+def test_the_checker_allows_for_rounding_in_values_that_warps_share():
+    kernel, out = (
+        compile(weighted_rows, TYPES, target="sm_90", split=True),
+        np.zeros(32, np.float32),
+    )
+    clc.check(kernel, X, OFFSETS, out, grid=1, schedules=2)
+    odds = np.exp(X[:37].mean(1))
+    np.testing.assert_allclose(out, odds @ X[:37] / odds.sum(), atol=1e-5)
+
+
 def test_gluon():
     check_cuts(gluon_sums, {})
 

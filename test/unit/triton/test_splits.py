@@ -116,8 +116,8 @@ def test_a_block_pointer_is_started_at_the_piece():
 def weighted_rows(x, offsets, out):
     lo, hi = bounds(offsets)
     peak, weight, total = -INF, 0.0, tl.zeros([32], tl.float32)
-    for first in range(lo, hi, 16):
-        rows = first + tl.arange(0, 16)[:, None]
+    for first in range(lo, hi, 64):
+        rows = first + tl.arange(0, 64)[:, None]
         values = tl.load(x + rows * 32 + tl.arange(0, 32), rows < hi, 0.0)
         scores = tl.where(rows < hi, tl.sum(values, 1)[:, None] / 32, -INF)
         top = tl.maximum(peak, tl.max(scores))
@@ -128,13 +128,10 @@ def weighted_rows(x, offsets, out):
 
 
 def test_the_checker_allows_for_rounding_in_values_that_warps_share():
-    kernel, out = (
-        compile(weighted_rows, TYPES, target="sm_90", split=True),
-        np.zeros(32, np.float32),
-    )
-    clc.check(kernel, X, OFFSETS, out, grid=1, schedules=2)
-    odds = np.exp(X[:37].mean(1))
-    np.testing.assert_allclose(out, odds @ X[:37] / odds.sum(), atol=1e-5)
+    kernel, x = compile(weighted_rows, TYPES, target="sm_90", split=True), np.tile(X, (12, 1))
+    out, odds = np.zeros(32, np.float32), np.exp(x.mean(1))
+    clc.check(kernel, x, np.array([0, len(x)], np.int32), out, grid=1, schedules=2)
+    np.testing.assert_allclose(out, odds @ x / odds.sum(), atol=1e-5)
 
 
 def test_gluon():

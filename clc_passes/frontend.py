@@ -16,7 +16,7 @@ from .conversion.machines import make_machine
 from .conversion.machines.base import STATE_ALIGNMENT, Machine, Scope, create_state_global
 from .conversion.machines.nvvm import NvidiaMachine, grid_dependency, register
 from .conversion.planning.language import WIDEST_ACCESS_BYTES, Language, pointer
-from .conversion.respelling import Lack
+from .conversion.respelling import Lack, respell
 from .dialect.kernel import kernels_in
 from .errors import OpError, Phrase
 from .transforms.instrument import RECORD_FIELDS
@@ -36,4 +36,5 @@ __all__ = [  # noqa: RUF022 (grouped by use)
     # For a language that cannot hold nvvm ops, or whose values are not a thread's own.
     "Machine", "NvidiaMachine", "make_machine", "Scope", "Role", "register", "grid_dependency",
     "STATE_ALIGNMENT", "create_state_global", "Language", "WIDEST_ACCESS_BYTES", "pointer",
+    "respell",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from ..dialect.loop import LOOP
 from ..dialect.plan_ops import SPLIT_RANGE
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly, intrinsic
-from ..ir.traversal import ancestors, constant, operand_groups
+from ..ir.traversal import ancestors, children, constant, operand_groups
 from .dependence import Dependence, Walk
 from .effects import Effect
 from .flow import is_carried
@@ -134,7 +134,7 @@ def unawaited_copy(dependence: Dependence, tile: list[Operation]) -> Operation |
             return True
         loops = [it for it in ancestors(wait) if it.name in _LOOPS]
         shared = [it for it in loops if it in ancestors(copy)]
-        if shared and guards(copy) - guards(shared[0].regions[0].blocks[0].operations[0]):
+        if shared and guards(copy) - guards(next(children(shared[0]))):
             return True  # A pipeline's refill, which the last rounds skip.
         place = next((it for it in reversed(loops) if it not in shared), wait)
         is_other_role = bool(dependence.guards(place.block) - dependence.guards(copy.block))

@@ -8,7 +8,7 @@ from ...hardware.targets import Target
 from ...ir.bindings import UPSTREAM, Context, Operation, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
 from ...ir.traversal import descendants
-from .spellings import spell_as_ptx
+from .spellings import spell_for_triton
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
@@ -29,7 +29,7 @@ class Library:
         location = UPSTREAM.ir.Location.unknown(context)
         self._module = UPSTREAM.ir.Module.create(location)
         self._builder = Builder(location, UPSTREAM.ir.InsertionPoint(self._module.body))
-        self._triple = _TRIPLES[target.vendor]
+        self._target = target
         self._function_count = 0
 
     def declare_state(self, byte_count: int) -> None:
@@ -77,11 +77,11 @@ class Library:
         if not self._function_count:
             return None
         module = self._module.operation
-        key = self._triple, module.get_asm(print_generic_op_form=True)
+        key = self._target.vendor, module.get_asm(print_generic_op_form=True)
         if (text := _translated.get(key)) is None:
             if len(_translated) >= _MAX_TRANSLATED:
                 _translated.clear()
-            text = _translated[key] = _translate(module, self._triple)
+            text = _translated[key] = _translate(module, self._target)
         return text
 
 
@@ -90,10 +90,10 @@ def _is_only_effect(op: Operation) -> bool:
     return not len(op.results) and not op.name.startswith(("scf.", "llvm.return"))
 
 
-def _translate(module: Operation, triple: str) -> str:
-    spell_as_ptx(module)
+def _translate(module: Operation, target: Target) -> str:
+    spell_for_triton(module, target)
     backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
-    text = backend.llvm_ir(module, triple)
+    text = backend.llvm_ir(module, _TRIPLES[target.vendor])
     # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.
     text = re.sub(r"^(declare .*) #\d+$", r"\1", text, flags=re.M)
     return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)

@@ -25,6 +25,7 @@ from ..ir.symbols import Callees
 from ..ir.traversal import attribute, descendants
 from ..transforms.derive_split import derive_split, reason_of
 from ..transforms.make_persistent import make_persistent
+from ..transforms.structure import structure
 from .choice import Choice, choose, stays_plain
 from .frontend import Form, Frontend
 from .launch_func import rewrite_launch
@@ -85,6 +86,8 @@ def prepare(
         callees, warp_size = callees or Callees(kernel.parent), form.target.warp_size
         stated = _state_shapes(kernel, form)
         if form.wrap:
+            if form.options.split:
+                structure(kernel)
             make_persistent(kernel, callees, form.options)
         builder = Builder.before(kernel)
         loops = [op for op in descendants(kernel) if op.name == LOOP.name]

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from .compiler import isolation
 from .conversion.lower_helpers import LOWERINGS
 from .dialect.definition import OpDefinition
 from .dialect.verifier import OPS
@@ -43,10 +45,12 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
             )
         return by_vendor[target.vendor].emit(builder, *builder.wrap(op.operands), helper=name)
 
-    from .sim.models.user_helpers import model_helper
+    with suppress(ModuleNotFoundError):  # Installed with --no-deps, there is no simulator.
+        from .sim.models.user_helpers import model_helper
 
-    for form in forms:
-        model_helper(name, form, simulate)
+        for form in forms:
+            model_helper(name, form, simulate)
+    isolation.definitions[name] = define_helper, (name, *forms), {"simulate": simulate}
     assembly = tuple(form.numbered() for form in forms)
     OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results, assembly=assembly)
     LOWERINGS[name] = lower

@@ -13,7 +13,7 @@ from ..errors import OpError, Phrase
 from ..ir.bindings import Operation, unwrapped
 from ..ir.locations import place_of
 from ..ir.symbols import assembly, referenced_symbol
-from ..ir.traversal import constant, own_name
+from ..ir.traversal import constant, own_name, terminator
 from .code import Code
 from .dependence import Dependence
 from .effects import CALLS, MEANINGS, Effect, Trait
@@ -176,6 +176,9 @@ def _tied_to_block(code: Code, threads: Uniformity) -> Iterator[Obstacle]:
         for op in code.having(effects):
             if effects != Effect.SPLITS_BARRIER or not _avoids_barrier_0(op, threads):
                 yield Obstacle(op, cause, fix)
+    for end in map(terminator, code.kernel.regions[0].blocks):
+        if end.name.endswith(".return") and len(end.operands):
+            yield Obstacle(end, "returns a value, which a tile cannot", "store it instead")
     if not states_cluster(code.kernel):
         for op in code.having(Effect.IN_CLUSTER):
             cause = "uses a cluster whose shape the kernel does not state"

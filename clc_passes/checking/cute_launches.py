@@ -13,10 +13,11 @@ import numpy as np
 
 from ..contract.plan import FORCING_SWITCH
 from ..errors import LaunchError
+from ..ir.bindings import UPSTREAM
 from ..sim.arguments import PLAN_BUFFERS
 from ..sim.engine.layout import garbage
 from ..sim.host_plans import CHOSEN, FORCED, FORMS, WHOLE, Call, HostPlannedSimulator
-from ..sim.native.jit import Library, ir
+from ..sim.native.jit import Library
 from . import cute_arguments, driver_maps
 from .launches import Launch, simulator_for
 
@@ -63,7 +64,7 @@ def launches_of(
     try:
         exports = ["cuda_load", "packed", *switch]
         host = Library(_host_text(text, entry, types), exports, imports, level=0)
-    except (ir.MLIRError, RuntimeError) as error:
+    except (UPSTREAM.ir.MLIRError, RuntimeError) as error:
         raise LaunchError(f"the function's host code cannot run here: {error}") from None
     call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
     call(host.addresses["cuda_load"])(ctypes.pointer(ctypes.pointer(_WORD())))

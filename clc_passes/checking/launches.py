@@ -5,14 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..compiler import isolation
 from ..compiler.kernel import Kernel
 from ..sim import Exploration, Report, RuleError, Simulator
 from ..sim.ptx_simulator import PtxSimulator
 from ..sim.simulator import THOROUGH, Effort
 from .triton_advice import Advice
 
-simulator_for = functools.lru_cache(32)(PtxSimulator)
-"""Tests often check one kernel at several sizes."""
+
+@functools.lru_cache(32)
+def simulator_for(*arguments: Any) -> PtxSimulator:
+    """Tests often check one kernel at several sizes."""
+    if isolation.is_needed():
+        return isolation.Remote(PtxSimulator, *arguments).made()
+    return PtxSimulator(*arguments)
+
 
 AfterEach = Callable[[Report], object] | None
 

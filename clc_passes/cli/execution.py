@@ -11,6 +11,7 @@ from ..compiler import source
 from ..compiler.kernel import Kernel, compile
 from ..errors import LaunchError
 from ..hardware.targets import find_target
+from ..ir.bindings import UPSTREAM
 from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
 from ..sim.ptx.parser import MAX_CHARACTERS, looks_like_ptx
@@ -29,6 +30,7 @@ _LAUNCH_OPTIONS = ("grid", "block", "dynamic_shared_memory")
 
 
 def execute(flags: argparse.Namespace, phases: Phases) -> bool:
+    _ = UPSTREAM.ir  # No other MLIR will come into this process, so none needs a helper.
     is_named_ptx = flags.input.lower().endswith(".ptx")
     limit = MAX_CHARACTERS if is_named_ptx else source.MAX_INPUT_CHARACTERS
     text = tool.read_text(flags.input, limit)

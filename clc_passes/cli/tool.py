@@ -1,15 +1,18 @@
 """What both tools share: flag errors, the exit status, and reading and writing files."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ..compiler import source, worker
 from ..compiler.files import replacing
 from ..errors import Error
 
+_BYTECODE = b"ML\xefR"
 STANDARD_STREAM = "-"
 
 
@@ -83,21 +86,35 @@ def as_utf8(argument: str) -> str:
 
 
 def read_text(path: str, limit: int) -> str:
-    """A text file or standard input, of at most `limit` characters."""
+    """A file or standard input, of at most `limit` characters. MLIR's bytecode becomes text."""
     is_file = path != STANDARD_STREAM
     try:
-        with open(path if is_file else 0, encoding="utf-8-sig", closefd=is_file) as file:
-            text = file.read(limit + 1)
+        with open(path if is_file else 0, "rb", closefd=is_file) as file:
+            if file.peek(len(_BYTECODE)).startswith(_BYTECODE):
+                text = _from_bytecode(file.read(limit + 1), display_name(path))
+            else:
+                text = io.TextIOWrapper(file, encoding="utf-8-sig").read(limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read '{display_name(path)}': {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise UsageError(
             f"cannot read '{display_name(path)}': byte {error.object[error.start]:#04x} is not "
-            "UTF-8; give MLIR as text, saved as UTF-8"
+            "UTF-8; give MLIR as bytecode, or as text that is saved as UTF-8"
         ) from None
     if len(text) > limit:
         raise UsageError(f"'{display_name(path)}' has more than {limit} characters; split it")
     return text
+
+
+def _from_bytecode(bytecode: bytes, name: str) -> str:
+    """In a helper process, since MLIR's reader may crash on a damaged file."""
+    try:
+        return worker.call(source.text_of_bytecode, bytecode)
+    except (Error, worker.WorkerDied) as error:
+        cause = str(error).partition("\n")[0].rpartition("error: ")[2]
+        raise UsageError(
+            f"cannot read the bytecode in '{name}': {cause}; give MLIR 22's bytecode, or text"
+        ) from None
 
 
 def write(path: str, content: str | bytes) -> None:

@@ -16,7 +16,7 @@ from ..hardware.targets import Target, find_target
 from ..ir.bindings import Operation
 from ..ir.symbols import symbol_name
 from ..passes import Instrument, MakePersistent
-from . import pipeline, source
+from . import isolation, pipeline, source
 from .diagnostics import reporting
 from .launched_clusters import require_cluster_shape
 from .sizes import check_sizes
@@ -51,6 +51,14 @@ def compile(
             f"expected MLIR text, found the file name {text!r}; pass Path({text!r}).read_text()"
         )
     chip, filename = find_target(str(target)), str(filename)
+    arguments = text, chip, strategy, kernel, make_persistent, instrument, filename
+    return _RemoteKernel(arguments) if isolation.is_needed() else _compile(*arguments)
+
+
+def _compile(
+    text: str, chip: Target, strategy: str, kernel: str | None, make_persistent: bool,
+    instrument: bool, filename: str,
+) -> Kernel:  # fmt: skip
     module = source.parse(text, filename)
     sources = {filename: text}
     with reporting(sources):
@@ -214,8 +222,11 @@ class Kernel:
     def _launcher(self) -> Launcher:
         from ..runtime import Launcher
 
-        blocks = tensor_memory_blocks(self._function, self.target)
-        return Launcher(self.signature, self.target, self.cubin, blocks)
+        return Launcher(self.signature, self.target, self.cubin, self._tensor_memory_blocks)
+
+    @cached_property
+    def _tensor_memory_blocks(self) -> int:
+        return tensor_memory_blocks(self._function, self.target)
 
     @cached_property
     def _assembly(self) -> str:
@@ -233,3 +244,27 @@ class Kernel:
                 f"kernel '{self.name}' is for {self.target.name}, which has no {format}; "
                 f"compile it for a chip of {vendor.upper()}'s"
             )
+
+
+def _from_helper(name: str) -> Any:
+    return cached_property(lambda kernel: getattr(kernel._remote, name))
+
+
+class _RemoteKernel(Kernel):
+    """Its IR lives in a helper process, since this one may hold another MLIR. It launches here."""
+
+    mlir, llvm = _from_helper("mlir"), _from_helper("llvm")
+    _assembly, _binary = _from_helper("_assembly"), _from_helper("_binary")
+    _tensor_memory_blocks = _from_helper("_tensor_memory_blocks")
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self._remote = isolation.Remote(_compile, *arguments)
+        self.signature, self.target = self._remote.signature, arguments[1]
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return self._remote.part("simulator")
+
+    @cached_property
+    def ptx_simulator(self) -> Simulator:
+        return self._remote.part("ptx_simulator")

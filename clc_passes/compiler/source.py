@@ -41,6 +41,12 @@ def parse(text: str, filename: str = "<string>", allow_unregistered: bool = Fals
     return module
 
 
+def text_of_bytecode(bytecode: bytes) -> str:
+    with reporting():
+        module = UPSTREAM.ir.Module.parse(bytecode, new_context())
+        return module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+
+
 def _parse_module(text: str, filename: str) -> Operation:
     ir, context = UPSTREAM.ir, new_context()
     try:

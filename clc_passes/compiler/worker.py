@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 Result = TypeVar("Result")
 
@@ -37,12 +37,19 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: object, answer: Callable[[Any], object]) -> Any:
+        """`answer` replies to each question that the helper asks in turn."""
+        is_done, message = self._exchange(request)
+        while not is_done:
+            is_done, message = self._exchange(answer(message))
+        return message
+
+    def _exchange(self, message: object) -> Any:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None and replies is not None
         start = self._log.seek(0, os.SEEK_END)
         try:
-            pickle.dump(request, requests)
+            pickle.dump(message, requests)
             requests.flush()
             return pickle.load(replies)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -61,7 +68,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 @atexit.register
-def _stop_all() -> None:
+def stop_all() -> None:
     while _idle:
         _idle.pop().stop()
 
@@ -74,11 +81,16 @@ def _take() -> _Worker:
     return _Worker()
 
 
-def call(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call a module-level function in a helper, under this process's environment variables."""
+def call(
+    function: Callable[..., Result], *arguments: Any, answer: Callable[[Any], object] = id
+) -> Result:
+    """Call a module-level function in a helper, under this process's environment variables.
+
+    `answer` runs here, each time that the function calls `ask_caller`.
+    """
     worker = _take()
     try:
-        result, error = worker.ask((function, arguments, dict(os.environ)))
+        result, error = worker.ask((function, arguments, dict(os.environ)), answer)
     except BaseException:
         worker.stop()
         raise
@@ -88,9 +100,25 @@ def call(function: Callable[..., Result], *arguments: Any) -> Result:
     return result
 
 
+_to_caller: list[BinaryIO] = []
+"""In a helper, the pipes for requests and for replies."""
+
+
+def is_helper() -> bool:
+    return bool(_to_caller)
+
+
+def ask_caller(question: object) -> Any:
+    requests, replies = _to_caller
+    pickle.dump((False, question), replies)
+    replies.flush()
+    return pickle.load(requests)
+
+
 def _serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    _to_caller.extend((requests, replies))
     while requests.peek(1):
         function, arguments, environment = pickle.load(requests)
         if environment != os.environ:
@@ -101,5 +129,5 @@ def _serve() -> None:
             reply = function(*arguments), None
         except Exception as error:
             reply = None, error
-        pickle.dump(reply, replies)
+        pickle.dump((True, reply), replies)
         replies.flush()

@@ -97,13 +97,22 @@ def prepare(
         if not loops and PLAIN_REASON in kernel.attributes:
             verdict = judge_ordinary(Code(kernel, callees))
             stays_plain(verdict, form.strategy, form.options.max_workers)
-        if WHOLE_REASON not in kernel.attributes and (
-            refusal := derive_split(kernel, warp_size, frontend.language(builder))
-        ):
-            frontend.stays_whole(frontend.reworded(refusal))
-            kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
+        if WHOLE_REASON not in kernel.attributes:
+            _split(kernel, frontend, warp_size)
         analysis = analyze(kernel, callees, warp_size, frontend.roles(kernel))
         return Draft(kernel, frontend, form, analysis, stated)
+
+
+def _split(kernel: Operation, frontend: Frontend, warp_size: int) -> None:
+    builder = Builder.before(kernel)
+    try:
+        refusal = derive_split(kernel, warp_size, frontend.language(builder))
+    except ModuleNotFoundError as error:
+        cause = f"has a split whose proof needs the package '{error.name}'"
+        raise OpError(kernel, cause, "install that") from None
+    if refusal:
+        frontend.stays_whole(frontend.reworded(refusal))
+        kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
 
 
 def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:

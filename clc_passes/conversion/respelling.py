@@ -25,7 +25,7 @@ class Lack(enum.Flag):
     MBARRIER_SCOPES = enum.auto()
     """The nvvm ops that arrive at or wait on an mbarrier with a scope, and the proxy fences."""
     RARE_INTRINSICS = enum.auto()
-    """The nvvm ops for `%gridid`, the clocks, clusters, dependent launch and an mbarrier's life."""
+    """Those for `%gridid`, the clocks, clusters, dependent launch, `fma` and an mbarrier's life."""
     CLC_OPS = enum.auto()
     """The nvvm ops of Cluster Launch Control."""
     ALL = ATOMIC_ACCESSES | FENCES | WIDE_ASSEMBLY | MBARRIER_SCOPES | RARE_INTRINSICS | CLC_OPS
@@ -73,7 +73,7 @@ def respell(root: Operation, lacks: Lack, target: Target) -> None:
         elif op.name.startswith("nvvm.clusterlaunchcontrol."):
             if Lack.CLC_OPS in lacks:
                 _respell_clc(op)
-        elif op.name.startswith("nvvm.") and (ptx := _as_assembly(op, lacks)):
+        elif op.name.startswith(("nvvm.", "llvm.intr.")) and (ptx := _as_assembly(op, lacks)):
             builder, types = Builder.before(op), op.results.types
             results = ptx.emit(builder, *builder.wrap(op.operands))
             replace_op(op, [it.to(own).value for it, own in zip(results, types, strict=True)])
@@ -115,6 +115,9 @@ def _rare(op: Operation) -> Asm | None:
         bits = 64 if name in ("gridid", "clock64", "globaltimer") else 32
         text = f"mov.u{bits} $value, %{name.replace('cluster.', 'cluster_')};"
         return Asm(text, {}, {"value": f"i{bits}"}, pure=name.startswith(("cluster", "grid")))
+    if (op.name, _types(op)) == ("llvm.intr.fma", ["f32"] * 4):
+        inputs = dict.fromkeys("abc", "f32")
+        return Asm("fma.rn.f32 $sum, $a, $b, $c;", inputs, {"sum": "f32"}, pure=True)
     if op.name == "nvvm.griddepcontrol":
         return Asm(f"griddepcontrol.{_case(op, 'kind')};")
     if (op.name, _types(op)) == ("nvvm.mbarrier.init", [_LOCAL, "i32"]):

@@ -5,7 +5,7 @@ given. MLIR's classes differ from package to package, hence the `Any` aliases.
 """
 
 import functools
-import importlib
+import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ..errors import CompileError
+from . import clashes
 
 Attribute: TypeAlias = Any
 Block: TypeAlias = Any
@@ -56,6 +57,8 @@ class Bindings:
     _segment_counts: dict[object, int] = field(default_factory=dict, compare=False, repr=False)
 
     def submodule(self, name: str) -> Any:
+        if self == UPSTREAM and not clashes.is_ours_loaded():
+            _check_ours_can_load()
         return importlib.import_module(f"{self.package}.{name}")
 
     @functools.cached_property
@@ -127,6 +130,18 @@ class Bindings:
 
     def _lacks(self, what: str) -> CompileError:
         return CompileError(f"the MLIR package '{self.package}' lacks {what}; {_UPGRADE}")
+
+
+def _check_ours_can_load() -> None:
+    if other := clashes.loaded_clash():
+        raise CompileError(
+            f"this needs our own MLIR, which cannot share a process with '{other}'; "
+            "do it in a process that does not import that"
+        )
+    if importlib.util.find_spec("mlir") is None:
+        raise CompileError(
+            "this needs our own MLIR, which is not installed; install clc-passes without --no-deps"
+        )
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Turns a kernel of `cf` branches and stack slots into one of `scf` ops and values.
 
-A compiler that works from bytecode emits such a kernel, and a split needs a counted loop. Upstream's
-`mem2reg` and `lift-cf-to-scf` would do, but a vendored MLIR seldom has them.
+A compiler that works from bytecode emits such a kernel, and a split needs a counted loop.
+Upstream's `mem2reg` and `lift-cf-to-scf` would do, but a vendored MLIR seldom has them.
 """
 
 import re
@@ -134,7 +134,9 @@ class _Emitter:
             return [self._read(it, own) for it in changed]
 
         types = list(map(self._type_of, changed))
-        results = self._builder.either(self._test(node, known), lambda: arm(0), lambda: arm(1), types)
+        results = self._builder.either(
+            self._test(node, known), lambda: arm(0), lambda: arm(1), types
+        )
         known.update(zip(changed, (it.value for it in results), strict=True))
 
     def _loop(self, node: Node, repeats_on: int, known: dict[Value, Value]) -> None:
@@ -142,7 +144,9 @@ class _Emitter:
 
         def through_header(values: Exprs, arm: int | None) -> dict[Value, Value]:
             own = known | dict(zip(changed, (it.value for it in values), strict=True))
-            self._block(node.block, own, None if arm is None else builder.const(1 - arm, "i1").value)
+            self._block(
+                node.block, own, None if arm is None else builder.const(1 - arm, "i1").value
+            )
             if arm is not None:
                 _follow(node.block, arm, own)
             return own
@@ -183,9 +187,13 @@ class _Emitter:
 
 def _follow(block: Block, arm: int, known: dict[Value, Value]) -> None:
     branch = terminator(block)
-    passed = unwrapped(branch.operands) if branch.name == "cf.br" else operand_groups(branch)[1 + arm]
+    passed = (
+        unwrapped(branch.operands) if branch.name == "cf.br" else operand_groups(branch)[1 + arm]
+    )
     arguments = unwrapped(branch.successors[arm].arguments)
-    known.update([(it, known.get(value, value)) for it, value in zip(arguments, passed, strict=True)])
+    known.update(
+        [(it, known.get(value, value)) for it, value in zip(arguments, passed, strict=True)]
+    )
 
 
 def _count_down(loop: Operation) -> None:

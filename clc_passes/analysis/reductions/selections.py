@@ -5,13 +5,12 @@ join is the update itself, with the later piece's values as its data. Trying eve
 inputs, NaNs and ties included, then proves or refutes the laws of a join.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from . import terms
 from .terms import BOOLEAN, EXTREMES, FALSE, TRUE, Term, make, rewrite, select
@@ -136,6 +135,8 @@ class _Model:
         self._compared: list[Term] = []
 
     def holds(self, may_be_empty: bool) -> bool:
+        import numpy as np  # Only this proof needs it, and the passes may run without.
+
         if (values := self._settings()) is None:
             return False
         own, selection = list(self._updates), self._selection
@@ -195,6 +196,8 @@ class _Model:
             self._roots[self._root(other)] = self._root(first)
 
     def _settings(self) -> dict[tuple[Term, str], Any] | None:
+        import numpy as np
+
         signs = set[bool]()
         for own, update in self._updates.items():
             self._unite(own, update, self._starts[own], later(own), self._selection.join[own])
@@ -235,24 +238,32 @@ def _ignores_sign(comparison: Term) -> bool:
     return (terms.LESS in comparison.detail[0]) == (terms.GREATER in comparison.detail[0])
 
 
-_TESTS = {"<": np.less, "=": np.equal, ">": np.greater, "?": lambda a, b: np.isnan(a) | np.isnan(b)}
-_FUNCTIONS: dict[str, Any] = {
-    "select": lambda condition, a, b: np.where(condition != 0, a, b),
-    "and": np.minimum, "or": np.maximum, "xor": lambda a, b: abs(a - b),
-    "maximum": np.maximum, "minimum": np.minimum,
-    **dict.fromkeys(("maxnum", "maxsi", "maxui"), np.fmax),
-    **dict.fromkeys(("minnum", "minsi", "minui"), np.fmin),
-}  # fmt: skip
+@functools.cache
+def _functions() -> dict[str, Any]:
+    """By a term's operator, or by an outcome of a comparison."""
+    import numpy as np
+
+    return {
+        "<": np.less, "=": np.equal, ">": np.greater, "?": lambda a, b: np.isnan(a) | np.isnan(b),
+        "count": lambda outcomes: sum(outcomes, np.float32(0)),
+        "select": lambda condition, a, b: np.where(condition != 0, a, b),
+        "and": np.minimum, "or": np.maximum, "xor": lambda a, b: abs(a - b),
+        "maximum": np.maximum, "minimum": np.minimum,
+        **dict.fromkeys(("maxnum", "maxsi", "maxui"), np.fmax),
+        **dict.fromkeys(("minnum", "minsi", "minui"), np.fmin),
+    }  # fmt: skip
 
 
 def _evaluate(updates: Updates, known: dict[Term, Any]) -> dict[Term, Any]:
+    functions = _functions()
+
     def value(term: Term) -> Any:
         if term not in known:
             inputs = list(map(value, term.operands))
             if term.operator == "compare":
-                known[term] = sum((_TESTS[it](*inputs) for it in term.detail[0]), np.float32(0))
+                known[term] = functions["count"](functions[it](*inputs) for it in term.detail[0])
             else:
-                known[term] = _FUNCTIONS[term.operator](*inputs)
+                known[term] = functions[term.operator](*inputs)
         return known[term]
 
     return {own: value(it) for own, it in updates.items()}

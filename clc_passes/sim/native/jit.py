@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...ir.bindings import UPSTREAM, Context, Module
 from .code import Function
 
-ir = UPSTREAM.ir
 DESCRIBE = "sim.describe"
 """The function through which a module hands out addresses. The engine's own lookup wraps them."""
 
 
 def new_context() -> Context:
-    context = ir.Context()
+    context = UPSTREAM.ir.Context()
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True
     return context
@@ -49,7 +48,9 @@ class Library(NativeCode):
         )
         describe = f"llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{{stores}\nllvm.return }}"
         with new_context():
-            super().__init__(ir.Module.parse(text + describe), imports, len(exports), level)
+            super().__init__(
+                UPSTREAM.ir.Module.parse(text + describe), imports, len(exports), level
+            )
         self.addresses = dict(zip(exports, self.words, strict=True))
 
 

@@ -57,7 +57,7 @@ def parse(text: str, filename: str) -> Module:
             f"{filename}:1:1: error: the PTX has more than {MAX_CHARACTERS} characters; "
             "compile the kernel on its own"
         )
-    return _Parser(Source(text.removeprefix("\ufeff"), filename)).module()
+    return _Parser(Source(text.removeprefix("\ufeff").rstrip("\0"), filename)).module()
 
 
 def looks_like_ptx(text: str) -> bool:

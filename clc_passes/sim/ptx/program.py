@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 
+from ...ir.bindings import UPSTREAM
 from ..engine.grid import Grid, Pointers, RunConfig
 from ..engine.program import Runner
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
-from ..native.jit import ir
 from . import dispatch
 from .runner import Image, PtxRunner
 from .syntax import Function, Module
@@ -30,7 +30,7 @@ class PtxProgram:
         others = dispatch.block_starter(), dispatch.block_runner(), dispatch.unparker()
         try:
             words = kernel.table.linked(placement.offsets, others)
-        except (ir.MLIRError, RuntimeError) as error:
+        except (UPSTREAM.ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {str(error)[:500]}"
             raise RuleError("not-modelled", self.site, message) from None
         start = words.ctypes.data + 8 * kernel.table.labels[entry, 0]

@@ -73,8 +73,9 @@ def _to_counted(loop: Operation, bounds: list[Value], language: Language) -> Non
     for place, argument, result in zip(
         places, unwrapped(body.arguments), unwrapped(loop.results), strict=True
     ):
-        block.arguments[1 + place].set_location(argument.location)
-        argument.replace_all_uses_with(unwrapped(block.arguments)[1 + place])
+        own = unwrapped(block.arguments)[1 + place]
+        builder.ir.BlockArgument(own).set_location(argument.location)
+        argument.replace_all_uses_with(own)
         result.replace_all_uses_with(unwrapped(new.results)[place])
     language.discard([loop])
 

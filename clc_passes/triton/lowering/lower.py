@@ -4,6 +4,7 @@ import linecache
 from dataclasses import replace
 
 from ...compiler.diagnostics import DiagnosticError, reporting
+from ...compiler.isolation import isolated
 from ...contract.options import GRID_ORDER
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...errors import CompileError
@@ -21,6 +22,7 @@ from .traits import traits_of
 __all__ = ["Lowered", "Wish", "lower"]
 
 
+@isolated
 def lower(text: str, wish: Wish) -> Lowered:
     """Lower a module of Triton IR in generic form."""
     frontend = TritonFrontend(wish.threads // wish.target.warp_size, wish.blocks)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...compiler.isolation import isolated
 from . import ttir
 
 _READS = {
@@ -19,6 +20,7 @@ _YIELD, _CONDITION, _IF = (ttir.opaque(f"scf.{it}") for it in ("yield", "conditi
 _LOOP_BOUNDS = 3
 
 
+@isolated
 def written_pointers(text: str) -> list[bool]:
     """For each pointer or descriptor that the kernel takes, whether it may be written through."""
     module = ttir.parse(text)

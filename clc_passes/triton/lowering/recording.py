@@ -1,5 +1,6 @@
 """Makes a Triton kernel record its tiles' times, in the form that `clc-instrument` gives them."""
 
+from ...compiler.isolation import isolated
 from ...frontend import RECORD_FIELDS
 from ...ir.bindings import Operation
 from ...ir.builder import Builder, Expr, Exprs
@@ -18,6 +19,7 @@ mov.u32 %word, %laneid; setp.eq.u32 %leads, %word, 0;
 }"""
 
 
+@isolated
 def with_recording(text: str, address: int) -> str:
     """From and to a module in generic form. The records lie at `address`."""
     module = ttir.parse(text)

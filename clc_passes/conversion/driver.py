@@ -25,6 +25,7 @@ from ..ir.symbols import Callees
 from ..ir.traversal import attribute, descendants
 from ..transforms.derive_split import derive_split, reason_of
 from ..transforms.make_persistent import make_persistent
+from ..transforms.structure import structure
 from .choice import Choice, choose, stays_plain
 from .frontend import Form, Frontend
 from .launch_func import rewrite_launch
@@ -85,6 +86,8 @@ def prepare(
         callees, warp_size = callees or Callees(kernel.parent), form.target.warp_size
         stated = _state_shapes(kernel, form)
         if form.wrap:
+            if form.options.split:
+                structure(kernel)
             make_persistent(kernel, callees, form.options)
         builder = Builder.before(kernel)
         loops = [op for op in descendants(kernel) if op.name == LOOP.name]
@@ -94,13 +97,22 @@ def prepare(
         if not loops and PLAIN_REASON in kernel.attributes:
             verdict = judge_ordinary(Code(kernel, callees))
             stays_plain(verdict, form.strategy, form.options.max_workers)
-        if WHOLE_REASON not in kernel.attributes and (
-            refusal := derive_split(kernel, warp_size, frontend.language(builder))
-        ):
-            frontend.stays_whole(frontend.reworded(refusal))
-            kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
+        if WHOLE_REASON not in kernel.attributes:
+            _split(kernel, frontend, warp_size)
         analysis = analyze(kernel, callees, warp_size, frontend.roles(kernel))
         return Draft(kernel, frontend, form, analysis, stated)
+
+
+def _split(kernel: Operation, frontend: Frontend, warp_size: int) -> None:
+    builder = Builder.before(kernel)
+    try:
+        refusal = derive_split(kernel, warp_size, frontend.language(builder))
+    except ModuleNotFoundError as error:
+        cause = f"has a split whose proof needs the package '{error.name}'"
+        raise OpError(kernel, cause, "install that") from None
+    if refusal:
+        frontend.stays_whole(frontend.reworded(refusal))
+        kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
 
 
 def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:

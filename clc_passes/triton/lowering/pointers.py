@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...analysis.effects import MEANINGS, Effect, Trait, effects_of
+from ...compiler.isolation import isolated
 from . import ttir
 
 _PRINT = ttir.opaque("tt.print")
@@ -11,6 +12,7 @@ _YIELD, _CONDITION, _IF = (ttir.opaque(f"scf.{it}") for it in ("yield", "conditi
 _LOOP_BOUNDS = 3
 
 
+@isolated
 def written_pointers(text: str) -> list[bool]:
     """For each pointer or descriptor that the kernel takes, whether it may be written through."""
     module = ttir.parse(text)

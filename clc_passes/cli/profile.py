@@ -2,12 +2,14 @@
 
 import argparse
 import dataclasses
+import importlib.util
 import json
 import os
 import re
 import runpy
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import Error
@@ -62,6 +64,11 @@ def _checked(flags: argparse.Namespace) -> argparse.Namespace:
         raise UsageError(f"name the program to run, as in `{_PROG} train.py`")
     if not (flags.is_module or os.path.exists(program[0])):
         raise UsageError(f"cannot run '{program[0]}': no such file; for a module, put -m before it")
+    # Looking for a package's module would run the package.
+    package = program[0].partition(".")[0]
+    sys.path.insert(0, os.getcwd() if flags.is_module else str(Path(program[0]).resolve().parent))
+    if flags.is_module and not (package and importlib.util.find_spec(package)):
+        raise UsageError(f"cannot run '{program[0]}': no module has that name")
     if flags.json not in (None, tool.STANDARD_STREAM):
         flags.json = os.path.abspath(flags.json)  # The program may change the directory.
         if os.path.isdir(flags.json) or not os.access(os.path.dirname(flags.json), os.W_OK):
@@ -90,10 +97,8 @@ def _session() -> tuple[Any, Any]:
 def _run(program: list[str], is_module: bool) -> None:
     sys.argv = list(program)
     if is_module:
-        sys.path.insert(0, os.getcwd())
         runpy.run_module(program[0], run_name="__main__", alter_sys=True)
     else:
-        sys.path.insert(0, os.path.dirname(os.path.realpath(program[0])))
         runpy.run_path(program[0], run_name="__main__")
 
 

@@ -89,3 +89,53 @@ def clock(gpu, monkeypatch):
     for kernel in (triton_choices.even, triton_choices.ragged, triton_choices.causal):
         kernel.device_caches.clear()
     return clock
+
+
+@pytest.fixture
+def inductor_kernel(gpu, monkeypatch, tmp_path):
+    """Wraps a `@triton.jit` function of `out`, `offset` and `BLOCK` as Inductor's code would.
+    A launch through Inductor's own launcher is recorded with no metadata."""
+    torch = pytest.importorskip("torch")
+    import os
+
+    import triton
+    from torch._dynamo.device_interface import CpuInterface
+    from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
+
+    def launch(function, x, y, z, _warps, _shared, types, arguments, *_):
+        assert len(types) == len(arguments)
+        gpu.launches.append(SimpleNamespace(grid=(x, y, z), arguments=arguments, metadata=None))
+
+    class Device(CpuInterface):
+        exchange_device = maybe_exchange_device = staticmethod(lambda _: 0)
+        current_device = get_raw_stream = staticmethod(lambda *_: 0)
+
+    handles = (1, 32, 0) if torch.__version__ < "2.12" else (1, 1, 32, 0)
+    own_launcher = SimpleNamespace(
+        _load_kernel=lambda *_: handles, _unload_kernel=lambda _: None, _launch_kernel=launch
+    )
+    monkeypatch.setattr(torch._C, "_StaticCudaLauncher", own_launcher, raising=False)
+    monkeypatch.delattr(torch._C, "_FastCudaLauncher", raising=False)
+    monkeypatch.setattr(triton_helpers, "set_driver_to_gpu", lambda: None)
+    monkeypatch.setattr(triton_heuristics, "triton_cache_dir", lambda _: os.environ["TRITON_CACHE_DIR"])
+    monkeypatch.setattr(triton_heuristics.CachingAutotuner, "get_device_interface", lambda _: Device)
+    timer = SimpleNamespace(benchmark=lambda fn, **_: fn() or gpu.launches[-1].grid[0])
+    monkeypatch.setattr(triton_heuristics, "benchmarker", timer)
+    device = hints.DeviceProperties("cuda", 0, 10, 90, 9, 65536, 2048, 1024, 32)
+
+    def wrap(kernel, *blocks, is_static=True, **settings):
+        """Its `run` takes `out`, `offset` and the grid."""
+        signature = {"out": "*i32", "offset": "i32", "BLOCK": "constexpr"}
+        grid = {"grid_type": "FixedGrid", "fixed_grid": ["x", "y", "z"]}
+        tuner = triton_heuristics.CachingAutotuner(
+            triton.jit(kernel.fn),
+            {"signature": signature, "device": device, "constants": {}, "configs": [{}]},
+            [triton.Config({"BLOCK": it}) for it in blocks],
+            None, [], False, hints.HeuristicType.TEMPLATE,
+            inductor_meta={**grid, "extra_launcher_args": ["x", "y", "z"], **settings},
+        )  # fmt: skip
+        with torch._inductor.config.patch(use_static_triton_launcher=is_static):
+            tuner.precompile(reload_kernel=lambda: SimpleNamespace(fn=triton.jit(kernel.fn)))
+        return tuner
+
+    return wrap

@@ -139,7 +139,7 @@ def test_a_kernel_that_cannot_take_its_options_runs_plain_with_one_warning(gpu):
     waiting.device_caches.clear()
     with enable():
         assert "test_enable.py" in waiting[(TILES,)](OUT).metadata.clc_plain_reason
-    with enable(strategy="atomic"), pytest.warns(RuntimeWarning, match="'waiting' runs plain") as seen:
+    with enable(strategy="static"), pytest.warns(RuntimeWarning, match="'waiting' runs plain") as seen:
         for warps in (1, 2):
             waiting[(TILES,)](OUT, num_warps=warps)
     assert len(seen) == 1

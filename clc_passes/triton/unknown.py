@@ -1,4 +1,4 @@
-"""What is left of the adapter under a Triton whose internals it does not know: kernels run plain."""
+"""The adapter under a Triton whose internals it does not know: kernels run plain."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""The releases of Triton and torch whose internals the adapter knows, and the adapter's own version."""
+"""The releases of Triton and torch whose internals the adapter knows, and its own version."""
 
 import functools
 import hashlib

@@ -108,7 +108,7 @@ def compile_persistent(
 
 
 def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: str | None) -> Any:
-    """The IR that Triton's front end gives. `text` is that of an earlier compile, if it was kept."""
+    """The IR that Triton's front end gives. `text` is that of an earlier compile, if kept."""
     backend, context = make_backend(target), ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)

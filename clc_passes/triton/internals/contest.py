@@ -34,7 +34,7 @@ _MARGIN_OF_ORDER = 1.02
 _MARGIN_OF_UNEVEN_STRIDE = 1.12
 """A stride's time depends most on the data, which may change."""
 _PLAIN = PLAIN_GRID.name
-ALIKE_AND_LARGE = "its tiles are alike, and too large for the start of a block to matter"
+ALIKE_AND_LARGE = "its tiles are alike, and too large to gain"
 _MAY_DIFFER = "tiles may differ in length, and the order costs little where they do not"
 
 

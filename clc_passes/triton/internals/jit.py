@@ -51,7 +51,7 @@ class PersistentFunction(JITFunction):
     def __init__(
         self, kernel: JITFunction, options: LoopOptions, request: Request | None = None
     ) -> None:
-        """With a `request`, it is for a measurement: `enable` and other processes do not reach it."""
+        """With a `request`, it is for a measurement, which no rule or kept choice reaches."""
         self.__dict__.update(vars(kernel))
         self.device_caches = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)

@@ -105,7 +105,9 @@ def _binary_queue(kernel: Any, run: Any) -> Queue:
             *grid, stream, function, packed, *hooks, *arguments
         )
     launch, is_cooperative, is_early = run.launch, run.launch_cooperative_grid, run.launch_pdl
-    annotations, signature = (getattr(run, it, None) for it in ("arg_annotations", "kernel_signature"))
+    annotations, signature = (
+        getattr(run, it, None) for it in ("arg_annotations", "kernel_signature")
+    )
 
     def queue_in_3_6(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
         (x, y, z), (for_hooks, enter, leave) = grid, hooks

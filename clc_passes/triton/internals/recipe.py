@@ -33,8 +33,11 @@ from .untraced import untraced
 
 OF_LAUNCH = Request(chooses_at_launch=True)
 _OPTIONS_THAT_ADD_NO_CODE = {
-    ("strategy", PLAIN_GRID.name), ("order", GRID_ORDER), ("split", False), ("batch_invariant", True)
-}  # fmt: skip
+    ("strategy", PLAIN_GRID.name),
+    ("order", GRID_ORDER),
+    ("split", False),
+    ("batch_invariant", True),
+}
 _LOOPS = ("scf.for", "scf.while")
 
 
@@ -167,7 +170,7 @@ def _calls_builtin(error: BaseException | None) -> bool:
 @functools.cache
 def _warn_that_some_stay_whole() -> None:
     warnings.warn(
-        "enable(split=True) leaves the tiles of some kernels whole; `clc-profile` says which, and why",
+        "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why",
         RuntimeWarning,
         stacklevel=1,
     )

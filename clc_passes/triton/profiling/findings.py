@@ -1,6 +1,6 @@
 """What a session has measured of each kernel, and what follows for the program."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,12 +39,13 @@ class Findings:
     def sampled_microseconds(self) -> float:
         return sum(it.launches * self.baseline(it) for it in self.samples)
 
-    def saving(self, form_of: Callable[[Sample], str], microseconds: float) -> float:
-        """Of the `microseconds` that it took. A sample's cache is cold, so it may be slower."""
-        saved = sum(
-            it.launches * (self.baseline(it) - it.microseconds.get(form_of(it), self.baseline(it)))
-            for it in self.samples
-        )
+    def saving(self, form: str | None, microseconds: float) -> float:
+        """Of the `microseconds` that it took. None stands for the form that `enable()` takes."""
+        saved = 0.0
+        for sample in self.samples:
+            own = sample.microseconds.get(form or sample.automatic, self.baseline(sample))
+            saved += sample.launches * (self.baseline(sample) - own)
+        # A sample starts with a cold cache, so it may be slower than the program's launches.
         return saved * min(microseconds / (self.sampled_microseconds or 1), 1)
 
 
@@ -65,7 +66,7 @@ def report_of(
 def _row(kernel: Findings, microseconds: float, total: float) -> Row:
     forms = {}
     for name in dict.fromkeys(form for it in kernel.samples for form in it.bits):
-        saving = kernel.saving(lambda _: name, microseconds)  # noqa: B023
+        saving = kernel.saving(name, microseconds)
         bits = (it.bits[name] for it in kernel.samples if name in it.bits)
         speed = microseconds / (microseconds - saving) if microseconds else 1.0
         forms[name] = Form(speed, max(bits, key=_WORSE_BITS.index))
@@ -92,10 +93,10 @@ def _advice(
         return saving > max(least_gain * microseconds, _LEAST_SHARE * total)
 
     differing = {name for name, it in forms.items() if it.bits == DIFFERENT}
-    exact = kernel.saving(lambda it: it.automatic, microseconds)
+    exact = kernel.saving(None, microseconds)
     if differing - {SPLIT} or not is_worth(exact, _LEAST_GAIN):
         exact = 0
-    split = kernel.saving(lambda it: SPLIT if SPLIT in it.bits else it.automatic, microseconds)
+    split = kernel.saving(SPLIT, microseconds)
     if SPLIT in forms and not differing and is_worth(split - exact, _LEAST_GAIN_OF_SPLIT):
         return {"split": True}, split
     return ({} if exact else None), exact

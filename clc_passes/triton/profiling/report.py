@@ -1,10 +1,15 @@
 """What `clc-profile` prints."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from ..comparing.copies import SAME
+from .subject import SPLIT
+
 _NAME_WIDTH = 44
+_LARGE_SHARE = 0.05
 _NO_KERNELS = (
     "No Triton kernel ran in this process. Other processes are not measured, so run the model in "
     "this one: for vLLM, set VLLM_ENABLE_V1_MULTIPROCESSING=0."
@@ -50,17 +55,26 @@ class Report:
     def __str__(self) -> str:
         if not self.kernels:
             return textwrap.fill(_NO_KERNELS, 100)
-        return "\n".join([*self._table(), "", *self._summary()])
+        return "\n".join([*self._table(), *self._refusals(), "", *self._summary()])
 
     def _table(self) -> list[str]:
         tried = {name for row in self.kernels for name in row.forms}
-        forms = sorted(tried, key=lambda it: (it == "split", it))
+        forms = sorted(tried, key=lambda it: (it == SPLIT, it))
         lines = [("share", "kernel", "launches", *forms, "bits", "why it stays plain")]
         for row in self.kernels:
             speeds = (f"{row.forms[it].speed:.2f}" if it in row.forms else "" for it in forms)
             share = "?" if row.share is None else f"{row.share:.1%}"
             name = _shortened(row.name)
-            lines.append((share, name, f"{row.launches:,}", *speeds, _bits(row), _remarks(row)))
+            lines.append(
+                (
+                    share,
+                    name,
+                    f"{row.launches:,}",
+                    *speeds,
+                    _bits(row),
+                    _without_folder(row.plain_reason),
+                )
+            )
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         is_text = [False, True, False, *[False] * len(forms), True, True]
         return [
@@ -70,6 +84,17 @@ class Report:
             ).rstrip()
             for line in lines
         ]
+
+    def _refusals(self) -> list[str]:
+        """Why the kernels that matter lack a form."""
+        lines = []
+        for row in (it for it in self.kernels if it.share is None or it.share >= _LARGE_SHARE):
+            has_loop = row.whole_reason and "no loop" not in row.whole_reason
+            for form, why in (
+                row.refused | ({SPLIT: row.whole_reason} if has_loop else {})
+            ).items():
+                lines.append(f"{_shortened(row.name)} has no {form}: {_without_folder(why)}")
+        return ["", *lines] if lines else []
 
     def _summary(self) -> list[str]:
         if self.gpu_microseconds:
@@ -100,17 +125,9 @@ def _shortened(name: str) -> str:
 
 
 def _bits(row: Row) -> str:
-    kinds = {it.bits for it in row.forms.values()}
-    if len(kinds) <= 1 and "split" not in row.forms:
-        return "".join(kinds)
-    return (
-        ", ".join(f"{name} {it.bits}" for name, it in row.forms.items() if it.bits != "same")
-        or "same"
-    )
+    changed = [f"{name} {it.bits}" for name, it in row.forms.items() if it.bits != SAME]
+    return ", ".join(changed) or SAME * bool(row.forms)
 
 
-def _remarks(row: Row) -> str:
-    refusals = (f"no {form}: {why}" for form, why in row.refused.items())
-    is_telling = row.whole_reason and "no loop" not in row.whole_reason
-    whole = [f"no split: {row.whole_reason.rpartition('/')[2]}"] if is_telling else []
-    return "; ".join(filter(None, [row.plain_reason, *refusals, *whole]))
+def _without_folder(reason: str) -> str:
+    return re.sub(r"(?<!\S)/[^:\s]*/(?=[^/:]+:\d)", "", reason)

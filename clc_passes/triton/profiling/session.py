@@ -1,6 +1,7 @@
 """Follows a program's launches, and measures a few of each kernel's."""
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -128,7 +129,7 @@ class Session:
             shape = shapes[key] = _Shape(subject, kernel.findings, grid, bool(forms))
             kernel.findings.whole_reason = subject.whole_reason
             if forms in ([], [SPLIT]):
-                kernel.findings.note(subject.why_plain())
+                kernel.findings.note(subject.why_plain(grid))
             if graph is not None and forms:
                 with self._noting_faults(shape):
                     shape.snapshot = self._snapshots.take(arguments, stream)
@@ -153,7 +154,8 @@ class Session:
             for findings in known.launches:
                 findings.launches += 1
             for shape in known.shapes.values():
-                self._count(shape, shape.launches_in_graph, lambda: restored(shape.snapshot))  # noqa: B023
+                arguments = functools.partial(restored, shape.snapshot)
+                self._count(shape, shape.launches_in_graph, arguments)
 
     def _count(self, shape: _Shape, launches: int, arguments: Callable[[], Sequence[Any]]) -> None:
         shape.rounds += 1
@@ -165,7 +167,7 @@ class Session:
                 shape.latest = shape.subject.sample(shape.grid, arguments(), is_captured)
                 if shape.latest is None:
                     shape.has_forms = False
-                    shape.findings.note(shape.subject.why_plain())
+                    shape.findings.note(shape.subject.why_plain(shape.grid))
                 else:
                     shape.findings.samples.append(shape.latest)
         if shape.latest is not None:

@@ -1,6 +1,7 @@
 """One compiled kernel of the program, whose launches are tried in other forms on copies."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -87,18 +88,19 @@ class Subject:
         exact = self.plain.rivals.names(tiles) if is_large else []
         return exact + [SPLIT] * (tiles > 0 and not self.whole_reason)
 
-    def why_plain(self) -> str:
+    def why_plain(self, grid: Dim3) -> str:
         """For a grid on which it has no form that keeps its bits."""
         rivals = self.plain.rivals
         if not rivals.survey.traits:
             return rivals.survey.plain_reason or "it is instrumented"
         if not rivals.names(contest.LEAST_TILES):
             return contest.ALIKE_AND_LARGE
-        return "its grid is too small, or too large, for another form to gain"
+        is_few = math.prod(grid) < contest.LEAST_TILES
+        return f"its grid has too {'few' if is_few else 'many'} tiles to gain"
 
     def sample(self, grid: Dim3, arguments: Sequence[Any], is_captured: bool) -> Sample | None:
         """None if the grid turns out to have no other form. The arguments are only read."""
-        tiles = grid[0] * grid[1] * grid[2]
+        tiles = math.prod(grid)
         kernels, refused = self._load(tiles)
         if len(kernels) == 1:
             if refused:

@@ -71,7 +71,7 @@ class InductorKernel:
 
     @functools.cached_property
     def _with_constants(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        """Inductor's own launcher leaves them out. Triton's takes them, and ignores their values."""
+        """Inductor's own launcher leaves them out. Triton's takes them, and ignores them."""
         types_ = self.recipe[0].signature.values()
         given = iter(range(len(types_)))
         places = [-1 if it == "constexpr" else next(given) for it in types_]
@@ -79,7 +79,7 @@ class InductorKernel:
 
 
 def switch(wrapper: Wrapper, is_on: bool) -> None:
-    """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched only meanwhile."""
+    """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched meanwhile."""
     global _epoch
     _wrappers[:] = [it for it in _wrappers if it is not wrapper] + [wrapper] * is_on
     _epoch = object()

@@ -117,8 +117,12 @@ def inductor_kernel(gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(torch._C, "_StaticCudaLauncher", own_launcher, raising=False)
     monkeypatch.delattr(torch._C, "_FastCudaLauncher", raising=False)
     monkeypatch.setattr(triton_helpers, "set_driver_to_gpu", lambda: None)
-    monkeypatch.setattr(triton_heuristics, "triton_cache_dir", lambda _: os.environ["TRITON_CACHE_DIR"])
-    monkeypatch.setattr(triton_heuristics.CachingAutotuner, "get_device_interface", lambda _: Device)
+    monkeypatch.setattr(
+        triton_heuristics, "triton_cache_dir", lambda _: os.environ["TRITON_CACHE_DIR"]
+    )
+    monkeypatch.setattr(
+        triton_heuristics.CachingAutotuner, "get_device_interface", lambda _: Device
+    )
     timer = SimpleNamespace(benchmark=lambda fn, **_: fn() or gpu.launches[-1].grid[0])
     monkeypatch.setattr(triton_heuristics, "benchmarker", timer)
     device = hints.DeviceProperties("cuda", 0, 10, 90, 9, 65536, 2048, 1024, 32)

@@ -129,19 +129,21 @@ def test_only_an_autotuners_winner_gets_other_forms(clock, gpu):
 
 
 @triton.jit
-def waiting(flags):
-    while tl.atomic_cas(flags + tl.program_id(0), 1, 1) == 0:
-        pass
-    tl.atomic_xchg(flags + tl.program_id(0) + 1, 1)
+def numbered(out):
+    block = tl.inline_asm_elementwise("mov.u32 $0, %ctaid.x;", "=r", [], tl.int32, True, 1)
+    tl.store(out + block, 1)
 
 
 def test_a_kernel_that_cannot_take_its_options_runs_plain_with_one_warning(gpu):
-    waiting.device_caches.clear()
+    numbered.device_caches.clear()
     with enable():
-        assert "test_enable.py" in waiting[(TILES,)](OUT).metadata.clc_plain_reason
-    with enable(strategy="static"), pytest.warns(RuntimeWarning, match="'waiting' runs plain") as seen:
+        assert "test_enable.py" in numbered[(TILES,)](OUT).metadata.clc_plain_reason
+    with (
+        enable(strategy="static"),
+        pytest.warns(RuntimeWarning, match="'numbered' runs plain") as seen,
+    ):
         for warps in (1, 2):
-            waiting[(TILES,)](OUT, num_warps=warps)
+            numbered[(TILES,)](OUT, num_warps=warps)
     assert len(seen) == 1
     assert {it.grid for it in gpu.launches} == {(TILES, 1, 1)}
 

@@ -120,7 +120,9 @@ def machine(gpu, monkeypatch):
     for name, value in cuda.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(torch.autograd.profiler, "profile", Profile)
-    monkeypatch.setattr(timing.ColdCache, "__init__", lambda it: setattr(it, "_sweep", torch.ones(1)))
+    monkeypatch.setattr(
+        timing.ColdCache, "__init__", lambda it: setattr(it, "_sweep", torch.ones(1))
+    )
     monkeypatch.setattr(streams, "is_capturing", lambda _: state.capture is not None)
     monkeypatch.setattr(snapshots, "device_at", int)
     monkeypatch.setattr(snapshots, "DriverAllocator", lambda _: memory)
@@ -171,7 +173,9 @@ def test_it_finds_a_gain_and_the_program_keeps_its_results(machine, profiled):
     assert "measuring bump" in found.printed.err
 
 
-@pytest.mark.parametrize(("times", "errors"), [({"static": 9.9}, {}), ({"static": 1}, {"static": 1})])
+@pytest.mark.parametrize(
+    ("times", "errors"), [({"static": 9.9}, {}), ({"static": 1}, {"static": 1})]
+)
 def test_a_small_gain_or_a_wrong_result_is_not_advised(machine, profiled, times, errors):
     machine.times, machine.errors = times, errors
     found = profiled(lambda: bump[(TILES,)](torch.zeros(8)))

@@ -16,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch._functorch.config
 
 from clc_passes.triton import enable
 
@@ -32,7 +33,7 @@ FLEX = {
     "documents, 32 heads of 8K": (32, 8192, 8),
 }
 _WARM_UP_STEPS = 16
-_HEAD_START_US = 3000
+_HEAD_START_US = 10_000
 _LAUNCHES, _ROUNDS = 100, 51
 _PLAIN_CASES = ("rms_norm", "rotary", "embedding", "adamw", "matmul", "chunk_outputs")
 
@@ -78,6 +79,7 @@ def time_flex(rows: Sequence[int]) -> None:
 def time_training() -> None:
     step = programs.training()
     show("a training step", step, step, {})
+    show("the same, plain beside plain", step, step, None)
 
 
 def time_decoding() -> None:
@@ -134,9 +136,10 @@ def _launch(kernel: Any, grid: Any, arguments: Sequence[Any], meta: Mapping[str,
 
 def time_compiles() -> None:
     print(f"{'first launch, with empty caches':40}{'plain, ms':>10}{'ours':>10}{'ratio':>8}")
+    both: list[dict[str, Any] | None] = [None, {}]
     for case in (it for it in CASES if it.name in _PLAIN_CASES):
         arguments = case.on_gpu()
-        runs = [[_first_launch_ms(case, arguments, it) for it in (None, {})] for _ in range(4)][1:]
+        runs = [[_first_launch_ms(case, arguments, it) for it in both] for _ in range(6)][1:]
         plain, ours = map(statistics.median, zip(*runs, strict=True))
         ratio = statistics.median(second / first for first, second in runs)
         print(f"{case.name:40}{plain:10.0f}{ours:10.0f}{ratio:8.2f}", flush=True)
@@ -144,11 +147,14 @@ def time_compiles() -> None:
 
 def _first_launch_ms(case: Any, arguments: Sequence[Any], options: Any) -> float:
     case.kernel.device_caches.clear()
-    with tempfile.TemporaryDirectory() as cache:
-        with mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache), _under(options):
-            start = time.perf_counter()
-            _launch(case.kernel, case.grid, arguments, case.meta)
-            return 1000 * (time.perf_counter() - start)
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
+        _under(options),
+    ):
+        start = time.perf_counter()
+        _launch(case.kernel, case.grid, arguments, case.meta)
+        return 1000 * (time.perf_counter() - start)
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ def flex(heads: int, tokens: int, documents: int = 1) -> dict[str, Step]:
         return is_past & (owners[query] == owners[key]) if documents > 1 else is_past
 
     mask = create_block_mask(is_visible, None, None, tokens, tokens)
-    attend = torch.compile(flex_attention, dynamic=False)
+    attend: Any = torch.compile(flex_attention, dynamic=False)
     inputs = [_randn(1, heads, tokens, _DIM).requires_grad_() for _ in range(3)]
     out = attend(*inputs, block_mask=mask)
     gradient = torch.randn_like(out)

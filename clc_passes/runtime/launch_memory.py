@@ -85,6 +85,10 @@ class _StreamMemory:
         self._torch: TorchAllocator | None = None
         self._borrowed: dict[int, StreamLoans] = {}
 
+    def owned(self, buffer: Buffer) -> int:
+        """The buffer's address if every later launch on the stream will get the same, or else 0."""
+        return self._owned.get(buffer.parameter, 0)
+
     def acquire(self, buffer: Buffer) -> int:
         if buffer.is_zeroed:
             return self._owned.get(buffer.parameter) or self._zeroed(buffer)

@@ -14,7 +14,8 @@ _LOAD = """
 import pkgutil, sys
 before = set(sys.modules)
 pkgutil.resolve_name({!r})()
-print(*sorted(it for it in set(sys.modules) - before if it.split(".")[0] not in sys.stdlib_module_names))
+added = sorted(set(sys.modules) - before)
+print(*(it for it in added if it.split(".")[0] not in sys.stdlib_module_names))
 """
 
 

@@ -65,9 +65,9 @@ class Chooser:
         self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
         self._residents = 0
-        # Until the kernel is analysed, we only know that an SM holds at least one block.
-        is_eager = self._rivals.policy.prepares_forms
-        self._least_tiles = 0 if is_eager else multiprocessors(device) + 1
+        # Until the kernel is analysed, we only know that an order needs a loop and a second wave.
+        least = multiprocessors(device) + 1 if self._rivals.may_loop else contest.LEAST_TILES
+        self._least_tiles = 0 if self._rivals.policy.prepares_forms else least
         self._by_launch: dict[Any, _Shape] = {}
         self._by_magnitudes: dict[Any, _Shape] = {}
         self._latest: _Shape | None = None
@@ -93,8 +93,12 @@ class Chooser:
                     return
                 form = shape.choice.form
             if form != _PLAIN:
-                self._launch_form(form, grid, stream, hooks, arguments)
-                return
+                if leave is not None:
+                    return self._launch_form(form, grid, stream, hooks, arguments)
+                try:
+                    return self._queues[form](grid, stream, hooks, arguments)
+                except Exception as error:
+                    return self._fall_back(form, error, grid, stream, hooks, arguments)
         self._plain(grid, stream, hooks, arguments)
 
     def latest_choice(self) -> Choice | None:
@@ -111,8 +115,6 @@ class Chooser:
         return is_plain and shape.is_decided
 
     def _no_choice(self) -> Choice:
-        if not self._residents:
-            return Choice(_PLAIN, "the GPU starts all of the grid's tiles at once")
         if self._least_tiles <= MAX_TILES:
             return Choice(_PLAIN, f"the grid has fewer than {self._least_tiles:,} tiles")
         return Choice(_PLAIN, self._rivals.survey.plain_reason or contest.ALIKE_AND_LARGE)
@@ -200,9 +202,11 @@ class Chooser:
         shape.choice, shape.is_decided, shape.contest = choice, True, None
         shape.untimed_launches = _LAUNCHES_BETWEEN_CONTESTS
 
-    def _drop(self, name: str, error: Exception) -> None:
+    def _fall_back(self, name: str, error: Exception, *launch: Any) -> None:
+        # If this raises too, the fault is the caller's and the form stays.
+        self._plain(*launch)
         with self._rivals.lock:
-            self._rivals.dropped[name] = cause_of(error)
+            self._rivals.dropped.setdefault(name, cause_of(error))
             self._queues.pop(name, None)
             self._by_launch.clear()
             self._by_magnitudes.clear()
@@ -220,9 +224,7 @@ class Chooser:
         except Exception as error:
             if name == _PLAIN or (around and around.has_launched):
                 raise
-            # If this raises too, the fault is the caller's and the form stays.
-            self._plain(grid, stream, hooks, arguments)
-            self._drop(name, error)
+            self._fall_back(name, error, grid, stream, hooks, arguments)
 
     def _launch_timed(
         self, shape: _Shape, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]

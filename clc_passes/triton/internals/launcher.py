@@ -1,6 +1,7 @@
 """Launches a compiled kernel by its convention, from the logical grid and its own arguments."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import index
 from typing import Any, TypeAlias
 
@@ -66,7 +67,8 @@ def queue_of(
         alias_test(kernel),
         request.is_rival,
     )
-    known: dict[Dim3, LaunchSteps] = {}
+    known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
+    """A grid's steps, the memory of its latest stream, and the steps on that stream."""
 
     def steps_of(grid: Dim3, plans: bool) -> LaunchSteps:
         check_grid(metadata.name, grid, _NO_CLUSTER)
@@ -74,53 +76,75 @@ def queue_of(
 
     def queue(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
         if are_aliased and are_aliased(arguments):
-            steps = steps_of(grid, plans=False)
-        elif (steps := known.get(grid)) is None:  # type: ignore[assignment]
+            queue_steps(steps_of(grid, plans=False), memory_on(stream), stream, hooks, arguments)
+            return
+        if (found := known.get(grid)) is None:
             if len(known) >= _CACHED_GRIDS:
                 known.clear()
-            steps = known[grid] = steps_of(grid, plans)
-        units, unbuffered, buffers = steps
-        if not buffers:
-            queue_binary(units, stream, hooks, (*arguments, *unbuffered))
-            return
+            found = known[grid] = (steps := steps_of(grid, plans)), None, steps
+        general, latest_memory, steps = found
+        memory: Any = memory_on(stream) if general.buffers else None
+        if memory is not latest_memory:
+            queue_steps(general, memory, stream, hooks, arguments)
+            if hasattr(memory, "owned"):
+                known[grid] = general, memory, _with_owned_buffers(general, memory)
+        elif steps.buffers:
+            steps.run(memory, partial(queue_binary, steps.grid, stream, hooks, arguments))
+        else:
+            queue_binary(steps.grid, stream, hooks, arguments, steps.arguments)
 
+    def queue_steps(
+        steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
+    ) -> None:
         def start(added: Any) -> None:
-            if is_rival and added[buffers[0][0]] <= SEATED:
+            if is_rival and any(added[at] <= SEATED for at, _ in steps.buffers):
                 raise LaunchError("the GPU has no memory left for the form's counters")
-            queue_binary(units, stream, hooks, (*arguments, *added))
+            queue_binary(steps.grid, stream, hooks, arguments, added)
 
-        steps.run(memory_on(stream), start)
+        steps.run(memory, start)
 
     return queue
 
 
-def _binary_queue(kernel: Any, run: Any) -> Queue:
-    """NVIDIA's launcher only finds scratch memory, and then calls C. For a kernel that needs none
-    we call C ourselves, which pays for much of what a plan adds to a launch."""
+def _with_owned_buffers(steps: LaunchSteps, memory: Any) -> LaunchSteps:
+    """A stream keeps its counters, so its later launches need not ask for them."""
+    arguments = list(steps.arguments)
+    for position, buffer in steps.buffers:
+        arguments[position] = memory.owned(buffer)
+    others = tuple(it for it in steps.buffers if not arguments[it[0]])
+    return LaunchSteps(steps.grid, tuple(arguments), others)
+
+
+def _binary_queue(kernel: Any, run: Any) -> Callable[..., None]:
+    """A `Queue` for the real grid, which may also be given the arguments that the lowering added.
+
+    NVIDIA's launcher only finds scratch memory, and then calls C. For a kernel that needs none
+    we call C ourselves, which pays for much of what a plan adds to a launch.
+    """
     function, packed = kernel.function, kernel.packed_metadata
     is_nvidias = (type(run).__module__, type(run).__name__) == _NVIDIAS_LAUNCHER
     needs = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
     if not is_nvidias or any(getattr(run, it, False) for it in needs):
-        return lambda grid, stream, hooks, arguments: run(
-            *grid, stream, function, packed, *hooks, *arguments
+        return lambda grid, stream, hooks, own, added=(): run(
+            *grid, stream, function, packed, *hooks, *own, *added
         )
     launch, is_cooperative, is_early = run.launch, run.launch_cooperative_grid, run.launch_pdl
     annotations, signature = (
         getattr(run, it, None) for it in ("arg_annotations", "kernel_signature")
     )
 
-    def queue_in_3_6(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
+    def queue_in_3_6(grid: Dim3, stream: int, hooks: Hooks, own: Any, added: Any = ()) -> None:
         (x, y, z), (for_hooks, enter, leave) = grid, hooks
         launch(
             x, y, z, stream, function, is_cooperative, is_early, None, None, packed,
-            for_hooks, enter, leave, *arguments,
+            for_hooks, enter, leave, *own, *added,
         )  # fmt: skip
 
-    def queue(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
+    def queue(grid: Dim3, stream: int, hooks: Hooks, own: Any, added: Any = ()) -> None:
         (x, y, z), (for_hooks, enter, leave) = grid, hooks
         launch(
             x, y, z, stream, function, is_cooperative, is_early, packed,
-            for_hooks, enter, leave, None, None, annotations, signature, arguments,
+            for_hooks, enter, leave, None, None, annotations, signature, (*own, *added),
         )  # fmt: skip
 
     return queue_in_3_6 if signature is None else queue

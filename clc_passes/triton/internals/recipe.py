@@ -85,12 +85,12 @@ class Recipe:
                 raise
             return None
         store = Store(kernel.hash, self.options[OPTIONS_KEY])
-        analyse = functools.partial(self._analyse, store, kernel.asm.get("source"))
+        text = kernel.asm.get("source")
+        analyse = functools.partial(self._analyse, store, text)
         recompile = functools.partial(self._form, split=False)
-        return PlainKernel.of(
-            kernel, Rivals(kernel.metadata, self.policy, store, analyse, recompile), recompile,
-            self.options[OPTIONS_KEY],
-        )  # fmt: skip
+        may_loop = text is None or any(it in text for it in _LOOPS)
+        rivals = Rivals(kernel.metadata, self.policy, store, analyse, recompile, may_loop)
+        return PlainKernel.of(kernel, rivals, recompile, self.options[OPTIONS_KEY])
 
     @untraced
     def _analyse(self, store: Store, text: str | None) -> dict[str, Any]:
@@ -106,8 +106,7 @@ class Recipe:
 
     def _needs_plan(self, plain: PlainKernel) -> bool:
         """This also gives the warnings that a compile with the loop would."""
-        text, asked_by = plain.asm.get("source"), self.policy.asked_by
-        has_loops = text is None or any(it in text for it in _LOOPS)
+        has_loops, asked_by = plain.rivals.may_loop, self.policy.asked_by
         wants_cuts = options_in(self.options).split and (has_loops or asked_by != EVERY_KERNEL)
         if not (wants_cuts or (has_loops and asked_by == DECORATOR)):
             return False

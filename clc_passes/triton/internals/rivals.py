@@ -36,8 +36,9 @@ class Rivals:
     def __init__(
         self, metadata: Any, policy: Policy, store: Store,
         analyse: Callable[[], dict[str, Any]], recompile: Callable[..., Any],
+        may_loop: bool = True,
     ) -> None:  # fmt: skip
-        self.policy, self.store = policy, store
+        self.policy, self.store, self.may_loop = policy, store, may_loop
         self._target, self._analyse, self._recompile = target_of(metadata), analyse, recompile
         self.kernels: dict[str, Any] = {}
         self.dropped: dict[str, str] = {}

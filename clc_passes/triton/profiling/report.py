@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from ..comparing.copies import SAME
+from ..comparing.table import SAME
 from .subject import SPLIT
 
 _NAME_WIDTH = 44

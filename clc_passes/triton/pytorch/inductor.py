@@ -30,9 +30,8 @@ MODULE = "torch._inductor.runtime.triton_heuristics"
 _NO_HOOKS = None, None, None
 
 _wrappers: list[Wrapper] = []
-_epoch = object()
-"""A launcher that has this mark is up to date with the wrappers."""
 _tuners: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Those that are adopted. Each has Inductor's own `run` as an attribute, which hides ours."""
 
 
 class InductorKernel:
@@ -55,6 +54,10 @@ class InductorKernel:
         source = ASTSource(function, meta["signature"], meta["constants"], meta["configs"][0])
         options = tuner._create_compile_options(self._config, meta)
         return source, driver.active.get_current_target(), options
+
+    def wrap_again(self) -> None:
+        """Have the wrappers called again at the next launch."""
+        vars(self._tuner).pop("run", None)
 
     def unpack(self, rest: Sequence[Any]) -> tuple[Hooks, Sequence[Any]]:
         """The hooks and the kernel's arguments, as Triton's launcher takes them."""
@@ -80,9 +83,9 @@ class InductorKernel:
 
 def switch(wrapper: Wrapper, is_on: bool) -> None:
     """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched meanwhile."""
-    global _epoch
     _wrappers[:] = [it for it in _wrappers if it is not wrapper] + [wrapper] * is_on
-    _epoch = object()
+    for tuner in list(_tuners):
+        _release(tuner)
     if is_on and "torch" in sys.modules and _is_unknown():
         return
     _watch_for_import()
@@ -124,45 +127,59 @@ def _follow(module: Any) -> None:
         return
     theirs = getattr(tuners.run, "clc_original", None)
     if _wrappers and not theirs and not _is_unknown():
-        tuners.run = _adopting(tuners.run)
+        tuners.run, tuners.launchers = _adopting(tuners.run), _Launchers()
     elif theirs and not _wrappers:
         tuners.run = theirs
-        for tuner in list(_tuners):
-            _use(tuner, [_original(it) for it in tuner.launchers])
-        _tuners.clear()
+        del tuners.launchers
+
+
+class _Launchers:
+    """Sees a tuner get new launchers, as before it is pickled or tuned again. It has no `__get__`,
+    so reading them costs nothing."""
+
+    def __set__(self, tuner: Any, launchers: list[Any]) -> None:
+        state = vars(tuner)
+        if launchers != state.get("launchers"):
+            state.pop("run", None)
+        state["launchers"] = launchers
 
 
 def _adopting(theirs: Callable[..., Any]) -> Callable[..., Any]:
     def run(tuner: Any, *arguments: Any, stream: Any, **keywords: Any) -> Any:
-        if keywords:  # Only Inductor's own benchmarks pass any.
-            return theirs(tuner, *arguments, stream=stream, **keywords)
-        launchers = tuner.launchers
-        if len(launchers) != 1 or launchers[0].__dict__.get("clc_epoch") is not _epoch:
-            _adopt(tuner, arguments)
-        return theirs(tuner, *arguments, stream=stream)
+        # Only Inductor's own benchmarks pass keywords.
+        if not keywords and _adopt(tuner, arguments) and type(tuner).run is run:
+            tuner.run = types.MethodType(theirs, tuner)
+        return theirs(tuner, *arguments, stream=stream, **keywords)
 
     vars(run)["clc_original"] = theirs
     return run
 
 
-def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> None:
-    import torch
-
-    is_compiling = torch._guards.TracingContext.try_get() is not None
-    if is_compiling or tuner.triton_interpret or tuner.device_props.type != "cuda":
-        return
-    _finish_tuning(tuner, arguments)
+def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> bool:
+    """False if it is too early to tell what the tuner will launch."""
+    if sys.modules["torch"]._guards.TracingContext.try_get() is not None:
+        return False
+    if tuner.triton_interpret or tuner.device_props.type != "cuda":
+        _tuners.add(tuner)
+        return True
+    if len(tuner.launchers) != 1 or not hasattr(tuner.launchers[0], "clc_kernel"):
+        _finish_tuning(tuner, arguments)
     if len(tuner.launchers) != 1:
-        return
+        return False
     launcher = _original(tuner.launchers[0])
     try:
         # A launcher that stores its binary is there to build a package, which runs without Python.
-        launcher = launcher if launcher.store_cubin else _wrapped(tuner, launcher)
+        _use(tuner, [launcher if launcher.store_cubin else _wrapped(tuner, launcher)])
     except Exception as error:
         warn_of_plain(tuner.fn.__name__, error)
-    launcher.clc_epoch = _epoch
-    _use(tuner, [launcher])
     _tuners.add(tuner)
+    return True
+
+
+def _release(tuner: Any) -> None:
+    _tuners.discard(tuner)
+    _use(tuner, [_original(it) for it in tuner.launchers])
+    vars(tuner).pop("run", None)
 
 
 def _finish_tuning(tuner: Any, arguments: tuple[Any, ...]) -> None:
@@ -185,8 +202,8 @@ def _finish_tuning(tuner: Any, arguments: tuple[Any, ...]) -> None:
 def _wrapped(tuner: Any, launcher: Any) -> Any:
     if "clc_kernel" not in vars(launcher):
         build = getattr(tuner, "_build_fast_launcher", lambda _: None)
-        launcher.clc_kernel = InductorKernel(tuner, launcher)
         launcher.clc_runner = (build(launcher) or launcher).__globals__["runner"]
+        launcher.clc_kernel = InductorKernel(tuner, launcher)
     runner = launcher.clc_runner
     for wrapper in _wrappers:
         runner = wrapper(launcher.clc_kernel, runner)
@@ -202,6 +219,7 @@ def _original(launcher: Any) -> Any:
 
 
 def _use(tuner: Any, launchers: list[Any]) -> None:
-    tuner.launchers = launchers
-    if hasattr(tuner, "_cached_launcher"):
-        tuner._cached_launcher = None
+    if launchers != tuner.launchers:
+        tuner.launchers = launchers
+        if hasattr(tuner, "_cached_launcher"):
+            tuner._cached_launcher = None

@@ -21,8 +21,8 @@ def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
         return plain
     key = rule.options, rule.policy, plain
     if key not in kernel.kept:
-        kernel.kept[key] = _Enabled(kernel, plain, rule).runner()
-    return kernel.kept[key]
+        kernel.kept[key] = _Enabled(kernel, plain, rule)
+    return kernel.kept[key].runner()
 
 
 class _Enabled:
@@ -32,10 +32,12 @@ class _Enabled:
     def __init__(self, kernel: InductorKernel, plain: Runner, rule: rules.Rule) -> None:
         self._kernel, self._plain, self._rule = kernel, plain, rule
         self._compiled: Any = None
-        self._is_loaded, self._has_failed, self._lock = False, False, threading.Lock()
+        self._is_loaded, self._is_always_plain, self._lock = False, False, threading.Lock()
         self._plain_grids: set[Dim3] = set()
 
     def runner(self) -> Runner:
+        if self._is_always_plain:
+            return self._plain
         plain, plain_grids, launch = self._plain, self._plain_grids, self._launch
 
         def run(*given: Any) -> None:
@@ -67,7 +69,7 @@ class _Enabled:
         if self._rule.policy.prepares_forms:
             tiles = contest.LEAST_TILES
         is_small = tiles <= multiprocessors(driver.active.get_current_device())
-        is_sure = self._has_failed or (is_small and self._rule.options == LoopOptions())
+        is_sure = self._is_always_plain or (is_small and self._rule.options == LoopOptions())
         if is_sure or streams.is_capturing(stream):
             return False
         with self._lock:
@@ -77,12 +79,18 @@ class _Enabled:
                 if not is_plain or (not is_small and compiled.rivals.names(tiles)):
                     compiled._init_handles()
                     self._is_loaded = True
+                elif not (is_small or compiled.rivals.names(contest.LEAST_TILES)):
+                    self._step_aside()
             except Warning:
                 raise
             except Exception as error:
-                self._has_failed = True
+                self._step_aside()
                 warn_of_plain(self._kernel.name, error)
         return self._is_loaded
+
+    def _step_aside(self) -> None:
+        self._is_always_plain = True
+        self._kernel.wrap_again()
 
     def _compile(self, rest: tuple[Any, ...]) -> Any:
         self._kernel.check(rest)

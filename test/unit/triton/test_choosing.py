@@ -41,7 +41,8 @@ def test_the_fastest_form_wins_if_it_wins_clearly(clock, kernel, block, times, w
 
 
 def test_large_tiles_that_are_alike_are_left_to_tritons_own_launcher(clock):
-    assert set(clock.launch(kernel := persistent(even), 1024)) == {"grid"}
+    kernel = persistent(even)
+    assert set(clock.launch(kernel, 1024)) == {"grid"}
     compiled = kernel[(TILES,)](OUT, 16, 1024)
     assert (clock.timed, compiled.rivals.kernels) == (0, {})
     assert "MockGpu.launcher_cls" in compiled.run.__qualname__

@@ -82,6 +82,7 @@ def test_a_plain_kernel_is_tritons_own_and_is_not_analysed_for_a_small_grid(cloc
     theirs = ragged[(10,)](OUT, 16, 64, OUT)
     with enable():
         assert ragged[(10,)](OUT, 16, 64, OUT).hash == theirs.hash
+        even[(8000,)](OUT, 16, 64)
 
 
 def test_a_launch_takes_options_and_a_kernel_may_use_the_builtins(gpu):
@@ -261,9 +262,9 @@ def test_the_decorator_may_stand_beneath_jit(gpu):
 def test_under_an_unknown_triton_enable_warns_once_and_does_nothing(clock, gpu, monkeypatch):
     unknown._warn_once.cache_clear()
     monkeypatch.setattr(triton, "__version__", "4.0.0")
-    with pytest.warns(RuntimeWarning, match="found 4.0.*run plain") as seen:
-        with enable(strategy="static"), enable():
-            clock.launch(even, 32, 1)
+    warns = pytest.warns(RuntimeWarning, match="found 4.0.*run plain")
+    with warns as seen, enable(strategy="static"), enable():
+        clock.launch(even, 32, 1)
     assert (len(seen), forms(gpu)) == (1, ["grid"])
 
 

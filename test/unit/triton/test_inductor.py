@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import sys
 import weakref
 
 import pytest
@@ -60,6 +61,19 @@ def test_a_kernel_with_no_choice_never_leaves_inductors_launcher(clock, gpu, ind
     small._create_compile_meta = lambda _: pytest.fail("a small grid needs no analysis")
     with enable():
         assert {*launch(gpu, large, 3), *launch(gpu, small, 3, tiles=10)} == {"own"}
+        called = []
+        sys.setprofile(lambda frame, *_: called.append(frame.f_globals.get("__name__")))
+        large.run(OUT, 16, TILES, 1, 1, stream=0)
+        sys.setprofile(None)
+    assert [it for it in called if it and it.startswith("clc_passes")] == []
+
+
+def test_a_kernel_that_is_tuned_again_is_still_reached(gpu, inductor_kernel):
+    tuner = inductor_kernel(even, 128)
+    with enable(strategy="static"):
+        launch(gpu, tuner)
+        tuner.launchers = []
+        assert launch(gpu, tuner) == ["static"]
 
 
 def test_the_first_launch_after_tuning_is_ours(gpu, inductor_kernel):
@@ -78,7 +92,7 @@ def test_a_kernel_from_a_worker_is_read_again_and_can_still_be_cached(clock, gpu
         clock.is_capturing = True
         assert launch(gpu, tuner, tiles=1000) == ["longest-first"]
         tuner.prepare_for_pickle()
-        assert copy.deepcopy(tuner).launchers == []
+        assert "run" not in vars(copy.deepcopy(tuner))
 
 
 def test_nothing_is_compiled_in_a_capture(clock, gpu, inductor_kernel):
@@ -120,7 +134,7 @@ def test_an_unknown_torch_gives_plain_kernels_and_one_warning(gpu, inductor_kern
     tuner = inductor_kernel(even, 128)
     monkeypatch.setattr(torch, "__version__", "3.0.0a0+git")
     inductor._warn_once.cache_clear()
-    with pytest.warns(RuntimeWarning, match="found 3.0, so .* run plain") as seen:
-        with enable(), enable(strategy="static"):
-            assert launch(gpu, tuner) == ["own"]
+    warns = pytest.warns(RuntimeWarning, match="found 3.0, so .* run plain")
+    with warns as seen, enable(), enable(strategy="static"):
+        assert launch(gpu, tuner) == ["own"]
     assert len(seen) == 1

@@ -83,6 +83,26 @@ def test_each_launch_asks_for_its_streams_counter(gpu):
     assert [it.arguments[-1] for it in gpu.launches] == [1007, 1009, 1007]
 
 
+def test_a_stream_that_owns_its_counter_is_asked_for_it_once(gpu):
+    class Memory:
+        def __init__(self, address):
+            self.address, self.release = address, lambda *_: None
+
+        def acquire(self, _):
+            asked.append(self.address)
+            return self.address
+
+        def owned(self, _):
+            return self.address if self.address < 900 else 0
+
+    asked, kernel = [], persistent(fill, **ATOMIC)
+    gpu.on = {it: Memory(it) for it in (700, 800, 900)}.get
+    for gpu.stream in (streams := [700, 700, 800, 800, 900, 900, 700]):
+        kernel[(8,)](OUT)
+    assert [it.arguments[-1] for it in gpu.launches] == streams
+    assert asked == [700, 800, 900, 900, 700]
+
+
 def test_callable_grid_and_heuristics(gpu):
     kernel = triton.heuristics({"BLOCK": lambda _: 64})(persistent(fill, **ATOMIC))
     kernel[lambda meta: (6400 // meta["BLOCK"], 2)](OUT)
@@ -201,7 +221,7 @@ def test_nvidias_c_launcher_gets_what_triton_would_pass_it(gpu, monkeypatch, scr
 
     run, calls = object.__new__(CudaLauncher), []
     vars(run).update(
-        launch=lambda *it: calls.append(it), launch_cooperative_grid="cooperative", launch_pdl="pdl",
+        launch=lambda *it: calls.append(it), launch_cooperative_grid="together", launch_pdl="pdl",
         num_ctas=1, global_scratch_size=scratch_bytes, global_scratch_align=1, gsan_enabled=False,
         profile_scratch_size=0, profile_scratch_align=1,
     )  # fmt: skip

@@ -48,8 +48,8 @@ def _form(metadata):
 
 @pytest.fixture
 def machine(gpu, monkeypatch):
-    """Each kernel adds 1 to its first tensor, plus its form's `errors`. It takes its form's `times`,
-    and `total` takes 10 us for each unit of its longest length unless it is split."""
+    """Each kernel adds 1 to its first tensor, plus its form's `errors`, in its form's `times`.
+    Unless `total` is split, it takes 10 us for each unit of its longest length."""
     state = SimpleNamespace(now=0, events=[], times={}, errors={}, capture=None)
 
     def run(metadata, arguments):
@@ -134,7 +134,7 @@ def machine(gpu, monkeypatch):
 
 @pytest.fixture
 def profiled(machine, monkeypatch, tmp_path, capfd):
-    """Runs a function as the program. Gives the JSON, with its rows by name and what was printed."""
+    """Runs a function as the program. Gives the JSON, its rows by name, and the output."""
     script, path = tmp_path / "program.py", tmp_path / "found.json"
     script.write_text("import sys\nif __name__ == '__main__': sys.program(*sys.argv[1:])")
     monkeypatch.setattr(sys, "argv", sys.argv)

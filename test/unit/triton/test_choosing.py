@@ -49,7 +49,8 @@ def test_a_kernel_that_split_leaves_whole_still_chooses(clock):
 
 
 def test_large_tiles_that_are_alike_are_left_to_tritons_own_launcher(clock):
-    assert set(clock.launch(kernel := persistent(even), 1024)) == {"grid"}
+    kernel = persistent(even)
+    assert set(clock.launch(kernel, 1024)) == {"grid"}
     compiled = kernel[(TILES,)](OUT, 16, 1024)
     assert (clock.timed, compiled.rivals.kernels) == (0, {})
     assert "MockGpu.launcher_cls" in compiled.run.__qualname__

@@ -82,6 +82,7 @@ def test_a_plain_kernel_is_tritons_own_and_is_not_analysed_for_a_small_grid(cloc
     theirs = ragged[(10,)](OUT, 16, 64, OUT)
     with enable():
         assert ragged[(10,)](OUT, 16, 64, OUT).hash == theirs.hash
+        even[(8000,)](OUT, 16, 64)
 
 
 def test_a_launch_takes_options_and_a_kernel_may_use_the_builtins(gpu):
@@ -129,19 +130,21 @@ def test_only_an_autotuners_winner_gets_other_forms(clock, gpu):
 
 
 @triton.jit
-def waiting(flags):
-    while tl.atomic_cas(flags + tl.program_id(0), 1, 1) == 0:
-        pass
-    tl.atomic_xchg(flags + tl.program_id(0) + 1, 1)
+def numbered(out):
+    block = tl.inline_asm_elementwise("mov.u32 $0, %ctaid.x;", "=r", [], tl.int32, True, 1)
+    tl.store(out + block, 1)
 
 
 def test_a_kernel_that_cannot_take_its_options_runs_plain_with_one_warning(gpu):
-    waiting.device_caches.clear()
+    numbered.device_caches.clear()
     with enable():
-        assert "test_enable.py" in waiting[(TILES,)](OUT).metadata.clc_plain_reason
-    with enable(strategy="atomic"), pytest.warns(RuntimeWarning, match="'waiting' runs plain") as seen:
+        assert "test_enable.py" in numbered[(TILES,)](OUT).metadata.clc_plain_reason
+    with (
+        enable(strategy="static"),
+        pytest.warns(RuntimeWarning, match="'numbered' runs plain") as seen,
+    ):
         for warps in (1, 2):
-            waiting[(TILES,)](OUT, num_warps=warps)
+            numbered[(TILES,)](OUT, num_warps=warps)
     assert len(seen) == 1
     assert {it.grid for it in gpu.launches} == {(TILES, 1, 1)}
 
@@ -259,9 +262,9 @@ def test_the_decorator_may_stand_beneath_jit(gpu):
 def test_under_an_unknown_triton_enable_warns_once_and_does_nothing(clock, gpu, monkeypatch):
     unknown._warn_once.cache_clear()
     monkeypatch.setattr(triton, "__version__", "4.0.0")
-    with pytest.warns(RuntimeWarning, match="found 4.0.*run plain") as seen:
-        with enable(strategy="static"), enable():
-            clock.launch(even, 32, 1)
+    warns = pytest.warns(RuntimeWarning, match="found 4.0.*run plain")
+    with warns as seen, enable(strategy="static"), enable():
+        clock.launch(even, 32, 1)
     assert (len(seen), forms(gpu)) == (1, ["grid"])
 
 

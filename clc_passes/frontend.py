@@ -5,6 +5,7 @@ steps that it gets back. This module needs no MLIR of its own, and no other pack
 """
 
 from .analysis.effects import Access, Effect, Rows, Space, Trait
+from .analysis.grid_ids import IdRead
 from .analysis.roles import Role
 from .analysis.tile_costs import TileCosts
 from .contract.launch import Buffer, LaunchSteps, Memory
@@ -15,7 +16,7 @@ from .conversion.machines import make_machine
 from .conversion.machines.base import STATE_ALIGNMENT, Machine, Scope, create_state_global
 from .conversion.machines.nvvm import NvidiaMachine, grid_dependency, register
 from .conversion.planning.language import WIDEST_ACCESS_BYTES, Language, pointer
-from .conversion.respelling import Lack
+from .conversion.respelling import Lack, respell
 from .dialect.kernel import kernels_in
 from .errors import OpError, Phrase
 from .transforms.instrument import RECORD_FIELDS
@@ -24,8 +25,8 @@ from .transforms.wrap import wrap_in_loop
 
 __all__ = [  # noqa: RUF022 (grouped by use)
     # To describe a compiler, and to lower a kernel.
-    "Frontend", "Rows", "Effect", "Trait", "Access", "Space", "Lack", "Phrase", "OpError",
-    "Form", "kernels_in", "lower",
+    "Frontend", "Rows", "Effect", "IdRead", "Trait", "Access", "Space", "Lack", "Phrase",
+    "OpError", "Form", "kernels_in", "lower",
     # To launch it.
     "Lowered", "LaunchSteps", "Buffer", "Memory",
     # To turn a language's own `for` into the loop.
@@ -35,4 +36,5 @@ __all__ = [  # noqa: RUF022 (grouped by use)
     # For a language that cannot hold nvvm ops, or whose values are not a thread's own.
     "Machine", "NvidiaMachine", "make_machine", "Scope", "Role", "register", "grid_dependency",
     "STATE_ALIGNMENT", "create_state_global", "Language", "WIDEST_ACCESS_BYTES", "pointer",
+    "respell",
 ]  # fmt: skip

@@ -7,22 +7,25 @@ from typing import Any
 from ..analysis.code import Code
 from ..analysis.persistent_kernel import PersistentKernel, analyze
 from ..analysis.tile_costs import TileCosts
+from ..analysis.unstated import check_is_stated
 from ..analysis.verification import judge_ordinary
 from ..contract.convention import LaunchConvention
 from ..contract.grid import Size
 from ..contract.launch import LaunchSteps, Memory
+from ..contract.strategies import PLAIN_GRID
 from ..dialect import kernel as kernel_ops
 from ..dialect.kernel import LAUNCH, PLAIN_REASON, WHOLE_REASON
 from ..dialect.loop import LOOP, option_attributes
 from ..dialect.verifier import verify_ops
 from ..errors import OpError
 from ..hardware.limits import Dim3
-from ..ir.bindings import Operation
+from ..ir.bindings import UPSTREAM, Operation, bindings_of
 from ..ir.builder import Builder
 from ..ir.symbols import Callees
 from ..ir.traversal import attribute, descendants
 from ..transforms.derive_split import derive_split, reason_of
 from ..transforms.make_persistent import make_persistent
+from ..transforms.structure import structure
 from .choice import Choice, choose, stays_plain
 from .frontend import Form, Frontend
 from .launch_func import rewrite_launch
@@ -69,6 +72,8 @@ def lower(kernel: Operation, frontend: Frontend, form: Form) -> Lowered:
     with frontend.wording():
         if not kernel_ops.is_kernel(kernel):
             raise OpError(kernel, "is no kernel", "pass a function that `kernels_in` finds")
+        if not kernel.context.allow_unregistered_dialects:  # In a pass, MLIR aborts on any write.
+            kernel.context.allow_unregistered_dialects = True
         verify_ops(kernel)
         return prepare(kernel, frontend, form).lower()
 
@@ -81,6 +86,8 @@ def prepare(
         callees, warp_size = callees or Callees(kernel.parent), form.target.warp_size
         stated = _state_shapes(kernel, form)
         if form.wrap:
+            if form.options.split:
+                structure(kernel)
             make_persistent(kernel, callees, form.options)
         builder = Builder.before(kernel)
         loops = [op for op in descendants(kernel) if op.name == LOOP.name]
@@ -90,13 +97,22 @@ def prepare(
         if not loops and PLAIN_REASON in kernel.attributes:
             verdict = judge_ordinary(Code(kernel, callees))
             stays_plain(verdict, form.strategy, form.options.max_workers)
-        if WHOLE_REASON not in kernel.attributes and (
-            refusal := derive_split(kernel, warp_size, frontend.language(builder))
-        ):
-            frontend.stays_whole(frontend.reworded(refusal))
-            kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
+        if WHOLE_REASON not in kernel.attributes:
+            _split(kernel, frontend, warp_size)
         analysis = analyze(kernel, callees, warp_size, frontend.roles(kernel))
         return Draft(kernel, frontend, form, analysis, stated)
+
+
+def _split(kernel: Operation, frontend: Frontend, warp_size: int) -> None:
+    builder = Builder.before(kernel)
+    try:
+        refusal = derive_split(kernel, warp_size, frontend.language(builder))
+    except ModuleNotFoundError as error:
+        cause = f"has a split whose proof needs the package '{error.name}'"
+        raise OpError(kernel, cause, "install that") from None
+    if refusal:
+        frontend.stays_whole(frontend.reworded(refusal))
+        kernel.attributes[WHOLE_REASON] = builder.string(reason_of(refusal))
 
 
 def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
@@ -114,6 +130,18 @@ def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
             _set_shape(kernel, name, given)
             added.append(name)
     return tuple(added)
+
+
+def _check_package_takes(kernel: Operation) -> None:
+    """A package that we have never met may have changed an op that the lowering emits."""
+    if (bindings := bindings_of(kernel)) == UPSTREAM:
+        return
+    try:
+        kernel.verify()
+    except bindings.ir.MLIRError as error:
+        found = next((it.message for it in error.error_diagnostics), error.message)
+        cause = f"is not valid in the MLIR package '{bindings.package}' once it is lowered: {found}"
+        raise OpError(kernel, cause, "check that it was before, and upgrade clc-passes") from None
 
 
 def _set_shape(kernel: Operation, name: str, shape: Dim3) -> None:
@@ -158,8 +186,7 @@ class Draft:
         op = self.op
         with self.frontend.wording():
             lowered = self.lower_loops(strategy, costs, stand_in)
-            if lower_helpers(op, self.form.target):
-                respell(op, self.frontend.lacks, self.form.target)
+            lower_helpers(op, self.form.target, self.frontend.lacks)
         for name in (*self._stated, LAUNCH, PLAIN_REASON, WHOLE_REASON):
             if name in op.attributes:
                 del op.attributes[name]
@@ -173,12 +200,16 @@ class Draft:
         op, form, strategy = self.op, self.form, strategy or self.form.strategy
         convention = kernel_ops.convention_of(op)
         if self._analysis is not None:
+            chosen, options, _ = self.choice(strategy)
+            if chosen != PLAIN_GRID or options.swizzle or self.kernel.wants_plan:
+                check_is_stated(self.kernel.code)
             machine = self._machine(strategy)
             language = self.frontend.language(machine.builder)
             convention = lower_kernel(
                 self.kernel, machine, strategy, costs, form.may_start_early, language, stand_in
             )
             respell(op, self.frontend.lacks, form.target)
+            _check_package_takes(op)
         check_none_left(op)
         reasons = (getattr(attribute(op, it), "value", None) for it in (PLAIN_REASON, WHOLE_REASON))
         return Lowered(convention, kernel_ops.cluster_size(op), *reasons)

@@ -15,11 +15,12 @@ from . import terms
 from .carried import Carried, element_type, is_plain_step, shape_of
 from .monoids import operator_of
 from .terms import Axis, Index, Term, make
+from .twins import Twins
 
 VIEWS = ("broadcast", "reshape", "transpose")
 _ELEMENTWISE = (*terms.COMMUTATIVE, *terms.EXPONENTIALS, "sub", "div", "neg", "widen", "round")
-_FLOAT_PREDICATES = ("", "=", ">", ">=", "<", "<=", "<>", "<=>")
-_FLOAT_PREDICATES += (*(f"{it}?" for it in _FLOAT_PREDICATES[1:-1]), "?", "<=>?")
+_ORDERS = ("=", ">", ">=", "<", "<=", "<>")
+_FLOAT_PREDICATES = ("", *_ORDERS, "<=>", *(f"{it}?" for it in _ORDERS), "?", "<=>?")
 _INTEGER_PREDICATES = ("=", "<>", *("<", "<=", ">", ">=") * 2)
 _FIRST_UNSIGNED = 6
 _REDUCTION_KINDS = {"maxnumf": "maxnum", "minnumf": "minnum", "maximumf": "maximum"}
@@ -50,7 +51,7 @@ class Vocabulary:
     """What the lifters of one kernel share, so that their terms can be compared."""
 
     def __init__(self, footprints: Footprints) -> None:
-        self.footprints = footprints
+        self.footprints, self.twins = footprints, Twins(footprints)
         self.origins: dict[Term, list[Element]] = {}
         """The elements that each term was lifted from."""
         self._sources: dict[Value, Source] = {}
@@ -75,7 +76,7 @@ class Vocabulary:
 
 
 class Lifter:
-    """For one round of a loop, or for code outside any. `tracks` names the values that are state."""
+    """For one round of a loop, or for code outside any. `tracks` names the state's values."""
 
     def __init__(
         self,
@@ -121,7 +122,9 @@ class Lifter:
 
     def _opaque(self, value: Value, index: Index) -> Term:
         hidden = [terms.state(self._tracks[it], (), "") for it in self._states_in(value)]
-        detail = self.vocabulary.source(value), index
+        is_in_round = self.carried is not None and self.carried.is_inside(value)
+        first = self.vocabulary.twins.first_of(value) if is_in_round else value
+        detail = self.vocabulary.source(first), index
         return make("value", *hidden, type_=element_type(value), detail=detail)
 
     def _lift(self, value: Value, index: Index) -> Term | None:
@@ -163,10 +166,10 @@ class Lifter:
         inputs = [self.term(it, index if shape_of(it) else ()) for it in unwrapped(op.operands)]
         type_ = element_type(value)
         if operator in ("cmpf", "cmpi"):
-            code = op.attributes["predicate"].value
+            code, (left, right) = op.attributes["predicate"].value, inputs
             if operator == "cmpf":
-                return terms.compare(_FLOAT_PREDICATES[code], *inputs)
-            return terms.compare(_INTEGER_PREDICATES[code], *inputs, code >= _FIRST_UNSIGNED)
+                return terms.compare(_FLOAT_PREDICATES[code], left, right)
+            return terms.compare(_INTEGER_PREDICATES[code], left, right, code >= _FIRST_UNSIGNED)
         if operator == "fma":
             return make("add", make("mul", *inputs[:2]), inputs[2])
         if operator == "resize_unsigned" and inputs[0].type != terms.BOOLEAN:

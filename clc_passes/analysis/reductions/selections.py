@@ -5,13 +5,12 @@ join is the update itself, with the later piece's values as its data. Trying eve
 inputs, NaNs and ties included, then proves or refutes the laws of a join.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from . import terms
 from .terms import BOOLEAN, EXTREMES, FALSE, TRUE, Term, make, rewrite, select
@@ -91,7 +90,8 @@ def _choices(update: Term) -> Iterator[Term]:
 def _joins(updates: Updates) -> Iterator[dict[Term, Term]]:
     """The updates with the later piece's values for data, under each setting of their guards."""
     given: dict[Term, Term] = {}
-    compared = {it for term in terms.stateful(*updates.values()) if term.operator != "select" for it in term.operands}  # fmt: skip
+    tests = (it for it in terms.stateful(*updates.values()) if it.operator != "select")
+    compared = {it for test in tests for it in test.operands}
     for own in sorted(updates, key=lambda it: it in compared):
         given |= {it: later(own) for it in _choices(updates[own]) if not it.has_state}
     others = [it for it in _data(updates) if it not in given and it.number is None]
@@ -136,11 +136,14 @@ class _Model:
         self._compared: list[Term] = []
 
     def holds(self, may_be_empty: bool) -> bool:
+        import numpy as np  # Only this proof needs it, and the passes may run without.
+
         if (values := self._settings()) is None:
             return False
         own, selection = list(self._updates), self._selection
         a, b = ({it: values[it, piece] for it in own} for piece in "ab")
         fixed = {term: it for (term, piece), it in values.items() if piece == "data"}
+        first: dict[Term, Any]
         first = {it: values.get((it, "start"), fixed.get(self._starts[it])) for it in own}
         rest = first | {it: np.float32(its.number) for it, its in selection.later_starts.items()}
         shown = [it for it in own if it is not selection.flag]
@@ -195,6 +198,8 @@ class _Model:
             self._roots[self._root(other)] = self._root(first)
 
     def _settings(self) -> dict[tuple[Term, str], Any] | None:
+        import numpy as np
+
         signs = set[bool]()
         for own, update in self._updates.items():
             self._unite(own, update, self._starts[own], later(own), self._selection.join[own])
@@ -214,7 +219,9 @@ class _Model:
         domains = [self._domain(*it, symbols) for it in symbols]
         if len(signs) > 1 or len(symbols) > 32 or math.prod(map(len, domains)) > _MOST_CASES:
             return None
-        axes = np.meshgrid(*(np.float32(it) for it in domains), indexing="ij", sparse=True)
+        axes = np.meshgrid(
+            *(np.array(it, np.float32) for it in domains), indexing="ij", sparse=True
+        )
         return dict(zip(symbols, axes, strict=True))
 
     def _domain(self, term: Term, role: str, symbols: list[tuple[Term, str]]) -> list[float]:
@@ -235,24 +242,32 @@ def _ignores_sign(comparison: Term) -> bool:
     return (terms.LESS in comparison.detail[0]) == (terms.GREATER in comparison.detail[0])
 
 
-_TESTS = {"<": np.less, "=": np.equal, ">": np.greater, "?": lambda a, b: np.isnan(a) | np.isnan(b)}
-_FUNCTIONS: dict[str, Any] = {
-    "select": lambda condition, a, b: np.where(condition != 0, a, b),
-    "and": np.minimum, "or": np.maximum, "xor": lambda a, b: abs(a - b),
-    "maximum": np.maximum, "minimum": np.minimum,
-    **dict.fromkeys(("maxnum", "maxsi", "maxui"), np.fmax),
-    **dict.fromkeys(("minnum", "minsi", "minui"), np.fmin),
-}  # fmt: skip
+@functools.cache
+def _functions() -> dict[str, Any]:
+    """By a term's operator, or by an outcome of a comparison."""
+    import numpy as np
+
+    return {
+        "<": np.less, "=": np.equal, ">": np.greater, "?": lambda a, b: np.isnan(a) | np.isnan(b),
+        "count": lambda outcomes: sum(outcomes, np.float32(0)),
+        "select": lambda condition, a, b: np.where(condition != 0, a, b),
+        "and": np.minimum, "or": np.maximum, "xor": lambda a, b: abs(a - b),
+        "maximum": np.maximum, "minimum": np.minimum,
+        **dict.fromkeys(("maxnum", "maxsi", "maxui"), np.fmax),
+        **dict.fromkeys(("minnum", "minsi", "minui"), np.fmin),
+    }  # fmt: skip
 
 
 def _evaluate(updates: Updates, known: dict[Term, Any]) -> dict[Term, Any]:
+    functions = _functions()
+
     def value(term: Term) -> Any:
         if term not in known:
             inputs = list(map(value, term.operands))
             if term.operator == "compare":
-                known[term] = sum((_TESTS[it](*inputs) for it in term.detail[0]), np.float32(0))
+                known[term] = functions["count"](functions[it](*inputs) for it in term.detail[0])
             else:
-                known[term] = _FUNCTIONS[term.operator](*inputs)
+                known[term] = functions[term.operator](*inputs)
         return known[term]
 
     return {own: value(it) for own, it in updates.items()}

@@ -36,8 +36,9 @@ class Rivals:
     def __init__(
         self, metadata: Any, policy: Policy, store: Store,
         analyse: Callable[[], dict[str, Any]], recompile: Callable[..., Any],
+        may_loop: bool = True,
     ) -> None:  # fmt: skip
-        self.policy, self.store = policy, store
+        self.policy, self.store, self.may_loop = policy, store, may_loop
         self._target, self._analyse, self._recompile = target_of(metadata), analyse, recompile
         self.kernels: dict[str, Any] = {}
         self.dropped: dict[str, str] = {}
@@ -53,10 +54,6 @@ class Rivals:
         except Exception as error:
             reason = f"the analysis failed: {cause_of(error)}"
             return Survey(plain_reason=reason, whole_reason=reason)
-
-    @property
-    def is_surveyed(self) -> bool:
-        return "survey" in vars(self)
 
     def names(self, tiles: int) -> list[str]:
         """The forms that are worth a try on such a grid."""

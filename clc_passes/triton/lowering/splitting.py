@@ -1,9 +1,9 @@
 """What keeps a Triton kernel's tiles whole, worded at the user's own line."""
 
 import re
-import warnings
 from typing import Any
 
+from ...analysis.cuts import refusal as refusals
 from ...analysis.cuts.refusal import CannotCutError
 from ...analysis.effects import Effect, effects_of
 from ...analysis.verdict import Verdict
@@ -11,12 +11,11 @@ from ...contract.options import LoopOptions
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
 from ...errors import OpError
 from ...ir.bindings import Operation
-from ...ir.locations import places_of
+from ...ir.locations import outside, place_of
 from ...ir.traversal import descendants
 from . import ttir
 from .judging import join_in_cluster
 
-_OWN_SOURCES = ("/triton/language/", "/triton/experimental/")
 _warned: dict[Any, Any] = {}
 """Python's record of them, by which each config of one kernel does not warn again."""
 
@@ -46,14 +45,11 @@ def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
 
 
 def whole(refusal: OpError) -> StaysWholeError:
-    places = places_of(refusal.location)
-    own = (it for it in places if not any(part in it[0] for part in _OWN_SOURCES))
-    file, line = next(own, places[0] if places else ("<unknown>", 0))
+    file, line = place_of(outside(refusal.location, ttir.LIBRARY_FOLDERS)) or ("<unknown>", 0)
     return StaysWholeError(f"{file}:{line}: {refusal.message}")
 
 
 def warn_of_whole_tiles(reason: str) -> None:
     found = re.fullmatch(r"(.*?):(\d+): (.*)", reason, re.S)
-    file, line, cause = found.groups() if found else ("<options>", 0, reason)
-    message = f"split=True leaves the tiles whole: {cause}"
-    warnings.warn_explicit(message, RuntimeWarning, file, int(line), registry=_warned)
+    place = (found[1], int(found[2])) if found else None
+    refusals.warn_of_whole_tiles(found[3] if found else reason, place, _warned)

@@ -28,12 +28,13 @@ _KEYWORDS = "the kernel's own keywords"
 
 
 def _sparing_parameters(function: _Function) -> _Function:
-    """A keyword that names a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
+    """A keyword that fills a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
 
     @functools.wraps(function)
     def call(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True  # pytest then shows the report under the caller's line.
-        names = (keywords.keys() - {"grid"}) & {*triton_functions.parameters_of(kernel)}
+        unfilled = triton_functions.parameters_of(kernel)[len(arguments) :]
+        names = (keywords.keys() - {"grid"}) & {*unfilled}
         own = {_KEYWORDS: {name: keywords.pop(name) for name in names}} if names else {}
         try:
             return function(kernel, *arguments, **keywords, **own)

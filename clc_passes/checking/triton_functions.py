@@ -86,7 +86,7 @@ def caught_launch(
         except Error:
             raise
         except (TypeError, KeyError, IndexError, AttributeError) as error:
-            cause = str(error).strip("\"'").replace("dynamic_func()", "it")
+            cause = str(error.args[0] if error.args else error).replace("dynamic_func()", "it")
             raise LaunchError(f"Triton cannot launch kernel '{name}': {cause}") from None
         except Exception as error:  # Triton's own errors have no class in common with its passes'.
             raise CompileError(

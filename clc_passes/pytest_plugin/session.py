@@ -7,6 +7,7 @@ import fnmatch
 import importlib.util
 import math
 import os
+import sys
 from collections.abc import Generator, Sequence
 from typing import Any
 from unittest import mock
@@ -75,6 +76,9 @@ class Session:
 
             stack.enter_context(simulated_cuda(self._target))
         self._tuning = stack.enter_context(triton_driver.standing_in(self._target, 0, self._check))
+        for name in ("triton.runtime.jit", "triton.runtime.autotuner"):
+            # A report then stands under the library's launch, and not under Triton's source.
+            triton_driver.replace(stack, sys.modules[name], __tracebackhide__=_is_ours)
 
     def _check(self, kernel: Any, grid: Dim3, arguments: Sequence[Any]) -> None:
         __tracebackhide__ = True
@@ -146,7 +150,7 @@ class Session:
             self._latest.notes |= {
                 key: f"{it}\nnote: the test caught this" for key, it in errors.items()
             }
-        if report.failed and self._tuning.choices:
+        if report.failed and self._flags.clc_all_configs and self._tuning.choices:
             lines = (
                 f"{it.base_fn.__name__}: {config}" for it, config in self._tuning.choices[-20:]
             )
@@ -172,6 +176,10 @@ class Session:
                 f"in {found.partly_checked:,} large ones, some races were looked for in only a "
                 "part of the launch; --clc-thorough checks the shared memory of every block"
             )
+
+
+def _is_ours(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
+    return raised is not None and raised.errisinstance(Error)
 
 
 def _counted(count: int, one: str, many: str) -> str:

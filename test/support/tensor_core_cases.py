@@ -1,5 +1,6 @@
 """Tensor core instructions as inline assembly, each with inputs that stress its rounding."""
 
+import zlib
 from typing import NamedTuple
 
 import ml_dtypes
@@ -55,6 +56,13 @@ def run_case(words, out, ASSEMBLY: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: 
     threads = tl.program_id(0) * 128 + tl.arange(0, 128)
     addresses = [(words + INPUTS * threads).to(tl.int64), (out + OUTPUTS * threads).to(tl.int64)]
     tl.inline_asm_elementwise(ASSEMBLY, "=r,l,l", addresses, tl.int32, is_pure=False, pack=1)
+
+
+def digest(name, out):
+    """`tensor_core_bits.json` has this for a GPU's outputs. An f64 NaN's payload is not modelled."""
+    if ".f64" in name:
+        out = np.where(np.isnan(out.view(np.float64)), 0, out.view(np.int64))
+    return f"{zlib.crc32(out):08x}"
 
 
 def _words(random, type_, count, block):
@@ -164,13 +172,4 @@ CASES = dict(
         _wgmma(*_INT8[0], more=".satfinite"),
     ]
 )
-LEFT_OUT = dict(
-    [
-        *(_mma(16, 16, *_HALVES[0], selector=it) for it in (0, 3)),
-        *(_mma(16, 32, *_HALVES[0], selector=it) for it in (0, 1)),
-        _mma(16, 16, *_TF32, selector=1),
-        _mma(16, 64, *_INT8[0], selector=0),
-        *(_wgmma(*_HALVES[0], selector=it) for it in (0, 1)),
-        _wgmma(*_INT8[0], selector=0),
-    ]
-)
+SPARSE = dict([_mma(16, 16, *_HALVES[0], selector=0), _wgmma(*_HALVES[0], selector=1)])

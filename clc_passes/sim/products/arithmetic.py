@@ -244,9 +244,10 @@ def _rounded_sum(rule: Rule, start: Value, term: _Term, depth: int, type_: str, 
                 chain.set(chain.get() + (sum(products[1:], products[0]) * inverse).apply(cut))
         exact = (sums[0].get() + sums[1].get()) * unit
         if type_ == "f16":
-            total.set(decoded(encoded(exact, "f16", 16), "f16"))
+            kept = decoded(encoded(exact, "f16", 16), "f16")
         else:
             unit = _larger(_units(exact, "f32"), 2.0**-126) * 2.0 ** -min(rule.fraction_bits, 23)
             kept = (exact * _reciprocal(unit)).apply(cut) * unit
-            total.set(kept.cast("fptrunc", "f32").cast("fpext", "f64"))
+            kept = kept.cast("fptrunc", "f32").cast("fpext", "f64")
+        total.set(kept.compare("oeq", 0.0).select(0.0, kept))  # An underflow loses its sign.
     return encoded(total.get() + start if rule.is_emulated else total.get(), type_, BITS[type_])

@@ -19,7 +19,7 @@ class PtxProgram:
     """The engine's `Program` for one kernel of a module."""
 
     def __init__(self, module: Module, entry: Function) -> None:
-        self.site = Site(".entry", module.source.place(entry.offset))
+        self.site = Site(".entry", module.place_of(entry))
         translation = Translation(module, entry)
         kernel = self._kernel = translation.kernel
         self.sites, self.variables = kernel.sites, kernel.storage.variables

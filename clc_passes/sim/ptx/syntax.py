@@ -157,6 +157,12 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
 
+    def place_of(self, function: Function) -> str:
+        """The line of its definition, which compilers give to its first instruction."""
+        if function.body and (found := self.places(function.body[0]))[1]:
+            return found[0]
+        return self.source.place(function.offset)
+
     def places(self, instruction: Instruction) -> tuple[str, tuple[tuple[str, str], ...]]:
         """The author's own line if there is one, and notes on its callers and on the PTX."""
         own, line = self.source.place(instruction.offset), instruction.line

@@ -63,13 +63,17 @@ def check(
     `kernel` is a `Kernel`, a `@triton.jit` function, a kernel that Triton, Gluon or CuTe DSL has
     compiled, PTX text, or the `Path` of a PTX file. NumPy arrays or torch tensors stand for
     pointers, and then hold one schedule's results. There are 10 `schedules`, or as few as two if
-    each takes long. `seed` is the first one's; with `schedules=1`, only that one runs. `waive` names
-    rules to go on from. `thorough` checks the shared memory of every block of a large grid.
+    each takes long. `seed` is the first one's; with `schedules=1`, only that one runs. `waive`
+    names rules to go on from. `thorough` checks the shared memory of every block of a large grid.
 
     A `@triton.jit` function takes `target`, and the keywords of its own launch. Otherwise the other
     options are those of `Kernel.simulate`, and for PTX also `cluster`, `name` and `memory`.
     """
-    common = {"workers": workers, "seed": seed, "early_failure_rate": early_failure_rate}
+    common: dict[str, Any] = {
+        "workers": workers,
+        "seed": seed,
+        "early_failure_rate": early_failure_rate,
+    }
     common |= {"waive": waive, "thorough": thorough}
     schedules = None if schedules is None else check_integer("schedules", schedules, 1)
     found = []

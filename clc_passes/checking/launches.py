@@ -72,7 +72,7 @@ class Launch:
             bar.update()
 
         total = schedules if isinstance(schedules, int) else effort.seeds
-        settings = {"schedules": schedules, "after_each": count, "effort": effort}
+        settings: dict[str, Any] = {"schedules": schedules, "after_each": count, "effort": effort}
         is_quiet = None if effort.searches else True
         with tqdm(total=total, unit=" schedules", leave=False, disable=is_quiet) as bar:
             return self._checked(

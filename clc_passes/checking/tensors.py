@@ -49,7 +49,7 @@ def array_at(
 
 
 def as_array(value: Any) -> Any:
-    """A tensor as an array, and anything else as it is. The array does not keep the tensor alive."""
+    """A tensor as an array, and anything else as it is. The array does not own the memory."""
     if not is_tensor(value):
         return value
     with as_they_are():

@@ -29,7 +29,7 @@ _ONLY_SEEDS = Effort(seeds=1, steps=0, searches=False)
 
 
 class Findings:
-    """They pass from a test to the summary in its report, since xdist runs it in another process."""
+    """They reach the summary in a test's report, since xdist runs tests in other processes."""
 
     def __init__(self) -> None:
         self.launches = self.partly_checked = 0

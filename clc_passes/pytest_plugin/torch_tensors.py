@@ -106,7 +106,9 @@ class SimulatedTensors(TorchFunctionMode):
         earlier, current_call.is_on_host = current_call.is_on_host, wants_host
         try:
             is_widened = function in WIDENED and not wants_host
-            result = call_widened(function, args, kwargs) if is_widened else function(*args, **kwargs)
+            result = (
+                call_widened(function, args, kwargs) if is_widened else function(*args, **kwargs)
+            )
         finally:
             current_call.is_on_host = earlier
         if wanted in ("cpu", "cuda") and function in _MAY_SHARE and args:

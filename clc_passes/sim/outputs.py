@@ -61,7 +61,7 @@ class Difference:
             )
 
     def allow_half_the_digits(self) -> None:
-        """For roundings that a probe cannot vary. A sum that cancels is judged by its neighbours."""
+        """For roundings that no probe varies. A sum that cancels is judged by its neighbours."""
         if self.is_float:
             sizes = self._gaps(self.first, np.zeros(1))
             typical = np.median(np.append(sizes[np.isfinite(sizes) & self.differs], 0))

@@ -1,7 +1,7 @@
 """Runs one schedule, and repeats it with one thing changed to learn whether that thing matters.
 
-A load that races, or that reads unwritten memory, is a fault only if its value reaches an output. And
-two results may differ by as much as the kernel's own rounding can move them.
+A load that races, or that reads unwritten memory, is a fault only if its value reaches an output.
+And two results may differ by as much as the kernel's own rounding can move them.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ def run_case(words, out, ASSEMBLY: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: 
 
 
 def digest(name, out):
-    """`tensor_core_bits.json` has this for a GPU's outputs. An f64 NaN's payload is not modelled."""
+    """`tensor_core_bits.json` has this for a GPU's outputs. A NaN's payload is not modelled."""
     if ".f64" in name:
         out = np.where(np.isnan(out.view(np.float64)), 0, out.view(np.int64))
     return f"{zlib.crc32(out):08x}"

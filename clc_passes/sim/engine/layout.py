@@ -75,7 +75,7 @@ class Buffer:
 
     @cached_property
     def mark_bytes(self) -> int:
-        """How many bytes must hold the mark of unwritten memory. Two could be data in most types."""
+        """How many bytes must bear the mark to be unwritten. In most types two may be data."""
         if self.is_private or not self.array.flags.writeable:
             return 0
         return 2 if self.array.dtype.name.endswith("float16") else 4

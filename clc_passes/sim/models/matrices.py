@@ -1,4 +1,4 @@
-"""Instructions that all 32 lanes run together, and the layouts of those that move small matrices."""
+"""Instructions that all 32 lanes run together, and the layouts of those that move matrices."""
 
 import numpy as np
 

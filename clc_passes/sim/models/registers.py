@@ -19,7 +19,9 @@ def _cluster_id(thread: Thread) -> Sequence[int]:
 
 
 _TRIPLES: dict[tuple[str, ...], Callable[[Any], Sequence[int]]] = {
-    (_SREG + "tid", "rocdl.workitem.id", "llvm.amdgcn.workitem.id"): lambda t: coordinates(t.index, t.cluster.grid.block),
+    (_SREG + "tid", "rocdl.workitem.id", "llvm.amdgcn.workitem.id"): lambda t: coordinates(
+        t.index, t.cluster.grid.block
+    ),
     (_SREG + "ntid", "rocdl.workgroup.dim"): lambda t: t.cluster.grid.block,
     (_SREG + "ctaid", "rocdl.workgroup.id", "llvm.amdgcn.workgroup.id"): lambda t: t.block.id,
     (_SREG + "nctaid", "rocdl.grid.dim"): lambda t: t.cluster.grid.config.grid,

@@ -127,7 +127,7 @@ def _callable(function: Function) -> Callable[..., None]:
 
 
 def _values(address: Value, table: Value, index: Value, type_: str, carry: Value) -> Value:
-    """`_WIDTH` elements from `index`. `carry` is added to a tf32 before its low bits are dropped."""
+    """`_WIDTH` elements from `index`. `carry` is added to a tf32 before it loses its low bits."""
     code, width = address.code, BITS[type_]
     places = code.load(table + index * 4, 32, _WIDTH)
     bits = code.load(address + (places >> 3).resize(64), max(width, 32))

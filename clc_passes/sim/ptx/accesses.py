@@ -1,7 +1,7 @@
 """The native functions that check a warp's access to memory.
 
-Each reads the lanes' addresses from the warp's first word, and leaves the host's addresses there. It
-returns the lanes that a model must look at.
+Each reads the lanes' addresses from the warp's first word, and leaves the host's addresses there.
+It returns the lanes that a model must look at.
 """
 
 import functools

@@ -72,7 +72,7 @@ class _BlockRoom:
         self.tenant: Block | None = None
 
     def wake(self) -> None:
-        """The event loop calls this once nothing else can run. Parked lanes then ask their models."""
+        """Once nothing else can run, the event loop lets parked lanes ask their models."""
         if self.tenant is not None and any(it.state.parked for it in self.warps):
             self.state.is_irregular = 1
             _callable(dispatch.unparker, 1)(self.address)
@@ -248,7 +248,7 @@ class PtxRunner(WarpRunner):
         if room.block.state.is_watched and not cluster.is_watched:
             self._watching.resume(cluster)
             self._tell_if_watched(cluster)
-        model, site, end = request.model, request.site, request.count * LANES
+        model, site, end = request.model, request.site, request.given * LANES
         if request.calling is Calling.FOR_WARP:
             self._meter.calls += LANES // 4
             model(threads, site, *words[:end:LANES])

@@ -80,7 +80,7 @@ class Request(NamedTuple):
     model: Callable[..., Any]
     site: Site
     calling: Calling
-    count: int
-    """Of the operands that are given."""
+    given: int
+    """How many operands are given."""
     absent: tuple[int, ...]
     """The positions of the others."""

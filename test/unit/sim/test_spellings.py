@@ -1,4 +1,4 @@
-"""An intrinsic, a line of assembly or a function of libdevice does what the op does, through PTX."""
+"""An intrinsic, a line of assembly or a function of libdevice acts as the op does, through PTX."""
 
 import functools
 import math

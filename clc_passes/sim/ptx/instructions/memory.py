@@ -122,7 +122,10 @@ def _locate(
         raise Unmodelled(f"of {size} bytes")
     space = _take_space(s, inner)
     address = s.address(operand, space in SHARED)
-    access.space, access.alignment = SHARED.get(space or "", GLOBAL_SPACE * (space == "global")), size
+    access.space, access.alignment = (
+        SHARED.get(space or "", GLOBAL_SPACE * (space == "global")),
+        size,
+    )
     s.kernel.has_polls |= access.is_poll
     if space in WINDOWS:
         address += s.window(space or "")

@@ -112,7 +112,8 @@ def _product(
         Operand(scale[0], fragments.scale_places(rows, count, *selectors[at : at + 2]))
         for rows, at in (((m, 0), (n, 2)) if selectors else ())
     ]
-    return Product(rule, *matrices[1:], matrices[0], scales), matrices
+    result, left, right, addend = matrices
+    return Product(rule, left, right, addend, result, scales), matrices
 
 
 @translates("mma", "wmma.mma")
@@ -191,7 +192,7 @@ def multiply_in_warpgroup(s: Step) -> None:
     is_sparse, (rows, columns, _), elements = bool(s.take("sp")), _shape(s), _elements(s, 3)
     is_computed = not is_sparse and "b1" not in elements
     if is_computed:
-        _check_types(*elements, elements[0])
+        _check_types(elements[0], elements[1], elements[2], elements[0])
     widths = {BITS.get(it, 8) for it in elements[1:]}
     if rows != 64 or columns % 8 or not 8 <= columns <= 256 or widths not in ({8}, {16}, {32}):
         raise Unmodelled

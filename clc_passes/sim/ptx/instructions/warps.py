@@ -22,7 +22,7 @@ _REGISTER_BYTES = 4 * LANES
 
 
 def _either(s: Step, mask: Operand, by_model: Callable[[], None]) -> None:
-    """What follows runs in the place of `by_model` where `mask` holds all lanes, and all are here."""
+    """What follows replaces `by_model` where `mask` holds all lanes, and all are here."""
 
     def is_whole() -> Value:
         partial = s.read(mask).spread(LANES).compare("ne", ALL_LANES).packed()

@@ -151,6 +151,25 @@ def operands(rows: int, columns: int, depth: int = 256) -> list[Any]:
     ]
 
 
+def print_times() -> None:
+    from .workloads.triton.library_sized import matmul, softmax
+
+    launches = {
+        "softmax, 256 rows of 32": softmax(256, 32),
+        **{f"matmul of size 512, {it}": matmul(512, it) for it in ("sm_80", "sm_90", "sm_100")},
+        "softmax, 4,096 rows of 4,096": softmax(4096, 4096),
+    }
+    print("| Launch | First `clc.check` | Its schedules | One more schedule | Peak memory |")
+    for name, (kernel, arguments, grid, expected) in launches.items():
+        start = _seconds()
+        found = clc.check(kernel, *arguments, grid=grid)
+        first, arguments[-1][...] = _seconds() - start, 0
+        clc.check(kernel, *arguments, grid=grid, schedules=1)
+        again, peak = _seconds() - start - first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        np.testing.assert_allclose(arguments[-1], expected, rtol=1e-5)
+        print(f"| {name} | {first:.2f} s | {found.schedules} | {again:.2f} s | {peak >> 10} MiB |")
+
+
 def main() -> None:
     from .workloads.triton.clc_matmuls import compiled
 
@@ -166,16 +185,8 @@ def main() -> None:
         # Two sizes, since a parity that is stuck may be right for one.
         problems = [(operands(512, 128), (4, 1)), (operands(384, 128, depth=448), (3, 1))]
         study(compiled(kind), problems, peer and str(Path(peer).absolute()))
-    for kind in () if flags.mutants else KINDS:
-        kernel, times = compiled(kind), []
-        for seed in range(6):
-            start = _seconds()
-            clc.check(kernel, *operands(384, 256), grid=(3, 2), schedules=1, seed=seed)
-            times.append(_seconds() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(
-            f"{kind}: first {times[0]:.1f} s, then at most {max(times[1:]):.1f} s; {peak:.0f} MiB"
-        )
+    if not flags.mutants:
+        print_times()
 
 
 if __name__ == "__main__":

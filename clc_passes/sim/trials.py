@@ -43,6 +43,7 @@ class Run:
             self.execution.run()
         except RuleError as error:
             self.error = error
+        self.grid.history.changes = Changes()  # The grid has cycles, and would keep these long.
         self.seed = choices.seed
         self._probes: list[Changes | None] = []
 

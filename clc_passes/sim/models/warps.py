@@ -218,6 +218,11 @@ def elect_lane(thread: Thread, site: Site, mask: int) -> int:
     return 2 * (index - thread.warp.first_index) + (index == thread.index)
 
 
+def elect_first(threads: list[Thread], site: Site) -> None:
+    """For a whole warp that is here already."""
+    converge(threads[0].cluster, threads)
+
+
 class ActiveLanes(dict[Site, list[int]]):
     """The lanes of a warp that have just come to each op."""
 

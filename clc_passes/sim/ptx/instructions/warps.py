@@ -21,7 +21,7 @@ from .registry import translates
 _REGISTER_BYTES = 4 * LANES
 
 
-def _either(s: Step, mask: Operand, by_model: Callable[[], None]) -> None:
+def _either(s: Step, mask: Operand, by_model: Callable[[], None], orders: bool = True) -> None:
     """What follows replaces `by_model` where `mask` holds all lanes, and all are here."""
 
     def is_whole() -> Value:
@@ -33,7 +33,8 @@ def _either(s: Step, mask: Operand, by_model: Callable[[], None]) -> None:
     by_model()
     s.jump(s.following)
     s.mark(together)
-    s.order_lanes()
+    if orders:
+        s.order_lanes()
 
 
 @translates("shfl.sync")
@@ -110,9 +111,16 @@ def reduce(s: Step) -> None:
 def elect(s: Step) -> None:
     d, mask = s.operands(2)
     lane, is_elected = s.pair(d)
-    s.ask(warps.elect_lane, s.site(), [s.read(mask)])
-    s.write(lane, s.result(0, 32) >> 1)
-    s.write(is_elected, s.result(0, 1))
+
+    def by_model() -> None:
+        s.ask(warps.elect_lane, s.site(), [s.read(mask)])
+        s.write(lane, s.result(0, 32) >> 1)
+        s.write(is_elected, s.result(0, 1))
+
+    _either(s, mask, by_model, orders=False)
+    s.ask(warps.elect_first, s.site(), calling=Calling.FOR_WARP)
+    s.write(lane, s.code.constant(0, "i32"))
+    s.write(is_elected, s.code.sequence(LANES, "i32").compare("eq", 0))
 
 
 @translates("activemask")

@@ -99,6 +99,7 @@ def launch_of(
     options = {
         "grid": (x, y, z),
         "counts_clusters": True,
+        "has_replicas": True,
         "block": metadata.num_warps * 32,
         "cluster": (blocks, 1, 1),
         "dynamic_shared_memory": metadata.shared,

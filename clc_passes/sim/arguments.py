@@ -54,6 +54,7 @@ def configure(
     plans: bool = True,
     waive: Collection[str] = (),
     thorough: bool = False,
+    has_replicas: bool = False,
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
@@ -107,6 +108,7 @@ def configure(
         is_plain_grid=convention.strategy == PLAIN_GRID.name,
         waived=check_waivers(waive),
         is_thorough=bool(thorough),
+        has_replicas=has_replicas,
     )
 
 

@@ -52,6 +52,9 @@ class RunConfig:
     waived: frozenset[str] = frozenset()
     is_thorough: bool = False
     """Whether shared memory is checked in every block, however long that takes."""
+    has_replicas: bool = False
+    """Whether several threads hold each value and store it to one place in shared memory, as in
+    Triton. Each rounds it in its own way, so the copies may differ."""
     substitution: Substitution | None = None
     jitter: int = 0
     """If not 0, floats are rounded up or down at random, and this is the seed."""

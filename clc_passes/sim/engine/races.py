@@ -54,9 +54,10 @@ def access_shared(
         pass
     elif site.writes:
         is_repeat = stored is not None and _repeats(thread, site, first, size, stored)
+        has_replicas = thread.cluster.grid.config.has_replicas
         for cell in cells:
             try:
-                write(thread, site, cell, is_repeat)
+                write(thread, site, cell, is_repeat or (has_replicas and _is_replica(site, cell)))
             except RuleError as error:
                 if error.rule != "shared-race" or site.is_update or _value(first, size) != stored:
                     raise
@@ -89,7 +90,7 @@ def visit(thread: Thread, site: Site, block: Block, is_local_op: bool = False) -
 
 
 def write(thread: Thread, site: Site, cell: Cell, is_repeat: bool = False) -> None:
-    """Check and record a write. `is_repeat` if the warp has just stored the same value here."""
+    """Check and record a write. `is_repeat` if others have just stored the same value here."""
     _check_not_barrier(thread, site, cell)
     if not thread.cluster.is_watched:
         return
@@ -253,6 +254,13 @@ def _repeats(thread: Thread, site: Site, cell: Cell, size: int, stored: int) -> 
         and other is not thread
         and _value(cell, size) == stored
     )
+
+
+def _is_replica(site: Site, cell: Cell) -> bool:
+    """Whether the same instruction has just written here, and nothing has used that."""
+    if not cell.writes or cell.reads or cell.updates or cell.polls:
+        return False
+    return next(reversed(cell.writes.values()))[1] is site
 
 
 def _value(first: Cell, size: int) -> int:

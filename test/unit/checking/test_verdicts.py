@@ -98,6 +98,19 @@ def test_a_join_may_round_as_the_kernel_does_and_not_as_its_output():
 
 
 @triton.jit
+def dot_products(x, y, out):
+    places = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + places) * tl.load(y + places)))
+
+
+def test_copies_of_a_sum_that_each_lane_rounds_differently_do_not_race():
+    x, y = np.random.default_rng(0).normal(size=(2, 8, 64)).astype(np.float32)
+    out = np.zeros(8, np.float32)
+    assert not clc.check(dot_products, x, y, out, grid=8, schedules=3).warnings
+    np.testing.assert_allclose(out, (x * y).sum(1), atol=1e-5)
+
+
+@triton.jit
 def row_sums(x, out):
     tl.store(
         out + tl.program_id(0), tl.sum(tl.load(x + tl.program_id(0) * 256 + tl.arange(0, 256)))

@@ -27,11 +27,13 @@ FULL_ENOUGH_EIGHTHS = 7
 SHARES_PER_EARLY_UNIT = 8
 """One in so many workers starts on a long tile, wherever that lies in the grid."""
 
-MAX_EXTRA_BLOCKS = 2 * MAX_SHARING_BLOCKS
+MAX_EXTRA_BLOCKS = MAX_SHARING_BLOCKS
 MAX_PIECE_BLOCKS = 2 * MAX_EXTRA_BLOCKS
 """In one launch, the pieces of cut tiles times the blocks of a cluster."""
 SLOTS_PER_FOLDED_SLOT = 4
 """A join of many pieces first folds them in groups, whose results have slots of their own."""
+CHUNKS_PER_PIECE = 4
+"""Under `batch_invariant`, a piece has slots for so many chunks of its range."""
 
 COST_CLASSES = 32
 CHUNK_ROWS = 32
@@ -41,6 +43,8 @@ MAX_SORTED_TILES = MAX_CHUNKS * 2**15
 """With more, a chunk's count would not fit in `COUNT_BYTES`."""
 CENSUS_BYTES = 16 + 2 * 4 * COST_CLASSES
 """The counters of the blocks that count the long tiles. A join's follow, one byte each."""
+TICKETS_OFFSET = 12
+"""Among those, the counter by which blocks are spread over the SMs."""
 COUNTERS_BYTES = CENSUS_BYTES + MAX_EXTRA_BLOCKS + 16
 SEATS = 8
 SEAT_LINE_BYTES = 128
@@ -87,7 +91,7 @@ class Plan:
             only_if(shares > 0, shares + force_cuts * FORCE_CUTS),
             ((tiles + extra) * cluster[0], cluster[1], cluster[2]),
             only_if(has_table, counts + COUNTERS_BYTES),
-            (extra * 2 + extra * 2 // SLOTS_PER_FOLDED_SLOT) * self.slot_bytes,
+            self._slots(extra * 2) * self.slot_bytes,
             only_if(has_table, counts + seats),
         )
 
@@ -98,8 +102,12 @@ class Plan:
             return shares * force_cuts + needed - needed * force_cuts
         if not self.splits:
             return (shares + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
-        # Such a tile is cut into all of its chunks or none, which takes more room.
-        return least(shares * 3, MAX_EXTRA_BLOCKS // blocks) if self.batch_invariant else shares
+        return shares
+
+    def _slots(self, pieces: Size) -> Size:
+        if self.batch_invariant:
+            return pieces * CHUNKS_PER_PIECE
+        return pieces + pieces // SLOTS_PER_FOLDED_SLOT
 
     def seat_bytes(self, extra_units: Size, blocks: int) -> Size:
         """The counters of one executable of a captured launch."""

@@ -30,6 +30,9 @@ class TileOrder:
         """A permutation of the logical grid."""
         return origin
 
+    def tile_of(self, position: Exprs) -> Exprs:
+        return self.tile_at(self.space.origin(position))
+
     def axes_behind(self, axes: set[int]) -> set[int]:
         """The axes of an origin that these axes of its tile follow from."""
         return axes

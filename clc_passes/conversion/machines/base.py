@@ -132,7 +132,8 @@ class Machine(abc.ABC):
     def step(self, name: str, build: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         """Emit one step of a scheduler. Outside of steps, the lowering emits only arith and scf.
 
-        A DSL that cannot hold llvm or nvvm ops outlines the steps. Their results are i32 or i1.
+        A DSL that cannot hold llvm or nvvm ops outlines the steps. Their results are i32 or i1,
+        or one i64.
         A step that makes more than two new values makes them by reads, ahead of its other effects.
         """
         return build()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...analysis.code import Code
 from ...analysis.dependence import Dependence
+from ...analysis.effects import MEANINGS, Effect, effects_of
 from ...analysis.persistent_kernel import PersistentKernel
 from ...contract.options import GRID_ORDER, LONGEST_FIRST
 from ...contract.plan import Plan
@@ -14,7 +15,7 @@ from ...dialect.plan_ops import TILE_COST
 from ...errors import OpError
 from ...ir.bindings import Operation
 from ...ir.builder import Builder
-from ...ir.traversal import ancestors, descendants
+from ...ir.traversal import ancestors, descendants, own_name
 from ..machines.base import Machine
 from .costs import Costs
 from .cuts import Pace
@@ -56,12 +57,19 @@ def choose_plan(
         if pieces.join:
             slot_bytes = Slot(pieces.join, role, machine, language).byte_count
     is_invariant = kernel.options.batch_invariant and bool(splits)
+    if is_invariant and not slot_bytes and any(map(_accumulates, kernel.tile)):
+        splits = []  # The order in which pieces add to memory would change the bits.
     sorts = costs.follow_tile or kernel.tile_count is not None or is_invariant
     if not (sorts or splits):
         return None
     step = costs.step(threads_of(kernel.roles[0], machine))
     pace = Pace(step, slot_bytes // machine.cluster_blocks, is_invariant)
     return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, pace)
+
+
+def _accumulates(op: Operation) -> bool:
+    access = MEANINGS.accesses.get(own_name(op))
+    return Effect.OBSERVES in effects_of(op) or bool(access and access.kinds)
 
 
 def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:

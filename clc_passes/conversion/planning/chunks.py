@@ -1,8 +1,10 @@
 """Makes a tile's bits independent of the plan, under `batch_invariant`.
 
-A range always has the same chunks, whose values are folded from the left. A cut tile has one piece
-for each chunk. A whole tile runs its chunks in a loop, and folds them itself.
+A range always has the same chunks, whose values are folded from the left. A whole tile runs
+them in a loop, and folds them itself. A piece runs a few, and hands each one's values in.
 """
+
+from collections.abc import Callable
 
 from ...analysis.effects import effects_of
 from ...analysis.flow import is_carried
@@ -19,7 +21,10 @@ _BOUNDS = 3
 _ARITHMETIC = ("arith.", "tt.", "ttg.")
 
 
-def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: Language) -> Piece:
+def loop_over_chunks(
+    split: Operation, join: Operation, piece: Piece, language: Language,
+    hand_in: Callable[[Expr, Exprs], None],
+) -> Piece:  # fmt: skip
     """Put the ops from the split up to the join in a loop. Gives the piece of each round."""
     if split.block != join.block:
         raise OpError(
@@ -50,12 +55,16 @@ def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: 
     ]
 
     def run_chunk(number: Expr, values: Exprs) -> Exprs:
-        chunk.append(piece.index + number)
+        chunk.append(number)
         builder.move_here(ops)
         for op, at, position in state_uses:
             op.operands[at] = values[len(own) + position].value
+        with builder.when(piece.count > 1):
+            hand_in(number, own)
         folded = builder.update_if(
-            number.ne(0), lambda: combine(builder, join, values[: len(own)], own), own
+            number.ne(0) & piece.count.eq(1),
+            lambda: combine(builder, join, values[: len(own)], own),
+            own,
         )
         return [*folded, *builder.wrap(later)]
 
@@ -71,9 +80,13 @@ def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: 
 
     with builder.at(join):
         chunks = chunk_count(capped_steps(*builder.wrap(split.operands)).to("i32"))
-        rounds = (piece.count > 1).select(builder.const(1), chunks)
+        first, last = builder.update_if(
+            piece.count > 1,
+            lambda: [it * chunks // piece.count for it in (piece.index, piece.index + 1)],
+            [builder.const(0), chunks],
+        )
         initial = [start(it) for it in (*unwrapped(join.operands), *later)]
-        results = builder.count(builder.const(0), rounds, 1, initial, run_chunk)
+        results = builder.count(first, last, 1, initial, run_chunk)
     for at in range(len(own)):
         join.operands[at] = results[at].value
     for op, at, value in uses:

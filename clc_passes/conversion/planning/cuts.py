@@ -19,7 +19,7 @@ ONE_LEVEL_PIECES = 16
 SMALL_GROUP, LARGE_GROUP = 8, 32
 SMALL_GROUP_PIECES = SMALL_GROUP * ONE_LEVEL_PIECES
 MAX_PIECES = LARGE_GROUP * LARGE_GROUP
-MAX_CHUNKS = 32
+MAX_CHUNKS = 64
 
 _LEAST_CHUNKED_STEPS = 32
 _STEPS_BY_SQUARED_CHUNKS = 1.0
@@ -27,6 +27,7 @@ _STEP_NS, _PIPELINED_STEP_NS, _REDUCTION_NS, _STEP_BYTES_PER_NS = 350, 150, 220,
 _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
 _LEVEL_NS = 2500
 """A piece's store, its count, and the first load of the piece that joins."""
+_SECOND_LEVEL_NS = 3500
 _LEAST_GAIN_NS = 1000
 _WORTH_SORTING_NS = 12_000
 _CENSUS_NS = 5000
@@ -100,7 +101,7 @@ class Pace:
         def pays(steps: int) -> bool:
             pieces = math.sqrt(SMALL_GROUP * steps / self.steps_per_slot)
             folds = (SMALL_GROUP + pieces / SMALL_GROUP) * self.steps_per_slot
-            time = steps / pieces + folds + 2 * _LEVEL_NS / self.step_ns
+            time = steps / pieces + folds + 1 + (_LEVEL_NS + _SECOND_LEVEL_NS) / self.step_ns
             return pieces > ONE_LEVEL_PIECES and time < self._one_level_time(steps)
 
         return next(filter(pays, (int(1.1**it) for it in itertools.count(8))))

@@ -31,21 +31,20 @@ class Homes:
         self.early = (self.tiles > count).select(early, 0)
         """The extra units that come before the homes."""
 
-    def settle(self, index: Expr) -> Exprs:
-        """Whether a unit needs no plan, as that of a short tile does not, and then its tile."""
+    def settle(self, index: Expr, position: Exprs) -> Exprs:
+        """Whether a unit needs no plan, as a short tile's home, at `position`, does not."""
         costs, space, tile = self._chosen.costs, self._order.space, index - self.early
 
         def takes_no_part() -> Exprs:
             return [(self._has_plan() & (index < self.tiles + self.extra())).eq(0)]
 
         def by_own_cost() -> Exprs:
-            origin = self._order.tile_at(space.origin(space.position(tile)))
-            cost = Evaluation(costs, origin, space.grid_dim).cost()
+            cost = Evaluation(costs, self._order.tile_of(position), space.grid_dim).cost()
             is_long = cost > self._chosen.pace.short_steps
             return self._builder.update_if(is_long, takes_no_part, [self._builder.const(1, "i1")])
 
         may_be_short = (tile < self.tiles) & (self.are_few | self._given.are_cuts_forced).eq(0)
-        return [*self._builder.either(may_be_short, by_own_cost, takes_no_part, ["i1"]), tile]
+        return self._builder.either(may_be_short, by_own_cost, takes_no_part, ["i1"])
 
     def _has_plan(self) -> Expr:
         count = self._memory.shares().count

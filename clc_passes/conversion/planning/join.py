@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...analysis.pieces import after
 from ...analysis.roles import Role
-from ...contract.plan import CENSUS_BYTES, SLOTS_PER_FOLDED_SLOT
+from ...contract.plan import CENSUS_BYTES, CHUNKS_PER_PIECE, SLOTS_PER_FOLDED_SLOT
 from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
@@ -87,9 +87,12 @@ class Join:
         # A role cannot wait for other blocks, so each block's role joins by itself.
         self._spans_cluster = machine.cluster_blocks > 1 and role.warps is None
 
-    def lower(self, own: Piece, batch_invariant: bool) -> None:
-        """The rest of the tile stands twice, so that a whole tile's code is as it was. Under
-        `batch_invariant` it stands once, since two copies might be rounded differently."""
+    def hand_in_chunk(self, piece: Piece, chunk: Expr, values: Exprs) -> None:
+        self._store((piece.place()[0] - piece.index) * CHUNKS_PER_PIECE + chunk, values)
+
+    def lower(self, own: Piece, chunks: Expr | None) -> None:
+        """The rest of the tile stands twice, so that a whole tile's code is as it was. With the
+        `chunks` of `batch_invariant` it stands once, as two copies might be rounded differently."""
         builder, join = self._builder, self._op
         end, rest, values = terminator(join.block), after(join), builder.wrap(join.operands)
         late = {it for op in (join, *rest) for it in unwrapped(op.results)}
@@ -108,13 +111,12 @@ class Join:
         def placed() -> _Placed:
             return _Placed(own.index, own.count, *own.place())
 
-        def from_left() -> Exprs:
+        def from_left(chunks: Expr) -> Exprs:
             piece = placed()
-            self._store(piece.slot, values)
             first = piece.slot - piece.index
             is_last = self._arrive(piece, first, piece.count)
-            folded = builder.update_if(is_last, lambda: self._fold(first, piece.count), values)
-            return [is_last, *folded]
+            fold = functools.partial(self._fold, first * CHUNKS_PER_PIECE, chunks)
+            return [is_last, *builder.update_if(is_last, fold, values)]
 
         def in_workspace() -> Exprs:
             is_last, first, members = self._gather(placed(), values)
@@ -126,8 +128,8 @@ class Join:
             return finish_if_last(own.count > 1, lambda: self._pair_up(placed(), values))
 
         with builder.at(join):
-            if batch_invariant:
-                results = finish_if_last(own.count > 1, from_left)
+            if chunks is not None:
+                results = finish_if_last(own.count > 1, functools.partial(from_left, chunks))
             else:
                 is_many, types = own.count > 1 + self._pairs_up, [it.type for it in yielded]
                 results = builder.either(is_many, in_workspace, in_registers, types)

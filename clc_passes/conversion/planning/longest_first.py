@@ -11,6 +11,7 @@ census and the longest pieces start early.
 
 from typing import NamedTuple
 
+from ...contract.plan import CHUNKS_PER_PIECE
 from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
 from .census import Census, Classes
@@ -257,7 +258,8 @@ class LongestFirst:
         if not self._plan.batch_invariant:
             return room.min(fewest).max(1)
         chunks = chunk_count(most)
-        return ((chunks <= room) & chunk_count(fewest).eq(chunks)).select(chunks, 1)
+        fits = (chunks <= room * CHUNKS_PER_PIECE) & chunk_count(fewest).eq(chunks)
+        return fits.select(chunks.min(room), 1)
 
     def _units_before(self, cost: Expr, units: Expr) -> Expr:
         """Those of the lanes with a higher cost, and of earlier lanes with the same."""

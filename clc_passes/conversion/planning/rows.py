@@ -39,7 +39,7 @@ class Rows:
             rest, position[axis] = divide(rest, self._space.extent(axis))
         if self._axes:
             position[self._axes[-1]] = rest
-        return self._order.tile_at(self._space.origin(position))
+        return self._order.tile_of(position)
 
     def cost(self, row: Expr) -> Expr:
         """That of the first block, where a tile is a cluster."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...contract.plan import MAX_PIECE_BLOCKS
+from ...contract.plan import CHUNKS_PER_PIECE, MAX_PIECE_BLOCKS
 from ...ir.builder import Expr, Exprs
 from . import cuts
 from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
@@ -121,8 +121,7 @@ class Sharing:
         def attempt(values: Exprs) -> tuple[Expr, Exprs]:
             density, tries, _ = values
             pieces = rounded_down(times_plus(real(cost), density, 0.999)).max(1)
-            is_invariant = self._pace.batch_invariant
-            pieces = (pieces > 1).select(most, 1) if is_invariant else pieces.min(most)
+            pieces = (pieces > 1).select(pieces.min(most).max(self._fewest(most)), 1)
             added = self._lanes.sum(tiles.min(MAX_PIECE_BLOCKS) * (pieces - 1))
             following = tries.eq(1).select(halves, times(density, _FEWER_PIECES))
             left = tries.max(1) - 1
@@ -131,6 +130,12 @@ class Sharing:
         tries = room.ne(0).to("i32") * _TRIES_IN_ONE_WAVE
         return builder.repeat([room.ne(0).select(per_share, halves), tries, most], attempt)[2]
 
+    def _fewest(self, most: Expr) -> Expr:
+        """The fewest pieces that a tile may be cut into."""
+        if self._pace.batch_invariant:
+            return (most + (CHUNKS_PER_PIECE - 1)) // CHUNKS_PER_PIECE
+        return self._builder.const(1)
+
     def _tail(
         self, cost: Expr, working: Expr, others: Load, longest: Expr, most: Expr, extra_units: Expr
     ) -> Cuts:
@@ -138,11 +143,12 @@ class Sharing:
         none, is_forced = self.no_cuts(), self._is_forced
         left = working % self._workers
         count = is_forced.select(working.min(cuts.FORCED_TILES), left)
+        pieces = is_forced.select(
+            most.min(cuts.FORCED_PIECES), most.min(self._workers // left.max(1))
+        )
         if self._pace.batch_invariant:
-            count = is_forced.select(count.min(extra_units // (most - 1)), count)
-            pieces = most
-        else:
-            pieces = is_forced.select(most, most.min(self._workers // left.max(1)))
+            pieces = pieces.max(self._fewest(most))
+            count = is_forced.select(count.min(extra_units // (pieces - 1).max(1)), count)
         is_alike = self._lanes.ballot(cost.ne(0) & (cost * 2 < longest)).eq(0)
         is_short = (working > self._workers) & (left * 4 <= self._saturating * 3)
         pays = is_alike & is_short & (others.tiles < left)

@@ -1,5 +1,6 @@
 """A kernel's plan, as the loop's skeleton sees it: which tile and piece each unit is."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from .lanes import MAX_LANES, Lanes
 from .last_wave import LastWave, whole_tile
 from .longest_first import LongestFirst, Unit
 from .memory import NO_SEAT, PlanMemory
+from .placement import TICKET_BYTES, placed
 from .split import lower_split
 
 _UNIT_BYTES = 32
@@ -51,19 +53,23 @@ class Units:
         # Roles have no barrier of their own, so there each warp finds the unit by itself.
         warps = [warp for role in kernel.roles for warp in role.warps or ()]
         self._readers_per_unit = max(len(warps), 1) * machine.cluster_blocks
-        self._unit_offset = state_offset + ANSWER_BYTES * bool(chosen.plan.slot_bytes)
+        plan, is_nvidia = chosen.plan, machine.target.vendor == "nvidia"
+        is_plain_block = not (repeats or warps) and machine.cluster_blocks == 1
+        has_extra_blocks = plan.splits and (plan.sorts or plan.slot_bytes > 0)
+        self._is_placed = is_nvidia and is_plain_block and has_extra_blocks
+        self._ticket_offset = state_offset + ANSWER_BYTES * bool(plan.slot_bytes)
+        self._unit_offset = self._ticket_offset + TICKET_BYTES * self._is_placed
         self.state_end = self._unit_offset
         if chosen.plan.sorts:
             self.state_end += _UNIT_BYTES * (max(warps, default=0) + 1)
 
     def find(self, role: Role, index: Expr) -> _Found:
-        return (
-            self._longest_first(role, index) if self.chosen.plan.sorts else self._last_wave(index)
-        )
-
-    def _tile(self, index: Expr) -> Exprs:
-        space = self.order.space
-        return self.order.tile_at(space.origin(space.position(index)))
+        if self._is_placed:
+            tiles = self.order.space.size()
+            index = placed(self.machine, self.memory, index, tiles, self._ticket_offset)
+        if self.chosen.plan.sorts:
+            return self._longest_first(role, index)
+        return self._last_wave(index)
 
     def _last_wave(self, index: Expr) -> _Found:
         builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
@@ -89,7 +95,7 @@ class Units:
             unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
         tile, piece, count, slot, cut = unit
         found = Piece(piece, count, lambda: [slot, seat])
-        return _Found(count.ne(0), lambda: self._tile(tile), found, cut)
+        return _Found(count.ne(0), lambda: self.order.tile_of(space.position(tile)), found, cut)
 
     def _longest_first(self, role: Role, index: Expr) -> _Found:
         """The unit goes through shared memory, where it also stays until the join."""
@@ -149,13 +155,19 @@ class Units:
                 meet()
             machine.effect("plan", plan_in_first_warp)
             meet()
-            return read("tile", "piece", "pieces")
+            tile, piece, count = read("tile", "piece", "pieces")
+            is_moved = count.ne(0) & tile.ne(home)
+            return [piece, count, *builder.update_if(is_moved, lambda: space.position(tile), own)]
 
-        is_settled, tile = machine.step("settle", lambda: homes().settle(index))
-        whole = [tile, builder.const(0), (tile < self.order.space.size()).to("i32")]
-        tile, piece, count = builder.update_if(is_settled.eq(0), planned, whole)
+        space, zero, own_homes = self.order.space, builder.const(0), homes()
+        home = index - own_homes.early
+        exists = home < space.size()
+        own = builder.update_if(exists, lambda: space.position(home), [zero] * 3)
+        (is_settled,) = machine.step("settle", lambda: own_homes.settle(index, own))
+        whole = [zero, exists.to("i32"), *own]
+        piece, count, *position = builder.update_if(is_settled.eq(0), planned, whole)
         found = Piece(piece, count, lambda: read("slot", "seat"))
-        return _Found(count.ne(0), lambda: self._tile(tile), found)
+        return _Found(count.ne(0), lambda: self.order.tile_of(position), found)
 
 
 class PlannedOrder(TileOrder):
@@ -186,12 +198,15 @@ class PlannedOrder(TileOrder):
                     whole = [builder.const(-1)]
                     (slot,) = builder.update_if(piece.count > 1, lambda: piece.place()[:1], whole)
                 replace_op(op, [slot.value])
+        size, offset = self.space.size, units.state_offset
+        lowering = join and Join(
+            join, role, machine, language, units.memory, size, offset, units.repeats
+        )
+        chunk = None
+        if is_invariant and lowering:
+            hand_in = functools.partial(lowering.hand_in_chunk, piece)
+            chunk = loop_over_chunks(split, join, piece, language, hand_in)
         if split:
-            own = loop_over_chunks(split, join, piece, language) if is_invariant and join else piece
-            lower_split(split, own, found.cut, language)
-        if join:
-            size, offset = self.space.size, units.state_offset
-            lowering = Join(
-                join, role, machine, language, units.memory, size, offset, units.repeats
-            )
-            lowering.lower(piece, is_invariant)
+            lower_split(split, chunk or piece, found.cut, language)
+        if lowering:
+            lowering.lower(piece, chunk.count if chunk else None)

@@ -18,11 +18,9 @@ def position_in(index: Expr, width: Expr, height: Expr) -> list[Expr]:
     """Where the tile of a linear index is, in tiles. x moves fastest."""
 
     def divide() -> list[Expr]:
-        row = index // width
-        in_planes = index.builder.update_if(
-            row >= height, lambda: [row % height, row // height], [row, zero]
-        )
-        return [index % width, *in_planes]
+        # Neither division waits for the other.
+        row, plane = index // width, index // (width * height)
+        return [index - row * width, row - plane * height, plane]
 
     # Most grids have one row, and a division costs more than a small tile.
     zero = index.builder.const(0)

@@ -18,6 +18,8 @@ from .splice import limit_registers
 
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
 """Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
+_SPILLED_BYTES_IN_A_PLAN = 2
+"""For each register. A plan and a join may spill more, as a tile that is whole hardly runs them."""
 
 
 class Usage(NamedTuple):
@@ -42,6 +44,7 @@ def keep_occupancy(
     target: Target,
     warps: int,
     shared_bytes: int,
+    has_split: bool,
 ) -> str:
     """The PTX of `wrapped`, with a limit if it needs one. Left alone, ptxas spends registers on
     whatever it can hoist out of the loop."""
@@ -57,7 +60,9 @@ def keep_occupancy(
         limit = register_limit(target, warps, wanted)
         limited = limit_registers(wrapped, limit)
         spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
-        if _is_small_spill(spilled, limit):
+        if spilled <= limit * _SPILLED_BYTES_IN_A_PLAN * has_split or _is_small_spill(
+            spilled, limit
+        ):
             return limited
     return wrapped
 

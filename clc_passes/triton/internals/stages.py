@@ -125,7 +125,7 @@ class Stages:
         assemble = functools.partial(self.cubin, metadata=metadata)
 
         def held_to(plain: Callable[[], bytes], wrapped: str) -> str:
-            shape = metadata["num_warps"], metadata["shared"]
+            shape = metadata["num_warps"], metadata["shared"], not lowered.is_spliced
             return registers.keep_occupancy(
                 wrapped, plain, assemble, target_of(self._options), *shape
             )

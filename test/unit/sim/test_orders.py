@@ -60,7 +60,9 @@ def test_more_rows_than_lanes_are_sorted_in_groups():
     assert found == [101, *np.arange(1, 101).reshape(-1, 4)[::-1].flat]
 
 
-@pytest.mark.parametrize(("axis", "others", "count"), [("x", 1, 1100), ("y", 2, 300), ("z", 2, 200)])
+@pytest.mark.parametrize(
+    ("axis", "others", "count"), [("x", 1, 1100), ("y", 2, 300), ("z", 2, 200)]
+)
 def test_long_tiles_among_many_are_sorted_by_class(axis, others, count):
     lengths = np.resize([3, 3, 0], count)
     lengths[[2, 33, 35, count - 3, count - 1]] = 4000, 8000, 4000, 32_000, 8000

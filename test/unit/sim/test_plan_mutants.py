@@ -14,12 +14,14 @@ from clc_passes.hardware.targets import find_target
 from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import descendants, ops_of, users
 from clc_passes.sim import RuleError, Simulator
+from clc_passes.sim.models import registers
 
 FORMS = {
     "block": {"threads": 2},
     "pair": {"threads": 2, "is_wide": True},
     "cluster": {"threads": 2, "cluster": 2},
     "census": {"threads": 4, "is_ragged": True},
+    "tickets": {"threads": 2},
     "role": {"threads": 32, "options": "warps = array<i32: 0, 1>"},
 }
 TARGET = find_target("sm_90")
@@ -46,18 +48,20 @@ MUTATIONS = [
 ]
 
 
-def with_mutants(form):
+def with_mutants(name):
     """Under `grid`, the plan alone synchronises. The last of the `starts` picks a mutant."""
+    form = FORMS[name]
     module = source.parse(text(**{"is_ragged": False} | form))
     pipeline.lower(module, TARGET, "grid")
     [kernel] = kernels_in(module)
-    mutants = []
-    for op in descendants(kernel):
+    ops, mutants = descendants(kernel), []
+    # Tickets and a census each end at a barrier. The join follows.
+    ends = [at + 1 for at, op in enumerate(ops) if op.name.startswith("nvvm.barrier")]
+    parts = {"tickets": ops[: ends[0]], "cluster": ops, "role": ops} if ends else {name: ops}
+    for op in ops[ends[0] : ends[1]] if name == "census" else parts.get(name) or ops[ends[0] :]:
         line = (
             "" if len(op.regions) else op.get_asm(print_generic_op_form=True, use_local_scope=True)
         )
-        if "is_ragged" in form and "nvvm.barrier" in line:
-            break  # The join follows, which the other forms cover.
         line = "used " * any(map(users, op.results)) + line
         for mutation in (it for it in MUTATIONS if re.search(it.pattern, line)):
             row = ops_of(op.block)
@@ -75,9 +79,12 @@ def with_mutants(form):
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_every_mutant_breaks_its_rule(name):
+def test_every_mutant_breaks_its_rule(monkeypatch, name):
     form = FORMS[name]
-    simulator, mutants = with_mutants(form)
+    if name == "tickets":
+        for models in (registers.FIXED, registers.OPS):
+            monkeypatch.setitem(models, "nvvm.read.ptx.sreg.nsmid", lambda *_: 1)
+    simulator, mutants = with_mutants(name)
     blocks = form.get("cluster", 1)
 
     def broken_rule(mutant, seed):
@@ -94,7 +101,7 @@ def test_every_mutant_breaks_its_rule(name):
             return error.rule
         return next((it.rule for it in report.warnings), None)
 
-    assert len(mutants) >= 10
+    assert len(mutants) >= 5
     missed = [
         f"{number} {mutation.name}: {broken_rule(number, 0)}: {line}"
         for number, (mutation, line) in enumerate(mutants)

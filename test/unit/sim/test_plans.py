@@ -11,6 +11,7 @@ from clc_passes.conversion.planning import cuts
 from clc_passes.sim import RuleError
 from clc_passes.sim import arguments as arguments_module
 from clc_passes.sim.engine.layout import garbage
+from clc_passes.sim.models import registers
 from kernels import EXAMPLES
 
 RAGGED = [0, 900, 3, -5, 41, 1, 260, 16]
@@ -108,6 +109,25 @@ def test_an_executable_of_a_graph_has_counters_of_its_own(monkeypatch, taken, is
     run(kernel, lengths, threads=32, workers=9)
     assert (seen["table"] == seen["before"])[SEAT_LINE_BYTES:end].all()
     assert (seen["workspace"] == garbage(len(seen["workspace"]))).all() == (taken == SEATS)
+
+
+@pytest.mark.parametrize("is_ragged", [True, False])
+@pytest.mark.parametrize("late_share", [0, 0.5, 1])
+def test_blocks_that_came_late_to_their_sm_trade_their_units(monkeypatch, is_ragged, late_share):
+    """Four SMs hold three blocks each. However many come late, each unit runs once."""
+    asked = []
+
+    def warp_slot(thread, site):
+        asked.append(thread.block.id[0])
+        return 2 * (np.random.default_rng(asked[-1]).random() < late_share)
+
+    for name, read in {"nsmid": lambda *_: 4, "warpid": warp_slot}.items():
+        for models in (registers.FIXED, registers.OPS):
+            monkeypatch.setitem(models, f"nvvm.read.ptx.sreg.{name}", read)
+    kernel = build(strategy="grid", threads=32, is_ragged=is_ragged)
+    for seed in range(3):
+        run(kernel, RAGGED if is_ragged else [500] * 8, threads=32, workers=12, seed=seed)
+    assert len(set(asked)) > 8
 
 
 @pytest.mark.parametrize("missing", [TABLE, WORKSPACE])

@@ -60,6 +60,7 @@ class Phrase(enum.StrEnum):
     SEES_LAUNCH = "would see the launch and not the tile"
     PASS_INDEX = "read the index in the kernel, and pass it in"
     WRITE_LOOP = "write the loop yourself"
+    DESCRIBE_OP = "describe it in the `rows` of a `clc_passes.frontend.Frontend`"
     USE_ROLE_BARRIER = "use 'nvvm.barrier' with an id and this role's thread count"
     NEEDS_BLOCK_SIZE = "needs a 'known_block_size'"
     STATE_BLOCK_SIZE = "add one to its attributes"

@@ -48,9 +48,11 @@ def find_pieces(
     if not any(it.split for it in found):
         for op in dependence.code.own:
             if verb := {JOIN_PIECES.name: "join", PIECE_ID.name: "number"}.get(op.name):
-                raise OpError(op, f"has no 'clc.split_range' whose pieces it could {verb}; add one")
+                raise OpError(
+                    op, f"has no 'clc.split_range' whose pieces it could {verb}", "add one"
+                )
     if len(joins) > 1:
-        raise OpError(joins[1], "is the kernel's second; join all of the values in one role")
+        raise OpError(joins[1], "is the kernel's second", "join all of the values in one role")
     for loop, pieces in zip(loops, found, strict=True):
         if pieces.split:
             _check_split(dependence, pieces.split, pieces.join)
@@ -64,24 +66,26 @@ def find_pieces(
 def _only(loop: Operation, name: str) -> Operation | None:
     first, second, *_ = *(op for op in descendants(loop) if op.name == name), None, None
     if second is not None:
-        raise OpError(second, "is the second in a tile; a tile has one range, so merge them")
+        raise OpError(second, "is the second in a tile", "a tile has one range, so merge them")
     return first
 
 
 def _check_split(dependence: Dependence, split: Operation, join: Operation | None) -> None:
     if dependence.flow.repeats(split.block):
-        raise OpError(split, "is in a loop, but a tile has one range; split the outer loop's")
+        raise OpError(split, "is in a loop, but a tile has one range", "split the outer loop's")
     if join is not None and any(split in (it, *descendants(it)) for it in after(join)):
-        raise OpError(split, "comes after the join of its pieces; move it before that")
+        raise OpError(split, "comes after the join of its pieces", "move it before that")
     step = constant(uncast(unwrapped(split.operands)[2]))
     if step is not None and step < 1:
-        raise OpError(split, f"has step {step}; give it a positive one, and count upwards")
+        raise OpError(split, f"has step {step}", "give it a positive one, and count upwards")
 
 
 def _check_join(dependence: Dependence, join: Operation) -> None:
     code = dependence.code
     if dependence.flow.repeats(join.block):
-        raise OpError(join, "is in a loop, but every piece must get to it once; move it after that")
+        raise OpError(
+            join, "is in a loop, but every piece must get to it once", "move it after that"
+        )
     for op in descendants(join):
         if (
             code.effects[op] & ~Effect.GROUP_SYNC
@@ -91,7 +95,7 @@ def _check_join(dependence: Dependence, join: Operation) -> None:
         ):
             raise OpError(
                 op,
-                "is in a join's `combine`, which runs any number of times; "
+                "is in a join's `combine`, which runs any number of times",
                 "compute only from its arguments there",
             )
 
@@ -104,5 +108,7 @@ def _check_barrier_is_free(code: Code, threads: Uniformity) -> None:
         numbers = threads.in_each_thread(unwrapped(op.operands)[0]) if is_named else None
         if ROLE_BARRIER in (numbers or ()) or _NAMES_ROLE_BARRIER.search(assembly(op) or ""):
             raise OpError(
-                op, f"uses barrier {ROLE_BARRIER}, which a join in a warp role needs; use another"
+                op,
+                f"uses barrier {ROLE_BARRIER}, which a join in a warp role needs",
+                "use another",
             )

@@ -22,7 +22,7 @@ def check_is_stated(code: Code) -> None:
         raise OpError(
             op,
             "may read the block's index, and would then see the worker and not the tile",
-            "describe it in the `rows` of a `clc_passes.frontend.Frontend`, or lower it first",
+            f"{Phrase.DESCRIBE_OP}, or lower it first",
         )
     if not states_cluster(code.kernel):
         for op in code.having(Effect.IN_CLUSTER):

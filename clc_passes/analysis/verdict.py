@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..dialect.kernel import states_cluster
 from ..errors import OpError, Phrase
-from ..ir.bindings import Operation, unwrapped
+from ..ir.bindings import EMITTED_DIALECTS, Operation, unwrapped
 from ..ir.locations import place_of
 from ..ir.symbols import assembly, referenced_symbol
 from ..ir.traversal import constant, own_name, terminator
@@ -160,7 +160,9 @@ def _unknown(code: Code) -> Iterator[Obstacle]:
     yield from launch_reads(code)
     yield from unseen_calls(code)
     for op in code.having(Effect.UNKNOWN):
-        yield Obstacle(op, "is not known to be safe to repeat in a block", Phrase.WRITE_LOOP)
+        is_foreign = op.name == own_name(op) and op.name.partition(".")[0] not in EMITTED_DIALECTS
+        fix = f"{Phrase.DESCRIBE_OP}, or {Phrase.WRITE_LOOP}" if is_foreign else Phrase.WRITE_LOOP
+        yield Obstacle(op, "is not known to be safe to repeat in a block", fix)
 
 
 def _tied_to_block(code: Code, threads: Uniformity) -> Iterator[Obstacle]:

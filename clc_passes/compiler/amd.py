@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..conversion.machines.rocdl import call_intrinsic
+from ..conversion.machines.rocdl import HIDDEN_ARGUMENTS, hidden_argument
 from ..dialect.kernel import block_size, kernels_in
 from ..errors import OpError
 from ..hardware.limits import MAX_THREADS
@@ -19,12 +19,6 @@ from . import amd_tools, backend
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 
-# Where code objects of version 5 and later keep each size among a kernel's hidden arguments.
-_HIDDEN_ARGUMENTS = {
-    f"rocdl.{name}.{axis}": (start + index * bits // 8, f"i{bits}")
-    for name, start, bits in (("grid.dim", 0, 32), ("workgroup.dim", 12, 16))
-    for index, axis in enumerate("xyz")
-}
 # The library's functions that LLVM expands as accurately by itself. Its sin, cos and pow are rough.
 _EXPANDED = re.compile(
     r"__ocml_(?:(ceil|floor|fabs|sqrt|rsqrt)_f\d+|(exp|exp2|log|log2|log10)_f(?:16|32))"
@@ -100,7 +94,7 @@ def _to_rocdl(device: Operation, target: Target) -> None:
     for kernel in kernels_in(device):
         _mark_kernel(kernel)
     for op in descendants(device):
-        if op.name in _HIDDEN_ARGUMENTS:
+        if op.name in HIDDEN_ARGUMENTS:
             _read_hidden_argument(op)
         elif op.name == "llvm.alloca" and str(op.result.type) == "!llvm.ptr":
             _make_private(op)
@@ -127,9 +121,8 @@ def _assert_by_trap(op: Operation) -> None:
 
 
 def _read_hidden_argument(op: Operation) -> None:
-    builder, (offset, type_) = Builder.before(op), _HIDDEN_ARGUMENTS[op.name]
-    arguments = call_intrinsic(builder, "llvm.amdgcn.implicitarg.ptr", "!llvm.ptr<4>")
-    size = builder.expr("llvm.load", [builder.offset(arguments, offset)], type_, invariant="unit")
+    builder = Builder.before(op)
+    size = hidden_argument(builder, op.name)
     if size.type != op.result.type:
         size = builder.expr("llvm.zext", [size], op.result.type)
     replace_op(op, [size.value])

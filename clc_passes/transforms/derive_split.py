@@ -75,9 +75,13 @@ def derive_split(kernel: Operation, warp_size: int, language: Language) -> Canno
         return None
     try:
         if len(loops) > 1:
-            raise CannotCutError(loops[1], "the kernel has warp roles; call `split_range` in each")
+            raise CannotCutError(
+                loops[1], "the kernel has warp roles", "call `split_range` in each"
+            )
         if options[0].order == GRID_ORDER:
-            raise CannotCutError(loops[0], "a cut needs the longest tiles first; leave `order` out")
+            raise CannotCutError(
+                loops[0], "a cut needs the longest tiles first", "leave `order` out"
+            )
         with attempt.on_a_copy() as copy:
             _cut_longest_row(copy.prepared_tile(), language)
     except CannotCutError as refusal:

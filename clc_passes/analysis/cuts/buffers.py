@@ -127,7 +127,8 @@ class Buffers:
                 if is_same or Effect.READS in self._footprints.own_effects(op):
                     raise CannotCutError(
                         op,
-                        "this keeps a value in shared memory from round to round; keep it in registers",
+                        "this keeps a value in shared memory from round to round",
+                        "keep it in registers",
                     )
 
 

@@ -87,10 +87,11 @@ def _no_long_loop(tile: Tile, loops: list[Operation]) -> CannotCutError:
         ):
             return CannotCutError(
                 op,
-                "this loop's rounds cannot be counted beforehand; write it as a `for` over a range",
+                "this loop's rounds cannot be counted beforehand",
+                "write it as a `for` over a range",
             )
         if own_name(op) == "scf.for" and tile.loop not in ancestors(op):
-            return CannotCutError(op, "this loop is in a function that is not inlined; inline it")
+            return CannotCutError(op, "this loop is in a function that is not inlined", "inline it")
     if loops:
         longest = max(loops, key=lambda it: rounds_of(tile, it) or 0)
         return CannotCutError(

@@ -116,6 +116,7 @@ def nonlinear_part(term: Term, sums: Container[object], may_hide: bool) -> Term 
 def not_a_sum(op: Operation, name: str) -> CannotCutError:
     return CannotCutError(
         op,
-        f"the pieces' values are added, but {name} is not a sum over the range; join the loop's own "
+        f"the pieces' values are added, but {name} is not a sum over the range",
+        "join the loop's own "
         "values, with a `combine` that does as the loop does, and compute the rest after the join",
     )

@@ -44,7 +44,7 @@ def check_guards(tile: Tile, place: Operation) -> None:
     if any(map(tile.threads.differ_on, conditions)) or tile.differs_in_cluster(conditions):
         raise CannotCutError(
             place,
-            "only some threads or blocks get here, but all must get to the join; "
+            "only some threads or blocks get here, but all must get to the join",
             "guard the loads and stores with the condition instead",
         )
     if tile.follows_worker(conditions):
@@ -56,7 +56,7 @@ def check_guards(tile: Tile, place: Operation) -> None:
         for op in ops_of(block)[:-1]:
             if happens_once(tile, op, place):
                 raise CannotCutError(
-                    op, "this is in a block after the loop's; merge the two blocks"
+                    op, "this is in a block after the loop's", "merge the two blocks"
                 )
 
 
@@ -77,7 +77,7 @@ def deferred_ops(tile: Tile, reduction: Reduction) -> list[Operation]:
     for op in tile.in_earlier_blocks(first):
         for write in happens_once(tile, op, first):
             raise CannotCutError(
-                write, "each piece would repeat this write; move it after the loop"
+                write, "each piece would repeat this write", "move it after the loop"
             )
     deferred: list[Operation] = []
     late: set[Value] = set()
@@ -168,7 +168,7 @@ def _check_scratch(tile: Tile, loop: Operation) -> None:
                 own & read or not is_plain or not all(map(carried.is_fixed, address + masks))
             ):
                 raise CannotCutError(
-                    op, "this keeps a value in memory from round to round; keep it in a variable"
+                    op, "this keeps a value in memory from round to round", "keep it in a variable"
                 )
     for op in later_ops(loop, tile.code.kernel):
         if written & footprints.touched(op, Effect.READS):

@@ -109,6 +109,6 @@ class Partials:
             return not_a_sum(op, name)
         return CannotCutError(
             op,
-            f"{name} goes into the join, but is not one of the loop's own values; join those, "
-            "and compute it after the join",
+            f"{name} goes into the join, but is not one of the loop's own values",
+            "join those, and compute it after the join",
         )

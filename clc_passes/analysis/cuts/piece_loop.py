@@ -58,7 +58,8 @@ class PieceLoop:
         if not loops:
             raise CannotCutError(
                 self._split,
-                "no counted loop runs over this range; write a `for` from one result to the other",
+                "no counted loop runs over this range",
+                "write a `for` from one result to the other",
             )
         stop = self._tile.lifter.term(self._stop)
         return next((it for it in loops if self._sum(ends[it]).coefficient(stop)), loops[0])
@@ -83,7 +84,8 @@ class PieceLoop:
                 raise CannotCutError(
                     self.op,
                     f"{Site(self.loop, position).name} starts from the piece's start, but does not "
-                    "move on with the loop's index; leave the start out",
+                    "move on with the loop's index",
+                    "leave the start out",
                 )
             del self.loop.steps[position]
         starts = (
@@ -93,8 +95,8 @@ class PieceLoop:
         if self._tile.follows_worker(starts):
             raise CannotCutError(
                 self.op,
-                "this loop starts from a value of the worker's last tile; start from zero, and "
-                "add that after the loop",
+                "this loop starts from a value of the worker's last tile",
+                "start from zero, and add that after the loop",
             )
 
     def _counts_from_zero(self) -> bool:
@@ -107,14 +109,16 @@ class PieceLoop:
         if not ratio or ratio % 1:
             raise CannotCutError(
                 self.op,
-                "this loop's step does not divide the split's; give the split the loop's step",
+                "this loop's step does not divide the split's",
+                "give the split the loop's step",
             )
         if not first and end == stop - start and not self.loop.replayed:
             return True
         if end != stop or (first != start and not self._is_lane_within_step(first - start)):
             raise CannotCutError(
                 self.op,
-                "this loop does not run over just the piece; loop from its start to its stop",
+                "this loop does not run over just the piece",
+                "loop from its start to its stop",
             )
         return False
 
@@ -150,6 +154,6 @@ class PieceLoop:
             if kind == Sink.DATA or (kind == Sink.SOURCE and self.op in ancestors(op)):
                 raise CannotCutError(
                     op,
-                    "this depends on where the piece starts or stops, so a cut would change it; "
+                    "this depends on where the piece starts or stops, so a cut would change it",
                     "use the loop's index and the whole range's bounds",
                 )

@@ -15,7 +15,8 @@ def check_plannable(tile: Tile) -> None:
             raise CannotCutError(
                 obstacle,
                 f"the loop's range or guard depends on {name}, which a plan cannot work out "
-                "beforehand; use only the tile, the arguments, and scalar loads ahead of any write",
+                "beforehand",
+                "use only the tile, the arguments, and scalar loads ahead of any write",
             )
         if any(map(tile.threads.differ_on, bounds)):
             raise CannotCutError(

@@ -155,7 +155,8 @@ class Reduction:
         return CannotCutError(
             use,
             f"the loop {verb} the running value of {site.name}, which a piece that starts midway "
-            "cannot know; work it out from the loop's index, or use it only after the loop",
+            "cannot know",
+            "work it out from the loop's index, or use it only after the loop",
         )
 
     def _add_to_track(self, site: Site) -> None:

@@ -68,13 +68,14 @@ class WrittenSplit:
             if order.has_tail(tile, join):
                 raise CannotCutError(
                     join,
-                    "each piece would run what follows the branch around this join; move that into the branch",
+                    "each piece would run what follows the branch around this join",
+                    "move that into the branch",
                 )
         if split is not None and any(map(tile.threads.differ_on, unwrapped(split.operands))):
             raise CannotCutError(
                 split,
-                "these bounds differ between threads; split the block's range, and add the "
-                "thread's offset to the piece's start",
+                "these bounds differ between threads",
+                "split the block's range, and add the thread's offset to the piece's start",
             )
 
     def _check_writes(self) -> None:
@@ -82,7 +83,7 @@ class WrittenSplit:
         tile, loop = self._tile, self.loop
         if loop and addresses.condition_for_writes(tile, [loop.loop]) is not terms.TRUE:
             raise CannotCutError(
-                loop.op, "this loop's stores are apart only for some strides; make those constant"
+                loop.op, "this loop's stores are apart only for some strides", "make those constant"
             )
         outside = (it for it in self._each if not (len(it.regions) or self._is_in_loop(it)))
         for write in (
@@ -99,7 +100,9 @@ class WrittenSplit:
             is_sum = write_operator(write) == "add" and not (self._join or is_used)
             if not is_sum or any(map(self._partials.is_partial, places)):
                 raise CannotCutError(
-                    write, "each piece would repeat this write; move it after a join of the pieces"
+                    write,
+                    "each piece would repeat this write",
+                    "move it after a join of the pieces",
                 )
             staged = filter(self._stages_output, self._each[: self._each.index(write)])
             own = [write] * bool(stored(write) is not None or sides_of_copy(write))
@@ -134,7 +137,8 @@ class WrittenSplit:
                 raise CannotCutError(
                     op,
                     "this uses a value that the loop keeps from round to round, which a piece that "
-                    "starts midway cannot know; work it out from the loop's index",
+                    "starts midway cannot know",
+                    "work it out from the loop's index",
                 )
         values = [*buffers.kept, *(it.state for it in loop.reduction.tracks)]
         unjoined = [it for it in values if it not in self.joined.values()]
@@ -157,7 +161,8 @@ class WrittenSplit:
         for own in (it for it in unjoined if not is_understood or it in needed):
             raise CannotCutError(
                 self._join or loop.op,
-                f"{self._name(own)} changes from round to round, but is not joined; join it too",
+                f"{self._name(own)} changes from round to round, but is not joined",
+                "join it too",
             )
         self._check_starts(loop, buffers, operators)
 
@@ -204,7 +209,7 @@ class WrittenSplit:
         for own_value in wrong:
             raise CannotCutError(
                 loop.op,
-                f"{self._name(own_value)} starts from something that each piece would count again; "
+                f"{self._name(own_value)} starts from something that each piece would count again",
                 "start it from the join's identity, such as zero, and add the rest after the join",
             )
         for value, start in starts.items():
@@ -213,7 +218,8 @@ class WrittenSplit:
                 raise CannotCutError(
                     loop.op,
                     f"{self._name(value)} may start from an infinity, which a piece could turn "
-                    "into a NaN; start it from a finite constant",
+                    "into a NaN",
+                    "start it from a finite constant",
                 )
 
     def _check_rest(self, loop: PieceLoop, buffers: Buffers) -> None:

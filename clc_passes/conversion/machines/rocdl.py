@@ -5,19 +5,26 @@ from ...hardware.targets import Target
 from ...ir.builder import Builder, Expr
 from .base import Machine, Scope
 
+# Where code objects of version 5 and later keep each size among a kernel's hidden arguments.
+HIDDEN_ARGUMENTS = {
+    f"rocdl.{name}.{axis}": (start + index * bits // 8, f"i{bits}")
+    for name, start, bits in (("grid.dim", 0, 32), ("workgroup.dim", 12, 16))
+    for index, axis in enumerate("xyz")
+}
+
 
 class AmdMachine(Machine):
     def thread_id(self, axis: int) -> Expr:
         return self._read("workitem.id", axis)
 
     def block_dim(self, axis: int) -> Expr:
-        return self._read_size("workgroup.dim", "gpu.block_dim", axis)
+        return self._read_size("workgroup.dim", axis)
 
     def block_id(self, axis: int) -> Expr:
         return self._read("workgroup.id", axis)
 
     def grid_dim(self, axis: int) -> Expr:
-        return self._read_size("grid.dim", "gpu.grid_dim", axis)
+        return self._read_size("grid.dim", axis)
 
     def clock(self) -> Expr:
         # The cycle counter has only 20 bits on some chips.
@@ -27,12 +34,11 @@ class AmdMachine(Machine):
         if scope != Scope.NONE:
             self.builder.op("rocdl.barrier")
 
-    def _read_size(self, name: str, portable: str, axis: int) -> Expr:
-        """After MLIR 22, only the gpu dialect has these."""
-        if self.builder.has_op(f"rocdl.{name}.x"):
+    def _read_size(self, name: str, axis: int) -> Expr:
+        """After MLIR 22 there is no such op, and the gpu dialect's needs ROCm's device library."""
+        if self.builder.has_op(op_name := f"rocdl.{name}.{'xyz'[axis]}"):
             return self._read(name, axis)
-        dimension = f"#gpu<dim {'xyz'[axis]}>"
-        return self.builder.expr(portable, [], "index", dimension=dimension).to("i32")
+        return hidden_argument(self.builder, op_name).to("i32")
 
     def _read(self, name: str, axis: int) -> Expr:
         return self.builder.expr(f"rocdl.{name}.{'xyz'[axis]}", [], "i32")
@@ -47,6 +53,12 @@ def call_intrinsic(builder: Builder, name: str, result: str, *operands: Expr) ->
         operandSegmentSizes=f"array<i32: {len(operands)}, 0>",
         op_bundle_sizes="array<i32>",
     )
+
+
+def hidden_argument(builder: Builder, op_name: str) -> Expr:
+    offset, type_ = HIDDEN_ARGUMENTS[op_name]
+    arguments = call_intrinsic(builder, "llvm.amdgcn.implicitarg.ptr", "!llvm.ptr<4>")
+    return builder.expr("llvm.load", [builder.offset(arguments, offset)], type_, invariant="unit")
 
 
 def realtime(builder: Builder) -> Expr:

@@ -40,17 +40,17 @@ def choose_plan(
             raise wait._replace(fix="join the pieces in place of that wait").error()
         return None  # Its tiles must start in the grid's order.
     if splits and order == GRID_ORDER:
-        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'; leave `order` out")
+        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'", "leave `order` out")
     costs, slot_bytes = Costs(kernel, language), 0
     for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
         if pieces.join and role.warps and machine.target.vendor != "nvidia":
             raise OpError(
-                pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
+                pieces.join, "is in a warp role, which has no barrier on AMD", "use one loop"
             )
         if pieces.join and role.warps and machine.cluster_blocks > 1 and language.shares_slots:
             raise OpError(
                 pieces.join,
-                "is in a partition, which cannot wait for the other blocks of its program; "
+                "is in a partition, which cannot wait for the other blocks of its program",
                 "use num_ctas=1, or add each piece's results with atomics in place of the join",
             )
         if pieces.join:
@@ -94,4 +94,4 @@ def check_none_left(root: Operation) -> None:
         if PLAIN_REASON in kernel.attributes:
             reason = kernel.attributes[PLAIN_REASON].value
             raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")
-        raise OpError(op, "is in no 'clc.persistent_loop'; put the tile's code in one")
+        raise OpError(op, "is in no 'clc.persistent_loop'", "put the tile's code in one")

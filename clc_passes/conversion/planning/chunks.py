@@ -24,7 +24,7 @@ def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: 
     if split.block != join.block:
         raise OpError(
             split,
-            "is not at the same level as its join, which 'batch_invariant' needs; "
+            "is not at the same level as its join, which 'batch_invariant' needs",
             "move any branch or return between them to before the split",
         )
     builder, block = language.builder, ops_of(split.block)
@@ -64,7 +64,7 @@ def loop_over_chunks(split: Operation, join: Operation, piece: Piece, language: 
         if found is None:
             raise OpError(
                 defining_op(value),
-                "is used after the join, but 'batch_invariant' repeats it for each chunk; "
+                "is used after the join, but 'batch_invariant' repeats it for each chunk",
                 "move it before the split",
             )
         return found
@@ -111,7 +111,8 @@ def _worker_state(ops: list[Operation], inside: set[Operation]) -> dict[Value, V
                 raise OpError(
                     op,
                     "uses a value that goes from tile to tile, which 'batch_invariant' cannot "
-                    "carry from chunk to chunk; change it only in the loop over the piece",
+                    "carry from chunk to chunk",
+                    "change it only in the loop over the piece",
                 )
     return state
 

@@ -80,8 +80,8 @@ class Costs:
         if obstacle := next(filter(None, obstacles), None) or self.slices.guard_obstacle(op.block):
             raise OpError(
                 op,
-                f"depends on '{own_name(obstacle)}', which a plan cannot work out "
-                "beforehand; use only the tile, the arguments, and scalar loads ahead of any write",
+                f"depends on '{own_name(obstacle)}', which a plan cannot work out beforehand",
+                "use only the tile, the arguments, and scalar loads ahead of any write",
             )
 
     @functools.cached_property

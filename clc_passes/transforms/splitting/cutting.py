@@ -45,13 +45,14 @@ def prove(tile: Tile, reduction: Reduction, floor: float | None = None) -> Proof
     if by_thread and condition is not terms.TRUE:
         raise CannotCutError(first, "this loop's stores are not proved to be apart in all threads")
     for loop in (it for it in loops if "unsignedCmp" in it.attributes):
-        raise CannotCutError(loop, "this loop's bounds are unsigned; make them signed")
+        raise CannotCutError(loop, "this loop's bounds are unsigned", "make them signed")
     folds = reduction.prove(Assumptions(by_thread or by_block, floor))
     if by_block and reduction.needs_first(folds):
         raise CannotCutError(
             first,
             "this loop's range differs between the blocks of a cluster, so its values must start "
-            "from zero; add their starts after the loop",
+            "from zero",
+            "add their starts after the loop",
         )
     later = [
         it

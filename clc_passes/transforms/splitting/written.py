@@ -92,7 +92,7 @@ def _derive_afresh(attempt: Attempt, role: int) -> None:
     assert split is not None
     if not any(map(users, unwrapped(split.results))):
         raise CannotCutError(
-            split, "neither result of this split is used; loop from one to the other"
+            split, "neither result of this split is used", "loop from one to the other"
         )
     join = _pieces(tile).join
     written = cutting.Written(
@@ -162,13 +162,14 @@ def _cut_nothing(tile: Tile, split: Operation, join: Operation | None, language:
         if tile.dependence.flow.repeats(op.block) and op not in descendants(join or split):
             raise CannotCutError(
                 split,
-                "no counted loop runs over this range; write a `for` from one result to the other",
+                "no counted loop runs over this range",
+                "write a `for` from one result to the other",
             )
     order.check_guards(tile, split)
     earlier = [*tile.in_earlier_blocks(split), *tile.before(split)]
     if order.has_tail(tile, split) or any(order.happens_once(tile, it, split) for it in earlier):
         raise CannotCutError(
-            split, "no loop runs over this range; write a `for` from one result to the other"
+            split, "no loop runs over this range", "write a `for` from one result to the other"
         )
     if join is not None:
         _bypass(join, unwrapped(join.operands), language)

@@ -33,7 +33,7 @@ def check_may_derive(ops: list[Operation], verdict: Verdict) -> None:
     """Of a kernel that has yet to get its loop."""
     for op in ops:
         if ttir.WARP_SPECIALIZE in op.attributes or op.name == ttir.opaque("ttg.warp_specialize"):
-            raise whole(CannotCutError(op, "this specializes warps; call `split_range` yourself"))
+            raise whole(CannotCutError(op, "this specializes warps", "call `split_range` yourself"))
     if (cause := verdict.against_auto) and Effect.SIGNALS not in effects_of(cause.op):
         raise whole(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
 

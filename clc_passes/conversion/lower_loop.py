@@ -66,9 +66,6 @@ class _PassFrontend(Frontend):
     def __init__(self, root: Operation) -> None:
         self.lacks = assumed_lacks(root)
 
-    def stays_whole(self, refusal: OpError) -> None:
-        pass
-
     def reworded(self, error: OpError) -> OpError:
         return error
 

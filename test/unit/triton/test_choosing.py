@@ -40,8 +40,17 @@ def test_the_fastest_form_wins_if_it_wins_clearly(clock, kernel, block, times, w
     assert clock.timed <= 11
 
 
+def test_a_kernel_that_split_leaves_whole_still_chooses(clock):
+    clock.times = {"grid": 0.6, "atomic": 1.0, "static": 0.2}
+    with pytest.warns(RuntimeWarning, match="leaves the tiles whole") as found:
+        strategies = clock.launch(persistent(even, split=True), 128)
+    assert strategies == clock.launch(persistent(even), 128) and strategies[-1] == "static"
+    assert len(found) == 1
+
+
 def test_large_tiles_that_are_alike_are_left_to_tritons_own_launcher(clock):
-    assert set(clock.launch(kernel := persistent(even), 1024)) == {"grid"}
+    kernel = persistent(even)
+    assert set(clock.launch(kernel, 1024)) == {"grid"}
     compiled = kernel[(TILES,)](OUT, 16, 1024)
     assert (clock.timed, compiled.rivals.kernels) == (0, {})
     assert "MockGpu.launcher_cls" in compiled.run.__qualname__

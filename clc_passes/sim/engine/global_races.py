@@ -157,7 +157,9 @@ def _report_unlanded(thread: Thread, site: Site, address: int, stamp: int) -> No
 
 
 def prepare_trial(grid: Grid) -> None:
-    """Send each access to the bytes that a trial substitutes through the engine."""
+    """Send each access to the bytes that a trial substitutes through the engine, and no other."""
+    if grid.config.substitution:
+        grid.events.meter.excused[:] = [1] * SITES
     for address in grid.config.substitution.writers if grid.config.substitution else ():
         for _, start, end, shadow in grid.buffers:
             for page, rows in shadow.rows(address, 1) if shadow and start <= address < end else ():

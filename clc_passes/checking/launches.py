@@ -8,6 +8,7 @@ from typing import Any
 from ..compiler import isolation
 from ..compiler.kernel import Kernel
 from ..sim import Exploration, Report, RuleError, Simulator
+from ..sim.arguments import check_waivers
 from ..sim.ptx_simulator import PtxSimulator
 from ..sim.simulator import THOROUGH, Effort
 from .triton_advice import Advice
@@ -33,6 +34,8 @@ class Launch:
     """The same kernel in MLIR, which shows some faults that the PTX no longer has."""
     advice: Advice | None = None
     gaps: tuple[str, ...] = ()
+    storages: dict[str, Any] = field(default_factory=dict)
+    """What its tensors are views of. Where bounds are waived, the kernel may reach all of that."""
 
     @classmethod
     def of(cls, kernel: Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> "Launch":
@@ -80,6 +83,8 @@ class Launch:
             )
 
     def _checked(self, check: Callable[[], Exploration]) -> Exploration:
+        if self.storages and "out-of-bounds" in check_waivers(self.options.get("waive", ())):
+            self.options["memory"] = self.options["memory"] | self.storages
         earlier = self.source.rehearse(*self.arguments, **self.options) if self.source else None
         try:
             found = check()

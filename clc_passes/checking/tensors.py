@@ -71,6 +71,11 @@ def storage_of(tensor: Any) -> np.ndarray:
         return array_at(storage.data_ptr(), np.dtype(np.uint8), [storage.nbytes()], [1])
 
 
+def elements_of_storage(tensor: Any) -> np.ndarray:
+    memory, dtype = storage_of(tensor), as_array(tensor).dtype
+    return memory[: memory.size - memory.size % dtype.itemsize].view(dtype)
+
+
 def mark_unwritten(array: Any) -> Any:
     """Mark a dense array or tensor as memory that nothing has written, and return it.
 

@@ -96,6 +96,9 @@ def launch_of(
     if own.has_bare_addresses or "tt.int_to_ptr" in text or "ptr<!tt.ptr" in text:
         addresses = np.array([it % 2**64 for it in raw if isinstance(it, int)], np.uint64)
         others = {**tensors.storages_at([addresses, *memory.values()]), **others}
+    wider = {name: it for name, (view, it) in own.storages.items() if it.size > view.size}
+    # A view with a stride of 0 often stands for an axis whose index the kernel adds by itself.
+    restrided = {name: it for name, (view, it) in own.storages.items() if 0 in view.strides}
     options = {
         "grid": (x, y, z),
         "counts_clusters": True,
@@ -103,12 +106,12 @@ def launch_of(
         "block": metadata.num_warps * 32,
         "cluster": (blocks, 1, 1),
         "dynamic_shared_memory": metadata.shared,
-        "memory": memory | dict(others),
+        "memory": memory | restrided | dict(others),
         "names": list(memory),
     }
     if convention.plan and own.overlap(getattr(metadata, "clc_watched_pairs", ())):
         options["plans"] = False  # As in a real launch.
-    return Launch(simulator, raw, options, advice=Advice(kernel))
+    return Launch(simulator, raw, options, advice=Advice(kernel), storages=wider)
 
 
 def _raw(value: Any) -> Any:
@@ -129,6 +132,8 @@ class Arguments:
         self._checks_types = checks_types
         self.arrays: dict[str, np.ndarray] = {}
         """Of the pointers and descriptors, by name and in order."""
+        self.storages: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        """Each tensor, and all that it is a view of."""
         self.has_bare_addresses = False
         self._name, source = kernel.metadata.name, kernel.src
         self._function = getattr(source, "fn", None)
@@ -212,6 +217,8 @@ class Arguments:
             if isinstance(value, np.ndarray) or tensors.is_tensor(value):
                 self._check_type(element, array)
             self.arrays[name] = array
+            if tensors.is_tensor(value) and array.size:
+                self.storages[f"the storage of {name}"] = array, tensors.elements_of_storage(value)
             return array
         address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
         if not isinstance(address, numbers.Integral) or (address and self._checks_types):

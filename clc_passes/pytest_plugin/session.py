@@ -7,8 +7,11 @@ import fnmatch
 import importlib.util
 import math
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -26,6 +29,11 @@ from ..sim.simulator import Effort
 _WORKERS, _THREADS_OF_SM = 2, 2048
 _EARLY_FAILURE_RATE = 0.1
 _ONLY_SEEDS = Effort(seeds=1, steps=0, searches=False)
+_NVIDIA_SMI = """#!/bin/sh
+echo "The GPU is simulated by pytest --clc-check, and answers no query." >&2
+test $# = 0
+"""
+"""Some libraries run it with no arguments, to learn the vendor."""
 
 
 class Findings:
@@ -70,6 +78,11 @@ class Session:
         config.add_cleanup(stack.close)
         # The interpreter runs no PTX, and Inductor would compile for tensors that are not there.
         settings = {"TRITON_INTERPRET": "0", "TORCHDYNAMO_DISABLE": "1"}
+        if shutil.which("nvidia-smi") is None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            Path(folder, "nvidia-smi").write_text(_NVIDIA_SMI)
+            Path(folder, "nvidia-smi").chmod(0o700)
+            settings["PATH"] = os.pathsep.join([*os.get_exec_path(), folder])
         stack.enter_context(mock.patch.dict(os.environ, settings))
         if importlib.util.find_spec("torch") is not None:
             from .torch_cuda import simulated_cuda

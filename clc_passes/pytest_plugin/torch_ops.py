@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..checking.triton_driver import replace
-from .torch_tensors import current_call, with_simulated_tensors
+from .torch_tensors import CPU, GPU, current_call, with_simulated_tensors
 
 
 def redirect_custom_ops(stack: contextlib.ExitStack) -> None:
@@ -52,7 +52,10 @@ def _own_cpu_kernel(library: Any, op: Any) -> Callable[..., Any] | None:
 def _choosing(by_key: dict[str, Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
-        first, second = ("CPU", "CUDA") if current_call.is_on_host else ("CUDA", "CPU")
-        return (by_key.get(first) or by_key[second])(*arguments, **keywords)
+        if current_call.is_on_host:
+            return (by_key.get("CPU") or by_key["CUDA"])(*arguments, **keywords)
+        if keywords.get("device") == CPU and "CUDA" in by_key:
+            keywords["device"] = GPU  # That is what the caller has asked for.
+        return (by_key.get("CUDA") or by_key["CPU"])(*arguments, **keywords)
 
     return call

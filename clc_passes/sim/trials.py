@@ -27,6 +27,7 @@ from .engine.shadow import PAGE_SHIFT
 from .engine.sites import Site
 from .outputs import differences, index_of
 
+_SPARE_STEPS = 2**16
 _FILLS = {"zeros": 0, "other bits": 0x5A5B}
 """What unwritten memory holds in a trial, in each half word. The second is large in every type."""
 
@@ -64,7 +65,9 @@ class Run:
     def again(self, **changes: Any) -> Run:
         """A trial, which prints nothing and is undone. Memory must be as it was before this run."""
         with contextlib.redirect_stdout(io.StringIO()):
-            config = dataclasses.replace(self.config, **changes)
+            # Other values may make a loop endless, and that should show soon.
+            max_steps = min(self.config.max_steps, 4 * self.grid.events.work + _SPARE_STEPS)
+            config = dataclasses.replace(self.config, max_steps=max_steps, **changes)
             trial = Run(self.program, config, choices_for(self.seed))
         trial.changes.keep()
         trial.changes.undo()

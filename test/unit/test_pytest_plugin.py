@@ -12,9 +12,10 @@ pytest.importorskip("triton")
 pytest.importorskip("torch")
 
 LIBRARY = """
-import torch, triton, triton.language as tl
+import subprocess, torch, triton, triton.language as tl
 
 assert torch.cuda.is_available()
+subprocess.run(["nvidia-smi"], check=True)
 
 @triton.autotune([triton.Config({"BLOCK": it}) for it in (64, 32)], ["count"])
 @triton.heuristics({"IS_EVEN": lambda it: it["count"] % 2 == 0})
@@ -67,6 +68,15 @@ def test_gradients():
 
 def test_custom_op():
     assert (double_op(torch.ones(8, device="cuda")) == 2).all()
+
+def test_an_override_of_torchs_own_op():
+    def ones(size, device=None, **_):
+        return doubled(torch.full(size, 0.5, device=device))
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("ones", ones, "CUDA")
+    assert torch.ones(4, device="cuda").is_cuda and not torch.ones(4).is_cuda
+    library._destroy()
 
 def test_autocast():
     with torch.autocast("cuda", torch.bfloat16):
@@ -158,7 +168,7 @@ def test_a_librarys_tests_run_as_they_are(run):
     for rule in ("wrong-join", "out-of-bounds", "unwritten-read", "global-race"):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "pass --clc-waive=last_wins:global-race" in output and "def run(" not in output
-    assert "11 passed, 1 skipped" in output and "launches of 3 kernels on sm_89" in output
+    assert "12 passed, 1 skipped" in output and "launches of 3 kernels on sm_89" in output
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])

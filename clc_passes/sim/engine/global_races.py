@@ -238,6 +238,10 @@ def _report(thread: Thread, site: Site, address: int, size: int, stamp: int, riv
     read, write = (rival, stamp) if stamp & WRITES else (stamp, rival)
     load = grid.sites[rival >> SITE_SHIFT & SITES - 1] if stamp & WRITES else site
     is_plain_load = isinstance(load, Access) and not (load.writes or read & STRENGTH)
+    writer = site if stamp & WRITES else grid.sites[rival >> SITE_SHIFT & SITES - 1]
+    if is_plain_load and isinstance(writer, Access) and writer.is_exchange:
+        # A loop of compare and swap starts from a plain load, and corrects a stale one.
+        return _warn(thread, site, address, stamp, rival, ", so the load may be stale")
     racing = grid.racing_loads
     if racing and load and is_plain_load and racing.add(address, size, _identity(thread, write)):
         thread.cluster.racing_sites.add(read >> SITE_SHIFT & SITES - 1)

@@ -47,6 +47,15 @@ def test_tensors(torch, name):
 def test_a_view_of_a_tensor_ends_where_its_elements_do(torch):
     with pytest.raises(RuleError, match=r"argument 'x'.*give the access a mask.*out-of-bounds"):
         clc.check(scale, torch.ones(64)[:40], torch.zeros(64), 41, 2, 64, grid=1)
+    y = torch.zeros(64)
+    clc.check(scale, torch.ones(50)[:40], y, 64, 2, 64, grid=1, waive=["out-of-bounds"])
+    assert y.tolist() == [2] * 50 + [0] * 14
+
+
+def test_a_view_with_a_stride_of_zero_stands_for_its_storage(torch):
+    x, y = torch.arange(32.0), torch.zeros(32)
+    clc.check(scale, x.as_strided((4, 8), (0, 1)), y, 32, 2, 32, grid=1)
+    assert torch.equal(y, 2 * x)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,20 @@ def test_a_racing_load_that_reaches_an_output_is_one():
 
 
 @triton.jit
+def triple(place):
+    is_done = False
+    while not is_done:
+        old = tl.load(place)
+        is_done = tl.atomic_cas(place, old, 3 * old) == old
+
+
+def test_a_loop_of_compare_and_swap_may_start_from_a_plain_load():
+    place = np.ones(1, np.int32)
+    found = clc.check(triple, place, grid=4, num_warps=1, schedules=2)
+    assert place[0] == 81 and {it.rule for it in found.warnings} == {"benign-race"}
+
+
+@triton.jit
 def gather(table, indices, out, stride, WIDE: tl.constexpr):
     index = tl.load(indices + tl.program_id(0))
     if WIDE:

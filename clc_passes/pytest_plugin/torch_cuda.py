@@ -17,6 +17,7 @@ from ..checking.triton_driver import REGISTERS_OF_SM, card_of, replace
 from ..hardware.limits import MAX_THREADS
 from ..hardware.targets import Target
 from .torch_ops import redirect_custom_ops
+from .torch_random import Generator, random_answers
 from .torch_tensors import GPU, SimulatedTensors, note_on_host, with_simulated_tensors
 
 _MEMORY_BYTES = 16 * 2**30
@@ -88,19 +89,6 @@ class _Graph:
     __init__ = _no_graphs
 
 
-_CpuGenerator = torch.Generator
-
-
-class _AnyGenerator(type(_CpuGenerator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _CpuGenerator)
-
-
-class Generator(_CpuGenerator, metaclass=_AnyGenerator):
-    def __new__(cls, device: Any = "cpu") -> Generator:
-        return super().__new__(cls, "cpu")  # type: ignore[call-arg]
-
-
 def _properties(target: Target) -> types.SimpleNamespace:
     name, multiprocessors = card_of(target)
     return types.SimpleNamespace(
@@ -133,7 +121,7 @@ def _answers(target: Target) -> dict[str, Any]:
         **dict.fromkeys(("is_bf16_supported", "is_tf32_supported"), _giving(target.sm >= 80)),
         **dict.fromkeys(("current_stream", "default_stream"), _giving(stream)),
         **dict.fromkeys(("device", "device_of", "stream", "StreamContext"), _Scope),
-        **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+        **random_answers(),
         **dict.fromkeys(("graph", "CUDAGraph"), _Graph),
         "make_graphed_callables": _no_graphs,
         "device_count": _giving(1),
@@ -143,12 +131,6 @@ def _answers(target: Target) -> dict[str, Any]:
         "get_device_capability": _giving((properties.major, properties.minor)),
         "get_arch_list": _giving([f"sm_{target.sm}"]),
         "mem_get_info": _giving((_MEMORY_BYTES, _MEMORY_BYTES)),
-        "initial_seed": torch.initial_seed,
-        "default_generators": (torch.default_generator,),
-        "get_rng_state": lambda device=None: torch.get_rng_state(),
-        "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
-        "get_rng_state_all": lambda: [torch.get_rng_state()],
-        "set_rng_state_all": lambda states: torch.set_rng_state(states[0]),
         "Stream": Stream,
         "ExternalStream": Stream,
         "Event": Event,

@@ -78,6 +78,18 @@ def test_an_override_of_torchs_own_op():
     assert torch.ones(4, device="cuda").is_cuda and not torch.ones(4).is_cuda
     library._destroy()
 
+def test_a_generator_has_a_seed_and_an_offset():
+    torch.manual_seed(7)
+    torch.rand(3, device="cuda")
+    state = torch.cuda.get_rng_state()
+    first = torch.rand(3, device="cuda")
+    assert state.view(torch.int64)[0] == 7 and not state.equal(torch.cuda.get_rng_state())
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand(3, device="cuda"), first)
+    own = torch.Generator("cuda").manual_seed(3)
+    assert isinstance(own, torch.Generator) and own.set_offset(8).get_offset() == 8
+    assert torch.rand(3, device="cuda", generator=own).is_cuda and own.get_offset() > 8
+
 def test_autocast():
     with torch.autocast("cuda", torch.bfloat16):
         x = torch.ones(4, 4, device="cuda")
@@ -168,7 +180,7 @@ def test_a_librarys_tests_run_as_they_are(run):
     for rule in ("wrong-join", "out-of-bounds", "unwritten-read", "global-race"):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "pass --clc-waive=last_wins:global-race" in output and "def run(" not in output
-    assert "12 passed, 1 skipped" in output and "launches of 3 kernels on sm_89" in output
+    assert "13 passed, 1 skipped" in output and "launches of 3 kernels on sm_89" in output
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])

@@ -46,7 +46,23 @@ def _own_cpu_kernel(library: Any, op: Any) -> Callable[..., Any] | None:
     except (AttributeError, RuntimeError):
         return None
     keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-    return functools.partial(kernel.call_boxed, keys)
+    packet, _, overload = str(name).rpartition("::")[2].partition(".")
+    found = getattr(getattr(torch.ops, library.ns), packet) if isinstance(op, str) else None
+    schema = (getattr(found, overload or "default") if found else op)._schema
+    takes_tensor = [isinstance(it.type, torch.TensorType) for it in schema.arguments]
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        """Python's kernels get a number where the caller gave one for a tensor."""
+        like = next((it for it in arguments if isinstance(it, torch.Tensor)), 0)
+        given = (
+            torch.scalar_tensor(it, dtype=torch.result_type(like, it))
+            if is_tensor and isinstance(it, int | float | complex)
+            else it
+            for it, is_tensor in zip(arguments, takes_tensor, strict=False)
+        )
+        return kernel.call_boxed(keys, *given, **keywords)
+
+    return call
 
 
 def _choosing(by_key: dict[str, Any]) -> Callable[..., Any]:

@@ -76,6 +76,8 @@ def test_an_override_of_torchs_own_op():
     library = torch.library.Library("aten", "IMPL")
     library.impl("ones", ones, "CUDA")
     assert torch.ones(4, device="cuda").is_cuda and not torch.ones(4).is_cuda
+    library.impl("mul.Tensor", lambda x, _: doubled(x), "CUDA")
+    assert torch.ones(1, device="cuda") * 5 == 2 and torch.ones(1) * 5 == 5
     library._destroy()
 
 def test_a_generator_has_a_seed_and_an_offset():

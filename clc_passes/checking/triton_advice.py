@@ -22,6 +22,7 @@ _FIXES = {
     ("misaligned", ""): "check each tl.multiple_of and tl.max_contiguous, and descriptors' offsets",
     ("unwritten-read", ""): "write that memory first, mask the load, or use torch.zeros",
     ("deadlock", ""): "check that what the program waits for is done by one that can run",
+    ("endless-loop", ""): "check the loop's exit, and that what it waits for can be done",
     ("benign-race", ""): "let only one program, or one lane, store it",
     ("undefined-quotient", ""): "make sure that the value is masked off",
 }

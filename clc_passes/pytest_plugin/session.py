@@ -102,7 +102,8 @@ class Session:
             with tensors.as_they_are():
                 launch = triton_launches.launch_from_triton(kernel, grid, arguments, _WORKERS, {})
             launch.options |= {
-                "workers": self._workers(kernel, launch),
+                "workers": _WORKERS,
+                "most_workers": self._most_workers(kernel, launch),
                 "early_failure_rate": _EARLY_FAILURE_RATE,
                 "thorough": self._flags.clc_thorough,
                 "waive": [rule for it, rule in self._waivers if fnmatch.fnmatchcase(name, it)],
@@ -120,7 +121,7 @@ class Session:
         findings.partly_checked += bool(found.gaps)
         findings.notes |= {f"{it.rule} {it.location}": str(it) for it in found.warnings}
 
-    def _workers(self, kernel: Any, launch: Any) -> int:
+    def _most_workers(self, kernel: Any, launch: Any) -> int:
         """Programs that wait for each other may count on a GPU to hold them all at once."""
         blocks, metadata = math.prod(launch.options["grid"]), kernel.metadata
         room = triton_driver.card_of(self._target)[1] * _THREADS_OF_SM // launch.options["block"]

@@ -55,6 +55,7 @@ def configure(
     waive: Collection[str] = (),
     thorough: bool = False,
     has_replicas: bool = False,
+    most_workers: int = 0,
 ) -> RunConfig:
     """Check the arguments and options of `Simulator.run`. Raises `LaunchError`."""
     if not (isinstance(pending, Collection) and all(isinstance(it, Hashable) for it in pending)):
@@ -109,6 +110,7 @@ def configure(
         waived=check_waivers(waive),
         is_thorough=bool(thorough),
         has_replicas=has_replicas,
+        most_workers=most_workers,
     )
 
 

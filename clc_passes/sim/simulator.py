@@ -224,8 +224,8 @@ def _report(run: Run) -> Report:
     if grid.unwatched:
         unit = "blocks" if grid.cluster == (1, 1, 1) else "clusters"
         gaps.append(
-            f"shared memory was checked for races from start to end in "
-            f"{grid.started - grid.unwatched:,} of {grid.started:,} {unit}, and for bounds in all"
+            f"races in shared memory were looked for in only a part of the {grid.started:,} "
+            f"{unit}' work, since `thorough` is off"
         )
     if grid.history.has_forgotten:
         gaps.append(

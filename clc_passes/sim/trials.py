@@ -94,11 +94,22 @@ class Judge:
 
     def run(self, config: RunConfig, choices: Choices) -> Run:
         """Raises `RuleError`."""
-        run = Run(self._program, config, choices)
+        run = self._with_enough_workers(config, choices)
         fault = self._racing_fault(run) or self._unwritten_fault(run)
         if fault or run.error:
             raise run.execution.placed(fault) if fault else run.error  # type: ignore[misc]
         return run
+
+    def _with_enough_workers(self, config: RunConfig, choices: Choices) -> Run:
+        """A few are far quicker than the most, unless blocks wait for ones that cannot start."""
+        if config.most_workers <= config.workers:
+            return Run(self._program, config, choices)
+        run = Run(self._program, dataclasses.replace(config, max_steps=_SPARE_STEPS), choices)
+        if run.error is None or run.error.rule not in ("deadlock", "endless-loop"):
+            return run
+        run.changes.undo()
+        config = dataclasses.replace(config, workers=config.most_workers)
+        return Run(self._program, config, choices_for(run.seed))
 
     def _racing_fault(self, run: Run) -> RuleError | None:
         loads = run.grid.racing_loads

@@ -127,6 +127,16 @@ def test_split():
     total[(1,)](torch.ones(20, 32, device="cuda"), out, 20, add)
     assert (out == 20).all()
 
+@triton.jit
+def meet(count):
+    tl.atomic_add(count, 1)
+    while tl.atomic_add(count, 0) < tl.num_programs(0):
+        pass
+
+def test_programs_that_wait_for_each_other():
+    meet[(5,)](count := torch.zeros(1, dtype=torch.int32, device="cuda"))
+    assert count == 5
+
 def test_wrong_join():
     total[(1,)](torch.ones(20, 32, device="cuda"), torch.empty(32, device="cuda"), 20, first)
 
@@ -182,7 +192,7 @@ def test_a_librarys_tests_run_as_they_are(run):
     for rule in ("wrong-join", "out-of-bounds", "unwritten-read", "global-race"):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "pass --clc-waive=last_wins:global-race" in output and "def run(" not in output
-    assert "13 passed, 1 skipped" in output and "launches of 3 kernels on sm_89" in output
+    assert "14 passed, 1 skipped" in output and "launches of 4 kernels on sm_89" in output
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])

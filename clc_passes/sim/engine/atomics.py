@@ -21,6 +21,8 @@ class Access(Site):
     is_update: bool = False
     """Whether it reads and writes in one step."""
     is_exchange: bool = False
+    compares: bool = False
+    """Whether it is a compare and swap."""
     acquires: bool = False
     releases: bool = False
     scope: Scope = Scope.DEVICE

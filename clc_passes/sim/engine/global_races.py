@@ -239,7 +239,7 @@ def _report(thread: Thread, site: Site, address: int, size: int, stamp: int, riv
     load = grid.sites[rival >> SITE_SHIFT & SITES - 1] if stamp & WRITES else site
     is_plain_load = isinstance(load, Access) and not (load.writes or read & STRENGTH)
     writer = site if stamp & WRITES else grid.sites[rival >> SITE_SHIFT & SITES - 1]
-    if is_plain_load and isinstance(writer, Access) and writer.is_exchange:
+    if is_plain_load and isinstance(writer, Access) and writer.compares:
         # A loop of compare and swap starts from a plain load, and corrects a stale one.
         return _warn(thread, site, address, stamp, rival, ", so the load may be stale")
     racing = grid.racing_loads

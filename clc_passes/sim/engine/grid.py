@@ -52,6 +52,8 @@ class RunConfig:
     waived: frozenset[str] = frozenset()
     is_thorough: bool = False
     """Whether shared memory is checked in every block, however long that takes."""
+    most_workers: int = 0
+    """A run whose blocks wait in vain for others to start is repeated with so many, if more."""
     has_replicas: bool = False
     """Whether several threads hold each value and store it to one place in shared memory, as in
     Triton. Each rounds it in its own way, so the copies may differ."""

@@ -18,6 +18,9 @@ from .shared import GLOBAL_SPACE, RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
 from .sites import Site
 from .threads import Thread
 
+_PATIENT_POLLS, _STEPS_OF_VAIN_POLL = 64, 32
+"""A poll that has failed so often counts for more, so that a hang shows in seconds."""
+
 
 def variable_address(thread: Thread, site: Site, number: int) -> int:
     grid = thread.cluster.grid
@@ -57,6 +60,7 @@ def access_memory(
         poll = address, ctypes.string_at(address, size)
         thread.failed_polls = thread.failed_polls + 1 if poll == thread.last_poll else 0
         thread.last_poll = poll
+        grid.events.steps += _STEPS_OF_VAIN_POLL * (thread.failed_polls > _PATIENT_POLLS)
     if grid.config.substitution:
         reader = thread.cluster.first_block, thread.agent
         return grid.config.substitution.source(site, reader, thread.number, address, size)

@@ -33,6 +33,7 @@ def _access(op: Operation, pointer: Expr, type_: Type | None, writes: bool) -> A
         is_atomic=ordering > 0 or "volatile_" in stated,
         is_update=op.name in ("llvm.atomicrmw", "llvm.cmpxchg"),
         is_exchange=op.name == "llvm.cmpxchg" or stated.get("bin_op") == _EXCHANGE,
+        compares=op.name == "llvm.cmpxchg",
         scope=scope_named(stated.get("syncscope", "")),
         acquires=ordering in _ACQUIRING,
         releases=ordering in _RELEASING,

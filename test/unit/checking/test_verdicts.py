@@ -146,7 +146,7 @@ def test_a_missing_barrier_is_the_compilers_fault(rows):
 def test_a_report_says_where_it_looked_at_only_some_blocks():
     x, out = np.ones((300, 256), np.float32), np.zeros(300, np.float32)
     found = clc.check(compiled_row_sums(), x, out, grid=300, schedules=1)
-    assert "of 300 blocks" in str(found) and (out == 256).all()
+    assert "a part of the 300 blocks" in str(found) and (out == 256).all()
     assert not clc.check(compiled_row_sums(), x, out, grid=300, schedules=1, thorough=True).gaps
 
 

@@ -262,6 +262,7 @@ def update(s: Step) -> None:
         writes=True,
         is_update=True,
         is_exchange=kind in ("exch", "cas"),
+        compares=kind == "cas",
         result_is_used=d is not None and _is_used(s, d),
     )
     s.kernel.has_float_atomics |= type_.is_float or kind == "cas"

@@ -78,6 +78,16 @@ class PlanMemory:
 
         return builder.update_if(self._is_seated(), offset, [zero])[0]
 
+    def first_seat(self) -> Expr:
+        """As `seat`, but `NO_SEAT` for any but a graph's first executable. It needs no loop."""
+        builder = self._builder
+
+        def offset() -> Exprs:
+            is_own = seats.takes(self._machine, self._table(), builder.const(0))
+            return [is_own.select(builder.const(layout.SEAT_LINE_BYTES), NO_SEAT)]
+
+        return builder.update_if(self._is_seated(), offset, [builder.const(0)])[0]
+
     def counter(self, seat: Expr, offset: Expr | int) -> Expr:
         return pointer(self._table() + (seat + offset).to("i64"))
 

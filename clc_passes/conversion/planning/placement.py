@@ -24,20 +24,23 @@ def placed(machine: Machine, memory: PlanMemory, index: Expr, tiles: Expr, offse
     """A permutation of the units' indices. `offset` is that of the shared memory."""
     builder, word = machine.builder, SharedWords(machine, offset, ["index"])
 
-    def is_uneven() -> Exprs:
+    def places() -> Expr:
+        """As many blocks on each SM as make room for all tiles."""
         sms = nvvm.register(builder, "nsmid")
+        return (tiles + sms - 1) // sms * sms
 
+    def is_uneven() -> Exprs:
         def in_full_rounds() -> Exprs:
-            places = (tiles + sms - 1) // sms * sms
             is_small = machine.grid_dim(0) < 1 << _COUNT_BITS
-            is_full = tiles * 4 > places * _EVEN_QUARTERS
-            return [is_full & is_small & (places < memory.shares().count)]
+            has_extra = places() < memory.shares().count.min(machine.grid_dim(0))
+            return [(tiles * 4 > places() * _EVEN_QUARTERS) & is_small & has_extra]
 
-        return builder.update_if(tiles * 4 > sms * _EVEN_QUARTERS, in_full_rounds, [no])
+        fills_one = tiles * 4 > nvvm.register(builder, "nsmid") * _EVEN_QUARTERS
+        return builder.update_if(fills_one, in_full_rounds, [builder.const(0, "i1")])
 
     def draw(seat: Expr) -> Exprs:
-        blocks, counter = machine.grid_dim(0), memory.counter(seat, TICKETS_OFFSET)
-        # An SM gives out its places for warps in order. If it did not, only speed would suffer.
+        blocks, counter, first = machine.grid_dim(0), memory.counter(seat, TICKETS_OFFSET), places()
+        # An SM gives out its slots for warps in order. If it did not, only speed would suffer.
         blocks_before = nvvm.register(builder, "warpid") // machine.warp_count()
         is_early = blocks_before * nvvm.register(builder, "nsmid") < tiles
         ticket = memory.update(counter, (is_early.to("i32") << _COUNT_BITS) + 1)
@@ -45,15 +48,15 @@ def placed(machine: Machine, memory: PlanMemory, index: Expr, tiles: Expr, offse
         with builder.when((drawn + 1).eq(blocks)):
             memory.clear(counter)
         # Each kind of block fills its own part upwards, and then the other part downwards.
-        late = drawn - early + tiles
-        of_early = (early < tiles).select(early, blocks - 1 - (early - tiles))
-        return [
-            is_early.select(of_early, (late < blocks).select(late, tiles - 1 - (late - blocks)))
-        ]
+        late = drawn - early + first
+        of_early = (early < first).select(early, blocks - 1 - (early - first))
+        of_late = (late < blocks).select(late, first - 1 - (late - blocks))
+        return [is_early.select(of_early, of_late)]
 
     def announce() -> None:
         with builder.when(machine.thread_index().eq(0)):
-            seat = memory.seat(tiles, memory.first_owner(builder.const(1, "i1")))
+            # After a loop here, ptxas would take the whole tile for divergent.
+            seat = memory.first_seat()
             word.store(index=builder.update_if(seat.ne(NO_SEAT), lambda: draw(seat), [index])[0])
 
     def by_ticket() -> Exprs:
@@ -64,5 +67,4 @@ def placed(machine: Machine, memory: PlanMemory, index: Expr, tiles: Expr, offse
     def in_one_wave() -> Exprs:
         return builder.update_if(machine.step("is_uneven", is_uneven)[0], by_ticket, [index])
 
-    no = builder.const(0, "i1")
     return builder.update_if(tiles < memory.given_shares().count, in_one_wave, [index])[0]

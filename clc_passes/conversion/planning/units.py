@@ -71,6 +71,12 @@ class Units:
             return self._longest_first(role, index)
         return self._last_wave(index)
 
+    def _uniform(self, value: Expr) -> Expr:
+        """Otherwise ptxas takes the whole tile for divergent, and uses no uniform registers."""
+        machine = self.machine
+        has_whole_warps = math.prod(machine.block or [1]) % machine.target.warp_size == 0
+        return machine.warp_uniform(value) if has_whole_warps else value
+
     def _last_wave(self, index: Expr) -> _Found:
         builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
         space, zero = self.order.space, builder.const(0)
@@ -88,10 +94,11 @@ class Units:
         wave = LastWave(tiles, shares, steps, chosen.pace, machine.cluster_blocks > 1)
         unit, seat = wave.unit(index), zero
         if chosen.plan.slot_bytes:
-            (seat,) = machine.step(
-                "seat",
-                lambda: builder.update_if(needs_seat, lambda: [memory.seat(tiles, owner)], [zero]),
-            )
+
+            def take_seat() -> Exprs:
+                return [self._uniform(memory.seat(tiles, owner))]
+
+            (seat,) = machine.step("seat", lambda: builder.update_if(needs_seat, take_seat, [zero]))
             unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
         tile, piece, count, slot, cut = unit
         found = Piece(piece, count, lambda: [slot, seat])

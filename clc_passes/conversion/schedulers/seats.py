@@ -24,16 +24,23 @@ def own_id(machine: Machine) -> Expr | None:
     return None if execution is None else execution.to("i64") + 1
 
 
+def takes(machine: Machine, line: Expr, seat: Expr) -> Expr:
+    """Whether the seat is the execution's own, or was free and now is."""
+    own, scope = own_id(machine), machine.builder.string(machine.device_scope)
+    if own is None:
+        return machine.builder.const(0, "i1")
+    return take_if_free(owner_address(line, seat), own, scope).eq(own)
+
+
 def take_seat(machine: Machine, line: Expr) -> Expr:
     """The execution's seat, or `SEATS` if all are taken or `line` is 0."""
-    builder, own = machine.builder, own_id(machine)
-    none, scope = builder.const(SEATS), builder.string(machine.device_scope)
-    if own is None:
+    builder, none = machine.builder, machine.builder.const(SEATS)
+    if own_id(machine) is None:
         return none
 
     def try_seat(values: Exprs) -> tuple[Expr, Exprs]:
         (seat,) = values
-        is_taken = take_if_free(owner_address(line, seat), own, scope).ne(own)
+        is_taken = takes(machine, line, seat).eq(0)
         following = seat + is_taken.to("i32")
         return is_taken & (following < SEATS), [following]
 

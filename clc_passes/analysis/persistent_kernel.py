@@ -64,7 +64,7 @@ class PersistentKernel:
     @property
     def apart_parameters(self) -> list[tuple[int, int]]:
         """The pairs that must not overlap in a launch that cuts tiles."""
-        splits = (it.split for it in self.pieces if it.split)
+        splits = (op for op in self.tile if op.name == plan_ops.SPLIT_RANGE.name)
         return [pair for it in splits for pair in plan_ops.apart_parameters(it)]
 
     def with_options(self, **options: Any) -> "PersistentKernel":

@@ -139,7 +139,7 @@ def test_a_plan_gets_its_memory():
         "clc.yield"()"""
     text = HOST.replace('"clc.yield"()', body)
     found = run("static", [("blocking", (6, 5, 2)), ("chained", (6, 5, 2))], text)
-    sizes = Plan(True, True, slot_bytes=2 * 1024 * 8).sizes((6, 5, 2), (2, 1, 1), 10)
+    sizes = Plan(True, True, slot_bytes=2 * 1024 * 4).sizes((6, 5, 2), (2, 1, 1), 10)
     table = -(-sizes.table_bytes // 4) * 4
     steps = [f"allocated {table}", f"zeroed {table}", f"allocated {sizes.workspace_bytes}"]
     steps += ["launched (20, 1, 1)", *["freed"] * 2]

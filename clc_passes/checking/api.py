@@ -28,12 +28,13 @@ _KEYWORDS = "the kernel's own keywords"
 
 
 def _sparing_parameters(function: _Function) -> _Function:
-    """A keyword that names a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
+    """A keyword that fills a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
 
     @functools.wraps(function)
     def call(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True  # pytest then shows the report under the caller's line.
-        names = (keywords.keys() - {"grid"}) & {*triton_functions.parameters_of(kernel)}
+        unfilled = triton_functions.parameters_of(kernel)[len(arguments) :]
+        names = (keywords.keys() - {"grid"}) & {*unfilled}
         own = {_KEYWORDS: {name: keywords.pop(name) for name in names}} if names else {}
         try:
             return function(kernel, *arguments, **keywords, **own)
@@ -62,13 +63,17 @@ def check(
     `kernel` is a `Kernel`, a `@triton.jit` function, a kernel that Triton, Gluon or CuTe DSL has
     compiled, PTX text, or the `Path` of a PTX file. NumPy arrays or torch tensors stand for
     pointers, and then hold one schedule's results. There are 10 `schedules`, or as few as two if
-    each takes long. `seed` is the first one's; with `schedules=1`, only that one runs. `waive` names
-    rules to go on from. `thorough` checks the shared memory of every block of a large grid.
+    each takes long. `seed` is the first one's; with `schedules=1`, only that one runs. `waive`
+    names rules to go on from. `thorough` checks the shared memory of every block of a large grid.
 
     A `@triton.jit` function takes `target`, and the keywords of its own launch. Otherwise the other
     options are those of `Kernel.simulate`, and for PTX also `cluster`, `name` and `memory`.
     """
-    common = {"workers": workers, "seed": seed, "early_failure_rate": early_failure_rate}
+    common: dict[str, Any] = {
+        "workers": workers,
+        "seed": seed,
+        "early_failure_rate": early_failure_rate,
+    }
     common |= {"waive": waive, "thorough": thorough}
     schedules = None if schedules is None else check_integer("schedules", schedules, 1)
     found = []

@@ -28,7 +28,9 @@ _INIT = re.compile(
     r"\.b64\s+\[\s*\{?\$r?(?P<address>\d+)\}?\s*(?:\+\s*(?P<offset>\d+)\s*)?\][^;]*;\s*"
 )
 _WAIT = re.compile(r"mbarrier\.(try|test)[._]wait")
-_ARRIVES_LATER = re.compile(r"cp\.async\.mbarrier\.arrive|tcgen05\.commit")
+_ARRIVES_LATER = re.compile(r"cp\.async\.mbarrier\.arrive")
+_COMMITS = re.compile(r"tcgen05\.commit")
+"""A pipeline of tensor cores rightly ends with some of these that nobody waits for."""
 _LOOPS = ("scf.for", "scf.while", "affine.for")
 
 
@@ -55,6 +57,8 @@ def renewable_set_up(dependence: Dependence, op: Operation) -> SetUp | None:
     """None unless its barrier can be named at the tile's end, and nothing else invalidates it."""
     code = dependence.code
     if code.having(Effect.INVALIDATES) or any(it.name == SPLIT_RANGE.name for it in code.own):
+        return None
+    if _matching(_COMMITS, list(code.effects)):
         return None
     if code.kernel not in ancestors(op) or (set_up := _parsed(op)) is None:
         return None
@@ -105,12 +109,12 @@ def _matching(pattern: re.Pattern[str], ops: list[Operation]) -> list[Operation]
 
 
 def wait_across_tiles(dependence: Dependence, tile: list[Operation]) -> Operation | None:
-    """A wait whose phase comes from before the tile. A new barrier starts at phase 0 again."""
+    """A wait outside the tile, or one whose phase comes from there. A new barrier starts at 0."""
     inside = set(tile)
-    for wait in _matching(_WAIT, tile):
+    for wait in _matching(_WAIT, list(dependence.code.effects)):
         walk = dependence.trace(Walk(with_control=False), unwrapped(wait.operands))
         writes = dependence.code.having(Effect.WRITES, list(walk.ops))
-        if any(map(is_carried, walk.values)) or not inside.issuperset(writes):
+        if any(map(is_carried, walk.values)) or not inside.issuperset([wait, *writes]):
             return wait
     return None
 

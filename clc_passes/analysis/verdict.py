@@ -91,7 +91,7 @@ def renewing(dependence: Dependence, inits: list[Operation], tile: list[Operatio
         if set_up is None:
             return Verdict(Obstacle(op, _ONCE, "move it before the loop"))
     if inits and (wait := wait_across_tiles(dependence, tile)):
-        cause = "takes its phase from an earlier tile, but each tile sets up its mbarriers anew"
+        cause = "waits for a phase from beyond one tile, but each tile sets up its mbarriers anew"
         return Verdict(Obstacle(wait, cause, "move their set-up before the loop"))
     if inits and (copy := unawaited_copy(dependence, tile)):
         cause = "may still signal its mbarrier when the next tile sets that up again"

@@ -185,7 +185,7 @@ class Machine(abc.ABC):
         has_dynamic = any(op.name == "gpu.dynamic_shared_memory" for op in ops)
         # The kernel's own arrays keep their alignment. Dynamic memory states none, so a kernel may
         # count on its start being fit for a swizzled copy.
-        must_pad = has_dynamic and any(map(_may_swizzle, ops))
+        must_pad = (has_dynamic or any(map(_is_unsized, ops))) and any(map(_may_swizzle, ops))
         byte_count += -byte_count % (_SWIZZLE_BYTES if must_pad else STATE_ALIGNMENT)
         self._declare_shared(self._state_symbol, byte_count, "internal")
         if must_pad:  # Or LLVM would drop the bytes that are never used.
@@ -206,6 +206,10 @@ class Machine(abc.ABC):
         """Give the kernel more parameters, after its own."""
         values = kernel_ops.add_parameters(self.kernel, [it.type for it in added]) if added else []
         return dict(zip(added, self.builder.wrap(values), strict=True))
+
+
+def _is_unsized(op: Operation) -> bool:
+    return op.name == "memref.get_global" and 0 in next(iter(op.results.types)).shape
 
 
 def _may_swizzle(op: Operation) -> bool:

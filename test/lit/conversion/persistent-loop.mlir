@@ -19,8 +19,9 @@
 // CLC:         %[[WON:.*]] = nvvm.clusterlaunchcontrol.query.cancel query = is_canceled, %[[RESPONSE]]
 // CLC-NEXT:    scf.if %[[WON]]
 // CLC:           get_first_cta_id_x
+// CLC:           scf.yield %[[WON]],
 // CLC:         nvvm.barrier0
-// CLC-NEXT:    scf.condition(%[[WON]]) {{.*}}, %[[NEXT]] :
+// CLC-NEXT:    scf.condition({{.*}}, %[[NEXT]] :
 
 // ATOMIC-LABEL: gpu.func @sum
 // ATOMIC-SAME:  i32, %{{.*}}: i32, %{{.*}}: i32, %[[COUNTER:.*]]: !llvm.ptr<1>) kernel

@@ -11,7 +11,7 @@ from ..analysis.roles import Role
 from ..contract.options import ATTRIBUTE_KEYWORDS
 from ..contract.strategies import AUTO, check_strategy_name
 from ..errors import CompileError, OpError, Phrase, shown
-from ..hardware.limits import Dim3
+from ..hardware.limits import MAX_CLUSTER_BLOCKS, MAX_THREADS, Dim3
 from ..hardware.targets import Target, find_target
 from ..ir.bindings import Operation
 from ..ir.builder import Builder
@@ -105,17 +105,24 @@ class Form:
         check_strategy_name(strategy)
         self.target = target if isinstance(target, Target) else find_target(str(target))
         self.strategy = strategy
-        self.block, self.cluster = _shape("block", block), _shape("cluster", cluster)
-        self.preferred_cluster = _shape("preferred_cluster", preferred_cluster)
+        self.block, self.cluster = (
+            _shape("block", block, MAX_THREADS),
+            _shape("cluster", cluster, MAX_CLUSTER_BLOCKS),
+        )
+        self.preferred_cluster = _shape("preferred_cluster", preferred_cluster, MAX_CLUSTER_BLOCKS)
         self.may_start_early, self.wrap = may_start_early, wrap
         self.options = ATTRIBUTE_KEYWORDS.parse(options)
 
 
-def _shape(name: str, sizes: Any) -> Dim3 | None:
+def _shape(name: str, sizes: Any, most: int) -> Dim3 | None:
     if sizes is None:
         return None
     given = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
-    if not 1 <= len(given) <= 3 or not all(type(it) is int and 0 < it < 2**31 for it in given):
+    if not 1 <= len(given) <= 3 or not all(type(it) is int and it > 0 for it in given):
         raise CompileError(f"'{name}' must be one to three positive ints, found {shown(sizes)}")
+    if math.prod(given) > most:
+        raise CompileError(
+            f"the {name} shape {shown(given)} is too large; use at most {most} in all"
+        )
     x, y, z = (*given, 1, 1)[:3]
     return x, y, z

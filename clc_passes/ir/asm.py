@@ -126,7 +126,7 @@ class Asm:
             asm_string=builder.string(self.text),
             constraints=builder.string(self.constraints),
             has_side_effects=None if self.pure else "unit",
-            helper=helper and builder.string(helper),
+            extra={"helper": builder.string(helper)} if helper else None,
         )
         results = builder.wrap(op.results)
         if len(types) <= 1:

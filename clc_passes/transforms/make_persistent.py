@@ -40,11 +40,11 @@ class MakePersistent(Pass):
             raise CompileError(f"swizzle must be from 0 to {MAX_TILES}, found {self.swizzle}")
 
     def apply(self, root: Operation) -> None:
+        _check_none_is_missed(root)
         if not root.context.allow_unregistered_dialects:
             raise CompileError(
                 "clc ops are unregistered; set `allow_unregistered_dialects` on the context first"
             )
-        _check_none_is_missed(root)
         for kernel, callees in kernels_with_callees(root):
             options = LoopOptions(swizzle=self.swizzle or None, split=self.split or None)
             make_persistent(kernel, callees, options)

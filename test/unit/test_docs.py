@@ -15,7 +15,14 @@ from clc_passes.dialect.kernel import kernels_in
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXTRAS = {"triton": "triton", "cute": "cutlass", "cutlass": "cutlass", "torch": "torch"}
+EXTRAS = {
+    "triton": "triton",
+    "cute": "cutlass",
+    "cutlass": "cutlass",
+    "torch": "torch",
+    "jax": "jax",
+    "numba_cuda_mlir": "numba_cuda_mlir",
+}
 """The package that an example needs, by a word of its imports."""
 
 BLOCK = re.compile(r"(<!-- not run[^\n]*\n+)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)

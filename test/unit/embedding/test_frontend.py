@@ -101,7 +101,9 @@ def test_each_spelling_runs_each_tile_once(target, strategy, cluster, lacks):
     module, kernel = kernel_with(TILE + COUNT)
     frontend = type("Own", (Frontend,), {"lacks": lacks})()
     lowered = lower(kernel, frontend, Form(target, strategy, block=1, cluster=cluster))
-    needs_more = r"nvvm\.(mbarrier|clusterlaunch|mapa|fence|read.ptx.sreg.(gridid|clock))|llvm\.fence"
+    needs_more = (
+        r"nvvm\.(mbarrier|clusterlaunch|mapa|fence|read.ptx.sreg.(gridid|clock))|llvm\.fence"
+    )
     assert bool(re.search(needs_more, str(module))) == (lacks == Lack.NONE)
     assert runs_of_tiles(module, lowered, target, cluster=cluster) == [1] * 12
 
@@ -157,10 +159,10 @@ def test_a_launch_in_clusters_that_nobody_stated_loses_no_tile(target, options):
 
 
 def test_cluster_ops_need_a_stated_shape():
-    body = f"{TILE}\n nvvm.cluster.arrive\n nvvm.cluster.wait"
+    _, kernel = kernel_with(f"{TILE}\n nvvm.cluster.arrive\n nvvm.cluster.wait")
     with pytest.raises(OpError, match="uses a cluster whose shape the kernel does not state"):
-        lower(kernel_with(body)[1], Frontend(), Form("sm_100a"))
-    assert lower(kernel_with(body)[1], Frontend(), Form("sm_100a", cluster=2)).cluster == (2, 1, 1)
+        lower(kernel, Frontend(), Form("sm_100a"))
+    assert lower(kernel, Frontend(), Form("sm_100a", cluster=2)).cluster == (2, 1, 1)
 
 
 def test_an_error_has_fields_in_the_front_ends_words():
@@ -168,7 +170,11 @@ def test_an_error_has_fields_in_the_front_ends_words():
     with pytest.raises(OpError) as caught:
         lower(kernel, Toy(), Form("sm_90a"))
     error = caught.value
-    assert (error.op.name, error.subject, error.fix) == ("described.quit", "quit()", "use `continue`")
+    assert (error.op.name, error.subject, error.fix) == (
+        "described.quit",
+        "quit()",
+        "use `continue`",
+    )
     assert str(error) == f"toy.py:7: error: quit() {error.cause}; use `continue`"
 
 
@@ -186,7 +192,7 @@ def test_a_kernel_that_stays_plain_says_why_and_keeps_nothing_of_ours():
         ({"cluster": "2"}, "'cluster' must be one to three positive ints"),
         ({"splits": True}, "did you mean 'split'"),
         ({"block": 32}, r"states the block shape \(64, 1, 1\), but its form has \(32, 1, 1\)"),
-        ({"cluster": 64}, "at most 16 blocks"),
+        ({"cluster": 64}, "at most 16 in all"),
     ],
 )
 def test_a_bad_form_is_an_error(options, message):
@@ -208,7 +214,11 @@ def test_a_module_with_no_kernel_is_not_passed_over_in_silence():
     [
         ("nvvm.no_such_op", {}, "the op 'nvvm.no_such_op'"),
         ("nvvm.fence.proxy", {"kind": "#nvvm<no_such_kind x>"}, "the attribute #nvvm<no_such_kind"),
-        ("nvvm.cluster.wait", {"renamed": "unit"}, "the attribute 'renamed' of 'nvvm.cluster.wait'"),
+        (
+            "nvvm.cluster.wait",
+            {"renamed": "unit"},
+            "the attribute 'renamed' of 'nvvm.cluster.wait'",
+        ),
     ],
 )
 def test_what_a_package_lacks_is_never_emitted(name, attributes, lacked):

@@ -1,5 +1,6 @@
 """What a compiler tells the lowering: about itself, and about the form that one kernel gets."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType

@@ -1,4 +1,4 @@
-"""The public contract: what a front end states, what it gets back, and what it may not leave out."""
+"""The public contract: what a front end states, what it gets back, and what it must not omit."""
 
 import re
 

@@ -1,24 +1,18 @@
 """The adapter under a Triton whose internals it does not know: kernels run plain."""
 
 import contextlib
-import functools
-import warnings
 from typing import Any
 
 from ..contract.options import TRITON_KEYWORDS
 from .version import unknown_triton
+from .warning import warn_once
 
 
 def warn_of_unknown_triton() -> bool:
     """Whether Triton is unknown. If so, the first call warns."""
     if reason := unknown_triton():
-        _warn_once(f"{reason}. Until then, kernels run plain")
+        warn_once(f"{reason}. Until then, kernels run plain")
     return bool(reason)
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def enable(pattern: str = "*", **options: Any) -> Any:

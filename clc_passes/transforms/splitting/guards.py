@@ -9,7 +9,7 @@ from ...analysis.reductions.carried import element_type, holds_floats
 from ...analysis.slices import is_early_return
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import ops_of, own_name, owner_of, terminator, users
+from ...ir.traversal import captured, defining_op, ops_of, own_name, owner_of, terminator, users
 from .editing import (
     BOUNDS,
     Copies,
@@ -119,13 +119,25 @@ def _in_a_row(
         return found
 
     ones, others = trace(one, True), trace(other, False)
-    if ones[-1] != others[-1] and tile.lifter.term(ones[-1]) is not tile.lifter.term(others[-1]):
+    if ones[-1] != others[-1] and not _are_equal(tile, ones[-1], others[-1]):
         return None
     if len(others) == 1:
         return one
     loop = owner_of(others[-2])
     loop.operands[BOUNDS + unwrapped(loop.results).index(others[-2])] = one
     return other
+
+
+def _are_equal(tile: Tile, one: Value, other: Value) -> bool:
+    """The tile was analysed before the branch was taken apart, so it knows no op made since."""
+    pending, seen = [one, other], set[Operation]()
+    while pending:
+        if (op := defining_op(pending.pop())) is not None and op not in seen:
+            if op not in tile.footprints.code.effects:
+                return False
+            seen.add(op)
+            pending += captured(op)
+    return tile.lifter.term(one) is tile.lifter.term(other)
 
 
 def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> None:

@@ -53,13 +53,13 @@ def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
 
 def magnitudes_of(grid: Dim3, integers: Sequence[Any]) -> tuple[int, ...]:
     """Launches that agree in these have one shape."""
-    return tuple(int(it).bit_length() for it in (grid[0] * grid[1] * grid[2], *grid, *integers))
+    return tuple(map(int.bit_length, map(index, (grid[0] * grid[1] * grid[2], *grid, *integers))))
 
 
 class Chooser:
     def __init__(self, kernel: Any, device: int, step_aside: Callable[[], None]) -> None:
-        """`kernel` is the plain form, loaded on `device`. `step_aside` is called if
-        no launch of it can ever have a choice."""
+        """`kernel` is the plain form, loaded on `device`. `step_aside` is called if no launch
+        of it can ever have a choice."""
         self._kernel, self._device, self._step_aside = kernel, device, step_aside
         self._rivals: Rivals = kernel.rivals
         self._plain, self._integers = kernel.queue, integers_of(kernel)
@@ -123,6 +123,10 @@ class Chooser:
         """All that a shape will ever need is compiled at its first launch, unless in a capture."""
         grid, integers = key
         tiles, magnitudes = grid[0] * grid[1] * grid[2], magnitudes_of(grid, integers)
+        if shape := self._by_magnitudes.get(magnitudes):  # as when a seed changes at each launch
+            if len(self._by_launch) < _KNOWN_SHAPES:
+                self._by_launch[key] = shape
+            return shape
         if tuning.is_trial():
             return _Shape(magnitudes, Choice(_PLAIN, "an autotuner is timing it"), [], tiles)
         with self._rivals.lock:
@@ -131,13 +135,12 @@ class Chooser:
                 self._size_up(may_compile)
             if tiles < self._least_tiles or not self._is_legal(grid):
                 return _Shape(magnitudes, self._no_choice(), [], tiles)
-            for known in (self._by_launch, self._by_magnitudes):
-                if len(known) >= _KNOWN_SHAPES:
-                    known.clear()
+            if len(self._by_magnitudes) >= _KNOWN_SHAPES:
+                self._by_launch.clear()
+                self._by_magnitudes.clear()
             if magnitudes not in self._by_magnitudes:
                 self._by_magnitudes[magnitudes] = self._new_shape(magnitudes, tiles, may_compile)
-            shape = self._by_launch[key] = self._by_magnitudes[magnitudes]
-        return shape
+            return self._by_magnitudes[magnitudes]
 
     def _size_up(self, may_compile: bool) -> None:
         """Find the least grid that has a choice."""

@@ -1,7 +1,7 @@
 """Compiles a kernel for a launch. Where it can, it leaves the whole compile to Triton."""
 
 import functools
-import warnings
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from triton.runtime import driver
 from ...contract.options import GRID_ORDER, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ..lowering.splitting import warn_of_whole_tiles
+from ..warning import warn_once
 from . import backend, tuning
 from .compiled import PlainKernel
 from .language import NotPersistentError
@@ -38,7 +39,9 @@ _OPTIONS_THAT_ADD_NO_CODE = {
     ("split", False),
     ("batch_invariant", True),
 }
+_SOME_STAY_WHOLE = "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why"
 _LOOPS = ("scf.for", "scf.while")
+_PLACE = re.compile(r'"[^"]*":\d+:\d+')
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,9 @@ class Recipe:
         except Warning:
             raise
         except Exception as error:
-            self._warn(f"kernel '{plain.name}' runs plain: {cause_of(error)}")
+            code = self.source.fn.fn.__code__
+            message = f"kernel '{plain.name}' runs plain: {cause_of(error)}"
+            warn_once(message, code.co_filename, code.co_firstlineno)
             return plain
 
     def _plain(self) -> PlainKernel | None:
@@ -87,7 +92,7 @@ class Recipe:
         store = Store(kernel.hash, self.options[OPTIONS_KEY])
         text = kernel.asm.get("source")
         analyse = functools.partial(self._analyse, store, text)
-        recompile = functools.partial(self._form, split=False)
+        recompile = functools.partial(self._form_of, text, split=False)
         may_loop = text is None or any(it in text for it in _LOOPS)
         rivals = Rivals(kernel.metadata, self.policy, store, analyse, recompile, may_loop)
         return PlainKernel.of(kernel, rivals, recompile, self.options[OPTIONS_KEY])
@@ -113,7 +118,7 @@ class Recipe:
         survey: Survey = plain.rivals.survey
         if survey.whole_reason and wants_cuts:
             if asked_by == EVERY_KERNEL:
-                _warn_that_some_stay_whole()
+                warn_once(_SOME_STAY_WHOLE)
             else:
                 warn_of_whole_tiles(survey.whole_reason)
         return survey.has_plan
@@ -132,19 +137,19 @@ class Recipe:
         options = changed(self.options, **changes)
         return backend.compile_persistent(self.source, self.target, options, **self.others)
 
+    def _form_of(self, plain_text: str | None, **changes: Any) -> Any:
+        """A form may be compiled long after the plain kernel, and Python's values may change."""
+        kernel = self._form(**changes)
+        texts = plain_text, kernel.asm.get("source")
+        if all(texts) and len({_PLACE.sub("", it) for it in texts}) > 1:
+            raise RuntimeError("the kernel's source has changed since it was compiled")
+        return kernel
+
     def _fitting(self, kernel: Any) -> Any:
         limit = compiler.max_shared_mem(driver.active.get_current_device())
         if kernel.metadata.shared > limit:
             raise triton.OutOfResources(kernel.metadata.shared, limit, "shared memory")
         return kernel
-
-    def _warn(self, message: str) -> None:
-        code = self.source.fn.fn.__code__
-        place = code.co_filename, code.co_firstlineno
-        warnings.warn_explicit(message, RuntimeWarning, *place, registry=_warned)
-
-
-_warned: dict[Any, Any] = {}
 
 
 def compile_for_launch(source: Any, target: Any, options: dict[str, Any], **others: Any) -> Any:
@@ -164,12 +169,3 @@ def _calls_builtin(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, NotPersistentError):
         error = error.__cause__ or error.__context__
     return error is not None
-
-
-@functools.cache
-def _warn_that_some_stay_whole() -> None:
-    warnings.warn(
-        "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why",
-        RuntimeWarning,
-        stacklevel=1,
-    )

@@ -7,7 +7,6 @@ Inductor compiles and tunes them as ever. Its winning launcher works out the gri
 import functools
 import sys
 import types
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -20,6 +19,7 @@ from triton.runtime import driver
 from ..internals.launcher import Hooks
 from ..internals.rivals import cause_of
 from ..version import unknown_torch
+from ..warning import warn_once
 from .imports import after_import
 
 Runner: TypeAlias = Callable[..., None]
@@ -92,29 +92,15 @@ def switch(wrapper: Wrapper, is_on: bool) -> None:
     _follow(sys.modules.get(MODULE))
 
 
-def warn_of_plain(name: str, error: Exception) -> None:
-    """Once in a process, since the cause is most likely the release of torch."""
-    if not _has_warned:
-        _has_warned.append(True)
-        warnings.warn(
-            f"Inductor's kernel '{name}' runs plain, and others may too: {cause_of(error)}",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-
-
-_has_warned: list[bool] = []
+def warn_of_plain(error: Exception) -> None:
+    """It names no kernel, since the cause is most likely the release of torch."""
+    warn_once(f"a kernel of Inductor's runs plain, and others may too: {cause_of(error)}")
 
 
 def _is_unknown() -> bool:
     if reason := unknown_torch(sys.modules["torch"].__version__):
-        _warn_once(f"{reason}, so the kernels that Inductor writes run plain")
+        warn_once(f"{reason}, so the kernels that Inductor writes run plain")
     return bool(reason)
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache
@@ -171,7 +157,7 @@ def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> bool:
         # A launcher that stores its binary is there to build a package, which runs without Python.
         _use(tuner, [launcher if launcher.store_cubin else _wrapped(tuner, launcher)])
     except Exception as error:
-        warn_of_plain(tuner.fn.__name__, error)
+        warn_of_plain(error)
     _tuners.add(tuner)
     return True
 

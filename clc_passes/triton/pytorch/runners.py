@@ -85,7 +85,7 @@ class _Enabled:
                 raise
             except Exception as error:
                 self._step_aside()
-                warn_of_plain(self._kernel.name, error)
+                warn_of_plain(error)
         return self._is_loaded
 
     def _step_aside(self) -> None:

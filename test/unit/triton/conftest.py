@@ -66,7 +66,9 @@ def gpu(monkeypatch):
     from triton.runtime import driver
 
     from clc_passes.runtime import device, launch_memory, occupancy
+    from clc_passes.triton.warning import warn_once
 
+    warn_once.cache_clear()
     mock = MockGpu(GPUTarget("cuda", 90, 32))
     # It stays the active driver, since a compiled kernel unloads itself whenever it dies.
     driver.set_active(mock)

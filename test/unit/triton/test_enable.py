@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 import warnings
 
 import pytest
@@ -19,8 +20,8 @@ from triton.runtime.jit import JITFunction
 from triton_choices import OUT, TILES, causal, even, form_of, ragged
 
 import clc_passes as clc
-from clc_passes.triton import enable, persistent, tiles, unknown
-from clc_passes.triton.internals import backend, recipe
+from clc_passes.triton import enable, persistent, tiles
+from clc_passes.triton.internals import backend
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FLOATS = triton.MockTensor(tl.float32)
@@ -158,6 +159,22 @@ def test_a_fault_in_the_analysis_leaves_the_plain_kernel(clock, monkeypatch, opt
         assert "oops" in ragged[(1,)](OUT, 16, 32, OUT).metadata.clc_plain_reason
 
 
+def test_no_form_is_taken_from_a_source_that_has_changed(clock, gpu):
+    settings = types.ModuleType("settings")
+    settings.VALUE = 1
+
+    @triton.jit
+    def constant(out):
+        tl.store(out + tl.program_id(0), settings.VALUE)
+
+    with enable():
+        kernel = constant[(1,)](OUT)
+        settings.VALUE = 2
+        kernel[TILES, 1, 1](OUT)
+    assert "source has changed" in kernel.rivals.dropped["static"]
+    assert forms(gpu) == ["grid", "grid"]
+
+
 def test_a_grid_that_triton_refuses_is_left_to_triton(clock, gpu):
     with enable():
         even[1, 70_000](OUT, 16, 128)
@@ -187,7 +204,6 @@ def total(x, lengths, out):
 
 
 def test_a_split_is_derived_and_only_named_kernels_each_say_why_not(clock, gpu):
-    recipe._warn_that_some_stay_whole.cache_clear()
     total.device_caches.clear()
     strided.device_caches.clear()
     with enable(split=True):
@@ -260,7 +276,6 @@ def test_the_decorator_may_stand_beneath_jit(gpu):
 
 
 def test_under_an_unknown_triton_enable_warns_once_and_does_nothing(clock, gpu, monkeypatch):
-    unknown._warn_once.cache_clear()
     monkeypatch.setattr(triton, "__version__", "4.0.0")
     warns = pytest.warns(RuntimeWarning, match="found 4.0.*run plain")
     with warns as seen, enable(strategy="static"), enable():

@@ -16,7 +16,6 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton_choices import TILES, causal, even, form_of
 
 from clc_passes.triton import enable
-from clc_passes.triton.pytorch import inductor
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 OUT = torch.zeros(4, dtype=torch.int32)
@@ -124,8 +123,7 @@ def test_no_tensor_and_no_kernel_is_kept(clock, gpu, inductor_kernel):
 def test_changed_internals_give_plain_kernels_and_one_warning(gpu, inductor_kernel, monkeypatch):
     tuners = [inductor_kernel(it, 128) for it in (even, causal)]
     monkeypatch.delattr(CachingAutotuner, "_create_compile_options")
-    monkeypatch.setattr(inductor, "_has_warned", [])
-    with pytest.warns(RuntimeWarning, match="'even' runs plain") as seen, enable(strategy="static"):
+    with pytest.warns(RuntimeWarning, match="runs plain") as seen, enable(strategy="static"):
         assert [launch(gpu, it, 2) for it in tuners] == [["own", "own"]] * 2
     assert len(seen) == 1
 
@@ -133,7 +131,6 @@ def test_changed_internals_give_plain_kernels_and_one_warning(gpu, inductor_kern
 def test_an_unknown_torch_gives_plain_kernels_and_one_warning(gpu, inductor_kernel, monkeypatch):
     tuner = inductor_kernel(even, 128)
     monkeypatch.setattr(torch, "__version__", "3.0.0a0+git")
-    inductor._warn_once.cache_clear()
     warns = pytest.warns(RuntimeWarning, match="found 3.0, so .* run plain")
     with warns as seen, enable(), enable(strategy="static"):
         assert launch(gpu, tuner) == ["own"]

@@ -57,6 +57,12 @@ def folds(x, offsets, out, HOW: tl.constexpr):
         for row in range(hi - 1, lo - 1, -1):
             score = tl.floor(tl.load(x + row * 32 + lanes) / 4)
             first, second = tl.maximum(first, score), tl.where(score > first, row * 1.0, second)
+    elif HOW == "scaled under its guard":
+        if hi > lo + 1:
+            factor = tl.load(x + lanes)
+            for row in range(lo, hi):
+                first += tl.load(x + row * 32 + lanes) * factor
+            first *= factor
     elif HOW == "a descriptor":
         rows, at = tl.make_tensor_descriptor(x, [41, 32], [32, 1], [1, 32]), lo
         for _ in range(hi - lo):
@@ -97,7 +103,15 @@ def check_cuts(kernel, constants, **options):
 
 
 @pytest.mark.parametrize(
-    "how", ["a sink", "masked pieces", "a score loaded twice", "argmax with ties", "a descriptor"]
+    "how",
+    [
+        "a sink",
+        "masked pieces",
+        "a score loaded twice",
+        "argmax with ties",
+        "a descriptor",
+        "scaled under its guard",
+    ],
 )
 def test_cut_tiles_give_what_whole_tiles_give(how):
     check_cuts(folds, {"HOW": how})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...analysis.code import Code
 from ...analysis.dependence import Dependence
+from ...analysis.effects import MEANINGS, Effect, effects_of
 from ...analysis.persistent_kernel import PersistentKernel
 from ...contract.options import GRID_ORDER, LONGEST_FIRST
 from ...contract.plan import Plan
@@ -14,7 +15,7 @@ from ...dialect.plan_ops import TILE_COST
 from ...errors import OpError
 from ...ir.bindings import Operation
 from ...ir.builder import Builder
-from ...ir.traversal import ancestors, descendants
+from ...ir.traversal import ancestors, descendants, own_name
 from ..machines.base import Machine
 from .costs import Costs
 from .cuts import Pace
@@ -40,28 +41,35 @@ def choose_plan(
             raise wait._replace(fix="join the pieces in place of that wait").error()
         return None  # Its tiles must start in the grid's order.
     if splits and order == GRID_ORDER:
-        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'; leave `order` out")
+        raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'", "leave `order` out")
     costs, slot_bytes = Costs(kernel, language), 0
     for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
         if pieces.join and role.warps and machine.target.vendor != "nvidia":
             raise OpError(
-                pieces.join, "is in a warp role, which has no barrier on AMD; use one loop"
+                pieces.join, "is in a warp role, which has no barrier on AMD", "use one loop"
             )
         if pieces.join and role.warps and machine.cluster_blocks > 1 and language.shares_slots:
             raise OpError(
                 pieces.join,
-                "is in a partition, which cannot wait for the other blocks of its program; "
+                "is in a partition, which cannot wait for the other blocks of its program",
                 "use num_ctas=1, or add each piece's results with atomics in place of the join",
             )
         if pieces.join:
             slot_bytes = Slot(pieces.join, role, machine, language).byte_count
     is_invariant = kernel.options.batch_invariant and bool(splits)
+    if is_invariant and not slot_bytes and any(map(_accumulates, kernel.tile)):
+        splits = []  # The order in which pieces add to memory would change the bits.
     sorts = costs.follow_tile or kernel.tile_count is not None or is_invariant
     if not (sorts or splits):
         return None
     step = costs.step(threads_of(kernel.roles[0], machine))
     pace = Pace(step, slot_bytes // machine.cluster_blocks, is_invariant)
     return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, pace)
+
+
+def _accumulates(op: Operation) -> bool:
+    access = MEANINGS.accesses.get(own_name(op))
+    return Effect.OBSERVES in effects_of(op) or bool(access and access.kinds)
 
 
 def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:
@@ -94,4 +102,4 @@ def check_none_left(root: Operation) -> None:
         if PLAIN_REASON in kernel.attributes:
             reason = kernel.attributes[PLAIN_REASON].value
             raise OpError(op, f"needs a loop, but the kernel stays a plain grid: {reason}")
-        raise OpError(op, "is in no 'clc.persistent_loop'; put the tile's code in one")
+        raise OpError(op, "is in no 'clc.persistent_loop'", "put the tile's code in one")

@@ -21,7 +21,7 @@ SMALL_GROUP_PIECES = SMALL_GROUP * ONE_LEVEL_PIECES
 MAX_PIECES = LARGE_GROUP * LARGE_GROUP
 MAX_CHUNKS = 64
 
-_LEAST_CHUNKED_STEPS = 32
+_LEAST_CHUNKED_STEPS = 12
 _STEPS_BY_SQUARED_CHUNKS = 1.0
 _STEP_NS, _PIPELINED_STEP_NS, _REDUCTION_NS, _STEP_BYTES_PER_NS = 350, 150, 220, 150
 _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
@@ -33,7 +33,8 @@ _WORTH_SORTING_NS = 12_000
 _CENSUS_NS = 5000
 """How much later a tile starts, if its block has to read a census."""
 _SATURATING_BYTES = 36864
-"""An SM gets its share of the memory's bandwidth with about so much in flight."""
+"""An SM gets its share of the memory's bandwidth with about so much in flight, or twice that
+where the compiler does not load ahead."""
 
 
 class Step(NamedTuple):
@@ -73,7 +74,8 @@ class Pace:
 
     def saturating_blocks(self, sm_count: Expr) -> Expr:
         """More blocks than these only share the same speed."""
-        eighths = math.ceil(8 * _SATURATING_BYTES / max(self.step.loaded_bytes, 1))
+        wanted = _SATURATING_BYTES * (1 if self.step.has_product else 2)
+        eighths = math.ceil(8 * wanted / max(self.step.loaded_bytes, 1))
         return sm_count * max(eighths, 8) // 8
 
     def most_pieces(self, steps: Expr) -> Expr:

@@ -28,7 +28,7 @@ from .memory import PlanMemory
 ANSWER_BYTES = 16
 """Of shared memory, for one thread to tell the others whether their piece is the last."""
 
-_LOADED_BYTES_FOR_A_THREAD = 320
+_LOADED_BYTES_FOR_A_THREAD, _LOADED_BYTES_WHERE_SCARCE = 320, 140
 _MOST_LOADED_SLOTS = 8
 _COUNT_BITS = 8
 
@@ -81,7 +81,10 @@ class Join:
         self._slot, self._state_offset = Slot(op, role, machine, language), state_offset
         self._repeats = repeats
         # Slots that are loaded together take about as long as one, but each needs registers.
-        fitting = _LOADED_BYTES_FOR_A_THREAD * self._slot.threads // self._slot.block_bytes
+        room = (
+            _LOADED_BYTES_WHERE_SCARCE if language.saves_registers else _LOADED_BYTES_FOR_A_THREAD
+        )
+        fitting = room * self._slot.threads // self._slot.block_bytes
         self._loaded_slots = max(min(fitting, _MOST_LOADED_SLOTS), 1)
         self._pairs_up = fitting < 3
         # A role cannot wait for other blocks, so each block's role joins by itself.

@@ -23,8 +23,9 @@ class Language:
     shares_slots: ClassVar[bool] = False
     """Whether a value is the whole cluster's, so that one thread may load what another stored."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, saves_registers: bool = False) -> None:
+        """With `saves_registers`, a join loads fewer pieces at a time."""
+        self.builder, self.saves_registers = builder, saves_registers
 
     def can_copy(self, op: Operation) -> bool:
         """Whether a slice may have the op."""

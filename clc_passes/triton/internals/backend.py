@@ -96,6 +96,8 @@ def compile_persistent(
         kernel = compile_(source, target=target, options=options, **others)
     except NeedsEarlyWrapError:
         return recompile(may_wrap_late=False)
+    if registers.needs_smaller_join(kernel.metadata):
+        return recompile(saves_registers=True)
     if registers.is_flattened_with_spills(kernel):
         unflattened = recompile(even_tiles=False)
         if registers.decline_flatten(kernel, unflattened):

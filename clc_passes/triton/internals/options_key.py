@@ -32,6 +32,8 @@ class Request(NamedTuple):
     """Where the kernel is to record its tiles' times, for a timeline."""
     cuts: str = CHOSEN
     """Whether its launches cut tiles as the plan chooses, never, or for a test."""
+    saves_registers: bool = False
+    """Whether its join is to be the slower one that needs fewer registers."""
 
 
 class Policy(NamedTuple):

@@ -12,7 +12,7 @@ import triton
 from ...hardware.occupancy import blocks_per_sm, register_limit
 from ...hardware.targets import Target
 from ..lowering.ttir import FLATTEN
-from .options_key import options_in
+from .options_key import options_in, request_in
 from .refusals import target_of
 from .splice import limit_registers
 
@@ -20,6 +20,9 @@ _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
 """Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
 _SPILLED_BYTES_IN_A_PLAN = 2
 """For each register. A plan and a join may spill more, as a tile that is whole hardly runs them."""
+_GAIN_WORTH_A_SPILLING_PLAN = 1.25
+"""In blocks on an SM. Such a plan makes a small launch about 3 us longer."""
+_LARGE_JOIN_BYTES_FOR_A_THREAD = 32
 
 
 class Usage(NamedTuple):
@@ -45,26 +48,36 @@ def keep_occupancy(
     warps: int,
     shared_bytes: int,
     has_split: bool,
-) -> str:
-    """The PTX of `wrapped`, with a limit if it needs one. Left alone, ptxas spends registers on
-    whatever it can hoist out of the loop."""
+) -> tuple[str, bool]:
+    """The PTX of `wrapped`, with a limit if it needs one, and whether registers are short. Left
+    alone, ptxas spends registers on whatever it can hoist out of the loop."""
 
     def blocks(registers: int) -> int:
         return blocks_per_sm(target, warps, shared_bytes, registers)
 
     unlimited = blocks(usage_of(assemble(wrapped)).registers)
     if unlimited == blocks(1):
-        return wrapped
+        return wrapped, False
     reference = usage_of(plain())
-    for wanted in range(blocks(reference.registers), unlimited, -1):
+    most = blocks(reference.registers)
+    for wanted in range(most, unlimited, -1):
         limit = register_limit(target, warps, wanted)
         limited = limit_registers(wrapped, limit)
         spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
-        if spilled <= limit * _SPILLED_BYTES_IN_A_PLAN * has_split or _is_small_spill(
-            spilled, limit
-        ):
-            return limited
-    return wrapped
+        if _is_small_spill(spilled, limit):
+            return limited, wanted < most
+        gains_enough = wanted >= unlimited * _GAIN_WORTH_A_SPILLING_PLAN
+        if has_split and gains_enough and spilled <= limit * _SPILLED_BYTES_IN_A_PLAN:
+            return limited, True
+    return wrapped, unlimited < most
+
+
+def needs_smaller_join(metadata: Any) -> bool:
+    if not getattr(metadata, "clc_lacks_registers", False) or not metadata.clc_plan:
+        return False
+    threads = metadata.num_warps * metadata.warp_size
+    is_large = metadata.clc_plan["slot_bytes"] >= threads * _LARGE_JOIN_BYTES_FOR_A_THREAD
+    return is_large and not request_in(metadata._asdict()).saves_registers
 
 
 def _is_small_spill(byte_count: int, registers: int) -> bool:

@@ -126,9 +126,10 @@ class Stages:
 
         def held_to(plain: Callable[[], bytes], wrapped: str) -> str:
             shape = metadata["num_warps"], metadata["shared"], not lowered.is_spliced
-            return registers.keep_occupancy(
+            held, metadata["clc_lacks_registers"] = registers.keep_occupancy(
                 wrapped, plain, assemble, target_of(self._options), *shape
             )
+            return held
 
         if lowered.is_spliced:
             spliced = held_to(lambda: assemble(ptx), self._spliced(ptx, metadata))
@@ -177,6 +178,7 @@ class Stages:
             request.is_rival,
             request.is_frame,
             is_instrumented,
+            request.saves_registers,
         )
 
 

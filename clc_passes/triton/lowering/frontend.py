@@ -45,8 +45,8 @@ class TritonFrontend(Frontend):
     lacks = Lack.NONE
     terms = MappingProxyType(_TERMS)
 
-    def __init__(self, warps: int, blocks: int) -> None:
-        self._warps, self._blocks = warps, blocks
+    def __init__(self, warps: int, blocks: int, saves_registers: bool) -> None:
+        self._warps, self._blocks, self._saves_registers = warps, blocks, saves_registers
         self.run_marks: Mapping[str, str] | None = None
 
     def machine(self, kernel: Operation, target: Target) -> TritonMachine:
@@ -56,7 +56,7 @@ class TritonFrontend(Frontend):
         return self.used_machine
 
     def language(self, builder: Builder) -> Language:
-        return TritonLanguage(builder)
+        return TritonLanguage(builder, self._saves_registers)
 
     def roles(self, kernel: Operation) -> tuple[Role, ...] | None:
         loops = [op for op in descendants(kernel) if op.name == LOOP.name]

@@ -25,7 +25,9 @@ __all__ = ["Lowered", "Wish", "lower"]
 @isolated
 def lower(text: str, wish: Wish) -> Lowered:
     """Lower a module of Triton IR in generic form."""
-    frontend = TritonFrontend(wish.threads // wish.target.warp_size, wish.blocks)
+    frontend = TritonFrontend(
+        wish.threads // wish.target.warp_size, wish.blocks, wish.saves_registers
+    )
     try:
         with reporting(), frontend.wording():
             module = ttir.parse(text)

@@ -47,3 +47,4 @@ class Wish:
     is_rival: bool = False
     is_frame: bool = False
     is_instrumented: bool = False
+    saves_registers: bool = False

@@ -69,7 +69,7 @@ def respell(root: Operation, lacks: Lack, target: Target) -> None:
                 _relaxed_to_volatile(op)
         elif op.name == "llvm.fence" and (scope := str(attribute(op, "syncscope"))) in _SCOPES:
             if Lack.FENCES in lacks:
-                _respell_fence(op, _SCOPES[scope])
+                _respell_fence(op, _SCOPES[scope], lacks)
         elif op.name.startswith("nvvm.clusterlaunchcontrol."):
             if Lack.CLC_OPS in lacks:
                 _respell_clc(op)
@@ -175,8 +175,12 @@ def _relaxed_to_volatile(access: Operation) -> None:
         replace_op(access, unwrapped(volatile.results))
 
 
-def _respell_fence(fence: Operation, scope: str) -> None:
-    Builder.before(fence).op("nvvm.memory.barrier", scope=f"#nvvm.mem_scope<{scope}>")
+def _respell_fence(fence: Operation, scope: str, lacks: Lack) -> None:
+    builder = Builder.before(fence)
+    if Lack.RARE_INTRINSICS in lacks:
+        Asm(f"membar.{'gl' if scope == 'gpu' else scope};").emit(builder)
+    else:
+        builder.op("nvvm.memory.barrier", scope=f"#nvvm.mem_scope<{scope}>")
     fence.erase()
 
 

@@ -87,6 +87,19 @@ def test_a_kernel_with_tma_passes_the_checker(example, assembled, name, target, 
     assert not counter.any()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"strategy": "clc-standin"}, {"order": "longest-first"}, {"dependent_launch": True}],
+    ids=str,
+)
+def test_other_forms_are_assembled(example, assembled, options):
+    """JAX's back end drops the attributes of some nvvm ops that Mosaic GPU does not use."""
+    case, form = mosaic_kernels.ragged_pipeline(TILES), Form("sm_90a", **options)
+    persistent = example.Persistent(case.kernel, *case.shapes, form=form, workers=WORKERS)
+    assert persistent.lowered.convention.sorts == ("order" in options)
+    assert "mbarrier.inval" in assembled(persistent.module, major=9)
+
+
 def test_swizzled_operands_keep_their_alignment(example, assembled):
     case = mosaic_kernels.matmul(TILES)
     persistent = example.Persistent(case.kernel, *case.shapes, form=Form("sm_90a"), workers=WORKERS)

@@ -135,7 +135,7 @@ class Lifter:
             return None
         operator, operands = MEANINGS.operator(op), unwrapped(op.operands)
         if operator == "constant":
-            number = _number(op.attributes["value"])
+            number = number_in(op.attributes["value"])
             return None if number is None else terms.constant(number, type_)
         if operator in VIEWS:
             before = _before_view(op, operator, index)
@@ -271,7 +271,7 @@ def _part_of(value: Value, index: Index, inputs: list[Value]) -> Term:
     return make("value", type_=element_type(value), detail=(Source(*inputs), index))
 
 
-def _number(value: Any) -> float | None:
+def number_in(value: Any) -> float | None:
     if getattr(value, "is_splat", False):
         value = value.get_splat_value()
     number = getattr(value, "value", None)

@@ -9,12 +9,11 @@ from ...analysis.slices import FIRST_THREAD_READS
 from ...dialect.plan_ops import PROVED, SPLIT_RANGE
 from ...ir.bindings import Location, Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
-from ...ir.traversal import constant, defining_op, makers_first, own_name, users
+from ...ir.traversal import defining_op, makers_first, own_name
+from .divisions import make_divisions_unsigned
 from .editing import BOUNDS, Copies, copy_ops, named_like
 from .emitting import convert
 from .positions import trips
-
-_INDEX_ARITHMETIC = ("add", "mul", "resize", "resize_unsigned", "broadcast", "reshape")
 
 
 class Piece(NamedTuple):
@@ -84,35 +83,10 @@ class Ranges:
         loop, first = self._loops[number], self._bounds[number][0]
         loop.operands[0], loop.operands[1] = start.value, stop.value
         if self._is_opaque:
-            # Where the index was known not to be negative, its divisions were cheaper.
             is_later = start.is_below_signed(first).eq(0)
             name = named_like(loop, "llvm.intr.assume")
             self._builder.op(name, [is_later], op_bundle_sizes="array<i32>")
-            _show_range_of_index(loop, *self._bounds[number])
-
-
-def _show_range_of_index(loop: Operation, first: Expr, last: Expr, step: Expr) -> None:
-    """LLVM simplifies `(index * 32 + lane) % 16` only if it sees that the product cannot overflow.
-    It does not see that through a piece's bounds, so clamp the index to the whole range."""
-    body = loop.regions[0].blocks[0]
-    index, start = unwrapped(body.arguments)[0], constant(first.value)
-    if start is None or start < 0 or constant(step.value) != 1 or not _is_divided(index):
-        return
-    builder, uses = Builder.before(loop), [(it.owner, it.operand_number) for it in index.uses]
-    limit = builder.expr("arith.maxsi", [last, builder.const(0, last.type)], last.type)
-    clamped = Expr(Builder.at_start(body, loop.location), index).min(limit)
-    for op, position in uses:
-        op.operands[position] = clamped.value
-
-
-def _is_divided(index: Value) -> bool:
-    pending, seen = [index], set[Operation]()
-    while pending:
-        for op in set(users(pending.pop())) - seen:
-            seen.add(op)
-            if MEANINGS.operator(op) in _INDEX_ARITHMETIC:
-                pending += unwrapped(op.results)
-    return any(own_name(it) in ("arith.divsi", "arith.remsi") for it in seen)
+            make_divisions_unsigned(loop, first.value, self._bounds[number][1].value)
 
 
 def _in_first_thread(builder: Builder, wanted: Value) -> Expr:

@@ -249,3 +249,24 @@ def test_a_launch_has_a_plan(gpu):
     persistent(folds, split=True)[(3,)](x, offsets, x, "a sink")
     persistent(folds, split=True)[(3,)](x, offsets, x, "a sink", split=False)
     assert [bool(it.metadata.clc_plan) for it in gpu.launches] == [True, False]
+
+
+@triton.jit
+def paged(x, offsets, out, SHIFT: tl.constexpr, SCALE: tl.constexpr):
+    lanes, total = tl.arange(0, 32), tl.zeros([32], tl.float32)
+    for step in range(tl.cdiv(tl.load(offsets + 1), 32)):
+        total += tl.load(x + 16 + (step * SCALE + lanes + SHIFT) % 16)
+    tl.store(out + lanes, total)
+
+
+@pytest.mark.parametrize(
+    ("shift", "scale", "is_unsigned"), [(0, 32, True), (-5, 32, False), (0, 2**30, False)]
+)
+def test_a_division_loses_its_sign_only_where_no_round_is_negative(shift, scale, is_unsigned):
+    constants = {"SHIFT": shift, "SCALE": scale}
+    kernel = compile(paged, TYPES, constants, "sm_90", strategy="grid", split=True, num_warps=1)
+    assert bool(re.search(r"arith.remui .*tensor", kernel.asm["ttir"])) == is_unsigned
+    out = np.zeros(32, np.float32)
+    clc.check(kernel, X, np.array([0, 200], np.int32), out, grid=1, schedules=2)
+    places = (np.arange(7)[:, None] * scale + np.arange(32) + shift).astype(np.int32)
+    np.testing.assert_allclose(out, X.ravel()[16 + np.fmod(places, 16)].sum(0), atol=1e-4)

@@ -6,6 +6,7 @@ Where the tiles do not fill whole waves, the last ones are cut along k.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cutlass
 from cuda.bindings.driver import CUstream
@@ -33,8 +34,14 @@ class Config:
     cluster: int = 2
     swizzle: int = 8
     split: bool = True
+    batch_invariant: bool = False
+    """It takes a second set of accumulators, which needs a `tile_n` of at most 128."""
 
     pointers = (BFloat16,) * 3
+
+    @property
+    def loop_options(self) -> dict[str, Any]:
+        return {it: getattr(self, it) for it in ("strategy", "swizzle", "batch_invariant")}
 
     @property
     def stages(self) -> int:
@@ -119,9 +126,7 @@ def _load(
     ring = make_pipeline_state(PipelineUserType.Producer, config.stages)
 
     # This role is ahead of the other, so it claims the tiles: the wait hides behind the stages.
-    for _ in range(
-        tiles(warps=(MATH_WARPS, 1), issuer=True, strategy=config.strategy, swizzle=config.swizzle)
-    ):
+    for _ in range(tiles(warps=(MATH_WARPS, 1), issuer=True, **config.loop_options)):
         m, n, _z = cute.arch.block_idx()
         start, stop = _own_steps(steps, config)
         for k in cutlass.range(start, stop, unroll=1):

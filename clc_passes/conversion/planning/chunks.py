@@ -16,6 +16,7 @@ from .costs import capped_steps
 from .cuts import chunk_count
 from .join import Piece, combine
 from .language import Language
+from .split import Parts
 
 _BOUNDS = 3
 _ARITHMETIC = ("arith.", "tt.", "ttg.")
@@ -24,8 +25,8 @@ _ARITHMETIC = ("arith.", "tt.", "ttg.")
 def loop_over_chunks(
     split: Operation, join: Operation, piece: Piece, language: Language,
     hand_in: Callable[[Expr, Exprs], None],
-) -> Piece:  # fmt: skip
-    """Put the ops from the split up to the join in a loop. Gives the piece of each round."""
+) -> Parts:  # fmt: skip
+    """Put the ops from the split up to the join in a loop. Gives the part of each round."""
     if split.block != join.block:
         raise OpError(
             split,
@@ -79,19 +80,25 @@ def loop_over_chunks(
         return found
 
     with builder.at(join):
-        chunks = chunk_count(capped_steps(*builder.wrap(split.operands)).to("i32"))
-        first, last = builder.update_if(
-            piece.count > 1,
-            lambda: [it * chunks // piece.count for it in (piece.index, piece.index + 1)],
-            [builder.const(0), chunks],
-        )
+        chunks, first, last = chunks_of(split, piece, builder)
         initial = [start(it) for it in (*unwrapped(join.operands), *later)]
         results = builder.count(first, last, 1, initial, run_chunk)
     for at in range(len(own)):
         join.operands[at] = results[at].value
     for op, at, value in uses:
         op.operands[at] = results[len(own) + later.index(value)].value
-    return Piece(chunk[0], chunks, piece.place)
+    return Parts(chunks, chunk[0])
+
+
+def chunks_of(split: Operation, piece: Piece, builder: Builder) -> Parts:
+    """The chunks that a piece runs. Every warp role must come to the same."""
+    chunks = chunk_count(capped_steps(*builder.wrap(split.operands)).to("i32"))
+    first, last = builder.update_if(
+        piece.count > 1,
+        lambda: [it * chunks // piece.count for it in (piece.index, piece.index + 1)],
+        [builder.const(0), chunks],
+    )
+    return Parts(chunks, first, last)
 
 
 def _less_hoisted(ops: list[Operation]) -> list[Operation]:

@@ -1,33 +1,36 @@
 """Lowers `clc.split_range`."""
 
+from typing import NamedTuple
+
 from ...ir.bindings import Operation
-from ...ir.builder import Expr
+from ...ir.builder import Builder, Expr
 from ...ir.traversal import replace_op
 from .costs import step_count
 from .cuts import WHOLE_RANGE
-from .join import Piece
-from .language import Language
 
 
-def lower_split(
-    split: Operation,
-    piece: Piece,
-    cut: Expr | None,
-    language: Language,
-) -> None:
-    """The pieces are equal, unless `cut` says where the first of two ends."""
-    builder = language.builder
+class Parts(NamedTuple):
+    """Of a range's `total` equal parts, those from `first` to before `end`, or else just one."""
+
+    total: Expr
+    first: Expr
+    end: Expr | None = None
+
+
+def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Builder) -> None:
+    """The parts are equal, unless `cut` says where the first of two ends."""
     with builder.at(split):
         lo, hi, step = builder.wrap(split.operands)
         steps, index, count = (
             step_count(lo, hi, step),
-            piece.index.to(lo.type),
-            piece.count.to(lo.type),
+            parts.first.to(lo.type),
+            parts.total.to(lo.type),
         )
+        end = index + 1 if parts.end is None else parts.end.to(lo.type)
 
         def equal_parts() -> list[Expr]:
             each = steps // count
-            return [it * each + it.min(steps - each * count) for it in (index, index + 1)]
+            return [it * each + it.min(steps - each * count) for it in (index, end)]
 
         first, last = builder.update_if(count > 1, equal_parts, [builder.const(0, lo.type), steps])
         if cut is not None:

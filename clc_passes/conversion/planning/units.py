@@ -16,7 +16,7 @@ from ..orders import Located, TileOrder
 from ..schedulers.shared_words import SharedWords
 from .aliasing import stay_fixed
 from .choice import ChosenPlan
-from .chunks import loop_over_chunks
+from .chunks import chunks_of, loop_over_chunks
 from .costs import Evaluation
 from .homes import Homes
 from .join import ANSWER_BYTES, Join, Piece
@@ -25,7 +25,7 @@ from .last_wave import LastWave, whole_tile
 from .longest_first import LongestFirst, Unit
 from .memory import NO_SEAT, PlanMemory
 from .placement import TICKET_BYTES, placed
-from .split import lower_split
+from .split import Parts, lower_split
 
 _UNIT_BYTES = 32
 
@@ -209,11 +209,14 @@ class PlannedOrder(TileOrder):
         lowering = join and Join(
             join, role, machine, language, units.memory, size, offset, units.repeats
         )
-        chunk = None
+        parts = Parts(piece.count, piece.index)
         if is_invariant and lowering:
             hand_in = functools.partial(lowering.hand_in_chunk, piece)
-            chunk = loop_over_chunks(split, join, piece, language, hand_in)
+            parts = loop_over_chunks(split, join, piece, language, hand_in)
+        elif is_invariant and split:
+            with builder.at(split):
+                parts = chunks_of(split, piece, builder)
         if split:
-            lower_split(split, chunk or piece, found.cut, language)
+            lower_split(split, parts, found.cut, builder)
         if lowering:
-            lowering.lower(piece, chunk.count if chunk else None)
+            lowering.lower(piece, parts.total if is_invariant else None)

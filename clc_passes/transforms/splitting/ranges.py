@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...analysis.effects import MEANINGS
 from ...analysis.slices import FIRST_THREAD_READS
 from ...dialect.plan_ops import PROVED, SPLIT_RANGE
 from ...ir.bindings import Location, Operation, Value, unwrapped

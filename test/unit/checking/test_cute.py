@@ -35,6 +35,19 @@ def test_gemm(example, name, target, rows):
     assert (reports[0].workers, reports[0].grants) == (1, 2 * (target == "sm_100a"))
 
 
+def test_warp_roles_agree_on_the_chunks_of_a_batch_invariant_gemm(example):
+    kernel = example("hopper_gemm", "sm_90a", tile_n=64, cluster=1, batch_invariant=True)
+    depth, random, found = 64 * 27, np.random.default_rng(0), set()
+    a, b = (random.normal(size=(it, depth)).astype(ml_dtypes.bfloat16) for it in (130, 64))
+    for rows, workers in ((8, 1), (8, 2), (8, 5), (130, 3)):
+        c = np.zeros((rows, 64), ml_dtypes.bfloat16)
+        clc.check(kernel, a[:rows], b, c, rows, 64, depth, workers=workers, schedules=1)
+        expected = a[:rows].astype("f4") @ b.astype("f4").T
+        np.testing.assert_allclose(c.astype("f4"), expected, rtol=0.01, atol=0.01)
+        found.add(c[:8].tobytes())
+    assert len(found) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "threads"),
     [({}, 96), ({"cluster": (2, 1, 1), "roles": True}, 64), ({"strategy": "atomic"}, 96)],

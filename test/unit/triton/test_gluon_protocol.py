@@ -77,6 +77,18 @@ def test_pieces_are_joined(partition, blocks, target):
     assert (sums == np.add.reduceat(rows, offsets[:-1])).all()
 
 
+@pytest.mark.parametrize("partition", [None, 0, 1])
+@pytest.mark.parametrize("workers", [1, 3, 8])
+def test_batch_invariant_pieces_cover_their_range(partition, workers):
+    constants = {"PARTITION": partition}
+    kernel = compile(forms.segment_sums, SEGMENTS, constants, "sm_90", batch_invariant=True)
+    rows = np.arange(70 * WIDTH, dtype=np.int32).reshape(70, WIDTH)
+    offsets, sums = np.array([0, 3, 70], np.int32), np.zeros((2, WIDTH), np.int32)
+    turns = np.zeros(1, np.int32)
+    clc.check(kernel, rows, offsets, sums, turns, grid=2, schedules=1, workers=workers)
+    assert (sums == np.add.reduceat(rows, offsets[:-1])).all()
+
+
 def test_a_partition_cannot_join_across_blocks():
     with pytest.raises(clc.CompileError, match="use num_ctas=1") as found:
         compile(forms.segment_sums, SEGMENTS, {"PARTITION": 1}, num_ctas=2)

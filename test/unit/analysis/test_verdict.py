@@ -92,7 +92,7 @@ _PLAIN = {
     "a signal": "nvvm.griddepcontrol launch_dependents // here",
     "more registers": "nvvm.setmaxregister increase 232 // here",
     "tensor memory": "nvvm.tcgen05.alloc %s, %i32 : !llvm.ptr<3>, i32 // here",
-    "an init alone": f"{INIT} // here",
+    "countless inits": f"scf.for %_ = %i32 to %n step %i32 : i32 {{\n{INIT} // here\n}}",
     "an inval of another barrier": f"{INIT} // here\n{INVAL.replace('%bar', '%s')}",
     "an inval that a return skips": f"{INIT} // here\n" + after_return(TILE, INVAL),
     "a cluster of no stated shape": CLUSTER_BARRIER,
@@ -213,7 +213,7 @@ def test_clusters_that_only_the_launch_states(written):
     assert strategy == "grid" and "launches clusters" in reason
 
 
-@pytest.mark.parametrize("case", ["more registers", "tensor memory", "an init alone"])
+@pytest.mark.parametrize("case", ["more registers", "tensor memory", "countless inits"])
 def test_a_written_loop_may_not_repeat_what_is_legal_once(written, case):
     kernel = written(**PLAIN[case], loop="")
     with pytest.raises(

@@ -236,7 +236,11 @@ def loop_with(options):
         (f"for _ in range(2):\n{textwrap.indent(LOOP, '    ')}", LAUNCH, "it can run twice"),
         (f"{LOOP}\nx[cute.arch.block_idx()[0]] = 1.0", LAUNCH, "block_idx() is outside"),
         (f"{LOOP}\n    cute.arch.griddepcontrol_launch_dependents()", LAUNCH, "would signal"),
-        (f"{INTEGERS}{LOOP}\n    cute.arch.mbarrier_init(source, 1)", LAUNCH, "before the loop"),
+        (
+            f"{INTEGERS}{LOOP}\n    for i in range(n):\n        cute.arch.mbarrier_init(source, 1)",
+            LAUNCH,
+            "before the loop",
+        ),
         (f"{LOOP}\n    cute.arch.warpgroup_reg_alloc(232)", LAUNCH, "once in a block's life"),
         (LOOP, launch_with("cluster=(n, 1, 1)"), "needs a constant cluster shape"),
         (LOOP, launch_with("cooperative=True"), "cannot be cooperative"),

@@ -7,6 +7,8 @@ import pytest
 
 from clc_passes.compiler import source
 from clc_passes.compiler.brackets import expose_symbols
+from clc_passes.conversion import lower_helpers, lower_loop
+from clc_passes.frontend import Lack
 from clc_passes.ir.bindings import UPSTREAM, Bindings, bindings_of, unwrapped
 from clc_passes.ir.traversal import descendants
 from clc_passes.passes import LowerHelpers, LowerPersistentLoop, MakePersistent, Verify
@@ -15,7 +17,8 @@ CUTE = Bindings("cutlass._mlir")
 ROOT = Path(__file__).parents[3]
 LIT = ROOT / "test" / "lit"
 VALID = [
-    *sorted((ROOT / "kernels").glob("*.mlir")),
+    # A plan takes the address of a memref, for which CuTe DSL has no op.
+    *sorted(set(ROOT.glob("kernels/*.mlir")) - set(ROOT.glob("kernels/*_split.mlir"))),
     *sorted(set(LIT.glob("conversion/persistent-loop*")) - set(LIT.glob("conversion/*-host*"))),
     LIT / "conversion" / "helpers.mlir",
     LIT / "conversion" / "helpers-bulk.mlir",
@@ -25,6 +28,13 @@ LOWERINGS = [
     ("sm_120", "clc"),
     *(("sm_90a", it) for it in ("atomic", "static", "grid", "clc-standin")),
 ]
+
+
+@pytest.fixture(autouse=True)
+def same_back_end(monkeypatch):
+    """In a vendored package the passes assume a back end that lacks more."""
+    for module in (lower_helpers, lower_loop):
+        monkeypatch.setattr(module, "assumed_lacks", lambda _: Lack.NONE)
 
 
 def chunks(path):

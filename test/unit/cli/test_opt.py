@@ -242,3 +242,12 @@ def test_a_pass_may_report_an_error_and_succeed(clc_opt, kernels):
     result = clc_opt(kernels / "histogram.mlir", "--finalize-memref-to-llvm")
     assert result.status == 0
     assert "error: conversion of memref memory space" in result.err
+
+
+def test_bytecode_is_read(clc_opt, axpy):
+    with open("axpy.mlirbc", "wb") as file:
+        source.parse(axpy.read_text()).write_bytecode(file)
+    assert clc_opt("axpy.mlirbc").out == clc_opt(axpy).out != ""
+    Path("cut.mlirbc").write_bytes(Path("axpy.mlirbc").read_bytes()[:100])
+    done = clc_opt("cut.mlirbc")
+    assert done.status == 1 and "cannot read the bytecode in 'cut.mlirbc'" in done.err

@@ -23,6 +23,11 @@ def test_it_runs(clc_run, name):
     assert (done.status, done.out) == (0, "argument 0: float32[1]\n[10.]\n")
 
 
+def test_it_may_end_in_a_nul(clc_run):
+    Path("row.ptx").write_text(ROW + "\0")
+    assert clc_run("row.ptx", *ARGUMENTS, *LAUNCH).out == "argument 0: float32[1]\n[10.]\n"
+
+
 def test_a_hang_is_reported_with_its_replay(clc_run):
     Path("row.ptx").write_text(ROW.replace("], 16;", "], 32;"))
     done = clc_run("row.ptx", *ARGUMENTS, *LAUNCH, "--check")

@@ -237,7 +237,7 @@ def loop_with(options):
         (f"{LOOP}\nx[cute.arch.block_idx()[0]] = 1.0", LAUNCH, "block_idx() is outside"),
         (f"{LOOP}\n    cute.arch.griddepcontrol_launch_dependents()", LAUNCH, "would signal"),
         (
-            f"{INTEGERS}{LOOP}\n    for i in range(n):\n        cute.arch.mbarrier_init(source, 1)",
+            f"{INTEGERS}{LOOP}\n    for j in range(i):\n        cute.arch.mbarrier_init(source, 1)",
             LAUNCH,
             "before the loop",
         ),

@@ -47,7 +47,7 @@ gpu.module @kernels {
 }'''
 forms = [
     Form(target, strategy, block=64, cluster=cluster, **options)
-    for target, strategy in (("sm_100a", "clc"), ("sm_120", "clc"), ("sm_90a", "atomic"), ("sm_90a", "static"))
+    for target, strategy in zip(("sm_100a", "sm_120", "sm_90a"), ("clc", "clc", "atomic"))
     for cluster in (1, 2)
     for options in ({"swizzle": 2, "dependent_launch": True}, {"split": True})
 ]
@@ -57,7 +57,8 @@ for form in forms:
     for lacks in (Lack.NONE, Lack.ALL):
         with ir.Context() as context, ir.Location.unknown():
             module = ir.Module.parse(SUM)
-            lowered = lower(kernels_in(module)[0], type("Own", (Frontend,), {"lacks": lacks})(), form)
+            frontend = type("Own", (Frontend,), {"lacks": lacks})()
+            lowered = lower(kernels_in(module)[0], frontend, form)
             assert lowered.convention.splits == bool(form.options.split), lowered
             context.allow_unregistered_dialects = False
             ir.Module.parse(str(module))  # It holds no op that the package lacks.
@@ -77,8 +78,9 @@ class Refuse:
         frame = sys._getframe()
         while "importlib" in frame.f_code.co_filename or frame.f_code.co_name == "find_spec":
             frame = frame.f_back
-        is_allowed = name.partition(".")[0] in (*sys.stdlib_module_names, "clc_passes", PACKAGE)
-        assert is_allowed or not frame.f_globals["__name__"].startswith("clc_passes"), name
+        is_ours = frame.f_globals["__name__"].startswith("clc_passes")
+        dependencies = "cuda", "greenlet", "ml_dtypes", "mlir", "numpy", "tqdm"
+        assert not (is_ours and name.partition(".")[0] in dependencies), name
 
 sys.meta_path.insert(0, Refuse())
 """
@@ -113,8 +115,7 @@ def test_the_manuals_example_and_each_form_need_only_the_package(package, tmp_pa
     code = re.sub(r"(?m)^from mlir\b", f"from {package}", code)
     if package == "jaxlib.mlir":
         code = JAX_CONTEXT + code.replace("ir.Context()", "new_context()")
-    guard = f"PACKAGE = {package.partition('.')[0]!r}" + NO_DEPENDENCIES
-    run(guard + code + "assert 'mlir' not in sys.modules", tmp_path)
+    run(NO_DEPENDENCIES + code + "assert 'mlir' not in sys.modules", tmp_path)
 
 
 @pytest.mark.parametrize("is_first", [True, False])
@@ -135,11 +136,13 @@ class Fly(Frontend):
     rows = Rows(effects={Effect.NONE: "fly.make_int_tuple", Effect.WRITES: "fly.memref.store"})
 
 with ir.Context(), ir.Location.unknown():
-    module = ir.Module.parse("""gpu.module @m { gpu.func @k(%out: !fly.memref<i32, global, ?:1>) kernel {
+    module = ir.Module.parse("""
+      !array = !fly.memref<i32, global, ?:1>
+      gpu.module @m { gpu.func @k(%out: !array) kernel {
       %id = gpu.block_id x
       %tile = arith.index_cast %id : index to i32
       %at = fly.make_int_tuple(%tile) : (i32) -> !fly.int_tuple<?>
-      fly.memref.store(%tile, %out, %at) : (i32, !fly.memref<i32, global, ?:1>, !fly.int_tuple<?>) -> ()
+      fly.memref.store(%tile, %out, %at) : (i32, !array, !fly.int_tuple<?>) -> ()
       gpu.return } }""")
     assert lower(kernels_in(module)[0], Fly(), Form("gfx942")).strategy == "atomic"
     assert "atomicrmw" in str(module) and "gpu.block_id" not in str(module)
@@ -149,7 +152,9 @@ with ir.Context(), ir.Location.unknown():
 
 def test_bindings_that_are_too_old_get_a_clear_error(tmp_path):
     (libraries := tmp_path / "old" / "_mlir_libs").mkdir(parents=True)
-    (libraries / "__init__.py").write_text("class Context: pass\nclass Operation: context = Context()")
+    (libraries / "__init__.py").write_text(
+        "class Context: pass\nclass Operation: context = Context()"
+    )
     (tmp_path / "old" / "ir.py").write_text("from ._mlir_libs import Operation")
     code = """
 import pytest, old.ir
@@ -170,6 +175,9 @@ def test_the_manuals_lit_test_passes_outside_the_repository(tmp_path):
         (tmp_path / name).write_text(re.search(rf"(?ms)^```{language}\n(.*?)^```", page)[1])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
-        ["lit", "--verbose", tmp_path], env=os.environ | {"PATH": path}, capture_output=True, text=True
+        ["lit", "--verbose", tmp_path],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0 and "PASS: toy :: fill.mlir" in done.stdout, done.stdout

@@ -25,11 +25,17 @@ _LEADING_ARGUMENTS = 5
 
 @contextlib.contextmanager
 def watching(session: Session) -> Iterator[None]:
+    has_ended: list[bool] = []
     with contextlib.ExitStack() as undo:
+        undo.callback(has_ended.append, True)
 
         def patch(owner: Any, name: str, wrap: Callable[[Session, Any], Any]) -> None:
             undo.callback(setattr, owner, name, theirs := getattr(owner, name))
             setattr(owner, name, wrap(session, theirs))
+
+        def patch_inductor(module: Any) -> None:
+            if not has_ended:
+                patch(module.CachingAutotuner, "bench", _set_aside)
 
         patch(CompiledKernel, "run", _launches)
         patch(Autotuner, "_bench", _set_aside)
@@ -37,7 +43,7 @@ def watching(session: Session) -> Iterator[None]:
         patch(torch.cuda.CUDAGraph, "capture_end", _capture_ends)
         patch(torch.cuda.CUDAGraph, "replay", _replays)
         patch(torch.autograd.profiler.profile, "_prepare_trace", _making_way)
-        after_import({inductor.MODULE: lambda it: patch(it.CachingAutotuner, "bench", _set_aside)})
+        after_import({inductor.MODULE: patch_inductor})
         inductor.switch(wrapper := functools.partial(_inductors_launches, session), True)
         undo.callback(inductor.switch, wrapper, False)
         undo.callback(session.gpu_time.stop)

@@ -130,6 +130,12 @@ def test_only_an_autotuners_winner_gets_other_forms(clock, gpu):
     assert forms(gpu)[:2] == ["grid", "grid"]
 
 
+def test_helions_trials_run_plain_too(clock, gpu):
+    trial = {"__name__": "helion.autotuner.base_search", "launch": lambda: even[(TILES,)](OUT, 1, 32)}
+    with enable():
+        assert eval("launch()", trial).rivals.kernels == {}
+
+
 @triton.jit
 def numbered(out):
     block = tl.inline_asm_elementwise("mov.u32 $0, %ctaid.x;", "=r", [], tl.int32, True, 1)

@@ -1,27 +1,17 @@
 """Times `persistent` Triton kernels against plain grids, static strides and torch. Needs a GPU."""
 
-import itertools
-import operator
-import statistics
 import sys
-import time
-from typing import Any
 
 from .harness import timing
 
 try:
-    import torch
     import triton
 
-    from clc_passes.triton import persistent
-
     from .workloads.triton.launches import WORKLOADS, Launch, Workload
-    from .workloads.triton.peers import add
 except ImportError as missing:
     sys.exit(f"error: this benchmark needs {missing.name}; install it")
 
 _HELD_SMS = 16
-_LAUNCHES, _ROUNDS = 200, 101
 
 
 def _checked_launches(workload: Workload) -> dict[tuple[str, int], Launch]:
@@ -57,39 +47,10 @@ def compare_kernels() -> None:
         )
 
 
-def _host_us(kernels: list[Any], tiles: int, arguments: tuple[Any, ...]) -> list[list[float]]:
-    times: list[list[float]] = [[] for _ in kernels]
-    for _ in range(_ROUNDS):
-        for kernel, own in zip(kernels, times, strict=True):
-            timing.synchronize()
-            start = time.perf_counter()
-            for _ in range(_LAUNCHES):
-                kernel[(tiles,)](*arguments)
-            own.append((time.perf_counter() - start) / _LAUNCHES * 1e6)
-    return times
-
-
-def compare_launches() -> None:
-    arguments = (*torch.randn(3, 4096, device="cuda"), 4096, 1024)
-    streams = {"default": torch.cuda.default_stream(), "own": torch.cuda.Stream()}
-    forms = (("auto", 4), ("auto", 16384), ("atomic", 4))
-    for (name, stream), (strategy, tiles) in itertools.product(streams.items(), forms):
-        with torch.cuda.stream(stream):
-            plain, ours = _host_us([add, persistent(add, strategy=strategy)], tiles, arguments)
-        # Round by round, since the host's speed drifts.
-        ratio = statistics.median(map(operator.truediv, ours, plain))
-        print(
-            f"host time of a launch, {strategy}, {tiles} tiles, {name} stream: "
-            f"plain {statistics.median(plain):.2f} us, "
-            f"ours {statistics.median(ours):.2f} us, median ratio {ratio:.2f}"
-        )
-
-
 def main() -> None:
     timing.gpu_target()
     print(f"{timing.gpu_name()}, Triton {triton.__version__}")
     compare_kernels()
-    compare_launches()
 
 
 if __name__ == "__main__":

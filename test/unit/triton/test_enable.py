@@ -131,7 +131,10 @@ def test_only_an_autotuners_winner_gets_other_forms(clock, gpu):
 
 
 def test_helions_trials_run_plain_too(clock, gpu):
-    trial = {"__name__": "helion.autotuner.base_search", "launch": lambda: even[(TILES,)](OUT, 1, 32)}
+    trial = {
+        "__name__": "helion.autotuner.base_search",
+        "launch": lambda: even[(TILES,)](OUT, 1, 32),
+    }
     with enable():
         assert eval("launch()", trial).rivals.kernels == {}
 

@@ -45,6 +45,8 @@ class WrittenSplit:
         self.loop = loop = PieceLoop(tile, pieces) if pieces.split else None
         before = [*tile.in_earlier_blocks(loop.op), *tile.before(loop.op)] if loop else []
         buffers = Buffers(tile, loop.op, before) if loop else None
+        self.kept = set(buffers.kept if buffers else ())
+        """The thread's own buffers that pass a value from round to round."""
         self._partials = Partials(tile, self._each, loop, buffers)
         if self._combine is not None:
             for at, operand in enumerate(unwrapped(self._combine.join.operands)):

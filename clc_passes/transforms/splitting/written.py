@@ -17,6 +17,7 @@ from ...analysis.pieces import Pieces, find_pieces
 from ...analysis.reductions import terms
 from ...analysis.reductions.carried import element_type
 from ...analysis.reductions.lifting import Lifter
+from ...dialect.loop import options_of
 from ...dialect.plan_ops import JOIN_PIECES, PROVED, SPLIT_RANGE, record_apart
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
@@ -31,7 +32,7 @@ from ...ir.traversal import (
 )
 from . import cutting, joins
 from .attempts import Attempt
-from .editing import Language, makers, move_after
+from .editing import Language, after, copy_ops, makers, move_after
 from .emitting import convert, splat
 from .positions import start_positions
 
@@ -300,6 +301,23 @@ def _adds_to_memory(tile: Tile, proof: cutting.Proof, per_piece: Container[int])
     )
 
 
+def _fill_again_after(split: Operation, tile: Tile, buffers: set[object]) -> None:
+    """Each chunk runs the code from the split on, and must find the buffers as a piece does."""
+    footprints, builder = tile.footprints, after(split)
+    for op in (*tile.in_earlier_blocks(split), *tile.before(split)):
+        written = footprints.touched(op, Effect.WRITES)
+        if written.isdisjoint(buffers):
+            continue
+        only_fills = written <= buffers and not footprints.accesses(op, Effect.READS)
+        if not only_fills or op not in tile.before(split):
+            raise CannotCutError(
+                op,
+                "this fills a buffer that 'batch_invariant' must fill again for each chunk",
+                "move it after the split",
+            )
+        copy_ops(builder, [op], {})
+
+
 def _keep_as_written(attempt: Attempt, role: int) -> None:
     tile = attempt.tile(role)
     pieces = _pieces(tile)
@@ -308,6 +326,8 @@ def _keep_as_written(attempt: Attempt, role: int) -> None:
         return
     loop, starts = proof.loop, proof.loop.reduction.starts()
     tile.freeze()
+    if any(options_of(it).batch_invariant for it in attempt.roles) and pieces.join is not None:
+        _fill_again_after(split, tile, proof.kept)
     builder = Builder.before(loop.op)
     (first, end, _), (start, _) = builder.wrap(split.operands), builder.wrap(split.results)
     step = builder.wrap(loop.op.operands)[2]

@@ -10,7 +10,8 @@ from clc_passes.sim import RuleError
 TILES, THREADS = 9, 64
 KERNEL = """
 gpu.module @kernels {
-  llvm.mlir.global internal @buffer() {addr_space = 3 : i32, alignment = 128} : !llvm.array<64 x i32>
+  llvm.mlir.global internal @buffer() {addr_space = 3 : i32, alignment = 128}
+    : !llvm.array<64 x i32>
   llvm.mlir.global internal @barriers() {addr_space = 3 : i32, alignment = 8} : !llvm.array<4 x i64>
   gpu.func @copy(%x: !llvm.ptr<1>, %out: !llvm.ptr<1>) kernel
       attributes {known_block_size = array<i32: 64, 1, 1>} {
@@ -34,7 +35,8 @@ gpu.module @kernels {
     scf.if %is_first {
       %from = llvm.getelementptr %x[%start] : (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, i32
       nvvm.mbarrier.arrive.expect_tx %barrier, %bytes : !llvm.ptr<3>, i32
-      nvvm.cp.async.bulk.shared.cluster.global %buffer, %from, %barrier, %bytes : !llvm.ptr<3>, !llvm.ptr<1>
+      nvvm.cp.async.bulk.shared.cluster.global %buffer, %from, %barrier, %bytes
+        : !llvm.ptr<3>, !llvm.ptr<1>
     }
     WAIT
     %own = llvm.getelementptr %buffer[%thread] : (!llvm.ptr<3>, i32) -> !llvm.ptr<3>, i32
@@ -50,7 +52,8 @@ gpu.module @kernels {
 WAIT = "nvvm.mbarrier.try_wait.parity %barrier, %c0, %c64 : !llvm.ptr<3>, i32, i32"
 INIT = "nvvm.mbarrier.init {}, %c1 : !llvm.ptr<3>, i32"
 AT = "%at = llvm.getelementptr %barriers[{}] : (!llvm.ptr<3>, i32) -> !llvm.ptr<3>, i64\n"
-ASSEMBLY = 'llvm.inline_asm has_side_effects "{}", "r,r,b" %barriers, %c1, {} : (!llvm.ptr<3>, i32, i1) -> ()'
+ASSEMBLY = """llvm.inline_asm has_side_effects "{}", "r,r,b" %barriers, %c1, {}
+    : (!llvm.ptr<3>, i32, i1) -> ()"""
 SET_UPS = {
     "one thread": f"scf.if %is_first {{ {INIT.format('%barrier')} }}",
     "predicate": "nvvm.mbarrier.init %barrier, %c1, predicate = %is_first : !llvm.ptr<3>, i32, i1",
@@ -112,7 +115,8 @@ def test_a_plain_grid_gets_no_invalidation():
     [
         "",
         f"%is_early = arith.cmpi ult, %tile, %c4 : i32\n scf.if %is_early {{ {WAIT} }}",
-        "%is_late = arith.cmpi ugt, %tile, %c4 : i32\n cf.cond_br %is_late, ^done, ^on\n ^on:\n" + WAIT,
+        "%is_late = arith.cmpi ugt, %tile, %c4 : i32\n cf.cond_br %is_late, ^done, ^on\n ^on:\n"
+        + WAIT,
         f"""scf.for %i = %c0 to %tile step %c1 : i32 {{ {WAIT}
           scf.if %is_first {{ nvvm.cp.async.bulk.shared.cluster.global %buffer, %x, %barrier, %bytes
             : !llvm.ptr<3>, !llvm.ptr<1> }} }}""",

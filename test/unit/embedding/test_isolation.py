@@ -1,4 +1,4 @@
-"""Where another MLIR is installed, ours runs in a helper process, and behaves as it does in this one."""
+"""Where another MLIR is installed, ours runs in a helper process, and behaves the same."""
 
 import importlib.util
 import os
@@ -9,23 +9,25 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-START = '''
+START = """
 import sys
 from pathlib import Path
 import numpy as np, pytest
 import clc_passes as clc
 
 AXPY = Path("kernels/axpy.mlir").read_text()
-'''
+"""
 CASES = {
     "arrays_and_callbacks": """
 kernel = clc.compile(AXPY, "sm_90a")
-assert isinstance(kernel, clc.Kernel) and kernel.strategy == "atomic" and kernel.cubin[:4] == b"\\x7fELF"
+assert isinstance(kernel, clc.Kernel) and kernel.strategy == "atomic"
+assert kernel.cubin[:4] == b"\\x7fELF"
 assert "define" in kernel.llvm and "clc.launch" in kernel.mlir
 both, seen = np.ones((2, 3000), np.float32), []
 assert kernel.simulate(2.0, both[0], both[1], grid=3).workers == 3
 assert (both == [[1], [3]]).all()
-clc.check(kernel, 2.0, both[1], both[1], grid=3, schedules=2, after_each=lambda _: seen.append(both[1, 0]))
+note = lambda _: seen.append(both[1, 0])
+clc.check(kernel, 2.0, both[1], both[1], grid=3, schedules=2, after_each=note)
 assert set(seen) == {9}
 with pytest.raises(ZeroDivisionError):
     clc.check(kernel, 2.0, both[0], both[1], grid=3, after_each=lambda _: 1 / 0)
@@ -96,7 +98,9 @@ def test_in_a_helper_process(name, tmp_path):
         pytest.skip("needs triton")
     (libraries := tmp_path / "other" / "_mlir_libs").mkdir(parents=True)
     (libraries / "libOtherPythonCAPI.so").touch()
-    (script := tmp_path / "case.py").write_text(f"{START}{CASES[name]}assert 'mlir' not in sys.modules")
+    (script := tmp_path / "case.py").write_text(
+        f"{START}{CASES[name]}assert 'mlir' not in sys.modules"
+    )
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     variables = os.environ | {"PYTHONPATH": paths, "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(

@@ -83,13 +83,12 @@ def queue_of(
                 known.clear()
             found = known[grid] = (steps := steps_of(grid, plans)), None, steps
         general, latest_memory, steps = found
-        memory: Any = memory_on(stream) if general.buffers else None
-        if memory is not latest_memory:
+        if general.buffers and (memory := memory_on(stream)) is not latest_memory:
             queue_steps(general, memory, stream, hooks, arguments)
             if hasattr(memory, "owned"):
                 known[grid] = general, memory, _with_owned_buffers(general, memory)
         elif steps.buffers:
-            steps.run(memory, partial(queue_binary, steps.grid, stream, hooks, arguments))
+            steps.run(latest_memory, partial(queue_binary, steps.grid, stream, hooks, arguments))
         else:
             queue_binary(steps.grid, stream, hooks, arguments, steps.arguments)
 

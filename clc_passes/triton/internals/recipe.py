@@ -141,7 +141,7 @@ class Recipe:
         """A form may be compiled long after the plain kernel, and Python's values may change."""
         kernel = self._form(**changes)
         texts = plain_text, kernel.asm.get("source")
-        if all(texts) and len({_PLACE.sub("", it) for it in texts}) > 1:
+        if len({_PLACE.sub("", it) for it in texts if it}) > 1:
             raise RuntimeError("the kernel's source has changed since it was compiled")
         return kernel
 

@@ -1,4 +1,4 @@
-"""`clc-profile`, on CPU tensors and a mock GPU that does each kernel's work."""
+"""`clc-profile` and `compare`, on CPU tensors and a mock GPU that does each kernel's work."""
 
 import ctypes
 import json
@@ -16,9 +16,9 @@ import triton.language as tl
 from triton_choices import TILES, even, form_of
 
 from clc_passes.cli import profile
-from clc_passes.triton import enable
+from clc_passes.triton import compare, enable
 from clc_passes.triton.comparing import timing
-from clc_passes.triton.internals import streams
+from clc_passes.triton.internals import stages, streams
 from clc_passes.triton.profiling import snapshots
 from clc_passes.triton.profiling.gpu_time import own_microseconds
 
@@ -263,6 +263,16 @@ def test_the_report_comes_however_the_program_ends(profiled, capfd, error):
     with pytest.raises(type(error)) as raised:
         profiled(program)
     assert raised.value is error and "bump" in capfd.readouterr().out
+
+
+def test_compare_says_why_auto_dropped_a_form(machine, monkeypatch):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "H100")
+    monkeypatch.setattr(stages, "rounds_alike", lambda *_: False)
+    found = compare(bump, torch.zeros(8), grid=(TILES,))
+    assert (found.choice, found.rows["static"].output) == ("grid", "same")
+    assert "static under auto refused: ptxas fuses other products" in str(found)
 
 
 def test_a_program_with_no_kernel(profiled):

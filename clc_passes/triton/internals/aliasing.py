@@ -12,13 +12,18 @@ from typing import Any
 def alias_test(kernel: Any) -> Callable[[Sequence[Any]], bool] | None:
     """It takes a launch's arguments. None if no launch of the kernel needs it."""
     paths = list(_tensor_paths(tuple(kernel.src.signature.values())))
-    pairs = [(paths[read], paths[written]) for read, written in kernel.metadata.clc_watched_pairs]
+    watched = kernel.metadata.clc_watched_pairs
+    positions = sorted({it for pair in watched for it in pair})
+    pairs = [(positions.index(read), positions.index(written)) for read, written in watched]
+    getters = [_getter(paths[it]) for it in positions]
 
     def are_aliased(arguments: Sequence[Any]) -> bool:
-        return any(
-            _overlap(*(functools.reduce(operator.getitem, it, arguments) for it in pair))
-            for pair in pairs
-        )
+        spans = [_span(get(arguments)) for get in getters]
+        for read, written in pairs:
+            (start, end), (other_start, other_end) = spans[read], spans[written]
+            if start < other_end and other_start < end:
+                return True
+        return False
 
     return are_aliased if pairs else None
 
@@ -26,7 +31,13 @@ def alias_test(kernel: Any) -> Callable[[Sequence[Any]], bool] | None:
 def tensors_of(kernel: Any, arguments: Sequence[Any]) -> list[Any]:
     """The pointers and descriptors among a launch's arguments, in the order of the kernel's IR."""
     paths = _tensor_paths(tuple(kernel.src.signature.values()))
-    return [functools.reduce(operator.getitem, it, arguments) for it in paths]
+    return [_getter(it)(arguments) for it in paths]
+
+
+def _getter(path: tuple[int, ...]) -> Callable[[Sequence[Any]], Any]:
+    if len(path) == 1:
+        return operator.itemgetter(*path)
+    return functools.partial(functools.reduce, operator.getitem, path)
 
 
 def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
@@ -37,12 +48,12 @@ def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
             yield (place,)
 
 
-def _overlap(one: Any, other: Any) -> bool:
-    if not (hasattr(one, "untyped_storage") and hasattr(other, "untyped_storage")):
-        return False
-    low, high = sorted((one, other), key=lambda it: it.data_ptr())
-    distance = high.data_ptr() - low.data_ptr()
-    if distance >= low.untyped_storage().nbytes():
-        return False
-    last = sum((size - 1) * stride for size, stride in zip(low.shape, low.stride(), strict=True))
-    return distance <= last * low.element_size()
+def _span(tensor: Any) -> tuple[int, int]:
+    """The addresses of a torch tensor's first byte and past its last. Nothing for another kind."""
+    if not hasattr(tensor, "is_contiguous"):
+        return 0, 0
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return start, start + tensor.nbytes
+    last = sum(map(operator.mul, tensor.shape, strides := tensor.stride())) - sum(strides)
+    return start, start + (last + 1) * tensor.element_size()

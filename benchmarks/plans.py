@@ -18,8 +18,9 @@ from typing import Any, TypeAlias
 import torch
 
 from .harness import timing
-from .workloads.plans import decode, matmuls, prefill, segments
+from .workloads.plans import decode, experts, matmuls, prefill, segments
 from .workloads.plans.case import Case, Launch, log_normal
+from .workloads.plans.summary import Times, summary
 from .workloads.shapes import LATER_SHAPES, UNEVEN_SHAPES
 
 LAYERS = 8
@@ -29,8 +30,6 @@ _TOLERANCE = 0.03
 _HOST_LAUNCHES, _HOST_ROUNDS = 200, 21
 
 Rows: TypeAlias = dict[str, Callable[[], Case]]
-Times: TypeAlias = dict[str, dict[str, float]]
-"""In microseconds, by the way of launching and then by form."""
 
 EVEN_BATCHES = (
     (1, 1),
@@ -42,6 +41,7 @@ EVEN_BATCHES = (
     (64, 0.25),
     (20, 3),
     (33, 4),
+    (64, 2),
     (256, 0.5),
 )
 BATCHES = {f"{count} of {size:g}K": [int(size * 1024)] * count for count, size in EVEN_BATCHES} | {
@@ -63,6 +63,7 @@ _PROMPTS = {
     "64 of 256": ([256] * 64,),
 }
 _THIN = [(m, n, k) for m in (1, 16, 128) for n, k in ((4096, 4096), (4096, 14336), (1024, 8192))]
+_ROUTED = [(m, n, k) for m in (1, 16, 512) for n, k in ((14336, 4096), (4096, 14336), (1024, 4096))]
 _SEGMENTS = ((4000, 4608), (20_000, 3584), (200_000, 512), (1_000_000, 128))
 
 
@@ -77,6 +78,7 @@ def _shapes(shapes: Sequence[tuple[int, ...]]) -> dict[str, Sequence[Any]]:
 TABLES: dict[str, Rows] = {
     "decode": _rows(decode.case, {name: [it] for name, it in BATCHES.items()}),
     "prefill": _rows(prefill.case, dict(_PROMPTS)),
+    "experts": _rows(experts.case, _shapes(_ROUTED)),
     "thin matmuls": _rows(matmuls.thin, _shapes(_THIN)),
     "partial waves": _rows(matmuls.partial_waves, _shapes(UNEVEN_SHAPES + LATER_SHAPES)),
     "even segments": _rows(segments.case, {f"{n:,}": (n, it, True) for n, it in _SEGMENTS}),
@@ -156,11 +158,6 @@ def report(table: str, rows: Rows) -> dict[str, Times]:
             for form, us in times["graph"].items()
         )
         print(f"  {name:24}{''.join(cells)}", flush=True)
-    for peer in list(times["graph"])[1:]:
-        for way in times:
-            speeds = [it[way][peer] / it[way]["ours"] for it in results.values()]
-            mean = statistics.geometric_mean(speeds)
-            print(f"  our speed beside {peer}, {way}: mean {mean:.3f}, least {min(speeds):.3f}")
     return results
 
 
@@ -179,6 +176,7 @@ def main() -> None:
         list(pool.map(compile_row, jobs))
     print(timing.gpu_name())
     results: dict[str, Any] = {it: report(it, TABLES[it]) for it in options.only}
+    print("", *summary(results), "", sep="\n")
     host = host_us(decode.case([1]))
     print(f"the host's time for a launch: ours {host['ours']:.1f}, unsplit {host['unsplit']:.1f}")
     results |= {"gpu": timing.gpu_name(), "host": host}

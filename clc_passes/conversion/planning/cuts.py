@@ -27,7 +27,7 @@ _STEP_NS, _PIPELINED_STEP_NS, _REDUCTION_NS, _STEP_BYTES_PER_NS = 350, 150, 220,
 _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
 _LEVEL_NS = 2500
 """A piece's store, its count, and the first load of the piece that joins."""
-_SECOND_LEVEL_NS = 3500
+_SECOND_LEVEL_NS = 2300
 _LEAST_GAIN_NS = 1000
 _WORTH_SORTING_NS = 12_000
 _CENSUS_NS = 5000

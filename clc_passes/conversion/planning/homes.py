@@ -10,7 +10,6 @@ from .memory import PlanMemory
 from .rows import Rows
 
 _ROWS_FOR_A_LANE_WITHOUT_CUTS = 4
-_EARLY_UNITS_SHIFT_IN_TWO_WAVES = 3
 
 
 class Homes:
@@ -27,8 +26,7 @@ class Homes:
         # An early unit holds up a home, which a launch of one or two waves would notice.
         count = self.are_few.eq(0).select(self._given.count, 0)
         early = (count + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
-        early = (self.tiles > count * 2).select(early, early >> _EARLY_UNITS_SHIFT_IN_TWO_WAVES)
-        self.early = (self.tiles > count).select(early, 0)
+        self.early = (self.tiles > count * 2).select(early, 0)
         """The extra units that come before the homes."""
 
     def settle(self, index: Expr, position: Exprs) -> Exprs:

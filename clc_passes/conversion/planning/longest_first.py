@@ -119,7 +119,7 @@ class LongestFirst:
             spread = (lanes.index * 2 + 1) * rows.count // (2 * samples)
             cost = rows.cost(is_own.select(home[1], spread))
             sampled, weight = is_own.select(zero, cost), self._tiles // samples
-            threshold = self._sharing.threshold(sampled, weight)
+            threshold = self._sharing.threshold(sampled, weight, self._tiles)
 
             def count(seat: Expr) -> Exprs:
                 classes, position = self._counted(index, is_home, home, seat, threshold)

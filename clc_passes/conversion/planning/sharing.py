@@ -8,12 +8,14 @@ from . import cuts
 from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
 from .lanes import Lanes
 from .memory import Shares
+from .rows import divide
 
 _FRACTION_BITS = 8
 _LARGEST_TERM = 2.0**26
 _SHARES_PER_SORTED_TILE = 16
-_WAVES_WITH_A_TAIL = 4
-_SHORT_TILES_WORTH_A_TAIL = 6
+_WAVES_WITH_A_TAIL = 3
+_SHORTEST_TAIL = 12
+"""As a part of a wave."""
 _FEWER_PIECES = 0.89
 _TRIES_IN_ONE_WAVE = 4
 _SORTED_WORK = 2
@@ -47,9 +49,9 @@ class Sharing:
             self._saturating = self._workers.min(pace.saturating_blocks(sm_count))
             self._sm_count = sm_count
 
-    def threshold(self, sample: Expr, weight: Expr) -> Expr:
+    def threshold(self, sample: Expr, weight: Expr, tiles: Expr) -> Expr:
         """Tiles that cost no more run in their own blocks, at once. Each lane has the cost of one
-        sampled tile, which stands for `weight` of them."""
+        sampled tile, which stands for `weight` of the `tiles`."""
         lanes, short = self._lanes, self._pace.short_steps
         # The longest is left out, as it may be a rare one.
         sample = lanes.index.ne(lanes.first(sample.eq(lanes.max(sample)))).select(sample, 0)
@@ -62,14 +64,22 @@ class Sharing:
         delay = times(times(delays, each), times(real(self._sm_count), each))
         is_even |= rounded_down(delay) > longest // 4
         if self._splits:
-            tiles = working * weight
-            is_sparse = (tiles * 4 <= self._saturating * 3) & (longest > 2 * short)
-            has_tail = (tiles < self._workers * _WAVES_WITH_A_TAIL) & (
-                longest > _SHORT_TILES_WORTH_A_TAIL * short
+            (needs_cuts,) = self._builder.update_if(
+                longest > 2 * short,
+                lambda: [self._leaves_idle((working + 1) * tiles // max(lanes.width - 1, 1))],
+                [self._builder.const(0, "i1")],
             )
-            is_even &= (is_sparse | has_tail).eq(0)
+            is_even &= needs_cuts.eq(0)
         threshold = is_even.select((longest + longest // 4).max(short), uneven)
         return self._is_forced.eq(0).select(threshold, 0)
+
+    def _leaves_idle(self, tiles: Expr) -> Expr:
+        """Whether about so many like tiles leave enough workers idle for cuts to pay."""
+        waves, left = divide(tiles, self._workers)
+        # A very short last wave may be only the estimate's error.
+        has_tail = (left * 2 <= self._workers) & (left * _SHORTEST_TAIL > self._workers)
+        is_sparse = tiles * 4 <= self._saturating * 3
+        return waves.eq(0).select(is_sparse, has_tail & (waves < _WAVES_WITH_A_TAIL))
 
     def load_of(self, sample: Expr, weight: Expr, threshold: Expr) -> Load:
         """An estimate for the tiles that are not long."""
@@ -150,7 +160,7 @@ class Sharing:
             pieces = pieces.max(self._fewest(most))
             count = is_forced.select(count.min(extra_units // (pieces - 1).max(1)), count)
         is_alike = self._lanes.ballot(cost.ne(0) & (cost * 2 < longest)).eq(0)
-        is_short = (working > self._workers) & (left * 4 <= self._saturating * 3)
+        is_short = (working > self._workers) & (left * 2 <= self._workers)
         pays = is_alike & is_short & (others.tiles < left)
         applies = (pays | is_forced) & (count * (pieces - 1) <= extra_units)
         first = is_forced.eq(0).select(working - left, 0)

@@ -55,8 +55,9 @@ _RARE_REGISTER = re.compile(r"gridid|nsmid|clock(64)?|globaltimer|cluster\.n?cta
 
 
 def assumed_lacks(op: Operation) -> Lack:
-    """For a pass, which has no front end to ask. A vendored MLIR may have any back end."""
-    return Lack.NONE if bindings_of(op) == UPSTREAM else Lack.ALL
+    """For a pass, which has no front end to ask. A vendored MLIR may have any back end, but one
+    that compiles for Blackwell has the intrinsics of CLC."""
+    return Lack.NONE if bindings_of(op) == UPSTREAM else ~Lack.CLC_OPS
 
 
 def respell(root: Operation, lacks: Lack, target: Target) -> None:

@@ -138,8 +138,7 @@ def test_a_users_helper_is_checked():
         compile_user("negate", "f32", "sm_90")
     with pytest.raises(clc.CompileError, match="has no form for gfx942"):
         compile_user("negate", "i32", "gfx942")
-    with pytest.raises(clc.SimulationError, match="not modelled"):
-        compile_user("negate", "i32", "sm_90").simulate(np.zeros(1, np.int32), grid=1)
+    assert simulate_user("negate", "i32", np.int32(5)) == -5
 
 
 def simulate_user(name, type_, value):
@@ -166,11 +165,10 @@ def test_helpers_with_one_text_keep_their_own_models():
 
 def test_a_new_definition_replaces_the_model():
     asm = Asm("not.b32 $x, $x;", {"x": "i32"}, {"x": "i32"})
-    define_helper("clc.user.not", asm, simulate=np.invert)
-    assert simulate_user("not", "i32", np.int32(5)) == -6
+    define_helper("clc.user.not", asm, simulate=np.negative)
+    assert simulate_user("not", "i32", np.int32(5)) == -5
     define_helper("clc.user.not", asm)
-    with pytest.raises(clc.SimulationError, match="not modelled"):
-        simulate_user("not", "i32", np.int32(5))
+    assert simulate_user("not", "i32", np.int32(5)) == -6
     with pytest.raises(clc.CompileError, match="pass a function"):
         define_helper("clc.user.not", asm, simulate=3)
 

@@ -47,7 +47,7 @@ def loop_over_chunks(
     state = _worker_state(ops, inside)
     later = list(dict.fromkeys([*state.values(), *(it for *_, it in uses)]))
     starts = {after: Expr(builder, before) for before, after in state.items()}
-    own, chunk = builder.wrap(join.operands), []
+    own, chunk = builder.wrap(join.operands), list[Expr]()
     state_uses = [
         (op, at, later.index(state[it]))
         for op in inside
@@ -56,7 +56,7 @@ def loop_over_chunks(
     ]
 
     def run_chunk(number: Expr, values: Exprs) -> Exprs:
-        chunk.append(number)
+        chunk.extend((number, number + 1))
         builder.move_here(ops)
         for op, at, position in state_uses:
             op.operands[at] = values[len(own) + position].value
@@ -87,7 +87,7 @@ def loop_over_chunks(
         join.operands[at] = results[at].value
     for op, at, value in uses:
         op.operands[at] = results[len(own) + later.index(value)].value
-    return Parts(chunks, chunk[0])
+    return Parts(chunks, *chunk)
 
 
 def chunks_of(split: Operation, piece: Piece, builder: Builder) -> Parts:

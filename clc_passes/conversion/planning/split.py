@@ -10,11 +10,11 @@ from .cuts import WHOLE_RANGE
 
 
 class Parts(NamedTuple):
-    """Of a range's `total` equal parts, those from `first` to before `end`, or else just one."""
+    """Of a range's `total` equal parts, those from `first` to before `end`."""
 
     total: Expr
     first: Expr
-    end: Expr | None = None
+    end: Expr
 
 
 def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Builder) -> None:
@@ -26,7 +26,7 @@ def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Build
             parts.first.to(lo.type),
             parts.total.to(lo.type),
         )
-        end = index + 1 if parts.end is None else parts.end.to(lo.type)
+        end = parts.end.to(lo.type)
 
         def equal_parts() -> list[Expr]:
             each = steps // count

@@ -209,7 +209,7 @@ class PlannedOrder(TileOrder):
         lowering = join and Join(
             join, role, machine, language, units.memory, size, offset, units.repeats
         )
-        parts = Parts(piece.count, piece.index)
+        parts = Parts(piece.count, piece.index, piece.index + 1)
         if is_invariant and lowering:
             hand_in = functools.partial(lowering.hand_in_chunk, piece)
             parts = loop_over_chunks(split, join, piece, language, hand_in)

@@ -30,14 +30,13 @@ module attributes {gpu.container_module} {
   // CHECK-SAME:  %[[N:[a-z0-9]*]]: index
   // CHECK:       scf.if
   // CHECK:       %[[WIDE:.*]] = arith.index_castui %[[N]]
+  // CHECK:       %[[RESIDENT:.*]] = arith.constant 264
+  // CHECK:       %[[FITTING:.*]] = arith.minui %{{.*}}, %[[RESIDENT]]
+  // CHECK:       %[[WORKERS:.*]] = arith.index_castui %[[FITTING]]
   // CHECK:       %[[COUNTER:.*]] = gpu.alloc
   // CHECK:       gpu.memset %[[COUNTER]]
   // CHECK:       %[[POINTER:.*]] = llvm.inttoptr
   // CHECK:       %[[GRID_X:.*]] = arith.trunci %[[WIDE]]
-  // CHECK:       %[[RESIDENT:.*]] = arith.constant 264
-  // CHECK:       %[[FITTING:.*]] = arith.minui %{{.*}}, %[[RESIDENT]]
-  // CHECK:       %[[CAPPED:.*]] = arith.minui %[[FITTING]]
-  // CHECK:       %[[WORKERS:.*]] = arith.index_castui %[[CAPPED]]
   // CHECK:       gpu.launch_func @kernels::@fill blocks in (%[[WORKERS]],
   // CHECK-SAME:  %[[GRID_X]] : i32, %{{.*}} : i32, %{{.*}} : i32, %[[POINTER]] : !llvm.ptr<1>)
   // CHECK:       gpu.dealloc %[[COUNTER]]

@@ -105,6 +105,7 @@ def storages_at(addresses: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
             with contextlib.suppress(RuntimeError):
                 if tensor.device.type == "cpu" and tensor.untyped_storage().nbytes():
                     live.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+    live.pop(0, None)  # The fake tensors of torch.compile have no memory.
     starts, found, tables = np.array(sorted(live), np.uint64), {}, list(addresses)
     while tables and live:
         table = tables.pop()

@@ -82,6 +82,7 @@ def queue_of(
             if len(known) >= _CACHED_GRIDS:
                 known.clear()
             found = known[grid] = (steps := steps_of(grid, plans)), None, steps
+        latest_memory: Any
         general, latest_memory, steps = found
         if general.buffers and (memory := memory_on(stream)) is not latest_memory:
             queue_steps(general, memory, stream, hooks, arguments)

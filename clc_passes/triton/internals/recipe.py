@@ -41,7 +41,8 @@ _OPTIONS_THAT_ADD_NO_CODE = {
 }
 _SOME_STAY_WHOLE = "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why"
 _LOOPS = ("scf.for", "scf.while")
-_PLACE = re.compile(r'"[^"]*":\d+:\d+')
+_PLACE = re.compile(r'(?m)^#loc.*\n| loc\(.*\)|@"[^"]*"|@[\w.$]+')
+"""Files and modules, which Triton's cache does not tell apart."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`enable`, and `persistent` among other decorators, on a mock GPU."""
 
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -182,6 +183,27 @@ def test_no_form_is_taken_from_a_source_that_has_changed(clock, gpu):
         kernel[TILES, 1, 1](OUT)
     assert "source has changed" in kernel.rivals.dropped["static"]
     assert forms(gpu) == ["grid", "grid"]
+
+
+_MODULE = """
+import triton, triton.language as tl
+
+@triton.jit
+def one():
+    return 1
+
+@triton.jit
+def kernel(out):
+    tl.store(out + tl.program_id(0), one())
+"""
+
+
+def test_the_same_source_in_another_module_has_not_changed(clock, tmp_path):
+    for name, tiles_ in (("first", 1), ("second", TILES)):
+        (path := tmp_path / f"{name}.py").write_text(_MODULE)
+        with enable():
+            compiled = runpy.run_path(str(path), run_name=name)["kernel"][(tiles_,)](OUT)
+    assert ("first" in compiled.asm["source"], compiled.rivals.dropped) == (True, {})
 
 
 def test_a_grid_that_triton_refuses_is_left_to_triton(clock, gpu):

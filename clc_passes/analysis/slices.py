@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..dialect.kernel import block_size, by_value_parameters, parameters
 from ..dialect.loop import LOOP
+from ..dialect.plan_ops import PIECE_ID
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import ancestors, defining_op, descendants, makers_first, own_name
 from .dependence import Dependence
@@ -135,7 +136,15 @@ class Slices:
             for op in code.own
             if (calls_write and own_name(op) in CALLS)
             or (code.effects[op] & writes and self._dependence.memory.writes_global(op))
+            if not any(map(_asks_if_tile_is_cut, ancestors(op)))
         ]
+
+
+def _asks_if_tile_is_cut(op: Operation) -> bool:
+    """A derived split puts early writes under such a branch, once it has proved them apart."""
+    test = defining_op(unwrapped(op.operands)[0]) if own_name(op) == "scf.if" else None
+    makers = map(defining_op, unwrapped(test.operands) if test else [])
+    return any(it is not None and it.name == PIECE_ID.name for it in makers)
 
 
 def _is_entry(block: Block) -> bool:

@@ -89,7 +89,8 @@ PIECE_ID = OpDefinition(
     "clc.piece_id",
     """Numbers the pieces of all the launch's cut tiles, from 0. It is -1 in a whole tile.
 
-    `--clc-instrument` uses it to time pieces. Times the cluster's blocks, it is below 16,384.
+    `--clc-instrument` uses it to time pieces, and a derived split to place early writes.
+    Times the cluster's blocks, it is below 16,384.
     """,
     results=("i32",),
 )

@@ -15,6 +15,7 @@ from ...ir.bindings import Location, Operation, Value, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import captured, defining_op, ops_of, users
 from . import guards, joins
+from .early_writes import keep_for_whole_tiles
 from .editing import BOUNDS, Language, makers, move_after
 from .emitting import Emitter, UnavailableError, convert
 from .positions import moved, start_positions, trips
@@ -84,10 +85,11 @@ def cut(tile: Tile, proof: Proof, language: Language, written: Written | None = 
         it.block != loops[0].block for it in proof.deferred
     )
     tile.freeze()
+    deferred = keep_for_whole_tiles(tile, loops, proof.deferred)
     if must_gather:
-        guards.gather(places, proof.deferred, language)
+        guards.gather(places, deferred, language)
     _end_positions(tile, reduction)
-    move_after(loops[-1], proof.deferred)
+    move_after(loops[-1], deferred)
     try:
         split = _split(tile, proof, starts, written.split_location)
         loops, ends = joins.carry_flags(tile, reduction, folds, language)

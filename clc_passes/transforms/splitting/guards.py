@@ -89,7 +89,7 @@ def _sink(
                     zip(unwrapped(op.results), unwrapped(op.operands)[BOUNDS:], strict=True)
                 )
             if how == "under the guard":
-                _guarded(builder, branch, holds.value, op)
+                guarded(builder, branch, holds.value, op)
             else:
                 builder.move_here([op])
     builder.move_here(rest or [])
@@ -140,9 +140,10 @@ def _are_equal(tile: Tile, one: Value, other: Value) -> bool:
     return tile.lifter.term(one) is tile.lifter.term(other)
 
 
-def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> None:
+def guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> Operation:
+    """Put `op` under a branch whose other arm gives zeroes."""
     results = unwrapped(op.results)
-    branch = builder.op(like.name, [test], [it.type for it in results], regions=2)
+    branch = builder.op(named_like(like, "scf.if"), [test], [it.type for it in results], regions=2)
     for old, new in zip(results, unwrapped(branch.results), strict=True):
         old.replace_all_uses_with(new)
     with builder.at(builder.block(branch)):
@@ -162,6 +163,7 @@ def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> N
             splat(builder, zero.value, it.type) for zero, it in zip(zeros, results, strict=True)
         )
         builder.op(named_like(like, "scf.yield"), list(spread))
+    return branch
 
 
 def gather(places: list[Operation], deferred: list[Operation], language: Language) -> None:

@@ -270,3 +270,35 @@ def test_a_division_loses_its_sign_only_where_no_round_is_negative(shift, scale,
     clc.check(kernel, X, np.array([0, 200], np.int32), out, grid=1, schedules=2)
     places = (np.arange(7)[:, None] * scale + np.arange(32) + shift).astype(np.int32)
     np.testing.assert_allclose(out, X.ravel()[16 + np.fmod(places, 16)].sum(0), atol=1e-4)
+
+
+@triton.jit
+def appends(x, offsets, out, same_x, counts, IS_GUARDED: tl.constexpr):
+    """It writes a row before the loop, and may read it back through another argument."""
+    lanes = tl.arange(0, 32)
+    ticket = tl.atomic_add(counts + tl.program_id(0), 1)
+    tl.store(same_x + (tl.program_id(0) * 37 + ticket) * 32 + lanes, 100.0, tl.program_id(0) < 2)
+    lo, hi = bounds(offsets)
+    if IS_GUARDED and lo == hi:
+        return
+    total = tl.zeros([32], tl.float32)
+    for row in range(lo, hi):
+        total += tl.load(x + row * 32 + lanes)
+    tl.store(out + tl.program_id(0) * 32 + lanes, total + ticket)
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+@pytest.mark.parametrize("is_aliased", [False, True])
+@pytest.mark.parametrize("is_invariant", [False, True])
+def test_a_write_before_the_loop_happens_once_and_in_its_order(
+    is_guarded, is_aliased, is_invariant
+):
+    types, offsets = TYPES | {"same_x": "*fp32:16", "counts": "*i32"}, np.int32([0, 37, 40, 40])
+    options = {"split": True, "batch_invariant": is_invariant, "num_warps": 1, "strategy": "grid"}
+    kernel = compile(appends, types, {"IS_GUARDED": is_guarded}, "sm_90", **options)
+    assert not kernel.metadata.clc_whole_reason
+    x, out, counts = X.copy(), np.zeros((3, 32), np.float32), np.ones(3, np.int32)
+    same_x = x if is_aliased else X.copy()
+    clc.check(kernel, x, offsets, out, same_x, counts, grid=3, schedules=1, force_cuts=True)
+    assert (counts == 2).all() and (same_x[[1, 38]] == 100).all()
+    np.testing.assert_allclose(out[:2], np.add.reduceat(x[:40], [0, 37]) + 1, atol=1e-3)

@@ -24,7 +24,7 @@ def loops_over_tiles(kernel):
     """Whether the partition that loads has a loop around its K loop, or fused with it."""
     parts = re.split(r"\bdefault \{|\bpartition\d\(", kernel.asm["ttgir"])[1:]
     loading = next(it for it in parts if "async_tma_copy_global_to_local" in it)
-    return "arith.remui" in loading or "clc_load_result" in loading
+    return "arith.divui" in loading or "clc_load_result" in loading
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,9 @@ _RARE_REGISTER = re.compile(r"gridid|nsmid|clock(64)?|globaltimer|cluster\.n?cta
 
 
 def assumed_lacks(op: Operation) -> Lack:
-    """For a pass, which has no front end to ask. A vendored MLIR may have any back end."""
-    return Lack.NONE if bindings_of(op) == UPSTREAM else Lack.ALL
+    """For a pass, which has no front end to ask. A vendored MLIR may have any back end, but one
+    that compiles for Blackwell has the intrinsics of CLC."""
+    return Lack.NONE if bindings_of(op) == UPSTREAM else ~Lack.CLC_OPS
 
 
 def respell(root: Operation, lacks: Lack, target: Target) -> None:
@@ -69,7 +70,7 @@ def respell(root: Operation, lacks: Lack, target: Target) -> None:
                 _relaxed_to_volatile(op)
         elif op.name == "llvm.fence" and (scope := str(attribute(op, "syncscope"))) in _SCOPES:
             if Lack.FENCES in lacks:
-                _respell_fence(op, _SCOPES[scope])
+                _respell_fence(op, _SCOPES[scope], lacks)
         elif op.name.startswith("nvvm.clusterlaunchcontrol."):
             if Lack.CLC_OPS in lacks:
                 _respell_clc(op)
@@ -175,8 +176,12 @@ def _relaxed_to_volatile(access: Operation) -> None:
         replace_op(access, unwrapped(volatile.results))
 
 
-def _respell_fence(fence: Operation, scope: str) -> None:
-    Builder.before(fence).op("nvvm.memory.barrier", scope=f"#nvvm.mem_scope<{scope}>")
+def _respell_fence(fence: Operation, scope: str, lacks: Lack) -> None:
+    builder = Builder.before(fence)
+    if Lack.RARE_INTRINSICS in lacks:
+        Asm(f"membar.{'gl' if scope == 'gpu' else scope};").emit(builder)
+    else:
+        builder.op("nvvm.memory.barrier", scope=f"#nvvm.mem_scope<{scope}>")
     fence.erase()
 
 

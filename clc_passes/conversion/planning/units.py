@@ -16,7 +16,7 @@ from ..orders import Located, TileOrder
 from ..schedulers.shared_words import SharedWords
 from .aliasing import stay_fixed
 from .choice import ChosenPlan
-from .chunks import loop_over_chunks
+from .chunks import chunks_of, loop_over_chunks
 from .costs import Evaluation
 from .homes import Homes
 from .join import ANSWER_BYTES, Join, Piece
@@ -25,7 +25,7 @@ from .last_wave import LastWave, whole_tile
 from .longest_first import LongestFirst, Unit
 from .memory import NO_SEAT, PlanMemory
 from .placement import TICKET_BYTES, placed
-from .split import lower_split
+from .split import Parts, lower_split
 
 _UNIT_BYTES = 32
 
@@ -71,6 +71,12 @@ class Units:
             return self._longest_first(role, index)
         return self._last_wave(index)
 
+    def _uniform(self, value: Expr) -> Expr:
+        """Otherwise ptxas takes the whole tile for divergent, and uses no uniform registers."""
+        machine = self.machine
+        has_whole_warps = math.prod(machine.block or [1]) % machine.target.warp_size == 0
+        return machine.warp_uniform(value) if has_whole_warps else value
+
     def _last_wave(self, index: Expr) -> _Found:
         builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
         space, zero = self.order.space, builder.const(0)
@@ -88,10 +94,11 @@ class Units:
         wave = LastWave(tiles, shares, steps, chosen.pace, machine.cluster_blocks > 1)
         unit, seat = wave.unit(index), zero
         if chosen.plan.slot_bytes:
-            (seat,) = machine.step(
-                "seat",
-                lambda: builder.update_if(needs_seat, lambda: [memory.seat(tiles, owner)], [zero]),
-            )
+
+            def take_seat() -> Exprs:
+                return [self._uniform(memory.seat(tiles, owner))]
+
+            (seat,) = machine.step("seat", lambda: builder.update_if(needs_seat, take_seat, [zero]))
             unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
         tile, piece, count, slot, cut = unit
         found = Piece(piece, count, lambda: [slot, seat])
@@ -202,11 +209,14 @@ class PlannedOrder(TileOrder):
         lowering = join and Join(
             join, role, machine, language, units.memory, size, offset, units.repeats
         )
-        chunk = None
+        parts = Parts(piece.count, piece.index, piece.index + 1)
         if is_invariant and lowering:
             hand_in = functools.partial(lowering.hand_in_chunk, piece)
-            chunk = loop_over_chunks(split, join, piece, language, hand_in)
+            parts = loop_over_chunks(split, join, piece, language, hand_in)
+        elif is_invariant and split:
+            with builder.at(split):
+                parts = chunks_of(split, piece, builder)
         if split:
-            lower_split(split, chunk or piece, found.cut, language)
+            lower_split(split, parts, found.cut, builder)
         if lowering:
-            lowering.lower(piece, chunk.count if chunk else None)
+            lowering.lower(piece, parts.total if is_invariant else None)

@@ -9,7 +9,7 @@ from ...analysis.reductions.carried import element_type, holds_floats
 from ...analysis.slices import is_early_return
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder
-from ...ir.traversal import ops_of, own_name, owner_of, terminator, users
+from ...ir.traversal import captured, defining_op, ops_of, own_name, owner_of, terminator, users
 from .editing import (
     BOUNDS,
     Copies,
@@ -89,7 +89,7 @@ def _sink(
                     zip(unwrapped(op.results), unwrapped(op.operands)[BOUNDS:], strict=True)
                 )
             if how == "under the guard":
-                _guarded(builder, branch, holds.value, op)
+                guarded(builder, branch, holds.value, op)
             else:
                 builder.move_here([op])
     builder.move_here(rest or [])
@@ -119,7 +119,7 @@ def _in_a_row(
         return found
 
     ones, others = trace(one, True), trace(other, False)
-    if ones[-1] != others[-1] and tile.lifter.term(ones[-1]) is not tile.lifter.term(others[-1]):
+    if ones[-1] != others[-1] and not _are_equal(tile, ones[-1], others[-1]):
         return None
     if len(others) == 1:
         return one
@@ -128,9 +128,22 @@ def _in_a_row(
     return other
 
 
-def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> None:
+def _are_equal(tile: Tile, one: Value, other: Value) -> bool:
+    """The tile was analysed before the branch was taken apart, so it knows no op made since."""
+    pending, seen = [one, other], set[Operation]()
+    while pending:
+        if (op := defining_op(pending.pop())) is not None and op not in seen:
+            if op not in tile.footprints.code.effects:
+                return False
+            seen.add(op)
+            pending += captured(op)
+    return tile.lifter.term(one) is tile.lifter.term(other)
+
+
+def guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> Operation:
+    """Put `op` under a branch whose other arm gives zeroes."""
     results = unwrapped(op.results)
-    branch = builder.op(like.name, [test], [it.type for it in results], regions=2)
+    branch = builder.op(named_like(like, "scf.if"), [test], [it.type for it in results], regions=2)
     for old, new in zip(results, unwrapped(branch.results), strict=True):
         old.replace_all_uses_with(new)
     with builder.at(builder.block(branch)):
@@ -150,6 +163,7 @@ def _guarded(builder: Builder, like: Operation, test: Value, op: Operation) -> N
             splat(builder, zero.value, it.type) for zero, it in zip(zeros, results, strict=True)
         )
         builder.op(named_like(like, "scf.yield"), list(spread))
+    return branch
 
 
 def gather(places: list[Operation], deferred: list[Operation], language: Language) -> None:

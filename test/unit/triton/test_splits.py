@@ -57,6 +57,12 @@ def folds(x, offsets, out, HOW: tl.constexpr):
         for row in range(hi - 1, lo - 1, -1):
             score = tl.floor(tl.load(x + row * 32 + lanes) / 4)
             first, second = tl.maximum(first, score), tl.where(score > first, row * 1.0, second)
+    elif HOW == "scaled under its guard":
+        if hi > lo + 1:
+            factor = tl.load(x + lanes)
+            for row in range(lo, hi):
+                first += tl.load(x + row * 32 + lanes) * factor
+            first *= factor
     elif HOW == "a descriptor":
         rows, at = tl.make_tensor_descriptor(x, [41, 32], [32, 1], [1, 32]), lo
         for _ in range(hi - lo):
@@ -97,7 +103,15 @@ def check_cuts(kernel, constants, **options):
 
 
 @pytest.mark.parametrize(
-    "how", ["a sink", "masked pieces", "a score loaded twice", "argmax with ties", "a descriptor"]
+    "how",
+    [
+        "a sink",
+        "masked pieces",
+        "a score loaded twice",
+        "argmax with ties",
+        "a descriptor",
+        "scaled under its guard",
+    ],
 )
 def test_cut_tiles_give_what_whole_tiles_give(how):
     check_cuts(folds, {"HOW": how})
@@ -235,3 +249,56 @@ def test_a_launch_has_a_plan(gpu):
     persistent(folds, split=True)[(3,)](x, offsets, x, "a sink")
     persistent(folds, split=True)[(3,)](x, offsets, x, "a sink", split=False)
     assert [bool(it.metadata.clc_plan) for it in gpu.launches] == [True, False]
+
+
+@triton.jit
+def paged(x, offsets, out, SHIFT: tl.constexpr, SCALE: tl.constexpr):
+    lanes, total = tl.arange(0, 32), tl.zeros([32], tl.float32)
+    for step in range(tl.cdiv(tl.load(offsets + 1), 32)):
+        total += tl.load(x + 16 + (step * SCALE + lanes + SHIFT) % 16)
+    tl.store(out + lanes, total)
+
+
+@pytest.mark.parametrize(
+    ("shift", "scale", "is_unsigned"), [(0, 32, True), (-5, 32, False), (0, 2**30, False)]
+)
+def test_a_division_loses_its_sign_only_where_no_round_is_negative(shift, scale, is_unsigned):
+    constants = {"SHIFT": shift, "SCALE": scale}
+    kernel = compile(paged, TYPES, constants, "sm_90", strategy="grid", split=True, num_warps=1)
+    assert bool(re.search(r"arith.remui .*tensor", kernel.asm["ttir"])) == is_unsigned
+    out = np.zeros(32, np.float32)
+    clc.check(kernel, X, np.array([0, 200], np.int32), out, grid=1, schedules=2)
+    places = (np.arange(7)[:, None] * scale + np.arange(32) + shift).astype(np.int32)
+    np.testing.assert_allclose(out, X.ravel()[16 + np.fmod(places, 16)].sum(0), atol=1e-4)
+
+
+@triton.jit
+def appends(x, offsets, out, same_x, counts, IS_GUARDED: tl.constexpr):
+    """It writes a row before the loop, and may read it back through another argument."""
+    lanes = tl.arange(0, 32)
+    ticket = tl.atomic_add(counts + tl.program_id(0), 1)
+    tl.store(same_x + (tl.program_id(0) * 37 + ticket) * 32 + lanes, 100.0, tl.program_id(0) < 2)
+    lo, hi = bounds(offsets)
+    if IS_GUARDED and lo == hi:
+        return
+    total = tl.zeros([32], tl.float32)
+    for row in range(lo, hi):
+        total += tl.load(x + row * 32 + lanes)
+    tl.store(out + tl.program_id(0) * 32 + lanes, total + ticket)
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+@pytest.mark.parametrize("is_aliased", [False, True])
+@pytest.mark.parametrize("is_invariant", [False, True])
+def test_a_write_before_the_loop_happens_once_and_in_its_order(
+    is_guarded, is_aliased, is_invariant
+):
+    types, offsets = TYPES | {"same_x": "*fp32:16", "counts": "*i32"}, np.int32([0, 37, 40, 40])
+    options = {"split": True, "batch_invariant": is_invariant, "num_warps": 1, "strategy": "grid"}
+    kernel = compile(appends, types, {"IS_GUARDED": is_guarded}, "sm_90", **options)
+    assert not kernel.metadata.clc_whole_reason
+    x, out, counts = X.copy(), np.zeros((3, 32), np.float32), np.ones(3, np.int32)
+    same_x = x if is_aliased else X.copy()
+    clc.check(kernel, x, offsets, out, same_x, counts, grid=3, schedules=1, force_cuts=True)
+    assert (counts == 2).all() and (same_x[[1, 38]] == 100).all()
+    np.testing.assert_allclose(out[:2], np.add.reduceat(x[:40], [0, 37]) + 1, atol=1e-3)

@@ -2,7 +2,9 @@
 
 import gc
 import os
+import time
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -13,6 +15,7 @@ from cuda.bindings import driver as cuda  # noqa: E402
 from overlapping import capture  # noqa: E402
 
 from benchmarks.harness import timing  # noqa: E402
+from clc_passes.runtime import DeviceArray  # noqa: E402
 from clc_passes.triton import persistent  # noqa: E402
 
 pytestmark = pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU alone")
@@ -114,6 +117,22 @@ def test_a_graph_that_torch_does_not_know_keeps_its_own_workspace(work):
         work.launch(work.split)
         torch.cuda.synchronize()
     assert used_bytes() - before <= 4 * MIB
+
+
+def test_memory_may_be_freed_during_a_capture(work):
+    """Each capture takes back the workspace of the graph before it."""
+    compiled, stream = work.launch(work.split)[3, 1, 1], timing.new_stream()
+    arguments, before = (work.ones, work.ones, work.offsets, work.out), used_bytes()
+
+    def launch(stream):
+        arrays.clear()
+        compiled(*arguments, stream=stream)
+
+    for _ in range(20):
+        arrays = [DeviceArray(np.zeros(2**20))]
+        cuda.cuGraphDestroy(capture(launch, stream))
+        time.sleep(0.01)  # The driver reports a graph's end from a thread of its own.
+    assert used_bytes() - before < 3 * work.workspace
 
 
 @triton.jit

@@ -93,6 +93,7 @@ def test_graphs_from_one_stream_replay_concurrently(torch, counter):
 
 def test_destroyed_graphs_give_their_counters_back(torch, counter, allocations):
     arguments = _tensors(torch, counter, 10)
+    gc.collect()  # Torch spoils a capture if it destroys another test's graph during it.
     for _ in range(60):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):

@@ -78,7 +78,7 @@ class Sharing:
         waves, left = divide(tiles, self._workers)
         # A very short last wave may be only the estimate's error.
         has_tail = (left * 2 <= self._workers) & (left * _SHORTEST_TAIL > self._workers)
-        is_sparse = tiles * 4 <= self._saturating * 3
+        is_sparse = tiles < self._saturating
         return waves.eq(0).select(is_sparse, has_tail & (waves < _WAVES_WITH_A_TAIL))
 
     def load_of(self, sample: Expr, weight: Expr, threshold: Expr) -> Load:

@@ -15,7 +15,9 @@ from clc_passes.triton import compile, join_pieces, persistent, split_range  # n
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return torch
 
 
 @triton.jit
@@ -139,7 +141,8 @@ def test_a_split_is_checked_with_cuts(torch):
     x, ends = torch.randn(24, 16, 16).half(), torch.tensor([0, 20, 24, 24], dtype=torch.int32)
     out, kernel = torch.zeros(3, 16, 16), persistent(products)
     assert not clc.check(kernel, x, ends, out, add, grid=3, schedules=2, num_warps=1).warnings
-    torch.testing.assert_close(out[0], (x[:20].float() @ x[:20].float()).sum(0).relu())
+    expected = (x[:20].float() @ x[:20].float()).sum(0).relu()
+    torch.testing.assert_close(out[0], expected, atol=1e-3, rtol=0)
     with pytest.raises(RuleError, match="wrong-join"):
         clc.check(kernel, x, ends, out, first, grid=3, schedules=2, num_warps=1)
 

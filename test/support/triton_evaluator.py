@@ -75,7 +75,7 @@ class Program:
             ranges = list(zip(starts, [*starts[1:], hi], strict=True))
             pieces = [None] * len(ranges)
             for at in rng.permutation(len(ranges)):
-                run = _Run(self, arguments, memory, tile)
+                run = _Run(self, arguments, memory, tile, at if len(ranges) > 1 else -1)
                 run.until("clc.split_range")
                 pieces[at] = run.until("clc.join_pieces", ranges[at])
             while pieces[0] is not None and len(pieces) > 1:
@@ -166,8 +166,8 @@ _IGNORED = ("assume", "barrier", "local_barrier", "assert", "print")
 class _Run:
     """One piece. It pauses at the split and at the join."""
 
-    def __init__(self, program, arguments, memory, tile):
-        self._memory, self._tile, self._values = memory, tile, {}
+    def __init__(self, program, arguments, memory, tile, piece=-1):
+        self._memory, self._tile, self._piece, self._values = memory, tile, piece, {}
         entry = program.kernel.regions[0].blocks[0]
         given = (
             _layout(str(it.type))[1](value)
@@ -217,6 +217,8 @@ class _Run:
         blocks = [region.blocks[0] if len(region.blocks) else None for region in op.regions]
         if name == "clc.persistent_loop":
             return (yield from self._block(blocks[0], self._tile))
+        if name == "clc.piece_id":
+            return [self._piece]
         if name == "scf.if":
             block = blocks[not operands[0]]
             return [] if block is None else (yield from self._block(block, []))

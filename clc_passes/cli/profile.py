@@ -86,12 +86,14 @@ def _session() -> tuple[Any, Any]:
         from ..triton.version import check_triton
 
         check_triton()
-        from ..triton.profiling.session import Session
+        from ..triton.profiling.session import ProfileSession
         from ..triton.profiling.watching import watching
     except ImportError as error:
         needs_torch = error.name == "torch"
         raise UsageError("it needs torch; install that" if needs_torch else str(error)) from None
-    return Session(lambda text: print(f"{_PROG}: {text}", file=sys.stderr, flush=True)), watching
+    return ProfileSession(
+        lambda text: print(f"{_PROG}: {text}", file=sys.stderr, flush=True)
+    ), watching
 
 
 def _run(program: list[str], is_module: bool) -> None:

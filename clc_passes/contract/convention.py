@@ -15,7 +15,7 @@ from .strategies import PLAIN_GRID, STRATEGIES
 COUNTER_BYTES = 8
 COUNTER_SPACING = SEAT_LINE_BYTES
 """The counters that we hand out have a cache line each, so that kernels do not contend."""
-SEATED = 1
+PER_EXECUTABLE = 1
 """Set in the address of a counter or a table when executions of the launch may overlap, as those
 of a captured one may. Alone, it stands for a counter that could not be had."""
 OWNING_STREAMS = 256

@@ -5,7 +5,7 @@ from typing import Any
 from ..contract.options import TRITON_KEYWORDS
 from ..errors import CompileError
 from .internals import caches, rules
-from .internals.options_key import EVERY_KERNEL, PATTERN, Policy
+from .internals.options_key import EVERY_KERNEL, PATTERN, LaunchPolicy
 from .pytorch import inductor, runners
 from .unknown import warn_of_unknown_triton
 
@@ -40,7 +40,7 @@ def switched_on(pattern: str, options: dict[str, Any], prepares_forms: bool = Fa
             f"enable() takes a pattern of kernels' names, such as 'attention*', found {pattern!r}; "
             "to wrap one kernel, call persistent(kernel)"
         )
-    policy = Policy(PATTERN if pattern.strip("*") else EVERY_KERNEL, prepares_forms)
+    policy = LaunchPolicy(PATTERN if pattern.strip("*") else EVERY_KERNEL, prepares_forms)
     enabled = Enabled(rules.Rule(pattern, TRITON_KEYWORDS.parse(options), policy))
     enabled.__enter__()
     return enabled

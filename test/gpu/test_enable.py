@@ -41,7 +41,7 @@ def test_each_launch_runs_once_in_whichever_form(torch):
         for _ in range(30):
             kernel = count_up[(2**16,)](x, total, num_warps=1)
             torch.cuda.synchronize()
-    assert kernel.rivals.kernels and not kernel.rivals.dropped
+    assert kernel.candidates.kernels and not kernel.candidates.dropped
     assert (x == 30).all() and (total == 30 * 64).all()
 
 

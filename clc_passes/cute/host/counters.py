@@ -3,11 +3,17 @@
 The counters are an array in the kernel's own module, so each device has its own and a launch
 allocates nothing. The host picks one and passes its offset in bytes, the *handle*:
 - Launches on one stream cannot overlap, so a stream owns a counter.
-- Captured launches take lines of `SEATED` counters in turn, which they can safely share.
+- Captured launches take lines of `PER_EXECUTABLE` counters in turn, which they can safely share.
 - A stream that finds none left allocates one in stream order, and the handle is its address.
 """
 
-from ...contract.convention import COUNTER, COUNTER_BYTES, COUNTER_SPACING, OWNING_STREAMS, SEATED
+from ...contract.convention import (
+    COUNTER,
+    COUNTER_BYTES,
+    COUNTER_SPACING,
+    OWNING_STREAMS,
+    PER_EXECUTABLE,
+)
 from ...ir.bindings import Operation
 from ...ir.builder import Expr
 from ...ir.llvm_enums import AtomicOp
@@ -19,9 +25,9 @@ LINES = 4096
 
 _ARRAY = "__clc_counters"
 _ARRAY_BYTES = LINES * COUNTER_SPACING
-_NO_COUNTER = SEATED
+_NO_COUNTER = PER_EXECUTABLE
 """The array's first line is not used, so that this handle is also the address for no counter."""
-_FIRST_SEATED_LINE = 1 + OWNING_STREAMS
+_FIRST_GRAPH_LINE = 1 + OWNING_STREAMS
 
 
 def counter_address(handle: Expr, kernel: Operation) -> Expr:
@@ -58,16 +64,18 @@ def _choose_handle(host: HostCode, stream: Expr) -> list[Expr]:
     builder = host.builder
     status, is_captured = streams.capture_state(host, stream)
     handle = [builder.const(_NO_COUNTER, "i64")]
-    handle = builder.update_if(is_captured, lambda: [_seated_handle(host)], handle)
+    handle = builder.update_if(is_captured, lambda: [_captured_handle(host)], handle)
     is_eager = status.eq(0) & is_captured.eq(0)
     return [status, *builder.update_if(is_eager, lambda: [_stream_handle(host, stream)], handle)]
 
 
-def _seated_handle(host: HostCode) -> Expr:
+def _captured_handle(host: HostCode) -> Expr:
     builder = host.builder
     operands = [host.variable("captured_launches"), builder.const(1, "i64")]
     taken = builder.expr("llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **RELAXED)
-    return (taken % (LINES - _FIRST_SEATED_LINE) + _FIRST_SEATED_LINE) * COUNTER_SPACING | SEATED
+    return (
+        taken % (LINES - _FIRST_GRAPH_LINE) + _FIRST_GRAPH_LINE
+    ) * COUNTER_SPACING | PER_EXECUTABLE
 
 
 def _stream_handle(host: HostCode, stream: Expr) -> Expr:

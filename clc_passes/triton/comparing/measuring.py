@@ -15,7 +15,7 @@ from ...contract.strategies import AUTO, PLAIN_GRID, STRATEGIES
 from ...errors import CompileError, LaunchError
 from ...timeline.recording import blank_records, timeline_of
 from ..internals import forms
-from ..internals.contest import Choice, options_of
+from ..internals.autotuning import FormChoice, options_of
 from ..internals.options_key import FORCED, NEVER
 from .copies import Copies
 from .judging import Judge
@@ -34,7 +34,7 @@ class Bench:
     def __init__(
         self, kernel: Any, arguments: tuple[Any, ...], grid: Any, keywords: dict[str, Any]
     ) -> None:
-        self._kernel, self._grid = forms.Forced(kernel), grid
+        self._kernel, self._grid = forms.ForcedKernel(kernel), grid
         self._copies = Copies(arguments, keywords)
         self._cool = ColdCache()
 
@@ -119,7 +119,7 @@ class Bench:
         if self._kernel.is_tuned:
             self._outputs({})
 
-    def _let_auto_choose(self) -> Choice:
+    def _let_auto_choose(self) -> FormChoice:
         for _ in range(_MOST_LAUNCHES_TO_CHOOSE):
             if choice := forms.choice_of(self._outputs({"strategy": AUTO})[0]):
                 return choice

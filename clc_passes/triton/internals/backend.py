@@ -15,12 +15,20 @@ from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
 from ..version import package_hash
-from . import frame, registers
+from . import registers, template
 from .compiled import PersistentCompiledKernel
-from .options_key import OPTIONS_KEY, REQUEST_KEY, Request, by_name, changed, options_in, request_in
+from .options_key import (
+    OPTIONS_KEY,
+    REQUEST_KEY,
+    CompileRequest,
+    by_name,
+    changed,
+    options_in,
+    request_in,
+)
 from .stages import NeedsEarlyWrapError, Stages, parse
 
-_FRAME_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
+_TEMPLATE_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
 
 def _private_copy(function: Any, **names: Any) -> Any:
@@ -65,8 +73,8 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
 
         def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
             super().add_stages(stages, options, language)
-            compile_frame = functools.partial(_compile_frame, self.target, options)
-            ours = Stages(stages, options, compile_frame, self.recompile)
+            compile_template = functools.partial(_compile_template, self.target, options)
+            ours = Stages(stages, options, compile_template, self.recompile)
             stages.update({name: getattr(ours, name) for name in stages if hasattr(ours, name)})
 
     return Backend
@@ -134,10 +142,10 @@ def _never(*_: Any, **__: Any) -> Any:
     raise AssertionError("an analysis compiles nothing")
 
 
-def _compile_frame(
+def _compile_template(
     target: GPUTarget, theirs: Any, loop: LoopOptions, costs: TileCosts, uses_shared_memory: bool
 ) -> Any:
-    options = {name: getattr(theirs, name) for name in _FRAME_OPTIONS}
-    request = Request(is_frame=True, frame_costs=costs._asdict())
+    options = {name: getattr(theirs, name) for name in _TEMPLATE_OPTIONS}
+    request = CompileRequest(is_template=True, template_costs=costs._asdict())
     options |= {OPTIONS_KEY: by_name(loop), REQUEST_KEY: by_name(request)}
-    return compile_persistent(frame.source(uses_shared_memory), target, options)
+    return compile_persistent(template.source(uses_shared_memory), target, options)

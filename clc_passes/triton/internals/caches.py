@@ -11,8 +11,8 @@ from triton.runtime.jit import JITFunction
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from . import rules
-from .options_key import OPTIONS_KEY, Policy, Request, options_in
-from .recipe import OF_LAUNCH, compile_for_launch, launch_options
+from .launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from .options_key import OPTIONS_KEY, CompileRequest, LaunchPolicy, options_in
 
 _OWN, _CURRENT = "device_caches", "_clc_current_caches"
 _BACKENDS = ("cuda", "hip")
@@ -20,8 +20,8 @@ _BACKENDS = ("cuda", "hip")
 
 class Setting(NamedTuple):
     options: LoopOptions
-    request: Request = OF_LAUNCH
-    policy: Policy = Policy()
+    request: CompileRequest = OF_LAUNCH
+    policy: LaunchPolicy = LaunchPolicy()
 
 
 def _get(kernel: Any) -> Any:

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from ...contract.grid import check_grid, grid_rules
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import MAX_TILES, Dim3
-from . import contest, streams, tuning
-from .contest import Choice
+from . import autotuning, streams, tuner_trials
+from .autotuning import FormChoice
+from .candidates import Candidates, cause_of
 from .launcher import Hooks, Queue, is_heard
-from .occupancy import multiprocessors, residents
+from .occupancy import multiprocessors, resident_programs
 from .options_key import DECORATOR
-from .rivals import Rivals, cause_of
 
-_LAUNCHES_BETWEEN_CONTESTS = 2048
+_LAUNCHES_BETWEEN_TUNINGS = 2048
 _FOR_GOOD = 2**62
 _KNOWN_SHAPES = 4096
 _PLAIN = PLAIN_GRID.name
@@ -34,14 +34,21 @@ class _Timed(NamedTuple):
 class _Shape:
     """Launches whose grids and integer arguments are alike to within a factor of two."""
 
-    def __init__(self, magnitudes: Any, choice: Choice, rivals: list[str], tiles: int) -> None:
-        self.magnitudes, self.choice, self.rivals, self.tiles = magnitudes, choice, rivals, tiles
-        self.untimed_launches = 0 if rivals else _FOR_GOOD
-        self.is_decided = not rivals
-        self.contest: contest.Contest | None = None
+    def __init__(
+        self, magnitudes: Any, choice: FormChoice, candidates: list[str], tiles: int
+    ) -> None:
+        self.magnitudes, self.choice, self.candidates, self.tiles = (
+            magnitudes,
+            choice,
+            candidates,
+            tiles,
+        )
+        self.untimed_launches = 0 if candidates else _FOR_GOOD
+        self.is_decided = not candidates
+        self.tuning: autotuning.Autotuning | None = None
         self.planned: collections.deque[str] = collections.deque()
         self.timed: list[_Timed] = []
-        """The launches of the contest's last plan."""
+        """The launches of the autotuning's last plan."""
 
 
 def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
@@ -61,13 +68,13 @@ class Chooser:
         """`kernel` is the plain form, loaded on `device`. `step_aside` is called if no launch
         of it can ever have a choice."""
         self._kernel, self._device, self._step_aside = kernel, device, step_aside
-        self._rivals: Rivals = kernel.rivals
+        self._candidates: Candidates = kernel.candidates
         self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
         self._residents = 0
         # Until the kernel is analysed, we only know that an order needs a loop and a second wave.
-        least = multiprocessors(device) + 1 if self._rivals.may_loop else contest.LEAST_TILES
-        self._least_tiles = 0 if self._rivals.policy.prepares_forms else least
+        least = multiprocessors(device) + 1 if self._candidates.may_loop else autotuning.LEAST_TILES
+        self._least_tiles = 0 if self._candidates.policy.prepares_forms else least
         self._by_launch: dict[Any, _Shape] = {}
         self._by_magnitudes: dict[Any, _Shape] = {}
         self._latest: _Shape | None = None
@@ -101,7 +108,7 @@ class Chooser:
                     return self._fall_back(form, error, grid, stream, hooks, arguments)
         self._plain(grid, stream, hooks, arguments)
 
-    def latest_choice(self) -> Choice | None:
+    def latest_choice(self) -> FormChoice | None:
         """For the last launch that had a choice, or None while its forms are being timed."""
         if self._latest is None:
             return self._no_choice()
@@ -114,10 +121,12 @@ class Chooser:
         is_plain = shape.choice.form == _PLAIN and shape.choice.in_graphs in (None, _PLAIN)
         return is_plain and shape.is_decided
 
-    def _no_choice(self) -> Choice:
+    def _no_choice(self) -> FormChoice:
         if self._least_tiles <= MAX_TILES:
-            return Choice(_PLAIN, f"the grid has fewer than {self._least_tiles:,} tiles")
-        return Choice(_PLAIN, self._rivals.survey.plain_reason or contest.ALIKE_AND_LARGE)
+            return FormChoice(_PLAIN, f"the grid has fewer than {self._least_tiles:,} tiles")
+        return FormChoice(
+            _PLAIN, self._candidates.analysis.plain_reason or autotuning.ALIKE_AND_LARGE
+        )
 
     def _shape_of(self, key: Any, stream: int) -> _Shape:
         """All that a shape will ever need is compiled at its first launch, unless in a capture."""
@@ -127,9 +136,9 @@ class Chooser:
             if len(self._by_launch) < _KNOWN_SHAPES:
                 self._by_launch[key] = shape
             return shape
-        if tuning.is_trial():
-            return _Shape(magnitudes, Choice(_PLAIN, "an autotuner is timing it"), [], tiles)
-        with self._rivals.lock:
+        if tuner_trials.is_trial():
+            return _Shape(magnitudes, FormChoice(_PLAIN, "an autotuner is timing it"), [], tiles)
+        with self._candidates.lock:
             may_compile = not streams.is_capturing(stream)
             if not self._residents:
                 self._size_up(may_compile)
@@ -144,37 +153,41 @@ class Chooser:
 
     def _size_up(self, may_compile: bool) -> None:
         """Find the least grid that has a choice."""
-        traits, self._least_tiles, self._residents = self._rivals.survey.traits, MAX_TILES + 1, 1
+        traits, self._least_tiles, self._residents = (
+            self._candidates.analysis.traits,
+            MAX_TILES + 1,
+            1,
+        )
         try:
-            if traits and self._rivals.names(contest.LEAST_TILES):
-                self._residents = residents(self._kernel, self._device)
-                self._least_tiles = contest.least_tiles(traits, self._residents)
+            if traits and self._candidates.names(autotuning.LEAST_TILES):
+                self._residents = resident_programs(self._kernel, self._device)
+                self._least_tiles = autotuning.least_tiles(traits, self._residents)
         except Exception as error:
-            self._rivals.dropped["every form"] = cause_of(error)
+            self._candidates.dropped["every form"] = cause_of(error)
         if self._least_tiles > MAX_TILES:
             self._step_aside()
-        elif self._rivals.policy.prepares_forms:
-            for name in self._rivals.names(contest.LEAST_TILES):
+        elif self._candidates.policy.prepares_forms:
+            for name in self._candidates.names(autotuning.LEAST_TILES):
                 self._load(name, may_compile)
 
     def _is_legal(self, grid: Dim3) -> bool:
         """A program that has no decorator gets Triton's own error, from the plain launch."""
-        if self._rivals.policy.asked_by == DECORATOR:
+        if self._candidates.policy.asked_by == DECORATOR:
             check_grid(self._kernel.name, grid, (1, 1, 1))
         return not any(it.is_broken for it in grid_rules(grid, (1, 1, 1)))
 
     @property
     def _traits(self) -> Any:
-        return self._rivals.survey.traits
+        return self._candidates.analysis.traits
 
     def _new_shape(self, magnitudes: Any, tiles: int, may_compile: bool) -> _Shape:
-        names = self._rivals.names(tiles)
-        if (kept := self._recalled(magnitudes)) and contest.lasts(self._traits, kept):
+        names = self._candidates.names(tiles)
+        if (kept := self._recalled(magnitudes)) and autotuning.lasts(self._traits, kept):
             needed = {kept.form, kept.in_graphs or _PLAIN}
             if needed <= {_PLAIN, *names} and all(self._load(it, may_compile) for it in needed):
                 return _Shape(magnitudes, kept, [], tiles)
         loaded = [it for it in names if self._load(it, may_compile)]
-        shape = _Shape(magnitudes, contest.first_guess(self._traits, loaded), loaded, tiles)
+        shape = _Shape(magnitudes, autotuning.first_guess(self._traits, loaded), loaded, tiles)
         if kept and loaded and {kept.form, kept.in_graphs} <= {None, _PLAIN, *loaded}:
             self._decide(shape, kept)
         return shape
@@ -182,34 +195,34 @@ class Chooser:
     def _load(self, name: str, may_compile: bool) -> bool:
         if may_compile and name not in self._queues:
             try:
-                if kernel := self._rivals.kernel(name):
+                if kernel := self._candidates.kernel(name):
                     kernel._init_handles()
                     self._queues[name] = kernel.queue
             except Exception as error:
-                self._rivals.dropped[name] = cause_of(error)
+                self._candidates.dropped[name] = cause_of(error)
         return name in self._queues
 
-    def _recalled(self, magnitudes: Any) -> Choice | None:
-        if not (self._rivals.policy.remembers and (gpu := streams.model_of(self._device))):
+    def _recalled(self, magnitudes: Any) -> FormChoice | None:
+        if not (self._candidates.policy.remembers and (gpu := streams.model_of(self._device))):
             return None
-        kept = self._rivals.store.read("choice", gpu, magnitudes)
-        return Choice(*kept) if kept else None
+        kept = self._candidates.store.read("choice", gpu, magnitudes)
+        return FormChoice(*kept) if kept else None
 
-    def _remember(self, shape: _Shape, choice: Choice) -> None:
+    def _remember(self, shape: _Shape, choice: FormChoice) -> None:
         is_news = (choice.form, choice.in_graphs) != (shape.choice.form, shape.choice.in_graphs)
-        gpu = self._rivals.policy.remembers and streams.model_of(self._device)
+        gpu = self._candidates.policy.remembers and streams.model_of(self._device)
         if gpu and (is_news or not shape.is_decided):
-            self._rivals.store.write(choice, "choice", gpu, shape.magnitudes)
+            self._candidates.store.write(choice, "choice", gpu, shape.magnitudes)
 
-    def _decide(self, shape: _Shape, choice: Choice) -> None:
-        shape.choice, shape.is_decided, shape.contest = choice, True, None
-        shape.untimed_launches = _LAUNCHES_BETWEEN_CONTESTS
+    def _decide(self, shape: _Shape, choice: FormChoice) -> None:
+        shape.choice, shape.is_decided, shape.tuning = choice, True, None
+        shape.untimed_launches = _LAUNCHES_BETWEEN_TUNINGS
 
     def _fall_back(self, name: str, error: Exception, *launch: Any) -> None:
         # If this raises too, the fault is the caller's and the form stays.
         self._plain(*launch)
-        with self._rivals.lock:
-            self._rivals.dropped.setdefault(name, cause_of(error))
+        with self._candidates.lock:
+            self._candidates.dropped.setdefault(name, cause_of(error))
             self._queues.pop(name, None)
             self._by_launch.clear()
             self._by_magnitudes.clear()
@@ -232,8 +245,8 @@ class Chooser:
     def _launch_timed(
         self, shape: _Shape, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> bool:
-        """Make the launch a part of the shape's contest, if that needs one now."""
-        with self._rivals.lock:
+        """Make the launch a part of the shape's autotuning, if that needs one now."""
+        with self._candidates.lock:
             try:
                 if not shape.planned:
                     self._plan(shape)
@@ -241,7 +254,7 @@ class Chooser:
                     return False
                 stopwatch = streams.stopwatch(self._device, stream)
             except Exception as error:
-                self._rivals.dropped["timing"], shape.timed = cause_of(error), []
+                self._candidates.dropped["timing"], shape.timed = cause_of(error), []
                 shape.planned.clear()
                 self._decide(shape, shape.choice)
                 return False
@@ -258,13 +271,13 @@ class Chooser:
             times.insert(0, max(nanoseconds, 1) / tiles)
         shape.timed = []
         try:
-            if shape.contest is None:
-                shape.contest = contest.contest(
-                    self._traits, shape.rivals, shape.tiles, self._residents
+            if shape.tuning is None:
+                shape.tuning = autotuning.autotune(
+                    self._traits, shape.candidates, shape.tiles, self._residents
                 )
-                shape.planned += next(shape.contest)
+                shape.planned += next(shape.tuning)
             else:
-                shape.planned += shape.contest.send(times)
+                shape.planned += shape.tuning.send(times)
         except StopIteration as ended:
             self._remember(shape, ended.value)
             self._decide(shape, ended.value)

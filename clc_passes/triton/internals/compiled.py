@@ -11,17 +11,17 @@ from triton.runtime import driver
 
 from ...contract.strategies import PLAIN_GRID
 from . import launcher
+from .candidates import Candidates
 from .chooser import Chooser
 from .options_key import convention_of
-from .rivals import Rivals
 
 
-class OurKernel(compiler.CompiledKernel):
+class LogicalGridKernel(compiler.CompiledKernel):
     """Is launched with the logical grid and the kernel's own arguments, in any form."""
 
     recompile: Callable[..., "PersistentCompiledKernel"]
-    """Gives the same kernel with some fields of its `LoopOptions` or its `Request` changed."""
-    rivals: Rivals | None = None
+    """Compiles the kernel again, with changes to its `LoopOptions` or its `CompileRequest`."""
+    candidates: Candidates | None = None
     chooser: Chooser | None = None
     queue: launcher.Queue
     """Launches this very binary, once it is loaded."""
@@ -44,7 +44,7 @@ class OurKernel(compiler.CompiledKernel):
         loaded.queue = launcher.queue_of(convention, loaded, theirs, device)
         if convention.parameters:
             loaded._run = launcher.in_tritons_form(loaded.queue)
-        elif self.rivals and self.metadata.target.backend == "cuda":
+        elif self.candidates and self.metadata.target.backend == "cuda":
             own = weakref.ref(self)
             loaded.chooser = Chooser(loaded, device, lambda: _step_aside(own(), theirs))
             loaded._run = loaded.chooser.launch
@@ -52,12 +52,12 @@ class OurKernel(compiler.CompiledKernel):
         loaded.module = None  # or it would unload the binary when it dies
 
 
-def _step_aside(kernel: OurKernel | None, theirs: Callable[..., None]) -> None:
+def _step_aside(kernel: LogicalGridKernel | None, theirs: Callable[..., None]) -> None:
     if kernel is not None:
         kernel._run = theirs
 
 
-class PersistentCompiledKernel(OurKernel):
+class PersistentCompiledKernel(LogicalGridKernel):
     """One that went through our stages."""
 
     def __init__(self, source: Any, *others: Any) -> None:
@@ -67,24 +67,28 @@ class PersistentCompiledKernel(OurKernel):
         self.src.signature = source.signature | added
 
 
-class PlainKernel(OurKernel):
+class PlainKernel(LogicalGridKernel):
     """One that Triton compiled by itself."""
 
-    rivals: Rivals
+    candidates: Candidates
 
     @classmethod
     def of(
-        cls, kernel: Any, rivals: Rivals, recompile: Callable[..., Any], options: dict[str, Any]
+        cls,
+        kernel: Any,
+        candidates: Candidates,
+        recompile: Callable[..., Any],
+        options: dict[str, Any],
     ) -> "PlainKernel":
         class KernelMetadata(type(kernel.metadata)):  # type: ignore[misc]
             """It has our fields too. Reading a reason starts the analysis."""
 
             clc_strategy, clc_plan, clc_options = PLAIN_GRID.name, None, options
-            clc_plain_reason = property(lambda _: rivals.survey.plain_reason)
+            clc_plain_reason = property(lambda _: candidates.analysis.plain_reason)
             clc_whole_reason = property(
-                lambda _: rivals.survey.whole_reason if options.get("split") else ""
+                lambda _: candidates.analysis.whole_reason if options.get("split") else ""
             )
 
         kernel.__class__, kernel.metadata = cls, KernelMetadata(*kernel.metadata)
-        kernel.rivals, kernel.recompile = rivals, recompile
+        kernel.candidates, kernel.recompile = candidates, recompile
         return kernel

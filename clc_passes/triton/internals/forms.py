@@ -9,15 +9,15 @@ from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
 from . import jit
-from .contest import Choice
-from .occupancy import multiprocessors, residents
-from .options_key import Request
+from .autotuning import FormChoice
+from .occupancy import multiprocessors, resident_programs
+from .options_key import CompileRequest
 from .registers import usage_of
 
 _SPILL_WORD_BYTES = 4
 
 
-class Forced:
+class ForcedKernel:
     """A copy of a kernel and the tuners over it, whose launches take options that we dictate."""
 
     latest_grid: Dim3
@@ -29,15 +29,15 @@ class Forced:
             tuner.cache_results, tuner = False, tuner.fn
         self._functions: dict[Any, Any] = {}
 
-    def _standing_for(self, function: Any) -> "Forced":
+    def _standing_for(self, function: Any) -> "ForcedKernel":
         self._function = function
         return self
 
     def launch(self, changes: dict[str, Any], grid: Any, arguments: Any, meta: Any) -> Any:
-        """`changes` are to the loop's options, and to our `Request`."""
+        """`changes` are to the loop's options, and to our `CompileRequest`."""
         self._options = {name: it for name, it in changes.items() if name in LoopOptions._fields}
         request = {name: it for name, it in changes.items() if name not in self._options}
-        self._request = Request(chooses_at_launch=True, **request)
+        self._request = CompileRequest(chooses_at_launch=True, **request)
         return self._top.run(*arguments, grid=grid, warmup=False, **meta)
 
     def run(self, *arguments: Any, grid: Any, **keywords: Any) -> Any:
@@ -62,26 +62,26 @@ def current_sm() -> int:
     return target.arch if target.backend == "cuda" else 0
 
 
-def choice_of(kernel: Any) -> Choice | None:
+def choice_of(kernel: Any) -> FormChoice | None:
     """What `auto` took for the kernel's latest launch, or None if it has yet to decide."""
     if kernel.chooser is not None:
         return kernel.chooser.latest_choice()
     metadata = kernel.metadata
-    if kernel.rivals and kernel.rivals.survey.traits:
-        return Choice(metadata.clc_strategy, "its forms are timed only on NVIDIA GPUs")
+    if kernel.candidates and kernel.candidates.analysis.traits:
+        return FormChoice(metadata.clc_strategy, "its forms are timed only on NVIDIA GPUs")
     if metadata.clc_plan and metadata.clc_strategy == PLAIN_GRID.name:
-        return Choice(PLAIN_GRID.name, "the kernel has a plan, which a plain grid runs best")
+        return FormChoice(PLAIN_GRID.name, "the kernel has a plan, which a plain grid runs best")
     usual = "the kernel or its options need a loop, and this is the GPU's scheduler"
-    return Choice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
+    return FormChoice(metadata.clc_strategy, metadata.clc_plain_reason or usual)
 
 
 def dropped(kernel: Any) -> dict[str, str]:
     """Why `auto` could not use each form that it gave up."""
-    return kernel.rivals.dropped if kernel.rivals else {}
+    return kernel.candidates.dropped if kernel.candidates else {}
 
 
 def can_order(kernel: Any) -> bool:
-    traits = kernel.rivals and kernel.rivals.survey.traits
+    traits = kernel.candidates and kernel.candidates.analysis.traits
     return bool(traits and traits.can_order)
 
 
@@ -93,7 +93,7 @@ def chosen_kernel(kernel: Any) -> Any:
     choice = choice_of(kernel)
     if choice is None or choice.form == kernel.metadata.clc_strategy:
         return kernel
-    return kernel.rivals.kernel(choice.form) or kernel
+    return kernel.candidates.kernel(choice.form) or kernel
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:
@@ -102,5 +102,5 @@ def resources(kernel: Any) -> tuple[int, int, int | None]:
     if not current_sm():
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None
     device = driver.active.get_current_device()
-    blocks = residents(kernel, device) * kernel.metadata.num_ctas
+    blocks = resident_programs(kernel, device) * kernel.metadata.num_ctas
     return *usage_of(kernel.asm["cubin"]), -(-blocks // multiprocessors(device))

@@ -17,8 +17,8 @@ from triton.runtime.jit import JITFunction
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from ..version import package_hash
 from .caches import DEVICE_CACHES, Setting
-from .options_key import DECORATOR, Policy, Request
-from .recipe import compile_for_launch
+from .launch_compile import compile_for_launch
+from .options_key import DECORATOR, CompileRequest, LaunchPolicy
 
 _MARK = "_clc_options"
 
@@ -49,7 +49,7 @@ class PersistentFunction(JITFunction):
     device_caches = DEVICE_CACHES
 
     def __init__(
-        self, kernel: JITFunction, options: LoopOptions, request: Request | None = None
+        self, kernel: JITFunction, options: LoopOptions, request: CompileRequest | None = None
     ) -> None:
         """With a `request`, it is for a measurement, which no rule or kept choice reaches."""
         self.__dict__.update(vars(kernel))
@@ -61,7 +61,7 @@ class PersistentFunction(JITFunction):
     def setting_under(self, enabled: Setting | None) -> Setting:
         """What `enable` asks for fills in the options that the decorator leaves open."""
         if self._request:
-            return Setting(self.loop_options, self._request, Policy(remembers=False))
+            return Setting(self.loop_options, self._request, LaunchPolicy(remembers=False))
         if enabled is None:
             return Setting(self.loop_options)
         both = enabled.options._replace(**self.loop_options.stated())

@@ -5,13 +5,13 @@ from functools import partial
 from operator import index
 from typing import Any, TypeAlias
 
-from ...contract.convention import COUNTER, SEATED, LaunchConvention
+from ...contract.convention import COUNTER, PER_EXECUTABLE, LaunchConvention
 from ...contract.grid import check_grid
 from ...contract.launch import Buffer, LaunchSteps, Memory
 from ...errors import LaunchError
 from ...hardware.limits import Dim3
 from .aliasing import alias_test
-from .occupancy import residents
+from .occupancy import resident_programs
 from .options_key import FORCED, NEVER, request_in
 
 Hooks: TypeAlias = tuple[Any, Any, Any]
@@ -62,10 +62,10 @@ def queue_of(
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
     memory_on = _nvidia_memory(ordinal) if is_nvidia else _AmdMemory
-    workers, are_aliased, is_rival = (
-        residents(kernel, ordinal),
+    workers, are_aliased, is_candidate = (
+        resident_programs(kernel, ordinal),
         alias_test(kernel),
-        request.is_rival,
+        request.is_candidate,
     )
     known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
     """A grid's steps, the memory of its latest stream, and the steps on that stream."""
@@ -97,7 +97,7 @@ def queue_of(
         steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> None:
         def start(added: Any) -> None:
-            if is_rival and any(added[at] <= SEATED for at, _ in steps.buffers):
+            if is_candidate and any(added[at] <= PER_EXECUTABLE for at, _ in steps.buffers):
                 raise LaunchError("the GPU has no memory left for the form's counters")
             queue_binary(steps.grid, stream, hooks, arguments, added)
 
@@ -172,7 +172,7 @@ class _AmdMemory:
         own = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
         with torch.cuda.stream(own):
             if torch.cuda.is_current_stream_capturing():
-                return SEATED
+                return PER_EXECUTABLE
             return torch.zeros(1, dtype=torch.int64, device="cuda")
 
     def release(self, buffer: Buffer, argument: Any) -> None:

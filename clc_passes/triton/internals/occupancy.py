@@ -16,10 +16,10 @@ _AMD_WAVES_PER_SIMD = 8
 _BARRIER_ID = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(?:sync|arrive)[\w.]*\s+([%\w]+)")
 
 
-def residents(kernel: Any, ordinal: int) -> int:
+def resident_programs(kernel: Any, ordinal: int) -> int:
     """The programs of a loaded `CompiledKernel` that a GPU holds at once. It is never 0."""
     is_amd = kernel.metadata.target.backend == "hip"
-    count = (_amd_residents if is_amd else _nvidia_residents)(kernel, ordinal)
+    count = (_amd_resident_programs if is_amd else _nvidia_resident_programs)(kernel, ordinal)
     if count == 0:
         metadata = kernel.metadata
         raise LaunchError(
@@ -30,7 +30,7 @@ def residents(kernel: Any, ordinal: int) -> int:
     return count
 
 
-def _nvidia_residents(kernel: Any, ordinal: int) -> int:
+def _nvidia_resident_programs(kernel: Any, ordinal: int) -> int:
     from ...runtime.device import device_at
     from ...runtime.occupancy import resident_workers
 
@@ -63,7 +63,7 @@ def _tensor_memory_blocks(kernel: Any, columns: int) -> int:
     return blocks_sharing_tensor_memory(target, columns, highest + 1)
 
 
-def _amd_residents(kernel: Any, ordinal: int) -> int:
+def _amd_resident_programs(kernel: Any, ordinal: int) -> int:
     """An estimate, since our runtime cannot ask HIP. LLVM states the waves that a SIMD holds."""
     properties, metadata = _properties(ordinal), kernel.metadata
     stated = re.findall(r"; Occupancy: (\d+)", kernel.asm["amdgcn"])

@@ -16,18 +16,18 @@ DECORATOR, PATTERN, EVERY_KERNEL = "decorator", "pattern", "every kernel"
 CHOSEN, NEVER, FORCED = "chosen", "never", "forced"
 
 
-class Request(NamedTuple):
+class CompileRequest(NamedTuple):
     """What our own code asks of a compile."""
 
     chooses_at_launch: bool = False
     """Whether `auto` may leave a wrapped kernel plain, for its launches to choose a form."""
     may_wrap_late: bool = True
-    is_rival: bool = False
+    is_candidate: bool = False
     """Whether it is a form for `auto`, which must be shown to give the plain kernel's bits."""
-    is_frame: bool = False
+    is_template: bool = False
     """Whether it is only the code around a tile, into which finished PTX will be set."""
-    frame_costs: Mapping[str, bool] | None = None
-    """For the frame of a loop, the `TileCosts` of the kernel that it will hold."""
+    template_costs: Mapping[str, bool] | None = None
+    """For the template of a loop, the `TileCosts` of the kernel that it will hold."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
     cuts: str = CHOSEN
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     """Whether its join is to be the slower one that needs fewer registers."""
 
 
-class Policy(NamedTuple):
+class LaunchPolicy(NamedTuple):
     """How launches treat a kernel. It changes no binary."""
 
     asked_by: str = DECORATOR
@@ -59,13 +59,13 @@ def options_in(stored: Mapping[str, Any]) -> LoopOptions:
     return LoopOptions(**found) if isinstance(found, Mapping) else LoopOptions(*found)
 
 
-def request_in(stored: Mapping[str, Any]) -> Request:
+def request_in(stored: Mapping[str, Any]) -> CompileRequest:
     found = stored.get(REQUEST_KEY, {})
-    return Request(**found) if isinstance(found, Mapping) else Request(*found[:1])
+    return CompileRequest(**found) if isinstance(found, Mapping) else CompileRequest(*found[:1])
 
 
 def changed(stored: dict[str, Any], **changes: Any) -> dict[str, Any]:
-    """Triton's options, with some fields of their `LoopOptions` or their `Request` changed."""
+    """A copy of Triton's options, with changes to their `LoopOptions` or `CompileRequest` changed."""
     return stored | {
         key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
         for key, own in ((OPTIONS_KEY, options_in(stored)), (REQUEST_KEY, request_in(stored)))

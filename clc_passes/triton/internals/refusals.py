@@ -39,9 +39,9 @@ def reason_for_plain_grid(options: Any, ours: LoopOptions) -> str | None:
     if _chip(options) not in TARGETS:
         reasons.append(f"{_chip(options)}: clc-passes does not know this chip")
     if reasons and (ours.max_workers or ours.strategy not in (AUTO, PLAIN_GRID.name)):
-        wish = "max_workers" if ours.max_workers else f"strategy '{ours.strategy}'"
+        asked = "max_workers" if ours.max_workers else f"strategy '{ours.strategy}'"
         raise RefusedConfigError(
-            f"cannot use {wish} with {reasons[0]}; leave it out to get a plain grid"
+            f"cannot use {asked} with {reasons[0]}; leave it out to get a plain grid"
         )
     return reasons[0] if reasons else None
 

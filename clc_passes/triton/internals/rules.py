@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...contract.options import LoopOptions
-from .options_key import Policy
+from .options_key import LaunchPolicy
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
     pattern: str
     options: LoopOptions
-    policy: Policy
+    policy: LaunchPolicy
 
 
 active: tuple[Rule, ...] = ()

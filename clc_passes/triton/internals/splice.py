@@ -1,4 +1,4 @@
-"""Sets a finished kernel's PTX into a frame, as its tile. A frame is a loop, or a plan's code."""
+"""Inserts a finished kernel's PTX into a template: the code of a loop or a plan around a tile."""
 
 import re
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _ENTRY = re.compile(
     r"(?P<directives>.*?)^\{\n(?P<body>.*?// -- End function\n)\}(?P<after>.*)",
     re.S | re.M,
 )
-_FRAME_NOISE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
+_TEMPLATE_NOISE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
 
 
 class SpliceError(Exception):
@@ -29,14 +29,14 @@ class _Entry(NamedTuple):
     after: str
 
 
-def splice(kernel: str, frame: str, state_offset: int, added_count: int, repeats: bool) -> str:
-    """The frame's state moves to `state_offset`. Its last `added_count` parameters before
+def splice(kernel: str, template: str, state_offset: int, added_count: int, repeats: bool) -> str:
+    """The template's state moves to `state_offset`. Its last `added_count` parameters before
     Triton's own follow the author's, and any before those are the author's too."""
-    inner, outer = _entry(kernel), _entry(frame)
+    inner, outer = _entry(kernel), _entry(template)
     own, theirs = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
     scratch, shared = -_SCRATCH_PARAMETERS, len(theirs) - added_count - _SCRATCH_PARAMETERS
-    if shared < 0 or theirs[:shared] not in ([], own[:scratch]) or frame.count(PLACEHOLDER) != 1:
-        raise SpliceError("the frame does not fit the kernel")
+    if shared < 0 or theirs[:shared] not in ([], own[:scratch]) or template.count(PLACEHOLDER) != 1:
+        raise SpliceError("the template does not fit the kernel")
 
     def renamed(text: str) -> str:
         name = re.escape(outer.head.split()[-1])
@@ -47,7 +47,7 @@ def splice(kernel: str, frame: str, state_offset: int, added_count: int, repeats
         )
 
     parameters = ",\n".join([*own[:scratch], *map(renamed, theirs[shared:scratch]), *own[scratch:]])
-    loop = renamed(_FRAME_NOISE.sub("", outer.body)).replace("$L__", "$L__clc_")
+    loop = renamed(_TEMPLATE_NOISE.sub("", outer.body)).replace("$L__", "$L__clc_")
     start, rest = loop.replace(_SHARED, f"{_SHARED}+{state_offset}").split(PLACEHOLDER)
     operands, _, rest = rest.partition("\n")
     end = rest[rest.index("// end inline asm") :]
@@ -70,7 +70,7 @@ def _entry(ptx: str) -> _Entry:
 
 
 def _tile(body: str, operands: list[str], repeats: bool) -> str:
-    """The inner braces keep the kernel's registers apart from the frame's, which have the same
+    """The inner braces keep the kernel's registers apart from the template's, which have the same
     names. In a loop, the thread's index is made to depend on the tile's top bit, which is zero:
     ptxas cannot know that, and so hoists nothing that follows from it."""
     sources = dict(zip(_GRID_REGISTERS, operands, strict=True))

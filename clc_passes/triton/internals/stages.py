@@ -16,15 +16,15 @@ from ...contract.strategies import PLAIN_GRID
 from ...errors import CompileError
 from ..lowering import ttir
 from ..lowering.library import LIBRARY_NAME, place_state, state_offset
-from ..lowering.lower import Lowered, Wish, lower
+from ..lowering.lower import CompileOptions, Lowered, lower
 from ..lowering.recording import with_recording
 from . import registers
+from .fused_products import rounds_alike
 from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
-from .rounding import rounds_alike
 from .splice import SpliceError, splice
 
-CompileFrame: TypeAlias = Callable[[LoopOptions, TileCosts, bool], Any]
+CompileTemplate: TypeAlias = Callable[[LoopOptions, TileCosts, bool], Any]
 """From the loop's options, the tiles' costs and whether they use shared memory."""
 
 _INVALID_ATTRIBUTE = "clc_has_no_dialect"
@@ -41,15 +41,15 @@ class Stages:
     _lowered: Lowered
 
     def __init__(
-        self, stages: dict[str, Callable[..., Any]], options: Any, compile_frame: CompileFrame,
-        recompile: Callable[..., Any],
+        self, stages: dict[str, Callable[..., Any]], options: Any,
+        compile_template: CompileTemplate, recompile: Callable[..., Any],
     ) -> None:  # fmt: skip
         self._theirs, self._options, self._request = (
             dict(stages),
             options,
             request_in(vars(options)),
         )
-        self._compile_frame, self._recompile = compile_frame, recompile
+        self._compile_template, self._recompile = compile_template, recompile
         self._cubins: dict[str, bytes] = {}
 
     def ttir(self, module: Any, metadata: dict[str, Any]) -> Any:
@@ -78,7 +78,9 @@ class Stages:
         if is_grid and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
-            self._lowered = lower(inlined_text(parse(text, module.context)), self._wish(ours))
+            self._lowered = lower(
+                inlined_text(parse(text, module.context)), self._compile_options(ours)
+            )
         metadata["clc_plan"] = self._lowered.plan and dataclasses.asdict(self._lowered.plan)
         metadata["clc_watched_pairs"] = self._lowered.watched_pairs
         metadata["clc_strategy"] = self._lowered.strategy
@@ -103,22 +105,22 @@ class Stages:
             text = self._theirs["llir"](module, metadata)
         self._state_offset, state_bytes = state_offset(metadata["shared"]), lowered.state_bytes
         if lowered.is_spliced:
-            self._frame = self._frame_for(text, metadata)
-            state_bytes = self._frame.metadata.shared
+            self._template = self._template_for(text, metadata)
+            state_bytes = self._template.metadata.shared
         elif state_bytes:
             text = place_state(text, self._state_offset)
         with_state = self._state_offset + state_bytes if state_bytes else 0
         metadata["shared"] = max(metadata["shared"], with_state, least_shared_bytes)
         return text
 
-    def _frame_for(self, llir: str, metadata: dict[str, Any]) -> Any:
+    def _template_for(self, llir: str, metadata: dict[str, Any]) -> Any:
         if self._lowered.loop is not None:
             uses_shared_memory = metadata["shared"] > 0 or ".shared" in llir  # as assembly may
-            return self._compile_frame(*self._lowered.loop, uses_shared_memory)
-        frame = self._recompile(is_frame=True, is_rival=False)
+            return self._compile_template(*self._lowered.loop, uses_shared_memory)
+        template = self._recompile(is_template=True, is_candidate=False)
         for key in ("clc_plan", "clc_watched_pairs"):
-            metadata[key] = getattr(frame.metadata, key)
-        return frame
+            metadata[key] = getattr(template.metadata, key)
+        return template
 
     def ptx(self, module: str, metadata: dict[str, Any]) -> str:
         ptx, lowered = self._theirs["ptx"](module, metadata), self._lowered
@@ -133,7 +135,7 @@ class Stages:
 
         if lowered.is_spliced:
             spliced = held_to(lambda: assemble(ptx), self._spliced(ptx, metadata))
-            if self._request.is_rival and not rounds_alike(ptx, spliced, assemble):
+            if self._request.is_candidate and not rounds_alike(ptx, spliced, assemble):
                 raise CompileError("ptxas fuses other products in it, which could change the bits")
             return spliced
         # Triton shares out the registers of a kernel with partitions.
@@ -146,20 +148,20 @@ class Stages:
         has_scratch = metadata["global_scratch_size"] or metadata["profile_scratch_size"]
         if repeats and (has_scratch or _TIED_TO_BLOCK.search(plain)):
             raise NeedsEarlyWrapError
-        added = len(convention_of(self._frame.metadata).parameters)
+        added = len(convention_of(self._template.metadata).parameters)
         try:
-            return splice(plain, self._frame.kernel.decode(), self._state_offset, added, repeats)
+            return splice(plain, self._template.kernel.decode(), self._state_offset, added, repeats)
         except SpliceError:
             raise NeedsEarlyWrapError from None
 
     def cubin(self, ptx: str, metadata: dict[str, Any]) -> bytes:
-        if self._request.is_frame:  # It never runs, and some caches keep only the binary.
+        if self._request.is_template:  # It never runs, and some caches keep only the binary.
             return ptx.encode()
         if ptx not in self._cubins:
             self._cubins[ptx] = self._theirs["cubin"](ptx, metadata)
         return self._cubins[ptx]
 
-    def _wish(self, ours: LoopOptions) -> Wish:
+    def _compile_options(self, ours: LoopOptions) -> CompileOptions:
         options, request = self._options, self._request
         # Such tools add parameters, or replace the code that we would take for the kernel's.
         is_instrumented = bool(
@@ -167,16 +169,16 @@ class Stages:
             or getattr(options, "ir_override", None)
             or knobs.compilation.override
         )
-        return Wish(
+        return CompileOptions(
             target_of(options),
             options.num_warps * options.warp_size,
             ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
             request.chooses_at_launch,
             request.may_wrap_late and not is_instrumented,
-            TileCosts(**request.frame_costs) if request.frame_costs else None,
+            TileCosts(**request.template_costs) if request.template_costs else None,
             options.num_ctas,
-            request.is_rival,
-            request.is_frame,
+            request.is_candidate,
+            request.is_template,
             is_instrumented,
             request.saves_registers,
         )

@@ -8,20 +8,26 @@ from ...ir.traversal import descendants, replace_op
 from . import flattening, markers, partitions, ttir
 from .frontend import TritonFrontend
 from .machine import TritonMachine
-from .records import Lowered, Wish
+from .records import CompileOptions, Lowered
 from .specializing import Overlap
 from .traits import watched_pairs
 
 
-def emit(draft: Draft, wish: Wish, strategy: str, overlap: Overlap | None = None) -> Lowered:
+def emit(
+    draft: Draft, compile_options: CompileOptions, strategy: str, overlap: Overlap | None = None
+) -> Lowered:
     frontend, module = draft.frontend, draft.op.parent
     assert isinstance(frontend, TritonFrontend)
     if overlap:
         draft, frontend.run_marks = draft.with_options(**overlap.options), overlap.run_marks
     inner_loops = [op for op in descendants(draft.kernel.issuer.loop) if op.name == ttir.FOR]
     watched = watched_pairs(draft) if draft.kernel.wants_plan else ()
-    stand_in = ttir.stand_in if wish.is_frame and wish.costs is None else None
-    lowered = draft.lower(strategy, wish.costs, stand_in)
+    stand_in = (
+        ttir.stand_in
+        if compile_options.is_template and compile_options.template_costs is None
+        else None
+    )
+    lowered = draft.lower(strategy, compile_options.template_costs, stand_in)
     machine, convention = frontend.used_machine, lowered.convention
     if draft.kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)

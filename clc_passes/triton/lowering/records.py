@@ -23,7 +23,7 @@ class Lowered:
     whole_reason: str = ""
     """The line and the cause, where tiles stay whole under `split=True`."""
     is_spliced: bool = False
-    """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
+    """Whether the kernel's finished PTX goes into the template of `loop`, or else of its plan."""
     loop: tuple[LoopOptions, TileCosts] | None = None
     traits: Traits | None = None
     """Set if the kernel's launches may choose its form."""
@@ -35,16 +35,16 @@ class Lowered:
 
 
 @dataclass(frozen=True)
-class Wish:
+class CompileOptions:
     target: Target
     threads: int
-    options: LoopOptions
+    loop: LoopOptions
     chooses_at_launch: bool
     may_wrap_late: bool
-    costs: TileCosts | None
+    template_costs: TileCosts | None
     blocks: int = 1
     """Those of one program: `num_ctas`."""
-    is_rival: bool = False
-    is_frame: bool = False
+    is_candidate: bool = False
+    is_template: bool = False
     is_instrumented: bool = False
     saves_registers: bool = False

@@ -14,7 +14,7 @@ from ...ir.bindings import Operation
 from ...ir.locations import outside, place_of
 from ...ir.traversal import descendants
 from . import ttir
-from .judging import join_in_cluster
+from .loop_safety import join_in_cluster
 
 _warned: dict[Any, Any] = {}
 """Python's record of them, by which each config of one kernel does not warn again."""

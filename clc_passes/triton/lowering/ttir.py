@@ -40,7 +40,7 @@ TILE_COUNT_SYMBOL = "__clc_tile_count"
 WORKER_ID_SYMBOL = "__clc_worker_id"
 PLACEHOLDER = "// clc tile:"
 STAND_IN = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
-"""Assembly that marks a tile's place in a frame. It takes the tile and the grid's sizes."""
+"""Assembly that marks a tile's place in a template. It takes the tile and the grid's sizes."""
 MARKER_PREFIX = '"__clc_'
 """Our builtins are calls of these functions, which do not exist."""
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..comparing.table import CLOSE, DIFFERENT, SAME
-from .report import Form, Report, Row
-from .subject import PLAIN, SPLIT, VARY, Sample
+from .profiled_kernel import PLAIN, SPLIT, VARY, Sample
+from .report import FormResult, KernelRow, Report
 
 _LEAST_GAIN, _LEAST_GAIN_OF_SPLIT = 0.02, 0.05
 """Of the kernel's time. A split changes the bits, so it must gain more."""
@@ -63,13 +63,13 @@ def report_of(
     return Report(rows, total or None, speed, failure)
 
 
-def _row(kernel: Findings, microseconds: float, total: float) -> Row:
+def _row(kernel: Findings, microseconds: float, total: float) -> KernelRow:
     forms = {}
     for name in dict.fromkeys(form for it in kernel.samples for form in it.bits):
         saving = kernel.saving(name, microseconds)
         bits = (it.bits[name] for it in kernel.samples if name in it.bits)
         speed = microseconds / (microseconds - saving) if microseconds else 1.0
-        forms[name] = Form(speed, max(bits, key=_WORSE_BITS.index))
+        forms[name] = FormResult(speed, max(bits, key=_WORSE_BITS.index))
     options, saving = _advice(kernel, forms, microseconds, total)
     notes = kernel.notes if options is None else []
     if options is None and kernel.is_enabled:
@@ -78,14 +78,14 @@ def _row(kernel: Findings, microseconds: float, total: float) -> Row:
         notes = ["no form gains enough to matter", *(it for it in notes if "not measured" in it)]
     refused = {form: why for it in kernel.samples for form, why in it.refused.items()}
     share = microseconds / total if total else None
-    return Row(
+    return KernelRow(
         kernel.name, kernel.launches, microseconds, share, forms, refused, options, saving,
         "; ".join(notes), kernel.whole_reason,
     )  # fmt: skip
 
 
 def _advice(
-    kernel: Findings, forms: dict[str, Form], microseconds: float, total: float
+    kernel: Findings, forms: dict[str, FormResult], microseconds: float, total: float
 ) -> tuple[dict[str, Any] | None, float]:
     """The options to enable it with, if any, and the time that they save."""
 

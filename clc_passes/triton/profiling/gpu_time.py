@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..internals.frame import OwnFunction
-from ..internals.rivals import cause_of
+from ..internals.candidates import cause_of
+from ..internals.template import OwnFunction
 
 
 def clc_pause():  # type: ignore[no-untyped-def]

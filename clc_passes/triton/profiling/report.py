@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..comparing.table import SAME
-from .subject import SPLIT
+from .profiled_kernel import SPLIT
 
 _NAME_WIDTH = 44
 _LARGE_SHARE = 0.05
@@ -17,20 +17,20 @@ _NO_KERNELS = (
 
 
 @dataclass(frozen=True)
-class Form:
+class FormResult:
     speed: float
     """The kernel's time as it ran, divided by its time in this form."""
     bits: str
 
 
 @dataclass(frozen=True)
-class Row:
+class KernelRow:
     name: str
     launches: int
     microseconds: float
     share: float | None
     """Of the time of all kernels on the GPU."""
-    forms: dict[str, Form]
+    forms: dict[str, FormResult]
     refused: dict[str, str]
     """Why each form that could not run could not."""
     enable: dict[str, Any] | None
@@ -42,7 +42,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
-    kernels: list[Row]
+    kernels: list[KernelRow]
     gpu_microseconds: float | None
     """In all kernels, from the first Triton launch on."""
     expected_speed: float | None
@@ -124,7 +124,7 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 11]}...{name[-8:]}"
 
 
-def _bits(row: Row) -> str:
+def _bits(row: KernelRow) -> str:
     changed = [f"{name} {it.bits}" for name, it in row.forms.items() if it.bits != SAME]
     return ", ".join(changed) or SAME * bool(row.forms)
 

@@ -12,19 +12,19 @@ import torch
 
 from ...hardware.limits import Dim3
 from ..internals import streams
+from ..internals.candidates import cause_of
 from ..internals.chooser import integers_of, magnitudes_of
-from ..internals.rivals import cause_of
 from .findings import Findings
 from .gpu_time import GpuTime
+from .profiled_kernel import SPLIT, ProfiledKernel, Sample
 from .snapshots import Snapshots, restored
-from .subject import SPLIT, Sample, Subject
 
 
 @dataclass
 class _Shape:
     """A kernel's launches of one shape, either outside graphs or in one graph."""
 
-    subject: Subject
+    profiled: ProfiledKernel
     findings: Findings
     grid: Dim3
     has_forms: bool
@@ -37,7 +37,7 @@ class _Shape:
     def is_due(self) -> bool:
         """The data may change, so such a kernel is measured again whenever its count doubles."""
         has_doubled = self.rounds & (self.rounds - 1) == 0
-        return self.has_forms and (self.rounds == 1 or (has_doubled and self.subject.follows_data))
+        return self.has_forms and (self.rounds == 1 or (has_doubled and self.profiled.follows_data))
 
 
 @dataclass
@@ -47,17 +47,17 @@ class _Graph:
 
 
 @dataclass
-class Watched:
+class WatchedKernel:
     """One compiled kernel."""
 
     findings: Findings
-    recipe: Callable[[], tuple[Any, Any, dict[str, Any]]]
-    subject: Subject | None = None
+    compile_inputs: Callable[[], tuple[Any, Any, dict[str, Any]]]
+    profiled: ProfiledKernel | None = None
     has_failed: bool = False
     shapes: dict[Any, _Shape] = field(default_factory=dict)
 
 
-class Session:
+class ProfileSession:
     def __init__(self, show_progress: Callable[[str], None]) -> None:
         self.findings: dict[str, Findings] = {}
         self.gpu_time, self._snapshots = GpuTime(), Snapshots()
@@ -94,7 +94,7 @@ class Session:
             yield
 
     def before_launch(
-        self, kernel: Watched, grid: Dim3, stream: int, arguments: Callable[[], Sequence[Any]]
+        self, kernel: WatchedKernel, grid: Dim3, stream: int, arguments: Callable[[], Sequence[Any]]
     ) -> None:
         """A fault of ours is noted, and never reaches the program."""
         is_captured = streams.is_capturing(stream)
@@ -112,24 +112,24 @@ class Session:
             if kernel.has_failed:
                 return
             try:
-                kernel.subject = kernel.subject or Subject(*kernel.recipe())
-                self._follow(kernel, kernel.subject, graph, grid, stream, arguments())
+                kernel.profiled = kernel.profiled or ProfiledKernel(*kernel.compile_inputs())
+                self._follow(kernel, kernel.profiled, graph, grid, stream, arguments())
             except Exception as error:
                 kernel.has_failed = True
                 kernel.findings.note(f"not measured: {cause_of(error)}")
 
     def _follow(
-        self, kernel: Watched, subject: Subject, graph: _Graph | None, grid: Dim3, stream: int,
-        arguments: Sequence[Any],
+        self, kernel: WatchedKernel, profiled: ProfiledKernel, graph: _Graph | None,
+        grid: Dim3, stream: int, arguments: Sequence[Any],
     ) -> None:  # fmt: skip
         shapes = kernel.shapes if graph is None else graph.shapes
-        key = subject, magnitudes_of(grid, integers_of(subject.plain)(arguments))
+        key = profiled, magnitudes_of(grid, integers_of(profiled.plain)(arguments))
         if (shape := shapes.get(key)) is None:
-            forms = subject.forms(grid[0] * grid[1] * grid[2])
-            shape = shapes[key] = _Shape(subject, kernel.findings, grid, bool(forms))
-            kernel.findings.whole_reason = subject.whole_reason
+            forms = profiled.forms(grid[0] * grid[1] * grid[2])
+            shape = shapes[key] = _Shape(profiled, kernel.findings, grid, bool(forms))
+            kernel.findings.whole_reason = profiled.whole_reason
             if forms in ([], [SPLIT]):
-                kernel.findings.note(subject.why_plain(grid))
+                kernel.findings.note(profiled.why_plain(grid))
             if graph is not None and forms:
                 with self._noting_faults(shape):
                     shape.snapshot = self._snapshots.take(arguments, stream)
@@ -164,10 +164,10 @@ class Session:
                 self._show_progress(f"measuring {shape.findings.name} on a grid of {shape.grid}")
             with self.aside(), self._noting_faults(shape):
                 is_captured = shape.launches_in_graph > 0
-                shape.latest = shape.subject.sample(shape.grid, arguments(), is_captured)
+                shape.latest = shape.profiled.sample(shape.grid, arguments(), is_captured)
                 if shape.latest is None:
                     shape.has_forms = False
-                    shape.findings.note(shape.subject.why_plain(shape.grid))
+                    shape.findings.note(shape.profiled.why_plain(shape.grid))
                 else:
                     shape.findings.samples.append(shape.latest)
         if shape.latest is not None:

@@ -15,7 +15,7 @@ from cuda.bindings import driver as cuda
 from ...runtime.allocators import DriverAllocator
 from ...runtime.device import check, device_at
 from ..comparing.copies import each_tensor, storage_key, tensors_in, view_of
-from .subject import CannotMeasureError
+from .profiled_kernel import CannotMeasureError
 
 _SMALL_BYTES = 2**24
 _BUDGET_BYTES = 2**30

@@ -1,4 +1,4 @@
-"""Shows a `Session` the launches, the autotuning and the graphs of the running program."""
+"""Shows a `ProfileSession` the launches, the autotuning and the graphs of the running program."""
 
 import contextlib
 import functools
@@ -13,23 +13,23 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import Autotuner
 
 from ..internals import rules
-from ..internals.compiled import OurKernel, PersistentCompiledKernel
+from ..internals.compiled import LogicalGridKernel, PersistentCompiledKernel
 from ..pytorch import inductor
 from ..pytorch.imports import after_import
-from .session import Session, Watched
-from .subject import CannotMeasureError
+from .profiled_kernel import CannotMeasureError
+from .session import ProfileSession, WatchedKernel
 
 _LEADING_ARGUMENTS = 5
 """Triton's launcher takes so many between the stream and the kernel's own."""
 
 
 @contextlib.contextmanager
-def watching(session: Session) -> Iterator[None]:
+def watching(session: ProfileSession) -> Iterator[None]:
     has_ended: list[bool] = []
     with contextlib.ExitStack() as undo:
         undo.callback(has_ended.append, True)
 
-        def patch(owner: Any, name: str, wrap: Callable[[Session, Any], Any]) -> None:
+        def patch(owner: Any, name: str, wrap: Callable[[ProfileSession, Any], Any]) -> None:
             undo.callback(setattr, owner, name, theirs := getattr(owner, name))
             setattr(owner, name, wrap(session, theirs))
 
@@ -50,15 +50,17 @@ def watching(session: Session) -> Iterator[None]:
         yield
 
 
-def _launches(session: Session, theirs: property) -> property:
-    known: weakref.WeakKeyDictionary[Any, Watched] = weakref.WeakKeyDictionary()
+def _launches(session: ProfileSession, theirs: property) -> property:
+    known: weakref.WeakKeyDictionary[Any, WatchedKernel] = weakref.WeakKeyDictionary()
 
     def run(kernel: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         if not session.is_busy:
             if kernel not in known:
                 findings = session.findings_of(kernel.src.name, kernel.name)
-                findings.is_enabled |= isinstance(kernel, OurKernel)
-                known[kernel] = Watched(findings, functools.partial(_recipe, weakref.proxy(kernel)))
+                findings.is_enabled |= isinstance(kernel, LogicalGridKernel)
+                known[kernel] = WatchedKernel(
+                    findings, functools.partial(_compile_inputs, weakref.proxy(kernel))
+                )
             grid = index(x), index(y), index(z)
             session.before_launch(known[kernel], grid, stream, lambda: rest[_LEADING_ARGUMENTS:])
         theirs.__get__(kernel)(x, y, z, stream, *rest)
@@ -70,7 +72,7 @@ def _launches(session: Session, theirs: property) -> property:
     return property(get)
 
 
-def _recipe(kernel: Any) -> tuple[Any, Any, dict[str, Any]]:
+def _compile_inputs(kernel: Any) -> tuple[Any, Any, dict[str, Any]]:
     """Triton keeps a kernel's options among its metadata."""
     if isinstance(kernel, PersistentCompiledKernel):
         raise CannotMeasureError("the program has given it options already")
@@ -90,11 +92,13 @@ def _hashable(value: Any) -> Any:
 
 
 def _inductors_launches(
-    session: Session, kernel: inductor.InductorKernel, theirs: inductor.Runner
+    session: ProfileSession, kernel: inductor.InductorKernel, theirs: inductor.Runner
 ) -> inductor.Runner:
     findings = session.findings_of(kernel.name, kernel.name)
     findings.is_enabled |= rules.matching(kernel.name) is not None
-    watched = kernel.kept.setdefault(session, Watched(findings, lambda: kernel.recipe))
+    watched = kernel.kept.setdefault(
+        session, WatchedKernel(findings, lambda: kernel.compile_inputs)
+    )
 
     def run(x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         def arguments() -> Any:
@@ -109,7 +113,7 @@ def _inductors_launches(
     return run
 
 
-def _set_aside(session: Session, theirs: Callable[..., Any]) -> Callable[..., Any]:
+def _set_aside(session: ProfileSession, theirs: Callable[..., Any]) -> Callable[..., Any]:
     def bench(*arguments: Any, **keywords: Any) -> Any:
         with session.aside():
             return theirs(*arguments, **keywords)
@@ -117,7 +121,7 @@ def _set_aside(session: Session, theirs: Callable[..., Any]) -> Callable[..., An
     return bench
 
 
-def _capture_begins(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+def _capture_begins(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
     def capture_begin(graph: Any, *arguments: Any, **keywords: Any) -> None:
         session.before_capture(graph)
         try:
@@ -129,7 +133,7 @@ def _capture_begins(session: Session, theirs: Callable[..., None]) -> Callable[.
     return capture_begin
 
 
-def _capture_ends(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+def _capture_ends(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
     def capture_end(graph: Any) -> None:
         try:
             theirs(graph)
@@ -139,7 +143,7 @@ def _capture_ends(session: Session, theirs: Callable[..., None]) -> Callable[...
     return capture_end
 
 
-def _replays(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+def _replays(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
     def replay(graph: Any) -> None:
         theirs(graph)
         session.after_replay(graph)
@@ -147,7 +151,7 @@ def _replays(session: Session, theirs: Callable[..., None]) -> Callable[..., Non
     return replay
 
 
-def _making_way(session: Session, theirs: Callable[..., None]) -> Callable[..., None]:
+def _making_way(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
     """Torch runs one profile at a time, so ours ends where the program starts its own."""
 
     def prepare_trace(profile: Any) -> None:

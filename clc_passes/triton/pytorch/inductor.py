@@ -16,8 +16,8 @@ import triton
 from triton.compiler import ASTSource
 from triton.runtime import driver
 
+from ..internals.candidates import cause_of
 from ..internals.launcher import Hooks
-from ..internals.rivals import cause_of
 from ..version import unknown_torch
 from ..warning import warn_once
 from .imports import after_import
@@ -45,7 +45,7 @@ class InductorKernel:
         self._is_static = getattr(launcher, "_is_static", False)
 
     @functools.cached_property
-    def recipe(self) -> tuple[Any, Any, dict[str, Any]]:
+    def compile_inputs(self) -> tuple[Any, Any, dict[str, Any]]:
         """The source, the target and the options with which Inductor compiled it."""
         tuner = self._tuner
         # A kernel that comes from a worker or from a cache has lost its Python function.
@@ -67,7 +67,7 @@ class InductorKernel:
 
     def check(self, rest: Sequence[Any]) -> None:
         """Raise unless `unpack` understands what the runner was given."""
-        types_ = list(self.recipe[0].signature.values())
+        types_ = list(self.compile_inputs[0].signature.values())
         expected = len(types_) - types_.count("constexpr") if self._is_static else len(types_) + 5
         if len(rest) != expected:
             raise TypeError(f"its launcher passes {len(rest)} arguments, not {expected}")
@@ -75,7 +75,7 @@ class InductorKernel:
     @functools.cached_property
     def _with_constants(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
         """Inductor's own launcher leaves them out. Triton's takes them, and ignores them."""
-        types_ = self.recipe[0].signature.values()
+        types_ = self.compile_inputs[0].signature.values()
         given = iter(range(len(types_)))
         places = [-1 if it == "constexpr" else next(given) for it in types_]
         return itemgetter(*places) if len(places) > 1 else lambda rest: rest[:1]

@@ -25,7 +25,7 @@ class Operand:
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class DeferredCall:
     """Stands for an argument that is built at run time, such as a tensor descriptor."""
 
     function: Callable[..., Any]
@@ -33,10 +33,10 @@ class Call:
 
 
 def substitute(template: Any, value_of: Callable[[Operand], Any]) -> Any:
-    """`template` with a value in place of each `Operand`, and with each `Call` made."""
+    """`template` with a value in place of each `Operand`, and with each `DeferredCall` made."""
     if isinstance(template, Operand):
         return value_of(template)
-    if isinstance(template, Call):
+    if isinstance(template, DeferredCall):
         return template.function(*substitute(template.arguments, value_of))
     if isinstance(template, tuple):
         return getattr(template, "_make", tuple)([substitute(it, value_of) for it in template])
@@ -46,7 +46,7 @@ def substitute(template: Any, value_of: Callable[[Operand], Any]) -> Any:
 def _is_constant(template: Any) -> bool:
     if isinstance(template, tuple):
         return all(map(_is_constant, template))
-    return not isinstance(template, Operand | Call)
+    return not isinstance(template, Operand | DeferredCall)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Tuning:
     cache_results: bool
 
 
-class Launch:
+class TracedLaunch:
     """One launch in a graph, less its operands. The op's first integers are each config's grid."""
 
     def __init__(

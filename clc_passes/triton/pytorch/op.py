@@ -1,6 +1,6 @@
 """`clc_passes::launch_N`, the op that stands for a launch in torch's graphs.
 
-Tensors and run-time numbers are its operands. All else is in a `Launch`, which it finds by name.
+Tensors and run-time numbers are its operands. All else is in a `TracedLaunch`, found by name.
 The name is a hash of that, so a cached graph can never reach another kernel.
 """
 
@@ -17,7 +17,16 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...errors import LaunchError
 from ..internals.writes import written_tensors
-from .launch import INTEGERS, SCALARS, TENSORS, Call, Launch, Operand, Tuning, substitute
+from .launch import (
+    INTEGERS,
+    SCALARS,
+    TENSORS,
+    DeferredCall,
+    Operand,
+    TracedLaunch,
+    Tuning,
+    substitute,
+)
 from .views import from_bases
 
 library = torch.library.Library("clc_passes", "DEF")
@@ -26,11 +35,11 @@ _MOCK_EXTENT = 16
 """Any stride of a mock tensor is then a multiple of 16 bytes, as a descriptor needs."""
 
 # A graph holds only a name. So each kernel owns its launches, as it owns its compiled forms.
-_launches: weakref.WeakValueDictionary[str, Launch] = weakref.WeakValueDictionary()
+_launches: weakref.WeakValueDictionary[str, TracedLaunch] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass
-class Described:
+class DescriptorArgument:
     """An argument that was `kind.from_tensor(base, block_shape)`."""
 
     kind: Any
@@ -56,7 +65,7 @@ def operands_of(
     name = f"{function.__name__}_{_digest(facts)}"
     if (launch := _launches.get(name)) is None:
         writes = _find_writes(function, template, settings, types)
-        launch = _launches[name] = Launch(function, tuning, template, writes)
+        launch = _launches[name] = TracedLaunch(function, tuning, template, writes)
     vars(function).setdefault("_torch_launches", set()).add(launch)
     read, written = launch.split(operands.tensors)
     return (name, operands.integers, operands.scalars, [], read), written
@@ -72,9 +81,9 @@ class _Operands:
         """`value`, with an `Operand` in place of each part that can differ from call to call."""
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.take, value))
-        if isinstance(value, Described):
+        if isinstance(value, DescriptorArgument):
             block_shape = [int(it) for it in value.block_shape]
-            return Call(value.kind.from_tensor, (self.take(value.base), block_shape))
+            return DeferredCall(value.kind.from_tensor, (self.take(value.base), block_shape))
         if isinstance(value, TensorDescriptor):
             return self._take_descriptor(value)
         if isinstance(value, torch.Tensor):
@@ -88,10 +97,10 @@ class _Operands:
         taken.append(value)
         return Operand(kind, len(taken) - 1)
 
-    def _take_descriptor(self, value: Any) -> Call:
+    def _take_descriptor(self, value: Any) -> DeferredCall:
         fields = dict(vars(value), block_shape=[int(it) for it in value.block_shape])
         variable = fields.pop("base"), tuple(fields.pop("shape")), tuple(fields.pop("strides"))
-        return Call(_descriptor, (*self.take(variable), fields))
+        return DeferredCall(_descriptor, (*self.take(variable), fields))
 
 
 def _descriptor(base: Any, shape: Any, strides: Any, fields: dict[str, Any]) -> TensorDescriptor:
@@ -148,7 +157,7 @@ def _words(value: Any) -> Iterator[str]:
         yield f"{type(value).__name__}{getattr(value, '_fields', '')}:{len(value)}"
         for item in value:
             yield from _words(item)
-    elif isinstance(value, Call):
+    elif isinstance(value, DeferredCall):
         owner = getattr(value.function, "__self__", None)
         yield from _words((value.function.__module__, value.function.__qualname__, owner))
         yield from _words(value.arguments)

@@ -7,10 +7,10 @@ from triton.runtime import driver
 
 from ...contract.options import LoopOptions
 from ...hardware.limits import Dim3
-from ..internals import contest, rules, streams
+from ..internals import autotuning, rules, streams
 from ..internals.compiled import PlainKernel
+from ..internals.launch_compile import OF_LAUNCH, compile_for_launch, launch_options
 from ..internals.occupancy import multiprocessors
-from ..internals.recipe import OF_LAUNCH, compile_for_launch, launch_options
 from .inductor import InductorKernel, Runner, warn_of_plain
 
 _KNOWN_GRIDS = 4096
@@ -67,7 +67,7 @@ class _Enabled:
     def _load(self, tiles: int, stream: int, rest: tuple[Any, ...]) -> bool:
         """Get the kernel from Triton, unless the launch is sure to be plain."""
         if self._rule.policy.prepares_forms:
-            tiles = contest.LEAST_TILES
+            tiles = autotuning.LEAST_TILES
         is_small = tiles <= multiprocessors(driver.active.get_current_device())
         is_sure = self._is_always_plain or (is_small and self._rule.options == LoopOptions())
         if is_sure or streams.is_capturing(stream):
@@ -76,10 +76,10 @@ class _Enabled:
             try:
                 self._compiled = compiled = self._compiled or self._compile(rest)
                 is_plain = isinstance(compiled, PlainKernel)
-                if not is_plain or (not is_small and compiled.rivals.names(tiles)):
+                if not is_plain or (not is_small and compiled.candidates.names(tiles)):
                     compiled._init_handles()
                     self._is_loaded = True
-                elif not (is_small or compiled.rivals.names(contest.LEAST_TILES)):
+                elif not (is_small or compiled.candidates.names(autotuning.LEAST_TILES)):
                     self._step_aside()
             except Warning:
                 raise
@@ -94,6 +94,6 @@ class _Enabled:
 
     def _compile(self, rest: tuple[Any, ...]) -> Any:
         self._kernel.check(rest)
-        source, target, options = self._kernel.recipe
+        source, target, options = self._kernel.compile_inputs
         ours = launch_options(self._rule.options, OF_LAUNCH, self._rule.policy)
         return compile_for_launch(source, target, options | ours)

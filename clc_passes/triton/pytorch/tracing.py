@@ -34,7 +34,7 @@ def read_launch(
         if class_path:  # Torch 2.16 also traces subclasses.
             module, class_name = class_path
             kind = getattr(importlib.import_module(module), class_name)
-        arguments[name] = op.Described(kind, arguments[name], block_shape)
+        arguments[name] = op.DescriptorArgument(kind, arguments[name], block_shape)
     if not isinstance(kernel, Autotuner):
         return kernel, None, grid, arguments
     keys = kernel.keys or _dropped_keys(table, kernel)

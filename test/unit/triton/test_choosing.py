@@ -52,7 +52,7 @@ def test_large_tiles_that_are_alike_are_left_to_tritons_own_launcher(clock):
     kernel = persistent(even)
     assert set(clock.launch(kernel, 1024)) == {"grid"}
     compiled = kernel[(TILES,)](OUT, 16, 1024)
-    assert (clock.timed, compiled.rivals.kernels) == (0, {})
+    assert (clock.timed, compiled.candidates.kernels) == (0, {})
     assert "MockGpu.launcher_cls" in compiled.run.__qualname__
 
 
@@ -62,10 +62,10 @@ def test_a_reduction_does_not_make_tiles_uneven(gpu):
         row = tl.load(x + tl.program_id(0) * 4096 + tl.arange(0, 4096))
         tl.store(out + tl.program_id(0), tl.sum(row))
 
-    assert persistent(row_sums)[(TILES,)](OUT, OUT).rivals.kernels == {}
+    assert persistent(row_sums)[(TILES,)](OUT, OUT).candidates.kernels == {}
 
 
-def test_long_tiles_meet_no_rival(clock):
+def test_long_tiles_meet_no_candidate(clock):
     clock.times = {"grid": 100}
     assert set(clock.launch(persistent(ragged), 8192)) == {"grid"}
     assert clock.timed == 2
@@ -98,7 +98,7 @@ def test_launches_go_on_while_the_times_are_not_ready(clock):
 
 
 def test_a_change_in_the_data_is_noticed(clock, monkeypatch):
-    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_CONTESTS", 25)
+    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_TUNINGS", 25)
     kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 1.0, "static": 0.2}
     assert clock.launch(kernel, 128, 20)[-1] == "static"
     clock.times["static"] = 0.9
@@ -162,7 +162,7 @@ def _fail_in_forms(gpu, monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda _, patch: patch.setattr(backend, "_compile_frame", _fail), "it went wrong"),
+        (lambda _, patch: patch.setattr(backend, "_compile_template", _fail), "it went wrong"),
         (lambda gpu, _: setattr(gpu, "is_full", True), "no memory left"),
         (_fail_in_forms, "it went wrong"),
     ],
@@ -173,7 +173,7 @@ def test_a_form_that_fails_is_dropped_and_the_launch_still_runs(clock, monkeypat
     spoil(clock.gpu, monkeypatch)
     kernel, clock.times = persistent(even), {"grid": 0.6, "atomic": 0.1, "static": 0.9}
     assert set(clock.launch(kernel, 512)[-10:]) == {"grid"}
-    assert cause in kernel[(TILES,)](OUT, 16, 512).rivals.dropped["atomic"]
+    assert cause in kernel[(TILES,)](OUT, 16, 512).candidates.dropped["atomic"]
 
 
 def test_a_stopwatch_that_fails_stops_only_the_timing(clock, monkeypatch):
@@ -202,7 +202,7 @@ def test_every_form_gives_the_plain_kernels_bits(clock):
     """In a loop that Triton sees, one product is hoisted, and so the other is fused."""
     plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
     results = []
-    for form in (plain, *plain.rivals.kernels.values()):
+    for form in (plain, *plain.candidates.kernels.values()):
         results.append(np.random.default_rng(0).random(512, np.float32))
         clc.check(form, results[-1], 0.9, 0.3, grid=16, schedules=1)
     assert len(results) == 3 and len({it.tobytes() for it in results}) == 1
@@ -212,7 +212,7 @@ def test_a_form_whose_bits_cannot_be_shown_is_not_tried(clock, monkeypatch):
     monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     monkeypatch.setattr(splice, "_ENTRY", re.compile("never"))
     plain = persistent(decay)[(TILES,)](triton.MockTensor(tl.float32), 0.9, 0.3, num_warps=1)
-    assert "could change the bits" in plain.rivals.dropped["static"]
+    assert "could change the bits" in plain.candidates.dropped["static"]
     assert form_of(clock.gpu.launches[-1]) == "grid"
 
 

@@ -109,7 +109,7 @@ def test_gluon(gpu):
     with enable(strategy="static"):
         mark[(900,)](OUT)
     with enable():
-        assert "static" in mark[(TILES,)](OUT).rivals.kernels
+        assert "static" in mark[(TILES,)](OUT).candidates.kernels
     assert gpu.launches[0].grid == (264, 1, 1)
 
 
@@ -127,7 +127,7 @@ def test_only_an_autotuners_winner_gets_other_forms(clock, gpu):
     with enable():
         triton.heuristics({"offset": lambda _: 16})(tuned)[(TILES,)](OUT)
         compiled = [even.warmup(OUT, 16, grid=(1,), **it.all_kwargs()) for it in configs]
-    assert [bool(it.rivals.kernels) for it in compiled] == [True, False]
+    assert [bool(it.candidates.kernels) for it in compiled] == [True, False]
     assert forms(gpu)[:2] == ["grid", "grid"]
 
 
@@ -137,7 +137,7 @@ def test_helions_trials_run_plain_too(clock, gpu):
         "launch": lambda: even[(TILES,)](OUT, 1, 32),
     }
     with enable():
-        assert eval("launch()", trial).rivals.kernels == {}
+        assert eval("launch()", trial).candidates.kernels == {}
 
 
 @triton.jit
@@ -181,7 +181,7 @@ def test_no_form_is_taken_from_a_source_that_has_changed(clock, gpu):
         kernel = constant[(1,)](OUT)
         settings.VALUE = 2
         kernel[TILES, 1, 1](OUT)
-    assert "source has changed" in kernel.rivals.dropped["static"]
+    assert "source has changed" in kernel.candidates.dropped["static"]
     assert forms(gpu) == ["grid", "grid"]
 
 
@@ -203,7 +203,7 @@ def test_the_same_source_in_another_module_has_not_changed(clock, tmp_path):
         (path := tmp_path / f"{name}.py").write_text(_MODULE)
         with enable():
             compiled = runpy.run_path(str(path), run_name=name)["kernel"][(tiles_,)](OUT)
-    assert ("first" in compiled.asm["source"], compiled.rivals.dropped) == (True, {})
+    assert ("first" in compiled.asm["source"], compiled.candidates.dropped) == (True, {})
 
 
 def test_a_grid_that_triton_refuses_is_left_to_triton(clock, gpu):
@@ -248,11 +248,11 @@ def test_a_split_is_derived_and_only_named_kernels_each_say_why_not(clock, gpu):
         strided[(8,)](OUT, 7)
 
 
-def test_amd_runs_the_plain_kernel(clock, gpu):
-    gpu.target, pointer = GPUTarget("hip", "gfx942", 64), triton.MockTensor(tl.int32)
-    pointer.ptr_range = lambda: 4096
+def test_amd_runs_the_plain_kernel(clock, gpu, monkeypatch):
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "0")  # With those, Triton imports torch.
+    gpu.target = GPUTarget("hip", "gfx942", 64)
     with enable():
-        even[(TILES,)](pointer, 16, 64)
+        even[(TILES,)](OUT, 16, 64)
     assert gpu.launches[0].grid == (TILES, 1, 1)
 
 

@@ -53,7 +53,7 @@ def test_a_second_process_compiles_and_times_nothing(
     clock.times = times
     assert clock.launch(kernel, 128, tiles=tiles)[-1] == winner
     compiled, loaded = process()
-    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_CONTESTS", 5)
+    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_TUNINGS", 5)
     assert set(clock.launch(kernel, 128, tiles=tiles)) == {winner}
     assert (compiled, clock.timed, len(loaded)) == ([], 0, 1 + (winner != "grid"))
 
@@ -62,7 +62,7 @@ def test_a_stride_over_uneven_tiles_is_kept_only_for_a_while(clock, process, mon
     clock.times = STATIC_WINS
     assert clock.launch(ragged, 128)[-1] == "static"
     process()
-    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_CONTESTS", 15)
+    monkeypatch.setattr(chooser, "_LAUNCHES_BETWEEN_TUNINGS", 15)
     clock.times = STATIC_WINS | {"static": 5}
     forms = clock.launch(ragged, 128)
     assert (set(forms[:15]), forms[-1]) == ({"static"}, "grid")
@@ -115,10 +115,10 @@ def test_a_refused_form_is_not_compiled_again(clock, process, monkeypatch):
         raise CompileError("not this one")
 
     tries = []
-    monkeypatch.setattr(backend, "_compile_frame", refuse)
+    monkeypatch.setattr(backend, "_compile_template", refuse)
     for _ in range(2):
         process()
-        assert even[(TILES,)](OUT, 16, 128).rivals.dropped["static"] == "not this one"
+        assert even[(TILES,)](OUT, 16, 128).candidates.dropped["static"] == "not this one"
     assert len(tries) == 2
 
 

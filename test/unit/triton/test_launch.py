@@ -16,10 +16,10 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import clc_passes as clc
-from clc_passes.contract.convention import SEATED
+from clc_passes.contract.convention import PER_EXECUTABLE
 from clc_passes.hardware.targets import TARGETS
 from clc_passes.triton import persistent, tiles
-from clc_passes.triton.internals import jit, launcher, recipe, stages
+from clc_passes.triton.internals import jit, launch_compile, launcher, stages
 from clc_passes.triton.version import triton_release
 
 OUT = triton.MockTensor(tl.int32)
@@ -73,7 +73,7 @@ def test_amd_takes_a_zeroed_counter_from_torch(gpu, monkeypatch):
     assert launch.arguments[2:] == (5000, 1, 1, torch.zeros.return_value)
     torch.cuda.is_current_stream_capturing.return_value = True
     persistent(fill, **ATOMIC)[(5000,)](pointer)
-    assert gpu.launches[1].arguments[-1] == SEATED
+    assert gpu.launches[1].arguments[-1] == PER_EXECUTABLE
 
 
 def test_each_launch_asks_for_its_streams_counter(gpu):
@@ -212,7 +212,7 @@ def test_a_grid_that_cannot_be_counted_is_refused(gpu, grid):
 def test_no_thread_can_find_tritons_own_compile(gpu):
     kernel = persistent(fill)
     JITFunction.create_binder(kernel)
-    assert kernel.compile is recipe.compile_for_launch
+    assert kernel.compile is launch_compile.compile_for_launch
 
 
 @pytest.mark.parametrize("scratch_bytes", [0, 64])

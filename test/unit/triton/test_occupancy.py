@@ -13,7 +13,7 @@ from clc_passes.hardware.occupancy import blocks_per_sm
 from clc_passes.hardware.targets import find_target
 from clc_passes.runtime import occupancy
 from clc_passes.triton import persistent
-from clc_passes.triton.internals.occupancy import residents
+from clc_passes.triton.internals.occupancy import resident_programs
 
 
 @triton.jit
@@ -41,18 +41,18 @@ def load(gpu, monkeypatch):
 
 def test_programs_share_tensor_memory(load):
     kernel = load(GPUTarget("cuda", 100, 32), 10)
-    assert (kernel.metadata.tmem_size, residents(kernel, 0)) == (64, 10 * 8)
+    assert (kernel.metadata.tmem_size, resident_programs(kernel, 0)) == (64, 10 * 8)
     kernel.n_regs = 168
-    assert residents(kernel, 0) == 10 * 3
+    assert resident_programs(kernel, 0) == 10 * 3
 
 
 def test_an_answer_of_none_is_worked_out_again_or_refused(load):
     kernel = load(GPUTarget("cuda", 90, 32), 0)
     blocks = blocks_per_sm(find_target("sm_90"), 4, kernel.metadata.shared, kernel.n_regs)
-    assert residents(kernel, 0) == 10 * blocks > 10
+    assert resident_programs(kernel, 0) == 10 * blocks > 10
     kernel.metadata = kernel.metadata._replace(shared=300_000)
     with pytest.raises(clc.LaunchError, match=r"'product' does not fit .* 300000 bytes"):
-        residents(kernel, 0)
+        resident_programs(kernel, 0)
 
 
 def test_registers_limit_the_programs_on_amd(load, monkeypatch):
@@ -60,4 +60,4 @@ def test_registers_limit_the_programs_on_amd(load, monkeypatch):
     kernel = load(GPUTarget("hip", "gfx942", 64), None)
     kernel.metadata = kernel.metadata._replace(shared=0)
     waves_on_a_simd = int(kernel.asm["amdgcn"].split("; Occupancy: ")[1].split()[0])
-    assert residents(kernel, 0) == 10 * waves_on_a_simd < 80
+    assert resident_programs(kernel, 0) == 10 * waves_on_a_simd < 80

@@ -16,12 +16,12 @@ from ..comparing.copies import Copies, storage_key, tensors_in
 from ..comparing.judging import Judge
 from ..comparing.table import DIFFERENT, SAME
 from ..comparing.timing import ColdCache, median_microseconds
-from ..internals import backend, contest
+from ..internals import autotuning, backend
 from ..internals.aliasing import tensors_of
-from ..internals.occupancy import multiprocessors, residents
-from ..internals.options_key import EVERY_KERNEL, Policy, changed
-from ..internals.recipe import OF_LAUNCH, compile_for_launch, launch_options
-from ..internals.rivals import Survey, cause_of
+from ..internals.candidates import Analysis, cause_of
+from ..internals.launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from ..internals.occupancy import multiprocessors, resident_programs
+from ..internals.options_key import EVERY_KERNEL, LaunchPolicy, changed
 from ..internals.stages import inlined_text
 from ..lowering.pointers import written_pointers
 
@@ -56,9 +56,9 @@ class Sample:
     refused: dict[str, str] = field(default_factory=dict)
 
 
-class Subject:
+class ProfiledKernel:
     def __init__(self, source: Any, target: Any, options: dict[str, Any]) -> None:
-        policy = Policy(EVERY_KERNEL, remembers=False)
+        policy = LaunchPolicy(EVERY_KERNEL, remembers=False)
         self._options = options | launch_options(LoopOptions(), OF_LAUNCH, policy)
         self.plain = compile_for_launch(source, target, self._options)
         self._module = functools.partial(
@@ -67,7 +67,7 @@ class Subject:
 
     @property
     def follows_data(self) -> bool:
-        traits = self.plain.rivals.survey.traits
+        traits = self.plain.candidates.analysis.traits
         return bool(traits and traits.are_uneven)
 
     @functools.cached_property
@@ -75,7 +75,7 @@ class Subject:
         """Empty if its tiles can be cut."""
         options = changed(self._options, split=True)
         try:
-            found = Survey.of(
+            found = Analysis.of(
                 backend.lowered_fields(self._module(), self.plain.metadata.target, options)
             )
         except Exception as error:
@@ -85,17 +85,17 @@ class Subject:
     def forms(self, tiles: int) -> list[str]:
         """Those that `enable` could give such a grid. This loads nothing, so a capture may ask."""
         is_large = multiprocessors(driver.active.get_current_device()) < tiles <= MAX_TILES
-        exact = self.plain.rivals.names(tiles) if is_large else []
+        exact = self.plain.candidates.names(tiles) if is_large else []
         return exact + [SPLIT] * (tiles > 0 and not self.whole_reason)
 
     def why_plain(self, grid: Dim3) -> str:
         """For a grid on which it has no form that keeps its bits."""
-        rivals = self.plain.rivals
-        if not rivals.survey.traits:
-            return rivals.survey.plain_reason or "it is instrumented"
-        if not rivals.names(contest.LEAST_TILES):
-            return contest.ALIKE_AND_LARGE
-        is_few = math.prod(grid) < contest.LEAST_TILES
+        candidates = self.plain.candidates
+        if not candidates.analysis.traits:
+            return candidates.analysis.plain_reason or "it is instrumented"
+        if not candidates.names(autotuning.LEAST_TILES):
+            return autotuning.ALIKE_AND_LARGE
+        is_few = math.prod(grid) < autotuning.LEAST_TILES
         return f"its grid has too {'few' if is_few else 'many'} tiles to gain"
 
     def sample(self, grid: Dim3, arguments: Sequence[Any], is_captured: bool) -> Sample | None:
@@ -137,25 +137,25 @@ class Subject:
         exact = [it for it in times if it not in (PLAIN, SPLIT)]
         if not exact:
             return PLAIN
-        traits = self.plain.rivals.survey.traits
+        traits = self.plain.candidates.analysis.traits
         if is_captured:
-            choice = contest.first_guess(traits, exact)
+            choice = autotuning.first_guess(traits, exact)
         else:
-            choice = contest.fastest(traits, {it: times[PLAIN] / times[it] for it in exact})
+            choice = autotuning.fastest(traits, {it: times[PLAIN] / times[it] for it in exact})
         return choice.form if choice.form in exact else PLAIN
 
     def _load(self, tiles: int) -> tuple[dict[str, Any], dict[str, str]]:
-        plain, rivals = self.plain, self.plain.rivals
+        plain, candidates = self.plain, self.plain.candidates
         plain._init_handles()
         kernels, refused = {PLAIN: plain}, {}
         for form in self.forms(tiles):
             if form != SPLIT:
-                blocks = residents(plain, driver.active.get_current_device())
-                if tiles < contest.least_tiles(rivals.survey.traits, blocks):
+                blocks = resident_programs(plain, driver.active.get_current_device())
+                if tiles < autotuning.least_tiles(candidates.analysis.traits, blocks):
                     continue
             try:
-                if (kernel := self._split if form == SPLIT else rivals.kernel(form)) is None:
-                    refused[form] = rivals.dropped[form]
+                if (kernel := self._split if form == SPLIT else candidates.kernel(form)) is None:
+                    refused[form] = candidates.dropped[form]
                 else:
                     kernel._init_handles()
                     kernels[form] = kernel

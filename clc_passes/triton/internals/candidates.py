@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from ...errors import CompileError
 from ..lowering.traits import Traits
-from . import contest
-from .options_key import Policy
+from . import autotuning
+from .options_key import LaunchPolicy
 from .refusals import target_of
 from .store import Store
 
 
-class Survey(NamedTuple):
+class Analysis(NamedTuple):
     """What the analysis of a kernel has found."""
 
     traits: Traits | None = None
@@ -23,18 +23,18 @@ class Survey(NamedTuple):
     has_plan: bool = False
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Survey":
+    def of(cls, fields: dict[str, Any]) -> "Analysis":
         """From our fields of a kernel's metadata."""
         traits = Traits(**fields["clc_traits"]) if fields["clc_traits"] else None
         reasons = fields["clc_plain_reason"], fields["clc_whole_reason"]
         return cls(traits, *reasons, bool(fields["clc_plan"]))
 
 
-class Rivals:
+class Candidates:
     """Nothing is analysed or compiled until it is asked for."""
 
     def __init__(
-        self, metadata: Any, policy: Policy, store: Store,
+        self, metadata: Any, policy: LaunchPolicy, store: Store,
         analyse: Callable[[], dict[str, Any]], recompile: Callable[..., Any],
         may_loop: bool = True,
     ) -> None:  # fmt: skip
@@ -46,23 +46,23 @@ class Rivals:
         self.lock = threading.RLock()
 
     @functools.cached_property
-    def survey(self) -> Survey:
+    def analysis(self) -> Analysis:
         try:
-            return Survey.of(self._analyse())
+            return Analysis.of(self._analyse())
         except Warning:
             raise  # The user has turned our advice into an error.
         except Exception as error:
             reason = f"the analysis failed: {cause_of(error)}"
-            return Survey(plain_reason=reason, whole_reason=reason)
+            return Analysis(plain_reason=reason, whole_reason=reason)
 
     def names(self, tiles: int) -> list[str]:
         """The forms that are worth a try on such a grid."""
-        traits = self.survey.traits
-        return contest.rivals(traits, self._target, tiles) if traits else []
+        traits = self.analysis.traits
+        return autotuning.candidates(traits, self._target, tiles) if traits else []
 
     def prepare(self) -> None:
         """Compile every form that any launch could want."""
-        for name in self.names(contest.LEAST_TILES):
+        for name in self.names(autotuning.LEAST_TILES):
             self.kernel(name)
 
     def kernel(self, name: str) -> Any:
@@ -77,7 +77,7 @@ class Rivals:
             self.dropped[name] = refusal
             return
         try:
-            self.kernels[name] = self._recompile(**contest.options_of(name), is_rival=True)
+            self.kernels[name] = self._recompile(**autotuning.options_of(name), is_candidate=True)
         except Exception as error:
             self.dropped[name] = cause_of(error)
             if isinstance(error, CompileError):  # Others, such as a full disk, may pass.

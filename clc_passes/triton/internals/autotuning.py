@@ -38,7 +38,7 @@ ALIKE_AND_LARGE = "its tiles are alike, and too large to gain"
 _MAY_DIFFER = "tiles may differ in length, and the order costs little where they do not"
 
 
-class Choice(NamedTuple):
+class FormChoice(NamedTuple):
     form: str
     """A strategy, or `longest-first` for a plain grid in that order."""
     why: str
@@ -46,7 +46,7 @@ class Choice(NamedTuple):
     """The form for a capture, if that differs. A graph keeps it whatever the data becomes."""
 
 
-Contest: TypeAlias = Generator[list[str], list[float], Choice]
+Autotuning: TypeAlias = Generator[list[str], list[float], FormChoice]
 """Yields the forms for the next launches, and is sent their times for a tile, in ns."""
 
 
@@ -56,21 +56,21 @@ def options_of(form: str) -> dict[str, Any]:
 
 
 def least_tiles(traits: Traits, resident_blocks: int) -> int:
-    """A smaller grid has no rival."""
+    """A smaller grid has no candidate."""
     if traits.can_order:
         return min(resident_blocks + 1, LEAST_TILES)
     return LEAST_TILES if _may_be_short(traits) else MAX_TILES + 1
 
 
-def first_guess(traits: Traits, others: list[str]) -> Choice:
+def first_guess(traits: Traits, others: list[str]) -> FormChoice:
     if traits.is_launch_bound and "static" in others:
-        return Choice("static", f"a tile moves only {traits.tile_bytes} bytes")
+        return FormChoice("static", f"a tile moves only {traits.tile_bytes} bytes")
     if LONGEST_FIRST in others:
-        return Choice(LONGEST_FIRST, _MAY_DIFFER)
-    return Choice(_PLAIN, "no other form has been timed as faster")
+        return FormChoice(LONGEST_FIRST, _MAY_DIFFER)
+    return FormChoice(_PLAIN, "no other form has been timed as faster")
 
 
-def rivals(traits: Traits, target: Target, tiles: int) -> list[str]:
+def candidates(traits: Traits, target: Target, tiles: int) -> list[str]:
     found = [LONGEST_FIRST] if traits.can_order and tiles <= _MOST_ORDERED_TILES else []
     if tiles >= LEAST_TILES and _may_be_short(traits):
         found += ["clc"] if target.has_clc and traits.are_uneven else []
@@ -83,12 +83,12 @@ def _may_be_short(traits: Traits) -> bool:
     return traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
 
 
-def lasts(traits: Traits, choice: Choice) -> bool:
+def lasts(traits: Traits, choice: FormChoice) -> bool:
     """Whether other data cannot make the choice a bad one. A stride does not adapt to the data."""
     return not (traits.are_uneven and "static" in (choice.form, choice.in_graphs))
 
 
-def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int) -> Contest:
+def autotune(traits: Traits, others: list[str], tiles: int, resident_blocks: int) -> Autotuning:
     if not traits.is_launch_bound:
         # A first launch is slow, so the order must win in spite of going first.
         gauging = [it for it in others if it == LONGEST_FIRST] + [_PLAIN] * _GAUGING_LAUNCHES
@@ -100,7 +100,7 @@ def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int)
             return _won(LONGEST_FIRST, plain / times[0])
         if not others:
             lifetime = plain * resident_blocks / 1000
-            return Choice(_PLAIN, f"a block lasts {lifetime:.0f} us, far more than its start")
+            return FormChoice(_PLAIN, f"a block lasts {lifetime:.0f} us, far more than its start")
     # The forms take turns, so that a change in the caches or the data reaches them all alike.
     forms = [_PLAIN, *others]
     times = yield forms * _ROUNDS
@@ -118,12 +118,12 @@ def contest(traits: Traits, others: list[str], tiles: int, resident_blocks: int)
         _ORDERS_NS + _ORDERS_NS_FOR_A_WAVE * tiles / resident_blocks, _ORDERS_SHARE * plain
     )
     if LONGEST_FIRST in gains and plain / gains[LONGEST_FIRST] - plain <= allowed:
-        kept = Choice(LONGEST_FIRST, _MAY_DIFFER)
+        kept = FormChoice(LONGEST_FIRST, _MAY_DIFFER)
         return kept if best.form == _PLAIN else best._replace(in_graphs=LONGEST_FIRST)
     return best._replace(in_graphs=_PLAIN) if best.form == "static" else best
 
 
-def fastest(traits: Traits, gains: dict[str, float]) -> Choice:
+def fastest(traits: Traits, gains: dict[str, float]) -> FormChoice:
     """`gains` are the forms' speeds beside the plain kernel's."""
     gains = {_PLAIN: 1.0} | gains
     margins = {_PLAIN: 1, LONGEST_FIRST: _MARGIN_OF_ORDER}
@@ -131,9 +131,9 @@ def fastest(traits: Traits, gains: dict[str, float]) -> Choice:
         margins["static"] = _MARGIN_OF_UNEVEN_STRIDE
     best = max(gains, key=lambda name: gains[name] / margins.get(name, _MARGIN))
     if best == _PLAIN:
-        return Choice(_PLAIN, "no other form was timed as clearly faster")
+        return FormChoice(_PLAIN, "no other form was timed as clearly faster")
     return _won(best, gains[best])
 
 
-def _won(form: str, gain: float) -> Choice:
-    return Choice(form, f"it was timed at {gain:.2f} times the plain kernel's speed")
+def _won(form: str, gain: float) -> FormChoice:
+    return FormChoice(form, f"it was timed at {gain:.2f} times the plain kernel's speed")

@@ -11,20 +11,20 @@ from ...ir.bindings import Operation
 from ...ir.symbols import Callees
 from ...ir.traversal import descendants
 from . import markers, partitions, specializing, splitting, ttir
-from .judging import has_own_loop, judge_kernel, judge_written_loop
+from .loop_safety import has_own_loop, judge_kernel, judge_written_loop
 from .plan_markers import raise_plan_markers
 from .raising import is_marker
-from .records import Wish
+from .records import CompileOptions
 from .rounding import rounds_one_way
 from .tile_end import finish_tile
-from .traits import fits_frame, warn_of_stride_loop
+from .traits import fits_template, warn_of_stride_loop
 
 
 @dataclass(frozen=True)
-class Reading:
+class Inspection:
     kernel: Operation
     options: LoopOptions
-    """The wish's, less those that the kernel cannot have."""
+    """The compile_options's, less those that the kernel cannot have."""
     set_up: list[Operation]
     """The ops that stay in front of a new loop."""
     plain_reason: str | None
@@ -35,23 +35,23 @@ class Reading:
     """Whether Triton can compile it as it stands."""
     may_order_late: bool
     may_wrap_late: bool
-    """These two say whether its finished PTX can go into a frame: of a plan, or of a loop."""
+    """These two say whether its finished PTX can go into a template: of a plan, or of a loop."""
     is_exact: bool
     """Whether it has the same bits however Triton compiles it."""
 
 
-def read(module: Operation, wish: Wish) -> Reading:
+def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspection:
     """This turns our builtins into `clc` ops, but makes no loop yet."""
     kernel = ttir.kernel_in(module)
-    needs_workers = markers.raise_markers(module, wish.options)
+    needs_workers = markers.raise_markers(module, compile_options.loop)
     has_plan_ops = raise_plan_markers(module, kernel)
     if ttir.is_gluon(kernel):
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module))):
-            finish_tile(kernel, wish.blocks)
+            finish_tile(kernel, compile_options.blocks)
     code = Code(kernel, Callees(module))
     is_written = has_own_loop(code)
-    options, verdict = (_judge_written if is_written else _judge_ordinary)(code, wish)
+    options, verdict = (_judge_written if is_written else _judge_ordinary)(code, compile_options)
     derives = splitting.wants_derived(options, code.own)
     set_up = [] if is_written else markers.leading_count(code)
     if derives:
@@ -64,25 +64,29 @@ def read(module: Operation, wish: Wish) -> Reading:
         )
     may_stay_grid = not (is_written or needs_workers)
     is_unedited = may_stay_grid and not (has_plan_ops or derives)
-    may_splice = may_stay_grid and wish.may_wrap_late and wish.blocks == 1
-    return Reading(
+    may_splice = may_stay_grid and compile_options.may_wrap_late and compile_options.blocks == 1
+    return Inspection(
         kernel, options, set_up, reason, derives, may_stay_grid, is_unedited,
-        may_order_late=may_splice and wish.target.vendor == "nvidia" and not code.called,
-        may_wrap_late=may_splice and is_unedited and fits_frame(code, wish.target),
+        may_order_late=may_splice and compile_options.target.vendor == "nvidia" and not code.called,
+        may_wrap_late=may_splice and is_unedited and fits_template(code, compile_options.target),
         is_exact=rounds_one_way(code),
     )  # fmt: skip
 
 
-def _judge_ordinary(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
-    if wish.options.split is None:
+def _judge_ordinary(code: Code, compile_options: CompileOptions) -> tuple[LoopOptions, Verdict]:
+    if compile_options.loop.split is None:
         warn_of_stride_loop(code)
-    return wish.options, judge_kernel(code, wish.target, wish.options.strategy, wish.blocks)
+    return compile_options.loop, judge_kernel(
+        code, compile_options.target, compile_options.loop.strategy, compile_options.blocks
+    )
 
 
-def _judge_written(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
-    options = wish.options
+def _judge_written(code: Code, compile_options: CompileOptions) -> tuple[LoopOptions, Verdict]:
+    options = compile_options.loop
     if options.strategy == PLAIN_GRID.name:
         return options, Verdict()
-    if options.strategy == AUTO and specializing.needs_stride(code, wish.target):
+    if options.strategy == AUTO and specializing.needs_stride(code, compile_options.target):
         options = options._replace(strategy=specializing.STRIDE)
-    return options, judge_written_loop(code, wish.target, options.strategy, wish.blocks)
+    return options, judge_written_loop(
+        code, compile_options.target, options.strategy, compile_options.blocks
+    )

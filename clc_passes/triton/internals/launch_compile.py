@@ -13,7 +13,8 @@ from ...contract.options import GRID_ORDER, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ..lowering.splitting import warn_of_whole_tiles
 from ..warning import warn_once
-from . import backend, tuning
+from . import backend, tuner_trials
+from .candidates import Analysis, Candidates, cause_of
 from .compiled import PlainKernel
 from .language import NotPersistentError
 from .options_key import (
@@ -22,17 +23,16 @@ from .options_key import (
     OPTIONS_KEY,
     POLICY_KEY,
     REQUEST_KEY,
-    Policy,
-    Request,
+    CompileRequest,
+    LaunchPolicy,
     changed,
     options_in,
     request_in,
 )
-from .rivals import Rivals, Survey, cause_of
 from .store import Store
 from .untraced import untraced
 
-OF_LAUNCH = Request(chooses_at_launch=True)
+OF_LAUNCH = CompileRequest(chooses_at_launch=True)
 _OPTIONS_THAT_ADD_NO_CODE = {
     ("strategy", PLAIN_GRID.name),
     ("order", GRID_ORDER),
@@ -46,20 +46,20 @@ _PLACE = re.compile(r'(?m)^#loc.*\n| loc\(.*\)|@"[^"]*"|@[\w.$]+')
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CompileJob:
     """The arguments of `triton.compile`, with our keys among the options."""
 
     source: Any
     target: Any
     options: dict[str, Any]
-    policy: Policy
+    policy: LaunchPolicy
     others: dict[str, Any] = field(default_factory=dict)
 
     @untraced
     def compile(self) -> Any:
         kernel = self._compile()
-        if kernel.rivals and self.policy.prepares_forms and not tuning.is_trial():
-            kernel.rivals.prepare()
+        if kernel.candidates and self.policy.prepares_forms and not tuner_trials.is_trial():
+            kernel.candidates.prepare()
         return kernel
 
     def _compile(self) -> Any:
@@ -95,40 +95,40 @@ class Recipe:
         analyse = functools.partial(self._analyse, store, text)
         recompile = functools.partial(self._form_of, text, split=False)
         may_loop = text is None or any(it in text for it in _LOOPS)
-        rivals = Rivals(kernel.metadata, self.policy, store, analyse, recompile, may_loop)
-        return PlainKernel.of(kernel, rivals, recompile, self.options[OPTIONS_KEY])
+        candidates = Candidates(kernel.metadata, self.policy, store, analyse, recompile, may_loop)
+        return PlainKernel.of(kernel, candidates, recompile, self.options[OPTIONS_KEY])
 
     @untraced
     def _analyse(self, store: Store, text: str | None) -> dict[str, Any]:
-        if fields := store.read("survey", self.policy.asked_by == DECORATOR):
+        if fields := store.read("analysis", self.policy.asked_by == DECORATOR):
             return fields
         options = self.options
         if self.policy.asked_by != DECORATOR and options_in(options).split is None:
             options = changed(options, split=False)  # The lowering then gives no advice.
         module = backend.first_module(self.source, self.target, options, text)
         fields = backend.lowered_fields(module, self.target, options)
-        store.write(fields, "survey", self.policy.asked_by == DECORATOR)
+        store.write(fields, "analysis", self.policy.asked_by == DECORATOR)
         return fields
 
     def _needs_plan(self, plain: PlainKernel) -> bool:
         """This also gives the warnings that a compile with the loop would."""
-        has_loops, asked_by = plain.rivals.may_loop, self.policy.asked_by
+        has_loops, asked_by = plain.candidates.may_loop, self.policy.asked_by
         wants_cuts = options_in(self.options).split and (has_loops or asked_by != EVERY_KERNEL)
         if not (wants_cuts or (has_loops and asked_by == DECORATOR)):
             return False
-        survey: Survey = plain.rivals.survey
-        if survey.whole_reason and wants_cuts:
+        analysis: Analysis = plain.candidates.analysis
+        if analysis.whole_reason and wants_cuts:
             if asked_by == EVERY_KERNEL:
                 warn_once(_SOME_STAY_WHOLE)
             else:
-                warn_of_whole_tiles(survey.whole_reason)
-        return survey.has_plan
+                warn_of_whole_tiles(analysis.whole_reason)
+        return analysis.has_plan
 
     def _lowered(self) -> Any:
         kernel = self._form()
         if kernel.metadata.clc_traits:
             fields, store = kernel.metadata._asdict(), Store(kernel.hash)
-            kernel.rivals = Rivals(
+            kernel.candidates = Candidates(
                 kernel.metadata, self.policy, store, lambda: fields, kernel.recompile
             )
         return kernel
@@ -158,10 +158,12 @@ def compile_for_launch(source: Any, target: Any, options: dict[str, Any], **othe
     if POLICY_KEY not in options:
         return triton.compile(source, target, options, **others)
     own = {name: it for name, it in options.items() if name != POLICY_KEY}
-    return Recipe(source, target, own, Policy(**options[POLICY_KEY]), others).compile()
+    return CompileJob(source, target, own, LaunchPolicy(**options[POLICY_KEY]), others).compile()
 
 
-def launch_options(loop: LoopOptions, request: Request, policy: Policy) -> dict[str, Any]:
+def launch_options(
+    loop: LoopOptions, request: CompileRequest, policy: LaunchPolicy
+) -> dict[str, Any]:
     """What to add to Triton's options for `compile_for_launch`."""
     return changed({POLICY_KEY: policy._asdict()}, **loop._asdict(), **request._asdict())
 

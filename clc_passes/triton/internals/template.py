@@ -14,7 +14,7 @@ from .language import tiles
 _SHARED_STORE = "st.shared.u32 [$1], $1;"
 
 
-def _clc_frame(TEXT: tl.constexpr):  # type: ignore[no-untyped-def]
+def _clc_template(TEXT: tl.constexpr):  # type: ignore[no-untyped-def]
     for _ in range(tiles()):
         x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
         grid = [x, y, z, tl.num_programs(0), tl.num_programs(1), tl.num_programs(2)]
@@ -34,4 +34,4 @@ class OwnFunction(JITFunction):
 
 def source(uses_shared_memory: bool) -> Any:
     text = STAND_IN + _SHARED_STORE * uses_shared_memory
-    return ASTSource(OwnFunction(_clc_frame), {"TEXT": "constexpr"}, {"TEXT": text})
+    return ASTSource(OwnFunction(_clc_template), {"TEXT": "constexpr"}, {"TEXT": text})

@@ -65,7 +65,7 @@ def request_in(stored: Mapping[str, Any]) -> CompileRequest:
 
 
 def changed(stored: dict[str, Any], **changes: Any) -> dict[str, Any]:
-    """A copy of Triton's options, with changes to their `LoopOptions` or `CompileRequest` changed."""
+    """A copy of Triton's options, with a changed `LoopOptions` or `CompileRequest`."""
     return stored | {
         key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
         for key, own in ((OPTIONS_KEY, options_in(stored)), (REQUEST_KEY, request_in(stored)))

@@ -4,10 +4,10 @@ A compiler describes itself in a `Frontend`, calls `lower(kernel, frontend, form
 steps that it gets back. This module needs no MLIR of its own, and no other package.
 """
 
+from .analysis.cost_hints import CostHints
 from .analysis.effects import Access, Effect, Rows, Space, Trait
 from .analysis.grid_ids import IdRead
 from .analysis.roles import Role
-from .analysis.tile_costs import TileCosts
 from .contract.launch import Buffer, LaunchSteps, Memory
 from .conversion.choice import stays_plain
 from .conversion.driver import Draft, Lowered, lower, prepare
@@ -32,7 +32,7 @@ __all__ = [  # noqa: RUF022 (grouped by use)
     # To turn a language's own `for` into the loop.
     "counts_up_to", "raise_marker_loop", "really_carried", "wrap_in_loop", "RECORD_FIELDS",
     # To pick a form from what the analysis finds.
-    "prepare", "Draft", "TileCosts", "stays_plain",
+    "prepare", "Draft", "CostHints", "stays_plain",
     # For a language that cannot hold nvvm ops, or whose values are not a thread's own.
     "Machine", "NvidiaMachine", "make_machine", "Scope", "Role", "register", "grid_dependency",
     "STATE_ALIGNMENT", "create_state_global", "Language", "WIDEST_ACCESS_BYTES", "pointer",

@@ -8,7 +8,7 @@ from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import referenced_symbol
 from ..ir.traversal import descendants, own_name
 from . import control_flow
-from .code import Code
+from .code import KernelCode
 from .dependence import Dependence
 from .effects import CALLS, Effect, effects_of
 from .placement import enclosing
@@ -44,7 +44,7 @@ def check_barriers(dependence: Dependence, threads: Uniformity, roles: tuple[Rol
             _check_all_arrive(by_function.get(function, []), function, dependence, threads)
 
 
-def _barriers(code: Code) -> dict[Operation, list[Operation]]:
+def _barriers(code: KernelCode) -> dict[Operation, list[Operation]]:
     """By function, the ops that wait for the whole block, by themselves or in a call."""
     waits = code.having(Effect.BLOCK_SYNC | Effect.CLUSTER_WAIT)
     found = {op for op in waits if Effect.GUARDED not in code.effects[op]}
@@ -92,7 +92,7 @@ def _check_all_arrive(
 
 
 def _check_none_between_roles(
-    code: Code, barriers: list[Operation], roles: tuple[Role, ...]
+    code: KernelCode, barriers: list[Operation], roles: tuple[Role, ...]
 ) -> None:
     """The later role would wait there for the earlier one, which waits for it to take its tiles."""
     around_loops = [op for role in roles for op in enclosing(role.loop, code.kernel)]

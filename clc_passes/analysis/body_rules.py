@@ -2,7 +2,7 @@
 
 from ..errors import OpError, Phrase
 from ..ir.bindings import Operation
-from .code import Code
+from .code import KernelCode
 from .effects import Effect, effects_of
 from .grid_ids import grid_id
 from .verdict import launch_reads
@@ -13,7 +13,7 @@ def is_request(op: Operation) -> bool:
     return Effect.REQUESTS in effects_of(op)
 
 
-def check_grid_ids(code: Code, outside: list[Operation]) -> None:
+def check_grid_ids(code: KernelCode, outside: list[Operation]) -> None:
     """Refuse each read that cannot be given its meaning: outside the loop, in a callee, in asm."""
     for op in outside:
         if (found := grid_id(op)) and found.names_tile and any(True for _ in op.result.uses):
@@ -26,17 +26,17 @@ def check_grid_ids(code: Code, outside: list[Operation]) -> None:
         raise obstacle.error()
 
 
-def check_no_exit(code: Code, ops: list[Operation]) -> None:
+def check_no_exit(code: KernelCode, ops: list[Operation]) -> None:
     for op in code.having(Effect.EXITS, ops):
         raise OpError(op, f"{Phrase.ENDS_THREAD}, which loses tiles", Phrase.END_TILE)
 
 
-def check_no_signal(code: Code, body: list[Operation]) -> None:
+def check_no_signal(code: KernelCode, body: list[Operation]) -> None:
     for op in code.having(Effect.SIGNALS, body):
         raise OpError(op, Phrase.WOULD_SIGNAL, Phrase.SIGNAL_LATER)
 
 
-def check_no_request(code: Code) -> None:
+def check_no_request(code: KernelCode) -> None:
     for op in code.having(Effect.REQUESTS):
         raise OpError(
             op, "would take tiles from the kernel's persistent loop", "use one or the other"

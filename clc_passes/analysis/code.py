@@ -8,7 +8,7 @@ from ..ir.traversal import descendants
 from .effects import Effect, effects_of
 
 
-class Code:
+class KernelCode:
     """It goes stale when the kernel is changed, since an op's hash is that of its operands."""
 
     def __init__(self, kernel: Operation, callees: Callees) -> None:

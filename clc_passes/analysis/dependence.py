@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import attribute, attribute_names, defining_op, own_name
-from .code import Code
-from .effects import MEANINGS, Effect, Trait
+from .code import KernelCode
+from .effects import OP_TABLE, Effect, Trait
 from .effects.table import PROPERTIES
 from .flow import Flow, operands_of
-from .memory import Memory
+from .memory import AliasAnalysis
 
 _COMPARED_DEPTH = 8
 
@@ -31,13 +31,13 @@ class Walk:
 
 
 class Dependence:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: KernelCode) -> None:
         self.code = code
         self.flow = Flow(code)
 
     @functools.cached_property
-    def memory(self) -> Memory:
-        return Memory(self.flow)
+    def memory(self) -> AliasAnalysis:
+        return AliasAnalysis(self.flow)
 
     def sources(
         self, walk: Walk, values: Iterable[Value] = (), blocks: Iterable[Block] = ()
@@ -61,7 +61,7 @@ class Dependence:
                         values += control.conditions
                         blocks.append(control.within)
             elif _is_new(value := values.pop(), walk.values) and not walk.stops_at(value):
-                if (choice := self.flow.choice(value)) is None:
+                if (choice := self.flow.phi(value)) is None:
                     ops.append(defining_op(value))
                     continue
                 values += choice.inputs
@@ -98,7 +98,7 @@ class Dependence:
         is_opaque = op.name != (name := own_name(op))
         if not is_id and (self.code.effects[op] or "alloc" in name or "call" in name):
             return value
-        if is_opaque and not MEANINGS.has(op, Trait.PLAIN):
+        if is_opaque and not OP_TABLE.has(op, Trait.PLAIN):
             return value
         names = PROPERTIES if is_opaque else attribute_names(op)
         stated = tuple((it, str(attribute(op, it))) for it in names)

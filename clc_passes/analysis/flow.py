@@ -9,7 +9,7 @@ from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.symbols import referenced_symbol
 from ..ir.traversal import defining_op, own_name, terminator
 from .branching import Branching, Edge
-from .code import Code
+from .code import KernelCode
 from .effects import CALLS
 
 _COUNTED_LOOPS = ("scf.for", "affine.for")
@@ -18,7 +18,7 @@ _LOOPS = (*_COUNTED_LOOPS, "scf.parallel", "scf.forall", "affine.parallel")
 _TILE_ARGUMENTS = 3
 
 
-class Choice(NamedTuple):
+class Phi(NamedTuple):
     """A value that no op computes: it is one of `inputs`, and what chooses is whether `blocks` run
     and what `conditions` are. A loop's counter has its bounds as inputs."""
 
@@ -27,7 +27,7 @@ class Choice(NamedTuple):
     conditions: list[Value]
 
 
-class Control(NamedTuple):
+class ControlDependence(NamedTuple):
     """One reason why a block runs: `within` runs, and `op` goes one way by `conditions`."""
 
     op: Operation
@@ -37,13 +37,13 @@ class Control(NamedTuple):
 
 
 class Flow:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: KernelCode) -> None:
         self.code = code
         self._branchings: dict[Block, Branching] = {}
-        self.choice = functools.cache(self._choice)
+        self.phi = functools.cache(self._phi)
         self.controls = functools.cache(lambda block: list(self._controls(block)))
 
-    def _choice(self, value: Value) -> Choice | None:
+    def _phi(self, value: Value) -> Phi | None:
         """None for the result of an op that computes it. A kernel's argument has no inputs."""
         if (op := defining_op(value)) is not None:
             name = own_name(op)
@@ -55,22 +55,22 @@ class Flow:
             return self._of_argument(block, index)
         edges = self._branching(block).incoming[block]
         if len(edges) == 1:
-            return Choice([edges[0].passed[index]], [], [])
+            return Phi([edges[0].passed[index]], [], [])
         conditions = [it for edge in edges for it in _conditions(edge)]
         blocks = [edge.branch.block for edge in edges]
-        return Choice([edge.passed[index] for edge in edges], blocks, conditions)
+        return Phi([edge.passed[index] for edge in edges], blocks, conditions)
 
-    def _controls(self, block: Block) -> Iterator[Control]:
+    def _controls(self, block: Block) -> Iterator[ControlDependence]:
         if len(block.region.blocks) > 1:
             for edge in self._branching(block).deciding[block]:
-                yield Control(edge.branch, edge.arm, _conditions(edge), edge.branch.block)
+                yield ControlDependence(edge.branch, edge.arm, _conditions(edge), edge.branch.block)
         owner = block.owner.operation
         if owner in self.code.references:
             for call in self.code.references[owner]:
-                yield Control(call, 0, [], call.block)
+                yield ControlDependence(call, 0, [], call.block)
         elif owner != self.code.kernel:
             arm = next(i for i, region in enumerate(owner.regions) if region == block.region)
-            yield Control(owner, arm, _deciding_operands(owner), owner.block)
+            yield ControlDependence(owner, arm, _deciding_operands(owner), owner.block)
 
     def repeats(self, block: Block, open_ended: bool = False) -> bool:
         """Whether a tile may run `block` twice; with `open_ended`, with no count known before."""
@@ -103,7 +103,7 @@ class Flow:
             self._branchings[entry] = Branching(list(block.region.blocks))
         return self._branchings[entry]
 
-    def _of_result(self, op: Operation, index: int) -> Choice | None:
+    def _of_result(self, op: Operation, index: int) -> Phi | None:
         name = own_name(op)
         if name in CALLS:
             function = self.code.callees[referenced_symbol(op)]
@@ -116,31 +116,31 @@ class Flow:
             return _carried(op, index)
         return None
 
-    def _of_argument(self, block: Block, index: int) -> Choice:
+    def _of_argument(self, block: Block, index: int) -> Phi:
         owner = block.owner.operation
         name, operands = own_name(owner), unwrapped(owner.operands)
         if owner == self.code.kernel or (name == LOOP.name and index < _TILE_ARGUMENTS):
-            return Choice([], [], [])
+            return Phi([], [], [])
         if owner in self.code.references:
             calls = [it for it in self.code.references[owner] if own_name(it) in CALLS]
-            return Choice([unwrapped(it.operands)[index] for it in calls], [], [])
+            return Phi([unwrapped(it.operands)[index] for it in calls], [], [])
         if name == LOOP.name:
             return _carried(owner, index - _TILE_ARGUMENTS)
         if name in _COUNTED_LOOPS:
             if index == 0:
-                return Choice(_deciding_operands(owner), [], [])
+                return Phi(_deciding_operands(owner), [], [])
             return _carried(owner, index - 1)
         if name == "scf.while":
             test, back_edge = _ends(owner)
             if test.block != block:
                 return _one_of([test], index + 1, [])
             inputs = [operands[index], unwrapped(back_edge.operands)[index]]
-            return Choice(inputs, [], _deciding_operands(owner))
-        return Choice(operands, [], [])
+            return Phi(inputs, [], _deciding_operands(owner))
+        return Phi(operands, [], [])
 
 
 def operands_of(op: Operation) -> list[Value]:
-    """What an op that is no `Choice` computes with, those that its regions yield included."""
+    """What an op that is no `Phi` computes with, those that its regions yield included."""
     ends = _ends(op) if len(op.regions) else []
     return [value for user in (op, *ends) for value in unwrapped(user.operands)]
 
@@ -163,16 +163,14 @@ def _ends(op: Operation) -> list[Operation]:
     return [it for it in ends if not len(it.successors) and it.name != "llvm.unreachable"]
 
 
-def _one_of(ends: list[Operation], index: int, conditions: list[Value]) -> Choice:
+def _one_of(ends: list[Operation], index: int, conditions: list[Value]) -> Phi:
     blocks = [it.block for it in ends if len(it.block.region.blocks) > 1] * (len(ends) > 1)
-    return Choice([unwrapped(it.operands)[index] for it in ends], blocks, conditions)
+    return Phi([unwrapped(it.operands)[index] for it in ends], blocks, conditions)
 
 
-def _carried(loop: Operation, index: int) -> Choice:
+def _carried(loop: Operation, index: int) -> Phi:
     inputs, blocks, conditions = _one_of(_ends(loop), index, _deciding_operands(loop))
-    return Choice(
-        [unwrapped(loop.operands)[index - len(loop.results)], *inputs], blocks, conditions
-    )
+    return Phi([unwrapped(loop.operands)[index - len(loop.results)], *inputs], blocks, conditions)
 
 
 def _deciding_operands(op: Operation) -> list[Value]:

@@ -7,7 +7,7 @@ from ..dialect.kernel import parameters
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.traversal import attribute, captured, defining_op, descendants
 from .dependence import Dependence
-from .effects import MEANINGS, Effect, Trait
+from .effects import OP_TABLE, Effect, Trait
 from .effects.accesses import sides_of_copy
 from .effects.ops import only_picks_cache
 
@@ -31,14 +31,14 @@ class Footprints:
         """The op, those inside it, and those of the functions that they call."""
         if len(op.regions):
             return self.code.with_called([op, *descendants(op)])
-        return self.code.with_called([op]) if MEANINGS.has(op, Trait.CALLS) else [op]
+        return self.code.with_called([op]) if OP_TABLE.has(op, Trait.CALLS) else [op]
 
     def own_effects(self, op: Operation) -> Effect:
         """Less the waits and buffers that an op arranges by itself, to compute its result."""
         effects = self.code.effects[op]
         if op.name == "gpu.all_reduce":
             return Effect.WARP_SYNC
-        if effects and MEANINGS.has(op, Trait.OF_PROGRAM):
+        if effects and OP_TABLE.has(op, Trait.OF_PROGRAM):
             effects &= (
                 ~(Effect.GROUP_SYNC | Effect.OBSERVES)
                 if only_picks_cache(op)
@@ -53,7 +53,7 @@ class Footprints:
         """Whether its results are all that it gives. An assertion or a print has none."""
         has_results = len(op.results) or len(op.regions)
         return bool(has_results) and not (
-            self.effects(op) & ~_OF_VALUES or MEANINGS.has(op, Trait.OWN_SLOT)
+            self.effects(op) & ~_OF_VALUES or OP_TABLE.has(op, Trait.OWN_SLOT)
         )
 
     def accesses(self, op: Operation, effects: Effect) -> list[Operation]:
@@ -66,7 +66,7 @@ class Footprints:
         """What one op reads, or what it writes."""
         if sides := sides_of_copy(access):
             return self.memory.objects(sides[effect == Effect.WRITES])
-        if effect == Effect.WRITES and MEANINGS.operator(access) == "multiply_into":
+        if effect == Effect.WRITES and OP_TABLE.operator(access) == "multiply_into":
             return self.memory.objects(unwrapped(access.operands)[1])
         return self.memory.touched_by(access)
 

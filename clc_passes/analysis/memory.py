@@ -8,7 +8,7 @@ from ..dialect.addresses import is_shared
 from ..dialect.kernel import by_value_parameters, parameters
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.traversal import defining_op, own_name
-from .effects import CALLS, MEANINGS, Effect, Space, Trait
+from .effects import CALLS, OP_TABLE, Effect, Space, Trait
 from .effects.accesses import sides_of_copy, space_of
 from .flow import Flow
 
@@ -18,7 +18,7 @@ _ANYWHERE = "anywhere"
 _SHARED = "shared"
 
 
-class Memory:
+class AliasAnalysis:
     """An object is a stack slot, a parameter or a global. All of shared memory counts as one."""
 
     def __init__(self, flow: Flow) -> None:
@@ -26,7 +26,7 @@ class Memory:
         self._objects: dict[Value, frozenset[object]] = {}
         kernel = self._code.kernel
         attributions = unwrapped(kernel.regions[0].blocks[0].arguments)[len(parameters(kernel)) :]
-        allocations = (op for op in self._code.effects if MEANINGS.has(op, Trait.OWN_SLOT))
+        allocations = (op for op in self._code.effects if OP_TABLE.has(op, Trait.OWN_SLOT))
         slots = [unwrapped(op.results)[0] for op in allocations]
         candidates = (*slots, *attributions, *by_value_parameters(kernel))
         self._private = frozenset[object](it for it in candidates if not _is_shared(it))
@@ -59,7 +59,7 @@ class Memory:
         """Of an op that writes."""
         if sides := sides_of_copy(op):
             return self._may_point_to_global(sides[1])
-        return not MEANINGS.has(op, Trait.WRITES_NO_GLOBAL) and self.may_be_global(op)
+        return not OP_TABLE.has(op, Trait.WRITES_NO_GLOBAL) and self.may_be_global(op)
 
     def _may_point_to_global(self, pointer: Value) -> bool:
         if space := space_of(pointer):
@@ -106,7 +106,7 @@ class Memory:
             return _SHARED
         if pointer in self._private:
             return pointer
-        if (choice := self._flow.choice(pointer)) is not None:
+        if (choice := self._flow.phi(pointer)) is not None:
             return choice.inputs or pointer
         op = defining_op(pointer)
         assert op is not None

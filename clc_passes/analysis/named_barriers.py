@@ -6,7 +6,7 @@ from ..hardware.limits import NAMED_BARRIERS
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly
 from ..ir.traversal import constant
-from .code import Code
+from .code import KernelCode
 from .effects import Effect
 
 _MAY_USE_BARRIER = (
@@ -19,13 +19,13 @@ _COUNTED = re.compile(
 _WITHOUT_NAMED_BARRIER = ("gpu.barrier", "gpu.all_reduce", "nvvm.wgmma", "nvgpu.warpgroup.mma")
 
 
-def named_barriers(code: Code) -> set[int] | None:
+def named_barriers(code: KernelCode) -> set[int] | None:
     """The ids that the kernel may use, 0 among them. None unless all are proved constant."""
     ids = {number for op in code.having(_MAY_USE_BARRIER) for number in _ids_of(op)}
     return None if None in ids else {0, *filter(None, ids)}
 
 
-def free_barrier(code: Code) -> int | None:
+def free_barrier(code: KernelCode) -> int | None:
     """The lowest id that is proved free. A block reserves all barriers up to its highest."""
     used = named_barriers(code)
     return None if used is None else min(set(range(NAMED_BARRIERS)) - used, default=None)

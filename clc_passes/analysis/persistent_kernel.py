@@ -14,9 +14,9 @@ from ..ir.symbols import Callees
 from ..ir.traversal import descendants
 from .barriers import check_barriers
 from .body_rules import check_grid_ids, check_no_exit, check_no_request, check_no_signal
-from .code import Code
+from .code import KernelCode
 from .dependence import Dependence
-from .pieces import Pieces, find_pieces
+from .pieces import SplitAndJoin, find_splits_and_joins
 from .placement import check_tile_count
 from .roles import Role, find_roles
 from .uniformity import Uniformity
@@ -38,11 +38,11 @@ class PersistentKernel:
     tile: list[Operation]
     """The ops in the loops, and in the functions that those call."""
     dependence: Dependence
-    pieces: tuple[Pieces, ...]
+    pieces: tuple[SplitAndJoin, ...]
     """For each role."""
 
     @property
-    def code(self) -> Code:
+    def code(self) -> KernelCode:
         return self.dependence.code
 
     @functools.cached_property
@@ -95,7 +95,7 @@ def analyze(
     inside = [op for loop in loops for op in descendants(loop)]
     in_loops = set(inside)
     outside = [op for op in ops if op not in in_loops]
-    code = Code(kernel, callees)
+    code = KernelCode(kernel, callees)
     dependence = Dependence(code)
     threads = Uniformity(dependence, warp_size)
     tile = code.with_called(inside)
@@ -113,7 +113,7 @@ def analyze(
         if op.name in _PLAN_OPS:
             raise OpError(op, "is outside the loop, where a worker has no tile", "move it in")
     options = _kernel_options(loops)
-    pieces = tuple(find_pieces(dependence, threads, [it.loop for it in roles]))
+    pieces = tuple(find_splits_and_joins(dependence, threads, [it.loop for it in roles]))
     return PersistentKernel(kernel, roles, options, count, outside, tile, dependence, pieces)
 
 

@@ -10,9 +10,9 @@ from ..hardware.limits import ROLE_BARRIER
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly
 from ..ir.traversal import constant, defining_op, descendants, ops_of
-from .code import Code
+from .code import KernelCode
 from .dependence import Dependence
-from .effects import MEANINGS, Effect
+from .effects import OP_TABLE, Effect
 from .named_barriers import free_barrier
 from .uniformity import Uniformity
 
@@ -20,14 +20,14 @@ _NAMES_ROLE_BARRIER = re.compile(rf"\bbar(rier)?\.[\w.]+\s+(\S+,\s*)??{ROLE_BARR
 
 
 @dataclass(frozen=True)
-class Pieces:
+class SplitAndJoin:
     """One role's ops."""
 
     split: Operation | None
     join: Operation | None
 
 
-def after(join: Operation) -> list[Operation]:
+def ops_after_join(join: Operation) -> list[Operation]:
     """The ops that follow a join in its block, less the terminator."""
     ops = ops_of(join.block)
     return ops[ops.index(join) + 1 : -1]
@@ -35,15 +35,15 @@ def after(join: Operation) -> list[Operation]:
 
 def uncast(value: Value) -> Value:
     """An integer before any change of its width."""
-    while (op := defining_op(value)) and (MEANINGS.operator(op) or "").startswith("resize"):
+    while (op := defining_op(value)) and (OP_TABLE.operator(op) or "").startswith("resize"):
         value = unwrapped(op.operands)[0]
     return value
 
 
-def find_pieces(
+def find_splits_and_joins(
     dependence: Dependence, threads: Uniformity, loops: list[Operation]
-) -> list[Pieces]:
-    found = [Pieces(_only(it, SPLIT_RANGE.name), _only(it, JOIN_PIECES.name)) for it in loops]
+) -> list[SplitAndJoin]:
+    found = [SplitAndJoin(_only(it, SPLIT_RANGE.name), _only(it, JOIN_PIECES.name)) for it in loops]
     joins = [it.join for it in found if it.join is not None]
     if not any(it.split for it in found):
         for op in dependence.code.own:
@@ -73,7 +73,7 @@ def _only(loop: Operation, name: str) -> Operation | None:
 def _check_split(dependence: Dependence, split: Operation, join: Operation | None) -> None:
     if dependence.flow.repeats(split.block):
         raise OpError(split, "is in a loop, but a tile has one range", "split the outer loop's")
-    if join is not None and any(split in (it, *descendants(it)) for it in after(join)):
+    if join is not None and any(split in (it, *descendants(it)) for it in ops_after_join(join)):
         raise OpError(split, "comes after the join of its pieces", "move it before that")
     step = constant(uncast(unwrapped(split.operands)[2]))
     if step is not None and step < 1:
@@ -100,7 +100,7 @@ def _check_join(dependence: Dependence, join: Operation) -> None:
             )
 
 
-def _check_barrier_is_free(code: Code, threads: Uniformity) -> None:
+def _check_barrier_is_free(code: KernelCode, threads: Uniformity) -> None:
     if free_barrier(code):
         return
     for op in code.having(Effect.GROUP_SYNC | Effect.GROUP_ARRIVE | Effect.BLOCK_SYNC):

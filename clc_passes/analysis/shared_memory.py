@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..dialect.addresses import is_shared
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.symbols import assembly, intrinsic
-from .code import Code
+from .code import KernelCode
 from .effects import Effect
 from .thread_values import is_pure
 
@@ -33,7 +33,7 @@ def _is_foreign(op: Operation) -> bool:
 class SharedMemoryUse:
     """How one kernel uses shared memory, less that of Triton's ops, which Triton orders."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: KernelCode) -> None:
         self._ops, self._effects = list(code.effects), code.effects
         users = [op for op in self._ops if any(map(is_shared, unwrapped(op.operands)))]
         self._has_any = bool(users) or any(map(self._has_hidden_buffers, self._ops))

@@ -10,7 +10,7 @@ from ..dialect.plan_ops import PIECE_ID
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import ancestors, defining_op, descendants, makers_first, own_name
 from .dependence import Dependence
-from .effects import CALLS, MEANINGS, Effect, Trait
+from .effects import CALLS, OP_TABLE, Effect, Trait
 from .effects.ops import only_picks_cache
 from .flow import is_carried
 from .grid_ids import gpu_axis, grid_id
@@ -153,7 +153,7 @@ def _is_entry(block: Block) -> bool:
 
 def is_early_return(op: Operation) -> bool:
     """Whether it is one of the `if`s that stand for a Triton kernel's blocks."""
-    kernels = (MEANINGS.has(it, Trait.NESTS_RETURNS) for it in ancestors(op))
+    kernels = (OP_TABLE.has(it, Trait.NESTS_RETURNS) for it in ancestors(op))
     return op.name == "scf.if" and any(kernels)
 
 

@@ -8,7 +8,7 @@ from ..hardware.targets import Target
 from ..ir.bindings import Operation, unwrapped
 from ..ir.symbols import Callees, assembly
 from ..ir.traversal import constant, own_name
-from .code import Code
+from .code import KernelCode
 from .effects import CALLS, Effect
 from .named_barriers import named_barriers
 
@@ -36,7 +36,7 @@ def tensor_memory_blocks(kernel: Operation, target: Target) -> int:
     """
     if not target.has_tensor_memory:
         return 1
-    code = Code(kernel, Callees(kernel.parent))
+    code = KernelCode(kernel, Callees(kernel.parent))
     allocations = code.having(Effect.ALLOCATES)
     counts = [count for op in allocations for count in allocated_columns(op)]
     if not (counts and all(counts) and _relinquishes_at_once(code, allocations[-1])):
@@ -45,7 +45,7 @@ def tensor_memory_blocks(kernel: Operation, target: Target) -> int:
     return blocks_sharing_tensor_memory(target, sum(filter(None, counts)), barriers)
 
 
-def _relinquishes_at_once(code: Code, allocation: Operation) -> bool:
+def _relinquishes_at_once(code: KernelCode, allocation: Operation) -> bool:
     """Whether no loop, call or store lies between the last allocation and the relinquishing."""
     ops = code.own + code.called
     for op in ops[ops.index(allocation) :]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..hardware.limits import Dim3
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.traversal import defining_op, own_name
-from .effects import MEANINGS, Trait
+from .effects import OP_TABLE, Trait
 from .grid_ids import gpu_axis, grid_id
 
 THREAD_IDS = (
@@ -26,7 +26,7 @@ def is_pure(op: Operation) -> bool:
     """Whether the op's results depend on its operands and the launch alone."""
     if found := grid_id(op):
         return not found.names_tile
-    return op.name == own_name(op) and MEANINGS.has(op, Trait.PURE)
+    return op.name == own_name(op) and OP_TABLE.has(op, Trait.PURE)
 
 
 def is_worker_id(op: Operation) -> bool:
@@ -104,7 +104,7 @@ class ThreadEvaluator:
         return self._known[value]
 
     def _apply(self, op: Operation, inputs: list[list[int]]) -> list[int] | None:
-        if op.name in _WARP_BROADCASTS or (inputs and MEANINGS.has(op, Trait.WARP_WIDE)):
+        if op.name in _WARP_BROADCASTS or (inputs and OP_TABLE.has(op, Trait.WARP_WIDE)):
             lanes = inputs[_WARP_BROADCASTS.get(op.name, 0)]
             uniform = all(lanes[t] == lanes[t - t % self._warp_size] for t in self._threads)
             return lanes if uniform else None

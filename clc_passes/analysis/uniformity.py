@@ -10,7 +10,7 @@ from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.symbols import intrinsic
 from ..ir.traversal import attribute, constant, defining_op, own_name
 from .dependence import Dependence, Walk
-from .effects import CALLS, MEANINGS, Effect, Trait
+from .effects import CALLS, OP_TABLE, Effect, Trait
 from .flow import is_carried
 from .grid_ids import gpu_axis, grid_id
 from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS, ThreadEvaluator
@@ -80,7 +80,7 @@ class Uniformity:
             if value in seen or is_carried(value) or self._agree(group, value):
                 continue
             seen.add(value)
-            op, choice = defining_op(value), self._dependence.flow.choice(value)
+            op, choice = defining_op(value), self._dependence.flow.phi(value)
             if op is not None:
                 yield op
                 pending += [(it, is_in_call) for it in unwrapped(op.operands)]
@@ -99,7 +99,7 @@ class Uniformity:
             return False
         if group <= Group.BLOCK and _reduces_whole_block(op, self._code.effects[op]):
             return True
-        if group == Group.WARP and (MEANINGS.has(op, Trait.WARP_WIDE) or _reduces_whole_warp(op)):
+        if group == Group.WARP and (OP_TABLE.has(op, Trait.WARP_WIDE) or _reduces_whole_warp(op)):
             return True
         if not (self._evaluator and (lanes := self._evaluator.evaluate(value))):
             return False
@@ -111,7 +111,7 @@ class Uniformity:
         effects = self._code.effects[op]
         if effects & (Effect.BY_THREAD | Effect.WARP_SYNC | Effect.EXTERNAL | Effect.UNKNOWN):
             return not self._is_on_short_axis(op) or (group == Group.CLUSTER and bool(grid_id(op)))
-        if Effect.GROUP_SYNC in effects and not MEANINGS.has(op, Trait.OF_PROGRAM):
+        if Effect.GROUP_SYNC in effects and not OP_TABLE.has(op, Trait.OF_PROGRAM):
             return True
         if group < Group.CLUSTER:
             return False
@@ -134,7 +134,7 @@ class Uniformity:
 
 def _reduces_whole_block(op: Operation, effects: Effect) -> bool:
     is_barrier = op.name.startswith(("gpu.", "nvvm.barrier")) or intrinsic(op) is not None
-    return (is_barrier and Effect.BLOCK_SYNC in effects) or MEANINGS.has(op, Trait.BLOCK_WIDE)
+    return (is_barrier and Effect.BLOCK_SYNC in effects) or OP_TABLE.has(op, Trait.BLOCK_WIDE)
 
 
 def _reduces_whole_warp(op: Operation) -> bool:

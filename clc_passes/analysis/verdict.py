@@ -14,9 +14,9 @@ from ..ir.bindings import EMITTED_DIALECTS, Operation, unwrapped
 from ..ir.locations import place_of
 from ..ir.symbols import assembly, referenced_symbol
 from ..ir.traversal import constant, own_name, terminator
-from .code import Code
+from .code import KernelCode
 from .dependence import Dependence
-from .effects import CALLS, MEANINGS, Effect, Trait
+from .effects import CALLS, OP_TABLE, Effect, Trait
 from .effects.instructions import launch_register
 from .grid_ids import grid_id
 from .mbarriers import SetUp, renewable_set_up, unawaited_copy, wait_across_tiles
@@ -72,7 +72,7 @@ class Verdict:
         return self.obstacle or self.wait or self.doubt
 
 
-def judge(code: Code, warp_size: int) -> Verdict:
+def judge(code: KernelCode, warp_size: int) -> Verdict:
     """Of a kernel that has no loop. `SharedMemoryUse` says what must then part its tiles."""
     dependence = Dependence(code)
     ops = code.own + code.called
@@ -105,7 +105,7 @@ def wait_in(dependence: Dependence, tile: list[Operation]) -> Obstacle | None:
     return Obstacle(op, "may wait for another tile to write global memory", "")
 
 
-def once_in_block(code: Code, tile: list[Operation]) -> Iterator[Obstacle]:
+def once_in_block(code: KernelCode, tile: list[Operation]) -> Iterator[Obstacle]:
     """The ops of a tile that are illegal when the block runs them again."""
     present = Effect.NONE
     for op in tile:
@@ -134,13 +134,13 @@ def _growing_allocations(allocations: list[Operation]) -> Iterator[Obstacle]:
             yield Obstacle(op, cause, "give them one size, or allocate before the loop")
 
 
-def unseen_calls(code: Code, among: list[Operation] | None = None) -> Iterator[Obstacle]:
+def unseen_calls(code: KernelCode, among: list[Operation] | None = None) -> Iterator[Obstacle]:
     for op in code.having(Effect.EXTERNAL, among):
         cause = "calls code that cannot be seen, and that may read the block's index or wait"
         yield Obstacle(op, cause, "put its code in the kernel")
 
 
-def launch_reads(code: Code) -> Iterator[Obstacle]:
+def launch_reads(code: KernelCode) -> Iterator[Obstacle]:
     """The reads of the grid that cannot be given the tile's meaning."""
     fix = Phrase.PASS_INDEX
     for op in code.called:
@@ -156,7 +156,7 @@ def launch_reads(code: Code) -> Iterator[Obstacle]:
         yield Obstacle(op, f"{read}{Phrase.SEES_LAUNCH}", fix)
 
 
-def _unknown(code: Code) -> Iterator[Obstacle]:
+def _unknown(code: KernelCode) -> Iterator[Obstacle]:
     yield from launch_reads(code)
     yield from unseen_calls(code)
     for op in code.having(Effect.UNKNOWN):
@@ -165,7 +165,7 @@ def _unknown(code: Code) -> Iterator[Obstacle]:
         yield Obstacle(op, "is not known to be safe to repeat in a block", fix)
 
 
-def _tied_to_block(code: Code, threads: Uniformity) -> Iterator[Obstacle]:
+def _tied_to_block(code: KernelCode, threads: Uniformity) -> Iterator[Obstacle]:
     once = Effect.SETS_REGISTERS | Effect.ALLOCATES | Effect.RELINQUISHES
     for effects, cause, fix in (
         (Effect.EXITS, "ends the worker, which loses tiles", "return instead"),
@@ -214,7 +214,7 @@ def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
                 yield Obstacle(op, cause, fix)
             else:
                 unmatched.remove(end)
-    if MEANINGS.has(code.kernel, Trait.OF_PROGRAM):
+    if OP_TABLE.has(code.kernel, Trait.OF_PROGRAM):
         for op in filter(assembly, code.having(_IN_FLIGHT)):
             cause = "starts a copy that may outlast the tile"
             yield Obstacle(op, cause, Phrase.WRITE_LOOP)
@@ -235,7 +235,7 @@ def _finishes(dependence: Dependence, begin: Operation, end: Operation) -> bool:
     return first == second
 
 
-def _divergent(code: Code, threads: Uniformity) -> Iterator[Obstacle]:
+def _divergent(code: KernelCode, threads: Uniformity) -> Iterator[Obstacle]:
     """A thread that has returned is not waited for. In a loop it lives on, and is."""
     for op in code.having(Effect.SYNCS):
         effects = code.effects[op]

@@ -10,7 +10,7 @@ from ..dialect.verifier import verify_ops
 from ..errors import CompileError, OpError, Phrase
 from ..ir.bindings import Operation
 from ..ir.symbols import Callees, symbol_name
-from .code import Code
+from .code import KernelCode
 from .persistent_kernel import PersistentKernel, analyze
 from .verdict import Obstacle, Verdict, judge
 
@@ -39,7 +39,7 @@ def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]
         yield kernel, callees[module]
 
 
-def judge_ordinary(code: Code) -> Verdict:
+def judge_ordinary(code: KernelCode) -> Verdict:
     """Of an MLIR kernel with no loop. Only NVIDIA's warps wait for their lanes."""
     verdict = judge(code, warp_size_of(code.kernel))
     if verdict.obstacle is None and not states_cluster(code.kernel):

@@ -9,7 +9,7 @@ import functools
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import constant, defining_op, own_name, users
 from .dependence import Dependence, Walk
-from .effects import MEANINGS, Effect, Trait
+from .effects import OP_TABLE, Effect, Trait
 from .effects.accesses import stored, write_operator
 from .flow import is_carried
 
@@ -129,10 +129,10 @@ class _Finder:
         """The ops whose result `value` may be, unchanged."""
         found, pending, seen = [], [value], {value}
         while pending:
-            op, choice = defining_op(pending[-1]), self._flow.choice(pending.pop())
+            op, choice = defining_op(pending[-1]), self._flow.phi(pending.pop())
             if choice is not None or op is None:
                 inputs = choice.inputs if choice else []
-            elif MEANINGS.has(op, Trait.SAME_BITS) or op.name == "llvm.extractvalue":
+            elif OP_TABLE.has(op, Trait.SAME_BITS) or op.name == "llvm.extractvalue":
                 inputs = unwrapped(op.operands)
             else:
                 inputs = []

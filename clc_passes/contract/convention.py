@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from ..hardware.limits import Dim3
-from .grid import Size, block_count, least
+from .grid import Size, block_count, minimum
 from .launch import AddedParameter, Buffer, LaunchSteps
 from .options import MAX_BATCH
 from .plan import FORCING_SHARES, SEAT_LINE_BYTES, Plan
@@ -15,7 +15,7 @@ from .strategies import PLAIN_GRID, STRATEGIES
 COUNTER_BYTES = 8
 COUNTER_SPACING = SEAT_LINE_BYTES
 """The counters that we hand out have a cache line each, so that kernels do not contend."""
-SEATED = 1
+MAY_OVERLAP_BIT = 1
 """Set in the address of a counter or a table when executions of the launch may overlap, as those
 of a captured one may. Alone, it stands for a counter that could not be had."""
 OWNING_STREAMS = 256
@@ -83,7 +83,7 @@ class LaunchConvention:
 
         `force_cuts` is 0 or 1. Without `plans`, the tiles run whole and in the grid's order.
         """
-        workers = least(resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS))
+        workers = minimum(resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS))
         values: dict[AddedParameter, Size] = {}
         buffers = []
         if self.plan:
@@ -99,7 +99,7 @@ class LaunchConvention:
         launched = grid[0], grid[1], grid[2]
         if self.takes_grid:
             values |= zip(GRID, grid, strict=True)
-            workers = least(workers, block_count(grid) // math.prod(cluster))
+            workers = minimum(workers, block_count(grid) // math.prod(cluster))
             launched = workers * cluster[0], cluster[1], cluster[2]
         if self.takes_counter:
             buffers.append(Buffer(COUNTER, COUNTER_BYTES, COUNTER_SPACING, True))

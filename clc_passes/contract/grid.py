@@ -44,13 +44,13 @@ def block_count(grid: Sequence[Size]) -> Size:
     return grid[0] * grid[1] * grid[2]
 
 
-def least(a: Size, b: Size) -> Size:
+def minimum(a: Size, b: Size) -> Size:
     if isinstance(a, int):
         return min(a, b) if isinstance(b, int) else b.min(a)
     return a.min(b)
 
 
-def most(a: Size, b: int) -> Size:
+def maximum(a: Size, b: int) -> Size:
     return max(a, b) if isinstance(a, int) else a.max(b)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from ..errors import CompileError, suggestion
 from ..hardware.limits import MAX_TILES
 from .strategies import AUTO, STRATEGY_NAMES
-from .values import Choice, Flag, Integer, Kind, Switch, WarpRange
+from .values import Flag, Integer, Kind, OneOf, Switch, WarpRange
 
 GRID_ORDER, LONGEST_FIRST = "grid", "longest-first"
 MAX_STAGES = 16
@@ -37,7 +37,7 @@ class LoopOptions(NamedTuple):
     strategy: Annotated[
         str,
         Option(
-            Choice(STRATEGY_NAMES),
+            OneOf(STRATEGY_NAMES),
             "How workers get their tiles. A strategy given to the compiler wins, unless it is "
             "`auto`.",
             "`auto`",
@@ -66,7 +66,7 @@ class LoopOptions(NamedTuple):
     claim: Annotated[
         str | None,
         Option(
-            Choice(("early", "late")),
+            OneOf(("early", "late")),
             "Whether the next tile is claimed before the body, which hides the latency, or after "
             "it, which balances better. Under `even_tiles`, early means before a run's last tile. "
             "Otherwise `atomic` then claims one tile at a time. "
@@ -146,7 +146,7 @@ class LoopOptions(NamedTuple):
     order: Annotated[
         str,
         Option(
-            Choice((AUTO, GRID_ORDER, LONGEST_FIRST)),
+            OneOf((AUTO, GRID_ORDER, LONGEST_FIRST)),
             "Whether tiles start in the grid's order, or [the longest first](plans.md). `auto` is "
             "the grid's, except in a kernel with a split, and in a Triton launch where the longest "
             "first is timed as faster.",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..hardware.limits import MAX_TILES, Dim3
-from .grid import Size, block_count, least, most, only_if
+from .grid import Size, block_count, maximum, minimum, only_if
 
 MAX_SHARING_BLOCKS = 4096
 FORCE_CUTS = 1 << 16
@@ -80,10 +80,10 @@ class Plan:
         tiles = block_count(grid) // blocks
         limit = MAX_SORTED_TILES if self.sorts else (MAX_TILES - MAX_EXTRA_BLOCKS) // blocks
         shares = only_if(
-            (tiles > 0) & (tiles <= limit), least(workers, MAX_SHARING_BLOCKS // blocks)
+            (tiles > 0) & (tiles <= limit), minimum(workers, MAX_SHARING_BLOCKS // blocks)
         )
         extra = self.extra_units(tiles, shares, blocks, force_cuts)
-        chunks = least((tiles + (CHUNK_ROWS - 1)) // CHUNK_ROWS, MAX_CHUNKS)
+        chunks = minimum((tiles + (CHUNK_ROWS - 1)) // CHUNK_ROWS, MAX_CHUNKS)
         counts = chunks * (COUNT_BYTES * (COST_CLASSES + 1) * self.sorts)
         has_table = (shares if self.sorts else extra * min(self.slot_bytes, 1)) > 0
         seats = self.seat_bytes(extra, blocks) * SEATS + SEAT_LINE_BYTES
@@ -120,6 +120,6 @@ MAX_TABLE_BYTES = COUNTERS_BYTES + MAX_CHUNKS * COUNT_BYTES * (COST_CLASSES + 1)
 
 def _extra_units_of_last_wave(tiles: Size, shares: Size) -> Size:
     """One for each idle worker, or where those are fewer, one for each tile that is left."""
-    left = tiles % most(shares, 1)
+    left = tiles % maximum(shares, 1)
     extra = only_if(left * 2 <= shares, shares - left) + only_if(left * 2 > shares, left)
     return only_if((left > 0) & (left * 8 <= shares * FULL_ENOUGH_EIGHTHS), extra)

@@ -58,7 +58,7 @@ class Integer(Kind):
 
 
 @dataclass(frozen=True)
-class Choice(Kind):
+class OneOf(Kind):
     names: tuple[str, ...]
 
     def accepts(self, value: Any) -> bool:

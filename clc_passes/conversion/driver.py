@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..analysis.code import Code
+from ..analysis.code import KernelCode
+from ..analysis.cost_hints import CostHints
 from ..analysis.persistent_kernel import PersistentKernel, analyze
-from ..analysis.tile_costs import TileCosts
-from ..analysis.unstated import check_is_stated
+from ..analysis.undescribed_ops import check_ops_are_described
 from ..analysis.verification import judge_ordinary
 from ..contract.convention import LaunchConvention
 from ..contract.grid import Size
@@ -95,7 +95,7 @@ def prepare(
             for name, value in option_attributes(builder, form.options).items():
                 loop.attributes[name] = value
         if not loops and PLAIN_REASON in kernel.attributes:
-            verdict = judge_ordinary(Code(kernel, callees))
+            verdict = judge_ordinary(KernelCode(kernel, callees))
             stays_plain(verdict, form.strategy, form.options.max_workers)
         if WHOLE_REASON not in kernel.attributes:
             _split(kernel, frontend, warp_size)
@@ -178,7 +178,7 @@ class Draft:
         return costs.follow_tile, *read_and_written(costs)
 
     def lower(
-        self, strategy: str | None = None, costs: TileCosts | None = None,
+        self, strategy: str | None = None, costs: CostHints | None = None,
         stand_in: StandIn | None = None,
     ) -> Lowered:  # fmt: skip
         """Leaves nothing of `clc` in the kernel. `stand_in` emits a body in place of the kernel's
@@ -193,7 +193,7 @@ class Draft:
         return lowered
 
     def lower_loops(
-        self, strategy: str | None = None, costs: TileCosts | None = None,
+        self, strategy: str | None = None, costs: CostHints | None = None,
         stand_in: StandIn | None = None,
     ) -> Lowered:  # fmt: skip
         """Leaves the helper ops, and records the result in the kernel's attributes."""
@@ -202,7 +202,7 @@ class Draft:
         if self._analysis is not None:
             chosen, options, _ = self.choice(strategy)
             if chosen != PLAIN_GRID or options.swizzle or self.kernel.wants_plan:
-                check_is_stated(self.kernel.code)
+                check_ops_are_described(self.kernel.code)
             machine = self._machine(strategy)
             language = self.frontend.language(machine.builder)
             convention = lower_kernel(

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ..analysis.cuts.refusal import warn_of_whole_tiles
-from ..analysis.effects import MEANINGS, Rows
+from ..analysis.effects import OP_TABLE, Rows
 from ..analysis.roles import Role
 from ..contract.options import ATTRIBUTE_KEYWORDS
 from ..contract.strategies import AUTO, check_strategy_name
@@ -38,7 +38,7 @@ class Frontend:
     def __init_subclass__(cls) -> None:
         own = vars(cls).get("rows", ())
         for rows in [own] if isinstance(own, Rows) else own:
-            MEANINGS.add(rows)
+            OP_TABLE.add(rows)
 
     def machine(self, kernel: Operation, target: Target) -> Machine:
         """Emits the scheduler's barriers, shared state and parameters into a kernel."""

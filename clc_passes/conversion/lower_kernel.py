@@ -2,11 +2,11 @@
 
 import dataclasses
 
+from ..analysis.cost_hints import CostHints, find_cost_hints
 from ..analysis.effects import Effect
 from ..analysis.grid_ids import grid_id
 from ..analysis.persistent_kernel import PersistentKernel
 from ..analysis.shared_memory import SharedMemoryUse
-from ..analysis.tile_costs import TileCosts, estimate_costs
 from ..contract.convention import COUNTER, GRID, TILES, LaunchConvention
 from ..contract.strategies import AUTO
 from ..dialect.kernel import PLAIN_REASON, record_convention, record_plain_reason
@@ -36,7 +36,7 @@ def lower_kernel(
     kernel: PersistentKernel,
     machine: Machine,
     requested_strategy: str = AUTO,
-    costs: TileCosts | None = None,
+    costs: CostHints | None = None,
     may_start_early: bool = False,
     language: Language | None = None,
     stand_in: StandIn | None = None,
@@ -44,7 +44,7 @@ def lower_kernel(
     """`costs` are for a body that only stands in for the real one, and `stand_in` emits one in
     place of the kernel's. `may_start_early` says that a launch may overlap the stream's previous
     kernel."""
-    costs = costs or estimate_costs(kernel.dependence, kernel.tile)
+    costs = costs or find_cost_hints(kernel.dependence, kernel.tile)
     strategy, options, reason = choose(requested_strategy, kernel, machine.target)
     kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
     language = language or Language(builder)

@@ -4,9 +4,9 @@ An ordinary kernel works out each offset and mask just before it needs it. In a 
 same for every tile, so compilers hoist them all, and each then holds a register for good.
 """
 
+from ..analysis.cost_hints import reads_tile
 from ..analysis.effects import Effect, effects_of
 from ..analysis.thread_values import THREAD_IDS
-from ..analysis.tile_costs import reads_tile
 from ..ir.bindings import Operation, Value, unwrapped
 from ..ir.builder import Builder, Expr
 from ..ir.traversal import defining_op, descendants

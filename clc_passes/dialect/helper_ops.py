@@ -1,6 +1,6 @@
 """Typed ops for the instructions that kernels otherwise reach through pasted assembly."""
 
-from ..contract.values import Choice
+from ..contract.values import OneOf
 from ..errors import OpError
 from ..ir.bindings import Operation, bindings_of, unwrapped
 from ..ir.traversal import constant
@@ -111,7 +111,7 @@ BULK_REDUCE = OpDefinition(
     operands=("!llvm.ptr<1>", "!llvm.ptr<3>", "i32"),
     attributes={
         "kind": attribute_of_kind(
-            Choice(tuple(BULK_REDUCTIONS)), "How elements combine.", required=True
+            OneOf(tuple(BULK_REDUCTIONS)), "How elements combine.", required=True
         ),
         "type": AttributeDefinition(
             "a type, such as f32",

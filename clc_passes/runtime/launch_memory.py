@@ -1,7 +1,7 @@
 """Decides where the buffers of a launch come from.
 
 - Counters and tables start as zeroes, so they are the library's. Launches on one stream cannot
-  overlap, so they share them. A captured launch has its own, with `SEATED` counters.
+  overlap, so they share them. A captured launch has its own, with `MAY_OVERLAP_BIT` counters.
 - A workspace is a temporary. It comes from torch where the launch is on torch's stream. Otherwise
   it is lent to the stream while that is busy, or to the graph while that lives.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from ..contract.convention import COUNTER, OWNING_STREAMS, SEATED, TABLE
+from ..contract.convention import COUNTER, MAY_OVERLAP_BIT, OWNING_STREAMS, TABLE
 from ..contract.launch import AddedParameter, Buffer, Memory
 from ..contract.plan import MAX_TABLE_BYTES
 from .allocators import DriverAllocator, ZeroedAllocator
@@ -149,7 +149,7 @@ class _CaptureMemory:
         with memory.lock:
             if buffer.is_zeroed:
                 address = self._loan.lend(memory.zeroed, byte_count)
-                return address | SEATED if address else _missing(buffer)
+                return address | MAY_OVERLAP_BIT if address else _missing(buffer)
             if self._workspace_bytes < byte_count:
                 if not (address := self._loan.lend(memory.driver, byte_count)):
                     return 0
@@ -162,7 +162,7 @@ class _CaptureMemory:
 
 
 def _missing(buffer: Buffer) -> int:
-    return SEATED if buffer.parameter == COUNTER else 0
+    return MAY_OVERLAP_BIT if buffer.parameter == COUNTER else 0
 
 
 memory_of = functools.cache(DeviceMemory)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.cuts import order
-from ..analysis.cuts.choice import choose_loops
+from ..analysis.cuts.loop_choice import choose_loops
 from ..analysis.cuts.reduction import Reduction
 from ..analysis.cuts.refusal import CannotCutError, warn_of_whole_tiles
-from ..analysis.cuts.tile import Tile
+from ..analysis.cuts.tile import TileAnalysis
 from ..analysis.verification import kernels_with_callees, warp_size_of
 from ..contract.options import GRID_ORDER
 from ..dialect.kernel import LAUNCH, WHOLE_REASON
@@ -91,7 +91,7 @@ def derive_split(kernel: Operation, warp_size: int, language: Language) -> Canno
     return None
 
 
-def _cut_longest_row(tile: Tile, language: Language) -> None:
+def _cut_longest_row(tile: TileAnalysis, language: Language) -> None:
     order.check_is_seen(tile)
     row = choose_loops(tile)
     while True:

@@ -1,6 +1,6 @@
 """Gives each tile of a kernel that is about to be wrapped what a fresh block would give it."""
 
-from ..analysis.code import Code
+from ..analysis.code import KernelCode
 from ..analysis.dependence import Dependence
 from ..analysis.effects import Effect
 from ..dialect.kernel import by_value_parameters
@@ -9,14 +9,14 @@ from ..ir.builder import Builder
 from ..ir.traversal import terminator
 
 
-def refresh_each_run(code: Code) -> None:
+def refresh_each_run(code: KernelCode) -> None:
     _copy_changed_parameters(code)
     for end in map(terminator, code.kernel.regions[0].blocks):
         if end.name.endswith(".return"):
             _finish_copies(code, Builder.before(end))
 
 
-def _copy_changed_parameters(code: Code) -> None:
+def _copy_changed_parameters(code: KernelCode) -> None:
     """A struct that is passed by value is the thread's own, and the kernel may write to it."""
     if by_value := by_value_parameters(code.kernel):
         memory = Dependence(code).memory
@@ -46,7 +46,7 @@ def _work_on_copy(kernel: Operation, parameter: Value, stated: Attribute) -> Non
     builder.op("llvm.intr.memcpy", [copy, parameter, size], isVolatile="false")
 
 
-def _finish_copies(code: Code, builder: Builder) -> None:
+def _finish_copies(code: KernelCode, builder: Builder) -> None:
     """A block may end with copies in flight, but they must not land in the next tile's buffers."""
     if code.having(Effect.COPIES_IN):
         builder.op("nvvm.cp.async.commit.group")

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from ..analysis.barriers import is_block_barrier
-from ..analysis.code import Code
+from ..analysis.code import KernelCode
 from ..analysis.grid_ids import grid_id
 from ..analysis.shared_memory import LOADS, SharedMemoryUse
 from ..analysis.thread_values import is_pure, is_worker_id
@@ -18,7 +18,7 @@ _STRUCTURE = ("scf.for", "scf.if", "scf.yield")
 _ANY_BUFFER = "any"
 
 
-def hoist_set_up(loop: Operation, code: Code) -> None:
+def hoist_set_up(loop: Operation, code: KernelCode) -> None:
     """Hoist pure ops, and the loads and shared-memory stores that open the body.
 
     A plain load that every block makes cannot see another block's store without a race, so its

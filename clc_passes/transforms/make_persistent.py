@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
-from ..analysis.code import Code
+from ..analysis.code import KernelCode
 from ..analysis.effects import Effect
 from ..analysis.verification import judge_ordinary, kernels_with_callees, verify
 from ..contract.options import LoopOptions
@@ -66,7 +66,7 @@ def _check_none_is_missed(root: Operation) -> None:
 
 
 def make_persistent(kernel: Operation, callees: Callees, options: LoopOptions) -> None:
-    code = Code(kernel, callees)
+    code = KernelCode(kernel, callees)
     has_loop = any(op.name == LOOP.name for op in code.own)
     if has_loop or code.having(Effect.REQUESTS) or LAUNCH in kernel.attributes:
         return
@@ -76,5 +76,5 @@ def make_persistent(kernel: Operation, callees: Callees, options: LoopOptions) -
     if not verdict.obstacle:
         refresh_each_run(code)
         loop = wrap_in_loop(kernel, options)
-        hoist_set_up(loop, Code(kernel, callees))
+        hoist_set_up(loop, KernelCode(kernel, callees))
         expose_symbols(loop)

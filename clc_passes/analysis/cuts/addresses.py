@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...dialect.kernel import block_size
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
-from ..effects import MEANINGS, Effect
+from ..effects import OP_TABLE, Effect
 from ..effects.accesses import address_and_masks, stored, write_operator
 from ..grid_ids import gpu_axis
 from ..reductions import terms
@@ -19,7 +19,7 @@ from ..reductions.polynomials import Monomial, Polynomial, as_term, expand
 from ..reductions.terms import FALSE, TRUE, Term, make
 from .reduction import CutLoop
 from .refusal import CannotCutError
-from .tile import Tile
+from .tile import TileAnalysis
 
 WIDE = "i64"
 _ROUND = make("round number", type_=WIDE)
@@ -30,7 +30,7 @@ def trips(number: int) -> Term:
     return make("trips", type_=WIDE, detail=number)
 
 
-def condition_for_writes(tile: Tile, loops: list[CutLoop]) -> Term:
+def condition_for_writes(tile: TileAnalysis, loops: list[CutLoop]) -> Term:
     footprints, condition = tile.footprints, TRUE
     accesses = [
         (loop, op)
@@ -61,7 +61,7 @@ def condition_for_writes(tile: Tile, loops: list[CutLoop]) -> Term:
     return condition
 
 
-def moves_with(tile: Tile, loop: CutLoop, position: int, start: Value) -> bool:
+def moves_with(tile: TileAnalysis, loop: CutLoop, position: int, start: Value) -> bool:
     """Whether a position that starts from `start` moves as if it were worked out from the index."""
     lift, carried = tile.lifter.term, loop.carried
     found = _Places(tile, loop, _ROUND).moving(lift(carried.arguments[position]))
@@ -80,7 +80,7 @@ class _Linear(NamedTuple):
 
 
 class _Places:
-    def __init__(self, tile: Tile, loop: CutLoop, rounds: Term) -> None:
+    def __init__(self, tile: TileAnalysis, loop: CutLoop, rounds: Term) -> None:
         self._tile, self._loop, self._carried, self._rounds = tile, loop, loop.carried, rounds
         self._extents: dict[object, Term] = {}
 
@@ -221,10 +221,10 @@ class _Places:
             if value is not None and value == carried.arguments[position]:
                 moved = Polynomial()
                 for op, at in steps:
-                    if len(op.operands) != 2 or MEANINGS.operator(op) == "advance":
+                    if len(op.operands) != 2 or OP_TABLE.operator(op) == "advance":
                         return None
                     amount = expand(lift(unwrapped(op.operands)[1 - at], index))
-                    moved += amount.scaled(-1 if MEANINGS.operator(op) == "sub" else 1)
+                    moved += amount.scaled(-1 if OP_TABLE.operator(op) == "sub" else 1)
                 return expand(lift(carried.starts[position], index)) + moved * Polynomial.of(_ROUND)
         return None
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import defining_op
 from ..dependence import Walk
-from ..effects import MEANINGS, Effect
+from ..effects import OP_TABLE, Effect
 from ..effects.accesses import address_and_masks, sides_of_copy, stored
 from ..reductions import terms
 from ..reductions.lifting import Lifter
 from ..reductions.monoids import operator_of
 from ..reductions.terms import Term
 from .refusal import CannotCutError
-from .tile import Tile
+from .tile import TileAnalysis
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Buffer:
 class Buffers:
     """`before` are the tile's ops ahead of the loop."""
 
-    def __init__(self, tile: Tile, loop: Operation, before: list[Operation]) -> None:
+    def __init__(self, tile: TileAnalysis, loop: Operation, before: list[Operation]) -> None:
         self._tile, self._footprints, self._before = tile, tile.footprints, before
         self._accesses = self._footprints.accesses(loop, Effect.READS | Effect.WRITES)
         self.kept: dict[object, Buffer] = {}
@@ -77,7 +77,7 @@ class Buffers:
         self, target: object, write: Operation, writes: list[Operation], reads: list[Operation]
     ) -> tuple[str | None, Operation]:
         """The operator by which one write folds data into its place, and the read of that place."""
-        if MEANINGS.operator(write) == "multiply_into":
+        if OP_TABLE.operator(write) == "multiply_into":
             _, result, left, right, start, *_ = unwrapped(write.operands)
             factors = self._tile.memory.objects(left) | self._tile.memory.objects(right)
             return "add" if result == start and target not in factors else None, write
@@ -97,7 +97,7 @@ class Buffers:
     def _start(self, target: object, writes: list[Operation]) -> Term | None:
         fills = [it for op in self._before for it in self._footprints.accesses(op, Effect.WRITES)]
         values = [stored(it) for it in fills if target in self.objects(it, Effect.WRITES)]
-        if not values and MEANINGS.operator(writes[0]) == "multiply_into":
+        if not values and OP_TABLE.operator(writes[0]) == "multiply_into":
             return terms.constant(0, "f32")  # The first product is then set not to accumulate.
         starts = {None if it is None else self._tile.lifter.term(it) for it in values}
         start = starts.pop() if len(starts) == 1 else None

@@ -13,7 +13,7 @@ from ..reductions.selections import Later, later, only_selects
 from ..reductions.softmax import SCALABLE_FLOOR
 from ..reductions.terms import Term, absorb, make, rewrite
 from .refusal import CannotCutError
-from .tile import Tile
+from .tile import TileAnalysis
 
 _CASTS = ("widen", "round", "resize")
 _ON_CONSTANTS: dict[str, Callable[..., float]] = {
@@ -25,7 +25,7 @@ _ON_CONSTANTS: dict[str, Callable[..., float]] = {
 class Combine:
     """A join's region as terms. Its values are numbered by their positions."""
 
-    def __init__(self, tile: Tile, join: Operation) -> None:
+    def __init__(self, tile: TileAnalysis, join: Operation) -> None:
         self.join, operands = join, unwrapped(join.operands)
         count = len(operands)
         if list(children(join)):

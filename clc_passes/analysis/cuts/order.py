@@ -12,7 +12,7 @@ from ..reductions.carried import Carried
 from ..verdict import launch_reads, wait_in
 from .reduction import CutLoop, Reduction
 from .refusal import CannotCutError, name_of
-from .tile import Tile
+from .tile import TileAnalysis
 
 ONCE = Effect.WRITES | Effect.SIGNALS | Effect.FENCES
 _SCRATCH = Effect.READS | Effect.WRITES | Effect.SHARED | Effect.BLOCK_SYNC | Effect.GROUP_SYNC
@@ -20,7 +20,7 @@ _IN_ROUND = _SCRATCH | Effect.BY_THREAD | Effect.WARP_SYNC | Effect.GUARDED | Ef
 _IN_ROUND |= Effect.ANYWHERE | Effect.IN_CLUSTER
 
 
-def check_is_seen(tile: Tile) -> None:
+def check_is_seen(tile: TileAnalysis) -> None:
     """Pieces are launched in place of the grid's blocks, and in another order."""
     ops = tile.code.with_called(descendants(tile.loop))
     for op in tile.code.having(UNSEEN | Effect.EXITS, ops):
@@ -31,14 +31,14 @@ def check_is_seen(tile: Tile) -> None:
         raise CannotCutError(obstacle.op, f"{obstacle.subject} {obstacle.cause}")
 
 
-def happens_once(tile: Tile, op: Operation, loop: Operation) -> list[Operation]:
+def happens_once(tile: TileAnalysis, op: Operation, loop: Operation) -> list[Operation]:
     """Its parts that a tile with this loop must not repeat."""
     found = tile.beside(op, loop, ONCE)
     effects = tile.code.effects
     return [it for it in found if Effect.WRITES not in effects[it] or tile.memory.writes_global(it)]
 
 
-def check_guards(tile: Tile, place: Operation) -> None:
+def check_guards(tile: TileAnalysis, place: Operation) -> None:
     """All threads of all of a tile's pieces must get to the join, and nothing may follow it."""
     conditions = tile.conditions_of(place.block)
     if any(map(tile.threads.differ_on, conditions)) or tile.differs_in_cluster(conditions):
@@ -60,7 +60,7 @@ def check_guards(tile: Tile, place: Operation) -> None:
                 )
 
 
-def has_tail(tile: Tile, place: Operation) -> bool:
+def has_tail(tile: TileAnalysis, place: Operation) -> bool:
     """Whether anything that matters follows a branch around an op."""
     for branch in tile.within(place)[1:]:
         ops = ops_of(branch.block)
@@ -70,7 +70,7 @@ def has_tail(tile: Tile, place: Operation) -> bool:
     return len(tile.within(place)) > 1 and bool(len(tile.loop.results))
 
 
-def deferred_ops(tile: Tile, reduction: Reduction) -> list[Operation]:
+def deferred_ops(tile: TileAnalysis, reduction: Reduction) -> list[Operation]:
     """The ops before the last loop's end that must wait for the join, in order."""
     loops = [it.carried.loop for it in reduction.loops]
     first, footprints = loops[0], tile.footprints
@@ -111,7 +111,11 @@ def _needed_early(op: Operation) -> CannotCutError:
 
 
 def _check_inputs(
-    tile: Tile, reduction: Reduction, loop: CutLoop, late: set[Value], deferred: list[Operation]
+    tile: TileAnalysis,
+    reduction: Reduction,
+    loop: CutLoop,
+    late: set[Value],
+    deferred: list[Operation],
 ) -> None:
     carried = loop.carried
     passed = [
@@ -143,11 +147,11 @@ def _check_inputs(
     _check_scratch(tile, carried.loop)
 
 
-def local_writes(tile: Tile, op: Operation) -> set[object]:
+def local_writes(tile: TileAnalysis, op: Operation) -> set[object]:
     return set(filter(tile.memory.is_local, tile.footprints.touched(op, Effect.WRITES)))
 
 
-def _check_scratch(tile: Tile, loop: Operation) -> None:
+def _check_scratch(tile: TileAnalysis, loop: Operation) -> None:
     """A round may stage its data in local memory, if no round can see what another put there.
 
     That holds where each round writes the same places, and does so before it reads any.
@@ -188,7 +192,7 @@ def later_ops(loop: Operation, outer: Operation) -> Iterator[Operation]:
 
 
 def _check_repeated(
-    tile: Tile, reduction: Reduction, repeated: list[Operation], deferred: list[Operation]
+    tile: TileAnalysis, reduction: Reduction, repeated: list[Operation], deferred: list[Operation]
 ) -> None:
     footprints, loops = tile.footprints, [it.carried.loop for it in reduction.loops]
     written = {

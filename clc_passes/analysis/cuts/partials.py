@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
 from ..dependence import Walk
-from ..effects import MEANINGS, Effect
+from ..effects import OP_TABLE, Effect
 from ..effects.accesses import sides_of_copy, stored
 from ..flow import is_carried
 from ..reductions.lifting import VIEWS, reduction_kind
@@ -17,7 +17,7 @@ from .buffers import Buffers
 from .combines import not_a_sum
 from .piece_loop import PieceLoop
 from .refusal import CannotCutError, name_of
-from .tile import Tile
+from .tile import TileAnalysis
 
 
 class Use(NamedTuple):
@@ -31,7 +31,11 @@ class Partials:
     """A loop's value is a track's state, or a buffer."""
 
     def __init__(
-        self, tile: Tile, each: list[Operation], loop: PieceLoop | None, buffers: Buffers | None
+        self,
+        tile: TileAnalysis,
+        each: list[Operation],
+        loop: PieceLoop | None,
+        buffers: Buffers | None,
     ) -> None:
         """`each` are the ops that run for each piece, in order."""
         self._tile, self._each, self._loop, self._buffers = tile, each, loop, buffers
@@ -58,7 +62,7 @@ class Partials:
             raise self._refusal(use.op, use, value)
         if Effect.READS in tile.footprints.own_effects(op) and not tile.memory.reads_global(op):
             return self._follow_read(op, use)
-        operator, operands = MEANINGS.operator(op), unwrapped(op.operands)
+        operator, operands = OP_TABLE.operator(op), unwrapped(op.operands)
         if operator in (*VIEWS, "widen", "round", "resize", "pass_on"):
             return self.follow(operands[unwrapped(op.results).index(value)], use)
         parts = list(filter(self.is_partial, operands))

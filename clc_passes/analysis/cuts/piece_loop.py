@@ -3,31 +3,31 @@
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
 from ..dependence import Walk
-from ..effects import MEANINGS
+from ..effects import OP_TABLE
 from ..flow import is_carried
-from ..pieces import Pieces, uncast
+from ..pieces import SplitAndJoin, uncast
 from ..reductions.carried import BOUNDS, Carried, holds_floats
 from ..reductions.lifting import VIEWS
 from ..reductions.polynomials import Polynomial, expand
 from . import addresses
-from .choice import counted_loops
-from .flows import Sink, is_of_hardware, sinks_of
+from .loop_choice import counted_loops
 from .reduction import Reduction, Site
 from .refusal import CannotCutError
-from .tile import Tile
+from .sinks import Sink, is_of_hardware, sinks_of
+from .tile import TileAnalysis
 
 
 def before_views(value: Value) -> Value:
     """A value before it is cast or spread."""
     while op := defining_op(value := uncast(value)):
-        if MEANINGS.operator(op) not in (*VIEWS, "widen", "round"):
+        if OP_TABLE.operator(op) not in (*VIEWS, "widen", "round"):
             break
         value = unwrapped(op.operands)[0]
     return value
 
 
 class PieceLoop:
-    def __init__(self, tile: Tile, pieces: Pieces) -> None:
+    def __init__(self, tile: TileAnalysis, pieces: SplitAndJoin) -> None:
         assert pieces.split is not None
         self._tile, self._split = tile, pieces.split
         self._start, self._stop = unwrapped(pieces.split.results)
@@ -137,7 +137,7 @@ class PieceLoop:
         def is_harmless(op: Operation, position: int) -> bool:
             if op == self.op:
                 return position < 2 or position - BOUNDS in self.placed
-            operands, operator = unwrapped(op.operands), MEANINGS.operator(op)
+            operands, operator = unwrapped(op.operands), OP_TABLE.operator(op)
             if is_from_zero and operator == "add":
                 return set(map(uncast, operands)) == {self._start, index}
             is_test = operator == "cmpi" and before_views(operands[position]) == self._stop

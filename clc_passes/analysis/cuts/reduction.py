@@ -9,13 +9,13 @@ from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import defining_op, own_name, terminator, users
 from ..dependence import Walk
 from ..effects import Effect
-from ..reductions.carried import Carried, Step, element_type, holds_floats, is_shaped
+from ..reductions.carried import Carried, Increment, element_type, holds_floats, is_shaped
 from ..reductions.folds import prove_folds
 from ..reductions.joins import Assumptions, Folds, Round, UnprovedTrackError, state_of
 from ..reductions.lifting import Lifter
 from ..reductions.terms import Term
 from .refusal import CannotCutError, name_of
-from .tile import Tile
+from .tile import TileAnalysis
 
 
 @dataclass
@@ -23,7 +23,7 @@ class CutLoop:
     """Each of the carried values that matter is in one of these, by its position."""
 
     carried: Carried
-    steps: dict[int, list[Step]] = field(default_factory=dict)
+    steps: dict[int, list[Increment]] = field(default_factory=dict)
     """Those that move by a fixed amount."""
     replayed: set[int] = field(default_factory=set)
     """Those that a piece finds by running their own ops over the rounds before it."""
@@ -79,7 +79,7 @@ class Track:
 class Reduction:
     def __init__(
         self,
-        tile: Tile,
+        tile: TileAnalysis,
         loops: Sequence[Operation],
         joined: Container[Value] = (),
         ignored: Container[Value] = (),

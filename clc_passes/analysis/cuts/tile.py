@@ -7,7 +7,7 @@ from ...dialect.kernel import cluster_size
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.symbols import Callees
 from ...ir.traversal import ops_of, own_name
-from ..code import Code
+from ..code import KernelCode
 from ..control_flow import blocks_before
 from ..dependence import Dependence, Walk
 from ..effects import Effect
@@ -24,7 +24,7 @@ from ..uniformity import Uniformity
 _MOST_CONDITIONS = 10
 
 
-class Tile:
+class TileAnalysis:
     """It goes stale when the kernel is changed."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Tile:
         warp_size: int,
         can_copy: Callable[[Operation], bool],
     ) -> None:
-        self.loop, self.code = loop, Code(kernel, Callees(kernel.parent))
+        self.loop, self.code = loop, KernelCode(kernel, Callees(kernel.parent))
         self.dependence = Dependence(self.code)
         self.memory, self.footprints = self.dependence.memory, Footprints(self.dependence)
         self.threads = Uniformity(self.dependence, warp_size)

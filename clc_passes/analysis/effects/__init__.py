@@ -2,6 +2,6 @@
 
 from .kinds import Effect
 from .ops import CALLS, effects_of
-from .table import MEANINGS, Access, Rows, Space, Trait
+from .table import OP_TABLE, Access, Rows, Space, Trait
 
-__all__ = ["CALLS", "MEANINGS", "Access", "Effect", "Rows", "Space", "Trait", "effects_of"]
+__all__ = ["CALLS", "OP_TABLE", "Access", "Effect", "Rows", "Space", "Trait", "effects_of"]

@@ -4,13 +4,13 @@ import re
 
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import own_name
-from .table import MEANINGS, Access, Space
+from .table import OP_TABLE, Access, Space
 
 _MASK = re.compile(r"i1|\w+<.*xi1\b.*")
 
 
 def _access(op: Operation) -> Access:
-    return MEANINGS.accesses.get(own_name(op)) or Access(operator="")
+    return OP_TABLE.accesses.get(own_name(op)) or Access(operator="")
 
 
 def stored(op: Operation) -> Value | None:
@@ -54,4 +54,4 @@ def address_and_masks(op: Operation) -> tuple[list[Value], list[Value]]:
 def space_of(pointer: Value) -> Space | None:
     """Where it points, if its type says."""
     type_ = str(pointer.type)
-    return next((it for pattern, it in MEANINGS.spaces.items() if re.match(pattern, type_)), None)
+    return next((it for pattern, it in OP_TABLE.spaces.items() if re.match(pattern, type_)), None)

@@ -4,9 +4,9 @@ import functools
 import re
 
 from .kinds import Effect as E
-from .kinds import Table
+from .kinds import EffectsByName
 
-_REGISTERS = Table({
+_REGISTERS = EffectsByName({
     E.NONE: "ntid nwarpid nsmid gridid warpsize",
     E.BY_THREAD: "tid laneid warpid lanemask",
     E.BY_WORKER: "smid",
@@ -15,7 +15,7 @@ _REGISTERS = Table({
     E.SEES_LAUNCH: "ctaid nctaid clusterid nclusterid",
 })  # fmt: skip
 
-_NVIDIA = Table({
+_NVIDIA = EffectsByName({
     E.NONE: """abs add addc addf and bf2h bfe bfi bfind bitcast bmsk bra brev brkpt breakpoint clmad
         clz cnot compare convert copysign cos createpolicy cvt cvta d2f d2i div dot dp2a dp4a ex2
         f2h f2i f2bf16 f2tf32 fabs ff2bf16x2 ff2f16x2 fma fmax fmin fns i2f isspacep lg2 log2 lop3
@@ -59,7 +59,7 @@ _NVIDIA = Table({
 })  # fmt: skip
 
 # A wave's lanes never wait for each other, so one that returned is idle in the loop as well.
-_AMD = Table({
+_AMD = EffectsByName({
     E.NONE: """v cos cvt exp exp2 fdot2 fmed3 fract frexp log perm rcp rsq sdot4 sin sqrt tanh udot4
         iglp sched s.nop s.sleep s.setprio s.wait s.waitcnt s.add s.and s.lshl s.lshr s.mov s.mul
         s.or s.sub s.xor wavefrontsize workgroup.dim make.buffer""",

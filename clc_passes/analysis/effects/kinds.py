@@ -70,7 +70,7 @@ class Effect(enum.Flag):
     SYNCS = WARP_SYNC | BLOCK_SYNC | GROUP_SYNC | CLUSTER_ARRIVE | CLUSTER_WAIT
 
 
-class Table:
+class EffectsByName:
     """Effects by a dotted name. An entry holds for all longer names too, and the longest wins."""
 
     def __init__(self, names_by_effect: Mapping[Effect, str]) -> None:

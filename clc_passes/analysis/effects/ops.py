@@ -10,14 +10,14 @@ from ...ir.traversal import attribute, attributes_of, constant, own_name
 from ..grid_ids import GridId, grid_id
 from .instructions import counted_barrier, of_amd, of_assembly, of_nvidia
 from .kinds import Effect as E
-from .kinds import Table
-from .table import MEANINGS, Trait
+from .kinds import EffectsByName
+from .table import OP_TABLE, Trait
 from .upstream import ROWS
 
-MEANINGS.add(ROWS)
-CALLS = MEANINGS.calls
+OP_TABLE.add(ROWS)
+CALLS = OP_TABLE.calls
 
-_INTRINSICS = Table({
+_INTRINSICS = EffectsByName({
     E.NONE: """abs acos annotation asin assume atan atan2 bitreverse bswap canonicalize ceil
         copysign cos cosh ctlz ctpop cttz dbg debugtrap exp exp10 exp2 expect fabs floor fma fmuladd
         fptosi fptoui frexp fshl fshr is ldexp lifetime llrint llround log log10 log2 lrint lround
@@ -72,7 +72,7 @@ def _by_name(name: str) -> E:
     if dialect in ("rocdl", "amdgcn"):
         return of_amd(rest)
     is_intrinsic = rest.startswith("intr.")
-    return _INTRINSICS[rest.removeprefix("intr.")] if is_intrinsic else MEANINGS.effects[name]
+    return _INTRINSICS[rest.removeprefix("intr.")] if is_intrinsic else OP_TABLE.effects[name]
 
 
 def _of_call(op: Operation, callees: Callees | None) -> E:
@@ -121,18 +121,18 @@ def _has_thread_count(op: Operation) -> bool:
 
 def _by_qualifiers(op: Operation) -> E:
     """What a read's attributes add."""
-    hidden = MEANINGS.qualifiers.get(own_name(op), ())
+    hidden = OP_TABLE.qualifiers.get(own_name(op), ())
     found = attributes_of(op) | {it: op.attributes[it] for it in hidden if it in op.attributes}
     stated = [f"{name}={value}".lower() for name, value in found.items()]
-    if op.name in MEANINGS.typed_qualifiers and len(op.operands):
+    if op.name in OP_TABLE.typed_qualifiers and len(op.operands):
         stated.append(str(unwrapped(op.operands)[0].type))
     effects = E.BULK_IN if any(map(_BULK_LOAD.search, stated)) else E.NONE
     if any(map(_OBSERVING.search, stated)):
-        effects |= E.OBSERVES if MEANINGS.has(op, Trait.OF_PROGRAM) else E.OBSERVES | E.BY_THREAD
+        effects |= E.OBSERVES if OP_TABLE.has(op, Trait.OF_PROGRAM) else E.OBSERVES | E.BY_THREAD
     return effects
 
 
 def only_picks_cache(op: Operation) -> bool:
     """Whether a read that observes says only which cache to use, and is not volatile."""
-    names = MEANINGS.qualifiers.get(own_name(op), ())
+    names = OP_TABLE.qualifiers.get(own_name(op), ())
     return bool(names) and all(str(attribute(op, it)) != "true" for it in names)

@@ -9,7 +9,7 @@ from ...ir import symbols
 from ...ir.bindings import Operation
 from ...ir.traversal import own_name
 from .. import grid_ids
-from .kinds import Effect, Table, by_name
+from .kinds import Effect, EffectsByName, by_name
 
 
 class Trait(enum.Flag):
@@ -88,7 +88,7 @@ class Rows:
 
 class OpTable:
     def __init__(self) -> None:
-        self.effects = Table({})
+        self.effects = EffectsByName({})
         self.calls: set[str] = set()
         self.accesses: dict[str, Access] = {}
         self.qualifiers: dict[str, tuple[str, ...]] = {}
@@ -128,4 +128,4 @@ class OpTable:
         return self._operators.get((name in self.calls and symbols.referenced_symbol(op)) or name)
 
 
-MEANINGS = OpTable()
+OP_TABLE = OpTable()

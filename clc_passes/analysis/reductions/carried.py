@@ -13,7 +13,7 @@ from ...ir.traversal import (
     terminator,
     users,
 )
-from ..effects import MEANINGS, Effect
+from ..effects import OP_TABLE, Effect
 from ..footprints import Footprints
 
 BOUNDS = 3
@@ -21,7 +21,7 @@ _NOTHING = frozenset[int]()
 _STEPS = ("add", "sub", "offset", "advance")
 
 
-class Step(NamedTuple):
+class Increment(NamedTuple):
     """An op that moves one operand on by amounts that are the same in each round."""
 
     op: Operation
@@ -87,7 +87,7 @@ class Carried:
                 found = self._of([it for user in (op, *inside) for it in unwrapped(user.operands)])
                 if found:
                     self._sources |= dict.fromkeys(results, found)
-                if MEANINGS.operator(op) == "accumulate":  # Its start only goes into its result.
+                if OP_TABLE.operator(op) == "accumulate":  # Its start only goes into its result.
                     found = self._of(
                         [it for at, it in enumerate(unwrapped(op.operands)) if at != 2]
                     )
@@ -125,19 +125,19 @@ class Carried:
             )
         return self._fixed[value]
 
-    def steps(self, position: int) -> list[Step] | None:
+    def steps(self, position: int) -> list[Increment] | None:
         """For an integer or a pointer that moves by the same amount in each round, how it moves."""
-        value, found = self.updates[position], list[Step]()
+        value, found = self.updates[position], list[Increment]()
         while value != self.arguments[position]:
             op = defining_op(value)
-            operator = MEANINGS.operator(op) if op is not None else None
+            operator = OP_TABLE.operator(op) if op is not None else None
             if op is None or operator not in _STEPS or holds_floats(value):
                 return None
             operands = unwrapped(op.operands)
             moved = [at for at, it in enumerate(operands) if not self.is_fixed(it)]
             if len(moved) != 1 or (moved[0] and operator != "add") or not is_plain_step(op):
                 return None
-            found.insert(0, Step(op, moved[0]))
+            found.insert(0, Increment(op, moved[0]))
             value = operands[moved[0]]
         return found
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.symbols import referenced_symbol
 from ...ir.traversal import attribute, defining_op, ops_of, own_name, terminator
-from ..effects import MEANINGS, Trait
+from ..effects import OP_TABLE, Trait
 from ..effects.accesses import keyword
 from ..footprints import Footprints
 from . import terms
 from .carried import Carried, element_type, is_plain_step, shape_of
 from .monoids import operator_of
 from .terms import Axis, Index, Term, make
-from .twins import Twins
+from .value_numbering import ValueNumbering
 
 VIEWS = ("broadcast", "reshape", "transpose")
 _ELEMENTWISE = (*terms.COMMUTATIVE, *terms.EXPONENTIALS, "sub", "div", "neg", "widen", "round")
@@ -51,7 +51,7 @@ class Vocabulary:
     """What the lifters of one kernel share, so that their terms can be compared."""
 
     def __init__(self, footprints: Footprints) -> None:
-        self.footprints, self.twins = footprints, Twins(footprints)
+        self.footprints, self.twins = footprints, ValueNumbering(footprints)
         self.origins: dict[Term, list[Element]] = {}
         """The elements that each term was lifted from."""
         self._sources: dict[Value, Source] = {}
@@ -107,7 +107,7 @@ class Lifter:
             if element == start:
                 return views
             op = defining_op(element.value)
-            is_view = op is not None and MEANINGS.operator(op) in VIEWS
+            is_view = op is not None and OP_TABLE.operator(op) in VIEWS
             for before in self._inputs[element]:
                 if before not in seen and (is_view or before.place == element.place):
                     seen.add(before)
@@ -133,7 +133,7 @@ class Lifter:
             return terms.state(self._tracks[value], index, type_)
         if (op := defining_op(value)) is None:
             return None
-        operator, operands = MEANINGS.operator(op), unwrapped(op.operands)
+        operator, operands = OP_TABLE.operator(op), unwrapped(op.operands)
         if operator == "constant":
             number = number_in(op.attributes["value"])
             return None if number is None else terms.constant(number, type_)
@@ -157,7 +157,7 @@ class Lifter:
     def _elementwise(
         self, op: Operation, operator: str | None, value: Value, index: Index
     ) -> Term | None:
-        is_function = own_name(op).startswith(("arith.", "math.")) or MEANINGS.has(
+        is_function = own_name(op).startswith(("arith.", "math.")) or OP_TABLE.has(
             op, Trait.ELEMENTWISE
         )
         is_known = operator or (is_function and self.vocabulary.footprints.only_computes(op))
@@ -193,7 +193,7 @@ class Lifter:
         axis = attribute(op, "axis")
         dimensions = list(attribute(op, "reduction_dims") or [0 if axis is None else axis.value])
         shape, maker = shape_of(source), defining_op(source)
-        if len(shape) == 1 and maker is not None and MEANINGS.operator(maker) == "reshape":
+        if len(shape) == 1 and maker is not None and OP_TABLE.operator(maker) == "reshape":
             source = unwrapped(maker.operands)[0]
             shape = shape_of(source)
             dimensions = list(range(len(shape)))
@@ -314,5 +314,5 @@ def reduction_kind(reduction: Operation) -> str | None:
     step, end = ops_of(block)[0], terminator(block)
     combines = set(unwrapped(step.operands)) == set(unwrapped(block.arguments))
     is_all = combines and unwrapped(end.operands) == unwrapped(step.results)
-    kind = MEANINGS.operator(step)
+    kind = OP_TABLE.operator(step)
     return kind if is_all and kind in terms.COMMUTATIVE else None

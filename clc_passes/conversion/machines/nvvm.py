@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.named_barriers import free_barrier
 from ...dialect.plan_ops import JOIN_PIECES
 from ...hardware.limits import RESPONSE_BYTES, ROLE_BARRIER
@@ -28,7 +28,7 @@ class NvidiaMachine(Machine):
         super().__init__(kernel, target)
         # The kernel's own barriers are looked for now, before the lowering moves its ops.
         has_join = any(op.name == JOIN_PIECES.name for op in descendants(kernel))
-        free = free_barrier(Code(kernel, Callees(kernel.parent))) if has_join else None
+        free = free_barrier(KernelCode(kernel, Callees(kernel.parent))) if has_join else None
         self._role_barrier = free or ROLE_BARRIER
 
     def thread_id(self, axis: int) -> Expr:

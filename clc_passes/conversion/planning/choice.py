@@ -3,9 +3,9 @@
 import dataclasses
 from dataclasses import dataclass
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.dependence import Dependence
-from ...analysis.effects import MEANINGS, Effect, effects_of
+from ...analysis.effects import OP_TABLE, Effect, effects_of
 from ...analysis.persistent_kernel import PersistentKernel
 from ...contract.options import GRID_ORDER, LONGEST_FIRST
 from ...contract.plan import Plan
@@ -68,7 +68,7 @@ def choose_plan(
 
 
 def _accumulates(op: Operation) -> bool:
-    access = MEANINGS.accesses.get(own_name(op))
+    access = OP_TABLE.accesses.get(own_name(op))
     return Effect.OBSERVES in effects_of(op) or bool(access and access.kinds)
 
 
@@ -83,7 +83,7 @@ def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:
         roles=tuple(dataclasses.replace(it, loop=copies[it.loop]) for it in kernel.roles),
         tile_count=copies.get(kernel.tile_count),
         tile=[copies.get(it, it) for it in kernel.tile],
-        dependence=Dependence(Code(twin, kernel.code.callees)),
+        dependence=Dependence(KernelCode(twin, kernel.code.callees)),
     )
     return dataclasses.replace(chosen, costs=Costs(copy, language, kernel.op))
 

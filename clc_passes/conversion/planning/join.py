@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...analysis.pieces import after
+from ...analysis.pieces import ops_after_join
 from ...analysis.roles import Role
 from ...contract.plan import CENSUS_BYTES, CHUNKS_PER_PIECE, SLOTS_PER_FOLDED_SLOT
 from ...hardware.limits import MAX_THREADS
@@ -97,7 +97,11 @@ class Join:
         """The rest of the tile stands twice, so that a whole tile's code is as it was. With the
         `chunks` of `batch_invariant` it stands once, as two copies might be rounded differently."""
         builder, join = self._builder, self._op
-        end, rest, values = terminator(join.block), after(join), builder.wrap(join.operands)
+        end, rest, values = (
+            terminator(join.block),
+            ops_after_join(join),
+            builder.wrap(join.operands),
+        )
         late = {it for op in (join, *rest) for it in unwrapped(op.results)}
         carried = unwrapped(self._role.loop.regions[0].blocks[0].arguments)[3:]
         places = [at for at, it in enumerate(unwrapped(end.operands)) if it in late]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...contract import plan as layout
-from ...contract.convention import SEATED, SHARES, TABLE, WORKSPACE, AddedParameter
+from ...contract.convention import MAY_OVERLAP_BIT, SHARES, TABLE, WORKSPACE, AddedParameter
 from ...contract.plan import FORCE_CUTS, Plan
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
@@ -122,7 +122,7 @@ class PlanMemory:
         return self._plan.seat_bytes(self.extra_units(tiles), self._machine.cluster_blocks)
 
     def _is_seated(self) -> Expr:
-        return (self._added[TABLE] & SEATED).ne(0)
+        return (self._added[TABLE] & MAY_OVERLAP_BIT).ne(0)
 
     def _table(self) -> Expr:
-        return self._added[TABLE] & ~SEATED
+        return self._added[TABLE] & ~MAY_OVERLAP_BIT

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...analysis.persistent_kernel import PersistentKernel
-from ...analysis.pieces import Pieces
+from ...analysis.pieces import SplitAndJoin
 from ...analysis.roles import Role
 from ...dialect.plan_ops import PIECE_ID
 from ...ir.builder import Expr, Exprs
@@ -180,7 +180,7 @@ class Units:
 class PlannedOrder(TileOrder):
     """For one role. The scheduler's tiles are the plan's units."""
 
-    def __init__(self, units: Units, role: Role, pieces: Pieces) -> None:
+    def __init__(self, units: Units, role: Role, pieces: SplitAndJoin) -> None:
         super().__init__(units.order.space)
         self._units, self._role, self._pieces = units, role, pieces
 

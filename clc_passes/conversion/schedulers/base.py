@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+from ...analysis.cost_hints import CostHints
 from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.roles import Role
-from ...analysis.tile_costs import TileCosts
 from ...contract.convention import COUNTER_BYTES
 from ...ir.builder import Expr, Exprs
 from ..machines import nvvm
@@ -35,7 +35,7 @@ class SchedulerSetting:
     space: TileSpace
     counter_address: Expr | None
     batch_policy: BatchPolicy
-    costs: TileCosts
+    costs: CostHints
 
 
 class Scheduler(abc.ABC):

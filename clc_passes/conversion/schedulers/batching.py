@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...analysis.tile_costs import TileCosts
+from ...analysis.cost_hints import CostHints
 from ...contract.options import MAX_BATCH, LoopOptions
 from ...hardware.targets import Target
 from ...ir.builder import Expr
@@ -60,7 +60,7 @@ class BatchPolicy:
         return builder.update_if(is_short, several, [builder.const(1)])[0]
 
 
-def choose_batch_policy(options: LoopOptions, target: Target, costs: TileCosts) -> BatchPolicy:
+def choose_batch_policy(options: LoopOptions, target: Target, costs: CostHints) -> BatchPolicy:
     """Equal tiles can take long batches, which spares the counter.
 
     But a tile that returns at once, as in ragged attention, says nothing of its neighbours, which

@@ -1,6 +1,6 @@
 """The counter in global memory that software schedulers draw tiles from."""
 
-from ...contract.convention import COUNTER, SEATED
+from ...contract.convention import COUNTER, MAY_OVERLAP_BIT
 from ...contract.plan import SEATS
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
@@ -26,8 +26,8 @@ class TileCounter:
     They need no fence. A worker signs off only for what its last draw returned, so that draw cannot
     see the zero that the last worker stores.
 
-    Behind a `SEATED` address, each seat has such a counter. An execution that gets no seat falls
-    back on a fixed stride.
+    If the address has `MAY_OVERLAP_BIT`, each seat has such a counter. An execution that gets no
+    seat falls back on a fixed stride.
 
     The issuer keeps its *source* in shared memory: the counter's address, or else `_STRIDING` with
     the next value to give in the high half. Beside it lie the number of workers, and that of
@@ -54,8 +54,10 @@ class TileCounter:
 
         def choose() -> Exprs:
             given = builder.expr("llvm.ptrtoint", [self._address], "i64")
-            is_seated = (given & SEATED).ne(0)
-            return builder.update_if(is_seated, lambda: [self._seat(given - SEATED)], [given])
+            is_seated = (given & MAY_OVERLAP_BIT).ne(0)
+            return builder.update_if(
+                is_seated, lambda: [self._seat(given - MAY_OVERLAP_BIT)], [given]
+            )
 
         builder.op("llvm.store", [worker_count(self._machine), self._state(_WORKERS_OFFSET)])
         self.expect_draws(builder.const(0))

@@ -3,11 +3,17 @@
 The counters are an array in the kernel's own module, so each device has its own and a launch
 allocates nothing. The host picks one and passes its offset in bytes, the *handle*:
 - Launches on one stream cannot overlap, so a stream owns a counter.
-- Captured launches take lines of `SEATED` counters in turn, which they can safely share.
+- Captured launches take lines of `MAY_OVERLAP_BIT` counters in turn, which they can safely share.
 - A stream that finds none left allocates one in stream order, and the handle is its address.
 """
 
-from ...contract.convention import COUNTER, COUNTER_BYTES, COUNTER_SPACING, OWNING_STREAMS, SEATED
+from ...contract.convention import (
+    COUNTER,
+    COUNTER_BYTES,
+    COUNTER_SPACING,
+    MAY_OVERLAP_BIT,
+    OWNING_STREAMS,
+)
 from ...ir.bindings import Operation
 from ...ir.builder import Expr
 from ...ir.llvm_enums import AtomicOp
@@ -19,7 +25,7 @@ LINES = 4096
 
 _ARRAY = "__clc_counters"
 _ARRAY_BYTES = LINES * COUNTER_SPACING
-_NO_COUNTER = SEATED
+_NO_COUNTER = MAY_OVERLAP_BIT
 """The array's first line is not used, so that this handle is also the address for no counter."""
 _FIRST_SEATED_LINE = 1 + OWNING_STREAMS
 
@@ -67,7 +73,9 @@ def _seated_handle(host: HostCode) -> Expr:
     builder = host.builder
     operands = [host.variable("captured_launches"), builder.const(1, "i64")]
     taken = builder.expr("llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **RELAXED)
-    return (taken % (LINES - _FIRST_SEATED_LINE) + _FIRST_SEATED_LINE) * COUNTER_SPACING | SEATED
+    return (
+        taken % (LINES - _FIRST_SEATED_LINE) + _FIRST_SEATED_LINE
+    ) * COUNTER_SPACING | MAY_OVERLAP_BIT
 
 
 def _stream_handle(host: HostCode, stream: Expr) -> Expr:

@@ -6,7 +6,7 @@
 - A graph keeps those of its launches: see `graph_memory.py`.
 """
 
-from ...contract.convention import COUNTER, SEATED
+from ...contract.convention import COUNTER, MAY_OVERLAP_BIT
 from ...contract.launch import AddedParameter, Buffer
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import Ordering
@@ -36,7 +36,10 @@ class HostMemory:
         def of_graph() -> Exprs:
             size = builder.coerce(buffer.captured_byte_count, "i64")
             address = graphs.lend(stream, size, buffer.is_zeroed)
-            return [address.ne(0).select(address | SEATED * buffer.is_zeroed, 0), nothing[1]]
+            return [
+                address.ne(0).select(address | MAY_OVERLAP_BIT * buffer.is_zeroed, 0),
+                nothing[1],
+            ]
 
         def of_stream() -> Exprs:
             graphs.take_back_if_newest_ended()

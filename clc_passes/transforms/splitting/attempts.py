@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...analysis.cuts.places import check_plannable
-from ...analysis.cuts.tile import Tile
+from ...analysis.cuts.plannable import check_plannable
+from ...analysis.cuts.tile import TileAnalysis
 from ...dialect.loop import LOOP
 from ...ir.bindings import Operation
 from ...ir.builder import Builder
@@ -23,11 +23,11 @@ class Attempt:
     def roles(self) -> list[Operation]:
         return [op for op in descendants(self.kernel) if op.name == LOOP.name]
 
-    def tile(self, role: int = 0) -> Tile:
+    def tile(self, role: int = 0) -> TileAnalysis:
         """Analysed afresh."""
-        return Tile(self.kernel, self.roles[role], self.warp_size, self.language.can_copy)
+        return TileAnalysis(self.kernel, self.roles[role], self.warp_size, self.language.can_copy)
 
-    def prepared_tile(self, role: int = 0) -> Tile:
+    def prepared_tile(self, role: int = 0) -> TileAnalysis:
         steps = (
             preparing.count_a_while,
             preparing.merge_a_late_block,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...analysis.cuts import addresses, order
 from ...analysis.cuts.reduction import Reduction
 from ...analysis.cuts.refusal import CannotCutError
-from ...analysis.cuts.tile import Tile
+from ...analysis.cuts.tile import TileAnalysis
 from ...analysis.reductions import terms
 from ...analysis.reductions.joins import Assumptions, Folds
 from ...analysis.reductions.terms import Term
@@ -33,7 +33,7 @@ class Proof:
     needs_join: bool
 
 
-def prove(tile: Tile, reduction: Reduction, floor: float | None = None) -> Proof:
+def prove(tile: TileAnalysis, reduction: Reduction, floor: float | None = None) -> Proof:
     """`floor` is for a `combine` of the kernel's own."""
     loops = [it.carried.loop for it in reduction.loops]
     first, bounds = loops[0], [it for loop in reduction.loops for it in loop.carried.bounds]
@@ -76,7 +76,9 @@ class Written:
     """Places the kernel's own join after an op."""
 
 
-def cut(tile: Tile, proof: Proof, language: Language, written: Written | None = None) -> None:
+def cut(
+    tile: TileAnalysis, proof: Proof, language: Language, written: Written | None = None
+) -> None:
     written = written or Written()
     reduction, folds = proof.reduction, proof.folds
     loops, starts = [it.carried.loop for it in reduction.loops], reduction.starts()
@@ -106,7 +108,7 @@ def cut(tile: Tile, proof: Proof, language: Language, written: Written | None = 
         ) from None
 
 
-def _end_positions(tile: Tile, reduction: Reduction) -> None:
+def _end_positions(tile: TileAnalysis, reduction: Reduction) -> None:
     """The piece that joins may not be the last, so it works out where the whole loop ends."""
     for loop in reduction.loops:
         carried, op = loop.carried, loop.carried.loop
@@ -118,7 +120,7 @@ def _end_positions(tile: Tile, reduction: Reduction) -> None:
 
 
 def _split(
-    tile: Tile, proof: Proof, starts: dict[Term, Term], location: Location | None
+    tile: TileAnalysis, proof: Proof, starts: dict[Term, Term], location: Location | None
 ) -> Operation:
     reduction = proof.reduction
     loops = [it.carried.loop for it in reduction.loops]

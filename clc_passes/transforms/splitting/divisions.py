@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...analysis.effects import MEANINGS
+from ...analysis.effects import OP_TABLE
 from ...analysis.reductions.carried import element_type
 from ...analysis.reductions.lifting import number_in
 from ...ir.bindings import Operation, Value, unwrapped
@@ -59,7 +59,7 @@ def make_divisions_unsigned(loop: Operation, first: Value, last: Value) -> None:
 
 def _result_of(op: Operation, interval: Callable[[Value], _Interval]) -> _Interval | None:
     """As if integers did not wrap around."""
-    operator, name, operands = MEANINGS.operator(op), own_name(op), unwrapped(op.operands)
+    operator, name, operands = OP_TABLE.operator(op), own_name(op), unwrapped(op.operands)
     if operator == "constant":
         number = number_in(op.attributes["value"])
         return _Interval(number, number) if isinstance(number, int) else None

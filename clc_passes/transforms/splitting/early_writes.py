@@ -5,7 +5,7 @@ apart. A launch in which they overlap has whole tiles, so these must keep the ke
 """
 
 from ...analysis.cuts.refusal import CannotCutError
-from ...analysis.cuts.tile import Tile
+from ...analysis.cuts.tile import TileAnalysis
 from ...analysis.reductions.carried import element_type
 from ...dialect.plan_ops import PIECE_ID
 from ...ir.bindings import Operation, unwrapped
@@ -16,7 +16,7 @@ from .guards import guarded
 
 
 def keep_for_whole_tiles(
-    tile: Tile, loops: list[Operation], deferred: list[Operation]
+    tile: TileAnalysis, loops: list[Operation], deferred: list[Operation]
 ) -> list[Operation]:
     """Gives the ops that are to be moved after the join, in place of the `deferred` ones."""
     footprints = tile.footprints

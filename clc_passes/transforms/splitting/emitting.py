@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ...analysis.cuts.tile import Tile
-from ...analysis.effects import MEANINGS
+from ...analysis.cuts.tile import TileAnalysis
+from ...analysis.effects import OP_TABLE
 from ...analysis.reductions import terms
 from ...analysis.reductions.carried import element_type, is_shaped
 from ...analysis.reductions.lifting import lanes
@@ -45,7 +45,7 @@ def splat(builder: Builder, scalar: Value, like: Type) -> Value:
     type_ = with_element(builder, like, str(scalar.type))
     if type_ == scalar.type:
         return scalar
-    return builder.expr(MEANINGS.splats[str(type_).partition("<")[0]], [scalar], type_).value
+    return builder.expr(OP_TABLE.splats[str(type_).partition("<")[0]], [scalar], type_).value
 
 
 def convert(builder: Builder, value: Value, element: str) -> Value:
@@ -68,7 +68,7 @@ def convert(builder: Builder, value: Value, element: str) -> Value:
 class Emitter:
     """Emits before `place`. A term takes the shape of the value that it is emitted `like`."""
 
-    def __init__(self, tile: Tile, place: Operation, known: Mapping[Term, Value]) -> None:
+    def __init__(self, tile: TileAnalysis, place: Operation, known: Mapping[Term, Value]) -> None:
         self.builder = Builder.before(place)
         self._origins, self._known = tile.vocabulary.origins, known
         self._is_pure = tile.is_pure

@@ -2,8 +2,8 @@
 
 import itertools
 
-from ...analysis.cuts.choice import working_loops
-from ...analysis.cuts.tile import Tile
+from ...analysis.cuts.loop_choice import working_loops
+from ...analysis.cuts.tile import TileAnalysis
 from ...analysis.effects import Effect
 from ...analysis.reductions.carried import element_type, holds_floats
 from ...analysis.slices import is_early_return
@@ -26,7 +26,7 @@ from .emitting import splat
 _DIVISIONS = ("div", "rem")
 
 
-def sink_a_guard(tile: Tile, language: Language) -> bool:
+def sink_a_guard(tile: TileAnalysis, language: Language) -> bool:
     """Turn `if c: loop` into a loop that has no rounds unless `c`. Says whether it found one.
 
     That puts the loop in a row with its neighbours, and lets all threads get to the join.
@@ -51,7 +51,7 @@ def sink_a_guard(tile: Tile, language: Language) -> bool:
     return False
 
 
-def _how_to_hoist(tile: Tile, op: Operation, loops: list[Operation]) -> str | None:
+def _how_to_hoist(tile: TileAnalysis, op: Operation, loops: list[Operation]) -> str | None:
     if op in loops:
         return "without rounds"
     divisor = tile.lifter.term(unwrapped(op.operands)[-1]).number if len(op.operands) else None
@@ -71,7 +71,7 @@ def _how_to_hoist(tile: Tile, op: Operation, loops: list[Operation]) -> str | No
 
 
 def _sink(
-    tile: Tile,
+    tile: TileAnalysis,
     branch: Operation,
     leading: list[list[tuple[Operation, str | None]]],
     rest: list[Operation] | None,
@@ -106,7 +106,7 @@ def _sink(
 
 
 def _in_a_row(
-    tile: Tile, one: Value, other: Value, first_arm: list[Operation], starts: Copies
+    tile: TileAnalysis, one: Value, other: Value, first_arm: list[Operation], starts: Copies
 ) -> Value | None:
     """A loop without rounds gives its start. So if two arms start alike, one feeds the other."""
 
@@ -128,7 +128,7 @@ def _in_a_row(
     return other
 
 
-def _are_equal(tile: Tile, one: Value, other: Value) -> bool:
+def _are_equal(tile: TileAnalysis, one: Value, other: Value) -> bool:
     """The tile was analysed before the branch was taken apart, so it knows no op made since."""
     pending, seen = [one, other], set[Operation]()
     while pending:

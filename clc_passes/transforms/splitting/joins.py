@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from ...analysis.cuts.reduction import Reduction
-from ...analysis.cuts.tile import Tile
-from ...analysis.effects import MEANINGS
+from ...analysis.cuts.tile import TileAnalysis
+from ...analysis.effects import OP_TABLE
 from ...analysis.reductions import terms
 from ...analysis.reductions.joins import Folds
 from ...analysis.reductions.lifting import reduction_kind
@@ -19,7 +19,11 @@ from .emitting import Emitter
 
 
 def start_tracks(
-    tile: Tile, reduction: Reduction, folds: Folds, starts: Mapping[Term, Term], is_first: Value
+    tile: TileAnalysis,
+    reduction: Reduction,
+    folds: Folds,
+    starts: Mapping[Term, Term],
+    is_first: Value,
 ) -> None:
     """Only the first piece keeps the kernel's own starts."""
     for track in reduction.tracks:
@@ -33,7 +37,7 @@ def start_tracks(
 
 
 def carry_flags(
-    tile: Tile, reduction: Reduction, folds: Folds, language: Language
+    tile: TileAnalysis, reduction: Reduction, folds: Folds, language: Language
 ) -> tuple[list[Operation], dict[Term, Value]]:
     """Gives the loops, remade where they carry flags too, and each state's last value."""
     tracks, loops, ends = reduction.tracks, [], dict[Term, Value]()
@@ -69,7 +73,11 @@ def _carrying_more(
 
 
 def join_tracks(
-    tile: Tile, folds: Folds, ends: dict[Term, Value], last: Operation, location: Location | None
+    tile: TileAnalysis,
+    folds: Folds,
+    ends: dict[Term, Value],
+    last: Operation,
+    location: Location | None,
 ) -> Operation:
     """After `last`. Only the values that are used later are joined, with those that they need."""
     wanted = [own for own, it in ends.items() if users(it)]
@@ -105,7 +113,7 @@ def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Opera
         and using[0].block == last.block
         and len(using[0].operands) == 1
     ):
-        op, kind = using[0], MEANINGS.operator(using[0])
+        op, kind = using[0], OP_TABLE.operator(using[0])
         if kind != "reshape" and (kind != "reduce" or reduction_kind(op) != operator):
             break
         ops.append(op)
@@ -116,7 +124,9 @@ def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Opera
     return found
 
 
-def guard_own_join(tile: Tile, folds: Folds, join: Operation, states: Sequence[object]) -> None:
+def guard_own_join(
+    tile: TileAnalysis, folds: Folds, join: Operation, states: Sequence[object]
+) -> None:
     """Keep a floor out of the results of a kernel's own `combine`. `states` are its operands'."""
     if not any(it in folds.keeps for it in states):
         return

@@ -1,9 +1,9 @@
 """Works out where a loop's pointers and counters stand after some number of rounds."""
 
 from ...analysis.cuts.reduction import CutLoop
-from ...analysis.cuts.tile import Tile
-from ...analysis.effects import MEANINGS
-from ...analysis.reductions.carried import Step, element_type
+from ...analysis.cuts.tile import TileAnalysis
+from ...analysis.effects import OP_TABLE
+from ...analysis.reductions.carried import Increment, element_type
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
 from .editing import BOUNDS, Part
@@ -14,7 +14,9 @@ def trips(start: Expr, end: Expr, step: Expr) -> Expr:
     return start.is_below_signed(end).select((end - start - 1) // step.max(1) + 1, 0)
 
 
-def moved(tile: Tile, place: Operation, start: Value, steps: list[Step], rounds: Expr) -> Value:
+def moved(
+    tile: TileAnalysis, place: Operation, start: Value, steps: list[Increment], rounds: Expr
+) -> Value:
     """Emitted before `place`. The products keep what the amounts are multiples of."""
     emitter = Emitter(tile, place, {})
     builder, value = emitter.builder, start
@@ -22,7 +24,7 @@ def moved(tile: Tile, place: Operation, start: Value, steps: list[Step], rounds:
     def total(op: Operation, amount: Value) -> Value:
         own = emitter.visible(amount)
         assert own is not None
-        if MEANINGS.operator(op) == "offset":  # It may move further than its offset's type can say.
+        if OP_TABLE.operator(op) == "offset":  # It may move further than its offset's type can say.
             own = convert(builder, own, "i64")
         count = splat(builder, convert(builder, rounds.value, element_type(own)), own.type)
         return builder.expr("arith.muli", [own, count], own.type).value
@@ -34,7 +36,9 @@ def moved(tile: Tile, place: Operation, start: Value, steps: list[Step], rounds:
     return value
 
 
-def start_positions(tile: Tile, loop: CutLoop, op: Operation, first: Value, skipped: Expr) -> None:
+def start_positions(
+    tile: TileAnalysis, loop: CutLoop, op: Operation, first: Value, skipped: Expr
+) -> None:
     """Give a loop over a piece the positions that the rounds from `first` up to it leave."""
     starts = unwrapped(op.operands)[BOUNDS:]
     if loop.replayed:

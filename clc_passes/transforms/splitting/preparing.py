@@ -1,9 +1,9 @@
 """Rewrites that keep a kernel's meaning, and give its loops the form that the proofs ask for."""
 
 from ...analysis.control_flow import blocks_after
-from ...analysis.cuts.choice import working_loops
-from ...analysis.cuts.tile import Tile
-from ...analysis.effects import MEANINGS, Effect
+from ...analysis.cuts.loop_choice import working_loops
+from ...analysis.cuts.tile import TileAnalysis
+from ...analysis.effects import OP_TABLE, Effect
 from ...dialect.loop import YIELD
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Builder
@@ -23,7 +23,7 @@ _SIGNED_LESS, _SIGNED_GREATER = 2, 4
 _JUMPS = ("cf.br", "cf.cond_br", "llvm.br", "llvm.cond_br")
 
 
-def count_a_while(tile: Tile, language: Language) -> bool:
+def count_a_while(tile: TileAnalysis, language: Language) -> bool:
     """Turn `while i < n: ...; i += step` into a counted loop. Says whether it found one."""
     for loop in (op for op in descendants(tile.loop) if own_name(op) == "scf.while"):
         head, body = (it.blocks[0] for it in loop.regions)
@@ -31,7 +31,7 @@ def count_a_while(tile: Tile, language: Language) -> bool:
         arguments, (test, *passed) = unwrapped(head.arguments), unwrapped(end.operands)
         if (
             len(ops) != 1
-            or MEANINGS.operator(ops[0]) != "cmpi"
+            or OP_TABLE.operator(ops[0]) != "cmpi"
             or unwrapped(ops[0].results) != [test]
         ):
             continue
@@ -48,7 +48,7 @@ def count_a_while(tile: Tile, language: Language) -> bool:
         own = unwrapped(body.arguments)[passed.index(counter)]
         if (
             update is None
-            or MEANINGS.operator(update) != "add"
+            or OP_TABLE.operator(update) != "add"
             or own not in unwrapped(update.operands)
         ):
             continue
@@ -83,7 +83,7 @@ def _to_counted(loop: Operation, bounds: list[Value], language: Language) -> Non
     language.discard([loop])
 
 
-def merge_a_late_block(tile: Tile, language: Language) -> bool:
+def merge_a_late_block(tile: TileAnalysis, language: Language) -> bool:
     """Turn a jump that follows a loop, and leads to the tile's end, into straight code or an
     `scf.if`. So a late `return` becomes a guard. Says whether it found one."""
     region = tile.loop.regions[0]
@@ -123,7 +123,7 @@ def _copy_block(builder: Builder, block: Block, arguments: list[Value]) -> list[
     return [copies.get(it, it) for it in unwrapped(end.operands)]
 
 
-def isolate_a_bound(tile: Tile, language: Language) -> bool:
+def isolate_a_bound(tile: TileAnalysis, language: Language) -> bool:
     """Where a bound or a guard comes out of a branch or a loop that also does other work, give it
     a copy with only its own ops, which a plan can run. Says whether it found one."""
     loops = working_loops(tile)

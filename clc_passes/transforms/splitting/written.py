@@ -5,15 +5,15 @@ import dataclasses
 from collections.abc import Container
 
 from ...analysis.cuts import order
-from ...analysis.cuts.choice import counted_loops, row_from, working_loops
 from ...analysis.cuts.combines import Combine, nonlinear_part, not_a_sum
+from ...analysis.cuts.loop_choice import counted_loops, row_from, working_loops
 from ...analysis.cuts.reduction import Reduction
 from ...analysis.cuts.refusal import CannotCutError, name_of
-from ...analysis.cuts.tile import Tile
-from ...analysis.cuts.written import WrittenSplit
-from ...analysis.effects import MEANINGS, Effect, Trait
+from ...analysis.cuts.tile import TileAnalysis
+from ...analysis.cuts.written_split import WrittenSplit
+from ...analysis.effects import OP_TABLE, Effect, Trait
 from ...analysis.effects.accesses import address_and_masks, stored, write_operator
-from ...analysis.pieces import Pieces, find_pieces
+from ...analysis.pieces import SplitAndJoin, find_splits_and_joins
 from ...analysis.reductions import terms
 from ...analysis.reductions.carried import element_type
 from ...analysis.reductions.lifting import Lifter
@@ -51,7 +51,7 @@ def _bypass(op: Operation, values: list[Value], language: Language) -> None:
 
 def prove_written(attempt: Attempt) -> None:
     tile = attempt.tile()
-    found = find_pieces(tile.dependence, tile.threads, attempt.roles)
+    found = find_splits_and_joins(tile.dependence, tile.threads, attempt.roles)
     busy = [
         at
         for at, it in enumerate(attempt.roles)
@@ -81,10 +81,10 @@ def prove_written(attempt: Attempt) -> None:
         raise refusal or error from None
 
 
-def _pieces(tile: Tile) -> Pieces:
+def _pieces(tile: TileAnalysis) -> SplitAndJoin:
     ops = descendants(tile.loop)
     names = (SPLIT_RANGE.name, JOIN_PIECES.name)
-    return Pieces(*(next((op for op in ops if op.name == name), None) for name in names))
+    return SplitAndJoin(*(next((op for op in ops if op.name == name), None) for name in names))
 
 
 def _derive_afresh(attempt: Attempt, role: int) -> None:
@@ -133,10 +133,10 @@ def _derive_afresh(attempt: Attempt, role: int) -> None:
     return None
 
 
-def _hoist_piece_counts(tile: Tile, split: Operation) -> set[int]:
+def _hoist_piece_counts(tile: TileAnalysis, split: Operation) -> set[int]:
     """The variable of a loop over `tiles()` counts pieces too, and so does what is made from it."""
     body = tile.loop.regions[0].blocks[0]
-    if not MEANINGS.has(tile.code.kernel, Trait.OF_PROGRAM) or split.block != body:
+    if not OP_TABLE.has(tile.code.kernel, Trait.OF_PROGRAM) or split.block != body:
         return set()
     *ops, end = ops_of(body)
     join = _pieces(tile).join
@@ -157,7 +157,9 @@ def _hoist_piece_counts(tile: Tile, split: Operation) -> set[int]:
     return found
 
 
-def _cut_nothing(tile: Tile, split: Operation, join: Operation | None, language: Language) -> None:
+def _cut_nothing(
+    tile: TileAnalysis, split: Operation, join: Operation | None, language: Language
+) -> None:
     """With no loop over the range, the piece that joins does all that follows the split."""
     for op in tile.code.with_called(descendants(tile.loop)):
         if tile.dependence.flow.repeats(op.block) and op not in descendants(join or split):
@@ -181,7 +183,11 @@ def _cut_nothing(tile: Tile, split: Operation, join: Operation | None, language:
 
 
 def _cut_with_own_combine(
-    tile: Tile, row: list[Operation], join: Operation, language: Language, written: cutting.Written
+    tile: TileAnalysis,
+    row: list[Operation],
+    join: Operation,
+    language: Language,
+    written: cutting.Written,
 ) -> bool:
     """Where it takes just the loop's own values. Says whether it does."""
     combine, operands = Combine(tile, join), unwrapped(join.operands)
@@ -233,7 +239,7 @@ def _cut_with_derived_join(
     cutting.cut(tile, proof, attempt.language, written)
 
 
-def _lifter_after(tile: Tile, proof: cutting.Proof) -> tuple[Lifter, list[object]]:
+def _lifter_after(tile: TileAnalysis, proof: cutting.Proof) -> tuple[Lifter, list[object]]:
     """For what follows the loops, with the tracks that are sums."""
     tracks = proof.reduction.tracks
     sums: list[object] = [
@@ -242,7 +248,7 @@ def _lifter_after(tile: Tile, proof: cutting.Proof) -> tuple[Lifter, list[object
     return Lifter(tile.vocabulary, None, {it.last.result: at for at, it in enumerate(tracks)}), sums
 
 
-def _check_adds_sums(tile: Tile, proof: cutting.Proof, combine: Combine) -> None:
+def _check_adds_sums(tile: TileAnalysis, proof: cutting.Proof, combine: Combine) -> None:
     """A join that adds what is no sum shows a mistake, though its derived one would be right."""
     lifter, sums = _lifter_after(tile, proof)
     pairs = zip(unwrapped(combine.join.operands), unwrapped(combine.join.results), strict=True)
@@ -257,7 +263,7 @@ def _check_adds_sums(tile: Tile, proof: cutting.Proof, combine: Combine) -> None
             raise not_a_sum(defining_op(operand), name_of(operand, otherwise="this value"))
 
 
-def _adds_to_memory(tile: Tile, proof: cutting.Proof, per_piece: Container[int]) -> bool:
+def _adds_to_memory(tile: TileAnalysis, proof: cutting.Proof, per_piece: Container[int]) -> bool:
     """Whether all that follows the loops only adds their sums to memory, as each piece can."""
     last, (lifter, sums) = proof.reduction.loops[-1].carried.loop, _lifter_after(tile, proof)
     body = tile.loop.regions[0].blocks[0]
@@ -301,7 +307,7 @@ def _adds_to_memory(tile: Tile, proof: cutting.Proof, per_piece: Container[int])
     )
 
 
-def _fill_again_after(split: Operation, tile: Tile, buffers: set[object]) -> None:
+def _fill_again_after(split: Operation, tile: TileAnalysis, buffers: set[object]) -> None:
     """Each chunk runs the code from the split on, and must find the buffers as a piece does."""
     footprints, builder = tile.footprints, after(split)
     for op in (*tile.in_earlier_blocks(split), *tile.before(split)):

@@ -10,7 +10,7 @@ from triton._C.libtriton import ir, llvm
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
-from ...analysis.tile_costs import TileCosts
+from ...analysis.cost_hints import CostHints
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
@@ -135,7 +135,7 @@ def _never(*_: Any, **__: Any) -> Any:
 
 
 def _compile_frame(
-    target: GPUTarget, theirs: Any, loop: LoopOptions, costs: TileCosts, uses_shared_memory: bool
+    target: GPUTarget, theirs: Any, loop: LoopOptions, costs: CostHints, uses_shared_memory: bool
 ) -> Any:
     options = {name: getattr(theirs, name) for name in _FRAME_OPTIONS}
     request = Request(is_frame=True, frame_costs=costs._asdict())

@@ -5,7 +5,7 @@ from functools import partial
 from operator import index
 from typing import Any, TypeAlias
 
-from ...contract.convention import COUNTER, SEATED, LaunchConvention
+from ...contract.convention import COUNTER, MAY_OVERLAP_BIT, LaunchConvention
 from ...contract.grid import check_grid
 from ...contract.launch import Buffer, LaunchSteps, Memory
 from ...errors import LaunchError
@@ -97,7 +97,7 @@ def queue_of(
         steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> None:
         def start(added: Any) -> None:
-            if is_rival and any(added[at] <= SEATED for at, _ in steps.buffers):
+            if is_rival and any(added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers):
                 raise LaunchError("the GPU has no memory left for the form's counters")
             queue_binary(steps.grid, stream, hooks, arguments, added)
 
@@ -172,7 +172,7 @@ class _AmdMemory:
         own = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
         with torch.cuda.stream(own):
             if torch.cuda.is_current_stream_capturing():
-                return SEATED
+                return MAY_OVERLAP_BIT
             return torch.zeros(1, dtype=torch.int64, device="cuda")
 
     def release(self, buffer: Buffer, argument: Any) -> None:

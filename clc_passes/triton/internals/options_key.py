@@ -27,7 +27,7 @@ class Request(NamedTuple):
     is_frame: bool = False
     """Whether it is only the code around a tile, into which finished PTX will be set."""
     frame_costs: Mapping[str, bool] | None = None
-    """For the frame of a loop, the `TileCosts` of the kernel that it will hold."""
+    """For the frame of a loop, the `CostHints` of the kernel that it will hold."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
     cuts: str = CHOSEN

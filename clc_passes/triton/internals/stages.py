@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from triton import knobs
 from triton._C.libtriton import ir, passes
 
-from ...analysis.tile_costs import TileCosts
+from ...analysis.cost_hints import CostHints
 from ...contract.options import GRID_ORDER, LONGEST_FIRST, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ...errors import CompileError
@@ -24,7 +24,7 @@ from .refusals import reason_for_plain_grid, target_of
 from .rounding import rounds_alike
 from .splice import SpliceError, splice
 
-CompileFrame: TypeAlias = Callable[[LoopOptions, TileCosts, bool], Any]
+CompileFrame: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
 """From the loop's options, the tiles' costs and whether they use shared memory."""
 
 _INVALID_ATTRIBUTE = "clc_has_no_dialect"
@@ -173,7 +173,7 @@ class Stages:
             ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
             request.chooses_at_launch,
             request.may_wrap_late and not is_instrumented,
-            TileCosts(**request.frame_costs) if request.frame_costs else None,
+            CostHints(**request.frame_costs) if request.frame_costs else None,
             options.num_ctas,
             request.is_rival,
             request.is_frame,

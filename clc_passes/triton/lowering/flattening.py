@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 
 from ...analysis.dependence import Walk
-from ...analysis.effects import MEANINGS, Effect, Trait, effects_of
+from ...analysis.effects import OP_TABLE, Effect, Trait, effects_of
 from ...analysis.effects.accesses import write_operator
 from ...analysis.effects.ops import only_picks_cache
 from ...analysis.flow import is_carried
@@ -124,7 +124,7 @@ def _only_computes(op: Operation) -> bool:
     if "pure" in op.attributes:
         return ttir.is_true(op, "pure") and not effects_of(op) & _MAY_TOUCH_MEMORY
     is_structure = len(op.regions) or op == terminator(op.block) or op.name == ttir.ASSUME
-    has_effects = effects_of(op) & ~Effect.GROUP_SYNC or MEANINGS.has(op, Trait.CALLS)
+    has_effects = effects_of(op) & ~Effect.GROUP_SYNC or OP_TABLE.has(op, Trait.CALLS)
     return bool(is_structure or len(op.results)) and not has_effects
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.effects import Effect
 from ...analysis.verdict import Obstacle, Verdict, judge
 from ...hardware.targets import Target
@@ -15,11 +15,11 @@ from .raising import is_marker
 from .specializing import STRIDE, needs_stride, specialized_loops
 
 
-def has_own_loop(code: Code) -> bool:
+def has_own_loop(code: KernelCode) -> bool:
     return any(map(is_marker, code.effects))
 
 
-def judge_kernel(code: Code, target: Target, strategy: str, blocks: int) -> Verdict:
+def judge_kernel(code: KernelCode, target: Target, strategy: str, blocks: int) -> Verdict:
     """Of a kernel that has no loop over `tiles()`."""
     searches = [_beyond_triton(code, target, strategy), _falsely_pure(code)]
     if blocks > 1:
@@ -28,7 +28,7 @@ def judge_kernel(code: Code, target: Target, strategy: str, blocks: int) -> Verd
     return Verdict(obstacle) if obstacle else judge(code, target.warp_size)
 
 
-def judge_written_loop(code: Code, target: Target, strategy: str, blocks: int) -> Verdict:
+def judge_written_loop(code: KernelCode, target: Target, strategy: str, blocks: int) -> Verdict:
     for obstacle in _beyond_triton(code, target, strategy):
         raise obstacle.error()
     return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
@@ -51,7 +51,7 @@ def _has_tensors(op: Operation) -> bool:
     return any(str(it.type).startswith("tensor") for it in unwrapped(op.operands))
 
 
-def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstacle]:
+def _beyond_triton(code: KernelCode, target: Target, strategy: str) -> Iterator[Obstacle]:
     """Before Blackwell, Triton's warp specialization fails or does nothing inside most loops."""
     fix = "remove warp_specialize=True"
     for op in specialized_loops(code):
@@ -63,7 +63,7 @@ def _beyond_triton(code: Code, target: Target, strategy: str) -> Iterator[Obstac
             yield Obstacle(op, cause, f"use strategy '{STRIDE}', write it in Gluon, or {fix}")
 
 
-def _beyond_clusters(code: Code) -> Iterator[Obstacle]:
+def _beyond_clusters(code: KernelCode) -> Iterator[Obstacle]:
     plans_clusters = _plans_clusters(code.kernel)
     for op in code.effects:
         if ttir.WARP_SPECIALIZE in op.attributes:
@@ -82,13 +82,13 @@ def _passes_on_tensors(op: Operation) -> bool:
     return bool(is_ours) and _has_tensors(op)
 
 
-def _cluster_barriers(code: Code) -> Iterator[Obstacle]:
+def _cluster_barriers(code: KernelCode) -> Iterator[Obstacle]:
     for op in code.having(Effect.INITS):
         cause = "makes an mbarrier that the program's other blocks may reach in another tile"
         yield Obstacle(op, cause, "make it once, before a loop over tiles()")
 
 
-def _falsely_pure(code: Code) -> Iterator[Obstacle]:
+def _falsely_pure(code: KernelCode) -> Iterator[Obstacle]:
     for op in code.having(Effect.WRITES):
         if ttir.is_true(op, "pure"):
             cause = "writes memory but is marked pure, so Triton may move it out of a loop"

@@ -8,7 +8,7 @@ from ...compiler.isolation import isolated
 from ...contract.options import GRID_ORDER
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...errors import CompileError
-from ...frontend import Draft, Form, TileCosts, prepare
+from ...frontend import CostHints, Draft, Form, prepare
 from ...ir.bindings import Operation
 from ...ir.traversal import children
 from . import flattening, specializing, splitting, ttir
@@ -112,7 +112,7 @@ def _wrapped_late(draft: Draft, reading: Reading, wish: Wish) -> Lowered | None:
     # Such a block has registers to spare, and gains by what Triton hoists out of its loop.
     if traits.is_launch_bound and wish.threads == wish.target.warp_size and reading.is_exact:
         return None
-    costs = TileCosts(traits.are_uneven, are_tiny=False, crowd_registers=True)
+    costs = CostHints(traits.are_uneven, are_tiny=False, crowd_registers=True)
     loop = options._replace(strategy=strategy.name, order=AUTO, split=None), costs
     return Lowered(strategy=strategy.name, is_spliced=True, loop=loop)
 

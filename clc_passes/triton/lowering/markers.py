@@ -1,6 +1,6 @@
 """`tile_count` and `worker_id`, from the calls that stand for them to what they mean."""
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.dependence import Dependence, Walk
 from ...analysis.effects import Effect
 from ...contract.options import LoopOptions
@@ -34,7 +34,7 @@ def raise_markers(module: Operation, options: LoopOptions) -> bool:
     return found
 
 
-def leading_count(code: Code) -> list[Operation]:
+def leading_count(code: KernelCode) -> list[Operation]:
     """In a kernel that is about to be wrapped: `tile_count` and what it needs, in order."""
     entry, ops = code.kernel.regions[0].blocks[0], set[Operation]()
     for count in (op for op in code.effects if op.name == TILE_COUNT.name):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.effects import Effect
 from ...analysis.roles import Role
 from ...dialect.loop import LOOP, options_of
@@ -66,7 +66,7 @@ def find_roles(
     named = [loop for loop in loops if options_of(loop).issuer]
     if len(named) > 1:
         raise ttir.refusal(named[1], "only one partition may claim tiles; remove one issuer=True")
-    issuer = (named or _first_in_pipeline(Code(kernel, callees), loops))[0]
+    issuer = (named or _first_in_pipeline(KernelCode(kernel, callees), loops))[0]
     roles, start = [], 0
     for loop in (issuer, *(it for it in loops if it != issuer)):
         end = start + (worker_warps(loop) or default_warps)
@@ -75,7 +75,7 @@ def find_roles(
     return tuple(roles)
 
 
-def _first_in_pipeline(code: Code, loops: list[Operation]) -> list[Operation]:
+def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operation]:
     """No role gets far ahead of the issuer, so that should be the one that loads for the rest."""
 
     def rank(loop: Operation) -> tuple[bool, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...analysis.effects import MEANINGS, Effect, Trait, effects_of
+from ...analysis.effects import OP_TABLE, Effect, Trait, effects_of
 from ...compiler.isolation import isolated
 from . import ttir
 
@@ -54,7 +54,7 @@ def _flows_to(op: Any, place: int) -> Iterator[Any]:
 
 
 def _gives_addresses(op: Any) -> bool:
-    is_step = len(op.results) and not len(op.regions) and not MEANINGS.has(op, Trait.CALLS)
+    is_step = len(op.results) and not len(op.regions) and not OP_TABLE.has(op, Trait.CALLS)
     return bool(is_step) and all("!tt." in str(it.type) for it in op.results)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...contract.strategies import AUTO, PLAIN_GRID
@@ -49,7 +49,7 @@ def read(module: Operation, wish: Wish) -> Reading:
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module))):
             finish_tile(kernel, wish.blocks)
-    code = Code(kernel, Callees(module))
+    code = KernelCode(kernel, Callees(module))
     is_written = has_own_loop(code)
     options, verdict = (_judge_written if is_written else _judge_ordinary)(code, wish)
     derives = splitting.wants_derived(options, code.own)
@@ -73,13 +73,13 @@ def read(module: Operation, wish: Wish) -> Reading:
     )  # fmt: skip
 
 
-def _judge_ordinary(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
+def _judge_ordinary(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
     if wish.options.split is None:
         warn_of_stride_loop(code)
     return wish.options, judge_kernel(code, wish.target, wish.options.strategy, wish.blocks)
 
 
-def _judge_written(code: Code, wish: Wish) -> tuple[LoopOptions, Verdict]:
+def _judge_written(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
     options = wish.options
     if options.strategy == PLAIN_GRID.name:
         return options, Verdict()

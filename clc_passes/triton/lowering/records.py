@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...contract.options import LoopOptions
 from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
-from ...frontend import TileCosts
+from ...frontend import CostHints
 from ...hardware.targets import Target
 from .traits import Traits
 
@@ -24,7 +24,7 @@ class Lowered:
     """The line and the cause, where tiles stay whole under `split=True`."""
     is_spliced: bool = False
     """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
-    loop: tuple[LoopOptions, TileCosts] | None = None
+    loop: tuple[LoopOptions, CostHints] | None = None
     traits: Traits | None = None
     """Set if the kernel's launches may choose its form."""
     plan: Plan | None = None
@@ -41,7 +41,7 @@ class Wish:
     options: LoopOptions
     chooses_at_launch: bool
     may_wrap_late: bool
-    costs: TileCosts | None
+    costs: CostHints | None
     blocks: int = 1
     """Those of one program: `num_ctas`."""
     is_rival: bool = False

@@ -2,7 +2,7 @@
 
 import re
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...ir.bindings import unwrapped
 from ...ir.traversal import own_name
 
@@ -16,7 +16,7 @@ _EXACT = (
 )
 
 
-def rounds_one_way(code: Code) -> bool:
+def rounds_one_way(code: KernelCode) -> bool:
     """Sums alone do, and so do products alone. Together they may be fused, and the order of a
     reduction follows its layout."""
     names = {

@@ -7,11 +7,11 @@ a counted one, as a run of even tiles is, and from 3.9 that of its own `clc=True
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
+from ...analysis.cost_hints import depends_on_tile
 from ...analysis.dependence import Walk
 from ...analysis.effects import Effect
 from ...analysis.persistent_kernel import PersistentKernel
-from ...analysis.tile_costs import depends_on_tile
 from ...analysis.verdict import Obstacle
 from ...frontend import Draft
 from ...hardware.targets import Target
@@ -34,11 +34,11 @@ class Overlap(NamedTuple):
     """To call once the loop is lowered. Any sooner, it would spoil the analyses."""
 
 
-def specialized_loops(code: Code) -> list[Operation]:
+def specialized_loops(code: KernelCode) -> list[Operation]:
     return [op for op in code.effects if ttir.WARP_SPECIALIZE in op.attributes]
 
 
-def needs_stride(code: Code, target: Target) -> bool:
+def needs_stride(code: KernelCode, target: Target) -> bool:
     """On Hopper, Triton splits the whole kernel, and fails at any loop but a counted one."""
     return target.sm == 90 and bool(specialized_loops(code))
 

@@ -5,10 +5,10 @@ import re
 import warnings
 from typing import NamedTuple
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
+from ...analysis.cost_hints import find_cost_hints
 from ...analysis.dependence import Dependence, Walk
 from ...analysis.effects import Effect
-from ...analysis.tile_costs import estimate_costs
 from ...compiler.diagnostics import source_position
 from ...contract.strategies import AUTO
 from ...dialect.kernel import parameters
@@ -44,7 +44,7 @@ def traits_of(draft: Draft) -> Traits:
     blocks = dict.fromkeys(op.block for op in kernel.tile)
     follow_tile, read, written = draft.cost_sources()
     return Traits(
-        estimate_costs(kernel.dependence, kernel.tile).are_uneven,
+        find_cost_hints(kernel.dependence, kernel.tile).are_uneven,
         any(map(kernel.dependence.flow.repeats, blocks)),
         sum(map(_bytes_moved, kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile))),
         kernel.options.order == AUTO
@@ -79,7 +79,7 @@ def _bytes_moved(op: Operation) -> int:
     return max(bits, default=0) // 8
 
 
-def fits_frame(code: Code, target: Target) -> bool:
+def fits_frame(code: KernelCode, target: Target) -> bool:
     """Whether its finished PTX can be repeated as it is. If not, Triton has to see the loop."""
     names = {own_name(op) for op in code.own}
     uses_tensor_memory = target.has_tensor_memory and any(it.startswith("tt.dot") for it in names)
@@ -93,7 +93,7 @@ def fits_frame(code: Code, target: Target) -> bool:
     )
 
 
-def warn_of_stride_loop(code: Code) -> None:
+def warn_of_stride_loop(code: KernelCode) -> None:
     dependence = Dependence(code)
     axes = {op.attributes["axis"].value for op in code.own if op.name == ttir.PROGRAM_ID}
 

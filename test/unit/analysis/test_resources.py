@@ -3,7 +3,7 @@
 import pytest
 
 import clc_passes as clc
-from clc_passes.analysis.code import Code
+from clc_passes.analysis.code import KernelCode
 from clc_passes.analysis.named_barriers import free_barrier
 from clc_passes.analysis.tensor_memory import tensor_memory_blocks
 from clc_passes.compiler import source
@@ -73,7 +73,7 @@ def test_the_lowest_barrier_that_is_proved_free(written, body, expected):
     waits = f"func.func @waits() {{ {asm('bar.sync 1, 32;')} return }}"
     module = source.parse(written(body, f"{waits}\nfunc.func private @unseen()").text, "k.mlir")
     (kernel,) = kernels_in(module)
-    assert free_barrier(Code(kernel, Callees(kernel.parent))) == expected
+    assert free_barrier(KernelCode(kernel, Callees(kernel.parent))) == expected
 
 
 @pytest.mark.parametrize(

@@ -62,8 +62,8 @@ def test_only_expected(verify):
 def test_remarks_of_a_pass(clc_opt):
     Path("in.mlir").write_text("""
         module attributes {transform.with_named_sequence} { // expected-remark {{hello}}
-          transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
-            transform.debug.emit_remark_at %root, "hello" : !transform.any_op
+          transform.named_sequence @__transform_main(%top: !transform.any_op {transform.readonly}) {
+            transform.debug.emit_remark_at %top, "hello" : !transform.any_op
             transform.yield
           }
         }""")

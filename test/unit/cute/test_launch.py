@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from clc_passes.contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED
+from clc_passes.contract.convention import COUNTER_SPACING, MAY_OVERLAP_BIT, OWNING_STREAMS
 from clc_passes.contract.plan import Plan
 from clc_passes.cute.host.counters import LINES
 from clc_passes.cute.host.memory import KEEPING_STREAMS
@@ -121,13 +121,13 @@ def test_launches_that_can_overlap_never_share_a_counter(start):
     owned = [launch(8, 1, 1, stream=stream) for stream in streams]
     assert [launch(8, 1, 1, stream=stream) for stream in streams] == owned
     fake.capturing = 1
-    captured = [launch(8, 1, 1, stream=5) ^ SEATED for _ in range(2 * LINES)]
+    captured = [launch(8, 1, 1, stream=5) ^ MAY_OVERLAP_BIT for _ in range(2 * LINES)]
     assert not set(owned) & set(captured)
     assert sorted({*owned, *captured}) == [it * COUNTER_SPACING for it in range(1, LINES)]
     assert (fake.allocated, fake.freed) == (0, 0)
 
     fake.capturing = 0
-    assert (launch(8, 1, 1, stream=2), fake.allocated) == (SEATED, 0)
+    assert (launch(8, 1, 1, stream=2), fake.allocated) == (MAY_OVERLAP_BIT, 0)
     fake.stream_id_offset = 1  # a new stream under an old one's handle
     assert launch(8, 1, 1, stream=5) == fake.allocated == fake.zeroed == fake.freed != 0
     assert fake.zeroed_bytes == 8
@@ -175,12 +175,14 @@ def test_a_graph_keeps_its_plans_memory_until_it_is_destroyed(planned):
         tables, workspaces = graphs[fake.capture] = list(
             map(set, zip(memory(), memory(), strict=True))
         )
-        assert (len(tables), len(workspaces)) == (2, 1) and all(it & SEATED for it in tables)
+        assert (len(tables), len(workspaces)) == (2, 1) and all(
+            it & MAY_OVERLAP_BIT for it in tables
+        )
     assert graphs[1][1] != graphs[2][1]
     assert (fake.zeroed_bytes, fake.frees) == (SIZES.captured_table_bytes, 0)
     fake.capturing = 0
     fake.destroy_graph(2)
     memory()
-    assert fake.frees == 3 and {fake.freed | SEATED} < graphs[2][0]
+    assert fake.frees == 3 and {fake.freed | MAY_OVERLAP_BIT} < graphs[2][0]
     memory()
     assert fake.frees == 3

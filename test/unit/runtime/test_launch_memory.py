@@ -5,7 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from clc_passes.contract.convention import COUNTER_SPACING, OWNING_STREAMS, SEATED, LaunchConvention
+from clc_passes.contract.convention import (
+    COUNTER_SPACING,
+    MAY_OVERLAP_BIT,
+    OWNING_STREAMS,
+    LaunchConvention,
+)
 from clc_passes.runtime.device import device_at
 from clc_passes.runtime.launch_memory import memory_of
 
@@ -77,8 +82,8 @@ def test_captured_launches_share_only_a_workspace(driver):
     driver.capturing[7] = "graph"
     captured = [launch(7) for _ in range(300)]
     seated = [address for it in captured for address in (it.counter, it.table)]
-    assert len({eager.counter, eager.table, *(it ^ SEATED for it in seated)}) == 602
-    assert all(it % COUNTER_SPACING == SEATED for it in seated)
+    assert len({eager.counter, eager.table, *(it ^ MAY_OVERLAP_BIT for it in seated)}) == 602
+    assert all(it % COUNTER_SPACING == MAY_OVERLAP_BIT for it in seated)
     assert len({eager.workspace, *(it.workspace for it in captured)}) == 2
 
 
@@ -94,14 +99,16 @@ def test_only_destroyed_graphs_give_their_memory_back(driver):
     assert sorted(driver.freed) == [it.workspace for it in passing]
     tables = {it.table for it in passing}
     assert kept.table not in tables and len(tables) <= 2
-    assert driver.zeroed.count(min(tables) ^ SEATED) > 50, "a seat would keep its old owner"
+    assert driver.zeroed.count(min(tables) ^ MAY_OVERLAP_BIT) > 50, (
+        "a seat would keep its old owner"
+    )
 
 
 def test_a_full_gpu_leaves_a_launch_with_no_plan_and_a_stride(driver):
     driver.is_full = True
-    assert (launch(7).table, launch(7).workspace, launch(7).counter) == (0, 0, SEATED)
+    assert (launch(7).table, launch(7).workspace, launch(7).counter) == (0, 0, MAY_OVERLAP_BIT)
     driver.capturing[8] = "graph"
-    assert (launch(8).table, launch(8).workspace, launch(8).counter) == (0, 0, SEATED)
+    assert (launch(8).table, launch(8).workspace, launch(8).counter) == (0, 0, MAY_OVERLAP_BIT)
     driver.is_full = False
     assert launch(7).table and launch(7).workspace
 

@@ -5,7 +5,7 @@ import pytest
 from loop_forms import Form, Tally
 
 import clc_passes as clc
-from clc_passes.analysis.tile_costs import TileCosts
+from clc_passes.analysis.cost_hints import CostHints
 from clc_passes.conversion import lower_kernel
 from clc_passes.conversion.schedulers.spread import COLUMNS
 
@@ -66,7 +66,7 @@ def test_a_small_grid_of_uneven_tiles_keeps_its_order():
 @pytest.mark.parametrize("claim", [None, "early", "late"])
 @pytest.mark.parametrize("uses_shared_memory", [False, True])
 def test_a_segment_that_stays_in_place(monkeypatch, claim, uses_shared_memory):
-    crowded = TileCosts(are_uneven=False, are_tiny=False, crowd_registers=True)
+    crowded = CostHints(are_uneven=False, are_tiny=False, crowd_registers=True)
     monkeypatch.setattr(lower_kernel, "estimate_costs", lambda *_: crowded)
     form = Form("atomic", "sm_90", 64, claim=claim, uses_shared_memory=uses_shared_memory)
     lowered = form.lowered()

@@ -5,7 +5,7 @@ import pytest
 from planned_kernels import build, check_plan, problem, text
 
 import clc_passes as clc
-from clc_passes.contract.convention import SEATED, TABLE, WORKSPACE
+from clc_passes.contract.convention import MAY_OVERLAP_BIT, TABLE, WORKSPACE
 from clc_passes.contract.plan import SEAT_LINE_BYTES, SEATS
 from clc_passes.conversion.planning import cuts
 from clc_passes.sim import RuleError
@@ -102,7 +102,7 @@ def test_an_executable_of_a_graph_has_counters_of_its_own(monkeypatch, taken, is
             table[SEAT_LINE_BYTES:][: taken * plan.seat_bytes(extra, 1)] = 1
             self.arrays[CAPTURED] = seen["table"] = table
             seen["before"] = table.copy()
-            return table.ctypes.data | SEATED
+            return table.ctypes.data | MAY_OVERLAP_BIT
 
     monkeypatch.setattr(arguments_module, "_Memory", Captured)
     monkeypatch.setitem(arguments_module._NAMES, CAPTURED, "the captured table")

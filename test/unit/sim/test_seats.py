@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from loop_forms import Form, Tally
 
-from clc_passes.contract.convention import COUNTER_SPACING, SEATED
+from clc_passes.contract.convention import COUNTER_SPACING, MAY_OVERLAP_BIT
 from clc_passes.sim import simulator as simulator_module
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.engine.layout import Buffer
@@ -23,7 +23,7 @@ FORMS = [
 def pass_seats(monkeypatch, seats):
     def with_seats(*arguments, **options):
         config = configure(*arguments, **options)
-        config.words[-1] = SEATED | (0 if seats is None else seats.ctypes.data)
+        config.words[-1] = MAY_OVERLAP_BIT | (0 if seats is None else seats.ctypes.data)
         if seats is not None:
             config.buffers.append(Buffer("the seats", seats, False))
         return config

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import clc_passes as clc
-from clc_passes.contract.convention import SEATED
+from clc_passes.contract.convention import MAY_OVERLAP_BIT
 from clc_passes.hardware.targets import TARGETS
 from clc_passes.triton import persistent, tiles
 from clc_passes.triton.internals import jit, launcher, recipe, stages
@@ -73,7 +73,7 @@ def test_amd_takes_a_zeroed_counter_from_torch(gpu, monkeypatch):
     assert launch.arguments[2:] == (5000, 1, 1, torch.zeros.return_value)
     torch.cuda.is_current_stream_capturing.return_value = True
     persistent(fill, **ATOMIC)[(5000,)](pointer)
-    assert gpu.launches[1].arguments[-1] == SEATED
+    assert gpu.launches[1].arguments[-1] == MAY_OVERLAP_BIT
 
 
 def test_each_launch_asks_for_its_streams_counter(gpu):

@@ -6,7 +6,7 @@ from ..dialect.kernel import states_cluster
 from ..errors import OpError, Phrase
 from ..ir.bindings import EMITTED_DIALECTS, Operation, Value, unwrapped
 from ..ir.traversal import defining_op, own_name, users
-from .code import Code
+from .code import KernelCode
 from .effects import Effect
 
 _NAMED_AS_ID = re.compile(
@@ -17,7 +17,7 @@ _NAMED_AS_CONSTANT = re.compile(r"const|undef|poison|zero")
 _INTEGERS = re.compile(r"([su]?i(16|32|64)|index)|(vector|tuple)<.*\b\w*(i\d\d|index)>")
 
 
-def check_is_stated(code: Code) -> None:
+def check_ops_are_described(code: KernelCode) -> None:
     for op in filter(_may_read_block_id, code.having(Effect.UNKNOWN)):
         raise OpError(
             op,

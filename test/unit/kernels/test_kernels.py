@@ -14,7 +14,7 @@ from clc_passes.hardware.targets import find_target
 from kernels import EXAMPLES
 from kernels.example import grid_of, simulate
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 CHIPS = ["sm_75", "sm_80", "sm_90a", "sm_100", "sm_100a", "sm_103a", "sm_120", "sm_121a"]
 SCHEDULERS = [
     ("sm_100a", "clc"),

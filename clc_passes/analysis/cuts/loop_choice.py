@@ -2,22 +2,22 @@
 
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import ancestors, descendants, ops_of, own_name, users
+from ..cost_hints import reads_tile
 from ..dependence import Walk
 from ..effects import Effect
 from ..grid_ids import grid_id
 from ..reductions.carried import BOUNDS, is_shaped
 from ..reductions.polynomials import expand
 from ..reductions.terms import make
-from ..tile_costs import reads_tile
 from .refusal import CannotCutError
-from .tile import Tile
+from .tile import TileAnalysis
 
 FEWEST_ROUNDS = 8
 """A piece has at least four."""
 _OTHER_LOOPS = ("scf.while", "affine.for", "scf.parallel", "scf.forall")
 
 
-def counted_loops(tile: Tile) -> list[Operation]:
+def counted_loops(tile: TileAnalysis) -> list[Operation]:
     """Those that stand under nothing but branches."""
     loops = (op for op in descendants(tile.loop) if own_name(op) == "scf.for")
     return [
@@ -28,7 +28,7 @@ def counted_loops(tile: Tile) -> list[Operation]:
     ]
 
 
-def working_loops(tile: Tile) -> list[Operation]:
+def working_loops(tile: TileAnalysis) -> list[Operation]:
     """The counted loops, less those that only prepare for another one."""
     loops = counted_loops(tile)
     loops = [it for it in loops if _moves_tensors(tile, it)] or loops
@@ -39,12 +39,12 @@ def working_loops(tile: Tile) -> list[Operation]:
     ]
 
 
-def _moves_tensors(tile: Tile, loop: Operation) -> bool:
+def _moves_tensors(tile: TileAnalysis, loop: Operation) -> bool:
     accesses = tile.footprints.accesses(loop, Effect.READS | Effect.WRITES)
     return any(is_shaped(it) for op in accesses for it in unwrapped((*op.operands, *op.results)))
 
 
-def rounds_of(tile: Tile, loop: Operation) -> int | None:
+def rounds_of(tile: TileAnalysis, loop: Operation) -> int | None:
     """If it is a constant."""
     start, end, step = (tile.lifter.term(it) for it in unwrapped(loop.operands)[:BOUNDS])
     length = expand(make("sub", end, start)).number
@@ -56,7 +56,7 @@ def row_from(first: Operation, loops: list[Operation]) -> list[Operation]:
     return [it for it in ops[ops.index(first) :] if it in loops]
 
 
-def choose_loops(tile: Tile) -> list[Operation]:
+def choose_loops(tile: TileAnalysis) -> list[Operation]:
     """Each piece would repeat a long loop that came before them, so none does."""
     loops = working_loops(tile)
     long = [
@@ -80,7 +80,7 @@ def choose_loops(tile: Tile) -> list[Operation]:
     return row
 
 
-def _no_long_loop(tile: Tile, loops: list[Operation]) -> CannotCutError:
+def _no_long_loop(tile: TileAnalysis, loops: list[Operation]) -> CannotCutError:
     for op in tile.code.with_called(descendants(tile.loop)):
         if own_name(op) in _OTHER_LOOPS or (
             len(op.successors) and tile.dependence.flow.repeats(op.block)
@@ -101,7 +101,7 @@ def _no_long_loop(tile: Tile, loops: list[Operation]) -> CannotCutError:
     return CannotCutError(tile.loop, "the kernel has no loop to cut")
 
 
-def _shares_by_stride(tile: Tile, loop: Operation) -> bool:
+def _shares_by_stride(tile: TileAnalysis, loop: Operation) -> bool:
     start, _, step = unwrapped(loop.operands)[:BOUNDS]
     ids = map(grid_id, tile.dependence.sources(Walk(with_control=False), [step]))
     if any(it and not it.names_tile for it in ids):

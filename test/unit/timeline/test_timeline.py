@@ -12,7 +12,7 @@ import clc_passes as clc
 from clc_passes.timeline import Timeline, perfetto, picture, record
 from kernels import EXAMPLES
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+KERNELS = Path(__file__).parents[3] / "kernels"
 
 
 def instrumented(name, target, strategy="auto"):

@@ -8,12 +8,12 @@ from ...dialect.addresses import is_shared
 from ...dialect.loop import YIELD
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import own_name
-from ..effects import MEANINGS, Effect, Space
+from ..effects import OP_TABLE, Effect, Space
 from ..effects.accesses import sides_of_copy, space_of, stored
 from ..memory import is_pointer
 from ..reductions.carried import BOUNDS, element_type
 from ..reductions.terms import BOOLEAN
-from .tile import Tile
+from .tile import TileAnalysis
 
 
 class Sink(enum.Enum):
@@ -29,11 +29,13 @@ def is_of_hardware(value: Value) -> bool:
     """Whether it is a stage's or a barrier's address, or an instruction's settings."""
     type_ = str(value.type)
     is_local = is_shared(value) or space_of(value) in (Space.SHARED, Space.OTHER)
-    return is_local or any(re.match(it, type_) for it in MEANINGS.worker_types)
+    return is_local or any(re.match(it, type_) for it in OP_TABLE.worker_types)
 
 
 def sinks_of(
-    tile: Tile, roots: Iterable[Value], ends: Callable[[Operation, int], bool] = lambda *_: False
+    tile: TileAnalysis,
+    roots: Iterable[Value],
+    ends: Callable[[Operation, int], bool] = lambda *_: False,
 ) -> list[tuple[Sink, Operation]]:
     """`ends` says at which operands of which ops not to go on."""
     found: list[tuple[Sink, Operation]] = []
@@ -59,7 +61,7 @@ def sinks_of(
 
 
 def _passed_on(
-    tile: Tile, op: Operation, position: int
+    tile: TileAnalysis, op: Operation, position: int
 ) -> tuple[list[Value] | None, list[Operation]]:
     """The values that an operand has a part in, and the ops whose running it decides."""
     name, footprints = own_name(op), tile.footprints
@@ -85,7 +87,7 @@ def _passed_on(
     return None, []
 
 
-def _sink(tile: Tile, op: Operation, operand: Value | None) -> Sink:
+def _sink(tile: TileAnalysis, op: Operation, operand: Value | None) -> Sink:
     effects, memory = tile.footprints.own_effects(op), tile.memory
     if op.name.startswith("clc.") and not effects:
         return Sink.PIPELINE if op.name == YIELD.name else Sink.DATA

@@ -10,7 +10,7 @@ from ..footprints import Footprints
 _DEEPEST = 24
 
 
-class Twins:
+class ValueNumbering:
     def __init__(self, footprints: Footprints) -> None:
         self._footprints = footprints
         self._are_equal = functools.cache(self._compare)

@@ -6,14 +6,14 @@ from ..dialect.loop import LOOP
 from ..ir.bindings import Operation, Value
 from ..ir.traversal import defining_op, own_name
 from .dependence import Dependence, Walk
-from .effects import MEANINGS, Effect, Trait
+from .effects import OP_TABLE, Effect, Trait
 from .grid_ids import grid_id
 
 _TINY_OPS = 16
 _BRANCHING_DIALECTS = ("scf.", "cf.", "affine.", "llvm.")
 
 
-class TileCosts(NamedTuple):
+class CostHints(NamedTuple):
     are_uneven: bool
     """Whether one tile may do much more work than another."""
     are_tiny: bool
@@ -22,9 +22,9 @@ class TileCosts(NamedTuple):
     """Whether a tile is known to want all the registers that the loop can spare it."""
 
 
-def estimate_costs(dependence: Dependence, tile: list[Operation]) -> TileCosts:
+def find_cost_hints(dependence: Dependence, tile: list[Operation]) -> CostHints:
     is_tiny = len(tile) <= _TINY_OPS and not dependence.code.having(Effect.READS, tile)
-    return TileCosts(_are_uneven(dependence, tile), is_tiny)
+    return CostHints(_are_uneven(dependence, tile), is_tiny)
 
 
 def depends_on_tile(walk: Walk) -> bool:
@@ -34,7 +34,7 @@ def depends_on_tile(walk: Walk) -> bool:
 
 def reads_tile(op: Operation) -> bool:
     found = grid_id(op)
-    return found.names_tile if found else MEANINGS.has(op, Trait.NAMES_TILE)
+    return found.names_tile if found else OP_TABLE.has(op, Trait.NAMES_TILE)
 
 
 def _are_uneven(dependence: Dependence, tile: list[Operation]) -> bool:

@@ -3,10 +3,10 @@
 from ...dialect.plan_ops import SPLIT_RANGE
 from ...ir.bindings import unwrapped
 from .refusal import CannotCutError, name_of
-from .tile import Tile
+from .tile import TileAnalysis
 
 
-def check_plannable(tile: Tile) -> None:
+def check_plannable(tile: TileAnalysis) -> None:
     for split in (op for op in tile.code.own if op.name == SPLIT_RANGE.name):
         bounds = unwrapped(split.operands)
         obstacles = filter(None, map(tile.slices.obstacle, bounds))

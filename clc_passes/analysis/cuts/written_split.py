@@ -11,9 +11,9 @@ from ...dialect.loop import YIELD
 from ...dialect.plan_ops import JOIN_PIECES
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import ancestors, descendants, users
-from ..effects import MEANINGS, Effect
+from ..effects import OP_TABLE, Effect
 from ..effects.accesses import address_and_masks, sides_of_copy, stored, write_operator
-from ..pieces import Pieces, after
+from ..pieces import SplitAndJoin, ops_after_join
 from ..reductions import terms
 from ..reductions.joins import Assumptions, Folds
 from ..reductions.selections import only_selects
@@ -21,11 +21,11 @@ from ..reductions.terms import Term
 from . import addresses, order
 from .buffers import Buffers
 from .combines import Combine, not_a_sum
-from .flows import sinks_of
 from .partials import Partials, Use
 from .piece_loop import PieceLoop
 from .refusal import CannotCutError
-from .tile import Tile
+from .sinks import sinks_of
+from .tile import TileAnalysis
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "value", "function")
 _OF_ONE_PIECE = "this uses a result of one piece alone; pass that value through the join too"
@@ -34,9 +34,9 @@ _OF_ONE_PIECE = "this uses a result of one piece alone; pass that value through 
 class WrittenSplit:
     """One role's part of the proof. Making one raises where there is none."""
 
-    def __init__(self, tile: Tile, pieces: Pieces) -> None:
+    def __init__(self, tile: TileAnalysis, pieces: SplitAndJoin) -> None:
         self._tile, self._split, self._join = tile, pieces.split, pieces.join
-        rest = after(pieces.join) if pieces.join else []
+        rest = ops_after_join(pieces.join) if pieces.join else []
         self._once = [it for op in rest for it in (op, *descendants(op))]
         once = set(self._once)
         self._each = [op for op in descendants(tile.loop) if op not in once]
@@ -134,7 +134,7 @@ class WrittenSplit:
         """Each of the loop's values is proved to fold as it is joined, or the `combine` has all."""
         tile, combine, added = self._tile, self._combine, self._partials.added
         for op in tile.footprints.accesses(loop.op, Effect.READS | Effect.WRITES):
-            is_outward = not (tile.memory.is_private(op) or MEANINGS.operator(op))
+            is_outward = not (tile.memory.is_private(op) or OP_TABLE.operator(op))
             if is_outward and buffers.feeding(unwrapped(op.operands), [op]):
                 raise CannotCutError(
                     op,

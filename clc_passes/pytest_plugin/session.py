@@ -7,6 +7,7 @@ import fnmatch
 import importlib.util
 import math
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -29,6 +30,10 @@ from ..sim.simulator import Effort
 _WORKERS, _THREADS_OF_SM = 2, 2048
 _EARLY_FAILURE_RATE = 0.1
 _ONLY_SEEDS = Effort(seeds=1, steps=0, searches=False)
+_NEEDS_A_GPU = re.compile(
+    r"cudaErrorInsufficientDriver|Could not run 'aten::\S+' with arguments from the 'CPU' backend"
+)
+"""What CuTe DSL says at a launch, and torch of an op that only CUDA has."""
 _NVIDIA_SMI = """#!/bin/sh
 echo "The GPU is simulated by pytest --clc-check, and answers no query." >&2
 test $# = 0
@@ -155,6 +160,16 @@ class Session:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        except Exception as error:
+            if isinstance(error, Error) or not (found := _NEEDS_A_GPU.search(str(error))):
+                raise
+        pytest.skip(f"--clc-check runs only Triton's kernels, and this needs a GPU: {found[0]}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

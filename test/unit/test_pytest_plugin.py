@@ -154,6 +154,9 @@ def test_second_config():
 
 def test_graph():
     torch.cuda.CUDAGraph()
+
+def test_op_of_cuda_alone():
+    torch.ops.aten._cslt_compress(torch.ones(16, 16, device="cuda"))
 """
 
 
@@ -192,7 +195,7 @@ def test_a_librarys_tests_run_as_they_are(run):
     for rule in ("wrong-join", "out-of-bounds", "unwritten-read", "global-race"):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "pass --clc-waive=last_wins:global-race" in output and "def run(" not in output
-    assert "14 passed, 1 skipped" in output and "launches of 4 kernels on sm_89" in output
+    assert "14 passed, 2 skipped" in output and "launches of 4 kernels on sm_89" in output
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])

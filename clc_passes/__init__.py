@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from .errors import CompileError, Error, LaunchError, SimulationError
 
 if TYPE_CHECKING:
-    from .checking.api import check
-    from .checking.tensors import mark_unwritten
     from .compiler.kernel import Kernel, compile
     from .dialect.loop import PersistentLoop
+    from .sim.api import check
     from .sim.tensor_map import TensorMap
+    from .sim.tensors import mark_unwritten
 
 _LAZY = {
     "Kernel": ".compiler.kernel",
     "PersistentLoop": ".dialect.loop",
     "TensorMap": ".sim.tensor_map",
-    "check": ".checking.api",
+    "check": ".sim.api",
     "compile": ".compiler.kernel",
-    "mark_unwritten": ".checking.tensors",
+    "mark_unwritten": ".sim.tensors",
 }
 """An engine imports the package for its plugin, which must load neither MLIR nor NumPy."""
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ..checking.launches import Launch
 from ..sim import Report, RuleError, RuleWarning
+from ..sim.launch_check import LaunchCheck
 from . import tool
 from .results import MismatchError, Results
 from .run_flags import replay_command
@@ -20,7 +20,7 @@ def warn(warnings: Sequence[RuleWarning]) -> None:
         print(warning, file=sys.stderr)
 
 
-def check(launch: Launch, flags: argparse.Namespace, results: Results) -> bool:
+def check(launch: LaunchCheck, flags: argparse.Namespace, results: Results) -> bool:
     seeds: list[int] = []
 
     def after_each(report: Report) -> None:

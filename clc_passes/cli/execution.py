@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..checking.launches import Launch
 from ..compiler import source
 from ..compiler.kernel import Kernel, compile
 from ..errors import LaunchError
@@ -14,6 +13,7 @@ from ..hardware.targets import find_target
 from ..ir.bindings import UPSTREAM
 from ..runtime import DeviceArray
 from ..runtime.device import Device, current_device
+from ..sim.launch_check import LaunchCheck
 from ..sim.ptx.parser import MAX_CHARACTERS, looks_like_ptx
 from ..timeline import Timeline, record
 from . import tool
@@ -57,14 +57,14 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
     timeline = None
     with phases.during("the GPU's driver" if device else "the simulator"):
         if flags.check:
-            if not check(Launch.of(kernel, arguments, options), flags, results):
+            if not check(LaunchCheck.of(kernel, arguments, options), flags, results):
                 return False
         elif device:
             timeline = _launch(kernel, arguments, options, flags.trace)
         elif flags.trace:
             timeline = record(kernel, *arguments, simulate=True, **options)
         else:
-            warn(Launch.of(kernel, arguments, options).run().warnings)
+            warn(LaunchCheck.of(kernel, arguments, options).run().warnings)
     return results.deliver(timeline)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checking.launches import Launch
 from ..contract.signature import ScalarParameter
 from ..errors import LaunchError
+from ..sim.launch_check import LaunchCheck
 from ..sim.ptx.syntax import Symbol
 from ..sim.ptx_simulator import PtxSimulator
 from ..sim.tensor_map import TensorMap
@@ -43,7 +43,7 @@ def run_ptx(text: str, flags: argparse.Namespace, phases: Phases) -> bool:
     with phases.during("the simulator"):
         if not flags.check:
             warn(simulator.run(*arguments, **options).warnings)
-        elif not check(Launch(simulator, arguments, options), flags, results):
+        elif not check(LaunchCheck(simulator, arguments, options), flags, results):
             return False
     return results.deliver(None)
 

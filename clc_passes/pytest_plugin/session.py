@@ -19,13 +19,14 @@ from unittest import mock
 import pytest
 from _pytest.runner import runtestprotocol
 
-from ..checking import tensors, triton_driver, triton_launches
 from ..errors import Error, LaunchError
 from ..hardware.limits import Dim3
-from ..sim import RuleError
+from ..sim import RuleError, tensors
 from ..sim.arguments import check_waivers
 from ..sim.engine.rules import WAIVABLE
 from ..sim.simulator import Effort
+from ..sim.triton import driver as triton_driver
+from ..sim.triton import launches as triton_launches
 
 _WORKERS, _THREADS_OF_SM = 2, 2048
 _EARLY_FAILURE_RATE = 0.1

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from ..checking.triton_driver import REGISTERS_OF_SM, card_of, replace
 from ..hardware.limits import MAX_THREADS
 from ..hardware.targets import Target
+from ..sim.triton.driver import REGISTERS_OF_SM, card_of, replace
 from .torch_ops import redirect_custom_ops
 from .torch_random import Generator, random_answers
 from .torch_tensors import GPU, SimulatedTensors, note_on_host, with_simulated_tensors

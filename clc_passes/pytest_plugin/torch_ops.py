@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..checking.triton_driver import replace
+from ..sim.triton.driver import replace
 from .torch_tensors import CPU, GPU, current_call, with_simulated_tensors
 
 

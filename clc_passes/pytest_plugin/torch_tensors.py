@@ -15,7 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
-from ..checking.tensors import mark_unwritten, storage_of
+from ..sim.tensors import mark_unwritten, storage_of
 from .torch_precision import WIDENED, call_widened
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")

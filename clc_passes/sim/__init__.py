@@ -1,4 +1,4 @@
-"""The CPU simulator: runs a lowered kernel under a seeded schedule, and checks its protocol."""
+"""The checker: simulates a kernel on the CPU under seeded schedules, and reports broken rules."""
 
 from .engine.rules import RuleError, RuleWarning
 from .simulator import Exploration, Report, Simulator

@@ -80,10 +80,10 @@ class Simulator:
     _path_steps = _MAX_PATH_STEPS
 
     def __init__(self, mlir_text: str, signature: Signature, target: Target) -> None:
-        from .host.program import HostProgram  # Importing the engine must not load MLIR.
+        from .mlir.program import MlirProgram  # Importing the engine must not load MLIR.
 
         self._signature, self._target = signature, target
-        self._program: Program = HostProgram(mlir_text, signature.name)
+        self._program: Program = MlirProgram(mlir_text, signature.name)
 
     @property
     def waits_for_blocks(self) -> bool:

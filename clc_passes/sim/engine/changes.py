@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .host_memory import host_bytes, host_view
+from .cpu_memory import host_bytes, host_view
 
 Bounds: TypeAlias = tuple[int, int]
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .atomics import Access, ReleaseSequence, may_release
+from .cpu_memory import host_view
 from .grid import Grid
-from .host_memory import host_view
 from .meter import SITES
 from .ordering import GLOBAL, Others, Scope
 from .racing_loads import Identity

@@ -7,9 +7,9 @@ import numpy as np
 
 from . import unwritten
 from .atomics import Access
+from .cpu_memory import host_view
 from .global_races import access_global, check_store, tag_of, touch
 from .grid import Grid, Stretch
-from .host_memory import host_view
 from .layout import PRIVATE_SPACE
 from .ordering import Scope
 from .races import access_shared

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
 from .atomics import Access, ReleaseSequence, may_release
-from .host_memory import host_view
+from .cpu_memory import host_view
 from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, View, joined
 from .rules import RuleError
 from .shared import Cell, SharedMemory, Touches, Traffic, Transfer

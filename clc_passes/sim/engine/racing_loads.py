@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ...hardware.limits import Dim3
-from .host_memory import host_view
+from .cpu_memory import host_view
 from .rules import RuleError
 from .sites import Site
 

@@ -4,7 +4,7 @@ or more, so the mark survives a copy and a write removes it.
 
 import numpy as np
 
-from .host_memory import host_bytes
+from .cpu_memory import host_bytes
 from .layout import Buffer
 from .meter import SITES, Meter
 from .sites import Site

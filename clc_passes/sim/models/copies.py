@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..engine.cpu_memory import host_bytes, host_view
 from ..engine.global_races import begin_bulk_write, end_bulk_write
-from ..engine.host_memory import host_bytes, host_view
 from ..engine.memory import check_global
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
 from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read, start_write, visit

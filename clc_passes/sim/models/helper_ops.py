@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
-from ..engine.host_memory import host_bytes
+from ..engine.cpu_memory import host_bytes
 from ..engine.memory import check_global
 from ..engine.ordering import Scope
 from ..engine.sites import Site

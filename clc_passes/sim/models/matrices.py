@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..engine.atomics import Access
-from ..engine.host_memory import host_view
+from ..engine.cpu_memory import host_view
 from ..engine.races import access_shared
 from ..engine.rules import RuleError
 from ..engine.sites import Site

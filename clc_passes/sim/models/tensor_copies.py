@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..engine.atomics import Access
+from ..engine.cpu_memory import host_bytes
 from ..engine.global_races import begin_bulk_write
-from ..engine.host_memory import host_bytes
 from ..engine.memory import access_memory, check_global
 from ..engine.ordering import Scope
 from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, MAY_SKIP_ACQUIRE, start_read

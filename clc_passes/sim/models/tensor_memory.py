@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..engine.atomics import Access
-from ..engine.host_memory import host_bytes
+from ..engine.cpu_memory import host_bytes
 from ..engine.layout import Span
 from ..engine.ordering import CAUSAL
 from ..engine.races import access_shared, start_read, start_write

@@ -8,8 +8,8 @@ import functools
 import numpy as np
 
 from ..engine.atomics import Access
+from ..engine.cpu_memory import host_bytes
 from ..engine.global_races import check_store
-from ..engine.host_memory import host_bytes
 from ..engine.memory import access_memory
 from ..engine.sites import Site
 from ..engine.threads import Thread

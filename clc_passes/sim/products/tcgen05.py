@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.host_memory import host_bytes
+from ..engine.cpu_memory import host_bytes
 from ..engine.races import start_read, visit
 from ..engine.rules import RuleError
 from ..engine.shared import SharedMemory, Transfer

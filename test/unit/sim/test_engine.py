@@ -6,7 +6,7 @@ import sys
 SHOW_MLIR = """
 import sys
 import clc_passes.sim.engine.execution, clc_passes.sim.models
-print([name for name in sys.modules if name.startswith(("mlir", "clc_passes.sim.host"))])
+print([name for name in sys.modules if name.startswith(("mlir", "clc_passes.sim.mlir"))])
 """
 
 

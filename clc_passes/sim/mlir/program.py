@@ -14,12 +14,12 @@ from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from ..native.jit import DESCRIBE, NativeCode
-from . import loops, native, to_llvm
+from . import loops, native_calls, to_llvm
 from .calls import Calls, HostBuilder, builder_before, ir, site_of
 from .substitution import PREFIX, Declared, ModelSubstitution
 
 
-class HostProgram:
+class MlirProgram:
     """The engine's `Program` for kernel `name` of a lowered MLIR module."""
 
     def __init__(self, text: str, name: str) -> None:
@@ -50,10 +50,10 @@ class HostProgram:
         return Pointers()
 
     def bind(self, grid: Grid, retire: Callable[[Thread], None]) -> Runner:
-        return native.ThreadRunner(grid, self._kernel, retire)
+        return native_calls.ThreadRunner(grid, self._kernel, retire)
 
     def _compile(self, host: Module, facts: int) -> NativeCode:
-        imports = native.addresses(self._calls.arities)
+        imports = native_calls.addresses(self._calls.arities)
         try:
             # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
             return NativeCode(host, imports, facts, level=0)
@@ -81,7 +81,7 @@ def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:
 
 
 def _host_module(found: ModelSubstitution, name: str) -> Module:
-    host = ir.Module.parse(native.skeleton(found.calls.arities))
+    host = ir.Module.parse(native_calls.skeleton(found.calls.arities))
     stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
     for symbol, function in found.functions.items():
         _adopt(host, function, PREFIX + symbol, ("function_type",))

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.convention import LaunchConvention
-from ..contract.plan import Plan
-from ..contract.signature import ScalarParameter, Signature
-from ..errors import LaunchError
-from ..sim.arguments import words_of
-from ..sim.tensor_map import TensorMap
-from . import tensors
-from .launches import Launch, simulator_for
-from .triton_advice import Advice
-from .triton_functions import Pointer
+from ...contract.convention import LaunchConvention
+from ...contract.plan import Plan
+from ...contract.signature import ScalarParameter, Signature
+from ...errors import LaunchError
+from .. import tensors
+from ..arguments import words_of
+from ..launch_check import LaunchCheck, simulator_for
+from ..tensor_map import TensorMap
+from .advice import Advice
+from .functions import Pointer
 
 _SCRATCH = ("global_scratch", "profile_scratch")
 _FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "f32": "f32", "fp64": "f64"}
@@ -50,7 +50,7 @@ def convention_of(kernel: Any) -> LaunchConvention:
 
 def launch_from_triton(
     kernel: Any, grid: Any, arguments: Sequence[Any], workers: int, memory: Mapping[str, np.ndarray]
-) -> Launch:
+) -> LaunchCheck:
     """From what Triton gives to its launcher, which includes the constexprs."""
     try:
         grid = [operator.index(it) for it in grid]
@@ -73,7 +73,7 @@ def launch_of(
     workers: int,
     others: Mapping[str, np.ndarray],
     checks_types: bool = True,
-) -> Launch:
+) -> LaunchCheck:
     """`others` are arrays that the kernel finds through addresses in its arguments."""
     metadata = kernel.metadata
     if metadata.target.backend != "cuda":
@@ -111,7 +111,7 @@ def launch_of(
     }
     if convention.plan and own.overlap(getattr(metadata, "clc_watched_pairs", ())):
         options["plans"] = False  # As in a real launch.
-    return Launch(simulator, raw, options, advice=Advice(kernel), storages=wider)
+    return LaunchCheck(simulator, raw, options, advice=Advice(kernel), storages=wider)
 
 
 def _raw(value: Any) -> Any:

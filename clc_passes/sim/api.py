@@ -10,14 +10,15 @@ import numpy as np
 
 from ..compiler.kernel import Kernel
 from ..errors import CompileError, Error, LaunchError, shown, suggestion
-from ..sim import Exploration, Report
-from ..sim.arguments import check_integer
-from ..sim.ptx.parser import MAX_CHARACTERS
-from ..sim.simulator import Effort
-from . import cute_launches, triton_functions, triton_launches
-from .launches import Launch, simulator_for
+from .arguments import check_integer
+from .cute import launches as cute_launches
+from .launch_check import LaunchCheck, simulator_for
+from .ptx.parser import MAX_CHARACTERS
+from .simulator import Effort, Exploration, Report
 from .tensors import as_array
-from .triton_driver import current_target, nvidia_target
+from .triton import functions as triton_functions
+from .triton import launches as triton_launches
+from .triton.driver import current_target, nvidia_target
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OF_DSLS = ("max_steps", "memory", "force_cuts")
@@ -93,7 +94,7 @@ def check(
 
 def _launches(
     kernel: Any, arguments: Sequence[Any], grid: Any, workers: int, options: dict[str, Any]
-) -> list[Launch]:
+) -> list[LaunchCheck]:
     """This takes the options out of `options` that a launch does not pass on to its runs."""
     is_ptx, is_function = (
         isinstance(kernel, str | os.PathLike),
@@ -120,7 +121,7 @@ def _launches(
     if grid is None:
         raise LaunchError("the kernel needs a grid; pass one, such as grid=(6, 1, 1)")
     if isinstance(kernel, Kernel):
-        return [Launch.of(kernel, [*map(as_array, arguments)], {"grid": grid})]
+        return [LaunchCheck.of(kernel, [*map(as_array, arguments)], {"grid": grid})]
     if is_function:
         target = nvidia_target(others.pop("target")) if "target" in others else current_target()
         keywords = others.pop(_KEYWORDS, {}) | others
@@ -132,7 +133,7 @@ def _launches(
     if text.lower().endswith(".ptx") and "\n" not in text:
         raise CompileError(f"expected PTX text, found the file name {text!r}; pass Path({text!r})")
     simulator = simulator_for(text, options.pop("name", None), filename)
-    return [Launch(simulator, [*map(as_array, arguments)], {"grid": grid})]
+    return [LaunchCheck(simulator, [*map(as_array, arguments)], {"grid": grid})]
 
 
 def _arrays_by_name(memory: Any) -> dict[str, np.ndarray]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..sim import RuleError, RuleWarning
-from ..sim.engine.races import SHARED
+from ..engine.races import SHARED
+from ..engine.rules import RuleError, RuleWarning
 
 _FIXES = {
     ("global-race", "in a block"): (

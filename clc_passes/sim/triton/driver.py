@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ..errors import LaunchError
-from ..hardware.limits import MAX_THREADS, Dim3
-from ..hardware.targets import Target, find_target
+from ...errors import LaunchError
+from ...hardware.limits import MAX_THREADS, Dim3
+from ...hardware.targets import Target, find_target
 
 OnLaunch: TypeAlias = Callable[[Any, Dim3, Sequence[Any]], None]
 """Takes a `CompiledKernel`, its grid, and all its arguments, constexprs included."""

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .engine.grid import RunConfig
-from .ptx_simulator import PtxSimulator
-from .simulator import Simulator
+from ..engine.grid import RunConfig
+from ..ptx_simulator import PtxSimulator
+from ..simulator import Simulator
 
 WHOLE, CHOSEN, FORCED = FORMS = "whole", "chosen", "forced"
 """With no plan, with the cuts that the library chooses, and with some cuts forced."""
@@ -19,7 +19,7 @@ class Call(NamedTuple):
     options: dict[str, Any]
 
 
-class HostPlannedSimulator(Simulator):
+class PlannedSimulator(Simulator):
     """It takes no arguments: each form's call has its own."""
 
     def __init__(self, calls: Mapping[str, Call]) -> None:

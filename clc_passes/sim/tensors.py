@@ -12,8 +12,8 @@ import ml_dtypes  # noqa: F401 (it gives NumPy the names of the narrow floats)
 import numpy as np
 
 from ..errors import LaunchError
-from ..sim.engine import unwritten
-from ..sim.engine.host_memory import host_view
+from .engine import unwritten
+from .engine.cpu_memory import host_view
 
 _LARGEST_TABLE = 2**20
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LaunchError
-from ..sim.engine.host_memory import host_bytes
+from ...errors import LaunchError
+from ..engine.cpu_memory import host_bytes
 
 
 class _Words:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CompileError, Error, LaunchError
-from ..hardware.limits import Dim3
-from ..hardware.targets import Target
-from .triton_driver import standing_in
+from ...errors import CompileError, Error, LaunchError
+from ...hardware.limits import Dim3
+from ...hardware.targets import Target
+from .driver import standing_in
 
 _FIRST_ORDINAL = 1000
 """Triton keeps compiled kernels by device, and these must not pass for those of a real one."""

@@ -358,7 +358,7 @@ def test_simulator_is_usable_after_an_error(kernel):
 
 
 def test_the_manual_lists_every_rule():
-    manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text("utf-8")
+    manual = Path(__file__).parents[4].joinpath("docs", "simulator.md").read_text("utf-8")
     table = manual.partition("| Rule | Broken when |")[2].partition("\n\n")[0]
     assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == set(ERRORS)
     table = manual.partition("| Warning | Given when |")[2].partition("\n\n")[0]

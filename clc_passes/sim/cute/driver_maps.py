@@ -2,8 +2,8 @@
 
 import ctypes
 
-from ..errors import LaunchError
-from ..sim.models.tensor_maps import CHUNK, MAP_BYTES, MAX_BOX, MAX_RANK, code_of, encoded
+from ...errors import LaunchError
+from ..models.tensor_maps import CHUNK, MAP_BYTES, MAX_BOX, MAX_RANK, code_of, encoded
 
 _CODES_IN_PTX = {8: 9, 9: 10, 10: 8}
 """Where the driver numbers an element type otherwise: f64, bf16, and f32 that flushes."""

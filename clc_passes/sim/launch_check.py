@@ -1,17 +1,16 @@
 """One launch to check, and its exploration with a progress bar."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from ..compiler import isolation
 from ..compiler.kernel import Kernel
-from ..sim import Exploration, Report, RuleError, Simulator
-from ..sim.arguments import check_waivers
-from ..sim.ptx_simulator import PtxSimulator
-from ..sim.simulator import THOROUGH, Effort
-from .triton_advice import Advice
+from .arguments import check_waivers
+from .engine.rules import RuleError, RuleWarning
+from .ptx_simulator import PtxSimulator
+from .simulator import THOROUGH, Effort, Exploration, Report, Simulator
 
 
 @functools.lru_cache(32)
@@ -25,20 +24,28 @@ def simulator_for(*arguments: Any) -> PtxSimulator:
 AfterEach = Callable[[Report], object] | None
 
 
+class Adviser(Protocol):
+    """Rewords the fixes of errors and warnings for the language that the kernel was written in."""
+
+    def reword(self, error: RuleError) -> None: ...
+
+    def warnings(self, found: Iterable[RuleWarning]) -> tuple[RuleWarning, ...]: ...
+
+
 @dataclass
-class Launch:
+class LaunchCheck:
     simulator: Simulator
     arguments: Sequence[Any]
     options: dict[str, Any] = field(default_factory=dict)
     source: Simulator | None = None
     """The same kernel in MLIR, which shows some faults that the PTX no longer has."""
-    advice: Advice | None = None
+    advice: Adviser | None = None
     gaps: tuple[str, ...] = ()
     storages: dict[str, Any] = field(default_factory=dict)
     """What its tensors are views of. Where bounds are waived, the kernel may reach all of that."""
 
     @classmethod
-    def of(cls, kernel: Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> "Launch":
+    def of(cls, kernel: Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> "LaunchCheck":
         """It is the PTX that ships, so that is checked if the kernel has any."""
         if kernel.target.vendor != "nvidia":
             return cls(kernel.simulator, arguments, options)

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.plan import FORCING_SWITCH
-from ..errors import LaunchError
-from ..ir.bindings import UPSTREAM
-from ..sim.arguments import PLAN_BUFFERS
-from ..sim.engine.layout import garbage
-from ..sim.host_plans import CHOSEN, FORCED, FORMS, WHOLE, Call, HostPlannedSimulator
-from ..sim.native.jit import Library
-from . import cute_arguments, driver_maps
-from .launches import Launch, simulator_for
+from ...contract.plan import FORCING_SWITCH
+from ...errors import LaunchError
+from ...ir.bindings import UPSTREAM
+from ..arguments import PLAN_BUFFERS
+from ..engine.layout import garbage
+from ..launch_check import LaunchCheck, simulator_for
+from ..native.jit import Library
+from . import arguments as cute_arguments
+from . import driver_maps
+from .planned_simulator import CHOSEN, FORCED, FORMS, WHOLE, Call, PlannedSimulator
 
 _CLUSTER_DIMENSION, _OUT_OF_MEMORY = 4, 2
 _MULTIPROCESSOR_COUNT, _MOST_SHARED_MEMORY = 16, 97
@@ -49,7 +50,7 @@ def is_compiled(kernel: Any) -> bool:
 
 def launches_of(
     function: Any, arguments: Sequence[Any], workers: int, memory: Mapping[str, np.ndarray]
-) -> list[Launch]:
+) -> list[LaunchCheck]:
     if not function.__ptx__ or function.ir_module is None:
         raise LaunchError("the function has no PTX; give cute.compile options='--keep-ptx'")
     arrays = {f"argument {at}": it for at, it in cute_arguments.arrays_in(arguments).items()}
@@ -86,11 +87,11 @@ def launches_of(
     ]
 
 
-def _launch_of(forms: dict[str, Call]) -> Launch:
+def _launch_of(forms: dict[str, Call]) -> LaunchCheck:
     chosen = forms[CHOSEN]
     if forms.get(FORCED, chosen).arguments == chosen.arguments:
         forms = {CHOSEN: chosen}  # It is another of the function's kernels that has a split.
-    return Launch(HostPlannedSimulator(forms), (), dict(chosen.options))
+    return LaunchCheck(PlannedSimulator(forms), (), dict(chosen.options))
 
 
 def _parameter_types(text: str, entry: str) -> list[str]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.checking.driver_maps import encode_tiled
+from clc_passes.sim.cute.driver_maps import encode_tiled
 
 cute = pytest.importorskip("cutlass.cute")
 

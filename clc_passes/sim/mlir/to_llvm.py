@@ -15,7 +15,7 @@ from ..models import faults
 from ..models.registry import OPS
 from ..native.jit import new_context
 from .calls import Calls, builder_before, ir, location_of, refusal, site_of
-from .native import caller_declarations
+from .native_calls import caller_declarations
 
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.
 _TO_BRANCHES = "gpu.module(lower-affine,convert-scf-to-cf)"

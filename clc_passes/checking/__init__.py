@@ -1,1 +1,0 @@
-"""Checks a kernel from any front end on the CPU."""

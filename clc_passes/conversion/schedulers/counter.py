@@ -1,6 +1,6 @@
 """The counter in global memory that software schedulers draw tiles from."""
 
-from ...contract.convention import COUNTER, PER_EXECUTABLE
+from ...contract.convention import COUNTER, MAY_OVERLAP_BIT
 from ...contract.plan import SEATS
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
@@ -26,7 +26,7 @@ class TileCounter:
     They need no fence. A worker signs off only for what its last draw returned, so that draw cannot
     see the zero that the last worker stores.
 
-    Behind a `PER_EXECUTABLE` address, each seat has such a counter. An execution that gets no
+    If the address has `MAY_OVERLAP_BIT`, each seat has such a counter. An execution that gets no
     seat falls back on a fixed stride.
 
     The issuer keeps its *source* in shared memory: the counter's address, or else `_STRIDING` with
@@ -54,9 +54,9 @@ class TileCounter:
 
         def choose() -> Exprs:
             given = builder.expr("llvm.ptrtoint", [self._address], "i64")
-            is_seated = (given & PER_EXECUTABLE).ne(0)
+            is_seated = (given & MAY_OVERLAP_BIT).ne(0)
             return builder.update_if(
-                is_seated, lambda: [self._seat(given - PER_EXECUTABLE)], [given]
+                is_seated, lambda: [self._seat(given - MAY_OVERLAP_BIT)], [given]
             )
 
         builder.op("llvm.store", [worker_count(self._machine), self._state(_WORKERS_OFFSET)])

@@ -6,7 +6,7 @@
 - A graph keeps those of its launches: see `graph_memory.py`.
 """
 
-from ...contract.convention import COUNTER, PER_EXECUTABLE
+from ...contract.convention import COUNTER, MAY_OVERLAP_BIT
 from ...contract.launch import AddedParameter, Buffer
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import Ordering
@@ -37,7 +37,7 @@ class HostMemory:
             size = builder.coerce(buffer.captured_byte_count, "i64")
             address = graphs.lend(stream, size, buffer.is_zeroed)
             return [
-                address.ne(0).select(address | PER_EXECUTABLE * buffer.is_zeroed, 0),
+                address.ne(0).select(address | MAY_OVERLAP_BIT * buffer.is_zeroed, 0),
                 nothing[1],
             ]
 

@@ -10,7 +10,7 @@ from triton._C.libtriton import ir, llvm
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
-from ...analysis.tile_costs import TileCosts
+from ...analysis.cost_hints import CostHints
 from ...contract.options import LoopOptions
 from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
@@ -142,8 +142,8 @@ def _never(*_: Any, **__: Any) -> Any:
     raise AssertionError("an analysis compiles nothing")
 
 
-def _compile_template(
-    target: GPUTarget, theirs: Any, loop: LoopOptions, costs: TileCosts, uses_shared_memory: bool
+def _compile_frame(
+    target: GPUTarget, theirs: Any, loop: LoopOptions, costs: CostHints, uses_shared_memory: bool
 ) -> Any:
     options = {name: getattr(theirs, name) for name in _TEMPLATE_OPTIONS}
     request = CompileRequest(is_template=True, template_costs=costs._asdict())

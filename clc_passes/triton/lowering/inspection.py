@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...analysis.code import Code
+from ...analysis.code import KernelCode
 from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...contract.strategies import AUTO, PLAIN_GRID
@@ -48,8 +48,8 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     if ttir.is_gluon(kernel):
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module))):
-            finish_tile(kernel, compile_options.blocks)
-    code = Code(kernel, Callees(module))
+            finish_tile(kernel, wish.blocks)
+    code = KernelCode(kernel, Callees(module))
     is_written = has_own_loop(code)
     options, verdict = (_judge_written if is_written else _judge_ordinary)(code, compile_options)
     derives = splitting.wants_derived(options, code.own)
@@ -73,16 +73,16 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     )  # fmt: skip
 
 
-def _judge_ordinary(code: Code, compile_options: CompileOptions) -> tuple[LoopOptions, Verdict]:
-    if compile_options.loop.split is None:
+def _judge_ordinary(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
+    if wish.options.split is None:
         warn_of_stride_loop(code)
     return compile_options.loop, judge_kernel(
         code, compile_options.target, compile_options.loop.strategy, compile_options.blocks
     )
 
 
-def _judge_written(code: Code, compile_options: CompileOptions) -> tuple[LoopOptions, Verdict]:
-    options = compile_options.loop
+def _judge_written(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
+    options = wish.options
     if options.strategy == PLAIN_GRID.name:
         return options, Verdict()
     if options.strategy == AUTO and specializing.needs_stride(code, compile_options.target):

@@ -8,7 +8,7 @@ from ...compiler.isolation import isolated
 from ...contract.options import GRID_ORDER
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...errors import CompileError
-from ...frontend import Draft, Form, TileCosts, prepare
+from ...frontend import CostHints, Draft, Form, prepare
 from ...ir.bindings import Operation
 from ...ir.traversal import children
 from . import flattening, specializing, splitting, ttir
@@ -147,7 +147,7 @@ def _wrapped_late(
         and inspection.is_exact
     ):
         return None
-    costs = TileCosts(traits.are_uneven, are_tiny=False, crowd_registers=True)
+    costs = CostHints(traits.are_uneven, are_tiny=False, crowd_registers=True)
     loop = options._replace(strategy=strategy.name, order=AUTO, split=None), costs
     return Lowered(strategy=strategy.name, is_spliced=True, loop=loop)
 

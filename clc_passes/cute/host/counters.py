@@ -74,7 +74,7 @@ def _captured_handle(host: HostCode) -> Expr:
     operands = [host.variable("captured_launches"), builder.const(1, "i64")]
     taken = builder.expr("llvm.atomicrmw", operands, "i64", bin_op=str(AtomicOp.ADD), **RELAXED)
     return (
-        taken % (LINES - _FIRST_SEATED_LINE) + _FIRST_SEATED_LINE
+        taken % (LINES - _FIRST_GRAPH_LINE) + _FIRST_GRAPH_LINE
     ) * COUNTER_SPACING | MAY_OVERLAP_BIT
 
 

@@ -142,7 +142,7 @@ def _never(*_: Any, **__: Any) -> Any:
     raise AssertionError("an analysis compiles nothing")
 
 
-def _compile_frame(
+def _compile_template(
     target: GPUTarget, theirs: Any, loop: LoopOptions, costs: CostHints, uses_shared_memory: bool
 ) -> Any:
     options = {name: getattr(theirs, name) for name in _TEMPLATE_OPTIONS}

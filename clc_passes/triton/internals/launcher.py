@@ -97,7 +97,7 @@ def queue_of(
         steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> None:
         def start(added: Any) -> None:
-            if is_rival and any(added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers):
+            if is_candidate and any(added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers):
                 raise LaunchError("the GPU has no memory left for the form's counters")
             queue_binary(steps.grid, stream, hooks, arguments, added)
 

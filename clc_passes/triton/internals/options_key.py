@@ -26,8 +26,8 @@ class CompileRequest(NamedTuple):
     """Whether it is a form for `auto`, which must be shown to give the plain kernel's bits."""
     is_template: bool = False
     """Whether it is only the code around a tile, into which finished PTX will be set."""
-    frame_costs: Mapping[str, bool] | None = None
-    """For the frame of a loop, the `CostHints` of the kernel that it will hold."""
+    template_costs: Mapping[str, bool] | None = None
+    """For the template of a loop, the `CostHints` of the kernel that it will hold."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
     cuts: str = CHOSEN

@@ -24,7 +24,7 @@ from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
 from .splice import SpliceError, splice
 
-CompileFrame: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
+CompileTemplate: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
 """From the loop's options, the tiles' costs and whether they use shared memory."""
 
 _INVALID_ATTRIBUTE = "clc_has_no_dialect"
@@ -175,7 +175,7 @@ class Stages:
             ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
             request.chooses_at_launch,
             request.may_wrap_late and not is_instrumented,
-            CostHints(**request.frame_costs) if request.frame_costs else None,
+            CostHints(**request.template_costs) if request.template_costs else None,
             options.num_ctas,
             request.is_candidate,
             request.is_template,

@@ -48,7 +48,7 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     if ttir.is_gluon(kernel):
         partitions.open_up(kernel)
         if not any(map(is_marker, descendants(module))):
-            finish_tile(kernel, wish.blocks)
+            finish_tile(kernel, compile_options.blocks)
     code = KernelCode(kernel, Callees(module))
     is_written = has_own_loop(code)
     options, verdict = (_judge_written if is_written else _judge_ordinary)(code, compile_options)
@@ -73,16 +73,20 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     )  # fmt: skip
 
 
-def _judge_ordinary(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
-    if wish.options.split is None:
+def _judge_ordinary(
+    code: KernelCode, compile_options: CompileOptions
+) -> tuple[LoopOptions, Verdict]:
+    if compile_options.loop.split is None:
         warn_of_stride_loop(code)
     return compile_options.loop, judge_kernel(
         code, compile_options.target, compile_options.loop.strategy, compile_options.blocks
     )
 
 
-def _judge_written(code: KernelCode, wish: Wish) -> tuple[LoopOptions, Verdict]:
-    options = wish.options
+def _judge_written(
+    code: KernelCode, compile_options: CompileOptions
+) -> tuple[LoopOptions, Verdict]:
+    options = compile_options.loop
     if options.strategy == PLAIN_GRID.name:
         return options, Verdict()
     if options.strategy == AUTO and specializing.needs_stride(code, compile_options.target):

@@ -23,7 +23,7 @@ class Lowered:
     whole_reason: str = ""
     """The line and the cause, where tiles stay whole under `split=True`."""
     is_spliced: bool = False
-    """Whether the kernel's finished PTX goes into a frame: that of `loop`, or else of its plan."""
+    """Whether the kernel's finished PTX goes into the template of `loop`, or else of its plan."""
     loop: tuple[LoopOptions, CostHints] | None = None
     traits: Traits | None = None
     """Set if the kernel's launches may choose its form."""
@@ -41,7 +41,7 @@ class CompileOptions:
     loop: LoopOptions
     chooses_at_launch: bool
     may_wrap_late: bool
-    costs: CostHints | None
+    template_costs: CostHints | None
     blocks: int = 1
     """Those of one program: `num_ctas`."""
     is_candidate: bool = False

@@ -79,7 +79,7 @@ def _bytes_moved(op: Operation) -> int:
     return max(bits, default=0) // 8
 
 
-def fits_frame(code: KernelCode, target: Target) -> bool:
+def fits_template(code: KernelCode, target: Target) -> bool:
     """Whether its finished PTX can be repeated as it is. If not, Triton has to see the loop."""
     names = {own_name(op) for op in code.own}
     uses_tensor_memory = target.has_tensor_memory and any(it.startswith("tt.dot") for it in names)

@@ -41,11 +41,11 @@ MAX_CHUNKS = 1024
 COUNT_BYTES = 2
 MAX_SORTED_TILES = MAX_CHUNKS * 2**15
 """With more, a chunk's count would not fit in `COUNT_BYTES`."""
-CENSUS_BYTES = 16 + 2 * 4 * COST_CLASSES
+HISTOGRAM_BYTES = 16 + 2 * 4 * COST_CLASSES
 """The counters of the blocks that count the long tiles. A join's follow, one byte each."""
 TICKETS_OFFSET = 12
 """Among those, the counter by which blocks are spread over the SMs."""
-COUNTERS_BYTES = CENSUS_BYTES + MAX_EXTRA_BLOCKS + 16
+COUNTERS_BYTES = HISTOGRAM_BYTES + MAX_EXTRA_BLOCKS + 16
 SEATS = 8
 SEAT_LINE_BYTES = 128
 """A captured launch has counters for each of `SEATS` executables, after a line of their owners."""
@@ -112,7 +112,7 @@ class Plan:
     def seat_bytes(self, extra_units: Size, blocks: int) -> Size:
         """The counters of one executable of a captured launch."""
         arrivals = extra_units * (blocks * bool(self.slot_bytes))
-        return (arrivals + (CENSUS_BYTES + 16)) // 16 * 16
+        return (arrivals + (HISTOGRAM_BYTES + 16)) // 16 * 16
 
 
 MAX_TABLE_BYTES = COUNTERS_BYTES + MAX_CHUNKS * COUNT_BYTES * (COST_CLASSES + 1)

@@ -11,15 +11,15 @@ from ..errors import OpError
 from ..hardware.targets import Target
 
 
-class Choice(NamedTuple):
+class ChosenStrategy(NamedTuple):
     strategy: Strategy
     options: LoopOptions
-    """The kernel's, less those that would take tiles out of order where one waits for another."""
+    """The kernel's options. If one tile waits for another, those that reorder tiles are removed."""
     reason: str | None
     """Why `auto` took a plain grid."""
 
 
-def choose(requested: str, kernel: PersistentKernel, target: Target) -> Choice:
+def choose(requested: str, kernel: PersistentKernel, target: Target) -> ChosenStrategy:
     """`requested` is the compiler's choice, which wins over the loop's unless it is `auto`."""
     _check_chip(kernel, target)
     name = kernel.options.strategy if requested == AUTO else requested
@@ -43,13 +43,14 @@ def choose(requested: str, kernel: PersistentKernel, target: Target) -> Choice:
         )
     if PLAIN_REASON in kernel.op.attributes:  # So it was an ordinary kernel.
         stays_plain(verdict, name, options.max_workers)
-    return Choice(strategy, options, reason)
+    return ChosenStrategy(strategy, options, reason)
 
 
 def stays_plain(verdict: Verdict, name: str, max_workers: int | None = None) -> bool:
-    """Whether an ordinary kernel gets no loop under a strategy. Raises if that needs it to.
+    """Whether an ordinary kernel stays a plain grid. Raises if the request rules that out.
 
-    Tiles that wait can share workers that start them in order. `clc` promises no order.
+    Tiles that wait for each other may share workers only if they start in order, and `clc` promises
+    no order.
     """
     if (cause := verdict.against_auto) is None:
         return False
@@ -57,8 +58,8 @@ def stays_plain(verdict: Verdict, name: str, max_workers: int | None = None) -> 
         return True
     if verdict.obstacle is None and (name == AUTO or STRATEGIES[name].takes_grid):
         return False
-    wish = f"strategy '{name}'" if max_workers is None else "'max_workers'"
-    fix = f"leave out {wish}, and the kernel stays a plain grid"
+    request = f"strategy '{name}'" if max_workers is None else "'max_workers'"
+    fix = f"leave out {request}, and the kernel stays a plain grid"
     raise cause._replace(fix=f"{cause.fix}, or {fix}" if cause.fix else fix).error()
 
 

@@ -12,9 +12,11 @@ from ..ir.traversal import descendants, ops_of
 def needs_grid_wait(
     kernel: PersistentKernel, convention: LaunchConvention, may_start_early: bool
 ) -> bool:
-    """`dependent_launch` promises one. Otherwise only a counter or a plan needs it, whose memory
-    the previous kernel may still be using. An author's own wait will do for a counter, if all
-    threads pass it in time."""
+    """The option `dependent_launch` promises a wait.
+
+    Otherwise only a counter or a plan needs one, since the previous kernel may still be using their
+    memory. The author's own wait is enough for a counter, if all threads pass it in time.
+    """
     code, options, strategy = kernel.code, kernel.options, STRATEGIES[convention.strategy]
     may_start_early = may_start_early or bool(code.having(Effect.AWAITS_GRID))
     if convention.plan and (may_start_early or options.dependent_launch):

@@ -1,4 +1,4 @@
-"""The one way from a kernel to its lowered form, for the passes and for every front end."""
+"""Lowers a kernel. The passes and every front end go through this driver."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from ..ir.traversal import attribute, descendants
 from ..transforms.derive_split import derive_split, reason_of
 from ..transforms.make_persistent import make_persistent
 from ..transforms.structure import structure
-from .choice import Choice, choose, stays_plain
+from .choice import ChosenStrategy, choose, stays_plain
 from .frontend import Form, Frontend
 from .launch_func import rewrite_launch
 from .lower_helpers import lower_helpers
@@ -34,7 +34,7 @@ from .lower_kernel import lower_kernel
 from .machines.base import Machine
 from .planning.aliasing import read_and_written
 from .planning.choice import check_none_left, choose_plan
-from .planning.costs import Costs
+from .planning.costs import CostModel
 from .respelling import respell
 from .skeleton import StandIn
 
@@ -116,7 +116,8 @@ def _split(kernel: Operation, frontend: Frontend, warp_size: int) -> None:
 
 
 def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
-    """Put the form's shapes on the kernel, where the analyses look. Gives the new attributes."""
+    """Put the form's shapes on the kernel for the analyses. Returns the attributes that it
+    added."""
     own_cluster = kernel_ops.cluster_size(kernel) if kernel_ops.states_cluster(kernel) else None
     added = []
     for name, what, given, own in (
@@ -133,7 +134,7 @@ def _state_shapes(kernel: Operation, form: Form) -> tuple[str, ...]:
 
 
 def _check_package_takes(kernel: Operation) -> None:
-    """A package that we have never met may have changed an op that the lowering emits."""
+    """Verify the result in a vendored MLIR, which may have changed an op that we emit."""
     if (bindings := bindings_of(kernel)) == UPSTREAM:
         return
     try:
@@ -168,21 +169,24 @@ class Draft:
     def with_options(self, **options: Any) -> "Draft":
         return replace(self, _analysis=self.kernel.with_options(**options))
 
-    def choice(self, strategy: str | None = None) -> Choice:
+    def choice(self, strategy: str | None = None) -> ChosenStrategy:
         """The strategy and the options that `lower` would take."""
         return choose(strategy or self.form.strategy, self.kernel, self.form.target)
 
     def cost_sources(self) -> tuple[bool, set[object], set[object]]:
-        """Whether a tile's cost can be worked out, what that loads, and what the kernel writes."""
-        costs = Costs(self.kernel, self.frontend.language(Builder.before(self.op)))
+        """Returns whether tiles differ in cost, what the cost loads, and what the kernel writes."""
+        costs = CostModel(self.kernel, self.frontend.language(Builder.before(self.op)))
         return costs.follow_tile, *read_and_written(costs)
 
     def lower(
         self, strategy: str | None = None, costs: CostHints | None = None,
         stand_in: StandIn | None = None,
     ) -> Lowered:  # fmt: skip
-        """Leaves nothing of `clc` in the kernel. `stand_in` emits a body in place of the kernel's
-        own, and `costs` are those of the real one."""
+        """Lower every `clc` op in the kernel.
+
+        If given, `stand_in` emits a body in place of the kernel's own, and `costs` describe the
+        real body.
+        """
         op = self.op
         with self.frontend.wording():
             lowered = self.lower_loops(strategy, costs, stand_in)
@@ -196,7 +200,7 @@ class Draft:
         self, strategy: str | None = None, costs: CostHints | None = None,
         stand_in: StandIn | None = None,
     ) -> Lowered:  # fmt: skip
-        """Leaves the helper ops, and records the result in the kernel's attributes."""
+        """Lower the loops but not the helper ops, and record the result in attributes."""
         op, form, strategy = self.op, self.form, strategy or self.form.strategy
         convention = kernel_ops.convention_of(op)
         if self._analysis is not None:

@@ -1,4 +1,4 @@
-"""What a compiler tells the lowering: about itself, and about the form that one kernel gets."""
+"""What a compiler tells the lowering about itself, and about the form that a kernel gets."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,7 +49,7 @@ class Frontend:
         return Language(builder)
 
     def roles(self, kernel: Operation) -> tuple[Role, ...] | None:
-        """The warp roles, if the language parts its warps by itself."""
+        """The warp roles, if the language has its own way to specialise warps."""
         return None
 
     def stays_whole(self, refusal: OpError) -> None:
@@ -106,10 +106,8 @@ class Form:
         check_strategy_name(strategy)
         self.target = target if isinstance(target, Target) else find_target(str(target))
         self.strategy = strategy
-        self.block, self.cluster = (
-            _shape("block", block, MAX_THREADS),
-            _shape("cluster", cluster, MAX_CLUSTER_BLOCKS),
-        )
+        self.block = _shape("block", block, MAX_THREADS)
+        self.cluster = _shape("cluster", cluster, MAX_CLUSTER_BLOCKS)
         self.preferred_cluster = _shape("preferred_cluster", preferred_cluster, MAX_CLUSTER_BLOCKS)
         self.may_start_early, self.wrap = may_start_early, wrap
         self.options = ATTRIBUTE_KEYWORDS.parse(options)

@@ -96,7 +96,8 @@ def _has_red(target: Target, element: str) -> bool:
 
 
 def _red(address: Expr, values: Expr, element: str, words: int) -> None:
-    """As assembly, since LLVM makes a compare-and-swap loop of any vector `atomicrmw`."""
+    """Emit `red` as assembly, since LLVM turns a vector `atomicrmw` into a compare-and-swap
+    loop."""
     length = "" if words == 1 else f".v{words}"
     suffix = f"{length}.f32" if element == "f32" else f".noftz{length}.{element}x2"
     Asm(

@@ -31,10 +31,10 @@ def rewrite_launch(
     if not all(constant(size.value) for size in grid):
         _guard(launch, grid, cluster)
     if convention.parameters:
-        _Launch(launch).follow(convention, cluster, convention.max_workers or workers, memory)
+        _LaunchChain(launch).follow(convention, cluster, convention.max_workers or workers, memory)
 
 
-class _Launch:
+class _LaunchChain:
     """Replaces a launch with a chain of ops. Where it is async, each waits for the one before."""
 
     def __init__(self, op: Operation) -> None:
@@ -102,7 +102,7 @@ class _Launch:
 
 
 def _argument(builder: Builder, given: Any, type_: str) -> Expr:
-    """From an int, or from a value that is an integer or a pointer."""
+    """Make a kernel argument from a Python int, an integer value or a pointer."""
     is_ours = isinstance(given, int | Expr)
     value = builder.coerce(given, "i64") if is_ours else builder.wrap([given])[0]
     if str(value.type) == type_:

@@ -30,7 +30,7 @@ def _cluster_extent(axis: int, machine: Machine) -> Expr | int:
 
 
 def _global_thread(block: Expr, axis: int, machine: Machine) -> Expr:
-    """In the width of `block`, since a grid can have more than 2^32 threads."""
+    """The result has the type of `block`, since a grid can have more than 2^32 threads."""
     size, thread = machine.step(
         "thread_id", lambda: [machine.block_extent(axis), machine.thread_id(axis)]
     )

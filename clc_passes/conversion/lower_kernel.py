@@ -23,7 +23,7 @@ from .planning.language import Language
 from .planning.memory import PlanMemory
 from .planning.units import PlannedOrder, Units
 from .recompute import keep_in_tile
-from .renewal import Renewal
+from .renewal import MbarrierRenewal
 from .schedulers import scheduler_class
 from .schedulers.base import Scheduler, SchedulerSetting
 from .schedulers.batching import choose_batch_policy
@@ -41,9 +41,11 @@ def lower_kernel(
     language: Language | None = None,
     stand_in: StandIn | None = None,
 ) -> LaunchConvention:
-    """`costs` are for a body that only stands in for the real one, and `stand_in` emits one in
-    place of the kernel's. `may_start_early` says that a launch may overlap the stream's previous
-    kernel."""
+    """Lower the kernel's loops, and return how to launch it.
+
+    If given, `stand_in` emits a body in place of the kernel's own, and `costs` describe the real
+    body. `may_start_early` says that a launch may overlap the stream's previous kernel.
+    """
     costs = costs or find_cost_hints(kernel.dependence, kernel.tile)
     strategy, options, reason = choose(requested_strategy, kernel, machine.target)
     kernel, builder = dataclasses.replace(kernel, options=options), machine.builder
@@ -55,8 +57,8 @@ def lower_kernel(
         strategy.name, options.max_workers, options.dependent_launch, plan
     )
     repeats = scheduler_class(strategy, options).repeats
-    renewal = Renewal(kernel, machine) if repeats and kernel.verdict.renewed else None
-    tile_barrier = _tile_barrier(kernel, machine, must_part=renewal is not None)
+    renewal = MbarrierRenewal(kernel, machine) if repeats and kernel.verdict.renewed else None
+    tile_barrier = _tile_barrier(kernel, machine, is_required=renewal is not None)
     needs_proxy_fence = bool(tile_barrier and kernel.code.having(Effect.BULK_IN, kernel.tile))
     waits_for_grid = needs_grid_wait(kernel, convention, may_start_early)
 
@@ -76,10 +78,8 @@ def lower_kernel(
     issuer = next(it for it in schedulers if it.role.is_issuer)
     order, state_bytes, units = choose_order(options, tiles), issuer.state_bytes, None
     if chosen:
-        memory, offset = (
-            PlanMemory(machine, chosen.plan, added),
-            state_bytes + -state_bytes % STATE_ALIGNMENT,
-        )
+        memory = PlanMemory(machine, chosen.plan, added)
+        offset = state_bytes + -state_bytes % STATE_ALIGNMENT
         units = Units(kernel, chosen, machine, memory, order, issuer.repeats, offset)
         state_bytes = units.state_end
 
@@ -131,7 +131,7 @@ def _start_worker(scheduler: Scheduler, tile_barrier: Scope) -> None:
 
 
 def _use_logical_grid(kernel: PersistentKernel, machine: Machine, space: TileSpace) -> None:
-    """Outside the loops too, since the grid that is launched is now that of the workers."""
+    """Make reads of the grid's size outside the loops give the logical grid, not the workers'."""
     for op in kernel.outside:
         if (found := grid_id(op)) and not found.names_tile:
             replace_grid_id(op, found, machine, space)
@@ -140,10 +140,10 @@ def _use_logical_grid(kernel: PersistentKernel, machine: Machine, space: TileSpa
             del kernel.op.attributes[stale]
 
 
-def _tile_barrier(kernel: PersistentKernel, machine: Machine, must_part: bool) -> Scope:
-    """The least barrier that keeps one tile's shared-memory accesses from the next tile's."""
+def _tile_barrier(kernel: PersistentKernel, machine: Machine, is_required: bool) -> Scope:
+    """The narrowest barrier that separates one tile's shared-memory accesses from the next's."""
     loop = kernel.issuer.loop
-    if kernel.has_warp_roles or (options_of(loop).overlap_tiles and not must_part):
+    if kernel.has_warp_roles or (options_of(loop).overlap_tiles and not is_required):
         return Scope.NONE
     use = SharedMemoryUse(kernel.code)
     if not use.writers(kernel.tile):

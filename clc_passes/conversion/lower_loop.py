@@ -71,7 +71,7 @@ class _PassFrontend(Frontend):
 
 
 def _needs_lowering(kernel: Operation) -> bool:
-    """One that `--clc-make-persistent` left alone cannot have a strategy with a loop."""
+    """A kernel that `--clc-make-persistent` left plain is included, to check its strategy."""
     was_left = PLAIN_REASON in kernel.attributes and LAUNCH not in kernel.attributes
     return was_left or any(op.name in (LOOP.name, TILE_COUNT.name) for op in descendants(kernel))
 

@@ -12,7 +12,7 @@ class Located(NamedTuple):
     exists: Expr | None
     """Whether there is anything to run. None if there always is."""
     tile: Callable[[], Exprs]
-    """Emits its origin."""
+    """Emits the tile's origin."""
 
 
 class TileOrder:
@@ -27,14 +27,14 @@ class TileOrder:
         return Located(None, lambda: self.tile_at(origin))
 
     def tile_at(self, origin: Exprs) -> Exprs:
-        """A permutation of the logical grid."""
+        """The tile that runs in place of `origin`. This must permute the logical grid."""
         return origin
 
     def tile_of(self, position: Exprs) -> Exprs:
         return self.tile_at(self.space.origin(position))
 
     def axes_behind(self, axes: set[int]) -> set[int]:
-        """The axes of an origin that these axes of its tile follow from."""
+        """The axes of an origin that these axes of its tile depend on."""
         return axes
 
 

@@ -38,7 +38,7 @@ def keep_in_tile(loop: Operation, kernel: Operation) -> None:
         if value in copies:
             return copies[value]
         if value in parameters and str(value.type) in _WORDS:
-            # At the top, so that what is known of its alignment stays known.
+            # # The zero is shifted to the top bit, so that the value's alignment stays known.
             copies[value] = _tied(Expr(builder, value), zero << _TOP_BIT)
         elif op is not None and op.name.startswith(THREAD_IDS):
             copy = builder.copy(op, [])
@@ -63,8 +63,7 @@ def _tied(value: Expr, zero: Expr) -> Value:
 
 
 def _held_values(loop: Operation) -> set[Value]:
-    """What the body computes or takes from outside that is the same for every tile, and that its
-    other ops use."""
+    """The values that the body uses and that are the same for every tile."""
     body = descendants(loop)
     blocks = [it for op in (loop, *body) for region in op.regions for it in region.blocks]
     varying = {argument for block in blocks for argument in unwrapped(block.arguments)}

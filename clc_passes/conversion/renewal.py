@@ -12,10 +12,11 @@ _NONE = -1
 _ADDRESS_BYTES = 4
 
 
-class Renewal:
-    """Each thread notes the address of each barrier that it sets up, in slots of its own.
+class MbarrierRenewal:
+    """Each thread records the address of each barrier that it initialises, in stack slots.
 
-    So any guard and any address will do. LLVM keeps the slots in registers, or folds them away.
+    This works under any guard and for any address. LLVM keeps the slots in registers, or folds them
+    away.
     """
 
     def __init__(self, kernel: PersistentKernel, machine: Machine) -> None:
@@ -43,7 +44,7 @@ class Renewal:
             first += set_up.runs
 
     def invalidate(self, scope: Scope) -> None:
-        """At the tile's end, where all threads come. Another barrier must follow."""
+        """Emit the invalidations at the tile's end, in all threads. A barrier must follow."""
         builder = self._machine.builder
         self._machine.barrier(scope)
         for slot in range(self._slot_count):
@@ -77,7 +78,7 @@ def _sharing_group(set_up: SetUp, threads: Uniformity) -> Group | None:
 
 
 def _address(set_up: SetUp, builder: Builder) -> Expr:
-    """In shared memory, as an i32."""
+    """The barrier's address in shared memory, as an i32."""
     if set_up.op.name == NVGPU_INIT:
         return builder.expr("nvgpu.mbarrier.get", set_up.address, "i32")
     address = Expr(builder, set_up.address[0])
@@ -91,7 +92,7 @@ def _address(set_up: SetUp, builder: Builder) -> Expr:
 
 
 def _run(set_up: SetUp, builder: Builder) -> Expr | int:
-    """Which of its runs in the tile this is."""
+    """The number of times that this op has already run in the tile."""
     index: Expr | int = 0
     for loop, values in set_up.loops:
         counter = Expr(builder, unwrapped(loop.regions[0].blocks[0].arguments)[0])

@@ -25,7 +25,8 @@ class Lack(enum.Flag):
     MBARRIER_SCOPES = enum.auto()
     """The nvvm ops that arrive at or wait on an mbarrier with a scope, and the proxy fences."""
     RARE_INTRINSICS = enum.auto()
-    """Those for `%gridid`, the clocks, clusters, dependent launch, `fma` and an mbarrier's life."""
+    """The intrinsics for `%gridid`, clocks, clusters, dependent launch, `fma` and mbarrier
+    set-up."""
     CLC_OPS = enum.auto()
     """The nvvm ops of Cluster Launch Control."""
     ALL = ATOMIC_ACCESSES | FENCES | WIDE_ASSEMBLY | MBARRIER_SCOPES | RARE_INTRINSICS | CLC_OPS
@@ -55,13 +56,15 @@ _RARE_REGISTER = re.compile(r"gridid|nsmid|clock(64)?|globaltimer|cluster\.n?cta
 
 
 def assumed_lacks(op: Operation) -> Lack:
-    """For a pass, which has no front end to ask. A vendored MLIR may have any back end, but one
-    that compiles for Blackwell has the intrinsics of CLC."""
+    """Guess what the back end lacks, for a pass, which has no front end to ask.
+
+    A vendored MLIR may have any back end, but one that compiles for Blackwell has CLC's intrinsics.
+    """
     return Lack.NONE if bindings_of(op) == UPSTREAM else ~Lack.CLC_OPS
 
 
 def respell(root: Operation, lacks: Lack, target: Target) -> None:
-    """An op of the kernel's own is respelt too, if it has the very form of one of ours."""
+    """Respell each construct that the back end lacks, in the kernel's own code too."""
     if not target.has_clusters:
         lacks &= ~Lack.MBARRIER_SCOPES
     for op in descendants(root) if lacks and target.vendor == "nvidia" else ():
@@ -158,7 +161,7 @@ def _types(op: Operation) -> list[str]:
 
 
 def _case(op: Operation, name: str) -> str:
-    """Of an enum, which prints as `#nvvm.mem_scope<cta>` or `#nvvm<grid_dep_action wait>`."""
+    """The case of an enum attribute, such as `#nvvm.mem_scope<cta>` or `#nvvm<x wait>`."""
     found = attribute(op, name)
     return "" if found is None else re.findall(r"[\w.]+", str(found))[-1]
 

@@ -1,4 +1,4 @@
-"""The one loop that every scheduler's steps are set into."""
+"""The loop that all schedulers share. Each fills in its own steps."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from .logical_ids import replace_grid_id
 from .machines import nvvm
 from .machines.base import Scope
 from .orders import TileOrder
-from .renewal import Renewal
+from .renewal import MbarrierRenewal
 from .schedulers.base import MoreFollow, Scheduler, State
 
 StandIn: TypeAlias = Callable[[Exprs, Exprs], None]
@@ -31,7 +31,7 @@ class LoopSkeleton:
 
     def __init__(
         self, scheduler: Scheduler, order: TileOrder, tile_barrier: Scope, needs_proxy_fence: bool,
-        stand_in: StandIn | None = None, renewal: Renewal | None = None,
+        stand_in: StandIn | None = None, renewal: MbarrierRenewal | None = None,
     ) -> None:  # fmt: skip
         self._scheduler, self._stand_in, self._renewal = scheduler, stand_in, renewal
         self._machine = scheduler.machine

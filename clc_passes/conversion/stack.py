@@ -22,7 +22,7 @@ def settle_allocas(kernel: PersistentKernel, machine: Machine) -> None:
 
 
 def _hoist_fixed(ops: list[Operation], machine: Machine) -> bool:
-    """Gives whether any slot of dynamic size is left."""
+    """Hoist the slots of fixed size. Returns whether any of dynamic size is left."""
     any_dynamic = False
     for op in (it for it in ops if it.name in _ALLOCAS):
         sizes = [defining_op(size) for size in unwrapped(op.operands)]

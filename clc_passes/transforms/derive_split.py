@@ -61,7 +61,7 @@ def reason_of(refusal: CannotCutError) -> str:
 
 
 def derive_split(kernel: Operation, warp_size: int, language: Language) -> CannotCutError | None:
-    """Gives why a kernel with `split = true` stays whole, if it does. It is then unchanged."""
+    """Returns the reason if a kernel with `split = true` stays whole. It is then unchanged."""
     ops = descendants(kernel)
     loops = [op for op in ops if op.name == LOOP.name]
     splits = [op for op in ops if op.name == SPLIT_RANGE.name]

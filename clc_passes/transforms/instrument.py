@@ -21,7 +21,8 @@ from .derive_split import DeriveSplit
 
 RECORD_FIELDS = ("sm", "start", "end")
 UNWRITTEN = -1
-"""Above every time if unsigned, and below if signed, so the first warp's values replace it."""
+"""This is above every time as an unsigned number, and below every time as a signed one. So the
+first warp's atomic minimum and maximum replace it."""
 
 _FIELD_BYTES = 8
 _ENDS = (YIELD.name, "gpu.return", "llvm.return", "func.return")

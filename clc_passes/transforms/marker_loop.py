@@ -65,7 +65,7 @@ def raise_marker_loop(
 
 
 def really_carried(traced: Operation) -> list[int]:
-    """The positions of values that change and are read. Uses of the others now pass the loop by."""
+    """The positions of the carried values that change and are read. The others bypass the loop."""
     body = traced.regions[0].blocks[0]
     initial = unwrapped(traced.operands)[_BOUND_COUNT:]
     arguments, results = unwrapped(body.arguments)[1:], unwrapped(traced.results)

@@ -59,7 +59,7 @@ def _canonicalize(kernel: Operation) -> None:
 
 
 def _slots(kernel: Operation) -> list[Value]:
-    """Those that hold one number, and that only the kernel's top level loads and stores."""
+    """The stack slots that hold one number, and that only the kernel's top level accesses."""
     found = [unwrapped(op.results)[0] for op in descendants(kernel) if op.name == "memref.alloca"]
     return [
         slot
@@ -81,7 +81,7 @@ def _headers(tree: Tree) -> list[Block]:
 
 
 def _may_repeat(op: Operation, slots: list[Value]) -> bool:
-    """A header is emitted for the test, for the body and for the exit."""
+    """Whether a loop header's op may be copied: into the test, the body and the exit."""
     effects = (effects_of(it) for it in (op, *descendants(op)))
     return _slot_of(op, slots) is not None or all(it in _MAY_REPEAT for it in effects)
 
@@ -104,7 +104,7 @@ class _Emitter:
                 _follow(node.block, 0, known)
 
     def _block(self, block: Block, known: dict[Value, Value], test: Value | None = None) -> None:
-        """`test` is what the condition of its branch is known to be."""
+        """Emit a block. `test` is the known value of its branch's condition."""
         builder, (*ops, end) = self._builder, ops_of(block)
         for op in ops:
             builder.location = op.location
@@ -167,7 +167,7 @@ class _Emitter:
         return Expr(self._builder, known.get(condition, condition))
 
     def _changed_by(self, node: Node) -> list[Value]:
-        """The slots that it stores to, and the arguments of the blocks that it leads to."""
+        """The slots that a node stores to, and the arguments of the blocks that it leads to."""
         blocks = list(blocks_in([node]))
         stores = [op for it in blocks for op in ops_of(it) if op.name == "memref.store"]
         slots = [it for op in stores if (it := _slot_of(op, self._slots)) is not None]
@@ -178,7 +178,8 @@ class _Emitter:
         return str(variable.type.element_type if variable in self._slots else variable.type)
 
     def _read(self, variable: Value, known: dict[Value, Value]) -> Expr:
-        """One that has not been set yet is never used."""
+        """Read a variable. One that has not been set yet gets a dummy value, which is never
+        used."""
         if variable in known:
             return Expr(self._builder, known[variable])
         zero = "0.0" if "f" in (type_ := self._type_of(variable)) else "0"

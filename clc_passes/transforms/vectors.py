@@ -21,7 +21,7 @@ module attributes {transform.with_named_sequence} {
 
 
 def lower_vector_transfers(device: Operation) -> None:
-    """The pass that has these patterns does not know the gpu dialect's address spaces."""
+    """Apply upstream's patterns directly, as their pass does not know the GPU's address spaces."""
     wanted = ("vector.transfer_", "vector.multi_reduction")
     if any(op.name.startswith(wanted) for op in descendants(device)):
         script = UPSTREAM.ir.Module.parse(_VECTOR_PATTERNS, device.context)

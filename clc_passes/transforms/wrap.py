@@ -8,7 +8,7 @@ from ..ir.traversal import ops_of, terminator
 
 
 def wrap_in_loop(kernel: Operation, options: LoopOptions) -> Operation:
-    """Each return becomes the end of a tile. Gives the new loop."""
+    """Each return becomes the end of a tile. Returns the new loop."""
     return_name = f"{kernel.name.rpartition('.')[0]}.return"
     entry, *others = kernel.regions[0].blocks
     body = ops_of(entry)

@@ -24,7 +24,7 @@ _KEEP_WHOLE = Asm("// $state", {"state": "!llvm.ptr<3>"})
 
 
 class Scope(enum.IntEnum):
-    """Whom a barrier holds."""
+    """The threads that a barrier makes wait."""
 
     NONE = 0
     BLOCK = 1
@@ -43,7 +43,7 @@ class Machine(abc.ABC):
     run_marks: Mapping[str, str] = MappingProxyType({})
     """Attributes for the `scf.for` over a run of even tiles."""
     can_recompute: ClassVar[bool] = True
-    """Whether the kernel's language still makes good code of values that are tied to the tile."""
+    """Whether the language still makes good code after `recompute.keep_in_tile`."""
 
     def __init__(self, kernel: Operation, target: Target) -> None:
         self.kernel = kernel
@@ -75,7 +75,7 @@ class Machine(abc.ABC):
         """The size of the grid that was really launched."""
 
     def as_block_id(self, hardware_id: Expr, axis: int) -> Expr:
-        """An index that the hardware gave, in the units of `block_id`."""
+        """Convert an index from the hardware to the units of `block_id`."""
         return hardware_id
 
     @abc.abstractmethod
@@ -83,7 +83,7 @@ class Machine(abc.ABC):
         """A cheap clock that wraps. Only differences within one thread mean anything."""
 
     def warp_uniform(self, value: Expr) -> Expr:
-        """An i32 that a whole warp has alike, in a form that lets the compiler know so."""
+        """Tell the compiler that an i32 is the same in all lanes of a warp."""
         return value
 
     def execution_id(self) -> Expr | None:
@@ -100,7 +100,7 @@ class Machine(abc.ABC):
         return None
 
     def shuffle(self, value: Expr, lane: Expr, width: int) -> Expr:
-        """The i32 of another lane. Exactly the first `width` lanes of the warp come here."""
+        """Read an i32 from another lane. Exactly the warp's first `width` lanes must call it."""
         operands = [value, lane, self.builder.const(width)]
         op = self.builder.op("gpu.shuffle", operands, ["i32", "i1"], mode="#gpu<shuffle_mode idx>")
         return self.builder.wrap(op.results)[0]

@@ -67,7 +67,7 @@ def realtime(builder: Builder) -> Expr:
 
 
 def sm_id(builder: Builder, target: Target) -> Expr:
-    """The fields of the chip's `placement`, side by side."""
+    """Concatenate the fields of the chip's `placement` into one id."""
     answers = {
         name: call_intrinsic(builder, "llvm.amdgcn.s.sendmsg.rtn", "i32", builder.const(number))
         for name, number in MESSAGE_NUMBERS.items()

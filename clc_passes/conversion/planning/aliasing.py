@@ -1,14 +1,18 @@
-"""Blocks measure each other's tiles while those run, so no tile may change what a cost loads."""
+"""Checks that no tile changes the memory that costs are loaded from.
+
+A block measures other tiles while those run. If a cost could change meanwhile, two blocks could
+come to different plans, and a tile would be lost or run twice.
+"""
 
 import itertools
 
 from ...analysis.effects import Effect
 from ...analysis.memory import sides_of_copy
 from ...ir.builder import Expr
-from .costs import Costs
+from .costs import CostModel
 
 
-def read_and_written(costs: Costs) -> tuple[set[object], set[object]]:
+def read_and_written(costs: CostModel) -> tuple[set[object], set[object]]:
     """The objects that the costs are loaded from, and those that the kernel may write."""
     code, memory = costs.kernel.code, costs.kernel.dependence.memory
     written = set[object]()
@@ -18,9 +22,13 @@ def read_and_written(costs: Costs) -> tuple[set[object], set[object]]:
     return set[object]().union(*map(memory.touched_by, costs.loads)), written
 
 
-def stay_fixed(costs: Costs) -> Expr:
-    """False if the kernel writes such an object, or was passed one tensor for both uses. So too if
-    it was passed one tensor for two that the proof of its split took to be apart."""
+def stay_fixed(costs: CostModel) -> Expr:
+    """Emit whether the costs stay the same throughout this launch.
+
+    They may not if the kernel writes an object that they are loaded from, or if one tensor was
+    passed for both uses. The result is also false if one tensor was passed for two parameters that
+    the split's proof took to be different.
+    """
     language, (read, written) = costs.language, read_and_written(costs)
     holds = language.builder.const(int(read.isdisjoint(written)), "i1")
 
@@ -29,8 +37,9 @@ def stay_fixed(costs: Costs) -> Expr:
         return [it for it in found if it is not None]
 
     own = list(costs.arguments)
-    assumed = [({own[one]}, {own[other]}) for one, other in costs.kernel.apart_parameters]
-    for sources, targets in [(read, written)] * bool(read) + assumed:
+    must_differ = [(read, written)] if read else []
+    must_differ += [({own[one]}, {own[other]}) for one, other in costs.kernel.apart_parameters]
+    for sources, targets in must_differ:
         for source, target in itertools.product(addresses(sources), addresses(targets)):
             holds &= source.ne(target)
     return holds

@@ -17,8 +17,8 @@ from ...ir.bindings import Operation
 from ...ir.builder import Builder
 from ...ir.traversal import ancestors, descendants, own_name
 from ..machines.base import Machine
-from .costs import Costs
-from .cuts import Pace
+from .costs import CostModel
+from .cuts import TimeModel
 from .join import Slot, threads_of
 from .language import Language
 
@@ -26,8 +26,8 @@ from .language import Language
 @dataclass(frozen=True)
 class ChosenPlan:
     plan: Plan
-    costs: Costs
-    pace: Pace
+    costs: CostModel
+    timing: TimeModel
 
 
 def choose_plan(
@@ -42,7 +42,7 @@ def choose_plan(
         return None  # Its tiles must start in the grid's order.
     if splits and order == GRID_ORDER:
         raise OpError(splits[0], f"needs the order '{LONGEST_FIRST}'", "leave `order` out")
-    costs, slot_bytes = Costs(kernel, language), 0
+    costs, slot_bytes = CostModel(kernel, language), 0
     for role, pieces in zip(kernel.roles, kernel.pieces, strict=True):
         if pieces.join and role.warps and machine.target.vendor != "nvidia":
             raise OpError(
@@ -63,8 +63,8 @@ def choose_plan(
     if not (sorts or splits):
         return None
     step = costs.step(threads_of(kernel.roles[0], machine))
-    pace = Pace(step, slot_bytes // machine.cluster_blocks, is_invariant)
-    return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, pace)
+    timing = TimeModel(step, slot_bytes // machine.cluster_blocks, is_invariant)
+    return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, timing)
 
 
 def _accumulates(op: Operation) -> bool:
@@ -73,7 +73,10 @@ def _accumulates(op: Operation) -> bool:
 
 
 def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:
-    """The lowering changes the kernel, so slices come from a copy, which the caller discards."""
+    """Take the cost's slices from a copy of the kernel, since the lowering changes the kernel.
+
+    The caller discards the copy.
+    """
     kernel, language = chosen.costs.kernel, chosen.costs.language
     twin = Builder.before(kernel.op).copy(kernel.op, [])
     copies = dict(zip(descendants(kernel.op), descendants(twin), strict=True))
@@ -85,7 +88,7 @@ def with_own_copy(chosen: ChosenPlan) -> ChosenPlan:
         tile=[copies.get(it, it) for it in kernel.tile],
         dependence=Dependence(KernelCode(twin, kernel.code.callees)),
     )
-    return dataclasses.replace(chosen, costs=Costs(copy, language, kernel.op))
+    return dataclasses.replace(chosen, costs=CostModel(copy, language, kernel.op))
 
 
 def drop_stated_costs(kernel: PersistentKernel) -> None:

@@ -1,7 +1,8 @@
-"""Makes a tile's bits independent of the plan, under `batch_invariant`.
+"""Makes a tile's result independent of the plan, bit for bit, under `batch_invariant`.
 
-A range always has the same chunks, whose values are folded from the left. A whole tile runs
-them in a loop, and folds them itself. A piece runs a few, and hands each one's values in.
+A range is always divided into the same chunks, whose values are folded from the left. A whole tile
+runs its chunks in a loop and folds them itself. A piece runs a few chunks, and stores each one's
+values for the join.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,10 @@ def loop_over_chunks(
     split: Operation, join: Operation, piece: Piece, language: Language,
     hand_in: Callable[[Expr, Exprs], None],
 ) -> Parts:  # fmt: skip
-    """Put the ops from the split up to the join in a loop. Gives the part of each round."""
+    """Put the ops from the split up to the join in a loop over chunks.
+
+    Returns the part of the range that each iteration covers.
+    """
     if split.block != join.block:
         raise OpError(
             split,
@@ -35,7 +39,7 @@ def loop_over_chunks(
         )
     builder, block = language.builder, ops_of(split.block)
     _fix_rounding(join)
-    ops = _less_hoisted(block[block.index(split) : block.index(join)])
+    ops = _hoist_invariants(block[block.index(split) : block.index(join)])
     inside = {it for op in ops for it in (op, *descendants(op))}
     uses = [
         (use.owner.operation, use.operand_number, value)
@@ -91,7 +95,7 @@ def loop_over_chunks(
 
 
 def chunks_of(split: Operation, piece: Piece, builder: Builder) -> Parts:
-    """The chunks that a piece runs. Every warp role must come to the same."""
+    """The chunks that a piece runs. All warp roles must compute the same ones."""
     chunks = chunk_count(capped_steps(*builder.wrap(split.operands)).to("i32"))
     first, last = builder.update_if(
         piece.count > 1,
@@ -101,8 +105,8 @@ def chunks_of(split: Operation, piece: Piece, builder: Builder) -> Parts:
     return Parts(chunks, first, last)
 
 
-def _less_hoisted(ops: list[Operation]) -> list[Operation]:
-    """Move the arithmetic that needs nothing of a piece ahead of the split. Gives the other ops."""
+def _hoist_invariants(ops: list[Operation]) -> list[Operation]:
+    """Hoist the arithmetic that does not depend on the piece above the split. Returns the rest."""
     left, of_piece = ops[:1], set(unwrapped(ops[0].results))
     for op in ops[1:]:
         is_pure = not (effects_of(op) or len(op.regions)) and own_name(op).startswith(_ARITHMETIC)
@@ -115,8 +119,10 @@ def _less_hoisted(ops: list[Operation]) -> list[Operation]:
 
 
 def _worker_state(ops: list[Operation], inside: set[Operation]) -> dict[Value, Value]:
-    """What goes on from tile to tile, such as a pipeline's place, must go on from chunk to chunk.
-    Gives each such value with the loop's result that replaces it."""
+    """Find the values that are carried from tile to tile, such as a pipeline's stage.
+
+    They must be carried from chunk to chunk too. Each maps to the loop result that updates it.
+    """
     state: dict[Value, Value] = {}
     for loop in (op for op in ops if own_name(op) == "scf.for"):
         for before, after in zip(
@@ -142,7 +148,10 @@ def _is_changed(carried: Value) -> bool:
 
 
 def _fix_rounding(join: Operation) -> None:
-    """The `combine` stands in several places, and a compiler might fuse products in only some."""
+    """Spell out the fused multiply-adds of a `combine`.
+
+    It is emitted in several places, and a compiler that fused only some would change the bits.
+    """
     for op in list(children(join)):
         name, prefix = own_name(op), op.name.removesuffix(own_name(op))
         makers = [defining_op(it) for it in unwrapped(op.operands)]

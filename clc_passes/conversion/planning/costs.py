@@ -1,4 +1,4 @@
-"""A tile's cost, worked out by a slice of its body: the bounds of its loops, and their guards."""
+"""Computes a tile's cost from a slice of its body: its loops' bounds and their guards."""
 
 import functools
 from collections import ChainMap, Counter
@@ -24,24 +24,24 @@ from .language import Language
 _LARGEST_COST = 2**28
 _DEEPEST_BRANCHING = 8
 _USUAL_STEP_BYTES = 32768
+"""This is assumed for a loop whose loads have no results to measure, such as bulk copies."""
 _REDUCTIONS = ("tt.reduce", "gpu.all_reduce", "gpu.subgroup_reduce")
-"""For a loop whose loads give no value, as bulk copies do not."""
 
 
 def step_count(lo: Expr, hi: Expr, step: Expr) -> Expr:
-    """The trips of a loop with signed bounds."""
+    """The trip count of a loop with signed bounds."""
     builder = lo.builder
     runs = lo.is_below_signed(hi) & builder.const(0, step.type).is_below_signed(step)
     return runs.select((hi - lo - 1) // step.max(1) + 1, 0)
 
 
 def capped_steps(lo: Expr, hi: Expr, step: Expr) -> Expr:
-    """As an i64 of at most `_LARGEST_COST`."""
+    """The trip count as an i64, capped at `_LARGEST_COST`."""
     return step_count(lo, hi, step).to("i64").min(_LARGEST_COST)
 
 
-class Costs:
-    """Which ops of a kernel count towards a tile's cost."""
+class CostModel:
+    """Finds the ops of a kernel that count towards a tile's cost."""
 
     def __init__(
         self, kernel: PersistentKernel, language: Language, original: Operation | None = None,
@@ -60,14 +60,14 @@ class Costs:
             self._require(op)
         chosen = (splits if in_steps else stated or splits)[:1]
         is_stated = stated and splits and not in_steps
-        self.steps = Costs(kernel, language, original, True) if is_stated else self
-        """What limits a tile's number of pieces."""
+        self.steps = CostModel(kernel, language, original, True) if is_stated else self
+        """This model counts the split range's steps, which limit a tile's number of pieces."""
         loops = [op for op in kernel.code.own if own_name(op) == "scf.for" and op in kernel.tile]
         self.counted = chosen or [it for it in loops if slices.allow(*self._needed(it))]
         self._around = {it for op in self.counted for it in ancestors(op)}
         roles = [it.loop for it in kernel.roles if it.loop in self._around]
         self.loop = max(roles, key=lambda it: len(descendants(it)), default=kernel.issuer.loop)
-        """The role whose work stands for the tile's."""
+        """The loop of the role whose work represents the tile's cost."""
 
     def _needed(self, op: Operation) -> list[Value]:
         """A step that is the block's size needs no slice, since the plan runs in such a block."""
@@ -86,7 +86,7 @@ class Costs:
 
     @functools.cached_property
     def _sources(self) -> Walk:
-        """All that an `Evaluation` of the cost, or of the steps, may work out."""
+        """The ops and values that an `Evaluation` of the cost, or of the steps, may compute."""
         counted, dependence = [*self.counted, *self.steps.counted], self.kernel.dependence
         blocks = [op.block for op in counted]
         values = [it for op in counted for it in _bounds(op)]
@@ -106,7 +106,7 @@ class Costs:
 
     @functools.cached_property
     def axes(self) -> set[int]:
-        """Those of the grid along which the cost may differ."""
+        """The axes of the grid along which the cost may differ."""
         reads = filter(None, map(grid_id, self._sources.ops))
         return {it.axis for it in reads if it.names_tile} | {
             axis
@@ -121,11 +121,11 @@ class Costs:
 
     @property
     def loads(self) -> list[Operation]:
-        """Those that the cost follows from."""
+        """The loads that the cost depends on."""
         return self.kernel.code.having(Effect.READS, list(self._sources.ops))
 
     def step(self, threads: int) -> Step:
-        """That of the loop that loads the most from global memory."""
+        """Describe one iteration of the loop that loads the most from global memory."""
         code, memory = self.kernel.code, self.kernel.dependence.memory
         by_loop: Counter[Operation] = Counter()
         for op in code.having(Effect.READS, self.kernel.tile):
@@ -150,13 +150,13 @@ def _bounds(op: Operation) -> list[Value]:
 class Evaluation:
     """Emits slices for one tile, at the builder's place."""
 
-    def __init__(self, costs: Costs, tile: Exprs, grid_dim: Callable[[int], Expr]) -> None:
+    def __init__(self, costs: CostModel, tile: Exprs, grid_dim: Callable[[int], Expr]) -> None:
         self._costs, self._language, self._builder = costs, costs.language, costs.language.builder
         self._tile, self._grid_dim = tile, grid_dim
         self._values: ChainMap[Value, Expr] = ChainMap()
 
     def cost(self) -> Expr:
-        """An i32. A tile that returns before its first loop costs 0."""
+        """The tile's cost, as an i32. A tile that returns before its first loop costs 0."""
         return self._of_block(self._costs.loop.regions[0].blocks[0], ()).to("i32")
 
     def value(self, wanted: Value) -> Expr:
@@ -202,15 +202,15 @@ class Evaluation:
         self._values.update(zip(results, values, strict=True))
 
     def _of_block(self, block: Block, before: tuple[Block, ...]) -> Expr:
-        """An i64 of at most `_LARGEST_COST`."""
+        """The block's cost, as an i64 of at most `_LARGEST_COST`."""
         total, (*ops, end) = self._builder.const(0, "i64"), ops_of(block)
         for op in ops:
             if op in self._costs.counted or self._costs.holds_any(op):
                 total = (total + self._of_op(op)).min(_LARGEST_COST)
         path = (*before, block)
-        ways = [it if it not in path else None for it in end.successors]
-        if ways and len(path) < _DEEPEST_BRANCHING:
-            total = (total + self._of_branch(end, ways, path)).min(_LARGEST_COST)
+        arms = [it if it not in path else None for it in end.successors]
+        if arms and len(path) < _DEEPEST_BRANCHING:
+            total = (total + self._of_branch(end, arms, path)).min(_LARGEST_COST)
         return total
 
     def _of_op(self, op: Operation) -> Expr:
@@ -227,7 +227,7 @@ class Evaluation:
         trips = capped_steps(*map(self.value, _bounds(op)))
         return trips if op.name == SPLIT_RANGE.name else trips * (self._of_block(blocks[0], ()) + 1)
 
-    def _of_branch(self, op: Operation, ways: list[Block | None], path: tuple[Block, ...]) -> Expr:
+    def _of_branch(self, op: Operation, arms: list[Block | None], path: tuple[Block, ...]) -> Expr:
         """If the condition is unknown, take the costlier branch."""
         builder, zero = self._builder, self._builder.const(0, "i64")
         conditions = unwrapped(op.operands)[:1]
@@ -236,14 +236,14 @@ class Evaluation:
             self.value(conditions[0]) if is_test and self._costs.slices.allow(*conditions) else None
         )
         cost = zero
-        for index, way in enumerate(ways):
-            if way is not None:
+        for index, arm in enumerate(arms):
+            if arm is not None:
                 is_taken = builder.const(1, "i1") if condition is None else condition.eq(1 - index)
                 with self._scope():
-                    measure = functools.partial(self._of_way, way, path)
+                    measure = functools.partial(self._of_arm, arm, path)
                     (own,) = builder.update_if(is_taken, measure, [zero])
                 cost = cost.max(own)
         return cost
 
-    def _of_way(self, way: Block, path: tuple[Block, ...]) -> Exprs:
-        return [self._of_block(way, path)]
+    def _of_arm(self, arm: Block, path: tuple[Block, ...]) -> Exprs:
+        return [self._of_block(arm, path)]

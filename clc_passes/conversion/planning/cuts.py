@@ -1,6 +1,6 @@
-"""Into how many pieces a tile may be cut, by a rough model of time. Costs are in steps of a loop.
+"""A rough model of time, which limits the number of pieces that a tile is cut into.
 
-The model's constants are those of a Hopper GPU. They change only the speed.
+Costs are in steps of a loop. The constants are those of a Hopper GPU, and affect only speed.
 """
 
 import itertools
@@ -26,15 +26,15 @@ _STEPS_BY_SQUARED_CHUNKS = 1.0
 _STEP_NS, _PIPELINED_STEP_NS, _REDUCTION_NS, _STEP_BYTES_PER_NS = 350, 150, 220, 150
 _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
 _LEVEL_NS = 2500
-"""A piece's store, its count, and the first load of the piece that joins."""
+"""One level of a join takes a piece's store, its count, and the joining piece's first load."""
 _SECOND_LEVEL_NS = 2300
 _LEAST_GAIN_NS = 1000
 _WORTH_SORTING_NS = 12_000
-_CENSUS_NS = 5000
-"""How much later a tile starts, if its block has to read a census."""
+_HISTOGRAM_NS = 5000
+"""A tile starts this much later if its block has to read the histogram."""
 _SATURATING_BYTES = 36864
-"""An SM gets its share of the memory's bandwidth with about so much in flight, or twice that
-where the compiler does not load ahead."""
+"""An SM needs about this many bytes in flight to get its share of the memory's bandwidth. It needs
+twice as many where the compiler does not prefetch."""
 
 
 class Step(NamedTuple):
@@ -43,11 +43,11 @@ class Step(NamedTuple):
     loaded_bytes: int
     reductions: int = 0
     has_product: bool = False
-    """Compilers load ahead for a matrix product."""
+    """Compilers prefetch the loads of a matrix product."""
 
 
 @dataclass(frozen=True)
-class Pace:
+class TimeModel:
     step: Step
     slot_bytes: int
     batch_invariant: bool
@@ -60,26 +60,26 @@ class Pace:
 
     @property
     def steps_per_slot(self) -> float:
-        """How long the join takes for each piece."""
+        """The time that the join takes for each piece, in steps."""
         return (_SLOT_NS + self.slot_bytes / _SLOT_BYTES_PER_NS) / self.step_ns
 
     @property
     def short_steps(self) -> int:
-        """A tile of no more steps cannot afford to wait for a count of the long ones."""
+        """A tile of at most this many steps is too short to be worth sorting."""
         return max(round(_WORTH_SORTING_NS / self.step_ns), 1)
 
     @property
-    def census_steps(self) -> int:
-        return math.ceil(_CENSUS_NS / self.step_ns)
+    def histogram_steps(self) -> int:
+        return math.ceil(_HISTOGRAM_NS / self.step_ns)
 
     def saturating_blocks(self, sm_count: Expr) -> Expr:
-        """More blocks than these only share the same speed."""
+        """The number of blocks that saturates the memory's bandwidth."""
         wanted = _SATURATING_BYTES * (1 if self.step.has_product else 2)
         eighths = math.ceil(8 * wanted / max(self.step.loaded_bytes, 1))
         return sm_count * max(eighths, 8) // 8
 
     def most_pieces(self, steps: Expr) -> Expr:
-        """More would add more to the join than they save. It never falls as `steps` grows."""
+        """The most pieces that save more time than they add to the join. It rises with `steps`."""
         if self.batch_invariant:
             return chunk_count(steps)
         one_level = square_root(steps, 1 / self.steps_per_slot).min(ONE_LEVEL_PIECES)
@@ -110,7 +110,7 @@ class Pace:
 
 
 def chunk_count(steps: Expr) -> Expr:
-    """Under `batch_invariant`, a range is always folded from so many chunks."""
+    """The number of chunks that a range is folded from under `batch_invariant`."""
     chunks = square_root(steps, 1 / _STEPS_BY_SQUARED_CHUNKS).min(MAX_CHUNKS)
     return (steps >= _LEAST_CHUNKED_STEPS).select(chunks, 1)
 

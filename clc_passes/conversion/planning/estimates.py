@@ -1,7 +1,8 @@
-"""Rough arithmetic in floats, for the choices that change only a plan's speed.
+"""Approximate float arithmetic, for the choices that affect only a plan's speed.
 
-One warp runs it while its block waits, and a division takes as long as thirty other instructions.
-Every product feeds a conversion or an explicit `fma`, so every copy of the code rounds alike.
+One warp runs it while its block waits, and an exact division takes as long as thirty other
+instructions. Every product feeds a conversion or an explicit `fma`, so all copies of the code round
+alike.
 """
 
 import math
@@ -10,7 +11,7 @@ from ...ir.builder import Builder, Expr
 
 _ONE = 127 << 23
 _RECIPROCAL_BITS = 0x7EF311C7
-"""Less a float's bits, it gives those of its reciprocal, within an eighth."""
+"""Subtracting a float's bits from this gives the bits of its reciprocal, within an eighth."""
 
 
 def real(number: Expr) -> Expr:
@@ -35,7 +36,7 @@ def times_plus(a: Expr, b: Expr, addend: float) -> Expr:
 
 
 def reciprocal(number: Expr) -> Expr:
-    """Of a positive integer, as a float that is at most a thousandth too small."""
+    """The reciprocal of a positive integer, as a float that is at most a thousandth too small."""
     builder, value = number.builder, real(number)
     guess = _with_bits(builder.const(_RECIPROCAL_BITS) - float_bits(number))
     for _ in range(2):
@@ -44,12 +45,12 @@ def reciprocal(number: Expr) -> Expr:
 
 
 def float_bits(number: Expr) -> Expr:
-    """A logarithm of base 2, times 2^23, that is linear between powers of two."""
+    """The bits of the number as a float. They approximate its base-2 logarithm, times 2^23."""
     return number.builder.expr("arith.bitcast", [real(number)], "i32")
 
 
 def square_root(number: Expr, factor: float) -> Expr:
-    """Of `number * factor`, within a tenth. Halving a float's bits halves its logarithm."""
+    """The root of `number * factor`, within a tenth. Halving the bits halves the logarithm."""
     offset = round((_ONE + math.log2(factor) * 2**23) / 2)
     return rounded_down(_with_bits((float_bits(number) >> 1) + offset))
 

@@ -1,4 +1,7 @@
-"""Where each tile's own block, its *home*, lies among a launch's units."""
+"""Gives each tile a *home*: the unit that runs it if the plan leaves it where it is.
+
+A plan adds extra units to the launch, a few before the homes and the rest after them.
+"""
 
 from ...contract.plan import SHARES_PER_EARLY_UNIT
 from ...ir.builder import Expr, Exprs
@@ -30,7 +33,7 @@ class Homes:
         """The extra units that come before the homes."""
 
     def settle(self, index: Expr, position: Exprs) -> Exprs:
-        """Whether a unit needs no plan, as a short tile's home, at `position`, does not."""
+        """Emit whether a unit can run without a plan, as the home of a short tile can."""
         costs, space, tile = self._chosen.costs, self._order.space, index - self.early
 
         def takes_no_part() -> Exprs:
@@ -38,7 +41,7 @@ class Homes:
 
         def by_own_cost() -> Exprs:
             cost = Evaluation(costs, self._order.tile_of(position), space.grid_dim).cost()
-            is_long = cost > self._chosen.pace.short_steps
+            is_long = cost > self._chosen.timing.short_steps
             return self._builder.update_if(is_long, takes_no_part, [self._builder.const(1, "i1")])
 
         may_be_short = (tile < self.tiles) & (self.are_few | self._given.are_cuts_forced).eq(0)
@@ -51,6 +54,6 @@ class Homes:
         return count.ne(0) & (self.tiles > least) & stay_fixed(self._chosen.costs)
 
     def extra(self) -> Expr:
-        """The units beyond the tiles that take part."""
+        """The number of extra units that take part in the plan."""
         extra = self._memory.extra_units(self.tiles)
         return extra if self._chosen.plan.splits else self.are_few.eq(0).select(extra, 0)

@@ -1,10 +1,10 @@
 """Lowers `clc.join_pieces`. No piece waits for another.
 
-Each piece stores its values and counts itself in. The last to arrive loads them all, several at a
-time, folds them in order and runs the rest of the tile. Many pieces do that in groups first. Where
-a tile has just two pieces of many values, the last keeps its own in registers.
+Each piece stores its values and increments a counter. The last to arrive loads all the values,
+several at a time, folds them in order and runs the rest of the tile. With many pieces, that is done
+in groups first. If a tile has just two pieces of many values, the last keeps its own in registers.
 
-A slot is written once in a launch, so overlapping executions of it write the same values there.
+A slot is written once in a launch, so executions that overlap write the same values there.
 """
 
 import functools
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...analysis.pieces import ops_after_join
 from ...analysis.roles import Role
-from ...contract.plan import CENSUS_BYTES, CHUNKS_PER_PIECE, SLOTS_PER_FOLDED_SLOT
+from ...contract.plan import CHUNKS_PER_PIECE, HISTOGRAM_BYTES, SLOTS_PER_FOLDED_SLOT
 from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
@@ -26,7 +26,7 @@ from .language import WIDEST_ACCESS_BYTES, Language
 from .memory import PlanMemory
 
 ANSWER_BYTES = 16
-"""Of shared memory, for one thread to tell the others whether their piece is the last."""
+"""One thread uses this shared memory to tell the others whether their piece is the last."""
 
 _LOADED_BYTES_FOR_A_THREAD, _LOADED_BYTES_WHERE_SCARCE = 320, 140
 _MOST_LOADED_SLOTS = 8
@@ -37,7 +37,7 @@ _COUNT_BITS = 8
 class Piece:
     index: Expr
     count: Expr
-    """Of its tile's pieces."""
+    """The number of pieces that its tile has."""
     place: Callable[[], Exprs]
     """Emits the slot and the seat of a piece whose tile is cut. A tile's slots are consecutive."""
 
@@ -94,8 +94,11 @@ class Join:
         self._store((piece.place()[0] - piece.index) * CHUNKS_PER_PIECE + chunk, values)
 
     def lower(self, own: Piece, chunks: Expr | None) -> None:
-        """The rest of the tile stands twice, so that a whole tile's code is as it was. With the
-        `chunks` of `batch_invariant` it stands once, as two copies might be rounded differently."""
+        """Replace the join.
+
+        The rest of the tile is emitted twice, so that a whole tile's code stays as it was. With the
+        `chunks` of `batch_invariant` it is emitted once, since two copies might round differently.
+        """
         builder, join = self._builder, self._op
         end, rest, values = (
             terminator(join.block),
@@ -138,14 +141,15 @@ class Join:
             if chunks is not None:
                 results = finish_if_last(own.count > 1, functools.partial(from_left, chunks))
             else:
-                is_many, types = own.count > 1 + self._pairs_up, [it.type for it in yielded]
+                is_many = own.count > (2 if self._pairs_up else 1)
+                types = [it.type for it in yielded]
                 results = builder.either(is_many, in_workspace, in_registers, types)
         for at, result in zip(places, results, strict=True):
             end.operands[at] = result.value
         self._language.discard([join, *rest])
 
     def _gather(self, piece: _Placed, values: Exprs) -> Exprs:
-        """Whether this piece is the last, then the first slot left to fold, and their number."""
+        """Returns whether this piece is the last, the first slot left to fold, and their number."""
         builder, first = self._builder, piece.slot - piece.index
         self._store(piece.slot, values)
         has_groups = piece.count > cuts.ONE_LEVEL_PIECES
@@ -162,17 +166,15 @@ class Join:
 
         def fold_group() -> Exprs:
             after_pieces = self._memory.extra_units(self._tiles()) * 2
-            folded, groups = (
-                after_pieces + first // SLOTS_PER_FOLDED_SLOT,
-                (piece.count + size - 1) // size,
-            )
+            folded = after_pieces + first // SLOTS_PER_FOLDED_SLOT
+            groups = (piece.count + size - 1) // size
             self._store(folded + group, self._fold(leader, members))
             return [self._arrive(piece, first + 2, groups), folded, groups]
 
         return builder.update_if(is_last & has_groups, fold_group, [is_last, first, piece.count])
 
     def _pair_up(self, piece: _Placed, own: Exprs) -> Exprs:
-        """Whether this piece is the last of two, and if so, the tile's values."""
+        """Returns whether this piece is the last of two, and if so, the tile's joined values."""
         builder, first = self._builder, piece.slot - piece.index
 
         def finds_other() -> Expr:
@@ -199,7 +201,7 @@ class Join:
         return [is_last, *builder.update_if(is_last, fold, own)]
 
     def _arrive(self, piece: _Placed, slot: Expr, members: Expr) -> Expr:
-        """Count the piece in, once its values are stored. Gives whether it is its group's last."""
+        """Count the piece as done, after its stores. Returns whether it is its group's last."""
 
         def count_in() -> Expr:
             counter, shift = self._counter(piece, slot)
@@ -212,11 +214,11 @@ class Join:
         return self._ask_leader(count_in)
 
     def _counter(self, piece: _Placed, slot: Expr) -> tuple[Expr, Expr]:
-        """The word that holds the count of the group that starts at `slot`, and the count's bit."""
+        """The word that holds the count of the group at `slot`, and the count's bit offset."""
         index = slot // 2
         if not self._spans_cluster:
             index = index * self._machine.cluster_blocks + self._machine.cluster_rank()
-        word = self._memory.counter(piece.seat, (index & ~3) + CENSUS_BYTES)
+        word = self._memory.counter(piece.seat, (index & ~3) + HISTOGRAM_BYTES)
         return word, (index & 3) * _COUNT_BITS
 
     def _close_if(self, is_last: Expr, counter: Expr, counted: Expr) -> Expr:
@@ -226,7 +228,7 @@ class Join:
         return is_last
 
     def _ask_leader(self, question: Callable[[], Expr]) -> Expr:
-        """One thread finds the answer, and all get it."""
+        """Have one thread compute an answer, and broadcast it to the others."""
         builder, machine = self._builder, self._machine
 
         def word() -> Expr:
@@ -244,9 +246,8 @@ class Join:
 
         machine.effect("arrive", announce)
         self._barrier()
-        return machine.step("is_last", lambda: [builder.expr("llvm.load", [word()], "i32")])[0].ne(
-            0
-        )
+        (answer,) = machine.step("is_last", lambda: [builder.expr("llvm.load", [word()], "i32")])
+        return answer.ne(0)
 
     def _barrier(self) -> None:
         if self._role.warps is not None:
@@ -306,7 +307,7 @@ def combine(builder: Builder, join: Operation, a: Exprs, b: Exprs) -> Exprs:
 def copy_ops(
     builder: Builder, ops: list[Operation], old: list[Value], new: Exprs, results: list[Value]
 ) -> Exprs:
-    """Copy `ops`, with `new` for `old`. Gives what then stands for `results`."""
+    """Copy `ops`, with `new` in place of `old`. Returns the copies of `results`."""
     copies = {it: its.value for it, its in zip(old, new, strict=True)}
     for op in ops:
         copy = builder.copy(op, [])

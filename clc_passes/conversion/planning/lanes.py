@@ -1,4 +1,4 @@
-"""The first lanes of a warp, which work out a plan together with no shared memory."""
+"""Warp-level primitives for the lanes that compute a plan. They use no shared memory."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ MAX_LANES = 32
 
 
 class Lanes:
-    """All values are i32. Every lane must come to every method."""
+    """All values are i32. All lanes must call each method together."""
 
     def __init__(self, machine: Machine, index: Expr, width: int) -> None:
         """`index` is the thread's lane, and `width` is a power of two."""
@@ -17,7 +17,7 @@ class Lanes:
         self.index, self.width = index, width
 
     def of(self, lane: Expr | int, value: Expr) -> Expr:
-        """Another lane's value."""
+        """Read `value` from another lane."""
         if self.width == 1:
             return value
         return self._machine.shuffle(value, self._builder.coerce(lane), self.width)
@@ -53,7 +53,7 @@ class Lanes:
             self._machine.sync_lanes(self.width)
 
     def in_first(self, build: Callable[[], Expr]) -> Expr:
-        """One lane works out a value, and all get it."""
+        """Have the first lane compute a value, and broadcast it."""
         zero = self._builder.const(0)
         return self.of(0, self._builder.update_if(self.index.eq(0), lambda: [build()], [zero])[0])
 
@@ -71,9 +71,9 @@ class Lanes:
     def find(
         self, rank: Expr, start: Expr, end: Expr, read: Callable[[Expr], tuple[Expr, Expr]]
     ) -> Exprs:
-        """Find the item of a rank, where `read` gives each position's count of items and a label.
+        """Find the item of a given rank. `read` gives a position's number of items and a label.
 
-        Gives its position, its rank among that position's items, and the label.
+        Returns the item's position, its rank among that position's items, and the label.
         """
         builder, zero = self._builder, self._builder.const(0)
 

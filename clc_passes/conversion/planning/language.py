@@ -1,4 +1,4 @@
-"""What a plan must do with the kernel's own ops and values, which a DSL may hold differently."""
+"""How a plan copies, stores and loads a kernel's own values. A DSL overrides what differs."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def pointer(address: Expr) -> Expr:
 
 
 class Language:
-    """Upstream's dialects, in which each thread has values of its own."""
+    """The default is for upstream's dialects, in which each thread has its own values."""
 
     shares_slots: ClassVar[bool] = False
     """Whether a value is the whole cluster's, so that one thread may load what another stored."""
@@ -28,7 +28,7 @@ class Language:
         self.builder, self.saves_registers = builder, saves_registers
 
     def can_copy(self, op: Operation) -> bool:
-        """Whether a slice may have the op."""
+        """Whether the op may be copied into the slice that computes a cost."""
         return True
 
     def slice_input(self, parameter: Value) -> Expr:
@@ -38,7 +38,7 @@ class Language:
         return type_
 
     def copy(self, op: Operation, operands: Exprs) -> Operation | Exprs:
-        """An op of a slice, with empty regions, or else what stands for its results."""
+        """Copy an op of a slice, with empty regions. A DSL may return its results instead."""
         if not len(op.regions):
             return self.builder.copy(op, operands)
         types, regions = [it.type for it in op.results], len(op.regions)
@@ -54,12 +54,12 @@ class Language:
         return builder.expr("llvm.ptrtoint", [parameter], "i64") if is_pointer else None
 
     def bytes_loaded(self, load: Operation, threads: int) -> int:
-        """What a group of threads gets from one load, or 0 if its results do not say."""
+        """The bytes that a group of threads gets from one load, or 0 if its types do not say."""
         types = (it.type for it in unwrapped(load.results))
         return sum(self.byte_count(it, threads) for it in types if _shape(it)[1] in ELEMENT_TYPES)
 
     def placeholder(self, type_: Type) -> Expr | None:
-        """A value that is never used, if the type has one."""
+        """Emit a dummy value of this type, or return None if the type has none."""
         if str(type_).startswith("!llvm."):
             return self.builder.expr("llvm.mlir.undef", [], type_)
         if (element := _shape(type_)[1]) not in ELEMENT_TYPES or "memref" in str(type_):
@@ -74,7 +74,7 @@ class Language:
             op.erase()
 
     def like(self, type_: Type, element: str) -> str:
-        """A type of the same shape."""
+        """A type of the same shape, with another element type."""
         shape = "".join(f"{it}x" for it in getattr(type_, "shape", ()))
         return f"vector<{shape}{element}>" if shape else element
 
@@ -82,18 +82,18 @@ class Language:
         return self.builder.expr("vector.broadcast", [scalar], type_)
 
     def widened(self, offset: Expr) -> Expr:
-        """An integer of any shape, as a pointer's offset: signed, and of 64 bits."""
+        """Sign-extend an integer of any shape to 64 bits, for use as a pointer's offset."""
         wide = self.builder.type(self.like(offset.type, "i64"))
         return offset if offset.type == wide else self.builder.expr("arith.extsi", [offset], wide)
 
     def times(self, amount: Expr, count: Expr) -> Expr:
-        """An integer of any type and shape, times a scalar one."""
+        """Multiply an integer of any type and shape by a scalar."""
         element = getattr(amount.type, "element_type", amount.type)
         factor = count.to(element)
         return amount * (factor if element == amount.type else self.spread(factor, amount.type))
 
     def byte_count(self, type_: Type, threads: int) -> int:
-        """What a group of threads needs to store a value."""
+        """The bytes that a group of threads needs to store a value."""
         count, element = _shape(type_)
         return count * ELEMENT_TYPES[element][0] * threads
 

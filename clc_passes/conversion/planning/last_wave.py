@@ -27,7 +27,7 @@ class Unit(NamedTuple):
     tile: Expr
     piece: Expr
     pieces: Expr
-    """0 for a unit that is left over."""
+    """The tile's number of pieces, or 0 for a unit that has nothing to run."""
     slot: Expr
     cut: Expr
     """Where the first of two pieces ends, in parts of `WHOLE_RANGE`. With 0, pieces are equal."""
@@ -40,12 +40,12 @@ def whole_tile(index: Expr, tiles: Expr) -> Unit:
 
 class LastWave:
     def __init__(
-        self, tiles: Expr, shares: Shares, steps: Expr, pace: cuts.Pace, has_clusters: bool
+        self, tiles: Expr, shares: Shares, steps: Expr, timing: cuts.TimeModel, has_clusters: bool
     ) -> None:
         self._has_clusters = has_clusters
         self._builder, self._shares, self._tiles = tiles.builder, shares, tiles
         self._workers, self._steps = shares.count, steps.min(_MOST_STEPS)
-        self._pace, self._join = pace, math.ceil(pace.steps_per_slot)
+        self._timing, self._join = timing, math.ceil(timing.steps_per_slot)
         self._left = divide(tiles, self._workers.max(1))[1]
         self._whole = tiles - self._left
 
@@ -66,8 +66,8 @@ class LastWave:
     def _quickest(self, index: Expr) -> Exprs:
         builder, steps, join = self._builder, self._steps, self._join
         helpers, worth_it = self._workers // self._left, steps - steps // 16
-        pieces = helpers.min(self._pace.most_pieces(steps))
-        folds = pieces.min(cuts.ONE_LEVEL_PIECES) * round(16 * self._pace.steps_per_slot) // 16
+        pieces = helpers.min(self._timing.most_pieces(steps))
+        folds = pieces.min(cuts.ONE_LEVEL_PIECES) * round(16 * self._timing.steps_per_slot) // 16
         fixed = folds + (_START_STEPS + join)
         pieces_pay = steps < (worth_it.max(fixed) - fixed) * pieces
         found: Exprs = self._equal_pieces(index, self._whole, pieces_pay.select(pieces, 1))
@@ -89,8 +89,11 @@ class LastWave:
         return builder.update_if(helpers.eq(1), with_tails, found)
 
     def _equal_pieces(self, index: Expr, first: Expr, pieces: Expr) -> Unit:
-        """Neighbouring blocks take the same piece of different tiles, which tend to share their
-        loads. Clusters share theirs already, and were timed as faster tile by tile."""
+        """Cut each tile from `first` on into equal pieces.
+
+        Neighbouring blocks take the same piece of different tiles, since those tend to load the
+        same data. Clusters already share their loads, and are faster tile by tile.
+        """
 
         def cut() -> Unit:
             place, tiles = index - first, (self._tiles - first).max(1)
@@ -104,8 +107,10 @@ class LastWave:
         return Unit(*self._builder.update_if(index >= first, cut, whole_tile(index, self._tiles)))
 
     def _chains(self, index: Expr, length: Expr) -> Unit:
-        """The first pieces come shortest first, and the second ones longest first. So a worker that
-        is free takes the one that suits it."""
+        """Order the first pieces shortest first, and the second pieces longest first.
+
+        A worker that ends early then takes a long second piece.
+        """
         left, first = self._left, self._whole - self._workers
         is_second = index >= self._whole
         place = is_second.select(index - self._whole, index - first + left)

@@ -1,12 +1,12 @@
-"""Works out a block's unit where tiles differ in cost. One warp does it, and no planner runs first.
+"""Finds the unit that a block runs, where tiles differ in cost. One warp of the block does it.
 
-With *few* rows, each lane measures its own, and so every block knows the whole plan.
+With *few* rows, each lane measures one, so every block can compute the whole plan by itself.
 
-With more, each tile has a *home*: a block of its own, in the grid's order. A home runs a short tile
-at once. So it does any tile below a threshold, which follows from a fixed sample of the rows. The
-other homes, and the launch's extra blocks, take a `Census` of the long tiles. They then run the
-long tiles' pieces, longest first. A few of the extra blocks come before the homes, so that the
-census and the longest pieces start early.
+With *many* rows, each tile has a home block, in the grid's order. A home runs its tile at once if
+the tile's cost is below a threshold, which comes from a fixed sample of the rows. The other homes
+and the launch's extra blocks build a `Histogram` of the long tiles. They then run the pieces of
+those tiles, longest first. A few extra blocks come before the homes, so that the histogram and the
+longest pieces start early.
 """
 
 from typing import NamedTuple
@@ -14,14 +14,14 @@ from typing import NamedTuple
 from ...contract.plan import CHUNKS_PER_PIECE
 from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
-from .census import Census, Classes
 from .choice import ChosenPlan
+from .cut_policy import CutPolicy, Cuts, Load
 from .cuts import chunk_count
+from .histogram import Classes, Histogram
 from .homes import Homes
 from .lanes import Lanes, lowest_bit
 from .memory import NO_SEAT, PlanMemory
 from .rows import divide
-from .sharing import Cuts, Load, Sharing
 
 _LANES_COMPARED_AT_ONCE = 4
 
@@ -30,9 +30,9 @@ class Unit(NamedTuple):
     tile: Expr
     piece: Expr
     pieces: Expr
-    """0 for a block that has nothing to run."""
+    """The tile's number of pieces, or 0 for a block that has nothing to run."""
     slot: Expr
-    """The tile's pieces have consecutive ones. It means nothing in a tile that is whole."""
+    """The piece's place in the workspace. A tile's slots are consecutive. A whole tile has none."""
     seat: Expr
 
 
@@ -61,13 +61,13 @@ class LongestFirst:
         if homes.rows_for_a_lane > 1:
             self._group = (homes.rows.count + (lanes.width - 1)) // lanes.width
         sm_count = machine.vendor.sm_count()
-        self._sharing = Sharing(lanes, chosen.pace, self._shares, sm_count, chosen.plan.splits)
+        self._policy = CutPolicy(lanes, chosen.timing, self._shares, sm_count, chosen.plan.splits)
         self._first_owner = memory.first_owner(
             machine.builder.const(1, "i1") if chosen.plan.slot_bytes else self._are_few.eq(0)
         )
 
     def unit(self, index: Expr) -> Unit:
-        """For a unit that `Homes.settle` has left open."""
+        """Plan a unit that `Homes.settle` could not settle."""
         builder, own = self._builder, self._whole(index - self._early)
         self._threshold, longest, *found = builder.either(
             self._are_few,
@@ -77,7 +77,7 @@ class LongestFirst:
         )
         may_move = self._are_few.eq(0) | (self._tiles > self._shares.count)
         if self._plan.splits:
-            may_move |= self._sharing.may_cut(longest)
+            may_move |= self._policy.may_cut(longest)
         may_move &= _Sorted(*found).seat.ne(NO_SEAT)
         return Unit(
             *builder.update_if(may_move, lambda: self._assign(_Sorted(*found), longest, own), own)
@@ -89,11 +89,11 @@ class LongestFirst:
     def _seat(self) -> Expr:
         return self._memory.seat(self._tiles, self._first_owner)
 
-    def _census(self, seat: Expr) -> Census:
-        return Census(self._memory, self._lanes, self._rows, self._tiles, seat)
+    def _histogram(self, seat: Expr) -> Histogram:
+        return Histogram(self._memory, self._lanes, self._rows, self._tiles, seat)
 
     def _of_few(self, index: Expr) -> Exprs:
-        """The threshold, the longest cost, and a `_Sorted`. A lane has a group of adjacent rows."""
+        """Returns the threshold, the longest cost and a `_Sorted`. Each lane has adjacent rows."""
         rows, zero, first = self._rows, self._zero, self._lanes.index * self._group
 
         def measure(offset: Expr, longest: Exprs) -> Exprs:
@@ -107,7 +107,7 @@ class LongestFirst:
         return [zero, self._lanes.max(cost), *_Sorted(cost, count, index, zero, zero, zero)]
 
     def _of_many(self, index: Expr, own: Unit) -> Exprs:
-        """As `_of_few`. A block that takes no part has no seat."""
+        """Returns the same as `_of_few`. A block that takes no part gets no seat."""
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         is_home, samples = own.pieces.ne(0), max(lanes.width - 1, 1)
         apart = _Sorted(zero, zero, zero, builder.const(NO_SEAT), zero, zero)
@@ -119,11 +119,11 @@ class LongestFirst:
             spread = (lanes.index * 2 + 1) * rows.count // (2 * samples)
             cost = rows.cost(is_own.select(home[1], spread))
             sampled, weight = is_own.select(zero, cost), self._tiles // samples
-            threshold = self._sharing.threshold(sampled, weight, self._tiles)
+            threshold = self._policy.threshold(sampled, weight, self._tiles)
 
             def count(seat: Expr) -> Exprs:
                 classes, position = self._counted(index, is_home, home, seat, threshold)
-                others = self._sharing.load_of(sampled, weight, threshold)
+                others = self._policy.load_of(sampled, weight, threshold)
                 return _Sorted(*classes, position, seat, *others)
 
             takes_part = is_home.eq(0) | (lanes.of(lanes.width - 1, cost) > threshold)
@@ -135,14 +135,14 @@ class LongestFirst:
         return builder.update_if(is_done.eq(0), sample, [zero, zero, *apart])
 
     def _finds_none(self) -> Exprs:
-        """Most extra blocks start late, and then need not measure anything."""
+        """Emit whether the histogram is finished and empty. Most extra blocks then exit at once."""
         seat = self._seat()
 
         def look() -> Exprs:
-            census = self._census(seat)
-            found_none = census.has_found_none(census.progress())
+            histogram = self._histogram(seat)
+            found_none = histogram.has_found_none(histogram.progress())
             with self._builder.when(found_none):
-                census.leave(self._extra * self._readers_per_unit, may_have_long_rows=False)
+                histogram.leave(self._extra * self._readers_per_unit, may_have_long_rows=False)
             return [found_none]
 
         return self._builder.update_if(seat.ne(NO_SEAT), look, [self._builder.const(1, "i1")])
@@ -150,33 +150,33 @@ class LongestFirst:
     def _counted(
         self, index: Expr, is_home: Expr, home: Exprs, seat: Expr, threshold: Expr
     ) -> tuple[Classes, Expr]:
-        """The long rows, and this block's place among the blocks that run them."""
-        builder, rows, census = self._builder, self._rows, self._census(seat)
-        classes = census.take(census.progress(), threshold)
+        """Returns the histogram, and this block's place among those that run long tiles."""
+        builder, rows, histogram = self._builder, self._rows, self._histogram(seat)
+        classes = histogram.take(histogram.progress(), threshold)
         long_rows = self._lanes.sum(classes.rows)
         long_tiles = long_rows * rows.copies
-        # The lanes have read the counters once their values have met.
+        # # This reduction makes all lanes finish reading the counters before they may be cleared.
         is_read = self._lanes.max(classes.longest).ne(-1)
         with builder.when(is_read):
-            census.leave((long_tiles + self._extra) * self._readers_per_unit)
+            histogram.leave((long_tiles + self._extra) * self._readers_per_unit)
 
         def of_home() -> Exprs:
             outer, row, inner = home
-            rank = census.rank_of(row, threshold)
+            rank = histogram.rank_of(row, threshold)
             return [self._early + rows.index(outer, rank, inner, long_rows)]
 
         of_helper = (index < self._early).select(index, index - self._tiles + long_tiles)
         return classes, builder.update_if(is_home, of_home, [of_helper])[0]
 
     def _assign(self, found: _Sorted, longest: Expr, own: Unit) -> Exprs:
-        builder, lanes, sharing, rows = self._builder, self._lanes, self._sharing, self._rows
-        tiles, chosen, seat = found.rows * rows.copies, sharing.no_cuts(), found.seat
+        builder, lanes, policy, rows = self._builder, self._lanes, self._policy, self._rows
+        tiles, chosen, seat = found.rows * rows.copies, policy.no_cuts(), found.seat
         if self._plan.splits:
             others = Load(found.other_tiles, found.other_share)
             chosen = Cuts(
                 *builder.update_if(
-                    sharing.may_cut(longest),
-                    lambda: sharing.cuts(found.cost, tiles, longest, others, self._extra),
+                    policy.may_cut(longest),
+                    lambda: policy.cuts(found.cost, tiles, longest, others, self._extra),
                     chosen,
                 )
             )
@@ -184,7 +184,7 @@ class LongestFirst:
         if self._plan.slot_bytes:
             (seat,) = builder.update_if(is_cut & self._are_few, lambda: [self._seat()], [seat])
             is_cut &= seat.ne(NO_SEAT)
-            chosen = Cuts(*map(is_cut.select, chosen, sharing.no_cuts()))
+            chosen = Cuts(*map(is_cut.select, chosen, policy.no_cuts()))
 
         def first_sorted() -> Exprs:
             """Tiles keep the grid's order where it makes no difference, as that suits the cache."""
@@ -192,7 +192,7 @@ class LongestFirst:
             outer, is_worth_it = rows.outer_count, differ.ne(0) & (self._tiles > self._shares.count)
             return builder.update_if(
                 is_worth_it,
-                lambda: [outer - sharing.sorted_copies(found.cost, tiles, longest, outer)],
+                lambda: [outer - policy.sorted_copies(found.cost, tiles, longest, outer)],
                 [outer],
             )
 
@@ -205,8 +205,11 @@ class LongestFirst:
         )
 
     def _look_up(self, found: _Sorted, chosen: Cuts, kept: Expr) -> Exprs:
-        """The first `kept` copies of the rows stay as they are. The other units are sorted by cost,
-        so the pieces of long tiles have the first slots."""
+        """Find the unit at this block's position in the sorted order.
+
+        The first `kept` copies of the rows keep the grid's order. The other units are sorted by
+        cost, so the pieces of long tiles have the first slots.
+        """
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         copies = rows.copies - kept * rows.inner_count
         place = found.position - kept * rows.count * rows.inner_count
@@ -236,7 +239,7 @@ class LongestFirst:
             outer, rank, inner = rows.parts(member, row_count)
             row, cost = builder.update_if(
                 self._are_few.eq(0),
-                lambda: self._census(found.seat).row_of(lane, rank, self._threshold),
+                lambda: self._histogram(found.seat).row_of(lane, rank, self._threshold),
                 [lane * self._group + rank, cost],
             )
             tile = rows.index(kept + outer, row, inner, rows.count)
@@ -262,7 +265,7 @@ class LongestFirst:
         return fits.select(chunks.min(room), 1)
 
     def _units_before(self, cost: Expr, units: Expr) -> Expr:
-        """Those of the lanes with a higher cost, and of earlier lanes with the same."""
+        """Count the units of the lanes with a higher cost, and of earlier lanes with the same."""
         lanes, at_once = self._lanes, min(_LANES_COMPARED_AT_ONCE, self._lanes.width)
 
         def add(first: Expr, sums: Exprs) -> Exprs:

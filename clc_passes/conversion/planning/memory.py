@@ -24,7 +24,7 @@ class Shares:
 
 
 class PlanMemory:
-    """Each method emits its code anew, so that nothing holds a register through a tile."""
+    """Each method emits its code again, so that no value holds a register during a tile."""
 
     def __init__(self, machine: Machine, plan: Plan, added: Mapping[AddedParameter, Expr]) -> None:
         self._machine, self._builder = machine, machine.builder
@@ -79,7 +79,7 @@ class PlanMemory:
         return builder.update_if(self._is_seated(), offset, [zero])[0]
 
     def first_seat(self) -> Expr:
-        """As `seat`, but `NO_SEAT` for any but a graph's first executable. It needs no loop."""
+        """Like `seat`, but without a loop. Only a graph's first executable gets a seat from it."""
         builder = self._builder
 
         def offset() -> Exprs:
@@ -92,7 +92,7 @@ class PlanMemory:
         return pointer(self._table() + (seat + offset).to("i64"))
 
     def counts(self, tiles: Expr) -> Expr:
-        """The part of the table after all counters."""
+        """The address of the histogram's counts, which follow all counters in the table."""
         after_seats = self._seat_bytes(tiles) * layout.SEATS + layout.SEAT_LINE_BYTES
         offset = self._is_seated().select(after_seats, layout.COUNTERS_BYTES)
         return pointer(self._table() + offset.to("i64"))
@@ -104,7 +104,7 @@ class PlanMemory:
         self._builder.op("llvm.store", [self._builder.const(0), counter], **self._relaxed())
 
     def update(self, counter: Expr, value: Expr | int, kind: AtomicOp = AtomicOp.ADD) -> Expr:
-        """Gives the counter's old value."""
+        """Update a counter atomically, and return its old value."""
         operands = [counter, self._builder.coerce(value)]
         return self._builder.expr(
             "llvm.atomicrmw", operands, "i32", bin_op=str(kind), **self._relaxed()

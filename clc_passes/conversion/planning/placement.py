@@ -1,8 +1,8 @@
-"""Spreads the tiles of a launch of less than one wave evenly over the SMs, as a plain launch's are.
+"""Spreads the tiles of a launch of less than one wave evenly over the SMs.
 
-The hardware spreads all blocks evenly, and not the first ones. With a plan's extra blocks, some SMs
-get one of the first blocks more than their share, and the launch then waits for those SMs. So each
-block draws a ticket, and those that came early to their SM get the first units.
+The hardware balances the total number of blocks, which includes a plan's extra blocks. Some SMs may
+then get more real tiles than others, and the launch waits for those SMs. So each block draws a
+ticket, and the blocks that came first to their SM get the first units.
 """
 
 from ...contract.plan import TICKETS_OFFSET
@@ -13,19 +13,20 @@ from ..schedulers.shared_words import SharedWords
 from .memory import NO_SEAT, PlanMemory
 
 TICKET_BYTES = 16
-"""Of shared memory, for one thread to tell the others."""
+"""One thread uses this shared memory to tell the others their ticket."""
 
 _COUNT_BITS = 16
 _EVEN_QUARTERS = 3
-"""On Hopper, the first blocks are spread evenly while they fill less than this of their SMs."""
+"""Hopper spreads the first blocks evenly while they fill less than this many quarters of a
+round."""
 
 
 def placed(machine: Machine, memory: PlanMemory, index: Expr, tiles: Expr, offset: int) -> Expr:
-    """A permutation of the units' indices. `offset` is that of the shared memory."""
+    """Permute the units' indices. `offset` is where the ticket lies in shared memory."""
     builder, word = machine.builder, SharedWords(machine, offset, ["index"])
 
     def places() -> Expr:
-        """As many blocks on each SM as make room for all tiles."""
+        """The number of tiles, rounded up to a whole number for each SM."""
         sms = nvvm.register(builder, "nsmid")
         return (tiles + sms - 1) // sms * sms
 
@@ -55,7 +56,7 @@ def placed(machine: Machine, memory: PlanMemory, index: Expr, tiles: Expr, offse
 
     def announce() -> None:
         with builder.when(machine.thread_index().eq(0)):
-            # After a loop here, ptxas would take the whole tile for divergent.
+            # # This takes no loop, after which ptxas would treat the whole tile as divergent.
             seat = memory.first_seat()
             word.store(index=builder.update_if(seat.ne(NO_SEAT), lambda: draw(seat), [index])[0])
 

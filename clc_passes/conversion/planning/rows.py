@@ -1,18 +1,18 @@
-"""The tiles as rows of equal cost. A cost often ignores an axis of the grid, such as the head."""
+"""Groups tiles into *rows* of equal cost. A cost often ignores an axis, such as the head."""
 
 import math
 
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import constant
 from ..orders import TileOrder
-from .costs import Costs, Evaluation
+from .costs import CostModel, Evaluation
 from .lanes import Lanes
 
 
 class Rows:
     """A tile's index is `(outer * count + row) * inner_count + inner`, and its cost its row's."""
 
-    def __init__(self, costs: Costs, order: TileOrder) -> None:
+    def __init__(self, costs: CostModel, order: TileOrder) -> None:
         self._costs, self._order, self._space = costs, order, order.space
         self._builder = costs.language.builder
         axes = order.axes_behind(costs.axes)
@@ -25,7 +25,7 @@ class Rows:
             self.count = is_flat.select(self._space.extent(0), self.count)
             self.outer_count = is_flat.select(self._space.extent(1), 1)
         self.copies = self.inner_count * self.outer_count
-        """The tiles in each row."""
+        """The number of tiles in each row."""
 
     def _size(self, axes: range) -> Expr:
         size = self._builder.const(1)
@@ -42,7 +42,7 @@ class Rows:
         return self._order.tile_of(position)
 
     def cost(self, row: Expr) -> Expr:
-        """That of the first block, where a tile is a cluster."""
+        """The cost of the row's tiles. Where a tile is a cluster, it is the first block's cost."""
         return Evaluation(self._costs, self._origin(row), self._space.grid_dim).cost()
 
     def steps(self, row: Expr, cost: Expr, lanes: Lanes) -> tuple[Expr, Expr]:
@@ -66,12 +66,12 @@ class Rows:
         return lanes.max(fewest ^ -1) ^ -1, lanes.max(most)
 
     def cost_below(self, end: Expr, row: Expr) -> Expr:
-        """0 for a row that is not below `end`."""
+        """The row's cost, or 0 if the row is not below `end`."""
         zero = self._builder.const(0)
         return self._builder.update_if(row < end, lambda: [self.cost(row)], [zero])[0]
 
     def parts(self, index: Expr, rows: Expr) -> Exprs:
-        """The outer, row and inner of an index into so many rows."""
+        """Split an index into `outer`, `row` and `inner`, for this number of rows."""
         rest, inner = divide(index, self.inner_count)
         return [*divide(rest, rows), inner]
 
@@ -80,7 +80,7 @@ class Rows:
 
 
 def divide(number: Expr, divisor: Expr) -> Exprs:
-    """The quotient and the remainder. A branch takes less time than a division."""
+    """Returns the quotient and remainder. It skips the slow division where the quotient is 0."""
 
     def in_full() -> Exprs:
         quotient = number // divisor

@@ -10,7 +10,7 @@ from .cuts import WHOLE_RANGE
 
 
 class Parts(NamedTuple):
-    """Of a range's `total` equal parts, those from `first` to before `end`."""
+    """A range is divided into `total` equal parts. These are the ones from `first` up to `end`."""
 
     total: Expr
     first: Expr
@@ -21,12 +21,8 @@ def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Build
     """The parts are equal, unless `cut` says where the first of two ends."""
     with builder.at(split):
         lo, hi, step = builder.wrap(split.operands)
-        steps, index, count = (
-            step_count(lo, hi, step),
-            parts.first.to(lo.type),
-            parts.total.to(lo.type),
-        )
-        end = parts.end.to(lo.type)
+        steps = step_count(lo, hi, step)
+        index, count, end = (it.to(lo.type) for it in (parts.first, parts.total, parts.end))
 
         def equal_parts() -> list[Expr]:
             each = steps // count
@@ -38,7 +34,7 @@ def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Build
             border = steps // whole * share + (steps % whole * share + whole // 2) // whole
             first = cut.ne(0).select(index * border, first)
             last = (cut.ne(0) & index.eq(0)).select(border, last)
-        # No `select` for the start, which would hide what it is a multiple of.
+        # # A `select` for the start would hide its alignment from the compiler.
         skipped = first * step
         bounds = lo + skipped, (last >= steps).select(hi, lo + last * step)
     replace_op(split, [it.value for it in bounds])

@@ -1,4 +1,4 @@
-"""A kernel's plan, as the loop's skeleton sees it: which tile and piece each unit is."""
+"""Connects a plan to the loop. A scheduler hands out *units*: whole tiles, or pieces of tiles."""
 
 import functools
 import math
@@ -32,7 +32,7 @@ _UNIT_BYTES = 32
 
 @dataclass(frozen=True)
 class _Found:
-    """A unit, as all threads of a role know it."""
+    """A unit, once it is known to all threads of a role."""
 
     exists: Expr
     tile: Callable[[], Exprs]
@@ -47,7 +47,7 @@ class Units:
         self, kernel: PersistentKernel, chosen: ChosenPlan, machine: Machine, memory: PlanMemory,
         order: TileOrder, repeats: bool, state_offset: int,
     ) -> None:  # fmt: skip
-        """`order` is that of the logical grid, which tiles of like cost keep."""
+        """`order` is the logical grid's order, which tiles of similar cost keep."""
         self.chosen, self.machine, self.memory, self.order = chosen, machine, memory, order
         self._builder, self.repeats, self.state_offset = machine.builder, repeats, state_offset
         # Roles have no barrier of their own, so there each warp finds the unit by itself.
@@ -57,8 +57,8 @@ class Units:
         is_plain_block = not (repeats or warps) and machine.cluster_blocks == 1
         has_extra_blocks = plan.splits and (plan.sorts or plan.slot_bytes > 0)
         self._is_placed = is_nvidia and is_plain_block and has_extra_blocks
-        self._ticket_offset = state_offset + ANSWER_BYTES * bool(plan.slot_bytes)
-        self._unit_offset = self._ticket_offset + TICKET_BYTES * self._is_placed
+        self._ticket_offset = state_offset + (ANSWER_BYTES if plan.slot_bytes else 0)
+        self._unit_offset = self._ticket_offset + (TICKET_BYTES if self._is_placed else 0)
         self.state_end = self._unit_offset
         if chosen.plan.sorts:
             self.state_end += _UNIT_BYTES * (max(warps, default=0) + 1)
@@ -72,7 +72,7 @@ class Units:
         return self._last_wave(index)
 
     def _uniform(self, value: Expr) -> Expr:
-        """Otherwise ptxas takes the whole tile for divergent, and uses no uniform registers."""
+        """Mark a value as uniform, or ptxas treats the whole tile as divergent."""
         machine = self.machine
         has_whole_warps = math.prod(machine.block or [1]) % machine.target.warp_size == 0
         return machine.warp_uniform(value) if has_whole_warps else value
@@ -91,7 +91,7 @@ class Units:
         if chosen.plan.slot_bytes:
             (owner,) = machine.step("owner", lambda: [memory.first_owner(needs_seat)])
         (steps,) = machine.step("steps", measure)
-        wave = LastWave(tiles, shares, steps, chosen.pace, machine.cluster_blocks > 1)
+        wave = LastWave(tiles, shares, steps, chosen.timing, machine.cluster_blocks > 1)
         unit, seat = wave.unit(index), zero
         if chosen.plan.slot_bytes:
 
@@ -178,14 +178,14 @@ class Units:
 
 
 class PlannedOrder(TileOrder):
-    """For one role. The scheduler's tiles are the plan's units."""
+    """The order of one role, in which the scheduler's tiles are the plan's units."""
 
     def __init__(self, units: Units, role: Role, pieces: SplitAndJoin) -> None:
         super().__init__(units.order.space)
         self._units, self._role, self._pieces = units, role, pieces
 
     def locate(self, origin: Exprs) -> Located:
-        """It also lowers the role's split and join, for the unit's piece."""
+        """Find the unit at `origin`, and lower the role's split and join for its piece."""
         machine = self._units.machine
         found = self._units.find(self._role, origin[0] // machine.cluster[0])
         self._lower_pieces(found)
@@ -193,11 +193,8 @@ class PlannedOrder(TileOrder):
 
     def _lower_pieces(self, found: _Found) -> None:
         units, role, split, join = self._units, self._role, self._pieces.split, self._pieces.join
-        machine, builder, language = (
-            units.machine,
-            units.machine.builder,
-            units.chosen.costs.language,
-        )
+        machine, language = units.machine, units.chosen.costs.language
+        builder = machine.builder
         is_invariant, piece = units.chosen.plan.batch_invariant, found.piece
         for op in descendants(role.loop):
             if op.name == PIECE_ID.name:

@@ -1,4 +1,4 @@
-"""A counter in global memory, claimed in batches that are sized by measured time."""
+"""The `atomic` strategy: workers claim batches of tiles from a counter in global memory."""
 
 from ...ir.builder import Expr, Exprs
 from .base import MoreFollow, RunTile, State

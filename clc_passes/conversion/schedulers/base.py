@@ -17,13 +17,13 @@ from .counter import TileCounter, worker_count
 from .tile_space import TileSpace
 
 State: TypeAlias = dict[str, Expr]
-"""A thread's view of the schedule, as named i32s. Those that `first` gives go round the loop."""
+"""A thread's view of the schedule, as named i32s. The loop carries those that `first` returns."""
 
 MoreFollow: TypeAlias = Callable[[], Expr]
-"""Emits whether a claim has more tiles. It is asked after the tile, to hold no register in it."""
+"""Emits whether a claim has more tiles. It is called after the tile, to save a register."""
 
 RunTile: TypeAlias = Callable[[Exprs, Exprs, MoreFollow | None], Exprs]
-"""Emits the body, from a tile's origin and the carried values. Gives the next carried values."""
+"""Emits the body, from a tile's origin and the carried values. Returns the next carried values."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class Scheduler(abc.ABC):
     """The barrier that must follow `init`."""
     barrier_after_begin = False
     barrier_before_claim = False
-    """Block barriers after `begin`, and before `after_tiles`."""
+    """These two ask for a block barrier after `begin`, and before `after_tiles`."""
     barrier_before_decode = False
     barrier_after_decode = False
-    """Block barriers that each claim needs. Either one also ends the tile before it."""
+    """These two ask for a block barrier at each claim. Either one also ends the tile before it."""
 
     def __init__(self, setting: SchedulerSetting, role: Role) -> None:
         self.setting = setting
@@ -80,7 +80,7 @@ class Scheduler(abc.ABC):
         """Prepare the shared state that depends on the number of tiles."""
 
     def before_tiles(self, state: State) -> State:
-        """Make an early request. Gives what changes in the state."""
+        """Make an early request. Returns what changes in the state."""
         return {}
 
     def run_tiles(self, state: State, carried: Exprs, run_tile: RunTile) -> Exprs:
@@ -88,7 +88,7 @@ class Scheduler(abc.ABC):
         return run_tile([state[axis] for axis in "xyz"], carried, None)
 
     def after_tiles(self, state: State) -> State:
-        """Make a late request, and wait for the response. Gives what changes in the state."""
+        """Make a late request, and wait for the response. Returns what changes in the state."""
         return {}
 
     def decode(self, state: State) -> tuple[Expr, State]:

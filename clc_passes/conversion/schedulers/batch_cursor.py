@@ -1,4 +1,4 @@
-"""The issuer's way through the batches that it claims, a segment at a time."""
+"""Walks through the batches that the issuer claims, one segment at a time."""
 
 from typing import NamedTuple
 
@@ -35,10 +35,10 @@ def single_tile(space: TileSpace, index: Expr) -> Segment:
 
 
 class BatchCursor:
-    """It lives in shared memory, and only the issuer touches it.
+    """The cursor lives in shared memory, and only the issuer touches it.
 
-    So do the launch's constants. Compilers would hold what follows from them in every thread's
-    registers, all through the tiles.
+    The launch's constants are kept there too. Otherwise compilers would keep values derived from
+    them in every thread's registers, throughout the tiles.
     """
 
     def __init__(self, machine: Machine, policy: BatchPolicy, state_offset: int) -> None:
@@ -49,7 +49,7 @@ class BatchCursor:
         """How far apart a segment's tiles lie."""
 
     def start(self, space: TileSpace, counter: TileCounter) -> None:
-        """A worker's first tile counts as a batch of one. The counter stands for the others."""
+        """A worker's first tile counts as a batch of one. The counter hands out the other tiles."""
         workers = worker_count(self._machine)
         tiles = space.size().max(workers) - workers
         longest = self._policy.longest_batch(tiles, workers)

@@ -9,7 +9,7 @@ from ...ir.builder import Expr
 from . import spread
 
 _NVIDIA_BATCH_CYCLES = 6144
-"""Three to four microseconds."""
+"""This is three to four microseconds."""
 _AMD_BATCH_NS = 4000
 _MAX_GROWTH = 16
 _SHARE_IN_SIXTEENTHS = 5
@@ -61,10 +61,10 @@ class BatchPolicy:
 
 
 def choose_batch_policy(options: LoopOptions, target: Target, costs: CostHints) -> BatchPolicy:
-    """Equal tiles can take long batches, which spares the counter.
+    """Give equal tiles long batches, which spares the counter.
 
-    But a tile that returns at once, as in ragged attention, says nothing of its neighbours, which
-    may be the heaviest of all.
+    Uneven tiles get short, spread-out batches. A tile that returns at once, as in ragged attention,
+    may have the heaviest tiles of all as its neighbours.
     """
     budget = _AMD_BATCH_NS // target.tick_ns if target.vendor == "amd" else _NVIDIA_BATCH_CYCLES
     cap = options.max_batch or MAX_BATCH

@@ -21,17 +21,17 @@ def worker_count(machine: Machine) -> Expr:
 
 
 class TileCounter:
-    """Two 32-bit words: the values drawn, and the workers that are done.
+    """A counter has two 32-bit words: the number of values drawn, and the workers that are done.
 
-    They need no fence. A worker signs off only for what its last draw returned, so that draw cannot
-    see the zero that the last worker stores.
+    They need no fence. A worker signs off only after its last draw has returned, so that draw
+    cannot see the zero that the last worker stores.
 
-    If the address has `MAY_OVERLAP_BIT`, each seat has such a counter. An execution that gets no
-    seat falls back on a fixed stride.
+    A captured launch has one counter for each seat (see `seats`). An execution that gets no seat
+    falls back on a fixed stride.
 
-    The issuer keeps its *source* in shared memory: the counter's address, or else `_STRIDING` with
-    the next value to give in the high half. Beside it lie the number of workers, and that of
-    the launch's draws if it is known.
+    The issuer keeps its *source* in shared memory. That is the counter's address, or else
+    `_STRIDING` with the next value in the high half. Next to it are the number of workers, and the
+    launch's number of draws if that is known.
     """
 
     STATE_BYTES = 16
@@ -130,7 +130,7 @@ def _striding_from(index: Expr) -> Expr:
 
 
 def is_striding(source: Expr) -> Expr:
-    """If so, a draw can claim only one value."""
+    """Whether the worker uses a fixed stride, in which case a draw claims only one value."""
     return (source.to("i32") & _STRIDING).ne(0)
 
 

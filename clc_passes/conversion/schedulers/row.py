@@ -1,4 +1,4 @@
-"""The innermost loop of the software schedulers: over tiles of one row, so it only counts x."""
+"""The software schedulers' innermost loop, over the tiles of one row. Only x changes in it."""
 
 import functools
 from collections.abc import Callable
@@ -36,6 +36,6 @@ def loop_over_row(
 
 
 def _step(x: Expr, stride: Expr | int) -> Expr:
-    """Knowing that it cannot wrap, LLVM can step the tile's addresses along with it."""
+    """The addition is marked as not wrapping, so that LLVM can step the addresses along with x."""
     operands = [x, x.builder.coerce(stride)]
     return x.builder.expr("arith.addi", operands, x.type, overflowFlags="#arith.overflow<nuw>")

@@ -81,7 +81,7 @@ class HalvingScheduler(CounterScheduler):
         self.in_issuer(draw)
 
     def _slot(self, claim_number: Expr) -> Expr:
-        """Two are used in turn, so that one barrier for each claim is enough."""
+        """Two slots are used in turn, so that one barrier for each claim is enough."""
         return self.builder.offset(self.machine.state_address(), (claim_number & 1) * 4)
 
     def _run(self, ticket: Expr) -> tuple[Expr, Expr]:
@@ -104,7 +104,7 @@ def _loop_over_column(
     run_tile: RunTile,
     before_last: Callable[[], None] | None = None,
 ) -> Exprs:
-    """Emit the tiles of one column from `first` to `end`, with a step `before_last` of them."""
+    """Emit a loop over one column from `first` to `end`. `before_last` precedes its last tile."""
     builder, machine, space = scheduler.builder, scheduler.machine, scheduler.space
     stride = scheduler.stride()
     # It counts rows, since the bound is signed and an index past the last tile may not fit.

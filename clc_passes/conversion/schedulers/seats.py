@@ -1,7 +1,8 @@
-"""Keeps the counters of a graph's executables apart, since those may overlap.
+"""Gives each executable of a captured graph its own counters, since executables may overlap.
 
-A line has `SEATS` seats, each of which ends in its owner's id. An execution takes the first seat
-that is free or its own, and never gives it up, so all of its blocks come to the same one.
+A *seat* is a counter followed by the id of the executable that owns it. A cache line has `SEATS` of
+them. An execution takes the first seat that is free or its own, and never gives it up, so all of
+its blocks find the same one.
 """
 
 from ...contract.convention import COUNTER, COUNTER_BYTES
@@ -19,7 +20,7 @@ def owner_address(line: Expr, seat: Expr) -> Expr:
 
 
 def own_id(machine: Machine) -> Expr | None:
-    """Never 0, which marks a free seat."""
+    """The execution's id. It is never 0, which marks a free seat."""
     execution = machine.execution_id()
     return None if execution is None else execution.to("i64") + 1
 

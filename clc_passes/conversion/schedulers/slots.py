@@ -99,7 +99,7 @@ class SingleSlot:
         """In every reader, after a success: the response is in registers."""
 
     def drain(self, claim_number: Expr) -> None:
-        """In the issuer, after the failure: outlive the remote readers' traffic to this block."""
+        """In the issuer, after the failure: wait until no other block will access this one."""
 
 
 class Ring(SingleSlot):

@@ -17,7 +17,7 @@ def table_rows(tiles: Expr, max_batch: int) -> Expr:
 
 
 def spread(index: Expr, tiles: Expr, rows: Expr) -> list[Expr]:
-    """The tile at the counter's `index`, and how many its column has from there on."""
+    """Returns the tile at the counter's `index`, and the tiles left in its column."""
     builder = index.builder
     unmoved = [index, builder.const(1)]
 

@@ -1,4 +1,4 @@
-"""All work is on a copy of the kernel, which takes the kernel's place once its cut is proved."""
+"""Tries a cut on a copy of the kernel. The copy replaces the kernel once the cut is proved."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ class Attempt:
         return [op for op in descendants(self.kernel) if op.name == LOOP.name]
 
     def tile(self, role: int = 0) -> TileAnalysis:
-        """Analysed afresh."""
+        """Analyse the role's tile as it is now."""
         return TileAnalysis(self.kernel, self.roles[role], self.warp_size, self.language.can_copy)
 
     def prepared_tile(self, role: int = 0) -> TileAnalysis:

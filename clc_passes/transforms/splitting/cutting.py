@@ -1,4 +1,4 @@
-"""Cuts a row of loops: proves that it may, and then emits the split, the starts and the join."""
+"""Cuts consecutive loops: proves the cut right, then emits the split, the starts and the join."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -28,13 +28,13 @@ class Proof:
     folds: Folds
     deferred: list[Operation]
     condition: Term
-    """Under which the loop's stores are apart."""
+    """The condition under which different iterations store to different places."""
     differs_by_thread: bool
     needs_join: bool
 
 
 def prove(tile: TileAnalysis, reduction: Reduction, floor: float | None = None) -> Proof:
-    """`floor` is for a `combine` of the kernel's own."""
+    """Prove that the loops may be cut, or raise. `floor` is that of the kernel's own `combine`."""
     loops = [it.carried.loop for it in reduction.loops]
     first, bounds = loops[0], [it for loop in reduction.loops for it in loop.carried.bounds]
     order.check_guards(tile, first)
@@ -161,7 +161,7 @@ def _split(
 
 
 def finish(split: Operation, join: Operation, per_piece: Container[int] = ()) -> None:
-    """Nothing but the join passes from a piece to the rest of the tile."""
+    """Make sure that only the join passes values from a piece to the rest of the tile."""
     *ops, end = ops_of(join.block)
     span, rest = ops[ops.index(split) + 1 : ops.index(join)], ops[ops.index(join) + 1 :]
     used = [it for op in (*rest, end) for it in captured(op)]

@@ -1,7 +1,8 @@
-"""Keeps a whole tile's writes where the kernel has them.
+"""Keeps a whole tile's writes in the order that the kernel has them.
 
-A cut tile does those before the loop after its join. That is right only if the parameters are
-apart. A launch in which they overlap has whole tiles, so these must keep the kernel's own order.
+In a cut tile, the writes that precede the loop move to after the join. That is right only if the
+parameters do not overlap. A launch in which they do has only whole tiles, so whole tiles must keep
+the kernel's own order.
 """
 
 from ...analysis.cuts.refusal import CannotCutError
@@ -18,7 +19,7 @@ from .guards import guarded
 def keep_for_whole_tiles(
     tile: TileAnalysis, loops: list[Operation], deferred: list[Operation]
 ) -> list[Operation]:
-    """Gives the ops that are to be moved after the join, in place of the `deferred` ones."""
+    """Returns the ops that are to be moved after the join, in place of the `deferred` ones."""
     footprints = tile.footprints
     if not (footprints.assumed_apart and any(map(footprints.global_writes, deferred))):
         return deferred
@@ -41,7 +42,7 @@ def keep_for_whole_tiles(
 def _in_both_places(
     op: Operation, loop: Operation, pure: list[Operation], early: Copies
 ) -> Operation:
-    """Copy `op` for a whole tile. Gives a branch that runs it in a cut one, and has its results."""
+    """Copy `op` for a whole tile. Returns a branch that runs it in a cut one, with its results."""
     builder = Builder.before(op)
     piece = builder.expr(PIECE_ID.name, [], "i32")
     inputs, copy = makers(captured(op), pure), builder.copy(op, [])

@@ -44,7 +44,7 @@ def move_after(anchor: Operation, ops: Sequence[Operation]) -> None:
 
 
 def named_like(op: Operation, name: str) -> str:
-    """An op's name, as opaque as `op` is."""
+    """Spell `name` as an opaque op's name if `op` is opaque."""
     return op.name.removesuffix(own_name(op)) + name
 
 
@@ -57,14 +57,14 @@ def replace_uses(ops: Iterable[Operation], copies: Copies) -> None:
 
 
 def copy_ops(builder: Builder, ops: Iterable[Operation], copies: Copies) -> None:
-    """Adds the results to `copies`."""
+    """Copy the ops, and record the copies of their results in `copies`."""
     for op in ops:
         replace_uses([copy := builder.copy(op, [])], copies)
         copies.update(zip(unwrapped(op.results), unwrapped(copy.results), strict=True))
 
 
 def makers(values: Iterable[Value], among: Sequence[Operation]) -> list[Operation]:
-    """Those of a block's ops that `values` are computed by, in order."""
+    """The ops in `among` that compute `values`, in order."""
     needed, found = set(values), []
     for op in reversed(among):
         if not needed.isdisjoint(unwrapped(op.results)):
@@ -100,7 +100,7 @@ def arms_of(branch: Operation) -> list[Block]:
 
 
 class Part:
-    """The least of an `scf.if` or an `scf.for` that gives some of its results."""
+    """The smallest slice of an `scf.if` or an `scf.for` that computes some of its results."""
 
     def __init__(self, op: Operation, results: Iterable[Value]) -> None:
         self._op, self._needed = op, set[Value]()
@@ -136,12 +136,12 @@ class Part:
 
     @property
     def ops(self) -> list[Operation]:
-        """Those inside that it keeps, less the branches and counted loops themselves."""
+        """The inner ops that the slice keeps, without the branches and counted loops themselves."""
         inside = (it for it in descendants(self._op) if own_name(it) not in ("scf.if", "scf.for"))
         return [it for it in inside if not self._needed.isdisjoint(unwrapped(it.results))]
 
     def copy(self, builder: Builder, change: Callable[[Operation], None] | None = None) -> Copies:
-        """Gives what stands for each result. `change` is called with the copy."""
+        """Emit the slice, and return the copy of each result. `change` is called with the copy."""
         copies: Copies = {}
         new = self._copy(builder, self._op, copies)
         if change is not None:

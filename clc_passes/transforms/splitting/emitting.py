@@ -49,7 +49,7 @@ def splat(builder: Builder, scalar: Value, like: Type) -> Value:
 
 
 def convert(builder: Builder, value: Value, element: str) -> Value:
-    """Between floats, or between signed integers."""
+    """Convert between float types, or between signed integer types."""
     own, type_ = element_type(value), with_element(builder, value.type, element)
     if own == element:
         return value

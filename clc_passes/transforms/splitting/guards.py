@@ -27,9 +27,9 @@ _DIVISIONS = ("div", "rem")
 
 
 def sink_a_guard(tile: TileAnalysis, language: Language) -> bool:
-    """Turn `if c: loop` into a loop that has no rounds unless `c`. Says whether it found one.
+    """Turn `if c: loop` into a loop with no iterations unless `c`. Returns whether it found one.
 
-    That puts the loop in a row with its neighbours, and lets all threads get to the join.
+    The loop is then consecutive with its neighbours, and all threads reach the join.
     """
     loops = working_loops(tile)
     for branch in (it.parent for it in loops if own_name(it.parent) == "scf.if"):
@@ -108,7 +108,10 @@ def _sink(
 def _in_a_row(
     tile: TileAnalysis, one: Value, other: Value, first_arm: list[Operation], starts: Copies
 ) -> Value | None:
-    """A loop without rounds gives its start. So if two arms start alike, one feeds the other."""
+    """Chain the loops of two arms that start from the same values.
+
+    The loop of the arm that is not taken has no iterations, so it passes those values on.
+    """
 
     def trace(value: Value, is_first: bool) -> list[Value]:
         found = [value]

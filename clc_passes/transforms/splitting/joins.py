@@ -39,7 +39,7 @@ def start_tracks(
 def carry_flags(
     tile: TileAnalysis, reduction: Reduction, folds: Folds, language: Language
 ) -> tuple[list[Operation], dict[Term, Value]]:
-    """Gives the loops, remade where they carry flags too, and each state's last value."""
+    """Remake the loops that must also carry flags. Returns them, and each state's last value."""
     tracks, loops, ends = reduction.tracks, [], dict[Term, Value]()
     shapes = {it: tracks[it.detail[0].track].start.type for it in folds.flags}
     for number, loop in enumerate(reduction.loops):
@@ -79,7 +79,7 @@ def join_tracks(
     last: Operation,
     location: Location | None,
 ) -> Operation:
-    """After `last`. Only the values that are used later are joined, with those that they need."""
+    """Emit the join after `last`. It takes only the values used later, and those that they need."""
     wanted = [own for own, it in ends.items() if users(it)]
     while more := [it for it in ends if it not in wanted and folds.needs(wanted, it)]:
         wanted += more
@@ -105,7 +105,7 @@ def join_tracks(
 
 
 def _reduced(value: Value, operator: str, last: Operation) -> tuple[Value, Operation]:
-    """Lanes that the same operator goes on to reduce are joined after that, to store less."""
+    """Reduce a tensor before the join if the same operator does so afterwards, to store less."""
     ops: list[Operation] = []
     found, end = (value, last), value
     while (

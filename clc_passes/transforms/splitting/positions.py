@@ -17,7 +17,7 @@ def trips(start: Expr, end: Expr, step: Expr) -> Expr:
 def moved(
     tile: TileAnalysis, place: Operation, start: Value, steps: list[Increment], rounds: Expr
 ) -> Value:
-    """Emitted before `place`. The products keep what the amounts are multiples of."""
+    """Emit `start` moved on by `rounds` steps, before `place`. Its alignment stays known."""
     emitter = Emitter(tile, place, {})
     builder, value = emitter.builder, start
 
@@ -39,7 +39,7 @@ def moved(
 def start_positions(
     tile: TileAnalysis, loop: CutLoop, op: Operation, first: Value, skipped: Expr
 ) -> None:
-    """Give a loop over a piece the positions that the rounds from `first` up to it leave."""
+    """Start a piece's pointers and counters where the skipped iterations would leave them."""
     starts = unwrapped(op.operands)[BOUNDS:]
     if loop.replayed:
         builder = Builder.before(op)

@@ -24,7 +24,7 @@ _JUMPS = ("cf.br", "cf.cond_br", "llvm.br", "llvm.cond_br")
 
 
 def count_a_while(tile: TileAnalysis, language: Language) -> bool:
-    """Turn `while i < n: ...; i += step` into a counted loop. Says whether it found one."""
+    """Turn `while i < n: ...; i += step` into a counted loop. Returns whether it found one."""
     for loop in (op for op in descendants(tile.loop) if own_name(op) == "scf.while"):
         head, body = (it.blocks[0] for it in loop.regions)
         *ops, end = ops_of(head)
@@ -85,7 +85,7 @@ def _to_counted(loop: Operation, bounds: list[Value], language: Language) -> Non
 
 def merge_a_late_block(tile: TileAnalysis, language: Language) -> bool:
     """Turn a jump that follows a loop, and leads to the tile's end, into straight code or an
-    `scf.if`. So a late `return` becomes a guard. Says whether it found one."""
+    `scf.if`. So a late `return` becomes a guard. Returns whether it found one."""
     region = tile.loop.regions[0]
     blocks = [tile.within(it)[-1].block for it in working_loops(tile)]
     for block in (it for own in blocks for it in (own, *blocks_after(own))):
@@ -116,7 +116,7 @@ def merge_a_late_block(tile: TileAnalysis, language: Language) -> bool:
 
 
 def _copy_block(builder: Builder, block: Block, arguments: list[Value]) -> list[Value]:
-    """Gives what it yields."""
+    """Copy a block's ops, and return the values that it yields."""
     *ops, end = ops_of(block)
     copies = dict(zip(unwrapped(block.arguments), arguments, strict=False))
     copy_ops(builder, ops, copies)
@@ -125,7 +125,7 @@ def _copy_block(builder: Builder, block: Block, arguments: list[Value]) -> list[
 
 def isolate_a_bound(tile: TileAnalysis, language: Language) -> bool:
     """Where a bound or a guard comes out of a branch or a loop that also does other work, give it
-    a copy with only its own ops, which a plan can run. Says whether it found one."""
+    a copy with only its own ops, which a plan can run. Returns whether it found one."""
     loops = working_loops(tile)
     pending = [it for loop in loops for it in unwrapped(loop.operands)[:BOUNDS]]
     pending += [it for loop in loops for it in tile.conditions_of(loop.block)]

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
 
 
 class Ranges:
-    """Of loops in a row."""
+    """The ranges of consecutive loops, which are split as one."""
 
     def __init__(self, loops: Sequence[Operation], location: Location | None) -> None:
         self._loops, self._builder = loops, Builder.before(loops[0])
@@ -59,7 +59,10 @@ class Ranges:
         return Piece(split, start.eq(0).value, skipped)
 
     def split_first_threads_rounds(self) -> Piece:
-        """Each thread has its own bounds. The last piece takes any rounds beyond the first's."""
+        """Split a loop whose bounds differ by thread, using the first thread's trip count.
+
+        The last piece takes any further iterations that other threads have.
+        """
         builder, ((first, last, step),) = self._builder, self._bounds
         count = trips(*(_in_first_thread(builder, it.value) for it in (first, last, step)))
         count = count.to(self._type)

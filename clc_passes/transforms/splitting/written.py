@@ -1,5 +1,8 @@
-"""Proves written splits. A kernel means what its whole tiles compute, so a split is derived afresh
-from that where it can be. The others are proved as they are written."""
+"""Proves the splits that authors write by hand.
+
+A kernel means what its whole tiles compute. So where possible, the written split is removed and a
+new one is derived. The other splits are proved as they are written.
+"""
 
 import dataclasses
 from collections.abc import Container
@@ -38,7 +41,7 @@ from .positions import start_positions
 
 
 def remove_pieces(op: Operation, language: Language) -> None:
-    """Leave what a whole tile runs."""
+    """Remove the split and the join, which leaves the code that a whole tile runs."""
     for found in [it for it in descendants(op) if it.name in (SPLIT_RANGE.name, JOIN_PIECES.name)]:
         _bypass(found, unwrapped(found.operands), language)
 
@@ -189,7 +192,8 @@ def _cut_with_own_combine(
     language: Language,
     written: cutting.Written,
 ) -> bool:
-    """Where it takes just the loop's own values. Says whether it does."""
+    """Use the kernel's own `combine` if it takes just the loop's results. Returns whether it
+    did."""
     combine, operands = Combine(tile, join), unwrapped(join.operands)
     if combine.only_adds or join.block != row[0].block or not row[-1].is_before_in_block(join):
         return False
@@ -240,7 +244,7 @@ def _cut_with_derived_join(
 
 
 def _lifter_after(tile: TileAnalysis, proof: cutting.Proof) -> tuple[Lifter, list[object]]:
-    """For what follows the loops, with the tracks that are sums."""
+    """Returns a lifter for the code after the loops, and the tracks that are sums."""
     tracks = proof.reduction.tracks
     sums: list[object] = [
         at for at, it in enumerate(tracks) if proof.folds.operators.get(it.state) == "add"
@@ -249,7 +253,7 @@ def _lifter_after(tile: TileAnalysis, proof: cutting.Proof) -> tuple[Lifter, lis
 
 
 def _check_adds_sums(tile: TileAnalysis, proof: cutting.Proof, combine: Combine) -> None:
-    """A join that adds what is no sum shows a mistake, though its derived one would be right."""
+    """Refuse a join that adds values which are not sums, as that shows the author's mistake."""
     lifter, sums = _lifter_after(tile, proof)
     pairs = zip(unwrapped(combine.join.operands), unwrapped(combine.join.results), strict=True)
     for position, (operand, result) in enumerate(pairs):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.conversion.renewal import Renewal
+from clc_passes.conversion.renewal import MbarrierRenewal
 from clc_passes.sim import RuleError
 
 TILES, THREADS = 9, 64
@@ -101,7 +101,7 @@ def test_the_mlir_simulator_takes_it_too():
 
 
 def test_the_checker_would_see_a_missing_invalidation(monkeypatch):
-    monkeypatch.setattr(Renewal, "invalidate", lambda *_: None)
+    monkeypatch.setattr(MbarrierRenewal, "invalidate", lambda *_: None)
     with pytest.raises(RuleError, match="mbarrier"):
         check(compiled(SET_UPS["one thread"]))
 

@@ -20,7 +20,7 @@ FORMS = {
     "block": {"threads": 2},
     "pair": {"threads": 2, "is_wide": True},
     "cluster": {"threads": 2, "cluster": 2},
-    "census": {"threads": 4, "is_ragged": True},
+    "histogram": {"threads": 4, "is_ragged": True},
     "tickets": {"threads": 2},
     "role": {"threads": 32, "options": "warps = array<i32: 0, 1>"},
 }
@@ -55,10 +55,10 @@ def with_mutants(name):
     pipeline.lower(module, TARGET, "grid")
     [kernel] = kernels_in(module)
     ops, mutants = descendants(kernel), []
-    # Tickets and a census each end at a barrier. The join follows.
+    # Tickets and a histogram each end at a barrier. The join follows.
     ends = [at + 1 for at, op in enumerate(ops) if op.name.startswith("nvvm.barrier")]
     parts = {"tickets": ops[: ends[0]], "cluster": ops, "role": ops} if ends else {name: ops}
-    for op in ops[ends[0] : ends[1]] if name == "census" else parts.get(name) or ops[ends[0] :]:
+    for op in ops[ends[0] : ends[1]] if name == "histogram" else parts.get(name) or ops[ends[0] :]:
         line = (
             "" if len(op.regions) else op.get_asm(print_generic_op_form=True, use_local_scope=True)
         )

@@ -48,7 +48,7 @@ def run(kernel, lengths, grid=None, threads=2, **options):
     [("sm_90a", it) for it in ("grid", "atomic", "static", "clc-standin")]
     + [("sm_100a", "clc"), ("gfx942", "atomic")],
 )
-@pytest.mark.parametrize("copies", [1, 9], ids=["few rows", "a census"])
+@pytest.mark.parametrize("copies", [1, 9], ids=["few rows", "a histogram"])
 def test_ragged_ranges(target, strategy, copies, used_slots):
     kernel = build(target, strategy, threads=32)
     run(kernel, RAGGED + [7] * 8 * (copies - 1), threads=32, workers=9)

@@ -1,9 +1,10 @@
-"""Counts a launch's long rows by their cost, in the blocks that need the count.
+"""Builds a histogram of the costs of a launch's long rows, inside the launch itself.
 
-The rows are in chunks. A block claims chunks and counts them until none is left, and then waits for
-those that others have claimed. So it waits only for blocks that are running. Each chunk's counts go
-into the table, where they later lead to the row of a given rank. The last reader clears the
-counters. Every execution writes the same counts.
+The rows are divided into chunks. A block that needs the histogram claims chunks and counts them
+until none is left. It then waits for the chunks that others have claimed, so it waits only for
+blocks that are running. Each chunk's counts go into the table, where they are later used to find
+the row of a given rank. The last reader clears the counters. Every execution of a launch writes the
+same counts, so executions may overlap.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from .rows import Rows
 _CLAIMED, _COUNTED, _READERS = 0, 4, 8
 _TOTALS, _LONGEST = 16, 16 + 4 * COST_CLASSES
 _HAS_LONG_ROWS = 1 << 16
-"""Added to `_COUNTED` for each chunk that has any."""
+"""This is added to `_COUNTED` for each chunk that has a long row."""
 _ALL_LONG = COST_CLASSES
 """The table's last column counts the long rows of every class."""
 _QUARTER_OCTAVE_SHIFT = 21
@@ -34,7 +35,7 @@ class Classes(NamedTuple):
     rows: Expr
 
 
-class Census:
+class Histogram:
     def __init__(
         self, memory: PlanMemory, lanes: Lanes, rows: Rows, tiles: Expr, seat: Expr
     ) -> None:
@@ -92,7 +93,7 @@ class Census:
                     memory.clear(self._counter(offset))
 
     def rank_of(self, row: Expr, threshold: Expr) -> Expr:
-        """How many long rows come before one."""
+        """The number of long rows that come before `row`."""
         builder, lanes, zero = self._builder, self._lanes, self._builder.const(0)
         chunk = row // self._chunk_rows
 
@@ -108,7 +109,7 @@ class Census:
         return lanes.sum(lanes.each(chunk * self._chunk_rows, row, in_chunks, add_row)[0])
 
     def row_of(self, class_: Expr, rank: Expr, threshold: Expr) -> tuple[Expr, Expr]:
-        """The row of a rank within its class, and its cost."""
+        """Find the row that has this rank within its class. Returns it and its cost."""
         builder, lanes, zero = self._builder, self._lanes, self._builder.const(0)
         span = (self._chunks + (_GROUPS - 1)) // _GROUPS
 
@@ -161,9 +162,8 @@ class Census:
                 return [pending ^ members, longest, rows + is_own.select(bit_count(members), 0)]
 
             pending = lanes.ballot(is_long)
-            return builder.repeat_while([pending, *classes], lambda it: it[0].ne(0), count_class)[
-                1:
-            ]
+            counted = builder.repeat_while([pending, *classes], lambda it: it[0].ne(0), count_class)
+            return counted[1:]
 
         longest, rows = lanes.each(start, end, [zero, zero], count_round)
         all_long = lanes.sum(rows)

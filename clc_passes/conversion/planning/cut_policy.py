@@ -1,4 +1,4 @@
-"""Decides which tiles to cut, from their costs. Each lane speaks for some tiles of one cost."""
+"""Decides which tiles to cut, from their costs. Each lane holds a group of tiles of one cost."""
 
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ _LARGEST_TERM = 2.0**26
 _SHARES_PER_SORTED_TILE = 16
 _WAVES_WITH_A_TAIL = 3
 _SHORTEST_TAIL = 12
-"""As a part of a wave."""
+"""A last wave counts as a tail only if it is more than one in this many of a full wave."""
 _FEWER_PIECES = 0.89
 _TRIES_IN_ONE_WAVE = 4
 _SORTED_WORK = 2
-"""A worker's sorted tiles need take only so many times as long as the longest."""
+"""Enough tiles are sorted to give each worker this many times the longest tile's work."""
 
 
 class Load(NamedTuple):
@@ -31,35 +31,43 @@ class Load(NamedTuple):
 
 class Cuts(NamedTuple):
     each: Expr
-    """The pieces of each of the lane's tiles."""
+    """The number of pieces for each of the lane's tiles."""
     first: Expr
     tiles: Expr
     pieces: Expr
-    """If those are all whole, so many `tiles` from `first` in the sorted order get `pieces`."""
+    """If `each` is 1, the `tiles` that start at `first` in the sorted order get this many
+    pieces."""
 
 
-class Sharing:
+class CutPolicy:
     def __init__(
-        self, lanes: Lanes, pace: cuts.Pace, shares: Shares, sm_count: Expr | None, splits: bool
+        self,
+        lanes: Lanes,
+        timing: cuts.TimeModel,
+        shares: Shares,
+        sm_count: Expr | None,
+        splits: bool,
     ) -> None:
-        self._lanes, self._pace, self._builder = lanes, pace, shares.count.builder
+        self._lanes, self._timing, self._builder = lanes, timing, shares.count.builder
         self._workers, self._is_forced, self._splits = shares.count, shares.are_cuts_forced, splits
         self._saturating = self._sm_count = self._workers
         if sm_count is not None:
-            self._saturating = self._workers.min(pace.saturating_blocks(sm_count))
+            self._saturating = self._workers.min(timing.saturating_blocks(sm_count))
             self._sm_count = sm_count
 
     def threshold(self, sample: Expr, weight: Expr, tiles: Expr) -> Expr:
-        """Tiles that cost no more run in their own blocks, at once. Each lane has the cost of one
-        sampled tile, which stands for `weight` of the `tiles`."""
-        lanes, short = self._lanes, self._pace.short_steps
+        """The cost up to which a tile runs at once, in its home block.
+
+        Each lane has the cost of one sampled tile, which represents `weight` of the `tiles`.
+        """
+        lanes, short = self._lanes, self._timing.short_steps
         # The longest is left out, as it may be a rare one.
         sample = lanes.index.ne(lanes.first(sample.eq(lanes.max(sample)))).select(sample, 0)
         longest, working = lanes.max(sample), lanes.count(sample.ne(0))
         is_even = lanes.count(sample.ne(0) & (sample + sample // 2 < longest)) * 4 <= working
         uneven = (self._share(sample, weight) // _SHARES_PER_SORTED_TILE).max(short)
         # Each sorted tile starts late, though the other blocks of its SM hide some of that.
-        delays = times(real(lanes.count(sample > uneven) * weight), self._pace.census_steps)
+        delays = times(real(lanes.count(sample > uneven) * weight), self._timing.histogram_steps)
         each = reciprocal(self._workers)
         delay = times(times(delays, each), times(real(self._sm_count), each))
         is_even |= rounded_down(delay) > longest // 4
@@ -74,7 +82,7 @@ class Sharing:
         return self._is_forced.eq(0).select(threshold, 0)
 
     def _leaves_idle(self, tiles: Expr) -> Expr:
-        """Whether about so many like tiles leave enough workers idle for cuts to pay."""
+        """Emit whether about this many equal tiles leave enough workers idle for cuts to pay."""
         waves, left = divide(tiles, self._workers)
         # A very short last wave may be only the estimate's error.
         has_tail = (left * 2 <= self._workers) & (left * _SHORTEST_TAIL > self._workers)
@@ -82,27 +90,27 @@ class Sharing:
         return waves.eq(0).select(is_sparse, has_tail & (waves < _WAVES_WITH_A_TAIL))
 
     def load_of(self, sample: Expr, weight: Expr, threshold: Expr) -> Load:
-        """An estimate for the tiles that are not long."""
+        """Estimate the load of the tiles that are below the threshold."""
         short = (sample <= threshold).select(sample, 0)
         return Load(self._lanes.count(short.ne(0)) * weight, self._share(short, weight))
 
     def sorted_copies(self, cost: Expr, tiles: Expr, longest: Expr, copies: Expr) -> Expr:
-        """Of so many `copies` of the rows, only the last need be sorted to even out the end."""
+        """How many of the last `copies` of the rows must be sorted to even out the launch's end."""
         ratio = times(real(longest * _SORTED_WORK), reciprocal(self._share(cost, tiles).max(1)))
         ratio = self._builder.expr("llvm.intr.minnum", [ratio, constant(self._builder, 1)], "f32")
         return rounded_down(times_plus(ratio, real(copies), 1)).min(copies)
 
     def may_cut(self, longest: Expr) -> Expr:
-        return (longest >= self._pace.least_to_cut) | self._is_forced
+        return (longest >= self._timing.least_to_cut) | self._is_forced
 
     def no_cuts(self) -> Cuts:
         zero, one = self._builder.const(0), self._builder.const(1)
         return Cuts(one, zero, zero, one)
 
     def cuts(self, cost: Expr, tiles: Expr, longest: Expr, others: Load, extra_units: Expr) -> Cuts:
-        """At most `extra_units` are added. A tile never has fewer pieces than a shorter one."""
-        lanes, none, most = self._lanes, self.no_cuts(), self._pace.most_pieces(cost)
-        if not self._pace.batch_invariant:
+        """Choose cuts that add at most `extra_units`. A longer tile never gets fewer pieces."""
+        lanes, none, most = self._lanes, self.no_cuts(), self._timing.most_pieces(cost)
+        if not self._timing.batch_invariant:
             most = self._is_forced.select(cuts.forced_pieces(cost), most)
         working = lanes.sum(cost.ne(0).select(tiles, 0))
         share = (self._share(cost, tiles) + others.share).max(1)
@@ -123,8 +131,11 @@ class Sharing:
     def _pieces(
         self, cost: Expr, tiles: Expr, most: Expr, share: Expr, room: Expr, extra_units: Expr
     ) -> Expr:
-        """They take about a share, if they then all start at once. Otherwise they take half of one,
-        which leaves small pieces to even out the end."""
+        """Choose the number of pieces for each lane's tiles.
+
+        A piece takes about a worker's share of the work if all pieces can then start at once.
+        Otherwise it takes half a share, so that small pieces even out the end.
+        """
         builder, per_share = self._builder, reciprocal(share)
         halves = times(per_share, 2)
 
@@ -142,21 +153,21 @@ class Sharing:
 
     def _fewest(self, most: Expr) -> Expr:
         """The fewest pieces that a tile may be cut into."""
-        if self._pace.batch_invariant:
+        if self._timing.batch_invariant:
             return (most + (CHUNKS_PER_PIECE - 1)) // CHUNKS_PER_PIECE
         return self._builder.const(1)
 
     def _tail(
         self, cost: Expr, working: Expr, others: Load, longest: Expr, most: Expr, extra_units: Expr
     ) -> Cuts:
-        """Like tiles that leave a short last wave have that wave cut."""
+        """Cut the last wave, if the tiles are about equal and that wave is short."""
         none, is_forced = self.no_cuts(), self._is_forced
         left = working % self._workers
         count = is_forced.select(working.min(cuts.FORCED_TILES), left)
         pieces = is_forced.select(
             most.min(cuts.FORCED_PIECES), most.min(self._workers // left.max(1))
         )
-        if self._pace.batch_invariant:
+        if self._timing.batch_invariant:
             pieces = pieces.max(self._fewest(most))
             count = is_forced.select(count.min(extra_units // (pieces - 1).max(1)), count)
         is_alike = self._lanes.ballot(cost.ne(0) & (cost * 2 < longest)).eq(0)
@@ -167,7 +178,7 @@ class Sharing:
         return none._replace(first=first, tiles=applies.select(count, 0), pieces=pieces)
 
     def _share(self, cost: Expr, tiles: Expr) -> Expr:
-        """The tiles' cost for each worker. The total may not fit in 32 bits."""
+        """The tiles' total cost divided by the workers. The total itself may not fit in 32 bits."""
         builder = self._builder
         each = times(reciprocal(self._workers), 2.0**_FRACTION_BITS)
         term = times(times(real(cost), real(tiles)), each)

@@ -8,6 +8,7 @@ import functools
 from typing import NamedTuple
 
 from ...dialect.kernel import block_size
+from ...dialect.loop import options_of
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
 from ..effects import OP_TABLE, Effect
@@ -17,6 +18,7 @@ from ..reductions import terms
 from ..reductions.carried import shape_of
 from ..reductions.polynomials import Monomial, Polynomial, as_term, expand
 from ..reductions.terms import FALSE, TRUE, Term, make
+from ..uniformity import Group
 from .reduction import CutLoop
 from .refusal import CannotCutError
 from .tile import TileAnalysis
@@ -192,7 +194,11 @@ class _Places:
     def _linear(self, term: Term) -> _Linear | None:
         moving = {it: self.moving(it) for it in terms.subterms(term) if it.operator == "value"}
         base, factors = Polynomial(), dict[object, Polynomial]()
-        known = {leaf: it for leaf, it in moving.items() if it is not None}
+        known = {
+            leaf: it
+            for leaf, it in moving.items()
+            if it is not None and not terms.is_narrow(leaf.type)
+        }
         for monomial, coefficient in expand(term, known).items():
             if not all(it is _ROUND or self._is_fixed(it) for it in monomial.atoms):
                 return None
@@ -236,8 +242,13 @@ class _Places:
         return all(map(self._carried.is_fixed, self._leaves(atom)))
 
     def _varies(self, atom: Term) -> bool:
-        is_own = any(map(self._tile.threads.differ_on, self._leaves(atom)))
-        return atom is _ROUND or bool(atom.axes) or is_own
+        """Whether it may differ between iterations, lanes or threads."""
+        if atom is _ROUND or atom.axes:
+            return True
+        threads, leaves = self._tile.threads, self._leaves(atom)
+        if options_of(self._tile.loop).warps:  # Only part of the block computes a role's values.
+            return any(map(threads.differ_on, leaves))
+        return not threads.agree_on(leaves, Group.BLOCK)
 
     def _extent(self, atom: Term) -> int | None:
         """Of a variable that counts from zero."""

@@ -109,24 +109,32 @@ class Reduction:
             raise self._is_a_scan(loop, position)
 
     def _can_replay(self, carried: Carried, position: int, steers: bool) -> bool:
-        """Whether that is cheap: it is last round's data, or an offset that scalars move."""
+        """Whether a piece can cheaply recompute the value that earlier iterations would leave.
+
+        It can for data that the previous iteration loaded, and for an offset that scalars advance.
+        """
         needed, footprints = carried.needed_by({position}), self._tile.footprints
         if users(carried.results[position]) or not users(carried.arguments[position]):
             return False
-        if not carried.sources(carried.updates[position]):
-            inputs = self._inputs(carried, needed)
-            return not any(
-                footprints.effects(it) & (Effect.WRITES | Effect.OBSERVES) for it in inputs
-            )
-        if not steers or any(holds_floats(carried.arguments[at]) for at in needed):
+        is_recurrence = bool(carried.sources(carried.updates[position]))
+        if is_recurrence and (
+            not steers or any(holds_floats(carried.arguments[at]) for at in needed)
+        ):
             return False
-        reads = [
-            it for it in self._inputs(carried, needed) if footprints.effects(it) & Effect.READS
-        ]
-        reads = [it for it in reads if not len(it.regions)]
-        are_scalars = not any(is_shaped(it) for op in reads for it in unwrapped(op.results))
-        is_part = len(reads) < len(footprints.accesses(carried.loop, Effect.READS)) or not reads
-        return are_scalars and is_part and all(map(self._tile.memory.is_global, reads))
+        inputs = self._inputs(carried, needed)
+        if any(footprints.effects(it) & (Effect.WRITES | Effect.OBSERVES) for it in inputs):
+            return False
+        reads = [it for it in inputs if footprints.effects(it) & Effect.READS]
+        # An earlier piece may already have overwritten what the replay would load.
+        if any(footprints.conflict(it, carried.loop) for it in reads):
+            return False
+        if not is_recurrence:
+            return True
+        loads = [it for it in reads if not len(it.regions)]
+        are_scalars = not any(is_shaped(it) for op in loads for it in unwrapped(op.results))
+        all_loads = footprints.accesses(carried.loop, Effect.READS)
+        saves_loads = not loads or len(loads) < len(all_loads)
+        return are_scalars and saves_loads and all(map(self._tile.memory.is_global, loads))
 
     def _inputs(self, carried: Carried, positions: set[int]) -> list[Operation]:
         def is_end(value: Value) -> bool:

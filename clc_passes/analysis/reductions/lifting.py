@@ -172,7 +172,7 @@ class Lifter:
             return terms.compare(_INTEGER_PREDICATES[code], left, right, code >= _FIRST_UNSIGNED)
         if operator == "fma":
             return make("add", make("mul", *inputs[:2]), inputs[2])
-        if operator == "resize_unsigned" and inputs[0].type != terms.BOOLEAN:
+        if operator == "resize_unsigned" and not terms.is_narrow(inputs[0].type):
             operator = "resize"
         # An attribute could turn a maximum into one that keeps NaNs, or change an offset's unit.
         unit = attribute(op, "elem_type")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from .terms import Term, constant, converted, is_float, make
+from .terms import Term, constant, converted, is_float, is_narrow, make
 
 _TOLERANCE = 4e-7
 """Kernels spell log2(e) to about this precision."""
@@ -142,6 +142,8 @@ def expand(term: Term, known: Mapping[Term, Polynomial] | None = None) -> Polyno
         operator, operands = term.operator, term.operands
         if term.number is not None and math.isfinite(term.number):
             return Polynomial.of(term.number)
+        if is_narrow(term.type):
+            return Polynomial.of(term)
         if operator in ("add", "sub", "offset"):
             left, right = map(visit, operands)
             if term.is_float and not known:

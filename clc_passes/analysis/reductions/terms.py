@@ -70,6 +70,11 @@ def is_float(type_: str) -> bool:
     return type_.startswith(("f", "bf", "tf"))
 
 
+def is_narrow(type_: str) -> bool:
+    """Whether it is an integer type that may wrap around. Those of 32 bits are taken not to."""
+    return type_.startswith("i") and type_[1:].isdecimal() and int(type_[1:]) < 32
+
+
 def _unique(operator: str, operands: tuple[Term, ...], type_: str, detail: Any) -> Term:
     key = operator, operands, type_, repr(detail) if operator == "constant" else detail
     return Term._known.get(key) or Term._known.setdefault(

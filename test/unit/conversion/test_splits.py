@@ -71,6 +71,17 @@ _DIAMOND = """
     cf.br ^last(%twice : i64)
   ^last(%chosen: i64):
 """
+_THREAD_INDEX_FROM_MEMORY = """
+    %slot = memref.alloca() : memref<index>
+    memref.store %t, %slot[] : memref<index>
+    %lane = memref.load %slot[] : memref<index>
+    scf.for %i = %c0 to %n step %c1 {
+      %at = arith.addi %i, %lane : index
+      %v = arith.index_cast %i : index to i64
+      memref.store %v, %out[%at] : memref<?xi64>
+      gpu.barrier
+    }
+"""
 CUT = {
     "a sum from seven": loop() + store(),
     "a maximum": loop(update="arith.maxsi %s, %v : i64") + store(),
@@ -113,6 +124,7 @@ def test_cut_tiles_give_what_whole_tiles_give(name):
         (loop(update="arith.subi %v, %s : i64") + store(), "%next =", "is not a sum"),
         (loop(load=_LOAD + store("%s")), "memref.store %s", "stores the running value"),
         (loop(load=_LOAD + store("%v")), "memref.store %v", "not proved to be apart"),
+        (_THREAD_INDEX_FROM_MEMORY, "memref.store %v", "not proved to be apart"),
         (loop("%c0 to %c4 step %c1") + store(), "scf.for", "only 4 rounds"),
         (returns_if("%t", "%c1") + loop() + store(), "scf.for", "only some threads"),
     ],

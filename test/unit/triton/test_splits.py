@@ -175,6 +175,20 @@ def stays_whole(x, offsets, out, HOW: tl.constexpr):
     elif HOW == "stride loop":
         for row in range(tl.program_id(0), hi, tl.num_programs(0)):
             tl.store(out + row * 32 + lanes, 1)
+    elif HOW == "differences in place":
+        previous = total
+        for row in range(lo, hi):
+            current = tl.load(x + row * 32 + lanes)
+            tl.store(x + row * 32 + lanes, current - previous)
+            previous = current
+    elif HOW == "truncated index":
+        for row in range(lo, hi):
+            tl.store(x + row.to(tl.uint8).to(tl.int32), row)
+    elif HOW == "wrapping counter":
+        slot = tl.zeros([], tl.int8)
+        for row in range(lo, hi):
+            tl.store(x + 128 + slot, row)
+            slot += 1
     elif HOW != "no loop":
         if HOW == "reduced bound":
             hi = tl.sum(tl.load(offsets + lanes))
@@ -193,6 +207,9 @@ def stays_whole(x, offsets, out, HOW: tl.constexpr):
     [
         ("decay", "total * 0.9", "`total` is not a sum"),
         ("scan", "lanes, total)", "stores the running value of `total`"),
+        ("differences in place", "current - previous", "running value of `(previous|current)`"),
+        ("truncated index", "tl.uint8", "not proved to be apart"),
+        ("wrapping counter", "128 + slot", "not proved to be apart"),
         ("reduced bound", "tl.sum", "depends on `hi`"),
         ("few rounds", "range(4)", "only 4 rounds"),
         ("stride loop", "tl.num_programs", "fixed stride"),

@@ -1,1 +1,1 @@
-"""Questions about a whole kernel, and the checks that rest on them."""
+"""Analyses of a whole kernel, and the checks that use them."""

@@ -1,4 +1,7 @@
-"""Block barriers that some threads would miss. Those would meet the scheduler's, or hang."""
+"""Finds block barriers that some threads would miss.
+
+Such a barrier would hang, or would pair up with one of the scheduler's barriers.
+"""
 
 import itertools
 from collections.abc import Hashable
@@ -39,13 +42,13 @@ def check_barriers(dependence: Dependence, threads: Uniformity, roles: tuple[Rol
                 Phrase.USE_ROLE_BARRIER,
             )
         _check_all_arrive(own, role.loop, dependence, threads)
-        if len(own) == 1:  # Otherwise those that miss a function's barrier may meet another.
+        if len(own) == 1:  # With more, threads that miss one barrier may pair up at another.
             function = code.callees[referenced_symbol(own[0])]
             _check_all_arrive(by_function.get(function, []), function, dependence, threads)
 
 
 def _barriers(code: KernelCode) -> dict[Operation, list[Operation]]:
-    """By function, the ops that wait for the whole block, by themselves or in a call."""
+    """For each function, the ops that wait for the whole block, directly or through a call."""
     waits = code.having(Effect.BLOCK_SYNC | Effect.CLUSTER_WAIT)
     found = {op for op in waits if Effect.GUARDED not in code.effects[op]}
     if not found:
@@ -73,13 +76,13 @@ def _check_all_arrive(
                 "lets some threads end the tile before a barrier that the others wait at",
                 _LET_ALL_ARRIVE,
             )
-    # Barriers in several divergent arms may pair up. Those in one alone cannot.
+    # Barriers in several divergent arms may pair up. Barriers in only one arm cannot.
     arms: dict[tuple[Hashable, bool], tuple[Operation, Value]] = {}
     for path in paths:
         for inner, outer in itertools.pairwise(path):
             is_if = own_name(outer) == "scf.if"
             if is_if and threads.differ_on(condition := unwrapped(outer.operands)[0]):
-                arm = dependence.meaning(condition), inner.block == outer.regions[0].blocks[0]
+                arm = dependence.value_key(condition), inner.block == outer.regions[0].blocks[0]
                 arms.setdefault(arm, (path[0], condition))
                 break
     for barrier, condition in arms.values():
@@ -94,7 +97,11 @@ def _check_all_arrive(
 def _check_none_between_roles(
     code: KernelCode, barriers: list[Operation], roles: tuple[Role, ...]
 ) -> None:
-    """The later role would wait there for the earlier one, which waits for it to take its tiles."""
+    """Refuse a block barrier between two roles' loops, since it deadlocks.
+
+    The later role would wait there for the earlier one, which cannot finish until the later role
+    has taken its tiles.
+    """
     around_loops = [op for role in roles for op in enclosing(role.loop, code.kernel)]
 
     def is_between(op: Operation) -> bool:

@@ -1,4 +1,4 @@
-"""What a kernel with a loop may not do, since its threads outlive a tile."""
+"""Refuses ops that are wrong in a kernel with a loop, because its threads outlive a tile."""
 
 from ..errors import OpError, Phrase
 from ..ir.bindings import Operation
@@ -14,7 +14,10 @@ def is_request(op: Operation) -> bool:
 
 
 def check_grid_ids(code: KernelCode, outside: list[Operation]) -> None:
-    """Refuse each read that cannot be given its meaning: outside the loop, in a callee, in asm."""
+    """Refuse reads of the block's index outside the loop, in a callee or in assembly.
+
+    The lowering cannot replace those with the tile's index.
+    """
     for op in outside:
         if (found := grid_id(op)) and found.names_tile and any(True for _ in op.result.uses):
             raise OpError(

@@ -1,12 +1,11 @@
-"""Which branches decide whether a block of a region runs."""
+"""Control dependence: which branches decide whether a block of a region runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..ir.bindings import Block, Operation, Value, unwrapped
 from ..ir.traversal import terminator
-from .control_flow import ends_launch
+from .control_flow import ends_launch, reachable
 
 
 class Edge(NamedTuple):
@@ -15,7 +14,7 @@ class Edge(NamedTuple):
 
     @property
     def passed(self) -> list[Value]:
-        """The values that it gives to its block's arguments."""
+        """The values that the edge passes to its target block's arguments."""
         counts = [len(block.arguments) for block in self.branch.successors]
         operands = unwrapped(self.branch.operands)
         start = len(operands) - sum(counts[self.arm :])
@@ -23,12 +22,12 @@ class Edge(NamedTuple):
 
 
 class Branching:
-    """The branches of one region. A path that ends in a trap does not count."""
+    """The control-flow graph of one region. Paths that end in a trap are ignored."""
 
     def __init__(self, blocks: list[Block]) -> None:
         self.incoming: dict[Block, list[Edge]] = defaultdict(list)
         self.deciding: dict[Block, list[Edge]] = defaultdict(list)
-        """The edges after which a block must run, though it need not have before."""
+        """For each block, the edges that it is control dependent on."""
         self._repeats: dict[Block, bool] = {}
         self._next: dict[Block, list[Block]] = {}
         for block in blocks:
@@ -36,52 +35,45 @@ class Branching:
             for arm, successor in enumerate(self._next[block]):
                 self.incoming[successor].append(Edge(terminator(block), arm))
         ends = [it for it in blocks if not self._next[it] and not ends_launch(it)]
-        going_on = _closure(ends, self._previous)
-        trapping = _closure([it for it in blocks if ends_launch(it)], self._previous) - going_on
+        returning = reachable(ends, self._previous)
+        trapping = reachable([it for it in blocks if ends_launch(it)], self._previous) - returning
         # The blocks of an endless loop lead to no end, and so must count as ends themselves.
-        ends += [it for it in blocks if it not in going_on and it not in trapping]
+        ends += [it for it in blocks if it not in returning and it not in trapping]
         self._find_deciding([it for it in blocks if it not in trapping], set(ends))
         for block in trapping:
             self.deciding[block] = self.incoming[block]
 
     def repeats(self, block: Block) -> bool:
+        """Whether the block lies on a cycle."""
         if block not in self._repeats:
-            later = _closure(self._next[block], self._next.__getitem__)
+            later = reachable(self._next[block], self._next.__getitem__)
             self._repeats[block] = block in later
             if block in later:  # So do all blocks of its cycles.
-                self._repeats |= dict.fromkeys(later & _closure([block], self._previous), True)
+                self._repeats |= dict.fromkeys(later & reachable([block], self._previous), True)
         return self._repeats[block]
 
     def _previous(self, block: Block) -> list[Block]:
         return [edge.branch.block for edge in self.incoming[block]]
 
     def _find_deciding(self, blocks: list[Block], ends: set[Block]) -> None:
-        """By post-dominators, which are sets of bits here."""
+        """Compute the post-dominators, as bit sets, and from them the control dependences."""
         bits = {block: 1 << index for index, block in enumerate(blocks)}
-        inevitable = {block: bits[block] if block in ends else -1 for block in blocks}
+        post_dominators = {block: bits[block] if block in ends else -1 for block in blocks}
         changed = True
         while changed:
             changed = False
             for block in (it for it in reversed(blocks) if it not in ends):
                 common = -1
                 for successor in self._next[block]:
-                    common &= inevitable.get(successor, -1)
-                changed |= inevitable[block] != common | bits[block]
-                inevitable[block] = common | bits[block]
+                    common &= post_dominators.get(successor, -1)
+                changed |= post_dominators[block] != common | bits[block]
+                post_dominators[block] = common | bits[block]
         for block in blocks:
             for arm, successor in enumerate(self._next[block]):
-                decided = inevitable.get(successor, 0) & ~(inevitable[block] & ~bits[block])
+                decided = post_dominators.get(successor, 0) & ~(
+                    post_dominators[block] & ~bits[block]
+                )
                 while decided:
                     index = decided.bit_length() - 1
                     self.deciding[blocks[index]].append(Edge(terminator(block), arm))
                     decided ^= 1 << index
-
-
-def _closure(start: Iterable[Block], step: Callable[[Block], list[Block]]) -> set[Block]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        fresh = set(step(pending.pop())) - found
-        found |= fresh
-        pending += fresh
-    return found

@@ -1,4 +1,4 @@
-"""What a tile's code says about its cost. A wrong answer changes only the speed."""
+"""Guesses from a tile's code how its cost varies. A wrong guess changes only the speed."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class CostHints(NamedTuple):
     are_tiny: bool
     """Whether a tile costs about as little as a loop's own few instructions."""
     crowd_registers: bool = False
-    """Whether a tile is known to want all the registers that the loop can spare it."""
+    """Whether a tile is known to need so many registers that the loop must use few."""
 
 
 def find_cost_hints(dependence: Dependence, tile: list[Operation]) -> CostHints:
@@ -28,11 +28,12 @@ def find_cost_hints(dependence: Dependence, tile: list[Operation]) -> CostHints:
 
 
 def depends_on_tile(walk: Walk) -> bool:
-    """Of a walk that has ended."""
+    """Whether a finished walk reached the tile's index, or an argument of the loop."""
     return any(map(reads_tile, walk.ops)) or any(map(_is_loop_argument, walk.values))
 
 
 def reads_tile(op: Operation) -> bool:
+    """Whether the op reads the tile's index."""
     found = grid_id(op)
     return found.names_tile if found else OP_TABLE.has(op, Trait.NAMES_TILE)
 
@@ -43,13 +44,13 @@ def _are_uneven(dependence: Dependence, tile: list[Operation]) -> bool:
     has_loops = any(map(flow.repeats, blocks))
     for block in blocks:
         for control in flow.controls(block):
-            # The loop runs each tile once, and a reduction's region runs whatever its operands are.
+            # Skip regions that always run, such as the persistent loop's or a reduction's.
             if not (control.conditions and own_name(control.op).startswith(_BRANCHING_DIALECTS)):
                 continue
             walk = Walk(with_control=False)
             sources = list(dependence.sources(walk, control.conditions))
             reads = code.having(Effect.READS, sources)
-            # Each thread's check of its own index leaves out little, and only at an edge.
+            # A bounds check on the thread's index skips little work, and only in edge tiles.
             is_bounds_check = not (has_loops or reads) and code.having(Effect.BY_THREAD, sources)
             if code.having(Effect.OBSERVES, reads) or (
                 depends_on_tile(walk) and not is_bounds_check

@@ -1,4 +1,4 @@
-"""Walks back from a value, or from whether a block runs, to all that it depends on."""
+"""Backward slicing: finds all that a value, or whether a block runs, depends on."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -17,13 +17,14 @@ _COMPARED_DEPTH = 8
 
 @dataclass
 class Walk:
-    """How far to look. A walk remembers where it has been, and yields each op once."""
+    """The options and the visited sets of a backward walk. Reusing one skips what it has seen."""
 
     with_control: bool = True
     """Whether a value depends on the conditions that choose it."""
     with_private: bool = True
+    """Whether a read depends on the writes to the thread's own memory."""
     with_shared: bool = False
-    """Whether a read depends on the writes to such memory."""
+    """Whether a read also depends on the writes to shared memory."""
     stops_at: Callable[[Value], bool] = lambda _: False
     values: set[Value] = field(default_factory=set)
     blocks: set[Block] = field(default_factory=set)
@@ -42,7 +43,7 @@ class Dependence:
     def sources(
         self, walk: Walk, values: Iterable[Value] = (), blocks: Iterable[Block] = ()
     ) -> Iterator[Operation]:
-        """The ops that have a part in `values`, or in whether `blocks` run."""
+        """Yield the ops that contribute to `values`, or that decide whether `blocks` run."""
         values, blocks = list(values), list(blocks)
         ops: list[Operation] = []
         while values or blocks or ops:
@@ -61,36 +62,39 @@ class Dependence:
                         values += control.conditions
                         blocks.append(control.within)
             elif _is_new(value := values.pop(), walk.values) and not walk.stops_at(value):
-                if (choice := self.flow.phi(value)) is None:
+                if (phi := self.flow.phi(value)) is None:
                     ops.append(defining_op(value))
                     continue
-                values += choice.inputs
+                values += phi.inputs
                 if walk.with_control:
-                    values += choice.conditions
-                    blocks += choice.blocks
+                    values += phi.conditions
+                    blocks += phi.blocks
 
     def trace(self, walk: Walk, values: Iterable[Value] = (), blocks: Iterable[Block] = ()) -> Walk:
-        """`walk`, once it has been to all of the sources."""
+        """Run `walk` to its end, and return it."""
         list(self.sources(walk, values, blocks))
         return walk
 
     def guards(
-        self, block: Block, less: Callable[[Value], bool] = lambda _: False
+        self, block: Block, ignore: Callable[[Value], bool] = lambda _: False
     ) -> set[Hashable]:
-        """Blocks with the same guards run together. Conditions for which `less` holds are none."""
+        """The conditions under which `block` runs. Blocks with equal guards run together.
+
+        Conditions for which `ignore` holds are left out.
+        """
         found: set[Hashable] = set()
         pending, seen = [block], set[Block]()
         while pending:
             if _is_new(block := pending.pop(), seen):
                 for op, arm, conditions, within in self.flow.controls(block):
-                    if not (conditions and all(map(less, conditions))):
+                    if not (conditions and all(map(ignore, conditions))):
                         is_test = op.name.endswith(("scf.if", ".cond_br"))
-                        found.add((self.meaning(conditions[0]) if is_test else op, arm))
+                        found.add((self.value_key(conditions[0]) if is_test else op, arm))
                     pending.append(within)
         return found
 
-    def meaning(self, value: Value, depth: int = _COMPARED_DEPTH) -> Hashable:
-        """Equal for values that are surely equal within a thread."""
+    def value_key(self, value: Value, depth: int = _COMPARED_DEPTH) -> Hashable:
+        """A hashable key. Two values with equal keys are equal within a thread."""
         op = defining_op(value)
         if op is None or not depth or len(op.regions) or len(op.results) > 1:
             return value
@@ -102,7 +106,7 @@ class Dependence:
             return value
         names = PROPERTIES if is_opaque else attribute_names(op)
         stated = tuple((it, str(attribute(op, it))) for it in names)
-        operands = tuple(self.meaning(it, depth - 1) for it in unwrapped(op.operands))
+        operands = tuple(self.value_key(it, depth - 1) for it in unwrapped(op.operands))
         return op.name, str(value.type), stated, operands
 
 

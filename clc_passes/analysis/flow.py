@@ -1,4 +1,4 @@
-"""Where values come from and what decides whether code runs, across regions, branches and calls."""
+"""Data flow and control dependence, across regions, branches and calls."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -13,14 +13,23 @@ from .code import KernelCode
 from .effects import CALLS
 
 _COUNTED_LOOPS = ("scf.for", "affine.for")
-_JOINS = ("scf.if", "scf.index_switch", "scf.execute_region", "affine.if", "memref.alloca_scope")
+_BRANCHING_OPS = (
+    "scf.if",
+    "scf.index_switch",
+    "scf.execute_region",
+    "affine.if",
+    "memref.alloca_scope",
+)
 _LOOPS = (*_COUNTED_LOOPS, "scf.parallel", "scf.forall", "affine.parallel")
 _TILE_ARGUMENTS = 3
 
 
 class Phi(NamedTuple):
-    """A value that no op computes: it is one of `inputs`, and what chooses is whether `blocks` run
-    and what `conditions` are. A loop's counter has its bounds as inputs."""
+    """A value that is one of several `inputs`, such as a block argument or an `scf.if` result.
+
+    Which one it is depends on which of `blocks` run, and on `conditions`. A loop's induction
+    variable has the loop's bounds as its inputs.
+    """
 
     inputs: list[Value]
     blocks: list[Block]
@@ -28,7 +37,7 @@ class Phi(NamedTuple):
 
 
 class ControlDependence(NamedTuple):
-    """One reason why a block runs: `within` runs, and `op` goes one way by `conditions`."""
+    """A block runs if `within` runs and `op` takes `arm`, as `conditions` decide."""
 
     op: Operation
     arm: int
@@ -44,11 +53,14 @@ class Flow:
         self.controls = functools.cache(lambda block: list(self._controls(block)))
 
     def _phi(self, value: Value) -> Phi | None:
-        """None for the result of an op that computes it. A kernel's argument has no inputs."""
+        """None if an ordinary op computes the value.
+
+        A kernel's argument is a phi with no inputs.
+        """
         if (op := defining_op(value)) is not None:
             name = own_name(op)
-            has_results_of_others = len(op.regions) or name in CALLS
-            return self._of_result(op, _index(op.results, value)) if has_results_of_others else None
+            forwards_results = len(op.regions) or name in CALLS
+            return self._of_result(op, _index(op.results, value)) if forwards_results else None
         block = value.owner
         index = _index(block.arguments, value)
         if block == block.region.blocks[0]:
@@ -73,7 +85,10 @@ class Flow:
             yield ControlDependence(owner, arm, _deciding_operands(owner), owner.block)
 
     def repeats(self, block: Block, open_ended: bool = False) -> bool:
-        """Whether a tile may run `block` twice; with `open_ended`, with no count known before."""
+        """Whether one tile may run `block` more than once.
+
+        With `open_ended`, only loops whose trip count is not known on entry count.
+        """
         pending, seen = [block], set[Operation]()
         while pending:
             block = pending.pop()
@@ -94,7 +109,7 @@ class Flow:
         return False
 
     def branches_back(self, block: Block) -> bool:
-        """Whether it lies on a cycle of its own region's branches."""
+        """Whether the block lies on a cycle of its own region's branches."""
         return len(block.region.blocks) > 1 and self._branching(block).repeats(block)
 
     def _branching(self, block: Block) -> Branching:
@@ -107,11 +122,11 @@ class Flow:
         name = own_name(op)
         if name in CALLS:
             function = self.code.callees[referenced_symbol(op)]
-            return None if function is None else _one_of(_ends(function), index, [])
-        if name in _JOINS:
-            return _one_of(_ends(op), index, unwrapped(op.operands))
+            return None if function is None else _one_of(_exits(function), index, [])
+        if name in _BRANCHING_OPS:
+            return _one_of(_exits(op), index, unwrapped(op.operands))
         if name == "scf.while":
-            return _one_of(_ends(op)[:1], index + 1, _deciding_operands(op))
+            return _one_of(_exits(op)[:1], index + 1, _deciding_operands(op))
         if name in _COUNTED_LOOPS or name == LOOP.name:
             return _carried(op, index)
         return None
@@ -131,7 +146,7 @@ class Flow:
                 return Phi(_deciding_operands(owner), [], [])
             return _carried(owner, index - 1)
         if name == "scf.while":
-            test, back_edge = _ends(owner)
+            test, back_edge = _exits(owner)
             if test.block != block:
                 return _one_of([test], index + 1, [])
             inputs = [operands[index], unwrapped(back_edge.operands)[index]]
@@ -140,13 +155,13 @@ class Flow:
 
 
 def operands_of(op: Operation) -> list[Value]:
-    """What an op that is no `Phi` computes with, those that its regions yield included."""
-    ends = _ends(op) if len(op.regions) else []
+    """The op's operands, and the values that its regions yield."""
+    ends = _exits(op) if len(op.regions) else []
     return [value for user in (op, *ends) for value in unwrapped(user.operands)]
 
 
 def is_carried(value: Value) -> bool:
-    """Whether it comes from the worker's previous tile."""
+    """Whether the value is an argument that the persistent loop carries from the previous tile."""
     if defining_op(value) is not None or value.owner.owner.operation.name != LOOP.name:
         return False
     block = value.owner
@@ -157,19 +172,20 @@ def _index(values: Iterable[Value], value: Value) -> int:
     return unwrapped(values).index(value)
 
 
-def _ends(op: Operation) -> list[Operation]:
+def _exits(op: Operation) -> list[Operation]:
     """The terminators that leave the op's regions."""
     ends = [terminator(block) for region in op.regions for block in region.blocks]
     return [it for it in ends if not len(it.successors) and it.name != "llvm.unreachable"]
 
 
 def _one_of(ends: list[Operation], index: int, conditions: list[Value]) -> Phi:
-    blocks = [it.block for it in ends if len(it.block.region.blocks) > 1] * (len(ends) > 1)
+    """The phi that merges operand `index` of several terminators."""
+    blocks = [it.block for it in ends if len(ends) > 1 and len(it.block.region.blocks) > 1]
     return Phi([unwrapped(it.operands)[index] for it in ends], blocks, conditions)
 
 
 def _carried(loop: Operation, index: int) -> Phi:
-    inputs, blocks, conditions = _one_of(_ends(loop), index, _deciding_operands(loop))
+    inputs, blocks, conditions = _one_of(_exits(loop), index, _deciding_operands(loop))
     return Phi([unwrapped(loop.operands)[index - len(loop.results)], *inputs], blocks, conditions)
 
 
@@ -177,7 +193,7 @@ def _deciding_operands(op: Operation) -> list[Value]:
     """The values that decide how often the op's regions run."""
     name, operands = own_name(op), unwrapped(op.operands)
     if name == "scf.while":
-        return unwrapped(_ends(op)[0].operands)[:1]
+        return unwrapped(_exits(op)[0].operands)[:1]
     if name in _COUNTED_LOOPS or name == LOOP.name:
         return operands[: len(operands) - len(op.results)]
     return operands

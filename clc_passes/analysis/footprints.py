@@ -1,4 +1,4 @@
-"""What an op does together with its regions and callees, and which objects that touches."""
+"""The effects of an op together with its regions and callees, and the memory that they touch."""
 
 import functools
 from collections.abc import Container, Iterable
@@ -11,19 +11,20 @@ from .effects import OP_TABLE, Effect, Trait
 from .effects.accesses import sides_of_copy
 from .effects.ops import only_picks_cache
 
-_OF_VALUES = Effect.BY_THREAD | Effect.BY_WORKER | Effect.IN_CLUSTER | Effect.WARP_SYNC
-_OF_VALUES |= Effect.GUARDED
+_AFFECT_ONLY_RESULTS = Effect.BY_THREAD | Effect.BY_WORKER | Effect.IN_CLUSTER | Effect.WARP_SYNC
+_AFFECT_ONLY_RESULTS |= Effect.GUARDED
 UNSEEN = Effect.EXTERNAL | Effect.UNKNOWN
 
 
 class Footprints:
-    """It goes stale when the kernel is changed."""
+    """Caches its answers, so build a new one after any change to the kernel."""
 
     def __init__(self, dependence: Dependence) -> None:
         self.dependence, self.code, self.memory = dependence, dependence.code, dependence.memory
         self._parameters = {it: at for at, it in enumerate(parameters(self.code.kernel))}
         self.assumed_apart: set[tuple[int, int]] = set()
-        """The pairs of parameters that `may_overlap` has taken to be apart."""
+        """The pairs of parameters that `may_overlap` has assumed not to alias. Launches check
+        them."""
         self.parts = functools.cache(self._parts)
         self.effects = functools.cache(self._effects)
 
@@ -34,44 +35,48 @@ class Footprints:
         return self.code.with_called([op]) if OP_TABLE.has(op, Trait.CALLS) else [op]
 
     def own_effects(self, op: Operation) -> Effect:
-        """Less the waits and buffers that an op arranges by itself, to compute its result."""
+        """The effects of the op alone, without those that only serve to compute its result.
+
+        A Triton reduction, for example, synchronises its warps through a buffer of its own.
+        """
         effects = self.code.effects[op]
         if op.name == "gpu.all_reduce":
             return Effect.WARP_SYNC
         if effects and OP_TABLE.has(op, Trait.OF_PROGRAM):
-            effects &= (
-                ~(Effect.GROUP_SYNC | Effect.OBSERVES)
-                if only_picks_cache(op)
-                else ~Effect.GROUP_SYNC
-            )
+            effects &= ~Effect.GROUP_SYNC
+            if only_picks_cache(op):
+                effects &= ~Effect.OBSERVES
         return effects
 
     def _effects(self, op: Operation) -> Effect:
         return functools.reduce(Effect.__or__, map(self.own_effects, self.parts(op)))
 
     def only_computes(self, op: Operation) -> bool:
-        """Whether its results are all that it gives. An assertion or a print has none."""
+        """Whether the op does nothing but give results.
+
+        An assertion or a print does not qualify.
+        """
         has_results = len(op.results) or len(op.regions)
         return bool(has_results) and not (
-            self.effects(op) & ~_OF_VALUES or OP_TABLE.has(op, Trait.OWN_SLOT)
+            self.effects(op) & ~_AFFECT_ONLY_RESULTS or OP_TABLE.has(op, Trait.OWN_SLOT)
         )
 
     def accesses(self, op: Operation, effects: Effect) -> list[Operation]:
-        """Those of its parts that have any of `effects`."""
+        """The op's parts that have any of `effects`."""
         if not self.effects(op) & effects:
             return []
         return [it for it in self.parts(op) if self.own_effects(it) & effects]
 
     def objects(self, access: Operation, effect: Effect) -> frozenset[object]:
-        """What one op reads, or what it writes."""
+        """The memory objects that one op reads or writes, as `effect` selects."""
         if sides := sides_of_copy(access):
-            return self.memory.objects(sides[effect == Effect.WRITES])
+            return self.memory.objects(sides[1] if effect == Effect.WRITES else sides[0])
         if effect == Effect.WRITES and OP_TABLE.operator(access) == "multiply_into":
             return self.memory.objects(unwrapped(access.operands)[1])
         return self.memory.touched_by(access)
 
     def touched(self, op: Operation, effect: Effect) -> frozenset[object]:
-        """What an op and its parts read, or what they write."""
+        """The memory objects that an op and its parts read or write, as `effect` selects."""
         found = (self.objects(it, effect) for it in self.accesses(op, effect))
         return frozenset[object]().union(*found)
 
@@ -79,23 +84,24 @@ class Footprints:
         return list(filter(self.memory.writes_global, self.accesses(op, Effect.WRITES)))
 
     def may_overlap(self, some: Iterable[object], others: Iterable[object]) -> bool:
-        """Two of the kernel's parameters are taken to point to different memory."""
+        """Whether two sets of objects may alias. Different parameters are assumed not to."""
 
         def is_unknown(target: object) -> bool:
             return not self.memory.is_local(target) and target not in self._parameters
 
         some, others = set(some), set(others)
-        one, two = (
-            [it for it in group if not self.memory.is_local(it)] for group in (some, others)
-        )
-        if some & others or (one and two and any(map(is_unknown, one + two))):
+        if some & others:
             return True
-        numbers = self._parameters
-        self.assumed_apart.update((numbers[a], numbers[b]) for a in one for b in two)
+        left = [it for it in some if not self.memory.is_local(it)]
+        right = [it for it in others if not self.memory.is_local(it)]
+        if left and right and any(map(is_unknown, left + right)):
+            return True
+        positions = self._parameters
+        self.assumed_apart.update((positions[a], positions[b]) for a in left for b in right)
         return False
 
     def conflict(self, one: Operation, other: Operation) -> bool:
-        """Whether their order may matter."""
+        """Whether one of two ops may write memory that the other reads or writes."""
         (reads, writes), (other_reads, other_writes) = (
             (self.touched(it, Effect.READS), self.touched(it, Effect.WRITES)) for it in (one, other)
         )
@@ -104,7 +110,7 @@ class Footprints:
         )
 
     def among_inputs(self, value: Value, wanted: Container[Value]) -> list[Value]:
-        """Those of `wanted` that a value is computed from, with no way through memory."""
+        """The values of `wanted` that `value` is computed from. Memory is not followed."""
         found, pending, seen = [], [value], {value}
         while pending:
             if (value := pending.pop()) in wanted:
@@ -116,7 +122,7 @@ class Footprints:
 
     @functools.cached_property
     def pointer_units(self) -> set[str]:
-        """The types by which the kernel offsets untyped pointers, and that it stores there."""
+        """The element types of the kernel's `llvm.getelementptr` and `llvm.store` ops."""
         found = {
             str(attribute(op, "elem_type"))
             for op in self.code.own

@@ -1,4 +1,7 @@
-"""Ops that read a block's place in the grid, which a persistent kernel must reinterpret."""
+"""Recognises the ops that read the block's index or the grid's size.
+
+In a persistent kernel, these must give the tile's index and the logical grid's size.
+"""
 
 import re
 from typing import Literal, NamedTuple, TypeAlias
@@ -35,21 +38,22 @@ class GridId(NamedTuple):
 
     @property
     def names_tile(self) -> bool:
+        """Whether it is an index, which differs between tiles, and not a size."""
         return self.meaning in ("block", "cluster", "global_thread")
 
 
 class IdRead(NamedTuple):
-    """A front end's op that has one integer result, and reads the grid."""
+    """Describes a front end's op whose one integer result is an index or a size of the grid."""
 
     meaning: Meaning
     """`block` is the block's index and `blocks` the grid's size. `cluster` and `clusters` count
     clusters, and `global_thread` is the thread's index in the grid."""
     axis: int | str | None = None
-    """Its axis, or the attribute that has it. Without, the axis is the op's constant operand."""
+    """The axis, or the name of the attribute that holds it. If None, the op's operand gives it."""
 
 
 OWN_READS: dict[str, IdRead] = {}
-"""A front end's rows in the table of ops add to it."""
+"""By op name. `OpTable.add` fills it from each front end's rows."""
 
 
 def gpu_axis(op: Operation) -> int:
@@ -62,11 +66,11 @@ def grid_id(op: Operation) -> GridId | None:
     if name in _GPU_OPS:
         return GridId(_GPU_OPS[name], gpu_axis(op))
     if name in OWN_READS:
-        return _own_id(op, OWN_READS[name])
+        return _front_end_id(op, OWN_READS[name])
     return _register_id((name.startswith("llvm.") and intrinsic(op)) or name)
 
 
-def _own_id(op: Operation, row: IdRead) -> GridId:
+def _front_end_id(op: Operation, row: IdRead) -> GridId:
     axis: object = row.axis
     if isinstance(axis, str):
         found = attribute(op, axis)

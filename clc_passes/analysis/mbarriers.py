@@ -1,8 +1,8 @@
-"""The mbarriers that a tile sets up for itself, and whether they can be invalidated at its end.
+"""Finds the mbarriers that a tile initializes, and whether the loop can invalidate them after it.
 
 A second `mbarrier.init` of a live barrier is illegal. An invalidation is legal once no thread and
-no copy can still reach the barrier. A block barrier sees to the threads. No copy is left, since a
-block must not end with one in flight either.
+no copy can still use the barrier. A block barrier ensures that for the threads. No copy is in
+flight either, since a block of an ordinary kernel must not end with one.
 """
 
 import math
@@ -20,7 +20,7 @@ from .effects import Effect
 from .flow import is_carried
 
 MAX_SET_UPS = 64
-"""For one op. A thread keeps the address of each until the tile's end."""
+"""The most barriers that one op may initialize. A thread keeps each address to the tile's end."""
 NVGPU_INIT = "nvgpu.mbarrier.init"
 
 _INIT = re.compile(
@@ -30,7 +30,7 @@ _INIT = re.compile(
 _WAIT = re.compile(r"mbarrier\.(try|test)[._]wait")
 _ARRIVES_LATER = re.compile(r"cp\.async\.mbarrier\.arrive")
 _COMMITS = re.compile(r"tcgen05\.commit")
-"""A pipeline of tensor cores rightly ends with some of these that nobody waits for."""
+"""A correct tensor-core pipeline may end with commits that no thread waits for."""
 _LOOPS = ("scf.for", "scf.while", "affine.for")
 
 
@@ -39,12 +39,12 @@ class SetUp(NamedTuple):
 
     op: Operation
     address: list[Value]
-    """A pointer or a number, or else an nvgpu group and an index into it."""
+    """A pointer or an integer address, or else an nvgpu group and an index into it."""
     predicate: Value | None = None
     is_negated: bool = False
     offset: int = 0
     is_shared: bool = True
-    """Whether a number is an address in shared memory, and not a generic one."""
+    """Whether an integer address is in the shared window, and not generic."""
     loops: tuple[tuple[Operation, range], ...] = ()
     """The `scf.for` ops around it within the tile, with their counters' values."""
 
@@ -54,7 +54,11 @@ class SetUp(NamedTuple):
 
 
 def renewable_set_up(dependence: Dependence, op: Operation) -> SetUp | None:
-    """None unless its barrier can be named at the tile's end, and nothing else invalidates it."""
+    """Describe an `mbarrier.init` whose barrier the loop can invalidate after each tile.
+
+    Returns None if the address cannot be known at the tile's end, or the kernel invalidates
+    barriers.
+    """
     code = dependence.code
     if code.having(Effect.INVALIDATES) or any(it.name == SPLIT_RANGE.name for it in code.own):
         return None
@@ -109,7 +113,10 @@ def _matching(pattern: re.Pattern[str], ops: list[Operation]) -> list[Operation]
 
 
 def wait_across_tiles(dependence: Dependence, tile: list[Operation]) -> Operation | None:
-    """A wait outside the tile, or one whose phase comes from there. A new barrier starts at 0."""
+    """Find a wait that is outside the tile, or whose phase comes from outside it.
+
+    Such a wait would break, since a barrier that is initialized again restarts at phase 0.
+    """
     inside = set(tile)
     for wait in _matching(_WAIT, list(dependence.code.effects)):
         walk = dependence.trace(Walk(with_control=False), unwrapped(wait.operands))
@@ -120,9 +127,9 @@ def wait_across_tiles(dependence: Dependence, tile: list[Operation]) -> Operatio
 
 
 def unawaited_copy(dependence: Dependence, tile: list[Operation]) -> Operation | None:
-    """A copy or a late arrival that has a way to the tile's end with no wait on it.
+    """Find a copy or an asynchronous arrival that some path to the tile's end does not wait for.
 
-    Such a kernel is wrong without a loop too, but the hardware may let it pass.
+    Such a kernel is wrong without a loop too, but may work by luck.
     """
     code, order = dependence.code, {op: index for index, op in enumerate(tile)}
 
@@ -131,7 +138,7 @@ def unawaited_copy(dependence: Dependence, tile: list[Operation]) -> Operation |
         return any(Effect.BY_THREAD in code.effects[it] for it in sources)
 
     def guards(op: Operation) -> set[Hashable]:
-        return dependence.guards(op.block, less=is_by_thread)
+        return dependence.guards(op.block, ignore=is_by_thread)
 
     def follows(wait: Operation, copy: Operation) -> bool:
         if code.kernel not in ancestors(wait) or code.kernel not in ancestors(copy):
@@ -139,7 +146,7 @@ def unawaited_copy(dependence: Dependence, tile: list[Operation]) -> Operation |
         loops = [it for it in ancestors(wait) if it.name in _LOOPS]
         shared = [it for it in loops if it in ancestors(copy)]
         if shared and guards(copy) - guards(next(children(shared[0]))):
-            return True  # A pipeline's refill, which the last rounds skip.
+            return True  # The copy refills a pipeline, and the last iterations skip it.
         place = next((it for it in reversed(loops) if it not in shared), wait)
         is_other_role = bool(dependence.guards(place.block) - dependence.guards(copy.block))
         is_later = order[wait] > order[copy] or is_other_role

@@ -1,4 +1,4 @@
-"""Which objects a pointer may point into, and so which writes a read may see."""
+"""Alias analysis: which objects a pointer may point into, and so which writes a read may see."""
 
 import functools
 import re
@@ -19,7 +19,10 @@ _SHARED = "shared"
 
 
 class AliasAnalysis:
-    """An object is a stack slot, a parameter or a global. All of shared memory counts as one."""
+    """An *object* is a stack slot, a parameter or a global. All of shared memory is one object.
+
+    A *private* object belongs to one thread. A *local* object is private or shared.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self._flow, self._code = flow, flow.code
@@ -32,11 +35,13 @@ class AliasAnalysis:
         self._private = frozenset[object](it for it in candidates if not _is_shared(it))
 
     def touched_by(self, op: Operation) -> frozenset[object]:
+        """The objects that the op may read or write."""
         effects = self._code.effects[op]
         shared = frozenset[object]([_SHARED] if Effect.SHARED in effects else [])
         if shared and Effect.ANYWHERE not in effects:
             return shared
-        addresses = unwrapped(op.operands)[op.name in _STORES_OPERAND_0 :]
+        operands = unwrapped(op.operands)
+        addresses = operands[1:] if op.name in _STORES_OPERAND_0 else operands
         found = frozenset[object]().union(*map(self.objects, filter(is_pointer, addresses)))
         if not found or _ANYWHERE in found or Effect.ANYWHERE in effects:
             return found | shared | self._escaped | {_ANYWHERE}
@@ -56,7 +61,7 @@ class AliasAnalysis:
         return self._may_point_to_global(sides[0]) if sides else self.may_be_global(op)
 
     def writes_global(self, op: Operation) -> bool:
-        """Of an op that writes."""
+        """Whether an op that writes may write global memory."""
         if sides := sides_of_copy(op):
             return self._may_point_to_global(sides[1])
         return not OP_TABLE.has(op, Trait.WRITES_NO_GLOBAL) and self.may_be_global(op)
@@ -67,10 +72,11 @@ class AliasAnalysis:
         return bool(self.objects(pointer) - self._private - {_SHARED})
 
     def is_own(self, target: object) -> bool:
+        """Whether an object is private to the thread."""
         return not isinstance(target, str) and target in self._private
 
     def is_local(self, target: object) -> bool:
-        """Whether an object is the thread's own, or the block's."""
+        """Whether an object is private to the thread, or is shared memory."""
         return target is _SHARED or self.is_own(target)
 
     def may_be_shared(self, op: Operation) -> bool:
@@ -80,11 +86,13 @@ class AliasAnalysis:
         return slot in self._escaped or bool(self._writers[slot])
 
     def writers_seen_by(self, read: Operation, with_shared: bool) -> list[Operation]:
-        """The writes to the thread's own memory, and perhaps to the block's, that it may see."""
+        """The writes to private memory that a read may see, and with `with_shared` those to
+        shared."""
         local = self._private | {_SHARED} if with_shared else self._private
         return [op for it in local & self.touched_by(read) for op in self._writers[it]]
 
     def objects(self, pointer: Value) -> frozenset[object]:
+        """The objects that a pointer may point into."""
         if pointer not in self._objects:
             found: set[object] = set()
             pending, seen = [pointer], {pointer}
@@ -101,13 +109,14 @@ class AliasAnalysis:
         return self._objects[pointer]
 
     def _sources(self, pointer: Value) -> object:
-        """The list of pointers that this one is made from, or else its object."""
+        """The list of pointers that this one is derived from, or else the object that it points
+        to."""
         if _is_shared(pointer):
             return _SHARED
         if pointer in self._private:
             return pointer
-        if (choice := self._flow.phi(pointer)) is not None:
-            return choice.inputs or pointer
+        if (phi := self._flow.phi(pointer)) is not None:
+            return phi.inputs or pointer
         op = defining_op(pointer)
         assert op is not None
         if not self._code.effects[op] & (Effect.READS | Effect.EXTERNAL | Effect.UNKNOWN):
@@ -127,7 +136,7 @@ class AliasAnalysis:
 
     @functools.cached_property
     def _escaped(self) -> frozenset[object]:
-        """The local objects whose address is stored, or becomes a number."""
+        """The local objects whose address is stored to memory, or cast to an integer."""
         leaked: list[Value] = []
         for op, effects in self._code.effects.items():
             name = own_name(op)

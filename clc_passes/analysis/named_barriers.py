@@ -8,6 +8,7 @@ from ..ir.symbols import assembly
 from ..ir.traversal import constant
 from .code import KernelCode
 from .effects import Effect
+from .effects.instructions import barrier_id
 
 _MAY_USE_BARRIER = (
     Effect.BLOCK_SYNC | Effect.GROUP_SYNC | Effect.GROUP_ARRIVE | Effect.EXTERNAL | Effect.UNKNOWN
@@ -20,19 +21,19 @@ _WITHOUT_NAMED_BARRIER = ("gpu.barrier", "gpu.all_reduce", "nvvm.wgmma", "nvgpu.
 
 
 def named_barriers(code: KernelCode) -> set[int] | None:
-    """The ids that the kernel may use, 0 among them. None unless all are proved constant."""
+    """The barrier ids that the kernel may use, always with 0. None if any id is not a constant."""
     ids = {number for op in code.having(_MAY_USE_BARRIER) for number in _ids_of(op)}
     return None if None in ids else {0, *filter(None, ids)}
 
 
 def free_barrier(code: KernelCode) -> int | None:
-    """The lowest id that is proved free. A block reserves all barriers up to its highest."""
+    """The lowest id that is proved unused. A block reserves all barriers up to its highest id."""
     used = named_barriers(code)
     return None if used is None else min(set(range(NAMED_BARRIERS)) - used, default=None)
 
 
 def counted_operands(op: Operation) -> tuple[Value | int | None, Value | int | None]:
-    """The id and the thread count of an op that is one counted barrier and nothing else."""
+    """The id and the thread count of a barrier that has a count. (None, None) for other ops."""
     operands = unwrapped(op.operands)
     if op.name == "nvvm.barrier" and len(operands) == 2 and not len(op.results):
         return operands[0], operands[1]
@@ -45,15 +46,11 @@ def counted_operands(op: Operation) -> tuple[Value | int | None, Value | int | N
 
 
 def _ids_of(op: Operation) -> list[int | None]:
-    """None stands for an id that is not known."""
+    """The barrier ids that the op uses. None stands for an unknown id."""
     if (text := assembly(op)) is not None:
         if re.search(r"\bcall\b", text):
             return [None]
-        # A reduction's first operand is its result.
-        found = _INSTRUCTION.findall(text)
-        ids = [
-            "".join(operands.split(",")[kind == "red" :][:1]).strip() for kind, operands in found
-        ]
+        ids = [barrier_id(kind == "red", operands) for kind, operands in _INSTRUCTION.findall(text)]
         return [int(it) if re.fullmatch(r"0|[1-9]\d*", it) else None for it in ids]
     if op.name.startswith(("nvvm.barrier0", *_WITHOUT_NAMED_BARRIER)):
         return []

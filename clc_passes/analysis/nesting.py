@@ -1,4 +1,4 @@
-"""The branches of a region as a tree of loops and conditionals, where they nest that simply."""
+"""Turns a region's branches into a tree of loops and conditionals, if they are structured."""
 
 import functools
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from ..ir.bindings import Block, Operation
 from ..ir.traversal import terminator
 
 _MOST_NODES = 256
-"""Code that two arms share is repeated in each, which can double it at every branch."""
+"""Code that two arms share is repeated in each, so the tree can double at every branch."""
 
 
 class Node(NamedTuple):
@@ -17,7 +17,7 @@ class Node(NamedTuple):
     block: Block
     arms: tuple[list["Node"], ...] = ()
     repeats_on: int | None = None
-    """Of a header: which successor starts the body."""
+    """For a loop's header, the index of the successor that starts the body."""
 
 
 Tree: TypeAlias = list[Node]
@@ -35,7 +35,7 @@ def blocks_in(tree: Tree) -> Iterator[Block]:
 
 
 def nest(function: Operation) -> Tree | None:
-    """None unless it has only `cf` branches, and each loop is left only by a test at its top."""
+    """The function's tree, or None unless all branches are `cf` and each loop exits at its top."""
     blocks = list(function.regions[0].blocks)
     ends = [terminator(it).name for it in blocks]
     are_known = all(it in ("cf.br", "cf.cond_br") or it.endswith(".return") for it in ends)
@@ -80,12 +80,12 @@ class _Nester:
         return [it in members for it in _successors(header)].index(True)
 
     def _following(self, block: Block) -> list[Block]:
-        """The successors, where a whole loop counts as its header."""
+        """The block's successors. For a loop's header, only the block after the loop."""
         successors = _successors(block)
         return [successors[1 - self._repeats_on[block]]] if block in self._loops else successors
 
     def _find_on_every_path(self, block: Block, header: Block | None) -> list[Block]:
-        """In order, from `block` to the `header` of the loop around it, or to a return."""
+        """The blocks on every path from `block` to its loop's `header` or to a return, in order."""
         if header is not None and block == header:
             return [block]
         paths = [self._on_every_path(it, header) for it in self._following(block)] or [[]]

@@ -1,4 +1,4 @@
-"""A kernel with its loops, checked as a whole: what the lowerings start from."""
+"""`PersistentKernel`: a kernel whose loops have been checked. The lowerings start from it."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class PersistentKernel:
     op: Operation
     roles: tuple[Role, ...]
     options: LoopOptions
-    """Those that hold for the whole kernel."""
+    """The options that all roles share."""
     tile_count: Operation | None
     outside: list[Operation]
     """The ops outside the loops."""
@@ -39,7 +39,7 @@ class PersistentKernel:
     """The ops in the loops, and in the functions that those call."""
     dependence: Dependence
     pieces: tuple[SplitAndJoin, ...]
-    """For each role."""
+    """Each role's split and join."""
 
     @property
     def code(self) -> KernelCode:
@@ -63,7 +63,7 @@ class PersistentKernel:
 
     @property
     def apart_parameters(self) -> list[tuple[int, int]]:
-        """The pairs that must not overlap in a launch that cuts tiles."""
+        """The pairs of parameters that must not alias in a launch that cuts tiles."""
         splits = (op for op in self.tile if op.name == plan_ops.SPLIT_RANGE.name)
         return [pair for it in splits for pair in plan_ops.apart_parameters(it)]
 
@@ -74,9 +74,10 @@ class PersistentKernel:
 def analyze(
     kernel: Operation, callees: Callees, warp_size: int, own_roles: tuple[Role, ...] | None = None
 ) -> PersistentKernel | None:
-    """Check a kernel whose ops are each valid. None if it has no loop.
+    """Check a kernel as a whole, once each op has been verified. Returns None if it has no loop.
 
-    `own_roles` are those of a DSL that parts its warps by itself, and narrows their barriers.
+    A DSL that assigns warps to roles itself, and gives each role its own barriers, passes
+    `own_roles`.
     """
     ops = descendants(kernel)
     loops = [op for op in ops if op.name == LOOP.name]

@@ -1,4 +1,4 @@
-"""Finds each role's split and join, and checks where they stand. `cuts/` proves them right."""
+"""Finds each role's split and join, and checks their placement. `cuts/` proves them correct."""
 
 import re
 from dataclasses import dataclass
@@ -21,20 +21,20 @@ _NAMES_ROLE_BARRIER = re.compile(rf"\bbar(rier)?\.[\w.]+\s+(\S+,\s*)??{ROLE_BARR
 
 @dataclass(frozen=True)
 class SplitAndJoin:
-    """One role's ops."""
+    """One role's `clc.split_range` and `clc.join_pieces`."""
 
     split: Operation | None
     join: Operation | None
 
 
 def ops_after_join(join: Operation) -> list[Operation]:
-    """The ops that follow a join in its block, less the terminator."""
+    """The ops that follow a join in its block, without the terminator."""
     ops = ops_of(join.block)
     return ops[ops.index(join) + 1 : -1]
 
 
 def uncast(value: Value) -> Value:
-    """An integer before any change of its width."""
+    """The integer that `value` was extended or truncated from, or else `value`."""
     while (op := defining_op(value)) and (OP_TABLE.operator(op) or "").startswith("resize"):
         value = unwrapped(op.operands)[0]
     return value
@@ -64,10 +64,11 @@ def find_splits_and_joins(
 
 
 def _only(loop: Operation, name: str) -> Operation | None:
-    first, second, *_ = *(op for op in descendants(loop) if op.name == name), None, None
-    if second is not None:
-        raise OpError(second, "is the second in a tile", "a tile has one range, so merge them")
-    return first
+    """The loop's one op of this name, if it has one."""
+    found = [op for op in descendants(loop) if op.name == name]
+    if len(found) > 1:
+        raise OpError(found[1], "is the second in a tile", "a tile has one range, so merge them")
+    return found[0] if found else None
 
 
 def _check_split(dependence: Dependence, split: Operation, join: Operation | None) -> None:

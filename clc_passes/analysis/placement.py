@@ -1,4 +1,4 @@
-"""Where in a kernel a loop may stand: it must run once, and no worker may pass it by."""
+"""Checks where a loop stands in its kernel. It must run once, and no worker may skip it."""
 
 import itertools
 from typing import Any
@@ -17,7 +17,11 @@ _REPEATING = ("scf.for", "scf.while", "scf.parallel", "scf.forall", "affine.for"
 def thread_conditions(
     loop: Operation, loops: list[Operation], kernel: Operation
 ) -> list[tuple[Any, bool]]:
-    """The conditions around `loop`, and the truth each must have, less the harmless ones."""
+    """Check a loop's placement, and return the `scf.if` conditions that select its threads.
+
+    Each comes with the value that it must have. A condition is left out if it is the same in the
+    whole grid and guards all of `loops`.
+    """
     conditions = []
     uniformity = GridUniform(kernel)
     inner = loop
@@ -35,8 +39,8 @@ def thread_conditions(
             )
         arm = inner.block
         (condition,) = unwrapped(outer.operands)
-        holds_all = all(any(op.block == arm for op in enclosing(it, kernel)) for it in loops)
-        if not (holds_all and uniformity.holds_for(condition)):
+        holds_all_loops = all(any(op.block == arm for op in enclosing(it, kernel)) for it in loops)
+        if not (holds_all_loops and uniformity.holds_for(condition)):
             conditions.append((condition, arm == outer.regions[0].blocks[0]))
         inner = outer
     for other in loops:

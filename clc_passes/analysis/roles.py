@@ -18,7 +18,7 @@ class Role:
 
     loop: Operation
     warps: range | None
-    """None for the whole block."""
+    """None if the whole block runs the loop."""
     is_issuer: bool
     needs_guard: bool
     """Whether warps of other roles reach the loop too."""

@@ -1,4 +1,4 @@
-"""A cautious account of what ops may do to shared memory."""
+"""A conservative analysis of which ops may write shared memory."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def _is_foreign(op: Operation) -> bool:
 
 
 class SharedMemoryUse:
-    """How one kernel uses shared memory, less that of Triton's ops, which Triton orders."""
+    """How one kernel uses shared memory. Triton's ops are ignored, since Triton orders them."""
 
     def __init__(self, code: KernelCode) -> None:
         self._ops, self._effects = list(code.effects), code.effects
@@ -43,7 +43,7 @@ class SharedMemoryUse:
         )
 
     def _has_hidden_buffers(self, op: Operation) -> bool:
-        """Such as those of assembly, of a library, or of `gpu.all_reduce`."""
+        """Whether the op may use shared memory that no operand shows, as `gpu.all_reduce` does."""
         return (
             _is_foreign(op)
             or bool(self._effects[op] & (Effect.SHARED | Effect.EXTERNAL))
@@ -56,7 +56,7 @@ class SharedMemoryUse:
         )
 
     def writers(self, ops: Iterable[Operation]) -> list[Operation]:
-        """Those of `ops` that may write shared memory."""
+        """The ops among `ops` that may write shared memory."""
         return [op for op in ops if self._has_any and self._may_write(op)]
 
     def _may_write(self, op: Operation) -> bool:
@@ -86,5 +86,5 @@ class SharedMemoryUse:
 
 
 def _is_multicast(op: Operation) -> bool:
-    """A multicast mask is the only i16 that a copy or a commit takes, but for im2col offsets."""
+    """Whether a copy or a commit may have a multicast mask, which is an i16 operand."""
     return any(str(operand.type) == "i16" for operand in unwrapped(op.operands))

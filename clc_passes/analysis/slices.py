@@ -1,4 +1,8 @@
-"""Which of a tile's values can be worked out beforehand, from its index, arguments and loads."""
+"""Finds the values that a plan can compute before a tile runs.
+
+A value's *slice* is the ops that compute it. A plan can run a copy of them if they use only the
+tile's index, the kernel's arguments and loads that no earlier write can affect.
+"""
 
 import functools
 import math
@@ -17,10 +21,17 @@ from .grid_ids import gpu_axis, grid_id
 from .thread_values import PLACE_IN_CLUSTER, THREAD_IDS
 
 FIRST_THREAD_READS = THREAD_IDS + PLACE_IN_CLUSTER
-"""A slice is of a tile's first thread, for which these give 0."""
+"""A slice is evaluated for a tile's first thread, in which these give 0."""
 BLOCK_SIZE_READS = ("gpu.block_dim", "nvvm.read.ptx.sreg.ntid.", "clc.num_threads")
-_STRUCTURE = ("scf.if", "scf.for", "scf.while")
-_OF_BLOCK = ("gpu.block_dim", "gpu.num_subgroups", "gpu.dynamic_shared", "nvvm.", "rocdl.", "clc.")
+_STRUCTURED_OPS = ("scf.if", "scf.for", "scf.while")
+_NEED_OWN_BLOCK = (
+    "gpu.block_dim",
+    "gpu.num_subgroups",
+    "gpu.dynamic_shared",
+    "nvvm.",
+    "rocdl.",
+    "clc.",
+)
 
 
 class Slices:
@@ -45,10 +56,12 @@ class Slices:
         return (op := defining_op(value)) is None or op in self._known
 
     def allow(self, *values: Value) -> bool:
+        """Whether all of the values can be sliced."""
         return not any(map(self.obstacle, values))
 
     def guard_obstacle(self, block: Block) -> Operation | None:
-        """The op that keeps a slice from telling whether a tile runs `block`, once."""
+        """The op that keeps a slice from telling whether a tile runs `block` exactly once, or
+        None."""
         if self._dependence.flow.repeats(block):
             return block.owner.operation
         for control in self._dependence.flow.controls(block):
@@ -62,7 +75,7 @@ class Slices:
         return None
 
     def block_extent(self, op: Operation) -> int | None:
-        """What a read of the block's size gives, if the kernel states that."""
+        """The value of an op that reads the block's size, if the kernel states that size."""
         block = block_size(self._code.kernel)
         if block is None or not op.name.startswith(BLOCK_SIZE_READS):
             return None
@@ -72,36 +85,41 @@ class Slices:
 
     def _obstacle_of(self, op: Operation) -> Operation | None:
         if op not in self._known:
-            self._known[op] = op  # for a cycle
+            self._known[op] = op  # This ends the search if it comes back to the op.
             self._known[op] = self._search(op)
         return self._known[op]
 
     def _search(self, op: Operation) -> Operation | None:
         whole = [op, *descendants(op)] if len(op.regions) else [op]
-        if found := next((it for it in whole if not self._may_repeat(it)), None):
+        if found := next((it for it in whole if not self._can_run_early(it)), None):
             return found
         inside = set(whole)
         for operand in (it for user in whole for it in unwrapped(user.operands)):
             owner = defining_op(operand) or operand.owner.owner.operation
             if owner not in inside and (found := self.obstacle(operand)):
                 return found
-        # A load may be in bounds, and a loop may end, only where the tile itself gets to them.
+        # A load may fault and a loop may hang, so a slice must run them under the tile's guards.
         return self.guard_obstacle(op.block) if self._may_fault(whole) else None
 
     def _may_fault(self, ops: list[Operation]) -> bool:
         return any(self._code.effects[it] & Effect.READS or len(it.regions) for it in ops)
 
-    def _may_repeat(self, op: Operation) -> bool:
-        """Whether another kernel can run the op, ahead of this one, with the same result."""
+    def _can_run_early(self, op: Operation) -> bool:
+        """Whether a copy of the op that runs before the tile gives the same result."""
         name, effects = own_name(op), self._code.effects[op] & ~Effect.GROUP_SYNC
         if found := grid_id(op):
             return found.meaning in ("block", "blocks")
         if name.startswith(FIRST_THREAD_READS + BLOCK_SIZE_READS):
             return True
-        if name in CALLS or "alloc" in name or name.startswith(_OF_BLOCK) or not self._can_copy(op):
+        if (
+            name in CALLS
+            or "alloc" in name
+            or name.startswith(_NEED_OWN_BLOCK)
+            or not self._can_copy(op)
+        ):
             return False
         if len(op.regions):
-            return name in _STRUCTURE
+            return name in _STRUCTURED_OPS
         if only_picks_cache(op):
             effects &= ~Effect.OBSERVES
         if effects == Effect.READS:
@@ -109,7 +127,7 @@ class Slices:
         return effects == Effect.NONE
 
     def _follows_write(self, load: Operation) -> bool:
-        """If so, it may see what the tile itself has written, through any pointer."""
+        """Whether the tile may write global memory before the load, which could then see that."""
         if load not in self._order:
             return True
         around = [load, *ancestors(load)]
@@ -118,7 +136,7 @@ class Slices:
             depth = next(at for at, it in enumerate(places) if it in around)
             shared, side = places[depth], around[around.index(places[depth]) - 1]
             is_other_arm = own_name(shared) == "scf.if" and side.block != places[depth - 1].block
-            # A write in a role, or on the way out of a tile, comes before nothing else.
+            # A write in another role, or on a path that ends the tile, does not precede the load.
             if not (is_other_arm or any(map(ends_tile, places[1:depth]))):
                 return True
         return False
@@ -141,7 +159,10 @@ class Slices:
 
 
 def _asks_if_tile_is_cut(op: Operation) -> bool:
-    """A derived split puts early writes under such a branch, once it has proved them apart."""
+    """Whether the op is an `scf.if` on `clc.piece_id`.
+
+    A derived split moves writes under such a branch only after proving that they alias no load.
+    """
     test = defining_op(unwrapped(op.operands)[0]) if own_name(op) == "scf.if" else None
     makers = map(defining_op, unwrapped(test.operands) if test else [])
     return any(it is not None and it.name == PIECE_ID.name for it in makers)
@@ -152,7 +173,7 @@ def _is_entry(block: Block) -> bool:
 
 
 def is_early_return(op: Operation) -> bool:
-    """Whether it is one of the `if`s that stand for a Triton kernel's blocks."""
+    """Whether the op is an `scf.if` that was raised from a Triton kernel's early return."""
     kernels = (OP_TABLE.has(it, Trait.NESTS_RETURNS) for it in ancestors(op))
     return op.name == "scf.if" and any(kernels)
 

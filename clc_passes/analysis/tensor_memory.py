@@ -16,7 +16,10 @@ _COUNT = re.compile(r"tcgen05\.alloc[^;]*,\s*(\$?)(\d+)\s*;")
 
 
 def allocated_columns(op: Operation) -> list[int | None]:
-    """The count of each allocation that an op makes, or None where it is not a constant."""
+    """The columns of each allocation that an op makes.
+
+    None stands for a count that is no constant.
+    """
     operands = unwrapped(op.operands)
     if (text := assembly(op)) is None:
         return [next((constant(it) for it in operands if str(it.type) == "i32"), None)]
@@ -29,10 +32,10 @@ def allocated_columns(op: Operation) -> list[int | None]:
 
 
 def tensor_memory_blocks(kernel: Operation, target: Target) -> int:
-    """The blocks that can hold tensor memory on one SM at once, or 1 if the kernel takes none.
+    """How many blocks can hold tensor memory on one SM at once. It is 1 if the kernel uses none.
 
-    A second block starts only once the first has given up its right to allocate. So a kernel
-    that does so after its work has one block on each SM, as does one whose counts are not known.
+    A second block starts only once the first has given up its right to allocate. So the answer is
+    also 1 for a kernel that gives it up late, and for one whose sizes are not known.
     """
     if not target.has_tensor_memory:
         return 1

@@ -1,4 +1,4 @@
-"""Ops that no tile affects, and which threads a condition lets through."""
+"""Recognises ops that no tile affects, and evaluates functions of the thread index."""
 
 import math
 import operator
@@ -42,7 +42,7 @@ _COMPARISONS: list[Callable[[int, int], bool]] = [operator.eq, operator.ne]
 _COMPARISONS += [operator.lt, operator.le, operator.gt, operator.ge] * 2
 _FIRST_UNSIGNED_COMPARISON = 6
 
-# By the op's name without its dialect. Division and shifts are only met on numbers >= 0.
+# By the op's name without its dialect. `_ON_NATURALS` is valid only for numbers >= 0.
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     name: function
     for names, function in (
@@ -144,7 +144,7 @@ class ThreadEvaluator:
 
 
 def _wrapped(lanes: list[int] | None, value: Value) -> list[int] | None:
-    """The numbers as `value`'s type holds them: 0 or 1 for an i1, else signed."""
+    """Wrap the numbers to `value`'s type: 0 or 1 for an i1, and signed for other types."""
     bits = getattr(value.type, "width", 64)
     half = 2 ** (bits - 1) if bits > 1 else 0
     return lanes and [(number + half) % 2**bits - half for number in lanes]

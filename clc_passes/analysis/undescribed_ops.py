@@ -1,4 +1,4 @@
-"""What only the kernel's compiler knows, and must state before a block may run another's tile."""
+"""Refuses kernels that depend on the launch in a way that their front end has not described."""
 
 import re
 
@@ -31,7 +31,7 @@ def check_ops_are_described(code: KernelCode) -> None:
 
 
 def _may_read_block_id(op: Operation) -> bool:
-    """An op of the compiler's own that makes integers from nothing, or that is named as an id."""
+    """Whether an undescribed op is named like an id, or makes integers from no real input."""
     dialect, _, name = own_name(op).partition(".")
     used = [it for it in unwrapped(op.results) if users(it)]
     if dialect in EMITTED_DIALECTS or not used or _is_constant(op):

@@ -1,4 +1,8 @@
-"""Whether the threads of a warp, a block or a cluster agree on a value or on a path."""
+"""Whether the threads of a warp, a block or a cluster agree on a value or on a branch.
+
+`all_run` and `agree_on` are proofs, for accepting a kernel. `differ_on` looks for evidence of the
+opposite, for reporting an error. Both kinds may be false for one value.
+"""
 
 import enum
 import functools
@@ -45,17 +49,18 @@ class Uniformity:
         return self._proves(group, values, [])
 
     def differ_on(self, value: Value, group: Group = Group.BLOCK) -> bool:
-        """Whether it is computed from a thread's place in the group, and not known to be one."""
-        names = _THREAD_PLACES + PLACE_IN_CLUSTER * (group == Group.CLUSTER)
+        """Whether the value is computed from the thread's index, and is not proved uniform."""
+        names = _THREAD_PLACES + PLACE_IN_CLUSTER if group == Group.CLUSTER else _THREAD_PLACES
         places = (op for op in self._inputs(value, group) if op.name.startswith(names))
         return not all(map(self._is_on_short_axis, places)) and not self._proves(group, [value], [])
 
     def in_each_thread(self, value: Value) -> list[int] | None:
-        """None unless it follows from the thread's index alone."""
+        """The value in each thread of a block. None unless it follows from the thread's index."""
         return self._evaluator.evaluate(value) if self._evaluator else None
 
     def is_from_indices(self, value: Value) -> bool:
-        """Whether no loaded or carried value has a part in it, on which threads might agree."""
+        """Whether the value uses no loaded or carried value, on which threads might happen to
+        agree."""
         walk = Walk(with_control=False, with_private=False)
         effects = [self._code.effects[op] for op in self._dependence.sources(walk, [value])]
         is_computed = all(it in (Effect.NONE, Effect.BY_THREAD) for it in effects)
@@ -73,21 +78,21 @@ class Uniformity:
         return True
 
     def _inputs(self, value: Value, group: Group) -> Iterator[Operation]:
-        """The ops that compute it within a tile. A function's other callers have no part in it."""
+        """The ops that compute the value within a tile. A function's other callers are ignored."""
         pending, seen = [(value, False)], set[Value]()
         while pending:
             value, is_in_call = pending.pop()
             if value in seen or is_carried(value) or self._agree(group, value):
                 continue
             seen.add(value)
-            op, choice = defining_op(value), self._dependence.flow.phi(value)
+            op, phi = defining_op(value), self._dependence.flow.phi(value)
             if op is not None:
                 yield op
                 pending += [(it, is_in_call) for it in unwrapped(op.operands)]
                 is_in_call |= own_name(op) in CALLS
             elif is_in_call and self._is_parameter(value):
                 continue
-            pending += [(it, is_in_call) for it in (choice.inputs if choice else ())]
+            pending += [(it, is_in_call) for it in (phi.inputs if phi else ())]
 
     def _is_parameter(self, argument: Value) -> bool:
         block = argument.owner
@@ -122,7 +127,7 @@ class Uniformity:
         return bool(effects & (Effect.BY_WORKER | Effect.IN_CLUSTER | Effect.BLOCK_SYNC))
 
     def _is_on_short_axis(self, op: Operation) -> bool:
-        """Whether it reads a thread's index along an axis that has one thread."""
+        """Whether the op reads the thread's index along an axis that has only one thread."""
         if op.name in ("gpu.thread_id", "gpu.global_id"):
             axis = gpu_axis(op)
         elif op.name.startswith(THREAD_IDS) and op.name.endswith((".x", ".y", ".z")):

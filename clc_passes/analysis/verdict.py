@@ -1,7 +1,7 @@
-"""Proves that a block may run a kernel once after another, or says what stands in the way.
+"""Proves that one block may run an ordinary kernel several times in a row, or says why not.
 
-The proof is by a list: each op must be one whose effects are known, and none of those may rely on
-the block's start or end. It changes nothing, and serves every front end.
+Every op must have known effects, and no effect may rely on the block's start or end. The proof does
+not change the IR, and serves every front end.
 """
 
 from collections.abc import Iterator
@@ -25,17 +25,19 @@ from .tensor_memory import allocated_columns
 from .uniformity import WARPGROUP_THREADS, Group, Uniformity
 from .waits import find_wait
 
-_BY_HAND = f"{Phrase.WRITE_LOOP}, with this outside it"
-_AFTER = f"{Phrase.WRITE_LOOP}, with this after it"
+_MOVE_OUTSIDE = f"{Phrase.WRITE_LOOP}, with this outside it"
+_MOVE_AFTER = f"{Phrase.WRITE_LOOP}, with this after it"
 _ONCE = "must run once in a block's life, not once for each tile"
 _ALL_ARRIVE = "guard the work with the condition, and let every thread get here"
 _IN_FLIGHT = Effect.COPIES_IN | Effect.BULK_IN | Effect.BULK_OUT
 
 
 class Obstacle(NamedTuple):
+    """An op that stands in the way of a loop, with the cause and the fix for an error message."""
+
     op: Operation
     cause: str
-    """A predicate whose subject is the op."""
+    """The rest of a sentence whose subject is the op."""
     fix: str
 
     @property
@@ -47,7 +49,7 @@ class Obstacle(NamedTuple):
 
     @property
     def reason(self) -> str:
-        """One line for a report, with the place."""
+        """The obstacle in one line, with its file and line number."""
         place = place_of(self.op.location)
         return f"{'{}:{}: '.format(*place) if place else ''}{self.subject} {self.cause}"
 
@@ -60,11 +62,11 @@ class Verdict:
     obstacle: Obstacle | None = None
     """Why the kernel cannot be repeated in a block, under any strategy."""
     wait: Obstacle | None = None
-    """Where it may wait for another tile, and so needs its tiles to start in order."""
+    """An op that may wait for another tile. The tiles must then start in the grid's order."""
     doubt: Obstacle | None = None
-    """What cannot be seen in a loop that the author wrote. A named strategy vouches for it."""
+    """A call of unknown code in a loop that the author wrote. Naming a strategy overrides it."""
     renewed: tuple[SetUp, ...] = ()
-    """The mbarriers that each tile sets up, and that the loop must invalidate after it."""
+    """The mbarriers that each tile initializes, and that the loop must invalidate after it."""
 
     @property
     def against_auto(self) -> Obstacle | None:
@@ -73,7 +75,7 @@ class Verdict:
 
 
 def judge(code: KernelCode, warp_size: int) -> Verdict:
-    """Of a kernel that has no loop. `SharedMemoryUse` says what must then part its tiles."""
+    """Decide whether a kernel with no loop may get one. `SharedMemoryUse` decides its barriers."""
     dependence = Dependence(code)
     ops = code.own + code.called
     threads = Uniformity(dependence, warp_size)
@@ -85,7 +87,7 @@ def judge(code: KernelCode, warp_size: int) -> Verdict:
 
 
 def renewing(dependence: Dependence, inits: list[Operation], tile: list[Operation]) -> Verdict:
-    """Of a tile that makes mbarriers with these ops, and leaves them valid."""
+    """Decide whether the loop can invalidate the mbarriers that `inits` set up in each tile."""
     set_ups = [renewable_set_up(dependence, op) for op in inits]
     for op, set_up in zip(inits, set_ups, strict=True):
         if set_up is None:
@@ -122,7 +124,10 @@ def once_in_block(code: KernelCode, tile: list[Operation]) -> Iterator[Obstacle]
 
 
 def _growing_allocations(allocations: list[Operation]) -> Iterator[Obstacle]:
-    """A block's allocations of tensor memory must not grow, and the next tile starts them again."""
+    """Find allocations of tensor memory that are larger than an earlier one.
+
+    A block's allocations must not grow, and in a loop each of them follows all of the others.
+    """
     counts = [(op, count) for op in allocations for count in allocated_columns(op) if count]
     least = min((count for _, count in counts), default=0)
     for op, count in counts:
@@ -141,7 +146,7 @@ def unseen_calls(code: KernelCode, among: list[Operation] | None = None) -> Iter
 
 
 def launch_reads(code: KernelCode) -> Iterator[Obstacle]:
-    """The reads of the grid that cannot be given the tile's meaning."""
+    """The reads of the block's index or the grid's size that the lowering cannot rewrite."""
     fix = Phrase.PASS_INDEX
     for op in code.called:
         if grid_id(op):
@@ -166,14 +171,15 @@ def _unknown(code: KernelCode) -> Iterator[Obstacle]:
 
 
 def _tied_to_block(code: KernelCode, threads: Uniformity) -> Iterator[Obstacle]:
+    """The ops that rely on the block running only one tile."""
     once = Effect.SETS_REGISTERS | Effect.ALLOCATES | Effect.RELINQUISHES
     for effects, cause, fix in (
         (Effect.EXITS, "ends the worker, which loses tiles", "return instead"),
-        (Effect.SIGNALS, "would signal dependents on the worker's first tile", _AFTER),
+        (Effect.SIGNALS, "would signal dependents on the worker's first tile", _MOVE_AFTER),
         (Effect.REQUESTS, "would take tiles from the loop", "remove it"),
         (Effect.GROUP_ARRIVE, "may leave a barrier half full for the next tile", "wait instead"),
         (Effect.SPLITS_BARRIER, "may meet the barrier between tiles", "give it an id above 0"),
-        (once, _ONCE, _BY_HAND),
+        (once, _ONCE, _MOVE_OUTSIDE),
     ):
         for op in code.having(effects):
             if effects != Effect.SPLITS_BARRIER or not _avoids_barrier_0(op, threads):
@@ -188,14 +194,14 @@ def _tied_to_block(code: KernelCode, threads: Uniformity) -> Iterator[Obstacle]:
 
 
 def _avoids_barrier_0(op: Operation, threads: Uniformity) -> bool:
-    """Whether a barrier's id, which is no constant, is above 0 in every thread."""
+    """Whether a barrier's id, which is not a constant, is above 0 in every thread."""
     number, _ = counted_operands(op)
     ids = None if number is None or isinstance(number, int) else threads.in_each_thread(number)
     return ids is not None and min(ids) > 0
 
 
 def _unfinished(dependence: Dependence) -> Iterator[Obstacle]:
-    """What a tile begins, and may leave for the block's end to finish."""
+    """The ops that start something which the tile may not finish, such as a cluster arrive."""
     code = dependence.code
     order = {op: index for index, op in enumerate(code.effects)}
     for begins, ends, cause, fix in (
@@ -231,12 +237,16 @@ def _finishes(dependence: Dependence, begin: Operation, end: Operation) -> bool:
     # Assembly may add an offset to its operand, and an inval's second operand is a predicate.
     if assembly(begin) or assembly(end) or len(end.operands) != 1:
         return False
-    first, second = (dependence.meaning(unwrapped(op.operands)[0]) for op in (begin, end))
+    first, second = (dependence.value_key(unwrapped(op.operands)[0]) for op in (begin, end))
     return first == second
 
 
 def _divergent(code: KernelCode, threads: Uniformity) -> Iterator[Obstacle]:
-    """A thread that has returned is not waited for. In a loop it lives on, and is."""
+    """The barriers that some threads may skip.
+
+    In an ordinary kernel a barrier does not wait for threads that have returned. In a loop those
+    threads stay alive, so it would.
+    """
     for op in code.having(Effect.SYNCS):
         effects = code.effects[op]
         group = _group_of(op, effects, threads)

@@ -24,7 +24,7 @@ def verify(root: Operation) -> None:
 
 
 def persistent_kernels(root: Operation, warp_size: int | None = None) -> Iterator[PersistentKernel]:
-    """The kernels that have a loop, each checked as a whole just before it is given."""
+    """Yield the kernels that have a loop. Each is checked just before it is yielded."""
     for kernel, callees in kernels_with_callees(root):
         if found := _analyze(kernel, callees, warp_size or _warp_size(kernel)):
             yield found
@@ -40,7 +40,7 @@ def kernels_with_callees(root: Operation) -> Iterator[tuple[Operation, Callees]]
 
 
 def judge_ordinary(code: KernelCode) -> Verdict:
-    """Of an MLIR kernel with no loop. Only NVIDIA's warps wait for their lanes."""
+    """Decide whether an MLIR kernel with no loop may get one, also considering its launches."""
     verdict = judge(code, warp_size_of(code.kernel))
     if verdict.obstacle is None and not states_cluster(code.kernel):
         for launch in launches_of(code.kernel.parent).get(symbol_name(code.kernel), ()):
@@ -51,7 +51,7 @@ def judge_ordinary(code: KernelCode) -> Verdict:
 
 
 def warp_size_of(kernel: Operation) -> int:
-    """NVIDIA's, where no target is attached yet."""
+    """The attached target's warp size, or NVIDIA's if no target is attached yet."""
     return _warp_size(kernel) or _NVIDIA_WARP_SIZE
 
 
@@ -63,7 +63,10 @@ def _warp_size(kernel: Operation) -> int | None:
 
 
 def _analyze(kernel: Operation, callees: Callees, warp_size: int | None) -> PersistentKernel | None:
-    """With no target yet, either warp size will do. The lowering checks again."""
+    """With no target yet, accept a kernel that is valid for either warp size.
+
+    The lowering checks again.
+    """
     try:
         return analyze(kernel, callees, warp_size or _NVIDIA_WARP_SIZE)
     except OpError:

@@ -1,7 +1,7 @@
 """Finds code that waits for another block to write global memory.
 
-A wait is a read whose own result decides whether it runs again. Two such loops end without the help
-of a tile that has not started, and are no waits: a lock, and the retry of a compare-and-swap.
+A wait is a read whose own result decides whether it runs again. Locks and compare-and-swap retries
+have that shape too. They do not count, since they never wait for a tile that has not started.
 """
 
 import functools
@@ -39,7 +39,7 @@ class _Finder:
         if Effect.SPINS in effects:
             return True
         observes = bool(effects & _MAY_OBSERVE)
-        if not self._repeats(read.block, not observes):
+        if not self._repeats(read.block, open_ended=not observes):
             return False
         if not self._dependence.memory.may_be_global(read):
             return False
@@ -50,7 +50,10 @@ class _Finder:
         return self._decides_own_mask(read)
 
     def _decides(self, read: Operation) -> bool:
-        """Whether it runs again. Most reads decide no branch at all, which one walk shows."""
+        """Whether the read's result decides if it runs again.
+
+        One shared walk rules out most reads.
+        """
         return read in self._all_deciders and read in self._deciders(read.block)
 
     @functools.cached_property
@@ -59,7 +62,7 @@ class _Finder:
         return set(self._dependence.sources(self._walk(), [], blocks))
 
     def _walk(self, *stops: Value) -> Walk:
-        """One that stays within a tile."""
+        """A walk that stays within one tile, and also stops at `stops`."""
         return Walk(with_shared=True, stops_at=lambda it: it in stops or is_carried(it))
 
     def _find_deciders(self, block: Block, *stops: Value) -> set[Operation]:
@@ -72,12 +75,13 @@ class _Finder:
     def _is_fenced(self, read: Operation) -> bool:
         """Whether the loop makes a plain load see other blocks' writes."""
         return any(
-            self._repeats(op.block, True) and read in self._deciders(op.block)
+            self._repeats(op.block, open_ended=True) and read in self._deciders(op.block)
             for op in self._code.having(Effect.FENCES)
         )
 
     def _expects_change(self, read: Operation) -> bool:
-        """Whether the loop loads one place until it changes, and does not search or count."""
+        """Whether the loop loads one address until it changes, as opposed to searching or
+        counting."""
         if self._advances(unwrapped(read.operands), read):
             return False
         bound_checks = [
@@ -92,7 +96,8 @@ class _Finder:
         return self._advances([value], read) and read not in self._inputs([value])
 
     def _advances(self, values: list[Value], read: Operation) -> bool:
-        """Whether the loop that `read` ends computes any of `values` from its last round's."""
+        """Whether any of `values` is computed from its previous iteration, in the loop that `read`
+        ends."""
         return any(
             self._feeds_itself(op) and read in self._deciders(op.block)
             for op in self._inputs(values)
@@ -104,7 +109,8 @@ class _Finder:
         return set(self._dependence.sources(walk, values))
 
     def _retries(self, read: Operation) -> bool:
-        """Whether it is part of a swap that expects what was last read, and only retries that."""
+        """Whether the read belongs to a compare-and-swap loop that only retries with the value it
+        saw."""
         address, deciders = self._address(read), self._deciders(read.block)
 
         def reads_here(op: Operation) -> bool:
@@ -113,7 +119,7 @@ class _Finder:
         for swap in (op for op in deciders if _is_swap(op) and reads_here(op)):
             expected = unwrapped(swap.operands)[1]
             held = self._held_by(expected)
-            if not any(reads_here(op) and self._repeats(op.block, True) for op in held):
+            if not any(reads_here(op) and self._repeats(op.block, open_ended=True) for op in held):
                 continue
             tests = self._success_tests(swap, [expected])
             for op in filter(_tests_equality, deciders):
@@ -129,9 +135,9 @@ class _Finder:
         """The ops whose result `value` may be, unchanged."""
         found, pending, seen = [], [value], {value}
         while pending:
-            op, choice = defining_op(pending[-1]), self._flow.phi(pending.pop())
-            if choice is not None or op is None:
-                inputs = choice.inputs if choice else []
+            op, phi = defining_op(pending[-1]), self._flow.phi(pending.pop())
+            if phi is not None or op is None:
+                inputs = phi.inputs if phi else []
             elif OP_TABLE.has(op, Trait.SAME_BITS) or op.name == "llvm.extractvalue":
                 inputs = unwrapped(op.operands)
             else:
@@ -142,7 +148,8 @@ class _Finder:
         return found
 
     def _takes_lock(self, take: Operation) -> bool:
-        """Whether it turns a 0 into a mark, and the only 0 that is put back is the taker's own."""
+        """Whether the op takes a lock: it replaces 0 by a constant, and only the taker writes 0
+        back."""
         operands, mark = unwrapped(take.operands), _written(take)
         is_swap = _is_swap(take)
         if mark is None or not constant(mark) or (is_swap and constant(operands[1]) != 0):
@@ -173,8 +180,8 @@ class _Finder:
     def _success_tests(
         self, swap: Operation, others: list[Value], or_zero: bool = False
     ) -> list[Value]:
-        """The values that only say whether `swap` found one of `others`."""
-        wanted = [self._dependence.meaning(it) for it in others]
+        """The values that only say whether `swap` found one of `others` in memory."""
+        wanted = [self._dependence.value_key(it) for it in others]
         tests: list[Value] = []
         pending = unwrapped(swap.results)
         while pending:
@@ -184,17 +191,18 @@ class _Finder:
                     (tests if op.attributes["position"][0] else pending).extend(results)
                 elif _tests_equality(op) or (or_zero and own_name(op) in _COMPARISONS):
                     other = next((it for it in unwrapped(op.operands) if it != found), found)
-                    is_wanted = self._dependence.meaning(other) in wanted
-                    tests += results * (is_wanted or (or_zero and constant(other) == 0))
+                    is_wanted = self._dependence.value_key(other) in wanted
+                    if is_wanted or (or_zero and constant(other) == 0):
+                        tests += results
         return tests
 
     def _address(self, op: Operation) -> object:
         operands = unwrapped(op.operands)
         if op.name.startswith("memref."):
-            operands = operands[op.name != "memref.load" :]
+            operands = operands if op.name == "memref.load" else operands[1:]
         else:
             operands = operands[1:2] if op.name == "llvm.store" else operands[:1]
-        return [self._dependence.meaning(it) for it in operands]
+        return [self._dependence.value_key(it) for it in operands]
 
 
 def _tests_equality(op: Operation) -> bool:
@@ -207,5 +215,5 @@ def _is_swap(op: Operation) -> bool:
 
 
 def _written(op: Operation) -> Value | None:
-    """The value that a store, an exchange or a swap leaves."""
+    """The value that a store, an exchange or a compare-and-swap writes."""
     return stored(op) if write_operator(op) in ("assign", "swap") else None

@@ -1,4 +1,4 @@
-"""What the body of an author's loop allows: not all tiles can share a block in any order."""
+"""Checks that the body of a loop that the author wrote can run several times in one block."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from .verdict import Obstacle, Verdict, once_in_block, renewing, unseen_calls, w
 
 
 def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
-    """The author has said that the body repeats. So only what is surely illegal is an obstacle."""
+    """The author has declared that the body repeats, so only what is surely illegal is an
+    obstacle."""
     code = dependence.code
     inits = []
     for obstacle in once_in_block(code, tile):
@@ -20,7 +21,7 @@ def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
             inits.append(obstacle.op)
     if (verdict := renewing(dependence, inits, tile)).obstacle:
         return verdict
-    for op in code.having(Effect.SIGNALS, tile):  # Only a kernel with a split gets here with one.
+    for op in code.having(Effect.SIGNALS, tile):  # Without a split, `analyze` has refused these.
         cause = "would signal dependents on the worker's first tile"
         return Verdict(Obstacle(op, cause, "leave `strategy` out, or move it after the loop"))
     doubt = next(unseen_calls(code, tile), None)
@@ -28,7 +29,7 @@ def judge_tile(dependence: Dependence, tile: list[Operation]) -> Verdict:
 
 
 def _may_run_once(dependence: Dependence, op: Operation, tile: list[Operation]) -> bool:
-    """Whether it may well be guarded to run in a worker's first tile alone."""
+    """Whether the op may be guarded so that only a worker's first tile runs it."""
     is_init = Effect.INITS in dependence.code.effects[op]
     predicates = [it for it in unwrapped(op.operands) if is_init and str(it.type) == "i1"]
     walk = dependence.trace(Walk(), predicates, [op.block])
@@ -40,4 +41,6 @@ def _may_run_once(dependence: Dependence, op: Operation, tile: list[Operation]) 
         return bool(reads)
     # Only memory that was written before the loop can tell the first tile from the others.
     inside = set(tile)
-    return any(it not in inside for read in reads for it in memory.writers_seen_by(read, True))
+    return any(
+        it not in inside for read in reads for it in memory.writers_seen_by(read, with_shared=True)
+    )

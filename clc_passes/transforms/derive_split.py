@@ -92,7 +92,7 @@ def derive_split(kernel: Operation, warp_size: int, language: Language) -> Canno
 
 
 def _cut_longest_row(tile: TileAnalysis, language: Language) -> None:
-    order.check_is_seen(tile)
+    order.check_effects_are_known(tile)
     row = choose_loops(tile)
     while True:
         try:

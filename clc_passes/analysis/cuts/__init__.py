@@ -1,5 +1,6 @@
-"""Proves that a tile may be cut: which loops, what they carry, and what memory allows it.
+"""Proves that a tile may be cut into pieces.
 
-`loop_choice.py` picks the loops, `reduction.py` sorts their carried values, and `order.py` and
-`addresses.py` deal with the tile's writes. Each raises `CannotCutError` where it has no proof.
+`loop_choice.py` picks the loops, `reduction.py` classifies their carried values, and `order.py` and
+`addresses.py` check the tile's writes. `written_split.py` checks a split that stays as its author
+wrote it. Each raises `CannotCutError` where it has no proof.
 """

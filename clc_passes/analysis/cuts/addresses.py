@@ -1,7 +1,8 @@
-"""Proves that the order of a loop's rounds does not matter to the memory that they write.
+"""Proves that the order of a loop's iterations does not matter to the memory that they write.
 
-Atomics of one kind commute. Stores must go to other places in each round. Where that depends on
-a stride that is known only at run time, the proof is a condition, and a tile is cut only under it.
+Atomics of one kind commute. Stores must go to different addresses in each iteration. If that
+depends on a stride that is known only at run time, the proof is a condition, and a tile is cut only
+when the condition holds.
 """
 
 import functools
@@ -24,15 +25,16 @@ from .refusal import CannotCutError
 from .tile import TileAnalysis
 
 WIDE = "i64"
-_ROUND = make("round number", type_=WIDE)
+_ITERATION = make("iteration number", type_=WIDE)
 
 
 def trips(number: int) -> Term:
-    """Stands for the number of rounds of one of the loops."""
+    """The term that stands for the trip count of the loop with this number."""
     return make("trips", type_=WIDE, detail=number)
 
 
 def condition_for_writes(tile: TileAnalysis, loops: list[CutLoop]) -> Term:
+    """The run-time condition under which the loops' iterations may write in any order."""
     footprints, condition = tile.footprints, TRUE
     accesses = [
         (loop, op)
@@ -42,52 +44,62 @@ def condition_for_writes(tile: TileAnalysis, loops: list[CutLoop]) -> Term:
     for number, loop in enumerate(loops):
         for write in footprints.global_writes(loop.carried.loop):
             written, operator = footprints.objects(write, Effect.WRITES), write_operator(write)
-            near = [
+            aliasing = [
                 it
                 for it in accesses
                 if footprints.may_overlap(written, tile.memory.touched_by(it[1]))
             ]
             if operator in terms.COMMUTATIVE:
-                others = [op for _, op in near if write_operator(op) != operator]
+                others = [op for _, op in aliasing if write_operator(op) != operator]
                 holds = FALSE if others else TRUE
-            elif operator == "assign" and all(it is loop for it, _ in near):
-                holds = _Places(tile, loop, trips(number)).are_apart(write, [op for _, op in near])
+            elif operator == "assign" and all(it is loop for it, _ in aliasing):
+                holds = _Addresses(tile, loop, trips(number)).are_apart(
+                    write, [op for _, op in aliasing]
+                )
             else:
                 holds = FALSE
             if holds is FALSE:
                 raise CannotCutError(
                     write,
-                    "this write is not proved to be apart from what other rounds read or write",
+                    "this write is not proved to be apart from what other iterations read or write",
                 )
             condition = make("and", condition, holds)
     return condition
 
 
 def moves_with(tile: TileAnalysis, loop: CutLoop, position: int, start: Value) -> bool:
-    """Whether a position that starts from `start` moves as if it were worked out from the index."""
+    """Whether a carried value that is initialized from `start` advances in step with the index."""
     lift, carried = tile.lifter.term, loop.carried
-    found = _Places(tile, loop, _ROUND).moving(lift(carried.arguments[position]))
+    found = _Addresses(tile, loop, _ITERATION).moving(lift(carried.arguments[position]))
     if found is None or any(lift(start) in list(terms.subterms(it))[1:] for it in found.atoms):
         return False
     return found.coefficient(lift(start)) * expand(lift(carried.bounds[2])) == found.coefficient(
-        _ROUND
+        _ITERATION
     )
 
 
 class _Linear(NamedTuple):
-    """An integer as a base and a multiple of each variable: the round, and the lanes."""
+    """An integer as `base` plus a multiple of each variable: the iteration number and the lanes."""
 
     base: Polynomial
     factors: dict[object, Polynomial]
 
 
-class _Places:
-    def __init__(self, tile: TileAnalysis, loop: CutLoop, rounds: Term) -> None:
-        self._tile, self._loop, self._carried, self._rounds = tile, loop, loop.carried, rounds
+class _Addresses:
+    def __init__(self, tile: TileAnalysis, loop: CutLoop, trip_count: Term) -> None:
+        self._tile, self._loop, self._carried, self._trip_count = (
+            tile,
+            loop,
+            loop.carried,
+            trip_count,
+        )
         self._extents: dict[object, Term] = {}
 
     def are_apart(self, write: Operation, accesses: list[Operation]) -> Term:
-        """`accesses` may touch the same memory. Each must use the write's own places."""
+        """The condition under which no two iterations touch the same address that `write` writes.
+
+        `accesses` are the ops that may alias it. Each must use the same address as the write.
+        """
         lift, value = self._tile.lifter.term, stored(write)
         address, _ = address_and_masks(write)
         is_mapped = any(it in write.attributes for it in ("map", "permutation_map"))
@@ -98,9 +110,8 @@ class _Places:
             own, masks = address_and_masks(op)
             moved = stored(op) or next(iter(unwrapped(op.results)), None)
             shape = None if moved is None else shape_of(moved)
-            if list(map(lift, own[: len(address)])) != list(
-                map(lift, address)
-            ) or shape != shape_of(value):
+            is_same_address = list(map(lift, own[: len(address)])) == list(map(lift, address))
+            if not is_same_address or shape != shape_of(value):
                 return FALSE
             found = (
                 terms.subterms(lift(it), within=lambda it: it.operator == "and") for it in masks
@@ -120,7 +131,7 @@ class _Places:
         return functools.reduce(functools.partial(make, "or"), differences)
 
     def _limit(self, test: Term) -> _Linear | None:
-        """A mask's comparison, as something that is below zero."""
+        """Rewrite a mask's comparison as `expression < 0`, and return the expression."""
         if test.operator != "compare" or test.operands[0].is_float or test.detail[1]:
             return None
         outcomes = test.detail[0]
@@ -131,16 +142,17 @@ class _Places:
         return self._linear(make("sub", make("sub", low, high), slack))
 
     def _differs(self, place: Value, width: int, limits: list[_Linear]) -> Term:
-        """Whether it differs between any two rounds, for any two lanes.
+        """The condition under which an index differs between any two iterations, for any two lanes.
 
-        Within a round, the lanes span less than a round moves. But one variable may be a *major*
-        one, which moves further than all the rest span over the whole loop.
+        It holds if the lanes of one iteration span less than the index advances in an iteration.
+        One *major* variable, such as a row, is exempt if its stride exceeds what all the others
+        span over the whole loop.
         """
         found = self._linear(self._tile.lifter.term(place))
-        if found is None or _ROUND not in found.factors:
+        if found is None or _ITERATION not in found.factors:
             return FALSE
         factors = dict(found.factors)
-        stride, holds = _size(factors.pop(_ROUND)), FALSE
+        stride, holds = _size(factors.pop(_ITERATION)), FALSE
         if (unmasked := self._span(factors, [], width)) is not None:
             holds = terms.compare(terms.LESS, unmasked, stride)
         widest = (it for it, factor in factors.items() if _may_exceed(_size(factor), stride))
@@ -150,7 +162,7 @@ class _Places:
                 continue
             fits = terms.compare(terms.LESS, span, stride)
             if major is not None:
-                total = make("add", span, make("mul", stride, _less_one(self._rounds)))
+                total = make("add", span, make("mul", stride, _less_one(self._trip_count)))
                 for limited in self._limited_spans(found.factors, minor, limits, width):
                     total = make("minsi", total, limited)
                 fits = make("and", fits, terms.compare(terms.LESS, total, _size(factors[major])))
@@ -160,6 +172,8 @@ class _Places:
     def _span(
         self, factors: dict[object, Polynomial], limits: list[_Linear], width: int
     ) -> Term | None:
+        """The distance from the lowest to the highest index, or None if a variable's extent is
+        unknown."""
         span = terms.constant(width - 1, WIDE)
         for variable, factor in factors.items():
             if (extent := self._extents.get(variable)) is None:
@@ -176,11 +190,11 @@ class _Places:
         limits: list[_Linear],
         width: int,
     ) -> list[Term]:
-        """Over the whole loop, where a mask like `start + lanes < n` bounds part of the place."""
+        """Bounds on the span over the whole loop, from masks such as `start + lanes < n`."""
         found = []
-        for limit in (it for it in limits if _ROUND in it.factors):
+        for limit in (it for it in limits if _ITERATION in it.factors):
             numbers = [it.number or 0 for it in limit.factors.values()]
-            if min(numbers) <= 0 or not limit.factors.keys() <= {_ROUND, *minor}:
+            if min(numbers) <= 0 or not limit.factors.keys() <= {_ITERATION, *minor}:
                 continue
             unit = next((factors[it] for it, own in limit.factors.items() if own.number == 1), None)
             if unit is not None and all(
@@ -188,10 +202,12 @@ class _Places:
             ):
                 rest = {it: factor for it, factor in minor.items() if it not in limit.factors}
                 covered = make("mul", _size(unit), _less_one(as_term(limit.base.scaled(-1), WIDE)))
-                found.append(make("add", covered, self._span(rest, limits, width) or covered))
+                if (span := self._span(rest, limits, width)) is not None:
+                    found.append(make("add", covered, span))
         return found
 
     def _linear(self, term: Term) -> _Linear | None:
+        """The term as a linear function of the iteration number and the lanes, if it is one."""
         moving = {it: self.moving(it) for it in terms.subterms(term) if it.operator == "value"}
         base, factors = Polynomial(), dict[object, Polynomial]()
         known = {
@@ -200,7 +216,7 @@ class _Places:
             if it is not None and not terms.is_narrow(leaf.type)
         }
         for monomial, coefficient in expand(term, known).items():
-            if not all(it is _ROUND or self._is_fixed(it) for it in monomial.atoms):
+            if not all(it is _ITERATION or self._is_fixed(it) for it in monomial.atoms):
                 return None
             varying = frozenset(it for it in monomial.powers if self._varies(it[0]))
             factor = Polynomial({Monomial(monomial.powers - varying): coefficient})
@@ -208,7 +224,7 @@ class _Places:
                 base += factor
                 continue
             (atom, power), *others = varying
-            if (others or power != 1) and _ROUND in dict(varying):
+            if (others or power != 1) and _ITERATION in dict(varying):
                 return None
             variable = varying if others or power != 1 else atom
             factors[variable] = factors.get(variable, Polynomial()) + factor
@@ -217,12 +233,13 @@ class _Places:
         return _Linear(base, factors)
 
     def moving(self, leaf: Term) -> Polynomial | None:
-        """The loop's index or a value that it moves on, in terms of the round's number."""
+        """The loop's index, or a value that advances by a fixed amount, in terms of the
+        iteration."""
         carried, lift, (source, index) = self._carried, self._tile.lifter.term, leaf.detail
         value = source.values[0] if len(source.values) == 1 else None
         if value is not None and value == carried.index:
             start, _, step = (expand(lift(it)) for it in carried.bounds)
-            return start + step * Polynomial.of(_ROUND)
+            return start + step * Polynomial.of(_ITERATION)
         for position, steps in self._loop.steps.items():
             if value is not None and value == carried.arguments[position]:
                 moved = Polynomial()
@@ -231,7 +248,9 @@ class _Places:
                         return None
                     amount = expand(lift(unwrapped(op.operands)[1 - at], index))
                     moved += amount.scaled(-1 if OP_TABLE.operator(op) == "sub" else 1)
-                return expand(lift(carried.starts[position], index)) + moved * Polynomial.of(_ROUND)
+                return expand(lift(carried.starts[position], index)) + moved * Polynomial.of(
+                    _ITERATION
+                )
         return None
 
     def _leaves(self, term: Term) -> list[Value]:
@@ -243,7 +262,7 @@ class _Places:
 
     def _varies(self, atom: Term) -> bool:
         """Whether it may differ between iterations, lanes or threads."""
-        if atom is _ROUND or atom.axes:
+        if atom is _ITERATION or atom.axes:
             return True
         threads, leaves = self._tile.threads, self._leaves(atom)
         if options_of(self._tile.loop).warps:  # Only part of the block computes a role's values.
@@ -251,7 +270,7 @@ class _Places:
         return not threads.agree_on(leaves, Group.BLOCK)
 
     def _extent(self, atom: Term) -> int | None:
-        """Of a variable that counts from zero."""
+        """How many values a lane or thread index takes. It counts from zero."""
         if atom.operator == "iota":
             return next(iter(atom.axes)).extent
         op = defining_op(self._leaves(atom)[0]) if atom.operator == "value" else None

@@ -1,4 +1,4 @@
-"""Values that a loop keeps in the thread's own memory, as CuTe DSL does with a register tensor."""
+"""Finds the values that a loop keeps in private memory, such as CuTe DSL's register tensors."""
 
 from dataclasses import dataclass
 
@@ -16,45 +16,47 @@ from .tile import TileAnalysis
 
 
 @dataclass
-class Buffer:
+class KeptBuffer:
+    """A private buffer that passes a value from one iteration to the next."""
+
     writes: list[Operation]
-    """Those in the loop."""
+    """The writes to it in the loop."""
     operator: str | None
-    """By which each round folds data into it, if that is proved."""
+    """The operator by which each iteration folds data into it, if that is proved."""
     start: Term | None
-    """The one constant that the tile fills it with."""
+    """The constant that the tile fills it with before the loop, if there is exactly one."""
 
 
 class Buffers:
-    """`before` are the tile's ops ahead of the loop."""
+    """The private buffers that a loop writes. `before` are the tile's ops ahead of the loop."""
 
     def __init__(self, tile: TileAnalysis, loop: Operation, before: list[Operation]) -> None:
         self._tile, self._footprints, self._before = tile, tile.footprints, before
         self._accesses = self._footprints.accesses(loop, Effect.READS | Effect.WRITES)
-        self.kept: dict[object, Buffer] = {}
-        """Those that pass a value from round to round."""
+        self.kept: dict[object, KeptBuffer] = {}
+        """The buffers that pass a value from one iteration to the next."""
         self.written = {it for op in self._accesses for it in self.objects(op, Effect.WRITES)}
         for target in self.written:
             writes = [op for op in self._accesses if target in self.objects(op, Effect.WRITES)]
             reads = [op for op in self._accesses if target in self.objects(op, Effect.READS)]
             is_fresh = all(any(self._comes_first(it, read) for it in writes) for read in reads)
             if not (is_fresh or all(map(self._is_staging, writes))):
-                self.kept[target] = Buffer(
+                self.kept[target] = KeptBuffer(
                     writes, self._operator(target, writes, reads), self._start(target, writes)
                 )
         self._check_shared()
 
     def objects(self, op: Operation, effect: Effect) -> set[object]:
-        """The private buffers that one op reads, or writes."""
+        """The private buffers that one op reads or writes, as `effect` selects."""
         if effect not in self._footprints.own_effects(op):
             return set()
         return set(filter(self._tile.memory.is_own, self._footprints.objects(op, effect)))
 
     def _place(self, access: Operation) -> list[object]:
-        return list(map(self._tile.dependence.meaning, address_and_masks(access)[0]))
+        return list(map(self._tile.dependence.value_key, address_and_masks(access)[0]))
 
     def _comes_first(self, write: Operation, read: Operation) -> bool:
-        """Whether, in each round, it has set all that is then read."""
+        """Whether, in each iteration, `write` first sets everything that `read` then reads."""
         address, masks = address_and_masks(write)
         target = sides_of_copy(write)[1:] or address
         is_whole = len(target) == 1 and self._tile.memory.is_own(target[0])
@@ -63,7 +65,7 @@ class Buffers:
         return is_always and is_earlier and (is_whole or self._place(write) == self._place(read))
 
     def _is_staging(self, write: Operation) -> bool:
-        """Whether it copies from memory that is not the thread's, as a pipeline does."""
+        """Whether the write copies from memory that is not private, as a pipeline does."""
         return bool(sides_of_copy(write)) and not self.objects(write, Effect.READS)
 
     def _operator(
@@ -76,7 +78,8 @@ class Buffers:
     def _fold(
         self, target: object, write: Operation, writes: list[Operation], reads: list[Operation]
     ) -> tuple[str | None, Operation]:
-        """The operator by which one write folds data into its place, and the read of that place."""
+        """The operator by which a write folds data into its address, and the read of that
+        address."""
         if OP_TABLE.operator(write) == "multiply_into":
             _, result, left, right, start, *_ = unwrapped(write.operands)
             factors = self._tile.memory.objects(left) | self._tile.memory.objects(right)
@@ -98,7 +101,7 @@ class Buffers:
         fills = [it for op in self._before for it in self._footprints.accesses(op, Effect.WRITES)]
         values = [stored(it) for it in fills if target in self.objects(it, Effect.WRITES)]
         if not values and OP_TABLE.operator(writes[0]) == "multiply_into":
-            return terms.constant(0, "f32")  # The first product is then set not to accumulate.
+            return terms.constant(0, "f32")  # The first product overwrites the buffer.
         starts = {None if it is None else self._tile.lifter.term(it) for it in values}
         start = starts.pop() if len(starts) == 1 else None
         return start if start is not None and start.number is not None else None
@@ -127,13 +130,13 @@ class Buffers:
                 if is_same or Effect.READS in self._footprints.own_effects(op):
                     raise CannotCutError(
                         op,
-                        "this keeps a value in shared memory between rounds",
+                        "this keeps a value in shared memory between iterations",
                         "keep it in registers",
                     )
 
 
 def _root(access: Operation) -> set[object]:
-    """What its address is made from, which tells shared buffers apart."""
+    """The allocation that an access's address is derived from. It tells shared buffers apart."""
     pointer = address_and_masks(access)[0][0]
     while (op := defining_op(pointer)) is not None and len(op.operands) and not len(op.regions):
         if "alloc" in op.name:

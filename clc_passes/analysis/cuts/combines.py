@@ -1,4 +1,4 @@
-"""What a written join must satisfy. Its `combine` is trusted to fold two pieces, and no more."""
+"""Checks a join that the author wrote. Its `combine` is trusted only to fold two pieces."""
 
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -23,7 +23,7 @@ _ON_CONSTANTS: dict[str, Callable[..., float]] = {
 
 
 class Combine:
-    """A join's region as terms. Its values are numbered by their positions."""
+    """A join's region as terms. Each joined value's track is its position among the operands."""
 
     def __init__(self, tile: TileAnalysis, join: Operation) -> None:
         self.join, operands = join, unwrapped(join.operands)
@@ -50,7 +50,10 @@ class Combine:
 
     @property
     def floor(self) -> float:
-        """The lowest start of a maximum that it bears. The lowest float overflows if scaled."""
+        """The lowest start of a running maximum that is safe in this `combine`.
+
+        If it multiplies the maximum by a scale, the lowest float would overflow.
+        """
         products = (it for it in terms.stateful(*self.results) if it.operator in ("mul", "div"))
         powers = [it for it in terms.stateful(*self.results) if it.operator in terms.EXPONENTIALS]
         inside = terms.stateful(*powers)
@@ -62,7 +65,8 @@ class Combine:
         )
 
     def changed_starts(self, starts: Sequence[Term]) -> Iterator[int]:
-        """The values that two pieces with no rounds would join to something else."""
+        """The positions of the values for which joining two empty pieces does not give the
+        start."""
         for position, (start, result) in enumerate(zip(starts, self.results, strict=True)):
             tracks = {it: it.detail[0] for it in terms.states(result)}
             known = {own: starts[getattr(it, "track", it)] for own, it in tracks.items()}
@@ -82,9 +86,10 @@ def _evaluated(term: Term) -> Term:
 
 
 def nonlinear_part(term: Term, sums: Container[object], may_hide: bool) -> Term | None:
-    """Where a term stops being a sum over the pieces, if it does. `sums` are the tracks that add.
+    """The subterm that keeps `term` from being a sum over the pieces, or None.
 
-    With `may_hide`, ops that are not understood pass, since the join will be put before them.
+    `sums` are the tracks that are joined by addition. With `may_hide`, opaque ops are accepted,
+    because the caller will move the join ahead of them.
     """
     pending, seen = [term], set[Term]()
     while pending:

@@ -1,4 +1,4 @@
-"""Picks the loops to cut: the tile's first long one, with those that follow it in a row."""
+"""Picks the loops to cut: the tile's first long loop, and the loops after it in its block."""
 
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import ancestors, descendants, ops_of, own_name, users
@@ -12,13 +12,13 @@ from ..reductions.terms import make
 from .refusal import CannotCutError
 from .tile import TileAnalysis
 
-FEWEST_ROUNDS = 8
-"""A piece has at least four."""
+FEWEST_ITERATIONS = 8
+"""A shorter loop is not cut, since each piece runs at least four iterations."""
 _OTHER_LOOPS = ("scf.while", "affine.for", "scf.parallel", "scf.forall")
 
 
 def counted_loops(tile: TileAnalysis) -> list[Operation]:
-    """Those that stand under nothing but branches."""
+    """The tile's `scf.for` loops that are nested in nothing but `scf.if` ops."""
     loops = (op for op in descendants(tile.loop) if own_name(op) == "scf.for")
     return [
         it
@@ -29,7 +29,7 @@ def counted_loops(tile: TileAnalysis) -> list[Operation]:
 
 
 def working_loops(tile: TileAnalysis) -> list[Operation]:
-    """The counted loops, less those that only prepare for another one."""
+    """The counted loops, without scalar loops that only compute another loop's bounds."""
     loops = counted_loops(tile)
     loops = [it for it in loops if _moves_tensors(tile, it)] or loops
     bounds = [it for loop in loops for it in unwrapped(loop.operands)[:BOUNDS]]
@@ -44,23 +44,26 @@ def _moves_tensors(tile: TileAnalysis, loop: Operation) -> bool:
     return any(is_shaped(it) for op in accesses for it in unwrapped((*op.operands, *op.results)))
 
 
-def rounds_of(tile: TileAnalysis, loop: Operation) -> int | None:
-    """If it is a constant."""
+def trip_count(tile: TileAnalysis, loop: Operation) -> int | None:
+    """The loop's trip count, if it is a constant."""
     start, end, step = (tile.lifter.term(it) for it in unwrapped(loop.operands)[:BOUNDS])
     length = expand(make("sub", end, start)).number
     return None if length is None or not step.number else max(-int(-length // step.number), 0)
 
 
 def row_from(first: Operation, loops: list[Operation]) -> list[Operation]:
+    """The loops among `loops` in the block of `first`, from `first` on."""
     ops = ops_of(first.block)
     return [it for it in ops[ops.index(first) :] if it in loops]
 
 
 def choose_loops(tile: TileAnalysis) -> list[Operation]:
-    """Each piece would repeat a long loop that came before them, so none does."""
+    """The loops to cut. No long loop may precede them, since every piece would repeat it."""
     loops = working_loops(tile)
     long = [
-        it for it in loops if (rounds := rounds_of(tile, it)) is None or rounds >= FEWEST_ROUNDS
+        it
+        for it in loops
+        if (iterations := trip_count(tile, it)) is None or iterations >= FEWEST_ITERATIONS
     ]
     firsts = [it for it in long if all(tile.exclude(other, it) for other in long[: long.index(it)])]
     if not firsts:
@@ -87,21 +90,22 @@ def _no_long_loop(tile: TileAnalysis, loops: list[Operation]) -> CannotCutError:
         ):
             return CannotCutError(
                 op,
-                "this loop's rounds cannot be counted beforehand",
+                "this loop's iterations cannot be counted beforehand",
                 "write it as a `for` over a range",
             )
         if own_name(op) == "scf.for" and tile.loop not in ancestors(op):
             return CannotCutError(op, "this loop is in a function that is not inlined", "inline it")
     if loops:
-        longest = max(loops, key=lambda it: rounds_of(tile, it) or 0)
+        longest = max(loops, key=lambda it: trip_count(tile, it) or 0)
         return CannotCutError(
             longest,
-            f"this loop has only {rounds_of(tile, longest)} rounds, too few to be worth a cut",
+            f"this loop has only {trip_count(tile, longest)} iterations, too few to be worth a cut",
         )
     return CannotCutError(tile.loop, "the kernel has no loop to cut")
 
 
 def _shares_by_stride(tile: TileAnalysis, loop: Operation) -> bool:
+    """Whether it is a grid-stride loop, which already spreads the work over the blocks."""
     start, _, step = unwrapped(loop.operands)[:BOUNDS]
     ids = map(grid_id, tile.dependence.sources(Walk(with_control=False), [step]))
     if any(it and not it.names_tile for it in ids):

@@ -1,4 +1,8 @@
-"""Each piece runs the code up to the join. So what must happen once has to wait until after it."""
+"""Checks the order of a tile's side effects.
+
+Every piece runs the code up to the join. So an op that must happen only once has to be deferred
+until after the join.
+"""
 
 from collections.abc import Iterator
 
@@ -16,30 +20,32 @@ from .tile import TileAnalysis
 
 ONCE = Effect.WRITES | Effect.SIGNALS | Effect.FENCES
 _SCRATCH = Effect.READS | Effect.WRITES | Effect.SHARED | Effect.BLOCK_SYNC | Effect.GROUP_SYNC
-_IN_ROUND = _SCRATCH | Effect.BY_THREAD | Effect.WARP_SYNC | Effect.GUARDED | Effect.OBSERVES
-_IN_ROUND |= Effect.ANYWHERE | Effect.IN_CLUSTER
+_ALLOWED_IN_LOOP = _SCRATCH | Effect.BY_THREAD | Effect.WARP_SYNC | Effect.GUARDED | Effect.OBSERVES
+_ALLOWED_IN_LOOP |= Effect.ANYWHERE | Effect.IN_CLUSTER
 
 
-def check_is_seen(tile: TileAnalysis) -> None:
-    """Pieces are launched in place of the grid's blocks, and in another order."""
+def check_effects_are_known(tile: TileAnalysis) -> None:
+    """Refuse ops that may depend on the real grid or on the order of blocks, which a plan
+    changes."""
     ops = tile.code.with_called(descendants(tile.loop))
     for op in tile.code.having(UNSEEN | Effect.EXITS, ops):
         raise CannotCutError(op, "nothing is known of what this does, so it cannot run in pieces")
-    for op in () if tile.code.having(Effect.INVALIDATES) else tile.code.having(Effect.INITS, ops):
-        raise CannotCutError(op, "each piece would set up this mbarrier again")
+    if not tile.code.having(Effect.INVALIDATES):
+        for op in tile.code.having(Effect.INITS, ops):
+            raise CannotCutError(op, "each piece would set up this mbarrier again")
     for obstacle in (*launch_reads(tile.code), *filter(None, [wait_in(tile.dependence, ops)])):
         raise CannotCutError(obstacle.op, f"{obstacle.subject} {obstacle.cause}")
 
 
 def happens_once(tile: TileAnalysis, op: Operation, loop: Operation) -> list[Operation]:
-    """Its parts that a tile with this loop must not repeat."""
+    """The parts of `op` that a tile which runs `loop` must not repeat, such as global writes."""
     found = tile.beside(op, loop, ONCE)
     effects = tile.code.effects
     return [it for it in found if Effect.WRITES not in effects[it] or tile.memory.writes_global(it)]
 
 
 def check_guards(tile: TileAnalysis, place: Operation) -> None:
-    """All threads of all of a tile's pieces must get to the join, and nothing may follow it."""
+    """Check that all threads of every piece reach `place`, and that no later block has effects."""
     conditions = tile.conditions_of(place.block)
     if any(map(tile.threads.differ_on, conditions)) or tile.differs_in_cluster(conditions):
         raise CannotCutError(
@@ -61,7 +67,7 @@ def check_guards(tile: TileAnalysis, place: Operation) -> None:
 
 
 def has_tail(tile: TileAnalysis, place: Operation) -> bool:
-    """Whether anything that matters follows a branch around an op."""
+    """Whether a result or a side effect follows one of the branches that enclose `place`."""
     for branch in tile.within(place)[1:]:
         ops = ops_of(branch.block)
         following = ops[ops.index(branch) + 1 : -1]
@@ -71,7 +77,7 @@ def has_tail(tile: TileAnalysis, place: Operation) -> bool:
 
 
 def deferred_ops(tile: TileAnalysis, reduction: Reduction) -> list[Operation]:
-    """The ops before the last loop's end that must wait for the join, in order."""
+    """The ops ahead of the last loop that must be moved after the join, in order."""
     loops = [it.carried.loop for it in reduction.loops]
     first, footprints = loops[0], tile.footprints
     for op in tile.in_earlier_blocks(first):
@@ -117,6 +123,7 @@ def _check_inputs(
     late: set[Value],
     deferred: list[Operation],
 ) -> None:
+    """Check that a loop needs no deferred op, no `late` value and nothing of the worker's."""
     carried = loop.carried
     passed = [
         at for at, track in loop.tracks.items() if reduction.tracks[track].first.loop is not loop
@@ -140,9 +147,9 @@ def _check_inputs(
     for op in tile.footprints.parts(carried.loop):
         effects = tile.footprints.own_effects(op)
         is_used = Effect.OBSERVES in effects and any(map(users, unwrapped(op.results)))
-        if effects & ~_IN_ROUND or is_used:
+        if effects & ~_ALLOWED_IN_LOOP or is_used:
             raise CannotCutError(
-                op, "what this does in the loop depends on the order of the rounds"
+                op, "what this does in the loop depends on the order of the iterations"
             )
     _check_scratch(tile, carried.loop)
 
@@ -152,9 +159,9 @@ def local_writes(tile: TileAnalysis, op: Operation) -> set[object]:
 
 
 def _check_scratch(tile: TileAnalysis, loop: Operation) -> None:
-    """A round may stage its data in local memory, if no round can see what another put there.
+    """Check that no iteration sees what another one left in private or shared memory.
 
-    That holds where each round writes the same places, and does so before it reads any.
+    That holds if each iteration writes the same addresses, and does so before it reads any of them.
     """
     footprints, read = tile.footprints, set[object]()
     if not (written := local_writes(tile, loop)):
@@ -172,17 +179,17 @@ def _check_scratch(tile: TileAnalysis, loop: Operation) -> None:
                 own & read or not is_plain or not all(map(carried.is_fixed, address + masks))
             ):
                 raise CannotCutError(
-                    op, "this keeps a value in memory from round to round", "keep it in a variable"
+                    op, "this keeps a value in memory between iterations", "keep it in a variable"
                 )
     for op in later_ops(loop, tile.code.kernel):
         if written & footprints.touched(op, Effect.READS):
             raise CannotCutError(
-                op, "this may read what the loop's last round left in local memory"
+                op, "this may read what the loop's last iteration left in local memory"
             )
 
 
 def later_ops(loop: Operation, outer: Operation) -> Iterator[Operation]:
-    """Those inside `outer` that may follow the loop."""
+    """The ops inside `outer` that may run after the loop."""
     for place in (loop, *ancestors(loop)):
         if place == outer:
             return
@@ -194,6 +201,7 @@ def later_ops(loop: Operation, outer: Operation) -> Iterator[Operation]:
 def _check_repeated(
     tile: TileAnalysis, reduction: Reduction, repeated: list[Operation], deferred: list[Operation]
 ) -> None:
+    """Check that the ops which every piece repeats give the same results in each piece."""
     footprints, loops = tile.footprints, [it.carried.loop for it in reduction.loops]
     written = {
         it

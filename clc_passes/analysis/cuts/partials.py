@@ -1,7 +1,8 @@
-"""Follows what is folded over the pieces back to the loop's values that it is made of.
+"""Traces each partial result of a piece back to the loop's values that it is made of.
 
-On the way it may be moved and cast. If the pieces' values are added, it may also be scaled, reduced
-or added to another such value. What comes out of shared or tensor memory is taken to be one.
+On the way, a value may be copied and cast. If the pieces' results are added, it may also be scaled,
+reduced or added to another partial result. A value that is read from shared or tensor memory is
+assumed to be a partial result.
 """
 
 from typing import NamedTuple
@@ -20,39 +21,43 @@ from .refusal import CannotCutError, name_of
 from .tile import TileAnalysis
 
 
-class Use(NamedTuple):
+class PartialUse(NamedTuple):
+    """The join or atomic `op` that folds a partial result, and whether it `adds`."""
+
     op: Operation
     adds: bool
     position: int | None = None
-    """Among the join's operands, for as long as the value is only moved and cast."""
+    """The index among the join's operands. None once the value is more than copied and cast."""
 
 
 class Partials:
-    """A loop's value is a track's state, or a buffer."""
+    """Collects the loop's values that reach a fold. Each is a track's state or a private buffer."""
 
     def __init__(
         self,
         tile: TileAnalysis,
-        each: list[Operation],
+        per_piece: list[Operation],
         loop: PieceLoop | None,
         buffers: Buffers | None,
     ) -> None:
-        """`each` are the ops that run for each piece, in order."""
-        self._tile, self._each, self._loop, self._buffers = tile, each, loop, buffers
+        """`per_piece` are the ops that every piece runs, in order."""
+        self._tile, self._per_piece, self._loop, self._buffers = tile, per_piece, loop, buffers
         self._ends = {it.last.result: it.state for it in (loop.reduction.tracks if loop else ())}
         self.joined: dict[int, object] = {}
-        """The loop's values that the join takes as they are, by their positions."""
+        """The loop's values that the join takes unchanged, by their positions among its
+        operands."""
         self.added: dict[object, Operation] = {}
-        """Those that must be sums, with the op that adds them."""
+        """The loop's values that must be sums, each with the op that adds it."""
 
     def is_partial(self, value: Value) -> bool:
+        """Whether the value may depend on the piece."""
         tile = self._tile
         walk = tile.dependence.trace(Walk(stops_at=is_carried), [value])
         reads = tile.code.having(Effect.READS, list(walk.ops))
         is_of_loop = self._loop is not None and self._loop.carried.bounds[1] in walk.values
         return is_of_loop or not all(map(tile.memory.is_global, reads))
 
-    def follow(self, value: Value, use: Use) -> None:
+    def follow(self, value: Value, use: PartialUse) -> None:
         tile, op = self._tile, defining_op(value)
         if value in self._ends:
             return self._reach(self._ends[value], use)
@@ -78,7 +83,7 @@ class Partials:
             self.follow(operand, use._replace(position=None))
         return None
 
-    def follow_write(self, write: Operation, use: Use) -> None:
+    def follow_write(self, write: Operation, use: PartialUse) -> None:
         if (value := stored(write)) is not None:
             self.follow(value, use)
         elif sides_of_copy(write) and not self._tile.memory.reads_global(write):
@@ -86,9 +91,9 @@ class Partials:
         else:
             raise self._refusal(write, use)
 
-    def _follow_read(self, read: Operation, use: Use) -> None:
+    def _follow_read(self, read: Operation, use: PartialUse) -> None:
         tile, buffers, footprints = self._tile, self._buffers, self._tile.footprints
-        earlier = self._each[: self._each.index(read)] if read in self._each else []
+        earlier = self._per_piece[: self._per_piece.index(read)] if read in self._per_piece else []
         for target in filter(tile.memory.is_own, footprints.objects(read, Effect.READS)):
             writes = [it for it in earlier if Effect.WRITES in tile.code.effects[it]]
             writes = [it for it in writes if target in footprints.objects(it, Effect.WRITES)]
@@ -101,13 +106,13 @@ class Partials:
             for write in writes:
                 self.follow_write(write, use)
 
-    def _reach(self, own: object, use: Use) -> None:
+    def _reach(self, own: object, use: PartialUse) -> None:
         if use.position is not None and self.joined.setdefault(use.position, own) != own:
             raise self._refusal(use.op, use)
         if use.adds:
             self.added[own] = use.op
 
-    def _refusal(self, op: Operation, use: Use, *values: Value) -> CannotCutError:
+    def _refusal(self, op: Operation, use: PartialUse, *values: Value) -> CannotCutError:
         name = name_of(*values, otherwise="this value")
         if use.adds:
             return not_a_sum(op, name)

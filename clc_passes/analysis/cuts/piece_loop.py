@@ -1,4 +1,4 @@
-"""The loop of a split that stays as it is written: it must cover just the piece."""
+"""Finds the loop of a split that stays as written, and checks that it covers exactly the piece."""
 
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.traversal import ancestors, defining_op
@@ -11,14 +11,14 @@ from ..reductions.lifting import VIEWS
 from ..reductions.polynomials import Polynomial, expand
 from . import addresses
 from .loop_choice import counted_loops
-from .reduction import Reduction, Site
+from .reduction import Reduction, TrackSite
 from .refusal import CannotCutError
 from .sinks import Sink, is_of_hardware, sinks_of
 from .tile import TileAnalysis
 
 
 def before_views(value: Value) -> Value:
-    """A value before it is cast or spread."""
+    """The value that `value` was cast, reshaped or broadcast from."""
     while op := defining_op(value := uncast(value)):
         if OP_TABLE.operator(op) not in (*VIEWS, "widen", "round"):
             break
@@ -37,14 +37,14 @@ class PieceLoop:
         self.reduction = Reduction(tile, [self.op], joined, self._pipeline_state())
         (self.loop,) = self.reduction.loops
         self.placed = [at for at in self.loop.steps if self.is_relative(self.carried.starts[at])]
-        """The positions that the kernel itself starts at the piece."""
+        """The advancing values that the kernel itself initializes from the piece's start."""
         self.end_tests: list[tuple[Operation, int]] = []
-        """The operands that compare with the piece's end, but mean the range's."""
+        """The comparisons with the piece's end that must use the whole range's end, by operand."""
         self._check_starts()
         self._check_uses(self._counts_from_zero())
 
     def is_relative(self, *values: Value) -> bool:
-        """Whether any is computed from the piece's range."""
+        """Whether any of the values is computed from the piece's start or stop."""
         walk = self._tile.dependence.trace(Walk(with_control=False, stops_at=is_carried), values)
         return not walk.values.isdisjoint((self._start, self._stop))
 
@@ -52,7 +52,10 @@ class PieceLoop:
         return expand(self._tile.lifter.term(value))
 
     def _find(self) -> Operation:
-        """Any other loop that follows the piece may only start a pipeline."""
+        """The loop that ends at the piece's stop.
+
+        Other loops on its range may only fill a pipeline.
+        """
         ends = {it: unwrapped(it.operands)[1] for it in counted_loops(self._tile)}
         loops = [it for it, end in ends.items() if self.is_relative(end)]
         if not loops:
@@ -65,7 +68,7 @@ class PieceLoop:
         return next((it for it in loops if self._sum(ends[it]).coefficient(stop)), loops[0])
 
     def _pipeline_state(self) -> set[Value]:
-        """The carried values that say which stage is next, and so must not start at the piece."""
+        """The carried values that track a pipeline's stage. They do not restart with the piece."""
         tile, found = self._tile, set[Value]()
         for argument, start in zip(self.carried.arguments, self.carried.starts, strict=True):
             if is_of_hardware(argument):
@@ -83,8 +86,8 @@ class PieceLoop:
             if not addresses.moves_with(self._tile, self.loop, position, self._start):
                 raise CannotCutError(
                     self.op,
-                    f"{Site(self.loop, position).name} starts from the piece's start, but does not "
-                    "move on with the loop's index",
+                    f"{TrackSite(self.loop, position).name} starts from the piece's start, but "
+                    "does not move on with the loop's index",
                     "leave the start out",
                 )
             del self.loop.steps[position]
@@ -100,7 +103,10 @@ class PieceLoop:
             )
 
     def _counts_from_zero(self) -> bool:
-        """Its bounds are the piece's, or are 0 and the piece's length."""
+        """Check the loop's bounds.
+
+        True if they are 0 and the piece's length, and not its own ends.
+        """
         start, stop = self._sum(self._start), self._sum(self._stop)
         first, end, step = map(self._sum, self.carried.bounds)
         ratio = (
@@ -131,7 +137,7 @@ class PieceLoop:
         return bool(lanes and steps and 0 <= min(lanes) <= max(lanes) < min(steps))
 
     def _check_uses(self, is_from_zero: bool) -> None:
-        """Nothing but the loop's bounds and the pipeline may see where the piece lies."""
+        """Check that only the loop's bounds and the pipeline depend on where the piece lies."""
         tile, index = self._tile, self.carried.index
 
         def is_harmless(op: Operation, position: int) -> bool:
@@ -148,9 +154,8 @@ class PieceLoop:
                     return True
             return False
 
-        for kind, op in sinks_of(
-            tile, [self._start, self._stop, *[index] * is_from_zero], is_harmless
-        ):
+        roots = [self._start, self._stop, index] if is_from_zero else [self._start, self._stop]
+        for kind, op in sinks_of(tile, roots, is_harmless):
             if kind == Sink.DATA or (kind == Sink.SOURCE and self.op in ancestors(op)):
                 raise CannotCutError(
                     op,

@@ -1,4 +1,4 @@
-"""Whether a plan can tell each tile's range beforehand."""
+"""Checks that a plan can compute each tile's range before the tile runs."""
 
 from ...dialect.plan_ops import SPLIT_RANGE
 from ...ir.bindings import unwrapped

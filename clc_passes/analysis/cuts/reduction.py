@@ -1,5 +1,8 @@
-"""Sorts the values that a row of loops carries: positions, which each piece works out for itself,
-and *tracks*, which the pieces join. A track may pass from one loop into the next."""
+"""Classifies the values that the cut loops carry.
+
+A *position*, such as a pointer or a counter, is recomputed by each piece for itself. A *track*,
+such as a sum, is joined across the pieces. A track may pass from one loop into the next.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +14,7 @@ from ..dependence import Walk
 from ..effects import Effect
 from ..reductions.carried import Carried, Increment, element_type, holds_floats, is_shaped
 from ..reductions.folds import prove_folds
-from ..reductions.joins import Assumptions, Folds, Round, UnprovedTrackError, state_of
+from ..reductions.joins import Assumptions, Folds, Iteration, UnprovedTrackError, state_of
 from ..reductions.lifting import Lifter
 from ..reductions.terms import Term
 from .refusal import CannotCutError, name_of
@@ -20,22 +23,25 @@ from .tile import TileAnalysis
 
 @dataclass
 class CutLoop:
-    """Each of the carried values that matter is in one of these, by its position."""
+    """One loop, with each live carried value in `steps`, `replayed` or `tracks`, by its index."""
 
     carried: Carried
     steps: dict[int, list[Increment]] = field(default_factory=dict)
-    """Those that move by a fixed amount."""
+    """The values that advance by a fixed amount in each iteration."""
     replayed: set[int] = field(default_factory=set)
-    """Those that a piece finds by running their own ops over the rounds before it."""
+    """The values that a piece recomputes, by running their ops for the iterations before it."""
     tracks: dict[int, int] = field(default_factory=dict)
+    """The values that are joined, each with the number of its track."""
 
     @property
     def replays_all(self) -> bool:
-        """If not, the one round before a piece is enough."""
+        """Whether a piece must replay all earlier iterations, and not only the last one."""
         return any(self.carried.sources(self.carried.updates[at]) for at in self.replayed)
 
 
-class Site(NamedTuple):
+class TrackSite(NamedTuple):
+    """One carried value of one loop."""
+
     loop: CutLoop
     position: int
 
@@ -54,7 +60,7 @@ class Site(NamedTuple):
 
     @property
     def _update(self) -> Value:
-        """The assignment itself, where it stands under a branch or in an inner loop."""
+        """The value assigned to it, looking into branches and inner loops, for error messages."""
         value = self.loop.carried.updates[self.position]
         while (op := defining_op(value)) and own_name(op) in ("scf.if", "scf.for"):
             position = unwrapped(op.results).index(value)
@@ -68,8 +74,8 @@ class Site(NamedTuple):
 @dataclass
 class Track:
     state: Term
-    first: Site
-    last: Site
+    first: TrackSite
+    last: TrackSite
 
     @property
     def start(self) -> Value:
@@ -84,14 +90,14 @@ class Reduction:
         joined: Container[Value] = (),
         ignored: Container[Value] = (),
     ) -> None:
-        """`joined` results are tracks, whatever they hold. `ignored` arguments are left alone."""
+        """Results in `joined` always become tracks. Loop arguments in `ignored` are skipped."""
         self._tile, self._joined = tile, joined
         self.loops = [CutLoop(Carried(it, tile.footprints)) for it in loops]
         self.tracks: list[Track] = []
         for loop in self.loops:
-            self._sort(loop, ignored)
+            self._classify(loop, ignored)
 
-    def _sort(self, loop: CutLoop, ignored: Container[Value]) -> None:
+    def _classify(self, loop: CutLoop, ignored: Container[Value]) -> None:
         carried = loop.carried
         live = {at for at in carried.live if carried.arguments[at] not in ignored}
         steering = carried.needed_by({at for at in live if carried.uses[at]})
@@ -102,11 +108,11 @@ class Reduction:
             elif not is_joined and self._can_replay(carried, position, position in steering):
                 loop.replayed.add(position)
             elif position in steering:
-                raise self._is_a_scan(loop, position)
+                raise self._scan_error(loop, position)
             else:
-                self._add_to_track(Site(loop, position))
+                self._add_to_track(TrackSite(loop, position))
         for position in carried.needed_by(loop.replayed) & loop.tracks.keys():
-            raise self._is_a_scan(loop, position)
+            raise self._scan_error(loop, position)
 
     def _can_replay(self, carried: Carried, position: int, steers: bool) -> bool:
         """Whether a piece can cheaply recompute the value that earlier iterations would leave.
@@ -143,8 +149,8 @@ class Reduction:
         updates = [carried.updates[at] for at in positions]
         return list(self._tile.dependence.sources(Walk(with_shared=True, stops_at=is_end), updates))
 
-    def _is_a_scan(self, loop: CutLoop, position: int) -> CannotCutError:
-        carried, site = loop.carried, Site(loop, position)
+    def _scan_error(self, loop: CutLoop, position: int) -> CannotCutError:
+        carried, site = loop.carried, TrackSite(loop, position)
         uses = (
             it
             for at in sorted(carried.live)
@@ -153,13 +159,12 @@ class Reduction:
         )
         use = next(uses, site.op)
         effects = self._tile.footprints.effects(use)
-        verb = (
-            "stores"
-            if Effect.WRITES in effects
-            else "loads by"
-            if Effect.READS in effects
-            else "uses"
-        )
+        if Effect.WRITES in effects:
+            verb = "stores"
+        elif Effect.READS in effects:
+            verb = "loads by"
+        else:
+            verb = "uses"
         return CannotCutError(
             use,
             f"the loop {verb} the running value of {site.name}, which a piece that starts midway "
@@ -167,7 +172,7 @@ class Reduction:
             "work it out from the loop's index, or use it only after the loop",
         )
 
-    def _add_to_track(self, site: Site) -> None:
+    def _add_to_track(self, site: TrackSite) -> None:
         start = site.loop.carried.starts[site.position]
         for number, track in enumerate(self.tracks):
             if (
@@ -180,8 +185,8 @@ class Reduction:
         site.loop.tracks[site.position] = number = len(self.tracks)
         self.tracks.append(Track(state_of(number, start, element_type(start)), site, site))
 
-    def rounds(self) -> tuple[list[Round], bool]:
-        """With whether they are those of inner loops, which may not run at all."""
+    def iterations(self) -> tuple[list[Iteration], bool]:
+        """Each loop's body, and whether any is that of an inner loop, which may run zero times."""
         found, is_nested = [], False
         for loop in self.loops:
             carried, tracks = loop.carried, loop.tracks
@@ -192,14 +197,15 @@ class Reduction:
                 self._tile.vocabulary, carried, {it: at for at, it in arguments.items()}
             )
             found.append(
-                Round(lifter, arguments, {it: carried.updates[at] for at, it in tracks.items()})
+                Iteration(lifter, arguments, {it: carried.updates[at] for at, it in tracks.items()})
             )
         return found, is_nested
 
     def _passed_on(
         self, carried: Carried, tracks: dict[int, int]
     ) -> tuple[Carried, dict[int, int]] | None:
-        """The inner loop that does all of a round's work on the tracks, if there is one."""
+        """The inner loop that makes all of an iteration's updates to the tracks, if there is
+        one."""
         makers = [defining_op(carried.updates[at]) for at in tracks]
         loop = makers[0] if makers else None
         if (
@@ -219,20 +225,21 @@ class Reduction:
         return inner, {place: tracks[at] for at, place in places.items()}
 
     def starts(self) -> dict[Term, Term]:
+        """Each state's initial value if that is a constant, and otherwise the state itself."""
         lifted = ((it.state, self._tile.lifter.term(it.start)) for it in self.tracks)
         return {own: own if start.number is None else start for own, start in lifted}
 
     def needs_first(self, folds: Folds) -> bool:
-        """Whether the first piece starts otherwise than the rest."""
+        """Whether the first piece starts from other values than the later pieces."""
         starts = self.starts()
         return any(it is not starts.get(own, it) for own, it in folds.later_starts.items())
 
     def prove(self, assumptions: Assumptions) -> Folds:
-        rounds, is_nested = self.rounds()
+        iterations, is_nested = self.iterations()
         may_be_empty = assumptions.may_be_empty or is_nested
         try:
             return prove_folds(
-                rounds, self.starts(), assumptions._replace(may_be_empty=may_be_empty)
+                iterations, self.starts(), assumptions._replace(may_be_empty=may_be_empty)
             )
         except UnprovedTrackError as error:
             site = self.tracks[error.track].last

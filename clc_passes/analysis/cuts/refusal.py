@@ -1,4 +1,4 @@
-"""Why a tile cannot be cut, in the terms of the kernel's source."""
+"""The error and the warning that say why a tile cannot be cut."""
 
 import re
 import warnings
@@ -13,7 +13,7 @@ _NAME = re.compile(r'"([A-Za-z_]\w*)"\(')
 
 
 class CannotCutError(OpError):
-    """Its text is a whole sentence, which names no op."""
+    """Unlike other `OpError`s, its cause is a whole sentence that does not start with the op."""
 
     def __init__(self, op: Operation, cause: str, fix: str = "") -> None:
         super().__init__(op, cause, fix, subject="")
@@ -27,7 +27,7 @@ def warn_of_whole_tiles(
 
 
 def name_of(*values: Value, otherwise: str = "a variable of the loop") -> str:
-    """The variable's name, where the front end has left it in a location."""
+    """The source variable's name, if the front end recorded it in a value's location."""
     for value in values:
         op = defining_op(value)
         if found := _NAME.findall(str(value.location if op is None else op.location)):

@@ -1,4 +1,4 @@
-"""Follows values forwards, to tell those that only run a pipeline from those that pick its data."""
+"""Follows values forwards, to tell those that only steer a pipeline from those that affect data."""
 
 import enum
 import re
@@ -17,16 +17,18 @@ from .tile import TileAnalysis
 
 
 class Sink(enum.Enum):
+    """What a value ends up affecting."""
+
     PIPELINE = enum.auto()
     """A barrier, a stage of shared memory, or whether a copy into one starts."""
     SOURCE = enum.auto()
-    """Where such a copy reads."""
+    """The address from which such a copy reads."""
     DATA = enum.auto()
     """A value, or an access that bypasses the pipeline."""
 
 
 def is_of_hardware(value: Value) -> bool:
-    """Whether it is a stage's or a barrier's address, or an instruction's settings."""
+    """Whether the value is the address of a stage or a barrier, or an instruction's descriptor."""
     type_ = str(value.type)
     is_local = is_shared(value) or space_of(value) in (Space.SHARED, Space.OTHER)
     return is_local or any(re.match(it, type_) for it in OP_TABLE.worker_types)
@@ -37,7 +39,10 @@ def sinks_of(
     roots: Iterable[Value],
     ends: Callable[[Operation, int], bool] = lambda *_: False,
 ) -> list[tuple[Sink, Operation]]:
-    """`ends` says at which operands of which ops not to go on."""
+    """The ops that `roots` end up affecting.
+
+    The walk stops where `ends(op, operand_index)` holds.
+    """
     found: list[tuple[Sink, Operation]] = []
     pending = list(roots)
     seen = set(pending)
@@ -63,7 +68,7 @@ def sinks_of(
 def _passed_on(
     tile: TileAnalysis, op: Operation, position: int
 ) -> tuple[list[Value] | None, list[Operation]]:
-    """The values that an operand has a part in, and the ops whose running it decides."""
+    """The values that an operand flows into, or None at a sink, and the ops that it controls."""
     name, footprints = own_name(op), tile.footprints
     if op.name == YIELD.name:
         return None, []

@@ -1,4 +1,4 @@
-"""One role's tile, with the analyses that a proof of its cuts asks."""
+"""Bundles the analyses that are needed to prove that one role's tile may be cut."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ _MOST_CONDITIONS = 10
 
 
 class TileAnalysis:
-    """It goes stale when the kernel is changed."""
+    """Caches its answers, so build a new one after any change to the kernel."""
 
     def __init__(
         self,
@@ -41,10 +41,10 @@ class TileAnalysis:
         self.slices = Slices(self.dependence, can_copy)
         self.vocabulary = Vocabulary(self.footprints)
         self.lifter = Lifter(self.vocabulary)
-        """For values that hold no state."""
+        """Lifts values that depend on no carried value."""
 
     def freeze(self) -> None:
-        """Keep the answers of `is_pure`, for while the kernel is being changed."""
+        """Record the answers of `is_pure`, so that it still works while the kernel is rewritten."""
         ops = (op for op in self.code.own if not len(op.regions) and len(op.results) == 1)
         self._pure = {unwrapped(op.results)[0] for op in ops if self.footprints.only_computes(op)}
 
@@ -56,7 +56,7 @@ class TileAnalysis:
         return enclosing(op, self.loop)
 
     def before(self, op: Operation) -> list[Operation]:
-        """The ops that come before it in its own block and in those around it, in order."""
+        """The ops that precede `op` in its own block and in the enclosing ones, in order."""
         found = []
         for place in reversed(self.within(op)):
             ops = ops_of(place.block)
@@ -68,7 +68,7 @@ class TileAnalysis:
         return [it for block in blocks for it in ops_of(block)]
 
     def conditions_of(self, block: Block) -> list[Value]:
-        """Those within the tile that decide whether it runs `block`."""
+        """The conditions within the tile that decide whether `block` runs."""
         found: list[Value] = []
         pending, seen = [block], {block}
         while pending:
@@ -103,20 +103,20 @@ class TileAnalysis:
         return guard
 
     def beside(self, op: Operation, loop: Operation, effects: Effect) -> list[Operation]:
-        """The parts of `op` that have `effects`, and that a tile may run along with `loop`."""
+        """The parts of `op` that have `effects`, and that may run in the same tile as `loop`."""
         inside = set(self.code.called)
         found = self.footprints.accesses(op, effects)
         return [it for it in found if not self.exclude(op if it in inside else it, loop)]
 
     def follows_worker(self, values: Iterable[Value], blocks: Iterable[Block] = ()) -> bool:
-        """Whether they may depend on who runs the tile, or when."""
+        """Whether the values, or whether `blocks` run, may depend on the worker or on timing."""
         walk = Walk(with_shared=True, stops_at=is_carried)
         effects = map(self.footprints.own_effects, self.dependence.sources(walk, values, blocks))
         changing = Effect.OBSERVES | Effect.BY_WORKER
         return any(it & changing for it in effects) or any(map(is_carried, walk.values))
 
     def differs_in_cluster(self, values: list[Value]) -> bool:
-        """Whether the blocks of a cluster, which have their tiles cut alike, may disagree."""
+        """Whether the values may differ between a cluster's blocks, which all get the same cuts."""
         axes = [axis for axis, size in enumerate(cluster_size(self.code.kernel)) if size > 1]
         if not axes:
             return False

@@ -1,8 +1,8 @@
-"""Proves a split as it is written, where it cannot be derived afresh.
+"""Proves a split as its author wrote it, for kernels in which it cannot be derived again.
 
-That is so with warp roles, with a pipeline through shared memory, with values kept in the thread's
-own memory, and with a loop that only the kernel's own `combine` understands. What passes through
-shared or tensor memory is the author's pipeline, which is not followed. All else is checked.
+Those are kernels with warp roles, with a pipeline through shared memory, with values kept in
+private memory, or with a loop that only their own `combine` can join. The author's pipeline through
+shared or tensor memory is trusted. Everything else is checked.
 """
 
 import math
@@ -21,7 +21,7 @@ from ..reductions.terms import Term
 from . import addresses, order
 from .buffers import Buffers
 from .combines import Combine, not_a_sum
-from .partials import Partials, Use
+from .partials import Partials, PartialUse
 from .piece_loop import PieceLoop
 from .refusal import CannotCutError
 from .sinks import sinks_of
@@ -32,28 +32,31 @@ _OF_ONE_PIECE = "this uses a result of one piece alone; pass that value through 
 
 
 class WrittenSplit:
-    """One role's part of the proof. Making one raises where there is none."""
+    """The proof for one role. The constructor raises `CannotCutError` if there is none."""
 
     def __init__(self, tile: TileAnalysis, pieces: SplitAndJoin) -> None:
         self._tile, self._split, self._join = tile, pieces.split, pieces.join
         rest = ops_after_join(pieces.join) if pieces.join else []
-        self._once = [it for op in rest for it in (op, *descendants(op))]
-        once = set(self._once)
-        self._each = [op for op in descendants(tile.loop) if op not in once]
+        self._after_join = [it for op in rest for it in (op, *descendants(op))]
+        after_join = set(self._after_join)
+        self._per_piece = [op for op in descendants(tile.loop) if op not in after_join]
         self._combine = Combine(tile, pieces.join) if pieces.join else None
         self._check_places()
         self.loop = loop = PieceLoop(tile, pieces) if pieces.split else None
         before = [*tile.in_earlier_blocks(loop.op), *tile.before(loop.op)] if loop else []
         buffers = Buffers(tile, loop.op, before) if loop else None
         self.kept = set(buffers.kept if buffers else ())
-        """The thread's own buffers that pass a value from round to round."""
-        self._partials = Partials(tile, self._each, loop, buffers)
+        """The private buffers that pass a value from one iteration to the next."""
+        self._partials = Partials(tile, self._per_piece, loop, buffers)
         if self._combine is not None:
             for at, operand in enumerate(unwrapped(self._combine.join.operands)):
-                self._partials.follow(operand, Use(self._combine.join, self._combine.adds(at), at))
+                self._partials.follow(
+                    operand, PartialUse(self._combine.join, self._combine.adds(at), at)
+                )
         self._check_writes()
         self.folds: Folds | None = None
-        """Set if the loop's values are understood, so that later pieces get their identity."""
+        """Set if the loop's updates are proved, so that later pieces can start from the
+        identity."""
         if loop is not None and buffers is not None:
             self._check_values(loop, buffers)
             self._check_rest(loop, buffers)
@@ -64,7 +67,7 @@ class WrittenSplit:
 
     def _check_places(self) -> None:
         tile, split, join = self._tile, self._split, self._join
-        order.check_is_seen(tile)
+        order.check_effects_are_known(tile)
         if join is not None:
             order.check_guards(tile, join)
             if order.has_tail(tile, join):
@@ -81,13 +84,14 @@ class WrittenSplit:
             )
 
     def _check_writes(self) -> None:
-        """Outside the loop, a piece may only add its own sums to memory, in place of a join."""
+        """Outside the loop, a piece may only write by adding its sums to memory, in place of a
+        join."""
         tile, loop = self._tile, self.loop
         if loop and addresses.condition_for_writes(tile, [loop.loop]) is not terms.TRUE:
             raise CannotCutError(
                 loop.op, "this loop's stores are apart only for some strides", "make those constant"
             )
-        outside = (it for it in self._each if not (len(it.regions) or self._is_in_loop(it)))
+        outside = (it for it in self._per_piece if not (len(it.regions) or self._is_in_loop(it)))
         for write in (
             it for op in outside for it in order.happens_once(tile, op, self._split or op)
         ):
@@ -106,16 +110,18 @@ class WrittenSplit:
                     "each piece would repeat this write",
                     "move it after a join of the pieces",
                 )
-            staged = filter(self._stages_output, self._each[: self._each.index(write)])
-            own = [write] * bool(stored(write) is not None or sides_of_copy(write))
-            for step in own + list(staged if stored(write) is None else ()):
-                self._partials.follow_write(step, Use(write, adds=True))
+            staged = filter(self._stages_output, self._per_piece[: self._per_piece.index(write)])
+            steps = [write] if stored(write) is not None or sides_of_copy(write) else []
+            if stored(write) is None:
+                steps += staged
+            for step in steps:
+                self._partials.follow_write(step, PartialUse(write, adds=True))
 
     def _is_in_loop(self, op: Operation) -> bool:
         return self.loop is not None and self.loop.op in ancestors(op)
 
     def _stages_output(self, op: Operation) -> bool:
-        """Whether it moves values into shared memory, outside the loop."""
+        """Whether the op moves values into shared memory, outside the loop."""
         memory = self._tile.memory
         is_move = stored(op) is not None or (sides_of_copy(op) and not memory.reads_global(op))
         if not is_move or self._is_in_loop(op) or memory.writes_global(op):
@@ -123,7 +129,7 @@ class WrittenSplit:
         return not any(map(memory.is_own, self._tile.footprints.objects(op, Effect.WRITES)))
 
     def _leaves_tile(self, op: Operation) -> bool:
-        """Whether it is in a block that no tile with a split runs."""
+        """Whether the op is on a path through the tile that does not run the split."""
         if self._split is None:
             return False
         own, of_split = (self._tile.within(it)[-1] for it in (op, self._split))
@@ -131,14 +137,15 @@ class WrittenSplit:
         return own.block != of_split.block and own not in earlier and of_split not in earlier
 
     def _check_values(self, loop: PieceLoop, buffers: Buffers) -> None:
-        """Each of the loop's values is proved to fold as it is joined, or the `combine` has all."""
+        """Check that each carried value is joined as the loop folds it, or that `combine` takes
+        all."""
         tile, combine, added = self._tile, self._combine, self._partials.added
         for op in tile.footprints.accesses(loop.op, Effect.READS | Effect.WRITES):
             is_outward = not (tile.memory.is_private(op) or OP_TABLE.operator(op))
             if is_outward and buffers.feeding(unwrapped(op.operands), [op]):
                 raise CannotCutError(
                     op,
-                    "this uses a value that the loop keeps from round to round, which a piece that "
+                    "this uses a value that the loop keeps between iterations, which a piece that "
                     "starts midway cannot know",
                     "work it out from the loop's index",
                 )
@@ -148,7 +155,7 @@ class WrittenSplit:
         operators: dict[object, str | None] = {}
         if not buffers.leaks([loop.carried.updates[at] for at in loop.loop.tracks]):
             operators |= {target: it.operator for target, it in buffers.kept.items()}
-            self.folds = self._understood(loop, is_trusted)
+            self.folds = self._prove_folds(loop, is_trusted)
             operators |= self.folds.operators.items() if self.folds else ()
         is_understood = self.folds is not None and all(map(operators.get, buffers.kept))
         for own, op in added.items():
@@ -163,12 +170,12 @@ class WrittenSplit:
         for own in (it for it in unjoined if not is_understood or it in needed):
             raise CannotCutError(
                 self._join or loop.op,
-                f"{self._name(own)} changes from round to round, but is not joined",
+                f"{self._name(own)} changes between iterations, but is not joined",
                 "join it too",
             )
         self._check_starts(loop, buffers, operators)
 
-    def _understood(self, loop: PieceLoop, is_trusted: bool) -> Folds | None:
+    def _prove_folds(self, loop: PieceLoop, is_trusted: bool) -> Folds | None:
         tile, bounds = self._tile, loop.carried.bounds
         by_block = tile.differs_in_cluster(bounds)
         floor = self._combine.floor if self._combine else None
@@ -190,7 +197,8 @@ class WrittenSplit:
     def _check_starts(
         self, loop: PieceLoop, buffers: Buffers, operators: dict[object, str | None]
     ) -> None:
-        """Where a later piece cannot be given an identity, the kernel's own start must be one."""
+        """Check that each value starts from the join's identity, unless later pieces are given
+        one."""
         starts: dict[object, Term | None] = {
             it: buffer.start for it, buffer in buffers.kept.items()
         }
@@ -225,24 +233,26 @@ class WrittenSplit:
                 )
 
     def _check_rest(self, loop: PieceLoop, buffers: Buffers) -> None:
-        """One piece's values go nowhere but into the join, or into the sums that stand for it."""
-        memory, once = self._tile.memory, set(self._once)
+        """Check that a piece's results reach only the join, or the atomic adds that replace it."""
+        memory, after_join = self._tile.memory, set(self._after_join)
         results = [
             loop.carried.results[at] for at in (*loop.loop.tracks, *loop.loop.steps, *loop.placed)
         ]
         for _, op in sinks_of(self._tile, results, lambda op, _: op.name == JOIN_PIECES.name):
             adds = self._join is None and (write_operator(op) == "add" or self._stages_output(op))
-            if op in once or op.name == YIELD.name or not (adds or memory.is_private(op)):
+            if op in after_join or op.name == YIELD.name or not (adds or memory.is_private(op)):
                 raise CannotCutError(op, _OF_ONE_PIECE)
         stale = set(buffers.written)
         for op in (
-            it for it in self._each[self._each.index(loop.op) :] if not self._is_in_loop(it)
+            it
+            for it in self._per_piece[self._per_piece.index(loop.op) :]
+            if not self._is_in_loop(it)
         ):
             if (value := stored(op)) is None or self._partials.is_partial(value):
                 stale |= buffers.objects(op, Effect.WRITES)
-        ops = (it for it in self._each if it.name != JOIN_PIECES.name)
+        ops = (it for it in self._per_piece if it.name != JOIN_PIECES.name)
         made = {it for op in ops for it in unwrapped(op.results)}
-        for op in self._once:
+        for op in self._after_join:
             early = [it for it in unwrapped(op.operands) if it in made]
             if stale & buffers.objects(op, Effect.READS) or (early and buffers.feeding(early, [])):
                 raise CannotCutError(op, _OF_ONE_PIECE)
@@ -250,12 +260,12 @@ class WrittenSplit:
 
 
 def _may_make_nan(loop: PieceLoop, own: object, start: Term) -> bool:
-    """Whether a start that may be infinite gets into arithmetic, and is not only compared."""
+    """Whether a start that may be infinite is used in arithmetic, and is not only compared."""
     if not start.is_float or (start.number is not None and math.isfinite(start.number)):
         return False
     if not isinstance(own, Term):
         return True
-    (body,), _ = loop.reduction.rounds()
+    (body,), _ = loop.reduction.iterations()
     steps = terms.stateful(*(body.update(it.state) for it in loop.reduction.tracks))
     operands = (it for step in steps if step.operator in _ARITHMETIC for it in step.operands)
     tracks = (state.detail[0] for it in operands if only_selects(it) for state in terms.states(it))

@@ -1,4 +1,4 @@
-"""The parts of an op that reads or writes memory, from its row in the table."""
+"""Picks out the operands of an op that reads or writes memory, using its row in the op table."""
 
 import re
 
@@ -14,19 +14,19 @@ def _access(op: Operation) -> Access:
 
 
 def stored(op: Operation) -> Value | None:
-    """The value that a store or an atomic is given."""
+    """The value that a store or an atomic writes, or None for other ops."""
     position = _access(op).stored
     return unwrapped(op.operands)[position] if position is not None and len(op.operands) else None
 
 
 def sides_of_copy(op: Operation) -> list[Value]:
-    """The source and the destination, if it is a copy."""
+    """A copy's source and destination. Empty for other ops."""
     first = _access(op).source
     return [] if first is None else unwrapped(op.operands)[first : first + 2]
 
 
 def write_operator(op: Operation) -> str:
-    """How a write combines its value with what is there: `assign`, `add` and so on, or nothing."""
+    """How a write combines its value with memory: "assign", "add" and so on. "" if unknown."""
     access = _access(op)
     if access.source is not None and "reduce" in str(unwrapped(op.operands)[0].type):
         return "add"
@@ -43,7 +43,10 @@ def keyword(enum: object) -> str:
 
 
 def address_and_masks(op: Operation) -> tuple[list[Value], list[Value]]:
-    """Of a load or a store. A masked load's operands after its mask only fill the gaps."""
+    """The address operands of a load or a store, and its mask if it has one.
+
+    The operands after a load's mask are fill values, and are in neither list.
+    """
     operands, position = unwrapped(op.operands), _access(op).stored
     if position is not None and operands:
         del operands[position]
@@ -52,6 +55,6 @@ def address_and_masks(op: Operation) -> tuple[list[Value], list[Value]]:
 
 
 def space_of(pointer: Value) -> Space | None:
-    """Where it points, if its type says."""
+    """The memory that a pointer points to, if its type says."""
     type_ = str(pointer.type)
     return next((it for pattern, it in OP_TABLE.spaces.items() if re.match(pattern, type_)), None)

@@ -1,4 +1,4 @@
-"""The effects of each vendor's instructions, spelt as assembly, as intrinsics or as ops."""
+"""The effects of each vendor's instructions, whether written as assembly, intrinsics or ops."""
 
 import functools
 import re
@@ -58,7 +58,7 @@ _NVIDIA = EffectsByName({
     E.EXTERNAL: "call",
 })  # fmt: skip
 
-# A wave's lanes never wait for each other, so one that returned is idle in the loop as well.
+# No AMD instruction has WARP_SYNC: a wave never waits for its inactive lanes.
 _AMD = EffectsByName({
     E.NONE: """v cos cvt exp exp2 fdot2 fmed3 fract frexp log perm rcp rsq sdot4 sin sqrt tanh udot4
         iglp sched s.nop s.sleep s.setprio s.wait s.waitcnt s.add s.and s.lshl s.lshr s.mov s.mul
@@ -93,7 +93,7 @@ _DECLARATIONS = {".reg": E.NONE, ".pragma": E.NONE, ".shared": E.SHARED, ".local
 
 
 def of_nvidia(name: str) -> E:
-    """By a PTX opcode, or by an intrinsic's or an op's name after its `nvvm.`."""
+    """The effects of a PTX opcode, or of an intrinsic or an op by its name after `nvvm.`."""
     if name.startswith("read.ptx.sreg."):
         return _REGISTERS[name.removeprefix("read.ptx.sreg.")]
     effects = _NVIDIA[name]
@@ -110,12 +110,18 @@ def of_nvidia(name: str) -> E:
 
 
 def counted_barrier(number: int | None) -> E:
-    """Of a barrier that has a thread count, by its id if that is known."""
+    """The effects of a barrier that has a thread count. `number` is its id, if that is known."""
     return E.GROUP_SYNC if number else E.GROUP_SYNC | E.SPLITS_BARRIER
 
 
+def barrier_id(is_reduction: bool, operands: str) -> str:
+    """The text of a PTX barrier's id. It is the first operand, after the result of a `bar.red`."""
+    parts = operands.split(",")
+    return "".join(parts[1:2] if is_reduction else parts[:1]).strip()
+
+
 def of_amd(name: str) -> E:
-    """By an opcode, or by an intrinsic's or an op's name after its prefix."""
+    """The effects of an AMD opcode, or of an intrinsic or an op by its name after the prefix."""
     return E.UNKNOWN if "lds" in name else _AMD[name]
 
 
@@ -126,7 +132,7 @@ def of_assembly(text: str) -> E:
 
 
 def launch_register(text: str) -> str | None:
-    """The first register of the real grid that some PTX reads."""
+    """The first register such as `%ctaid` through which some PTX reads the real grid."""
     found = _REGISTER.finditer(_COMMENT.sub(" ", text))
     return next((it[0] for it in found if E.SEES_LAUNCH in _REGISTERS[it[1]]), None)
 
@@ -144,8 +150,10 @@ def _of_ptx(text: str) -> E:
             effects |= _DECLARATIONS.get("." + opcode.split(".")[1], E.UNKNOWN)
             continue
         own = of_nvidia(opcode) if opcode else E.UNKNOWN if operands.strip() else E.NONE
-        if E.BLOCK_SYNC in own and operands.count(",") > 2 * (".red" in opcode):
-            number = operands.split(",")[".red" in opcode].strip()
+        # A barrier takes an id and perhaps a thread count. `bar.red` adds a result and a predicate.
+        is_reduction = ".red" in opcode
+        if E.BLOCK_SYNC in own and operands.count(",") > (2 if is_reduction else 0):
+            number = barrier_id(is_reduction, operands)
             own = counted_barrier(int(number) if number.isdecimal() else None)
         if opcode.startswith("bra"):
             targets.add(target := operands.strip())

@@ -8,6 +8,8 @@ _Entry = TypeVar("_Entry")
 
 
 class Effect(enum.Flag):
+    """What an op may do. Each member's text describes an op that has it."""
+
     NONE = 0
     """It computes its results from its operands."""
 
@@ -16,14 +18,14 @@ class Effect(enum.Flag):
     OBSERVES = enum.auto()
     """It may read what another thread wrote during the launch: an atomic or a volatile load."""
     SPINS = enum.auto()
-    """It holds a whole loop that reads global memory."""
+    """It contains a whole loop that reads global memory, and so may wait for another block."""
     FENCES = enum.auto()
     SHARED = enum.auto()
     """It uses shared memory, whatever its operands' types say."""
     ANYWHERE = enum.auto()
-    """Assembly that uses other memory than shared, whatever its operands' types say."""
+    """It is assembly that uses memory other than shared, whatever its operands' types say."""
     COPIES_IN = enum.auto()
-    """A `cp.async`, which may outlast the code that follows it."""
+    """It is a `cp.async`, which may still be running after the code that follows it."""
     BULK_IN = enum.auto()
     """It writes shared memory through the async proxy."""
     BULK_OUT = enum.auto()
@@ -49,21 +51,29 @@ class Effect(enum.Flag):
     CLUSTER_WAIT = enum.auto()
 
     INITS = enum.auto()
+    """It initializes an mbarrier."""
     INVALIDATES = enum.auto()
+    """It invalidates an mbarrier."""
     ALLOCATES = enum.auto()
+    """It allocates tensor memory."""
     FREES = enum.auto()
+    """It frees tensor memory."""
     RELINQUISHES = enum.auto()
-    """These three are of tensor memory."""
+    """It gives up the block's right to allocate tensor memory."""
     SETS_REGISTERS = enum.auto()
     EXITS = enum.auto()
+    """It ends the thread."""
     SIGNALS = enum.auto()
+    """It lets a dependent launch start."""
     AWAITS_GRID = enum.auto()
+    """It waits for the stream's previous kernel."""
     REQUESTS = enum.auto()
+    """It makes a CLC request."""
 
     GUARDED = enum.auto()
-    """Assembly with a predicate or a branch, so its other effects may not happen."""
+    """It is assembly with a predicate or a branch, so its other effects may not happen."""
     EXTERNAL = enum.auto()
-    """A call of code that cannot be seen."""
+    """It calls a function whose body is not in the module."""
     UNKNOWN = enum.auto()
 
     ATOMIC = READS | WRITES | OBSERVES | BY_THREAD
@@ -71,7 +81,7 @@ class Effect(enum.Flag):
 
 
 class EffectsByName:
-    """Effects by a dotted name. An entry holds for all longer names too, and the longest wins."""
+    """Maps dotted names to effects. The entry for the longest matching prefix wins."""
 
     def __init__(self, names_by_effect: Mapping[Effect, str]) -> None:
         self._effects: dict[tuple[str, ...], Effect] = {}
@@ -92,6 +102,7 @@ class EffectsByName:
 
 
 def by_name(names_by_entry: Mapping[_Entry, str]) -> dict[str, _Entry]:
+    """Invert a table whose values are names separated by white space."""
     return {name: entry for entry, names in names_by_entry.items() for name in names.split()}
 
 

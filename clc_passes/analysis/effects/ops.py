@@ -43,7 +43,7 @@ _BULK_LOAD = re.compile(r"tma_load|bulk_copy_(g2s|s2s)")
 
 
 def effects_of(op: Operation, callees: Callees | None = None) -> E:
-    """Of the op alone, without its regions or the body of a function among `callees`."""
+    """The effects of the op alone, without its regions or the body of a function in `callees`."""
     name = own_name(op)
     if (text := assembly(op)) is not None:
         return of_assembly(text) | (E.GUARDED if _has_predicate(op) else E.NONE)
@@ -89,20 +89,20 @@ def _of_call(op: Operation, callees: Callees | None) -> E:
         return E.EXTERNAL
     if symbol == "malloc":
         return E.BY_THREAD
-    # Some give a second result through a pointer, as `sincos` does.
+    # Some functions give a second result through a pointer, as `sincos` does.
     writes = "printf" not in symbol and any("ptr" in str(it.type) for it in unwrapped(op.operands))
     return E.WRITES if writes else E.NONE
 
 
 def _of_grid_read(found: GridId) -> E:
-    """The lowering gives it the tile's meaning."""
+    """The lowering rewrites these reads to give the tile's index, so most have no effect."""
     if found.meaning in ("cluster", "clusters"):
         return E.IN_CLUSTER
     return E.BY_THREAD if found.meaning == "global_thread" else E.NONE
 
 
 def _of_gpu_barrier(op: Operation) -> E:
-    """After MLIR 22 it may be a named barrier, or have another scope than the block."""
+    """After MLIR 22, `gpu.barrier` may be a named barrier or have a scope other than the block."""
     scope = attribute(op, "scope")
     is_whole_block = not len(op.operands) and (scope is None or "workgroup" in str(scope))
     return E.BLOCK_SYNC if is_whole_block else E.UNKNOWN
@@ -120,7 +120,7 @@ def _has_thread_count(op: Operation) -> bool:
 
 
 def _by_qualifiers(op: Operation) -> E:
-    """What a read's attributes add."""
+    """The effects that a read's attributes add, such as `volatile`."""
     hidden = OP_TABLE.qualifiers.get(own_name(op), ())
     found = attributes_of(op) | {it: op.attributes[it] for it in hidden if it in op.attributes}
     stated = [f"{name}={value}".lower() for name, value in found.items()]
@@ -133,6 +133,6 @@ def _by_qualifiers(op: Operation) -> E:
 
 
 def only_picks_cache(op: Operation) -> bool:
-    """Whether a read that observes says only which cache to use, and is not volatile."""
+    """Whether a read is marked `OBSERVES` only for its cache modifier, and is not volatile."""
     names = OP_TABLE.qualifiers.get(own_name(op), ())
     return bool(names) and all(str(attribute(op, it)) != "true" for it in names)

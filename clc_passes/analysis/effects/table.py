@@ -1,4 +1,4 @@
-"""The one table of what each op means. `upstream.py` and each front end add their rows to it."""
+"""The op table, which says what each op means. `upstream.py` and each front end add rows to it."""
 
 import enum
 from collections.abc import Mapping
@@ -13,38 +13,44 @@ from .kinds import Effect, EffectsByName, by_name
 
 
 class Trait(enum.Flag):
+    """A property of an op. Each member's text describes an op that has it."""
+
     NONE = 0
     CALLS = enum.auto()
     PURE = enum.auto()
     """Its results depend on its operands and the launch alone."""
     PLAIN = enum.auto()
-    """Two of them give the same value if their operands and `PROPERTIES` are the same."""
+    """Two such ops give the same value if their operands and `PROPERTIES` are the same."""
     ELEMENTWISE = enum.auto()
     """It calls a function for each element."""
     SAME_BITS = enum.auto()
+    """It is a bitcast."""
     OWN_SLOT = enum.auto()
     """It allocates memory that only its thread can reach."""
     WRITES_NO_GLOBAL = enum.auto()
     NAMES_TILE = enum.auto()
+    """It reads the tile's index."""
     WARP_WIDE = enum.auto()
     """The threads of a warp agree on its result."""
     BLOCK_WIDE = enum.auto()
+    """The threads of a block agree on its result."""
     OF_PROGRAM = enum.auto()
-    """The threads of a block run it as one, on values that they share."""
+    """All threads of a block run it together, on values that they share, as in Triton."""
     NESTS_RETURNS = enum.auto()
-    """A kernel whose early returns are raised to `scf.if` ops that each end the tile."""
+    """It is a kernel whose early returns were raised to `scf.if` ops that each end the tile."""
 
 
 class Access(NamedTuple):
-    """Which operands of an op that writes memory are not its address or mask."""
+    """Describes an op that writes memory. Its remaining operands are the address and the mask."""
 
     stored: int | None = None
+    """The position of the operand that it stores."""
     source: int | None = None
-    """Of a copy. The destination follows it."""
+    """For a copy, the position of the source operand. The destination is the next one."""
     kinds: tuple[str, Mapping[object, str]] | None = None
-    """Of an atomic: the attribute that has its kind, and the operator for each value of that."""
+    """For an atomic, the attribute that holds its kind, and the operator for each of its values."""
     operator: str = "assign"
-    """How it combines its value with what is there, where no attribute says that."""
+    """How it combines its value with memory, if `kinds` is None."""
 
 
 class Space(enum.Enum):
@@ -60,20 +66,23 @@ PROPERTIES = ("axis", "predicate", "value", "start", "end")
 
 @dataclass(frozen=True)
 class Rows:
-    """Names are parted by white space. An op that no row lists is one that nothing is known of."""
+    """What a front end's ops mean. Separate names in one string by white space.
+
+    Nothing is assumed of an op that no row lists.
+    """
 
     effects: Mapping[Effect, str] = field(default_factory=dict)
-    """A name here holds for all longer dotted names too, and the longest wins."""
+    """A name here also covers all longer dotted names. The longest match wins."""
     ids: Mapping[str, grid_ids.IdRead] = field(default_factory=dict)
     """The ops that read the block's index or the grid's size, by their whole names."""
     traits: Mapping[Trait, str] = field(default_factory=dict)
     operators: Mapping[str, str] = field(default_factory=dict)
-    """What ops compute, in the words of `analysis/reductions/lifting.py`."""
+    """Maps each operator of `analysis/reductions/lifting.py` to the ops that compute it."""
     accesses: Mapping[str, Access] = field(default_factory=dict)
     qualifiers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The properties of an opaque read that may make it observe other threads."""
+    """For an opaque read, the properties that may make it see other threads' writes."""
     typed_qualifiers: str = ""
-    """The reads whose first operand's type has their qualifiers."""
+    """The reads whose qualifiers, such as `volatile`, are in their first operand's type."""
     symbols: Mapping[str, str] = field(default_factory=dict)
     """The attribute that names an op's callee."""
     assembly: Mapping[str, str] = field(default_factory=dict)
@@ -81,7 +90,7 @@ class Rows:
     spaces: Mapping[str, Space] = field(default_factory=dict)
     """Where a pointer points, by a pattern that matches the start of its type."""
     splats: Mapping[str, str] = field(default_factory=dict)
-    """The op that spreads a scalar over a type, by the type's first word."""
+    """The op that broadcasts a scalar to a type, by the type's first word."""
     worker_types: str = ""
     """Patterns for types whose values describe the hardware's state, and hold no data."""
 
@@ -117,13 +126,13 @@ class OpTable:
         symbols.ASSEMBLY_ATTRIBUTES.update(rows.assembly)
 
     def has(self, op: Operation, trait: Trait) -> bool:
-        """An op also has the traits of its dialect, whose row is named like `arith.`."""
+        """Whether the op has a trait. A row such as `arith.` gives it to a whole dialect."""
         name = own_name(op)
         names = (name, name[: name.find(".") + 1])
         return any(trait & self._traits.get(it, Trait.NONE) for it in names)
 
     def operator(self, op: Operation) -> str | None:
-        """A call of a library function has the row of that function."""
+        """The operator that the op computes. A call is looked up by the name of its callee."""
         name = own_name(op)
         return self._operators.get((name in self.calls and symbols.referenced_symbol(op)) or name)
 

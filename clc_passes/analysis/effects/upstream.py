@@ -1,4 +1,4 @@
-"""The rows for upstream's ops and for ours."""
+"""The op table's rows for upstream MLIR's ops and for the `clc` ops."""
 
 from .kinds import Effect as E
 from .table import Access, Rows, Space, Trait

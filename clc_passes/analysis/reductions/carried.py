@@ -1,4 +1,5 @@
-"""What a counted loop's carried values reach, and which of them only say where the loop is."""
+"""Data flow of an `scf.for`'s carried values: what each reaches, and which are induction
+variables."""
 
 from typing import NamedTuple
 
@@ -15,21 +16,24 @@ from ...ir.traversal import (
 )
 from ..effects import OP_TABLE, Effect
 from ..footprints import Footprints
+from .terms import is_float
 
 BOUNDS = 3
+"""The number of an `scf.for`'s operands that precede its initial values."""
 _NOTHING = frozenset[int]()
 _STEPS = ("add", "sub", "offset", "advance")
 
 
 class Increment(NamedTuple):
-    """An op that moves one operand on by amounts that are the same in each round."""
+    """An op that advances operand number `moved` by an amount that is the same in each
+    iteration."""
 
     op: Operation
     moved: int
 
 
 class Carried:
-    """Carried values go by their positions."""
+    """Analyses one `scf.for`. A carried value is identified by its position among them."""
 
     def __init__(self, loop: Operation, footprints: Footprints) -> None:
         self.loop, self.footprints = loop, footprints
@@ -44,17 +48,19 @@ class Carried:
             unwrapped(loop.results),
         )
         self.uses: dict[int, list[Operation]] = {at: [] for at in range(len(self.arguments))}
-        """The ops that do more than compute, and that each value reaches in one round."""
+        """For each carried value, the ops with side effects that it reaches within one
+        iteration."""
         self._sources = {it: frozenset([at]) for at, it in enumerate(self.arguments)}
         self._fixed: dict[Value, bool] = {}
         self._follow(self.body, _NOTHING)
 
     def sources(self, value: Value) -> frozenset[int]:
-        """The carried values that have a part in a value of the same round."""
+        """The carried values that contribute to `value` within one iteration."""
         return self._sources.get(value, _NOTHING)
 
     def needed_by(self, positions: set[int]) -> set[int]:
-        """With all that their updates are made from, over any number of rounds."""
+        """`positions`, and all carried values that their updates depend on, over any number of
+        iterations."""
         found = set(positions)
         while more := {it for at in found for it in self.sources(self.updates[at])} - found:
             found |= more
@@ -62,6 +68,7 @@ class Carried:
 
     @property
     def live(self) -> set[int]:
+        """The carried values that affect a used result or a side effect."""
         return self.needed_by(
             {at for at, it in enumerate(self.results) if users(it) or self.uses[at]}
         )
@@ -87,7 +94,7 @@ class Carried:
                 found = self._of([it for user in (op, *inside) for it in unwrapped(user.operands)])
                 if found:
                     self._sources |= dict.fromkeys(results, found)
-                if OP_TABLE.operator(op) == "accumulate":  # Its start only goes into its result.
+                if OP_TABLE.operator(op) == "accumulate":  # Operand 2 only feeds the result.
                     found = self._of(
                         [it for at, it in enumerate(unwrapped(op.operands)) if at != 2]
                     )
@@ -113,7 +120,7 @@ class Carried:
         return is_argument or self.loop in ancestors(owner)
 
     def is_fixed(self, value: Value) -> bool:
-        """Whether it is the same in each round: from outside, or computed from such values."""
+        """Whether the value is loop-invariant."""
         if value not in self._fixed:
             op = defining_op(value)
             self._fixed[value] = not self.is_inside(value) or (
@@ -126,7 +133,10 @@ class Carried:
         return self._fixed[value]
 
     def steps(self, position: int) -> list[Increment] | None:
-        """For an integer or a pointer that moves by the same amount in each round, how it moves."""
+        """The increments of an integer or a pointer that advances by a fixed amount.
+
+        None for others.
+        """
         value, found = self.updates[position], list[Increment]()
         while value != self.arguments[position]:
             op = defining_op(value)
@@ -143,7 +153,7 @@ class Carried:
 
 
 def is_plain_step(op: Operation) -> bool:
-    """A `getelementptr` may keep some of its indices in an attribute."""
+    """False for a `getelementptr` that has several indices, or keeps one in an attribute."""
     name = "rawConstantIndices"
     return name not in op.attributes or len(op.attributes[name]) == len(op.operands) - 1 == 1
 
@@ -161,4 +171,4 @@ def shape_of(value: Value) -> tuple[int, ...]:
 
 
 def holds_floats(value: Value) -> bool:
-    return element_type(value).startswith(("f", "bf", "tf"))
+    return is_float(element_type(value))

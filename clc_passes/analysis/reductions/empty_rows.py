@@ -1,8 +1,8 @@
-"""What an online softmax does while its key is -inf, and so how a later piece must start.
+"""Decides how a later piece of an online softmax starts, given what it does at a key of -inf.
 
-A row whose scores are masked in a whole piece has that key there, though the whole loop had left
-it long before. So a later piece starts from a finite *floor*, which no real score is below. Only a
-loop that is proved to pass through -inf unharmed keeps its own start.
+If a row's scores are masked in a whole piece, its key stays -inf there, although in the whole loop
+it would already be finite. So a later piece starts from a finite *floor*, which is below every real
+score. A loop keeps its own start only if it is proved to handle a key of -inf.
 """
 
 import enum
@@ -19,13 +19,14 @@ _MOST_CANDIDATES = 4
 
 
 class Outcome(enum.Flag):
-    """Of a round that starts with a key of -inf."""
+    """What an iteration may do when it starts with a key of -inf."""
 
     REGULAR = 0
-    """It has a score, and does what it would do from a very low key."""
+    """It has an unmasked score, and does what it would do from a very low key."""
     KEEPS = enum.auto()
+    """The key stays -inf, and the payload is unchanged."""
     ZEROES = enum.auto()
-    """The key stays -inf, and the payload stays or becomes zero."""
+    """The key stays -inf, and the payload becomes zero."""
     FAILS = enum.auto()
     """The payload may become a NaN, in the whole loop too."""
     RESETS = enum.auto()
@@ -35,12 +36,13 @@ class Outcome(enum.Flag):
 
 
 def outcomes(update: Update, starts_at_zero: bool) -> Outcome:
+    """All that the update may do from a key of -inf, over each choice of masked scores."""
     finite = with_finite_key(update)
     candidates = candidates_of(finite)
     if finite == update and candidates:
         return Outcome.FAILS | Outcome.KEEPS if _has_tests(update) else Outcome.FAILS
     if len(candidates) > _MOST_CANDIDATES:
-        raise NoProofError("guards too many maxima against -inf in one round", update.new_key)
+        raise NoProofError("guards too many maxima against -inf in one iteration", update.new_key)
     found = Outcome.REGULAR
     for masked in _subsets(candidates):
         live = [it for it in candidates if it not in masked]
@@ -66,6 +68,8 @@ def _subsets(items: list[Term]) -> Iterator[list[Term]]:
 def _from_bottom(
     update: Update, masked: list[Term], live: list[Term], is_zero: bool, score: float = -math.inf
 ) -> Update:
+    """The update from a key of -inf, with `masked` scores set to `score` and `live` ones finite."""
+
     def is_live(term: Term) -> bool:
         return term in live or (term.operator in terms.MAXIMA and any(map(is_live, term.operands)))
 
@@ -79,7 +83,7 @@ def _from_bottom(
     known = {update.key: terms.constant(-math.inf, update.key.type)}
     if is_zero:
         known[update.payload] = terms.constant(0, update.payload.type)
-    # The live data is put back as it was, so that it is still recognised.
+    # Keep the live terms from being rewritten, so that `is_live` still recognises them.
     known |= {it: it for it in live}
     return update.changed(lambda it: rewrite(mask(it, masked, score), known, settle))
 
@@ -115,24 +119,28 @@ def _may_be_nan(term: Term) -> bool:
 
 
 def _without_nans(term: Term) -> Term:
-    """Where the data chooses a NaN, the whole loop has one. So only the other choice matters."""
+    """Drop the NaN arm of a select. If the data chooses that arm, the whole loop gives NaN too."""
     if term.operator == "select" and any(map(is_nan_constant, term.operands)):
-        return term.operands[1 + is_nan_constant(term.operands[1])]
+        _, if_true, if_false = term.operands
+        return if_false if is_nan_constant(if_true) else if_true
     return absorb(term)
 
 
 def needs_floor(found: Outcome, may_skip: bool, starts_at_zero: bool) -> bool:
-    """From the outcomes of all of a payload's rounds. Raises if no start is right."""
+    """Whether a payload with these outcomes needs a floor. Raises if no start is right."""
     stays = found & (Outcome.KEEPS | Outcome.ZEROES)
     if Outcome.RESETS in found and (stays or may_skip):
         raise NoProofError(
-            "has a maximum that is reset from -inf in some rounds only, so a piece cannot know it"
+            "has a maximum that is reset from -inf in some iterations only, "
+            "so a piece cannot know it"
         )
     if Outcome.ZEROES in found and (Outcome.KEEPS in found or may_skip) and not starts_at_zero:
         raise NoProofError(
-            "loses its start in a masked round but not in a skipped one; start it from zero"
+            "loses its start in a masked iteration but not in a skipped one; start it from zero"
         )
     is_needed = bool(found & (Outcome.FAILS | Outcome.RESETS))
     if is_needed and Outcome.DROPS_NANS in found:
-        raise NoProofError("is guarded against -inf in some rounds only; guard all of them alike")
+        raise NoProofError(
+            "is guarded against -inf in some iterations only; guard all of them alike"
+        )
     return is_needed

@@ -1,9 +1,9 @@
-"""Sorts a reduction's carried values by the algebra that proves each, and gathers their joins."""
+"""Picks the kind of proof for each carried value of a reduction, and gathers their joins."""
 
 from collections.abc import Mapping, Sequence
 
 from . import terms
-from .joins import Assumptions, Folds, Round, UnprovedTrackError, blaming
+from .joins import Assumptions, Folds, Iteration, UnprovedTrackError, blaming
 from .monoids import IDENTITIES, operator_of
 from .polynomials import NoProofError
 from .selections import later, only_selects, prove_selection
@@ -12,24 +12,23 @@ from .terms import Term, constant, make
 
 
 def prove_folds(
-    rounds: Sequence[Round], starts: Mapping[Term, Term], assumptions: Assumptions
+    iterations: Sequence[Iteration], starts: Mapping[Term, Term], assumptions: Assumptions
 ) -> Folds:
-    """`starts` has each state's start where that is a constant, and else the state itself."""
-    return _Prover(rounds, starts, assumptions).prove()
+    """`starts` maps each state to its initial value if that is a constant, and else to itself."""
+    return _Prover(iterations, starts, assumptions).prove()
 
 
 class _Prover:
     def __init__(
-        self, rounds: Sequence[Round], starts: Mapping[Term, Term], assumptions: Assumptions
+        self, iterations: Sequence[Iteration], starts: Mapping[Term, Term], assumptions: Assumptions
     ) -> None:
-        self._rounds, self._starts, self._assumptions = rounds, starts, assumptions
-        self._by_track = {own.detail[0]: own for own in starts}
+        self._iterations, self._starts, self._assumptions = iterations, starts, assumptions
         self._folds = Folds()
         self._updates: dict[Term, list[Term]] = {}
         self._needs: dict[Term, list[Term]] = {}
         for own in starts:
             with blaming(own):
-                self._updates[own] = [it.update(own) for it in rounds]
+                self._updates[own] = [it.update(own) for it in iterations]
             tracks = {it.detail[0] for it in terms.states(*self._updates[own])}
             self._needs[own] = [it for it in starts if it.detail[0] in tracks and it is not own]
 
@@ -53,12 +52,13 @@ class _Prover:
                     raise UnprovedTrackError(culprit.detail[0], NoProofError())
                 payloads[group[0]] = []
         for key, own_payloads in payloads.items():
-            Softmax(key, self._rounds, self._starts, self._needs, folds).prove(
+            Softmax(key, self._iterations, self._starts, self._needs, folds).prove(
                 own_payloads, self._assumptions
             )
         return folds
 
     def _key_of(self, payload: Term) -> Term:
+        """The running maximum by which a payload is rescaled."""
         keys = [it for it in self._needs[payload] if only_selects(*self._updates[it])]
         is_running = len(keys) == 1 and terms.states(*self._updates[keys[0]]) == keys
         if is_running and keys[0].is_float and payload.is_float:
@@ -67,7 +67,7 @@ class _Prover:
         raise UnprovedTrackError(payload.detail[0], NoProofError(cause))
 
     def _groups(self, chosen: list[Term]) -> list[list[Term]]:
-        """The selected values, together with those that they are compared by."""
+        """Group the values that selects update with the values that they are compared by."""
         groups: list[set[Term]] = []
         for own in chosen:
             group = {own, *self._needs[own]}
@@ -77,16 +77,21 @@ class _Prover:
         return [sorted(group, key=lambda it: len(self._needs[it])) for group in groups]
 
     def _selects(self, group: list[Term]) -> bool:
-        rounds = [{own: self._updates[own][at] for own in group} for at in range(len(self._rounds))]
+        """Try to prove a group as a selection. If that succeeds, record its joins."""
+        iterations = [
+            {own: self._updates[own][at] for own in group} for at in range(len(self._iterations))
+        ]
         updates = [it for own in group for it in self._updates[own]]
         is_closed = set(terms.states(*updates)) <= set(group) and only_selects(*updates)
         if not is_closed or len({it.detail[1] for it in group}) > 1:
             return False
         starts = {own: self._starts[own] for own in group}
-        if (found := prove_selection(list(rounds), starts, self._assumptions.may_be_empty)) is None:
+        if (
+            found := prove_selection(list(iterations), starts, self._assumptions.may_be_empty)
+        ) is None:
             return False
         self._folds.joins |= found.join
         self._folds.later_starts |= found.later_starts
         if found.flag is not None:
-            self._folds.flags[found.flag] = [it[found.flag] for it in found.rounds]
+            self._folds.flags[found.flag] = [it[found.flag] for it in found.iterations]
         return True

@@ -1,4 +1,4 @@
-"""What a proof of a reduction is given, and what it gives."""
+"""The inputs and the results of a proof that a loop is a reduction."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,14 +15,15 @@ from .terms import Term, select
 _UNKNOWN = "is not a sum, a product, a maximum or an online softmax of the loop's data"
 
 
-class Round(NamedTuple):
-    """One loop's body. Each of the reduction's values has a number, its *track*."""
+class Iteration(NamedTuple):
+    """One loop's body. Both mappings are by *track*, the number of a value of the reduction."""
 
     lifter: Lifter
     arguments: Mapping[int, Value]
     updates: Mapping[int, Value]
 
     def update(self, own: Term) -> Term:
+        """The term for a state's value after one iteration."""
         track, index = own.detail
         return self.lifter.term(self.updates[track], index) if track in self.updates else own
 
@@ -35,7 +36,7 @@ class UnprovedTrackError(Exception):
 
 @dataclass(eq=False)
 class Spread:
-    """The detail of a `spread` term, which gives one value's lanes the shape of a payload."""
+    """The detail of a `spread` term, which broadcasts `source` to a payload's shape by `views`."""
 
     source: Term
     views: list[Operation]
@@ -43,17 +44,18 @@ class Spread:
 
 @dataclass
 class Folds:
-    """Each entry is for a state. A join is in terms of the states and their `later` ones."""
+    """How the pieces join. Each mapping is by state."""
 
     joins: dict[Term, Term] = field(default_factory=dict)
+    """The joined value, in terms of the earlier piece's states and their `later` counterparts."""
     later_starts: dict[Term, Term] = field(default_factory=dict)
-    """In terms of the state, which there means the first piece's start."""
+    """The start of a later piece. Within it, the state itself means the first piece's start."""
     operators: dict[Term, str] = field(default_factory=dict)
-    """Of the values that one operator folds."""
+    """The operator of each value that is a plain monoid, such as a sum."""
     flags: dict[Term, list[Term]] = field(default_factory=dict)
-    """Values that the loops must carry besides, with each loop's update. They start false."""
+    """Extra booleans that the loops must carry, with each loop's update. They start false."""
     keeps: dict[Term, Term] = field(default_factory=dict)
-    """When the earlier piece's value stands, whatever the join says. A floor needs that."""
+    """The condition under which the earlier piece's value is kept unjoined. A floor needs this."""
 
     def needs(self, joined: Iterable[Term], other: Term) -> bool:
         """Whether the joins of some states use another."""
@@ -65,9 +67,10 @@ class Folds:
 
 class Assumptions(NamedTuple):
     may_be_empty: bool = False
-    """Whether a piece may run no round in some thread."""
+    """Whether a piece may run no iteration in some thread."""
     floor: float | None = None
-    """Set if every key is to have a floor, for a `combine` that may not bear -inf."""
+    """If set, every key gets a floor of at least this, since the user's `combine` may fail on
+    -inf."""
 
 
 def state_of(track: int, value: Value, type_: str) -> Term:
@@ -76,6 +79,7 @@ def state_of(track: int, value: Value, type_: str) -> Term:
 
 @contextmanager
 def blaming(own: Term) -> Iterator[None]:
+    """Turn a failed proof in the `with` into an error about the track of this state."""
     try:
         yield
     except NoProofError as error:

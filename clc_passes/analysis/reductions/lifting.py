@@ -1,4 +1,4 @@
-"""Turns values into terms. Broadcasts and transposes vanish into the indices of the leaves."""
+"""Turns IR values into terms. Broadcasts and transposes become index changes at the leaves."""
 
 from __future__ import annotations
 
@@ -26,15 +26,16 @@ _FIRST_UNSIGNED = 6
 _REDUCTION_KINDS = {"maxnumf": "maxnum", "minnumf": "minnum", "maximumf": "maximum"}
 _REDUCTION_KINDS |= {"minimumf": "minimum"}
 _TALLEST_DATA = 40
-"""A longer chain of ops that no carried value feeds is cut off, which bounds the recursion."""
+"""A longer chain of ops that no carried value feeds becomes a leaf, to bound the recursion."""
 
 
 class Source:
-    """Stands for a value in a term. It compares by identity, so no term outlives its meaning."""
+    """Stands for a value in a term. It compares by identity, so terms of two analyses never mix."""
 
     def __init__(self, *values: Value) -> None:
         self.values = values
-        """The value itself, or else those from which an op computes a part of its result."""
+        """The value itself. For a part of an op's result, the values that the part is computed
+        from."""
 
 
 class Element(NamedTuple):
@@ -43,7 +44,7 @@ class Element(NamedTuple):
 
 
 def lanes(value: Value) -> Index:
-    """The index of any one element."""
+    """The index that stands for an arbitrary element of the value."""
     return tuple(Axis(it, at) if it > 1 else None for at, it in enumerate(shape_of(value)))
 
 
@@ -51,7 +52,7 @@ class Vocabulary:
     """What the lifters of one kernel share, so that their terms can be compared."""
 
     def __init__(self, footprints: Footprints) -> None:
-        self.footprints, self.twins = footprints, ValueNumbering(footprints)
+        self.footprints, self.value_numbers = footprints, ValueNumbering(footprints)
         self.origins: dict[Term, list[Element]] = {}
         """The elements that each term was lifted from."""
         self._sources: dict[Value, Source] = {}
@@ -61,6 +62,7 @@ class Vocabulary:
         return self._sources.setdefault(value, Source(value))
 
     def is_too_tall(self, value: Value) -> bool:
+        """Whether a chain of pure ops is cut off at this value."""
         pending = [value]
         while pending:
             op = defining_op(top := pending[-1])
@@ -76,7 +78,10 @@ class Vocabulary:
 
 
 class Lifter:
-    """For one round of a loop, or for code outside any. `tracks` names the state's values."""
+    """Lifts the values of one iteration of `carried`, or of code outside any loop.
+
+    `tracks` maps the values that become `state` terms to their track.
+    """
 
     def __init__(
         self,
@@ -90,6 +95,7 @@ class Lifter:
         self._users: list[list[Element]] = [[]]
 
     def term(self, value: Value, index: Index | None = None) -> Term:
+        """The term for one element of a value."""
         element = Element(value, lanes(value) if index is None else index)
         self._users[-1].append(element)
         if element not in self._terms:
@@ -100,7 +106,8 @@ class Lifter:
         return self._terms[element]
 
     def views_between(self, start: Element, end: Element) -> list[Operation] | None:
-        """The ops that spread an element of `start` to where `end` uses it, in order."""
+        """The broadcasts and reshapes, in order, that carry the element `start` to its use in
+        `end`."""
         pending, seen = [(end, list[Operation]())], {end}
         while pending:
             element, views = pending.pop()
@@ -122,8 +129,8 @@ class Lifter:
 
     def _opaque(self, value: Value, index: Index) -> Term:
         hidden = [terms.state(self._tracks[it], (), "") for it in self._states_in(value)]
-        is_in_round = self.carried is not None and self.carried.is_inside(value)
-        first = self.vocabulary.twins.first_of(value) if is_in_round else value
+        is_in_loop = self.carried is not None and self.carried.is_inside(value)
+        first = self.vocabulary.value_numbers.first_of(value) if is_in_loop else value
         detail = self.vocabulary.source(first), index
         return make("value", *hidden, type_=element_type(value), detail=detail)
 
@@ -148,8 +155,12 @@ class Lifter:
             return terms.select(self.term(operands[0], ()), *(self.term(it, index) for it in arms))
         if own_name(op) == "scf.for":
             return self._inner_loop(op, value, index) if self._states_in(value) else None
-        if operator in ("reduce", "dot", "accumulate", "extract", "iota", "pass_on"):
-            return getattr(self, f"_{operator}")(op, value, index)
+        special = {
+            "reduce": self._reduce, "dot": self._dot, "accumulate": self._accumulate,
+            "extract": self._extract, "iota": self._iota, "pass_on": self._pass_on,
+        }  # fmt: skip
+        if operator in special:
+            return special[operator](op, value, index)
         if len(op.results) > 1 or len(op.regions):
             return None
         return self._elementwise(op, operator, value, index)
@@ -176,14 +187,15 @@ class Lifter:
             operator = "resize"
         # An attribute could turn a maximum into one that keeps NaNs, or change an offset's unit.
         unit = attribute(op, "elem_type")
-        is_usual = "nan" not in op.attributes and (unit is None or self._is_unit_of(unit, value))
+        is_usual = "nan" not in op.attributes and (unit is None or self._is_only_unit(unit))
         if operator in (*_ELEMENTWISE, "select", "resize", "offset") and is_usual:
             return make(operator, *inputs, type_=type_)
         detail = own_name(op), referenced_symbol(op), str(unit)
         return make("function", *inputs, type_=type_, detail=detail)
 
-    def _is_unit_of(self, unit: Any, pointer: Value) -> bool:
-        """Whether all of the kernel's accesses and offsets of untyped pointers have this unit."""
+    def _is_only_unit(self, unit: Any) -> bool:
+        """Whether all of the kernel's offsets and stores of untyped pointers use this element
+        type."""
         return self.vocabulary.footprints.pointer_units == {str(unit)}
 
     def _reduce(self, op: Operation, value: Value, index: Index) -> Term | None:
@@ -217,7 +229,7 @@ class Lifter:
         return self._accumulate(op, value, index)
 
     def _accumulate(self, op: Operation, value: Value, index: Index) -> Term | None:
-        """An op that adds a product of its other operands to its third."""
+        """Lift an op that adds a product of its other operands to its third."""
         others = unwrapped(op.operands)
         if len(others) < 3 or keyword(attribute(op, "kind") or "add") != "add":
             return None
@@ -228,7 +240,11 @@ class Lifter:
         return make("add", self.term(start, index), _part_of(value, index, others))
 
     def _is_on(self, switch: Value) -> bool:
-        """One that is off only in the first round drops just the start, as a piece does too."""
+        """Whether a matmul's "use the accumulator" flag is true, at least after the first
+        iteration.
+
+        A flag that is false in the first iteration only drops the start, as a later piece does too.
+        """
         if self.carried is not None and switch in self.carried.arguments:
             switch = self.carried.updates[self.carried.arguments.index(switch)]
         return self.term(switch) is terms.TRUE
@@ -250,7 +266,7 @@ class Lifter:
         return make("add", make("iota", type_=type_, detail=(None, index)), start)
 
     def _inner_loop(self, loop: Operation, value: Value, index: Index) -> Term | None:
-        """A loop that folds data into one value is that value's start, folded with more data."""
+        """Lift an inner loop that folds data into one value, as its start folded with that data."""
         inner = Carried(loop, self.vocabulary.footprints)
         position = inner.results.index(value)
         argument, own = inner.arguments[position], object()
@@ -267,7 +283,7 @@ class Lifter:
 
 
 def _part_of(value: Value, index: Index, inputs: list[Value]) -> Term:
-    """The data that the op which makes `value` folds into its start. No value holds just that."""
+    """An opaque term for the data that the op of `value` folds into its start."""
     return make("value", type_=element_type(value), detail=(Source(*inputs), index))
 
 
@@ -293,7 +309,10 @@ def _before_view(op: Operation, operator: str, index: Index) -> Index | None:
 
 
 def _new_axis(extent: int, beside: Index) -> Axis | None:
-    """Its name follows from its extent, so that a maximum and a sum name one element alike."""
+    """An axis to reduce over.
+
+    Equal extents get equal axes, so a max and a sum name elements alike.
+    """
     number = -1
     while Axis(extent, number) in beside:
         number -= 1
@@ -306,7 +325,7 @@ def _reduction(kind: str, body: Term, axes: set[Axis | None]) -> Term:
 
 
 def reduction_kind(reduction: Operation) -> str | None:
-    """The operator by which it reduces one value."""
+    """The operator by which a reduction op combines one value, or None."""
     if not len(reduction.regions):
         name = keyword(reduction.attributes["kind"])
         return _REDUCTION_KINDS.get(name, name)

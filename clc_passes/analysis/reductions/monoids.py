@@ -1,4 +1,4 @@
-"""Values that each round combines with data by one associative operator."""
+"""Recognises values that each iteration combines with data by one associative operator."""
 
 from .terms import COMMUTATIVE, Term, stateful
 
@@ -10,8 +10,9 @@ _INVERSES = {"sub": "add", "div": "mul"}
 def operator_of(own: Term, updates: list[Term]) -> str | None:
     """The operator that joins two pieces, if each update is `own` combined with data, or is `own`.
 
-    That holds if every way from `own` to an update goes through just that operator, through
-    selects that the data decides, and through casts that lose no more than the value's own type.
+    That holds if every path from `own` to an update goes only through that operator, through
+    selects whose condition is data, and through casts that keep the precision of the value's own
+    type.
     """
     found = set[str]()
     for term in stateful(*updates):

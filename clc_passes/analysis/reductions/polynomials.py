@@ -1,4 +1,5 @@
-"""Sums of products of terms and exponentials, in a form that makes equal sums compare equal."""
+"""A normal form for sums of products of terms and exponentials, in which equal sums compare
+equal."""
 
 from __future__ import annotations
 
@@ -15,7 +16,7 @@ _MOST_MONOMIALS = 256
 
 
 class NoProofError(Exception):
-    """An algebra cannot show what it was asked to. `term` is where it stopped, if that is known."""
+    """A proof failed. `term` is where it stopped, if that is known."""
 
     def __init__(self, cause: str = "", term: Term | None = None) -> None:
         super().__init__(cause)
@@ -49,7 +50,7 @@ ONE = Monomial()
 
 
 class Polynomial(dict[Monomial, float]):
-    """Coefficients are exact if they are integers."""
+    """Maps monomials to coefficients. Integer coefficients compare exactly, and floats closely."""
 
     @classmethod
     def of(cls, atom: Term | float) -> Polynomial:
@@ -81,7 +82,7 @@ class Polynomial(dict[Monomial, float]):
         return self.total((monomial, it * factor) for monomial, it in self.items())
 
     def inverse(self) -> Polynomial | None:
-        """Only a single product has one."""
+        """The reciprocal, or None unless the polynomial is a single product."""
         if len(self) != 1:
             return None
         ((monomial, coefficient),) = self.items()
@@ -94,7 +95,7 @@ class Polynomial(dict[Monomial, float]):
         return Polynomial({monomial: it for monomial, it in self.items() if wanted(monomial)})
 
     def coefficient(self, atom: Term) -> Polynomial:
-        """What multiplies the first power of `atom`."""
+        """The polynomial that multiplies the first power of `atom`."""
         inverse = Polynomial({Monomial(frozenset([(atom, -1)])): 1})
         return self.part(lambda it: (atom, 1) in it.powers) * inverse
 
@@ -122,9 +123,9 @@ def _are_close(one: float, other: float) -> bool:
 
 
 def expand(term: Term, known: Mapping[Term, Polynomial] | None = None) -> Polynomial:
-    """Multiply out the sums and products at the top of a term. What is left are its atoms.
+    """Multiply out the sums and products at the top of a term. The other subterms become atoms.
 
-    Floats do not cancel as real numbers do, so no carried value may be added to itself.
+    Raises if a carried float is added to itself, since floats do not cancel as real numbers do.
     """
     done = dict(known or {})
 
@@ -168,7 +169,7 @@ def check_apart(left: Polynomial, right: Polynomial, term: Term) -> None:
 
 
 def as_term(polynomial: Polynomial, type_: str) -> Term:
-    """Of one that has no exponentials."""
+    """Convert a polynomial that has no exponentials back to a term."""
     total = constant(0, type_)
     for monomial, coefficient in polynomial.items():
         product = constant(

@@ -1,10 +1,11 @@
-"""Online softmax: *payloads* that are rescaled as their *key*, a running maximum, rises.
+"""The algebra of online softmax: *payloads* are rescaled as their *key*, a running maximum, rises.
 
-With key `k`, payload `t` and a scale `c`, a round is proved to add data alone to `t * exp(c * k)`.
-That product is then a plain sum, so two pieces join as `t1 * exp(c * (k1 - k)) + t2 * exp(...)`.
-No exponent may exceed zero, or a piece with a lower key could overflow where the whole does not.
+With key `k`, payload `t` and a scale `c`, the proof shows that an iteration adds only data to `t *
+exp(c * k)`. That product is then a plain sum, so two pieces join as `t1 * exp(c * (k1 - k)) + t2 *
+exp(c * (k2 - k))`. Each exponent must also be bounded, or a piece with a lower key could overflow
+where the whole loop does not.
 
-A key of -inf is outside that algebra, and `empty_rows.py` deals with it.
+This algebra needs a finite key. `empty_rows.py` deals with a key of -inf.
 """
 
 import itertools
@@ -39,7 +40,7 @@ NOT_RESCALED = "is not rescaled by the rise of the running maximum, as an online
 
 
 class Update(NamedTuple):
-    """One round of one payload and its key, in one case of the conditions that the data decides."""
+    """One iteration's update of a payload and its key, for one setting of the data's conditions."""
 
     key: Term
     new_key: Term
@@ -47,7 +48,7 @@ class Update(NamedTuple):
     new_payload: Term
     divisor: Term | None = None
     new_divisor: Term | None = None
-    """Another payload, by which this one is kept divided."""
+    """`divisor` is another payload, by which the loop keeps this one divided."""
 
     def changed(self, change: Callable[[Term], Term]) -> "Update":
         new_divisor = self.new_divisor and change(self.new_divisor)
@@ -61,13 +62,13 @@ class Update(NamedTuple):
 @dataclass
 class Rescaling:
     scale: Polynomial | None = None
-    """The `c` above. It is None until an update shows it."""
+    """The `c` of the module's docstring. It is None until an update reveals it."""
     scales_key: bool = False
-    """Whether the key is multiplied on its own, which overflows for the lowest float."""
+    """Whether the key is scaled before the subtraction. That overflows for the lowest float."""
 
 
 def cases(update: Update) -> Iterator[Update]:
-    """The update under each setting of the conditions that hold for a whole lane."""
+    """The update under each setting of the conditions that are uniform over a row."""
     update = update.changed(lambda it: rewrite(it, rule=_as_maximum))
     chosen = (
         it for it in terms.stateful(update.new_key, update.new_payload) if it.operator == "select"
@@ -100,7 +101,7 @@ def selects_maximum(term: Term) -> bool:
 
 
 def _known_to_be_masked(condition: Term, truth: Term) -> Term | None:
-    """The `x` of a condition that says, with this truth, that `x` is -inf."""
+    """The term `x`, if `condition` having the value `truth` means that `x` is -inf."""
     if condition.operator == "compare":
         for tested, other, above in zip(
             condition.operands, condition.operands[::-1], "><", strict=True
@@ -112,7 +113,7 @@ def _known_to_be_masked(condition: Term, truth: Term) -> Term | None:
 
 
 def mask(term: Term, candidates: Sequence[Term], number: float = -math.inf) -> Term:
-    """The term where some maxima are -inf, and so is each score that they are the maximum of."""
+    """Rewrite `term` with each of `candidates`, and the scores that it bounds, set to `number`."""
     if not candidates:
         return term
     known, unmasked, pending = dict[Term, Term](), dict[Term, Term](), list(candidates)
@@ -136,13 +137,13 @@ def _unmasked(score: Term) -> list[Term]:
 
 
 def is_key(term: Term, key: Term) -> bool:
-    """Whether it is the key, or the maximum of the key and some data."""
+    """Whether the term is the key, or the maximum of the key and some data."""
     is_plain = all(it is key or it.operator in _MAXIMA for it in terms.stateful(term))
     return term.has_state and is_plain
 
 
 def with_finite_key(update: Update) -> Update:
-    """With the guards against infinite keys settled."""
+    """Simplify the update's guards against an infinite key, assuming that the key is finite."""
 
     def settle(term: Term) -> Term:
         if term.operator != "compare" or not term.has_state:
@@ -157,13 +158,13 @@ def with_finite_key(update: Update) -> Update:
 
 
 def candidates_of(update: Update) -> list[Term]:
-    """The data of which a finite update takes the maximum."""
+    """The data that an update with a finite key takes the maximum of."""
     found = terms.subterms(update.new_key, within=lambda it: it.has_state)
     return [it for it in found if not it.has_state]
 
 
 def note_scale(update: Update, found: Rescaling) -> None:
-    """Of an update with a finite key."""
+    """Record in `found` the scale that an update with a finite key uses."""
     if not is_key(update.new_key, update.key) or not operator_of(update.key, [update.new_key]):
         raise NoProofError("depends on a value that is no running maximum", update.new_payload)
     for ordered, *_ in _orders(update):
@@ -172,7 +173,10 @@ def note_scale(update: Update, found: Rescaling) -> None:
 
 
 def prove_rescaled(update: Update, scale: Polynomial) -> Polynomial:
-    """Of an update with a finite key. Gives what it adds to `t * exp(c * k)`."""
+    """Prove that an update with a finite key adds only data to `t * exp(c * k)`.
+
+    Return that data.
+    """
     orders = _orders(update)
     first, *others = (_added(*it, scale) for it in orders)
     if not all(map(first.is_close, others)):
@@ -181,19 +185,16 @@ def prove_rescaled(update: Update, scale: Polynomial) -> Polynomial:
 
 
 def _orders(update: Update) -> Iterator[tuple[Update, dict[Term, Polynomial], list[Term]]]:
-    """The update for each order of the key and the data, if it asks for that order.
+    """Specialise an update that compares the key with the data, for each possible order of the two.
 
-    With each come what the keys then equal, and the terms that are known to be the new key.
+    Each result also has the value that the keys then equal, and the terms that equal the new key.
     """
     tests = [it for it in terms.stateful(update.new_payload) if it.operator == "compare"]
     if not tests:
         yield update, {}, []
         return
-    key, new_key, (data, *others) = (
-        update.key,
-        update.new_key,
-        candidates_of(update) or [update.key],
-    )
+    key, new_key = update.key, update.new_key
+    data, *others = candidates_of(update) or [key]
     for rank in (1, 0, -1):
         ranks = {key: 0, data: rank, new_key: max(rank, 0)}
         if others or not all(it in ranks for test in tests for it in test.operands):
@@ -217,7 +218,7 @@ def is_nan_constant(term: Term) -> bool:
 
 
 def _scale_in(update: Update) -> Polynomial | None:
-    """From the old key's part in the factor of the old payload."""
+    """Read the scale from the old key's coefficient in the exponent that multiplies the payload."""
     for monomial in products(update):
         if (update.payload, 1) in monomial.powers:
             return Polynomial(monomial.exponent).coefficient(update.key) or None
@@ -253,7 +254,7 @@ def _added(
 
 
 def products(update: Update, equal: dict[Term, Polynomial] | None = None) -> Polynomial:
-    """The new payload as a sum of products, in which keys stand only in the exponents."""
+    """The new payload as a sum of products, in which keys occur only in the exponents."""
     done: dict[Term, Polynomial] = {}
 
     def visit(term: Term) -> Polynomial:
@@ -300,12 +301,12 @@ def _coarsens(rounding: Term, payload: Term) -> bool:
 
 
 def exponent_of(power: Term, equal: dict[Term, Polynomial] | None = None) -> Polynomial:
-    """To the base e."""
+    """The exponent of an `exp` or `exp2` term, to the base e."""
     return expand(power.operands[0], equal).scaled(math.log(2) if power.operator == "exp2" else 1.0)
 
 
 def _select_outside(power: Term) -> Term:
-    """An exponential of a choice among keys, as a choice among exponentials."""
+    """Rewrite an exponential of a select as a select of exponentials."""
     choice = next((it for it in terms.stateful(power) if it.operator == "select"), None)
     if choice is None:
         return power
@@ -314,7 +315,7 @@ def _select_outside(power: Term) -> Term:
 
 
 def _summed(body: Polynomial, reduction: Term) -> Polynomial:
-    """Factors that are the same in each term come out of the sum. The rest must be data."""
+    """Sum `body` over a reduction's axes. Factors that vary along those axes must be data."""
     axes, found = reduction.detail[1], []
 
     def is_inner(monomial: Monomial) -> bool:
@@ -334,7 +335,7 @@ def _summed(body: Polynomial, reduction: Term) -> Polynomial:
 
 
 def _check_bounded(update: Update, tops: list[Term], scale: Polynomial) -> None:
-    """Each exponent is `c * (x - top)`, for a maximum `top` and an `x` that is no more than it."""
+    """Check that each exponent is `c * (x - top)`, where `top` is a maximum that bounds `x`."""
     seen = set[object]()
 
     def visit(term: Term, known: dict[Term, Term]) -> None:
@@ -375,7 +376,7 @@ def _check_bounded(update: Update, tops: list[Term], scale: Polynomial) -> None:
 
 
 def _implied(condition: Term, truth: Term) -> list[Term]:
-    """The conditions that have the same truth."""
+    """The conditions that must have the value `truth` if `condition` has it."""
     operator = "and" if truth is TRUE else "or"
     return list(terms.subterms(condition, within=lambda it: it.operator == operator))
 
@@ -383,9 +384,9 @@ def _implied(condition: Term, truth: Term) -> list[Term]:
 def _below(
     top: Term, known: dict[Term, Term], axes: Collection[Axis] = ()
 ) -> Iterator[tuple[Term, Polynomial]]:
-    """Terms inside `top`, each with a sum in it that is at most `top`.
+    """Yield the terms inside the maximum `top`, each with a polynomial that is at most `top`.
 
-    A maximum along one axis also bounds the element at any of `axes` that has its extent.
+    A maximum along one axis also bounds the element at any of `axes` that has the same extent.
     """
     yield top, expand(top)
     operator, operands = top.operator, top.operands
@@ -406,7 +407,8 @@ def _below(
             if is_chosen or arm is _known_to_be_masked(test, terms.negation(truth)):
                 yield from _below(arm, known, axes)
     elif operator in ("mul", "div", "add", "sub"):
-        for inner, other in (operands, operands[::-1])[: 1 + (operator in ("mul", "add"))]:
+        orders = [operands, operands[::-1]] if operator in ("mul", "add") else [operands]
+        for inner, other in orders:
             is_falling = operator in ("mul", "div") and any(it < 0 for it in expand(other).values())
             if not is_falling and _holds_maximum(inner):
                 for part, score in itertools.islice(_below(inner, known, axes), 1, None):
@@ -427,7 +429,7 @@ def _holds_maximum(term: Term) -> bool:
 
 
 def is_sum_of_scores(update: Update, added: Polynomial, scale: Polynomial) -> bool:
-    """Whether a round adds the exponential of each score, so of the highest one too."""
+    """Whether an iteration adds the exponential of every score, including the highest one."""
     if len(added) != 1 or min(added.values()) <= 0:
         return False
     ((powers, items),) = added

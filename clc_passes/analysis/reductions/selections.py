@@ -1,8 +1,8 @@
-"""Values that only comparisons and selects update: a maximum by select, an argmax, a last value.
+"""Proves values that only comparisons and selects update, such as an argmax or a last value.
 
-Such an update sees only the order of its inputs, so a few small numbers stand for all inputs. The
-join is the update itself, with the later piece's values as its data. Trying every order of the
-inputs, NaNs and ties included, then proves or refutes the laws of a join.
+Such an update sees only the order of its inputs, so a few small numbers can stand for all inputs.
+The candidate join is the update itself, with the later piece's values as its data. Trying every
+order of the inputs, including NaNs and ties, then proves or refutes the laws of a join.
 """
 
 import functools
@@ -20,32 +20,33 @@ _MOST_GUARDS = 5
 _LOGIC = ("and", "or", "xor")
 
 Updates: TypeAlias = Mapping[Term, Term]
-"""For each state, its value after a round."""
+"""For each state, its value after an iteration."""
 
 
-class Flag(NamedTuple):
-    """Names one more carried value, which says whether a piece's `track` overrides those before."""
+class OverrideFlag(NamedTuple):
+    """The track of an added boolean, which says that a piece's `track` overrides earlier ones."""
 
     track: object
 
 
 class Later(NamedTuple):
-    """In a join, names the later piece's `track`."""
+    """The track that stands, in a join, for the later piece's value of `track`."""
 
     track: object
 
 
 def later(own: Term) -> Term:
+    """The later piece's counterpart of a state."""
     return terms.state(Later(own.detail[0]), own.detail[1], own.type)
 
 
 @dataclass(frozen=True)
 class Selection:
-    rounds: list[dict[Term, Term]]
-    """With the flag's updates, if there is one."""
+    iterations: list[dict[Term, Term]]
+    """Each loop's updates, including that of the flag if there is one."""
     join: dict[Term, Term]
     later_starts: dict[Term, Term]
-    """Where they differ from the first piece's."""
+    """The later pieces' starts, where they differ from the first piece's."""
     flag: Term | None = None
 
 
@@ -58,17 +59,17 @@ def only_selects(*updates: Term) -> bool:
 
 
 def prove_selection(
-    rounds: list[Updates], starts: Mapping[Term, Term], may_be_empty: bool
+    iterations: list[Updates], starts: Mapping[Term, Term], may_be_empty: bool
 ) -> Selection | None:
-    """A start is a constant, or else the state itself, which stands for any value."""
-    for candidate in _candidates(rounds):
-        if all(_Model(candidate, it, starts).holds(may_be_empty) for it in candidate.rounds):
+    """Find a join for the updates. A start that is the state itself stands for any value."""
+    for candidate in _candidates(iterations):
+        if all(_Model(candidate, it, starts).holds(may_be_empty) for it in candidate.iterations):
             return candidate
     return None
 
 
 def _data(updates: Updates) -> list[Term]:
-    """The inputs that the model takes as they come. It works out the logic on them."""
+    """The terms that the model treats as free inputs. It evaluates boolean logic on them itself."""
 
     def is_modelled(term: Term) -> bool:
         return term.has_state or (term.type == BOOLEAN and term.operator in ("select", *_LOGIC))
@@ -79,7 +80,7 @@ def _data(updates: Updates) -> list[Term]:
 
 
 def _choices(update: Term) -> Iterator[Term]:
-    """The terms whose value an update may be."""
+    """The terms among which an update selects."""
     if not update.has_state or update.operator not in ("select", *EXTREMES):
         yield update
     else:
@@ -88,7 +89,8 @@ def _choices(update: Term) -> Iterator[Term]:
 
 
 def _joins(updates: Updates) -> Iterator[dict[Term, Term]]:
-    """The updates with the later piece's values for data, under each setting of their guards."""
+    """Candidate joins: the updates with the later piece's values as data, for each setting of
+    guards."""
     given: dict[Term, Term] = {}
     tests = (it for it in terms.stateful(*updates.values()) if it.operator != "select")
     compared = {it for test in tests for it in test.operands}
@@ -101,13 +103,13 @@ def _joins(updates: Updates) -> Iterator[dict[Term, Term]]:
             yield {own: rewrite(it, known) for own, it in updates.items()}
 
 
-def _candidates(rounds: list[Updates]) -> Iterator[Selection]:
-    joins = [it for updates in rounds for it in _joins(updates)]
+def _candidates(iterations: list[Updates]) -> Iterator[Selection]:
+    joins = [it for updates in iterations for it in _joins(updates)]
     joins = list({tuple(it.values()): it for it in joins}.values())
-    plain = [dict(it) for it in rounds]
+    plain = [dict(it) for it in iterations]
     yield from (Selection(plain, join, {}) for join in joins)
-    for join, own in itertools.product(joins, rounds[0]):
-        flag = terms.state(Flag(own.detail[0]), own.detail[1], BOOLEAN)
+    for join, own in itertools.product(joins, iterations[0]):
+        flag = terms.state(OverrideFlag(own.detail[0]), own.detail[1], BOOLEAN)
         either = {flag: make("or", flag, later(flag))}
         # A piece that has never set the value must not override those before it.
         flagged = [it | {flag: make("or", flag, _is_set(it[own]))} for it in plain]
@@ -127,7 +129,7 @@ def _is_set(update: Term) -> Term:
 
 
 class _Model:
-    """All settings of two states, a start and one round's data. Each has an axis of an array."""
+    """Checks the laws of a join by brute force, with an array axis for each free input."""
 
     def __init__(self, selection: Selection, updates: Updates, starts: Mapping[Term, Term]) -> None:
         self._selection, self._updates = selection, updates
@@ -162,14 +164,17 @@ class _Model:
 
         is_step = same(join(a, step(b)), step(join(a, b)))
         if (flag := selection.flag) is not None and selection.later_starts.keys() - {flag}:
-            # Then the later pieces' start is no identity, but their first round forgets it.
+            # The later pieces' start is then no identity, but their first iteration discards it.
             (key,) = selection.later_starts.keys() - {flag}
             is_first = same(join(a, step(rest)), step(a), shown)
             is_unreached = np.isnan(b[key]) & (b[flag] == 0)
             return not may_be_empty and bool(np.all(is_first & (is_step | is_unreached)))
 
         def is_reached(state: dict[Term, Any]) -> Any:
-            """Holds for each state that a piece can have, as is shown below."""
+            """An invariant of every state that a piece can have.
+
+            The last lines check the induction.
+            """
             found = same(join(state, rest), state)
             if flag is not None:
                 found = found & ((state[flag] != 0) | same(state, first, shown))
@@ -188,7 +193,8 @@ class _Model:
         return bool(np.all(is_reached(first)) and np.all(keeps))
 
     def _root(self, term: Term) -> Term:
-        """Terms with one root may be compared with each other, or be given each other's value."""
+        """Union-find: terms with one root may be compared with each other, or assigned to each
+        other."""
         while self._roots.get(term, term) is not term:
             term = self._roots[term]
         return term
@@ -209,8 +215,10 @@ class _Model:
                 is_compare = term.operator == "compare"
                 if not term.operands[0].is_float and not (is_compare and _ignores_sign(term)):
                     signs.add(term.detail[1] if is_compare else term.operator.endswith("ui"))
-            if term.operands:
-                self._unite(*term.operands[-2:], *[term] * (term.operator != "compare"))
+            if term.operator == "compare":
+                self._unite(*term.operands)
+            elif term.operands:
+                self._unite(*term.operands[-2:], term)
         symbols = [(own, piece) for own in self._updates for piece in "ab"]
         symbols += [(own, "start") for own, start in self._starts.items() if start is own]
         constants = [it for it in self._starts.values() if it.number is not None]
@@ -235,7 +243,7 @@ class _Model:
         ranks: list[float] = list(range(len(peers) - len(infinite)))
         if term.number is not None:
             return ranks
-        return [*ranks, *infinite, *[math.nan] * term.is_float]
+        return [*ranks, *infinite, math.nan] if term.is_float else [*ranks, *infinite]
 
 
 def _ignores_sign(comparison: Term) -> bool:
@@ -244,7 +252,7 @@ def _ignores_sign(comparison: Term) -> bool:
 
 @functools.cache
 def _functions() -> dict[str, Any]:
-    """By a term's operator, or by an outcome of a comparison."""
+    """NumPy's function for each operator, and for each outcome of a comparison."""
     import numpy as np
 
     return {

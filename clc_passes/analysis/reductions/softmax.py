@@ -1,4 +1,4 @@
-"""Proves a key and its payloads to be an online softmax, and gives their starts and their join."""
+"""Proves that a key and its payloads are an online softmax, and builds their starts and joins."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from ...ir.bindings import Operation
 from . import empty_rows, rescaling, terms
 from .empty_rows import Outcome
-from .joins import Assumptions, Folds, Round, Spread, blaming
+from .joins import Assumptions, Folds, Iteration, Spread, blaming
 from .lifting import Element
 from .polynomials import NoProofError, Polynomial, as_term
 from .rescaling import Rescaling, Update
-from .selections import Flag, later
+from .selections import OverrideFlag, later
 from .terms import EQUAL, GREATER, Term, compare, constant, converted, make, select
 
 SCALABLE_FLOOR = -(2.0**100)
@@ -25,37 +25,41 @@ _MIXES_ROWS = "mixes the running values of several rows"
 
 
 class Softmax:
-    """`needs` has the other states that each one's update uses. The results go into `folds`."""
+    """Adds its results to `folds`. `needs` maps each state to the other states that it uses."""
 
     def __init__(
-        self, key: Term, rounds: Sequence[Round], starts: Mapping[Term, Term],
+        self, key: Term, iterations: Sequence[Iteration], starts: Mapping[Term, Term],
         needs: Mapping[Term, list[Term]], folds: Folds,
     ) -> None:  # fmt: skip
-        self._key, self._rounds, self._starts, self._needs = key, rounds, starts, needs
+        self._key, self._iterations, self._starts, self._needs = key, iterations, starts, needs
         self._folds, self._rescaling = folds, Rescaling()
         self._cases: dict[Term, list[Update]] = {}
         self._added: dict[Term, list[Polynomial]] = {}
-        self._bottom = constant(-math.inf, key.type)
+        self._minus_infinity = constant(-math.inf, key.type)
 
     def prove(self, payloads: list[Term], assumptions: Assumptions) -> None:
-        """With no payloads, the key is a maximum that is guarded against -inf."""
+        """With no payloads, this proves only that the key is a maximum with a guard against
+        -inf."""
         key, folds = self._key, self._folds
         witnesses = [it for it in folds.joins if key in self._needs.get(it, ())]
         payloads = sorted(payloads, key=lambda it: len(self._needs[it]))
         for payload in payloads or [key]:
             with blaming(payload):
                 self._cases[payload] = [
-                    it for each in self._rounds for it in self._split(each, payload)
+                    it for each in self._iterations for it in self._cases_of(each, payload)
                 ]
-                self._prove_payload(payload) if payloads else self._prove_key()
+                if payloads:
+                    self._prove_payload(payload)
+                else:
+                    self._prove_key()
         folds.joins.setdefault(key, make("maxnum", key, later(key)))
         folds.operators.pop(key, None)
         floor, dropping = self._floor(assumptions)
         if floor is not None:
             folds.later_starts[key] = select(
-                compare(EQUAL, self._starts[key], self._bottom), floor, key
+                compare(EQUAL, self._starts[key], self._minus_infinity), floor, key
             )
-            # A floor is no score, so it must not replace a key of -inf.
+            # A floor is not a real score, so it must not replace a key of -inf.
             folds.keeps |= dict.fromkeys((key, *witnesses), compare(EQUAL, later(key), floor))
         for payload in payloads:
             with blaming(payload):
@@ -63,7 +67,7 @@ class Softmax:
                 if payload in dropping:
                     self._restore_nans(payload)
                 if floor is not None and assumptions.floor is not None:
-                    is_empty = compare(EQUAL, folds.join(key), self._bottom)
+                    is_empty = compare(EQUAL, folds.join(key), self._minus_infinity)
                     folds.keeps[payload] = self._spread(is_empty, key, payload)
 
     def _divisor_of(self, payload: Term) -> Term | None:
@@ -74,7 +78,7 @@ class Softmax:
 
     def _place(self, payload: Term, other: Term) -> Term:
         """The element of another value that an element of the payload depends on."""
-        updates = [it.update(payload) for it in self._rounds]
+        updates = [it.update(payload) for it in self._iterations]
         if hidden := [
             it for it in terms.stateful(*updates) if it.operator in ("value", "function")
         ]:
@@ -84,8 +88,8 @@ class Softmax:
             raise NoProofError(_MIXES_ROWS)
         return found[0]
 
-    def _split(self, each: Round, payload: Term) -> Iterator[Update]:
-        """One round's update, in each of its cases."""
+    def _cases_of(self, each: Iteration, payload: Term) -> Iterator[Update]:
+        """One iteration's update of the payload, for each setting of its conditions."""
         if payload is self._key:
             zero = constant(0, payload.type)
             return rescaling.cases(Update(payload, each.update(payload), zero, zero))
@@ -102,7 +106,7 @@ class Softmax:
     def _prove_key(self) -> None:
         keys = [it.new_key for it in self._finite(self._key)]
         steps = {it.operator for it in terms.stateful(*keys)}
-        by_select = any(rescaling.selects_maximum(it.update(self._key)) for it in self._rounds)
+        by_select = any(rescaling.selects_maximum(it.update(self._key)) for it in self._iterations)
         if steps != {"state", "maxnum"} or by_select or not all(it.has_state for it in keys):
             raise NoProofError()
 
@@ -120,10 +124,15 @@ class Softmax:
             is_positive = all(rescaling.is_sum_of_scores(*it, found.scale) for it in pairs)
             masked = (rescaling.mask(it.new_payload, rescaling.candidates_of(it)) for it in updates)
             if not is_positive or not all(map(rescaling.is_nan_constant, masked)):
-                raise NoProofError("is divided in each round by a sum that may be zero in a piece")
+                raise NoProofError(
+                    "is divided in each iteration by a sum that may be zero in a piece"
+                )
 
     def _floor(self, assumptions: Assumptions) -> tuple[Term | None, list[Term]]:
-        """The later pieces' start, if not the kernel's, and the payloads that drop NaNs."""
+        """The later pieces' start, or None to keep the kernel's.
+
+        Also the payloads that drop NaNs.
+        """
         key, start = self._key, self._starts[self._key].number
         if start is not None and start != -math.inf:
             return None, []
@@ -134,7 +143,8 @@ class Softmax:
                 for update in updates:
                     seen |= empty_rows.outcomes(update, is_zero)
                 is_wanted |= empty_rows.needs_floor(seen, assumptions.may_be_empty, is_zero)
-                dropping += [payload] * (Outcome.DROPS_NANS in seen)
+                if Outcome.DROPS_NANS in seen:
+                    dropping.append(payload)
         if not is_wanted:
             return None, dropping
         number = max(assumptions.floor or -math.inf, _LOWEST.get(key.type, 0))
@@ -147,7 +157,7 @@ class Softmax:
         return constant(number, key.type), []
 
     def _weights(self, payload: Term) -> Iterator[Term]:
-        """The factors of the earlier and the later piece's payload."""
+        """The factors that rescale the earlier and the later piece's payload in the join."""
         key, scale = self._key, self._rescaling.scale
         assert scale is not None
         top, wide = self._folds.join(key), "f64" if "f64" in (key.type, payload.type) else "f32"
@@ -159,10 +169,10 @@ class Softmax:
             yield self._spread(converted(weight, payload.type), key, payload)
 
     def _spread(self, term: Term, source: Term, payload: Term) -> Term:
-        """A term in the lanes of `source`, at each element of the payload that depends on those."""
+        """Broadcast a term from the shape of `source` to the payload's, as the loop's body does."""
         index = self._place(payload, source).detail[1]
         views: list[Operation] | None = None if source.detail[1] else []
-        for each in self._rounds:
+        for each in self._iterations:
             start, end = each.arguments.get(source.detail[0]), each.updates.get(payload.detail[0])
             if views is None and start is not None and end is not None:
                 views = each.lifter.views_between(
@@ -187,22 +197,26 @@ class Softmax:
         self._folds.later_starts[payload] = constant(0, payload.type)
 
     def _restore_nans(self, payload: Term) -> None:
-        """A guard drops a NaN that comes before a lane's first score. In a later piece, that may be
-        one that the whole loop keeps. So where each lane has one score, a flag notes the NaN."""
+        """Make the join keep a NaN that the whole loop would keep.
+
+        A guard drops a NaN that comes before a lane's first score, and a later piece cannot tell
+        whether an earlier one had a score. So if each lane has one score in an iteration, a flag
+        records the NaN.
+        """
         key, folds, updates = self._key, self._folds, self._finite(payload)
         scores = [rescaling.candidates_of(it) for it in updates]
         is_lanewise = all(len(it) == 1 and it[0].operator != "reduce" for it in scores)
-        if not is_lanewise or len(updates) != len(self._rounds) or updates[0].key is not key:
+        if not is_lanewise or len(updates) != len(self._iterations) or updates[0].key is not key:
             return
         on_nan = (
             rescaling.mask(it.new_payload, own, math.nan)
             for it, own in zip(updates, scores, strict=True)
         )
         if all(map(rescaling.is_nan_constant, on_nan)):
-            flag = terms.state(Flag(key.detail[0]), key.detail[1], terms.BOOLEAN)
+            flag = terms.state(OverrideFlag(key.detail[0]), key.detail[1], terms.BOOLEAN)
             folds.flags[flag] = [make("or", flag, terms.is_nan(it)) for (it,) in scores]
             folds.joins[flag] = make("or", flag, later(flag))
-            is_kept = make("and", later(flag), compare(GREATER, key, self._bottom))
+            is_kept = make("and", later(flag), compare(GREATER, key, self._minus_infinity))
             nan = constant(math.nan, payload.type)
             folds.joins[payload] = select(
                 self._spread(is_kept, key, payload), nan, folds.joins[payload]

@@ -1,4 +1,4 @@
-"""Expressions for one element of a value. Equal terms are one object."""
+"""Symbolic expressions for one element of a value. Equal terms are the same object."""
 
 from __future__ import annotations
 
@@ -17,22 +17,31 @@ COMMUTATIVE = ("add", "mul", "and", "or", "xor", *EXTREMES)
 _INDEXED = ("state", "value", "iota")
 EXPONENTIALS = ("exp", "exp2")
 LESS, EQUAL, GREATER, UNORDERED = "<=>?"
-"""The outcomes of a comparison. A `compare` term lists those for which it holds."""
+"""The outcomes of a comparison. A `compare` term lists the outcomes for which it is true."""
 
 
 class Axis(NamedTuple):
-    """An index along one dimension. Those that a reduction runs over have negative numbers."""
+    """An index variable for one dimension.
+
+    An axis that a reduction runs over has a negative number.
+    """
 
     extent: int
     number: int
 
 
 Index: TypeAlias = tuple[Axis | None, ...]
-"""None stands for the only element of a dimension."""
+"""One axis for each dimension, or None for a dimension of size 1."""
 
 
 class Term:
-    """Leaves are a `constant`, a carried value's `state`, or a `value` that is not looked into."""
+    """An operator with its operands. A leaf is a `constant`, a `state`, an `iota` or an opaque
+    `value`.
+
+    A *state* is one element of a loop's carried value, and *data* is any term with no state in it.
+    `detail` is the number of a constant, `(track, index)` of a state, `(source, index)` of a value,
+    `(kind, axes)` of a `reduce`, and `(outcomes, is_unsigned)` of a `compare`.
+    """
 
     _known: ClassVar[weakref.WeakValueDictionary[Any, Term]] = weakref.WeakValueDictionary()
     _serials = itertools.count()
@@ -57,7 +66,7 @@ class Term:
 
     @property
     def is_per_lane(self) -> bool:
-        """Whether it stands outside every reduction."""
+        """Whether the term uses no axis of an enclosing reduction."""
         return all(it.number >= 0 for it in self.axes)
 
     def __repr__(self) -> str:
@@ -118,7 +127,7 @@ def negation(condition: Term) -> Term:
 
 
 def converted(term: Term, type_: str) -> Term:
-    """Between floats, or between signed integers."""
+    """Convert between float types, or between signed integer types."""
     if term.number is not None:
         return constant(term.number, type_)
     return term if term.type == type_ else make("convert", term, type_=type_)
@@ -129,7 +138,11 @@ def is_nan(term: Term) -> Term:
 
 
 def outcome(left: float, right: float) -> str:
-    return LESS if left < right else GREATER if left > right else "=?"[left != right]
+    if left == right:
+        return EQUAL
+    if left < right:
+        return LESS
+    return GREATER if left > right else UNORDERED
 
 
 def _divide(left: float, right: float) -> float:
@@ -137,7 +150,7 @@ def _divide(left: float, right: float) -> float:
 
 
 def _extreme(pick: Callable[..., float], keeps_nan: bool, *numbers: float) -> float:
-    ordered = [it for it in numbers if it == it]
+    ordered = [it for it in numbers if not math.isnan(it)]
     return math.nan if not ordered or (keeps_nan and len(ordered) < 2) else pick(ordered)
 
 
@@ -241,9 +254,9 @@ def renamed(term: Term, old: Axis, new: Axis) -> Term:
 
 
 def absorb(term: Term) -> Term:
-    """A rule that folds zeros, infinities and NaNs into values that are taken to be finite.
+    """A rule for `rewrite` that folds zeros, infinities and NaNs. Other values count as finite.
 
-    An infinity keeps its sign under a scale that is not known, so such a scale counts as positive.
+    An unknown scale counts as positive, so an infinity keeps its sign.
     """
     operator, operands = term.operator, term.operands
     special = [it for it in operands if it.number is not None]
@@ -253,9 +266,9 @@ def absorb(term: Term) -> Term:
     number, is_left = fixed.number, fixed is operands[0]
     if operator == "reduce":
         return fixed if term.detail[0] == "add" and not (math.isfinite(number) and number) else term
-    if number != number and operator in ("add", "sub", "mul", "div", "maximum", "minimum"):
+    if math.isnan(number) and operator in ("add", "sub", "mul", "div", "maximum", "minimum"):
         return fixed
-    if number != number and operator in ("maxnum", "minnum"):
+    if math.isnan(number) and operator in ("maxnum", "minnum"):
         return other
     if operator in ("add", "sub") and math.isinf(number):
         return fixed if operator == "add" or is_left else make("neg", fixed)

@@ -1,4 +1,4 @@
-"""Finds that a round computes or loads one value twice, as it may before anything has run CSE."""
+"""Finds values that an iteration computes or loads twice, as it may before CSE has run."""
 
 import functools
 
@@ -17,7 +17,7 @@ class ValueNumbering:
         self.first_of = functools.cache(self._first_of)
 
     def _first_of(self, value: Value) -> Value:
-        """The earliest value in its block that is sure to equal it."""
+        """The earliest value in the same block that is sure to equal `value`."""
         if (op := defining_op(value)) is None:
             return value
         earlier = (it for it in ops_of(op.block) if len(it.results) == 1 and it.name == op.name)
@@ -49,6 +49,6 @@ class ValueNumbering:
 
 
 def _spelling(op: Operation) -> str:
-    """Its attributes and types. The bindings do not list the properties of an opaque op."""
+    """The op's attributes and types as text, since the bindings hide an opaque op's properties."""
     text = op.get_asm(print_generic_op_form=True, use_local_scope=True, assume_verified=True)
     return text.partition(")")[2]

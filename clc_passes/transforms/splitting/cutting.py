@@ -42,7 +42,9 @@ def prove(tile: TileAnalysis, reduction: Reduction, floor: float | None = None) 
     condition = addresses.condition_for_writes(tile, reduction.loops)
     by_thread, by_block = any(map(tile.threads.differ_on, bounds)), tile.differs_in_cluster(bounds)
     if len(loops) > 1 and (by_thread or not tile.slices.allow(*bounds[BOUNDS:])):
-        raise CannotCutError(loops[-1], "this loop's rounds cannot be counted with the first one's")
+        raise CannotCutError(
+            loops[-1], "this loop's iterations cannot be counted with the first one's"
+        )
     if by_thread and condition is not terms.TRUE:
         raise CannotCutError(first, "this loop's stores are not proved to be apart in all threads")
     for loop in (it for it in loops if "unsignedCmp" in it.attributes):
@@ -104,7 +106,7 @@ def cut(
         origins = tile.vocabulary.origins.get(error.term, ())
         op = next(filter(None, (defining_op(it.value) for it in origins)), loops[0])
         raise CannotCutError(
-            op, "the join would need this value, which is not the same in each round and lane"
+            op, "the join would need this value, which is not the same in each iteration and lane"
         ) from None
 
 
@@ -115,8 +117,8 @@ def _end_positions(tile: TileAnalysis, reduction: Reduction) -> None:
         for position, steps in loop.steps.items():
             if users(result := carried.results[position]):
                 operands = Builder.before(op).wrap(op.operands)
-                start, rounds = operands[BOUNDS + position].value, trips(*operands[:BOUNDS])
-                result.replace_all_uses_with(moved(tile, op, start, steps, rounds))
+                start, iterations = operands[BOUNDS + position].value, trips(*operands[:BOUNDS])
+                result.replace_all_uses_with(moved(tile, op, start, steps, iterations))
 
 
 def _split(
@@ -146,11 +148,11 @@ def _split(
         return Emitter(tile, loops[0], known).emit(proof.condition, builder.type("i1"))
 
     if proof.differs_by_thread:
-        piece = ranges.split_first_threads_rounds()
+        piece = ranges.split_first_threads_iterations()
     elif len(loops) == 1 and proof.condition is terms.TRUE:
         piece = ranges.split_own_range()
     else:
-        piece = ranges.split_rounds(None if proof.condition is terms.TRUE else may_cut)
+        piece = ranges.split_iterations(None if proof.condition is terms.TRUE else may_cut)
     record_apart(piece.split, tile.footprints.assumed_apart)
     for loop, op, (first, *_), skipped in zip(
         reduction.loops, loops, bounds, piece.skipped, strict=True

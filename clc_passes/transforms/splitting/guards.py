@@ -53,7 +53,7 @@ def sink_a_guard(tile: TileAnalysis, language: Language) -> bool:
 
 def _how_to_hoist(tile: TileAnalysis, op: Operation, loops: list[Operation]) -> str | None:
     if op in loops:
-        return "without rounds"
+        return "without iterations"
     divisor = tile.lifter.term(unwrapped(op.operands)[-1]).number if len(op.operands) else None
     may_fault = (
         any(it in op.name for it in _DIVISIONS)
@@ -82,7 +82,7 @@ def _sink(
     starts: Copies = {}
     for arm, holds in zip(leading, (test, test.eq(0)), strict=True):
         for op, how in arm:
-            if how == "without rounds":
+            if how == "without iterations":
                 first, end = builder.wrap(op.operands)[:2]
                 op.operands[1] = holds.select(end, first).value
                 starts.update(

@@ -47,7 +47,7 @@ def carry_flags(
         states = {at: tracks[it].state for at, it in loop.tracks.items()}
         known = {own: loop.carried.arguments[at] for at, own in states.items()}
         starts, updates = list[Value](), list[Value]()
-        for flag in (it for it, rounds in folds.flags.items() if rounds[number] is not it):
+        for flag in (it for it, iterations in folds.flags.items() if iterations[number] is not it):
             states[len(op.results) + len(starts)] = flag
             starts.append(ends.get(flag) or Emitter(tile, op, {}).emit(terms.FALSE, shapes[flag]))
             (known[flag],) = unwrapped([body.add_argument(starts[-1].type, op.location)])

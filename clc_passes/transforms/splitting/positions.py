@@ -1,4 +1,4 @@
-"""Works out where a loop's pointers and counters stand after some number of rounds."""
+"""Works out where a loop's pointers and counters stand after some number of iterations."""
 
 from ...analysis.cuts.reduction import CutLoop
 from ...analysis.cuts.tile import TileAnalysis
@@ -15,9 +15,9 @@ def trips(start: Expr, end: Expr, step: Expr) -> Expr:
 
 
 def moved(
-    tile: TileAnalysis, place: Operation, start: Value, steps: list[Increment], rounds: Expr
+    tile: TileAnalysis, place: Operation, start: Value, steps: list[Increment], iterations: Expr
 ) -> Value:
-    """Emit `start` moved on by `rounds` steps, before `place`. Its alignment stays known."""
+    """Emit `start` moved on by `iterations` steps, before `place`. Its alignment stays known."""
     emitter = Emitter(tile, place, {})
     builder, value = emitter.builder, start
 
@@ -26,7 +26,7 @@ def moved(
         assert own is not None
         if OP_TABLE.operator(op) == "offset":  # It may move further than its offset's type can say.
             own = convert(builder, own, "i64")
-        count = splat(builder, convert(builder, rounds.value, element_type(own)), own.type)
+        count = splat(builder, convert(builder, iterations.value, element_type(own)), own.type)
         return builder.expr("arith.muli", [own, count], own.type).value
 
     for op, position in steps:

@@ -19,7 +19,7 @@ class Piece(NamedTuple):
     split: Operation
     is_first: Value
     skipped: list[Expr]
-    """For each loop, its rounds before the piece."""
+    """For each loop, its iterations before the piece."""
 
 
 class Ranges:
@@ -40,8 +40,8 @@ class Ranges:
         self._run(0, start, stop)
         return Piece(split, start.eq(first).value, [(start - first) // step.max(1)])
 
-    def split_rounds(self, may_cut: Callable[[list[Value]], Value] | None) -> Piece:
-        """Split the loops' rounds, counted together. `may_cut` takes each one's count."""
+    def split_iterations(self, may_cut: Callable[[list[Value]], Value] | None) -> Piece:
+        """Split the loops' iterations, counted together. `may_cut` takes each one's count."""
         builder, counts = self._builder, [trips(*it).to(self._type) for it in self._bounds]
         offsets = list(itertools.accumulate(counts, initial=builder.const(0, self._type)))
         total = end = offsets[-1]
@@ -58,7 +58,7 @@ class Ranges:
             self._run(number, first + skipped[-1] * step, own_end)
         return Piece(split, start.eq(0).value, skipped)
 
-    def split_first_threads_rounds(self) -> Piece:
+    def split_first_threads_iterations(self) -> Piece:
         """Split a loop whose bounds differ by thread, using the first thread's trip count.
 
         The last piece takes any further iterations that other threads have.

@@ -111,7 +111,7 @@ def _derive_afresh(attempt: Attempt, role: int) -> None:
     for result, end in zip(unwrapped(split.results), ends, strict=True):
         result.replace_all_uses_with(end)
     tile = attempt.prepared_tile(role)
-    order.check_is_seen(tile)
+    order.check_effects_are_known(tile)
     over_range = [
         it
         for it in counted_loops(tile)

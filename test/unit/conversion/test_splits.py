@@ -125,7 +125,7 @@ def test_cut_tiles_give_what_whole_tiles_give(name):
         (loop(load=_LOAD + store("%s")), "memref.store %s", "stores the running value"),
         (loop(load=_LOAD + store("%v")), "memref.store %v", "not proved to be apart"),
         (_THREAD_INDEX_FROM_MEMORY, "memref.store %v", "not proved to be apart"),
-        (loop("%c0 to %c4 step %c1") + store(), "scf.for", "only 4 rounds"),
+        (loop("%c0 to %c4 step %c1") + store(), "scf.for", "only 4 iterations"),
         (returns_if("%t", "%c1") + loop() + store(), "scf.for", "only some threads"),
     ],
 )

@@ -211,7 +211,7 @@ def stays_whole(x, offsets, out, HOW: tl.constexpr):
         ("truncated index", "tl.uint8", "not proved to be apart"),
         ("wrapping counter", "128 + slot", "not proved to be apart"),
         ("reduced bound", "tl.sum", "depends on `hi`"),
-        ("few rounds", "range(4)", "only 4 rounds"),
+        ("few rounds", "range(4)", "only 4 iterations"),
         ("stride loop", "tl.num_programs", "fixed stride"),
         ("no loop", "def stays_whole", "no .*loop"),
     ],

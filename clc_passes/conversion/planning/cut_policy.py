@@ -15,7 +15,7 @@ _LARGEST_TERM = 2.0**26
 _SHARES_PER_SORTED_TILE = 16
 _WAVES_WITH_A_TAIL = 3
 _SHORTEST_TAIL = 12
-"""A last wave counts as a tail only if it is more than one in this many of a full wave."""
+"""An estimated last wave counts only if it is more than one in this many of a full wave."""
 _FEWER_PIECES = 0.89
 _TRIES_IN_ONE_WAVE = 4
 _SORTED_WORK = 2
@@ -74,18 +74,21 @@ class CutPolicy:
         if self._splits:
             (needs_cuts,) = self._builder.update_if(
                 longest > 2 * short,
-                lambda: [self._leaves_idle((working + 1) * tiles // max(lanes.width - 1, 1))],
+                lambda: [self._leaves_idle(tiles, working + 1)],
                 [self._builder.const(0, "i1")],
             )
             is_even &= needs_cuts.eq(0)
         threshold = is_even.select((longest + longest // 4).max(short), uneven)
         return self._is_forced.eq(0).select(threshold, 0)
 
-    def _leaves_idle(self, tiles: Expr) -> Expr:
-        """Emit whether about this many equal tiles leave enough workers idle for cuts to pay."""
+    def _leaves_idle(self, all_tiles: Expr, working_samples: Expr) -> Expr:
+        """Emit whether the tiles that have work leave enough workers idle for cuts to pay."""
+        samples = max(self._lanes.width - 1, 1)
+        tiles = working_samples * all_tiles // samples
         waves, left = divide(tiles, self._workers)
-        # A very short last wave may be only the estimate's error.
-        has_tail = (left * 2 <= self._workers) & (left * _SHORTEST_TAIL > self._workers)
+        # If some samples are empty, a very short last wave may be only the estimate's error.
+        least = working_samples.ne(samples).select(self._workers // _SHORTEST_TAIL, 0)
+        has_tail = (left > least) & (left * 2 <= self._workers)
         is_sparse = tiles < self._saturating
         return waves.eq(0).select(is_sparse, has_tail & (waves < _WAVES_WITH_A_TAIL))
 

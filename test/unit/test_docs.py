@@ -133,6 +133,30 @@ def test_links_lead_to_files_and_headings(page, found):
     assert [link for link in found if not leads_somewhere(link)] == []
 
 
+def test_the_source_names_pages_that_exist():
+    sources = [*(ROOT / "clc_passes").rglob("*.py"), *(ROOT / "tools").glob("*.py")]
+    named = {it for path in sources for it in re.findall(r"docs/[\w-]+\.md", read(path))}
+    assert named and [it for it in named if not (ROOT / it).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("module", "needs"),
+    [
+        ("clc_passes", "numpy"),
+        ("clc_passes.timeline", "numpy"),
+        ("clc_passes.triton", "triton"),
+        ("clc_passes.cute", "cutlass"),
+    ],
+)
+def test_public_names_are_documented(module, needs, shell):
+    if importlib.util.find_spec(needs) is None:
+        pytest.skip(f"needs {needs}")
+    done = shell(f"python -W ignore -c 'import {module}; print(*{module}.__all__)'")
+    assert done.returncode == 0, done.stdout
+    words = {it for page in PAGES for it in re.findall(r"\w+", read(page))}
+    assert set(done.stdout.split()) - words == set()
+
+
 def test_generated_pages_are_current(shell, tmp_path):
     shutil.copytree(ROOT / "tools", tmp_path / "tools")
     (tmp_path / "docs").mkdir()

@@ -7,20 +7,21 @@ from .errors import CompileError, Error, LaunchError, SimulationError
 
 if TYPE_CHECKING:
     from .compiler.kernel import Kernel, compile
-    from .dialect.loop import PersistentLoop
+    from .dialect.loop_builder import PersistentLoop
     from .sim.api import check
     from .sim.tensor_map import TensorMap
     from .sim.tensors import mark_unwritten
 
 _LAZY = {
     "Kernel": ".compiler.kernel",
-    "PersistentLoop": ".dialect.loop",
+    "PersistentLoop": ".dialect.loop_builder",
     "TensorMap": ".sim.tensor_map",
     "check": ".sim.api",
     "compile": ".compiler.kernel",
     "mark_unwritten": ".sim.tensors",
 }
-"""An engine imports the package for its plugin, which must load neither MLIR nor NumPy."""
+"""These load on first use. vLLM imports the package for its plugin, which needs no MLIR or
+NumPy."""
 
 __all__ = [
     "CompileError",

@@ -34,7 +34,7 @@ class OpError(CompileError):
         self.subject = f"'{self.op_name}' op" if subject is None else subject
         self.cause, self.fix = cause, fix
         self.place: tuple[str, int] | None = None
-        """The file and line, where no diagnostic is going to show them."""
+        """The file and line. It is set only when no MLIR diagnostic will show them."""
         self.is_reworded = False
 
     @property
@@ -49,7 +49,10 @@ class OpError(CompileError):
 
 
 class Phrase(enum.StrEnum):
-    """The parts of causes and fixes that speak of MLIR. A front end may have its own words."""
+    """The parts of error messages that use MLIR's terms.
+
+    A front end may replace them with its own.
+    """
 
     ENDS_THREAD = "ends the thread before its persistent loop is done"
     END_TILE = "end the tile with 'clc.yield' instead"
@@ -68,7 +71,7 @@ class Phrase(enum.StrEnum):
 
 
 def shown(value: object) -> str:
-    """`repr` for a message. Python refuses to print an integer of thousands of digits."""
+    """A short `repr` for a message. Python refuses to print an integer of thousands of digits."""
     try:
         text = repr(value)
     except ValueError:

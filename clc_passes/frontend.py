@@ -1,7 +1,7 @@
-"""All that a compiler needs to embed the lowering. The Triton and CuTe DSL adapters use it too.
+"""The API for embedding the lowering in a compiler. The Triton and CuTe DSL adapters use it too.
 
-A compiler describes itself in a `Frontend`, calls `lower(kernel, frontend, form)`, and follows the
-steps that it gets back. This module needs no MLIR of its own, and no other package.
+A compiler describes itself in a `Frontend`, calls `lower(kernel, frontend, form)`, and launches the
+kernel by the steps that it gets back. This module needs no MLIR of its own, and no other package.
 """
 
 from .analysis.cost_hints import CostHints

@@ -18,14 +18,15 @@ from .ir.builder import Builder, Exprs
 __all__ = ["Asm", "define_helper"]
 
 _PREFIX = "clc.user."
-"""No op of the library will ever have it."""
+"""It is reserved for users, so their names never collide with the library's ops."""
 
 
 def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = None) -> None:
-    """Make `name`, which starts with "clc.user.", an op that lowers to its vendor's form.
+    """Define the op `name`, which starts with "clc.user.", and lowers to the `Asm` for its vendor.
 
-    The op's operands and results are the forms' inputs and outputs. `simulate` is what one thread
-    computes, from and to NumPy values; a pointer is its address. A later definition replaces this.
+    The op's operands and results are the inputs and outputs of `forms`. `simulate` computes one
+    thread's results from its operands, as NumPy values; a pointer is passed as its address.
+    Defining the same name again replaces the op.
     """
     if not re.fullmatch(rf"{re.escape(_PREFIX)}\w[\w.]*", str(name), re.ASCII):
         raise CompileError(f"helper '{name}' must be named as in '{_PREFIX}popcount'")
@@ -51,7 +52,7 @@ def define_helper(name: str, *forms: Asm, simulate: Callable[..., Any] | None = 
         for form in forms:
             model_helper(name, form, simulate)
     isolation.definitions[name] = define_helper, (name, *forms), {"simulate": simulate}
-    assembly = tuple(form.numbered() for form in forms)
+    assembly = tuple(form.text for form in forms)
     OPS[name] = OpDefinition(name, "A helper of the user's.", operands, results, assembly=assembly)
     LOWERINGS[name] = lower
 

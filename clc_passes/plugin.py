@@ -20,7 +20,7 @@ def load() -> None:
 
 @functools.cache
 def _switch_on(text: str) -> None:
-    """An engine may load its plugins more than once."""
+    """It is cached, because an engine may load its plugins more than once."""
     if not (rules := parse(text)):
         return
     from .triton.unknown import warn_of_unknown_triton
@@ -28,7 +28,8 @@ def _switch_on(text: str) -> None:
     if not warn_of_unknown_triton():
         from .triton.enabling import switched_on
 
-        # An engine's warm-up does not meet every size of grid, and nothing may compile after it.
+        # Compile all forms at once: an engine's warm-up misses some grid sizes, and nothing may
+        # compile after it.
         for pattern, options in rules:
             switched_on(pattern, options, prepares_forms=True)
 
@@ -43,7 +44,7 @@ def parse(text: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def spelt(rules: list[tuple[str, dict[str, Any]]]) -> str:
-    """The inverse of `parse`."""
+    """The value of the variable that stands for these rules. This is the inverse of `parse`."""
     return ";".join(
         f"{pattern}:{','.join(f'{name}={it}' for name, it in options.items())}".removesuffix(":")
         for pattern, options in rules

@@ -6,16 +6,12 @@ The test suite runs a few hundred schedules; the default here is the long run.
 import argparse
 import sys
 import time
-from pathlib import Path
 
 from tqdm import tqdm
 
 from clc_passes.errors import SimulationError
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "support"))
-
-from loop_forms import check_form
-from planned_kernels import check_plan
+from tools.loop_forms import check_form
+from tools.planned_kernels import check_plan
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
 
 def _attributes(attributes: Mapping[str, AttributeDefinition]) -> str:
     rows: list[tuple[str, ...]] = [
-        (f"`{name}`", it.form.replace("<", "\\<") + ", required" * it.required, it.doc)
+        (f"`{name}`", it.form.replace("<", "\\<") + (", required" if it.required else ""), it.doc)
         for name, it in attributes.items()
     ]
     return _table(("Attribute", "Form", "Meaning"), rows)

@@ -1,1 +1,1 @@
-"""The command-line tools: `clc-opt` and `clc-run`."""
+"""The command-line tools: `clc-opt`, `clc-run` and `clc-profile`."""

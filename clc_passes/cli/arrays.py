@@ -22,7 +22,7 @@ _SHAPE = re.compile(r"((?:[0-9]{1,18}(?:x|\Z)){0,32})([a-z]\w*)?", re.ASCII)
 
 
 def make_argument(text: str, parameter: Parameter, random: np.random.Generator) -> Any:
-    """What `text` stands for: a Python number, or a new contiguous array."""
+    """Parse one argument into a Python number, or a new contiguous array."""
     if isinstance(parameter, ScalarParameter):
         return _number(text, _dtype(parameter.type))
     if not isinstance(parameter, MemrefParameter):
@@ -39,7 +39,7 @@ def make_argument(text: str, parameter: Parameter, random: np.random.Generator) 
 def make_array(
     text: str, dtype: np.dtype | None, shape: Shape | None, random: np.random.Generator
 ) -> np.ndarray:
-    """`dtype` and `shape` stand in for what `text` leaves out."""
+    """Parse an array. `dtype` and `shape` are the defaults for what `text` leaves out."""
     if _is_file(text):
         return _load(text, dtype)
     fill, _, layout = text.partition(":")
@@ -129,7 +129,8 @@ def _generator(
     if fill == "arange":
         return lambda count: _arange(count, dtype)
     if fill == "random":
-        fill = "-1..1" if is_float(dtype) else "0..1" if dtype.kind == "b" else "0..99"
+        integer_range = "0..1" if dtype.kind == "b" else "0..99"
+        fill = "-1..1" if is_float(dtype) else integer_range
     if ".." in fill:
         low, high = (_number(it, dtype) for it in fill.split("..", 1))
         if not 0 <= high - low < math.inf:
@@ -149,7 +150,7 @@ def _generator(
 
 
 def _arange(count: int, dtype: np.dtype) -> np.ndarray:
-    _number(str(max(count - 1, 0)), dtype)
+    _number(str(max(count - 1, 0)), dtype)  # Raises if the last value does not fit.
     return np.arange(count).astype(dtype)
 
 

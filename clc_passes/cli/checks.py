@@ -1,4 +1,4 @@
-"""`clc-run --check`, and what a run says on the way."""
+"""`clc-run --check`, and the messages that `clc-run` prints while it runs."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Where and how `clc-run` runs its kernel."""
+"""Compiles `clc-run`'s kernel, and runs it on the GPU or in the simulator."""
 
 import argparse
 from dataclasses import replace
@@ -30,7 +30,7 @@ _LAUNCH_OPTIONS = ("grid", "block", "dynamic_shared_memory")
 
 
 def execute(flags: argparse.Namespace, phases: Phases) -> bool:
-    _ = UPSTREAM.ir  # No other MLIR will come into this process, so none needs a helper.
+    _ = UPSTREAM.ir  # Load our MLIR now, so that no helper process is used for it.
     is_named_ptx = flags.input.lower().endswith(".ptx")
     limit = MAX_CHARACTERS if is_named_ptx else source.MAX_INPUT_CHARACTERS
     text = tool.read_text(flags.input, limit)
@@ -69,7 +69,7 @@ def execute(flags: argparse.Namespace, phases: Phases) -> bool:
 
 
 def _choose_place(flags: argparse.Namespace) -> tuple[Device | None, str, str]:
-    """The GPU or None, the target, and words for the user."""
+    """The GPU (None for the simulator), the target, and a phrase that tells the user the choice."""
     simulated = flags.target or _SIMULATED_TARGET
     if flags.on == "simulator":
         return None, simulated, "in the simulator"

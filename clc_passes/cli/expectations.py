@@ -18,7 +18,8 @@ class Expectation:
     comment: Diagnostic
     """The severity and the text asked for, at the place of the comment."""
     line: int | None
-    """Where the diagnostic is due; None if the comment points outside the input."""
+    """The line on which the diagnostic is expected. None if the comment points outside the
+    input."""
     pattern: re.Pattern[str]
 
     def describes(self, found: Diagnostic) -> bool:
@@ -69,7 +70,7 @@ def _regex(comment: Diagnostic) -> re.Pattern[str]:
 def disagreements(
     expectations: list[Expectation], diagnostics: Iterable[Diagnostic], only_expected: bool
 ) -> list[Diagnostic]:
-    """An error for each diagnostic that was not expected, and each that was but never came."""
+    """An error for each unexpected diagnostic, and for each expected one that is missing."""
     errors = []
     met: set[Expectation] = set()
     for found in _with_notes(diagnostics):

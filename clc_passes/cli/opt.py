@@ -1,4 +1,4 @@
-"""`clc-opt`: mlir-opt with the clc passes, and the way from there to a GPU binary."""
+"""`clc-opt`: mlir-opt with the clc passes, which can also compile to a GPU binary."""
 
 import argparse
 import os
@@ -67,7 +67,7 @@ def _check_output(flags: argparse.Namespace) -> None:
 
 
 def _chunks(text: str, marker: str | None) -> Iterator[str]:
-    """Each chunk behind blank space, so that its lines and columns are those of the whole file."""
+    """Split the input. Each chunk is padded, so that it keeps its lines and columns in the file."""
     padding = ""
     for chunk in text.split(marker) if marker else [text]:
         yield padding + chunk
@@ -141,7 +141,10 @@ class _Driver:
         return output.encode() if isinstance(output, str) else output
 
     def _prepare(self, module: Operation) -> None:
-        """The clc passes see only outlined kernels, and any other pass may make a launch."""
+        """Outline launches.
+
+        The clc passes need that, and any earlier pass may have made a launch.
+        """
         if self.target:
             with self.phases.during("Outlining"):
                 pipeline.prepare(module)

@@ -90,7 +90,7 @@ def make_parser() -> Parser:
 
 
 def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
-    """The flags, with `passes`: every flag that is not the tool's own, in order."""
+    """Parse the flags. `passes` lists, in order, every flag that is not the tool's own."""
     parser = make_parser()
     own, passes = _separate(parser, arguments)
     if "--help" not in own and "-h" not in own:
@@ -110,7 +110,7 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _separate(parser: Parser, arguments: Sequence[str]) -> tuple[list[str], list[Step]]:
-    """The tool's own arguments, spelt for argparse, and the passes."""
+    """Split the arguments into the tool's own, rewritten for argparse, and the passes."""
     own: list[str] = []
     passes: list[Step] = []
     remaining = iter(arguments)

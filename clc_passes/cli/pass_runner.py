@@ -28,12 +28,12 @@ _SYMBOL_PASSES = ("inline", "symbol-dce", "duplicate-function-elimination", "gpu
 
 
 class PassError(Exception):
-    """The named pass failed. What it had to say went to the context's diagnostic handler."""
+    """The named pass failed. Its messages went to the context's diagnostic handler."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A step whose name and options are known to be good."""
+    """A pass whose name and options have been checked. `ours` is None for one of MLIR's."""
 
     step: Step
     ours: Pass | None = None

@@ -1,4 +1,4 @@
-"""What a tool is doing at each moment: for `--mlir-timing`, and to name it after a crash."""
+"""Tracks a tool's current phase, for `--mlir-timing` and to name the phase after a crash."""
 
 import ctypes
 import faulthandler
@@ -34,7 +34,7 @@ class Phases:
             self._seconds[name] += time.perf_counter() - start
 
     def guard(self, prog: str, job: Callable[[], bool]) -> bool:
-        """Run `job` in a child, since MLIR's parser and passes abort on some input."""
+        """Run `job` in a child process, since MLIR's parser and passes abort on some input."""
         if (child := os.fork()) == 0:
             status = 1
             try:
@@ -44,7 +44,7 @@ class Phases:
                 traceback.print_exc()
             finally:
                 _leave(status)
-        # Passed on, so that a timeout leaves no child running.
+        # Forward SIGTERM, so that a timeout leaves no child running.
         previous = signal.signal(signal.SIGTERM, lambda number, _: os.kill(child, number))
         try:
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -58,7 +58,7 @@ class Phases:
         return status == 0
 
     def report(self) -> str:
-        """In mlir-opt's layout. A pass that ran several times has one row."""
+        """The timing report, in mlir-opt's layout. A pass that ran several times has one row."""
         total = sum(self._seconds.values())
         rule = f"==={'-' * 73}==="
         rows = [
@@ -71,7 +71,7 @@ class Phases:
 
 
 def _leave(status: int) -> NoReturn:
-    """End the child, with all that Python and a kernel's printf have buffered written out."""
+    """Flush Python's buffers and those of a kernel's printf, and end the child process."""
     try:
         sys.stderr.flush()
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""MLIR's textual pass pipelines and pass options, which upstream cannot parse for Python passes."""
+"""Parses MLIR's textual pass pipelines and options, which upstream cannot do for Python passes."""
 
 import dataclasses
 import re
@@ -57,7 +57,7 @@ class _PipelineParser:
         return steps
 
     def elements(self, anchors: tuple[str, ...]) -> list[Step]:
-        """What stands between two parentheses, and the closing one."""
+        """Parse a list of passes, and the parenthesis that closes it."""
         if len(anchors) > self.MAX_DEPTH:
             self.fail(f"anchors are nested more than {self.MAX_DEPTH} deep")
         if self.take(")"):

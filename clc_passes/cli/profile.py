@@ -36,7 +36,7 @@ def _parser() -> tool.Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The program's own exit status, or its exception, follows the report."""
+    """Print the report even if the program exits or raises, and then let that through."""
     try:
         flags = _checked(_parser().parse_args(arguments))
         session, watching = _session()
@@ -56,15 +56,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _checked(flags: argparse.Namespace) -> argparse.Namespace:
-    program = flags.program[flags.program[:1] == ["--"] :]
+    program = flags.program[1:] if flags.program[:1] == ["--"] else flags.program
     if len(program) > 1 and re.fullmatch(r"python[\d.]*", os.path.basename(program[0])):
         flags.is_module = program[1] == "-m"
-        program = program[1 + flags.is_module :]
+        program = program[2:] if flags.is_module else program[1:]
     if not program:
         raise UsageError(f"name the program to run, as in `{_PROG} train.py`")
     if not (flags.is_module or os.path.exists(program[0])):
         raise UsageError(f"cannot run '{program[0]}': no such file; for a module, put -m before it")
-    # Looking for a package's module would run the package.
+    # Look only for the top package, since finding a submodule would import its parent.
     package = program[0].partition(".")[0]
     sys.path.insert(0, os.getcwd() if flags.is_module else str(Path(program[0]).resolve().parent))
     if flags.is_module and not (package and importlib.util.find_spec(package)):
@@ -112,7 +112,7 @@ def _report(session: Any, json_path: str | None) -> bool:
     variable = spelt(report.rules)
     if json_path != tool.STANDARD_STREAM:
         in_engine = f"For vLLM or SGLang, set {VARIABLE}='{variable}' instead.\n"
-        tool.write(tool.STANDARD_STREAM, f"\n{report}\n{in_engine * bool(variable)}")
+        tool.write(tool.STANDARD_STREAM, f"\n{report}\n{in_engine if variable else ''}")
     if json_path is not None:
         found = dataclasses.asdict(report) | {VARIABLE: variable}
         tool.write(json_path, json.dumps(found, indent=2) + "\n")

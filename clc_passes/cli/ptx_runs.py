@@ -73,4 +73,4 @@ def _argument(text: str, parameter: Symbol, random: np.random.Generator) -> Any:
             "expected a tensor map, as in ones:256x256xf16@128x64, or a struct's values"
         )
     is_float |= size > 1 and not _INTEGER.fullmatch(text)
-    return make_argument(text, ScalarParameter(f"{'if'[is_float]}{8 * size}"), random)
+    return make_argument(text, ScalarParameter(f"{'f' if is_float else 'i'}{8 * size}"), random)

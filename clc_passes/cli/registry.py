@@ -1,4 +1,4 @@
-"""Which passes and dialects there are. MLIR's Python API lists neither."""
+"""Lists the available passes and dialects, which MLIR's Python API cannot do."""
 
 import difflib
 import functools
@@ -59,7 +59,7 @@ def check_pass(name: str) -> None:
 
 
 def check_flag(name: str, own_flags: Iterable[str]) -> None:
-    """A flag that is not the tool's own must be a pass."""
+    """Raise unless a flag that is not the tool's own names a pass."""
     if not is_pass(name):
         raise UsageError(f"unknown flag '--{name}'; {_nearest(name, '--', own_flags)}")
 
@@ -72,7 +72,7 @@ def _nearest(name: str, dashes: str, flags: Iterable[str]) -> str:
 
 
 def option_suggestion(pass_name: str, option: str) -> str:
-    """For an option that an upstream pass does not have."""
+    """A hint for an option that an upstream pass does not have."""
     entry = re.search(rf"^  --{re.escape(pass_name)} .*\n((?:    .*\n)*)", upstream_passes(), re.M)
     if not entry:
         return "see MLIR's documentation of it"
@@ -80,7 +80,7 @@ def option_suggestion(pass_name: str, option: str) -> str:
 
 
 def dialect_names() -> list[str]:
-    """The parser names the registered dialects when it meets an unknown one."""
+    """Read the dialects from the parser's error about an unknown one, which lists them."""
     names = ["clc"]
     try:
         UPSTREAM.ir.Module.parse("unknown.op", UPSTREAM.ir.Context())

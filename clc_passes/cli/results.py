@@ -25,7 +25,7 @@ class MismatchError(Error):
 
 
 class Results:
-    """Made before the kernel runs, so that a bad flag costs no run."""
+    """It is made before the kernel runs, so that a bad flag is reported at once."""
 
     def __init__(self, arguments: Sequence[Any], flags: argparse.Namespace) -> None:
         self._flags = flags
@@ -52,14 +52,15 @@ class Results:
                 )
 
     def deliver(self, timeline: Timeline | None) -> bool:
-        """Print and save, even what then turns out wrong: that is when it is needed.
+        """Save, print and compare the arrays. Returns whether every step succeeded.
 
-        An output that fails is reported, and does not stop the others. Gives whether none failed.
+        A step that fails does not stop the others, since wrong arrays are the ones worth looking
+        at.
         """
         changed = [i for i, before in self._before.items() if self._arrays[i].tobytes() != before]
         if self._before and not changed:
             print("clc-run: no array changed", file=sys.stderr)
-        # The arrays come first, so that a trace cannot take the last room on a disk.
+        # Save the arrays first, in case the trace fills the disk.
         steps: list[Callable[[], None]] = [
             *(partial(self._save, position, path) for position, path in self._flags.save),
             *([partial(self._write_trace, timeline)] if timeline else []),
@@ -148,9 +149,7 @@ def _agrees(
         wide = found.astype(np.float64), expected.astype(np.float64)
         return np.isclose(*wide, rtol, atol, equal_nan=True)
     # Integers are signless: the expected array says which way to read them.
-    if {found.dtype.kind, expected.dtype.kind} == {
-        "i",
-        "u",
-    } and found.itemsize == expected.itemsize:
+    kinds = {found.dtype.kind, expected.dtype.kind}
+    if kinds == {"i", "u"} and found.itemsize == expected.itemsize:
         found = found.view(expected.dtype)
     return found == expected

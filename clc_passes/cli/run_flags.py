@@ -32,7 +32,7 @@ def make_parser() -> Parser:
         description="Runs one kernel: on the GPU if there is a fitting one, else in the simulator.",
         epilog=_ARGUMENTS,
     )
-    # Or argparse takes -1e-3 and -5..5:64 for flags.
+    # Without this, argparse takes -1e-3 and -5..5:64 for flags.
     parser._negative_number_matcher = re.compile(r"-(\.?[0-9]|inf\b)")
     add = parser.add_argument
     add("input", metavar="FILE", help="MLIR or PTX text, or - for stdin")
@@ -102,7 +102,7 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def replay_command(flags: argparse.Namespace, seed: int) -> str:
-    """The command that was given, for just one of the schedules that `--check` tried."""
+    """The user's command, changed to run only the schedule with this seed."""
     kept, remaining = ["clc-run", f"--seed={seed}"], iter(flags.given)
     for argument in remaining:
         if argument in ("--seed", "--schedules"):
@@ -114,7 +114,7 @@ def replay_command(flags: argparse.Namespace, seed: int) -> str:
 
 def _choose_simulator(flags: argparse.Namespace) -> None:
     given = [name for name in SIMULATOR_DEFAULTS if getattr(flags, name) is not None]
-    for name in ["check"] * flags.check + given:
+    for name in ["check", *given] if flags.check else given:
         if flags.on == "gpu":
             raise UsageError(f"--{name.replace('_', '-')} is for the simulator; drop --on gpu")
         flags.on = "simulator"

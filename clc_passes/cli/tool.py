@@ -1,4 +1,4 @@
-"""What both tools share: flag errors, the exit status, and reading and writing files."""
+"""What the tools share: flag errors, the exit status, and reading and writing files."""
 
 import argparse
 import io
@@ -21,7 +21,7 @@ class UsageError(Error):
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes no abbreviations, and fails with status 1 like any other error."""
+    """A parser that takes no abbreviations, and whose errors give exit status 1."""
 
     def __init__(self, prog: str, **settings: Any) -> None:
         super().__init__(
@@ -70,7 +70,7 @@ def exit_status(prog: str, job: Callable[[], bool]) -> int:
 
 
 def report(prog: str, error: object) -> None:
-    """Print an error, under the tool's name unless it has a place of its own."""
+    """Print an error. It gets the tool's name as a prefix, unless it starts with a location."""
     text = str(error).rstrip("\n")
     is_located = "error: " in text.partition("\n")[0]
     print(text if is_located else f"{prog}: error: {text}", file=sys.stderr)
@@ -107,7 +107,7 @@ def read_text(path: str, limit: int) -> str:
 
 
 def _from_bytecode(bytecode: bytes, name: str) -> str:
-    """In a helper process, since MLIR's reader may crash on a damaged file."""
+    """Convert bytecode to text in a helper process, since MLIR may crash on a damaged file."""
     try:
         return worker.call(source.text_of_bytecode, bytecode)
     except (Error, worker.WorkerDied) as error:

@@ -19,7 +19,7 @@ from . import amd_tools, backend
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 
-# The library's functions that LLVM expands as accurately by itself. Its sin, cos and pow are rough.
+# The functions of ROCm's library whose LLVM intrinsics are as accurate. Sin, cos and pow are not.
 _EXPANDED = re.compile(
     r"__ocml_(?:(ceil|floor|fabs|sqrt|rsqrt)_f\d+|(exp|exp2|log|log2|log10)_f(?:16|32))"
 )
@@ -47,7 +47,7 @@ def to_assembly(device: Operation, target: Target) -> str:
     with _blaming(device, target):
         optimized = amd_tools.run("opt", *options, source=source.encode())
         assembly = amd_tools.run("llc", *options, source=optimized).decode(errors="replace")
-        # llc copies inline assembly into its text without a look.
+        # llc does not check inline assembly when it writes text, so assemble that too.
         _object_file(assembly, target)
     if assembly.count("\t.amdhsa_kernel ") != len(kernels_in(device)):
         raise OpError(
@@ -103,7 +103,7 @@ def _to_rocdl(device: Operation, target: Target) -> None:
 
 
 def _mark_kernel(kernel: Operation) -> None:
-    """Only a gpu.func gets these from upstream's conversion, and LLVM's default is 256 threads."""
+    """Add the attributes that upstream gives only to a gpu.func. LLVM's default is 256 threads."""
     ir, context, attributes = UPSTREAM.ir, kernel.context, kernel.attributes
     attributes["rocdl.kernel"] = ir.UnitAttr.get(context)
     if (block := block_size(kernel)) is not None:
@@ -113,7 +113,8 @@ def _mark_kernel(kernel: Operation) -> None:
 
 
 def _assert_by_trap(op: Operation) -> None:
-    """Printing the message would take the library."""
+    """Replace an assertion by a trap, since printing its message would need ROCm's device
+    library."""
     builder = Builder.before(op)
     with builder.when(builder.wrap(op.operands)[0].eq(0)):
         builder.op("llvm.intr.trap")
@@ -129,7 +130,7 @@ def _read_hidden_argument(op: Operation) -> None:
 
 
 def _make_private(op: Operation) -> None:
-    """The stack has an address space of its own."""
+    """Move an alloca to address space 5, where AMD's stack is."""
     builder = Builder.before(op)
     slot = builder.expr(
         op.name,
@@ -145,6 +146,7 @@ def _make_private(op: Operation) -> None:
 
 
 def _expand(call: Operation, name: str) -> None:
+    """Replace a call of ROCm's math library by LLVM's intrinsic."""
     builder, type_ = Builder.before(call), call.result.type
     operands = builder.wrap(call.operands)
     result = builder.expr(f"llvm.intr.{name.replace('rsqrt', 'sqrt')}", operands, type_)

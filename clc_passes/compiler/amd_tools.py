@@ -32,7 +32,10 @@ def _candidates(name: str) -> Iterator[Path]:
 
 
 def _is_fit(llc: Path) -> bool:
-    """Systems often have an old llc on the path, and MLIR's wheel has one without AMDGPU."""
+    """Whether this llc is usable.
+
+    Many on the path are old, and that of MLIR's wheel lacks AMDGPU.
+    """
     about = _output([llc, "--version"]).decode(errors="replace")
     version = re.search(r"LLVM version (\d+)", about)
     return "amdgcn" in about and version is not None and int(version[1]) >= _OLDEST_LLVM
@@ -71,5 +74,5 @@ def _output(command: list[str | Path], source: bytes = b"") -> bytes:
 
 
 def run(name: str, *arguments: str, source: bytes = b"") -> bytes:
-    """What a tool prints when it is fed `source`."""
+    """Run a tool with `source` as its input, and return its output."""
     return _output([_find(name), *arguments], source)

@@ -1,4 +1,4 @@
-"""What the back ends share: from a `gpu.module` in many dialects to one in LLVM's."""
+"""The steps that both back ends share, to lower a `gpu.module` to the LLVM dialect."""
 
 import re
 from dataclasses import replace
@@ -37,13 +37,13 @@ def run_pipeline(device: Operation, pipeline: str) -> None:
             manager.run(device)
     except UPSTREAM.ir.MLIRError:
         failure = Diagnostic.at(device.location, f"'{pipeline}' failed")
-        # A type's converter complains with no place, just before the op that has the type fails.
+        # A type converter's error has no location, so show the failing op's error first.
         diagnostics.sort(key=lambda it: it.line == 0)
         raise DiagnosticError(map(_explained, diagnostics or [failure])) from None
 
 
 def _explained(diagnostic: Diagnostic) -> Diagnostic:
-    """Upstream says only which op it "failed to legalize"."""
+    """Add a cause and a fix to upstream's bare "failed to legalize"."""
     found = _NOT_LEGALIZED.match(diagnostic.message)
     if not found:
         return diagnostic
@@ -64,9 +64,9 @@ def convert(device: Operation, target: Target, vendor_pipeline: str) -> None:
 
 
 def check_is_lowered(device: Operation, dialect: str) -> None:
-    """Refuse whatever the conversions left, be it ours, unknown or beyond them."""
+    """Refuse any op that the conversions have left in another dialect."""
     left = [op for op in descendants(device) if not op.name.startswith(("llvm.", f"{dialect}."))]
-    # The casts only stand around the ops that are the real cause.
+    # Casts are only a symptom, so blame another op if there is one.
     left.sort(key=lambda op: op.name == "builtin.unrealized_conversion_cast")
     if left:
         raise OpError(
@@ -78,7 +78,7 @@ def check_is_lowered(device: Operation, dialect: str) -> None:
 
 
 def place_dynamic_shared_memory(device: Operation, alignment: int) -> None:
-    """Upstream leaves it unaligned, and as a static array of no bytes that overlaps the others."""
+    """Make dynamic shared memory external and aligned. Upstream's empty array overlaps others."""
     ir, context = UPSTREAM.ir, device.context
     for op in children(device):
         if op.name == "llvm.mlir.global" and _is_dynamic_shared_memory(op):

@@ -1,4 +1,4 @@
-"""What must be done to the text before MLIR parses it, which needs little but its brackets."""
+"""Checks and edits MLIR text before it is parsed, by scanning little more than its brackets."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _MAX_OPERATORS = 1024
 
 
 def first_fault(text: str, max_depth: int) -> tuple[int, str] | None:
-    """Where and why MLIR's parser would crash."""
+    """The offset and the cause of the first construct that would crash MLIR's parser."""
     depth, operators, last_operator = 0, 0, 0
     for token in _TOKENS.finditer(text):
         if token.lastgroup == "operator":
@@ -35,7 +35,7 @@ def first_fault(text: str, max_depth: int) -> tuple[int, str] | None:
 
 
 def first_alias_fault(text: str, max_depth: int, max_size: int) -> tuple[int, str] | None:
-    """Aliases of aliases nest, and grow, without brackets to show for it."""
+    """Like `first_fault`, for aliases of aliases, which can nest and grow without any brackets."""
     depths: dict[str, int] = {}
     sizes: dict[str, int] = {}
     for definition in _ALIAS_DEFINITION.finditer(text):
@@ -58,12 +58,16 @@ class _OpenLoop:
 
 
 def expose_symbols(text: str) -> str:
-    """What `dialect.loop.expose_symbols` does, to text, since parsing also verifies."""
+    """Apply `dialect.loop.expose_symbols` to text.
+
+    It cannot wait, since the parser also verifies.
+    """
     depth, symbols, copied = 0, 0, 0
     loops: list[_OpenLoop] = []
     pieces = []
     for token in _TOKENS.finditer(text):
-        symbols += token[0] == "@"
+        if token[0] == "@":
+            symbols += 1
         if token[0] == f'"{LOOP.name}"' and _OPERANDS_FOLLOW.match(text, token.end()):
             loops.append(_OpenLoop(depth, symbols))
         elif token.lastgroup == "open":

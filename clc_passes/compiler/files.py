@@ -11,7 +11,7 @@ _DRAFT = ".clc-"
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only if the block succeeds."""
+    """Yield a temporary path to write. It replaces `path` only if the `with` block succeeds."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             yield Path(path)  # A device or a pipe cannot be replaced.

@@ -1,7 +1,7 @@
-"""Runs what needs our own MLIR in a helper process, where another package's could clash with it.
+"""Runs code that needs our own MLIR in a helper process, if another package's MLIR may clash.
 
 Arrays are changed in place, functions are called back, and warnings and errors are raised, all as
-if the work were done here.
+if the code had run in this process.
 """
 
 import functools
@@ -15,14 +15,15 @@ from typing import Any, TypeVar, cast
 from ..errors import CompileError, LaunchError
 from ..ir import clashes
 from . import worker
-from .mirrors import AddressTakenError, Mirror, View
+from .mirrors import AddressTakenError, ArrayExtent, Mirror
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ATTEMPTS = 4
 _REMEMBERED_OBJECTS = 32
 
 definitions: dict[str, tuple[Callable[..., object], tuple[Any, ...], dict[str, Any]]] = {}
-"""By name, the calls that have added to this process's tables. A helper repeats them."""
+"""By name, the calls that added to this process's tables, such as `define_helper`. The helper
+process repeats them."""
 
 
 def is_needed() -> bool:
@@ -30,7 +31,7 @@ def is_needed() -> bool:
 
 
 def isolated(function: _Function) -> _Function:
-    """For a module-level function whose arguments and result hold no IR."""
+    """Run a module-level function in the helper if needed. Its arguments and result hold no IR."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -42,7 +43,7 @@ def isolated(function: _Function) -> _Function:
 
 
 class Remote:
-    """Stands for `make(*arguments)`, or for its attribute at `path`, which lives in the helper."""
+    """A proxy for `make(*arguments)`, or for its attribute at `path`, which lives in the helper."""
 
     def __init__(
         self, make: Callable[..., Any], *arguments: Any, path: tuple[str, ...] = ()
@@ -50,12 +51,12 @@ class Remote:
         self._recipe, self._path = (make, arguments), path
 
     def part(self, name: str) -> Any:
-        """An attribute that stays in the helper too."""
+        """A proxy for an attribute that cannot be copied out of the helper."""
         make, arguments = self._recipe
         return Remote(make, *arguments, path=(*self._path, name)).made()
 
     def made(self) -> Any:
-        """Itself, once the helper has raised whatever making it raises."""
+        """Make the object in the helper now, so that its errors are raised here. Returns `self`."""
         _call_in_helper(_is_method, (self._recipe, self._path), {})
         return self
 
@@ -88,11 +89,11 @@ def _invoke(place: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 class _Request(pickle.Pickler):
-    """Arrays and the caller's own functions go by reference."""
+    """Pickles a call. Arrays and the caller's own functions are passed by reference."""
 
     def __init__(self, content: object, callbacks: list[Any]) -> None:
         super().__init__(file := io.BytesIO())
-        self.views: list[View] = []
+        self.views: list[ArrayExtent] = []
         self.callbacks = {id(it): it for it in callbacks if callable(it)}
         self.dump(content)
         self.data = file.getvalue()
@@ -100,7 +101,7 @@ class _Request(pickle.Pickler):
     def persistent_id(self, item: Any) -> Any:
         is_array = isinstance(item, getattr(sys.modules.get("numpy"), "ndarray", ()))
         if is_array and item.size and not item.dtype.hasobject:
-            self.views.append(View.of(item))
+            self.views.append(ArrayExtent.of(item))
             return "array", len(self.views) - 1
         return ("callback", id(item)) if id(item) in self.callbacks else None
 
@@ -116,7 +117,7 @@ class _Request(pickle.Pickler):
             result = self.callbacks[key](*arguments)
         except Exception as error:
             if contents:
-                raise  # It is the caller's own, as a failed assertion in `after_each` is.
+                raise  # It is the caller's own error, such as a failed assertion in `after_each`.
             return None, error, []
         return (None, None, [it.read() for it in self.views]) if contents else (result, None, [])
 
@@ -136,7 +137,7 @@ def _call_in_helper(function: Callable[..., Any], arguments: Any, keywords: dict
                 answer=request.answer,
             )  # fmt: skip
         except AddressTakenError:
-            worker.stop_all()  # The next one's memory lies elsewhere.
+            worker.stop_all()  # A new helper gets another address layout.
             continue
         except (OSError, worker.WorkerDied) as cause:
             raise CompileError(f"the helper process that holds our MLIR failed ({cause})") from None
@@ -153,9 +154,17 @@ def _call_in_helper(function: Callable[..., Any], arguments: Any, keywords: dict
 
 
 def _serve(
-    data: bytes, views: list[View], contents: list[bytes], may_move: bool, for_threads: set[int]
+    data: bytes,
+    views: list[ArrayExtent],
+    contents: list[bytes],
+    may_move: bool,
+    for_threads: set[int],
 ) -> Any:
-    """A callback that is `for_threads` is called too often to be shown the arrays."""
+    """Run one call in the helper.
+
+    Other callbacks see the arrays' current contents, but those in `for_threads` run too often for
+    that.
+    """
     mirror = Mirror(views, may_move)
 
     def read() -> list[bytes]:

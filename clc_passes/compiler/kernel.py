@@ -1,4 +1,4 @@
-"""`compile`, and the kernel that it gives."""
+"""`compile`, and the `Kernel` that it returns."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class Kernel:
         self._function = function
         self._sources = sources
         if target.vendor == "nvidia":
-            _ = self._binary  # So that `compile` raises. AMD's tools are optional.
+            _ = self._binary  # Report ptxas's errors now. AMD's tools may not be installed.
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} for {self.target.name}, strategy {self.strategy}>"
@@ -193,7 +193,8 @@ class Kernel:
 
     @cached_property
     def simulator(self) -> Simulator:
-        """That of the MLIR, or of the PTX if only that has a model for each of the kernel's ops."""
+        """The MLIR simulator, or the PTX simulator if the kernel has an op that only that one
+        models."""
         from ..sim import RuleError, Simulator
 
         with reporting(self._sources):
@@ -251,7 +252,7 @@ def _from_helper(name: str) -> Any:
 
 
 class _RemoteKernel(Kernel):
-    """Its IR lives in a helper process, since this one may hold another MLIR. It launches here."""
+    """A kernel whose IR lives in a helper process, since this one may hold another MLIR."""
 
     mlir, llvm = _from_helper("mlir"), _from_helper("llvm")
     _assembly, _binary = _from_helper("_assembly"), _from_helper("_binary")

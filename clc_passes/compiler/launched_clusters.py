@@ -22,7 +22,7 @@ def adopt_launched_clusters(module: Operation) -> None:
 
 
 def require_cluster_shape(kernel: Operation) -> None:
-    """A kernel that is run without its host code must know the shape, if it can depend on it."""
+    """Refuse a kernel that may use clusters if only the file's host code knows their shape."""
     device, name = kernel.parent, symbol_name(kernel)
     if cluster_size(kernel) != NO_CLUSTER:
         return

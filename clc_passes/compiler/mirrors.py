@@ -1,6 +1,6 @@
-"""Copies of a caller's arrays in a helper process, at the same addresses where it can have those.
+"""Copies a caller's arrays into a helper process, at the same addresses if those are free.
 
-A kernel's arguments may hold addresses, as a tensor map and a table of pointers do.
+The addresses matter because a tensor map or a table of pointers holds some.
 """
 
 import ctypes
@@ -16,10 +16,10 @@ _libc.munmap.argtypes = [ctypes.c_size_t] * 2
 
 
 class AddressTakenError(Exception):
-    """The helper has something of its own there."""
+    """The helper process already uses an address that an array needs."""
 
 
-class View(NamedTuple):
+class ArrayExtent(NamedTuple):
     """Where one NumPy array lies in the caller's memory."""
 
     start: int
@@ -31,7 +31,7 @@ class View(NamedTuple):
     is_writable: bool
 
     @classmethod
-    def of(cls, array: Any) -> "View":
+    def of(cls, array: Any) -> "ArrayExtent":
         from numpy.lib.array_utils import byte_bounds
 
         layout = array.ctypes.data, array.shape, array.strides, array.dtype
@@ -45,23 +45,26 @@ class View(NamedTuple):
 
 
 class Mirror:
-    """Arrays keep their alignment and their overlaps, even where they must move."""
+    """The helper's copies of the arrays.
 
-    def __init__(self, views: Iterable[View], may_move: bool) -> None:
+    They keep their alignment and overlaps even if they move.
+    """
+
+    def __init__(self, views: Iterable[ArrayExtent], may_move: bool) -> None:
         self._shifts: dict[range, int] = {}
         for pages in _merged_pages(views):
             if (address := _map(pages.start, len(pages), _FIXED_IF_FREE)) != pages.start:
-                if address != -1:  # An old kernel takes the address for a hint.
+                if address != -1:  # An old Linux treats the address as a hint.
                     _libc.munmap(address, len(pages))
                 if not may_move or (address := _map(0, len(pages), 0)) == -1:
                     self.close()
                     raise MemoryError if may_move else AddressTakenError
             self._shifts[pages] = address - pages.start
 
-    def shift(self, view: View) -> int:
+    def shift(self, view: ArrayExtent) -> int:
         return next(shift for pages, shift in self._shifts.items() if view.start in pages)
 
-    def array(self, view: View) -> Any:
+    def array(self, view: ArrayExtent) -> Any:
         import numpy as np
 
         window = (ctypes.c_char * (view.end - view.start)).from_address(
@@ -83,7 +86,7 @@ def _map(address: int, size: int, flags: int) -> int:
     return _libc.mmap(address, size, access, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
 
 
-def _merged_pages(views: Iterable[View]) -> list[range]:
+def _merged_pages(views: Iterable[ArrayExtent]) -> list[range]:
     merged: list[range] = []
     for start, end in sorted(it[:2] for it in views):
         start, end = start - start % mmap.PAGESIZE, end + -end % mmap.PAGESIZE

@@ -15,10 +15,8 @@ from .ptxas import assemble
 
 _TO_NVVM = "convert-gpu-to-nvvm,convert-nvvm-to-llvm"
 _DATA_LAYOUT = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"
-# Their operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
+# These ops' operands in shared memory may be swizzled, in a pattern that repeats every 1024 bytes.
 _SWIZZLING_OPS = ("nvvm.cp.async.bulk.tensor", "nvvm.wgmma", "nvvm.tcgen05", "nvgpu.")
-# A chip that is newer than LLVM gets the code of the first in its family, under its own name.
-_STAND_INS = {f"sm_107{suffix}": TARGETS[f"sm_100{suffix}"] for suffix in ("", "a", "f")}
 _TENSOR_MAP = "!nvgpu.tensormap.descriptor<"
 
 __all__ = ["assemble", "target_attribute", "to_assembly", "to_llvm"]
@@ -38,14 +36,14 @@ def to_assembly_with_lines(device: Operation, target: Target) -> str:
 
 
 def to_assembly(device: Operation, target: Target, has_lines: bool = False) -> str:
-    """This consumes `device`, which is alone in its module."""
+    """Compile `device` to PTX, which destroys it. It must be alone in its module."""
     _to_nvvm(device, target)
     if has_lines:
         scopes = "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}"
         backend.run_pipeline(device.parent, scopes)
     ir, context = UPSTREAM.ir, device.context
     holder = device.parent
-    attached = target_attribute(_STAND_INS.get(target.name, target))
+    attached = target_attribute(TARGETS[target.llvm_name or target.name])
     if _calls_libdevice(device):
         link = ir.StringAttr.get(_libdevice(), context)
         attached = f"{attached.removesuffix('>')}, link = [{link}]>"
@@ -80,7 +78,7 @@ def _to_nvvm(device: Operation, target: Target) -> None:
 
 
 def _state_alignments(device: Operation) -> None:
-    """LLVM 22 reads an array that states none in 16-byte pieces, but aligns it as an element."""
+    """Align arrays that state no alignment. LLVM 22 loads them 16 bytes at a time regardless."""
     for op in children(device):
         if op.name == "llvm.mlir.global" and attribute(op, "alignment") is None:
             spelling = str(op.attributes["global_type"])
@@ -90,7 +88,7 @@ def _state_alignments(device: Operation) -> None:
 
 
 def _fence_ordered_updates(device: Operation) -> None:
-    """LLVM 22 makes a relaxed `atom` of an `atomicrmw`, whatever its ordering."""
+    """Put fences around an ordered `atomicrmw`, which LLVM 22 would turn into a relaxed `atom`."""
     for op in descendants(device):
         if op.name != "llvm.atomicrmw":
             continue
@@ -108,7 +106,7 @@ def _fence_ordered_updates(device: Operation) -> None:
 
 
 def _pass_tensor_maps_as_pointers(kernel: Operation) -> None:
-    """Upstream converts their uses but no parameter, since it does so before it outlines."""
+    """Retype tensor-map parameters as pointers. Upstream's conversion handles only their uses."""
     ir, arguments = UPSTREAM.ir, parameters(kernel)
     maps = [it for it in arguments if str(it.type).startswith(_TENSOR_MAP)]
     if not maps:

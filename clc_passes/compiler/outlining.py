@@ -12,7 +12,7 @@ from ..ir.traversal import ancestors, constant, descendants, operand_groups
 from .backend import run_pipeline
 
 _MODULE = "@outlined_kernels"
-# The first of a launch's block arguments for each of these.
+# For each op, the index of the first block argument of `gpu.launch` that it stands for.
 _TILE_IDS = {"gpu.block_id": 0, "gpu.cluster_id": 12}
 _CLUSTER, _SHARED_MEMORY = slice(7, 10), 10
 
@@ -39,7 +39,10 @@ def outline_launches(launches: list[Operation]) -> None:
 
 @contextmanager
 def loops_open_to_symbols(root: Operation) -> Iterator[None]:
-    """MLIR takes an unregistered op with just one region for a symbol table that it cannot read."""
+    """Give each loop a second region for a while, so that upstream's passes see its symbols.
+
+    MLIR treats an unregistered op with one region as a symbol table that it cannot read.
+    """
     for loop in _loops(root):
         with_regions(loop, count=2)
     yield
@@ -60,11 +63,11 @@ def _callee(launch: Operation) -> tuple[str, ...]:
 
 
 def _read_ids_in_tiles(launch: Operation) -> None:
-    """Upstream reads them once at the kernel's start, where a worker has no tile yet."""
+    """Read the block's index inside the loop. Upstream would read it once, before any tile."""
     arguments = unwrapped(launch.regions[0].blocks[0].arguments)
     has_clusters = any(operand_groups(launch)[_CLUSTER])
-    for name, first in list(_TILE_IDS.items())[: 1 + has_clusters]:
-        for axis, argument in zip("xyz", arguments[first:], strict=False):
+    for name in _TILE_IDS if has_clusters else ["gpu.block_id"]:
+        for axis, argument in zip("xyz", arguments[_TILE_IDS[name] :], strict=False):
             for user, position in [(it.owner, it.operand_number) for it in argument.uses]:
                 if any(outer.name == LOOP.name for outer in ancestors(user)):
                     read = Builder.before(user.operation).expr(
@@ -74,7 +77,7 @@ def _read_ids_in_tiles(launch: Operation) -> None:
 
 
 def _record_shared_memory(launch: Operation, kernel: Operation) -> None:
-    """Upstream records the block size on the kernel, but not this."""
+    """Copy a launch's size of dynamic shared memory to its kernel, which upstream does not do."""
     for size in map(constant, operand_groups(launch)[_SHARED_MEMORY]):
         if size is not None and size > 0:
             kernel.attributes[DYNAMIC_SHARED_MEMORY] = Builder.before(kernel).attribute(

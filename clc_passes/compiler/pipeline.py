@@ -1,4 +1,4 @@
-"""The whole way from verified IR to what a driver loads."""
+"""The compile pipeline, from verified IR to the binary that a driver loads."""
 
 import io
 import itertools
@@ -33,7 +33,7 @@ def device_modules(module: Operation) -> list[Operation]:
 
 
 def prepare(module: Operation) -> None:
-    """What upstream's pipeline does to a file before it looks at the kernels."""
+    """Mark uniform reductions, outline launches and record their cluster shapes."""
     ops = descendants(module)
     for op in ops:
         if op.name == "gpu.all_reduce" and _all_threads_reach(op):
@@ -101,7 +101,7 @@ def emit(module: Operation, target: Target, format: str) -> str | bytes:
             )
         if format == "llvm":
             return llvm_ir(devices[0], target)
-        if format == formats[2]:
+        if format in ("ptx", "amdgcn"):
             return assembly(devices[0], target)
         return binary(lambda: assembly(devices[0], target), devices[0], target)
 
@@ -148,7 +148,7 @@ def _translate(
 
 
 def _recycled_contexts() -> Iterator[Context]:
-    """A new context costs a third of a small translation, but an old one only ever grows."""
+    """Reuse each context a few times. A new one is slow to make, but an old one keeps growing."""
     while True:
         yield from itertools.repeat(new_context(), _TRANSLATIONS_PER_CONTEXT)
 

@@ -1,6 +1,5 @@
 """Runs ptxas, and blames its errors on a kernel."""
 
-import os
 import re
 import subprocess
 from collections.abc import Callable
@@ -12,13 +11,11 @@ from ..ir.bindings import Operation
 from ..ir.symbols import symbol_name
 
 _GET_PTXAS = "run `pip install --upgrade nvidia-cuda-nvcc`, or set CUDA_HOME to a newer toolkit"
-# On a small kernel, ptxas spends a third of its time faulting in heap pages.
-_HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _ERROR = re.compile(r"^ptxas (?:\S+, line (\d+); )?(?:error|fatal)\s*: (.*)", re.MULTILINE)
 
 
 def assemble(make_ptx: Callable[[], str], device: Operation, target: Target) -> bytes:
-    """ptxas starts first, since on a small kernel its start-up is half of its time."""
+    """Start ptxas before making its input, since start-up is half of its time on a small kernel."""
     from cuda import pathfinder
 
     ptxas = pathfinder.find_nvidia_binary_utility("ptxas")
@@ -27,7 +24,6 @@ def assemble(make_ptx: Callable[[], str], device: Operation, target: Target) -> 
     try:
         process = subprocess.Popen(
             [ptxas, f"-arch={target.name}", "/proc/self/fd/0", "-o", "/proc/self/fd/1"],
-            env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -55,7 +55,7 @@ def _shared_variables(device: Operation) -> dict[str, int]:
 
 
 def _static_shared_memory(kernel: Operation, variables: dict[str, int]) -> int:
-    """The bytes that the kernel itself names. The assembler has the last word on the rest."""
+    """The bytes of shared memory that the kernel itself names. The assembler checks the rest."""
     named = {
         referenced_symbol(op) or "": op.result
         for op in descendants(kernel)

@@ -14,15 +14,13 @@ MAX_INPUT_CHARACTERS = 16 * 2**20
 MAX_NESTING = 256
 """MLIR's parser, verifier and printer recurse, and would overflow the stack."""
 
-_EMITTED_DIALECTS = ("arith", "cf", "gpu", "llvm", "memref", "nvvm", "rocdl", "scf", "vector")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def new_context() -> Context:
     context = UPSTREAM.ir.Context(load_on_create_dialects=[])
     # Loading every dialect takes as long as lowering a kernel. The parser loads those it meets.
-    for name in _EMITTED_DIALECTS:
-        context.get_dialect_descriptor(name)
+    UPSTREAM.load_dialects(context)
     context.allow_unregistered_dialects = True
     # Python passes hold the interpreter's lock, so a pool of threads has nothing to gain.
     context.enable_multithreading(False)
@@ -65,7 +63,7 @@ def _parse_module(text: str, filename: str) -> Operation:
 
 
 def _parse_loose_ops(text: str, filename: str, context: Context) -> Operation:
-    """`Module.parse` calls every source "-", so its locations are renamed."""
+    """Parse several top-level ops. `Module.parse` names every file "-", so this renames it."""
     ir = UPSTREAM.ir
     try:
         with reporting():

@@ -1,9 +1,9 @@
-"""The gpu dialect's subgroup ops, which upstream's conversions do not lower."""
+"""Lowers the gpu dialect's subgroup ops, which upstream's conversions do not."""
 
 import math
-import re
 from collections.abc import Callable
 
+from ..analysis.effects.accesses import keyword
 from ..conversion.machines import make_machine
 from ..conversion.machines.base import Machine
 from ..errors import OpError
@@ -29,10 +29,6 @@ def _upstream_lowers(op: Operation, target: Target) -> bool:
     return target.vendor == "amd" and op.name == "gpu.subgroup_broadcast"
 
 
-def _enum(op: Operation, name: str) -> str:
-    return re.findall(r"\w+", str(op.attributes[name]))[-1]
-
-
 def _shuffle(op: Operation, value: Expr, lane: Expr, mode: str, warp_size: int) -> Expr:
     if str(value.type) not in ("i32", "f32"):
         raise OpError(op, f"takes only i32 and f32, found {value.type}", "convert it first")
@@ -45,7 +41,7 @@ def _shuffle(op: Operation, value: Expr, lane: Expr, mode: str, warp_size: int) 
 
 
 def _reduce(op: Operation, machine: Machine) -> Expr:
-    """A butterfly, which leaves the result in every lane."""
+    """Reduce by butterfly shuffles, which leave the result in every lane."""
     builder, warp_size = machine.builder, machine.target.warp_size
     if machine.block is None or math.prod(machine.block) % warp_size:
         raise OpError(
@@ -54,7 +50,7 @@ def _reduce(op: Operation, machine: Machine) -> Expr:
             f"use it in a kernel whose 'known_block_size' is a multiple of {warp_size}",
         )
     (value,) = builder.wrap(op.operands)
-    kind = _enum(op, "op")
+    kind = keyword(op.attributes["op"])
     if kind in _KINDS_WITHOUT_SUFFIX:
         kind += "f" if str(value.type) == "f32" else "i"
     size, stride = attribute(op, "cluster_size"), op.attributes["cluster_stride"].value

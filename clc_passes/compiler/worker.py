@@ -1,7 +1,7 @@
-"""Runs LLVM's back end in a helper process, where it cannot take the caller with it.
+"""Runs LLVM's back end in a helper process, so that its crashes do not end the caller.
 
-LLVM answers code that it cannot select with abort(), and no handler can recover from that. Helpers
-stay alive between calls, since starting one takes longer than a compile.
+LLVM calls abort() on code that it cannot select, and no handler can recover from that. Helpers stay
+alive between calls, since starting one takes longer than a compile.
 """
 
 import atexit
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 class WorkerDied(Exception):
-    """Its text is the first line that the process printed."""
+    """The helper process ended. The error's text is the first line that it printed."""
 
 
 class _Worker:
@@ -38,7 +38,10 @@ class _Worker:
         return self._process.poll() is None
 
     def ask(self, request: object, answer: Callable[[Any], object]) -> Any:
-        """`answer` replies to each question that the helper asks in turn."""
+        """Send a request, and return the result.
+
+        `answer` replies to the helper's questions meanwhile.
+        """
         is_done, message = self._exchange(request)
         while not is_done:
             is_done, message = self._exchange(answer(message))

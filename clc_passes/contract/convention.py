@@ -1,4 +1,4 @@
-"""How a lowered kernel is launched: the grid to start, and the arguments after the author's."""
+"""How a lowered kernel is launched: the grid to start, and the arguments that the lowering adds."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from .strategies import PLAIN_GRID, STRATEGIES
 
 COUNTER_BYTES = 8
 COUNTER_SPACING = SEAT_LINE_BYTES
-"""The counters that we hand out have a cache line each, so that kernels do not contend."""
+"""Each counter that we hand out has its own cache line, so that kernels do not contend."""
 MAY_OVERLAP_BIT = 1
-"""Set in the address of a counter or a table when executions of the launch may overlap, as those
-of a captured one may. Alone, it stands for a counter that could not be had."""
+"""Set in the address of a counter or a table if executions of the launch may overlap, as those of a
+captured launch may. With no other bit set, it means that there was no memory for a counter."""
 OWNING_STREAMS = 256
-"""Nothing tells us when a stream is destroyed, so only this many keep a counter of their own."""
+"""How many streams keep their own counter. CUDA does not say when a stream is destroyed."""
 MAX_WORKERS = 2**30 // MAX_BATCH
 """Each worker overshoots the counter by one batch, and the counter must stay below 2^32."""
 
@@ -31,12 +31,12 @@ TILES = tuple(AddedParameter(f"tiles_{axis}", "i32") for axis in "xyz")
 SHARES = AddedParameter("shares", "i32")
 TABLE, WORKSPACE = (AddedParameter(name, "i64") for name in ("table", "workspace"))
 PLAN_PARAMETERS = (*TILES, SHARES, TABLE, WORKSPACE)
-"""The logical grid, and the `Sizes.shares` and addresses of a plan."""
+"""A plan's parameters: the logical grid, `Sizes.shares`, and the addresses of its memory."""
 
 
 @dataclass(frozen=True)
 class LaunchConvention:
-    """It is kept on the lowered kernel, as `clc.launch`."""
+    """How to launch one lowered kernel. The kernel's `clc.launch` attribute stores it."""
 
     strategy: str = PLAIN_GRID.name
     max_workers: int | None = None
@@ -67,9 +67,13 @@ class LaunchConvention:
 
     @cached_property
     def parameters(self) -> tuple[AddedParameter, ...]:
-        """Those that follow the author's."""
-        of_strategy = GRID * self.takes_grid + (COUNTER,) * self.takes_counter
-        return PLAN_PARAMETERS * bool(self.plan) + of_strategy
+        """The parameters that the lowering appends to the kernel's own."""
+        added = PLAN_PARAMETERS if self.plan else ()
+        if self.takes_grid:
+            added += GRID
+        if self.takes_counter:
+            added += (COUNTER,)
+        return added
 
     def steps(
         self,
@@ -87,6 +91,7 @@ class LaunchConvention:
         values: dict[AddedParameter, Size] = {}
         buffers = []
         if self.plan:
+            # `force_cuts` may be an IR value, so arithmetic selects between the two numbers.
             shares = (workers - workers * force_cuts + force_cuts * FORCING_SHARES) * int(plans)
             sizes = self.plan.sizes(grid, cluster, shares, force_cuts)
             values |= zip((*TILES, SHARES), (*grid, sizes.shares), strict=True)

@@ -1,4 +1,4 @@
-"""Which logical grids can be launched. Each rule works on ints, and on values in host IR."""
+"""Checks a logical grid against the limits. Each function takes ints, or values of host IR."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -20,7 +20,7 @@ class GridRule(NamedTuple):
 
 
 def grid_rules(grid: Sequence[Size], cluster: Dim3) -> Iterator[GridRule]:
-    """The hardware never sees a software scheduler's grid, so it cannot refuse a bad one."""
+    """We check the grid ourselves, since under a software scheduler the hardware never sees it."""
     smaller = "use larger tiles or several launches"
     for axis, size, limit, blocks in zip("xyz", grid, MAX_GRID, cluster, strict=True):
         is_outside = (size < 0) | (size > limit)
@@ -55,7 +55,7 @@ def maximum(a: Size, b: int) -> Size:
 
 
 def only_if(condition: Any, size: Size) -> Size:
-    """`size`, or else 0."""
+    """`size` if `condition` holds, and otherwise 0."""
     if isinstance(condition, int):
-        return size * int(condition)
+        return size * int(condition)  # Multiply, so that an IR value stays an IR value.
     return condition.select(condition.builder.coerce(size, "i64"), 0)

@@ -12,21 +12,22 @@ class AddedParameter(NamedTuple):
 
 
 class Buffer(NamedTuple):
-    """Device memory that a launch needs. The kernel copes with an address of 0."""
+    """Device memory that a launch needs. The kernel still runs correctly if its address is 0."""
 
     parameter: AddedParameter
     byte_count: Size
     captured_byte_count: Size
-    """For a launch that is captured in a graph, whose executables may overlap."""
+    """The size for a launch that is captured in a graph, whose executables may overlap."""
     is_zeroed: bool
-    """Whether it starts as zeroes. The kernel then leaves it fit for the stream's next launch."""
+    """Whether it must start as zeroes. The kernel then leaves it ready for the stream's next
+    launch."""
 
 
 class Memory(Protocol):
     """Where a launcher gets its buffers."""
 
     def acquire(self, buffer: Buffer) -> Any:
-        """The argument to pass for the buffer."""
+        """Get the buffer, and return the argument to pass for it."""
 
     def release(self, buffer: Buffer, argument: Any) -> None:
         """Called once the kernel is queued."""
@@ -34,11 +35,11 @@ class Memory(Protocol):
 
 class LaunchSteps(NamedTuple):
     grid: tuple[Size, Size, Size]
-    """The grid to really start."""
+    """The grid to launch, which may differ from the logical grid."""
     arguments: tuple[Size, ...]
-    """Those that follow the author's, with 0 for each buffer."""
+    """The arguments that follow the kernel's own, with 0 in the place of each buffer."""
     buffers: tuple[tuple[int, Buffer], ...]
-    """Each with its position in `arguments`."""
+    """The buffers to get, each with its position in `arguments`."""
 
     def run(self, memory: Memory, start: Callable[[Sequence[Any]], Any]) -> Any:
         """Get the buffers, pass the added arguments to `start`, and give the buffers back."""

@@ -1,4 +1,7 @@
-"""The loop's options. Its attributes, each DSL's keywords and the manual's table follow."""
+"""Declares the loop's options.
+
+The op's attributes, the DSLs' keywords and the manual derive from it.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,7 +16,7 @@ from .values import Flag, Integer, Kind, OneOf, Switch, WarpRange
 GRID_ORDER, LONGEST_FIRST = "grid", "longest-first"
 MAX_STAGES = 16
 MAX_BATCH = 128
-"""Bounds the damage when heavy tiles follow light ones, and so land in one batch."""
+"""It bounds the imbalance when heavy tiles follow light ones, and so land in one batch."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,15 +27,16 @@ class Option:
     doc: str
     default_doc: str = "off"
     in_triton: str | None = None
-    """Its keyword in Triton, if it has one. MLIR and CuTe DSL take each option by its name."""
+    """The keyword in Triton, if there is one. MLIR and CuTe DSL use the option's own name."""
     is_per_role: bool = False
-    """Whether it belongs to one loop. The others hold for the kernel, and any role states them."""
+    """Whether it applies to one loop. Other options apply to the kernel, and any role may state
+    them."""
     excludes: tuple[str, str] | None = None
     """An option that cannot go with this one, and why."""
 
 
 class LoopOptions(NamedTuple):
-    """A tuple, since Triton stores its options as JSON. So new fields go last."""
+    """It is a tuple because Triton stores its options as JSON. So add new fields at the end."""
 
     strategy: Annotated[
         str,
@@ -68,8 +72,8 @@ class LoopOptions(NamedTuple):
         Option(
             OneOf(("early", "late")),
             "Whether the next tile is claimed before the body, which hides the latency, or after "
-            "it, which balances better. Under `even_tiles`, early means before a run's last tile. "
-            "Otherwise `atomic` then claims one tile at a time. "
+            "it, which balances better. An early claim under `atomic` takes one tile, or with "
+            "`even_tiles` the next run. "
             "`static` and `grid` make no claims.",
             "early under `clc` or `even_tiles`, else late",
             in_triton="claim",
@@ -193,10 +197,13 @@ class Keywords:
     def __init__(self, keyword_of: Mapping[str, str]) -> None:
         self._keyword_of = keyword_of
         self.names = {keyword: name for name, keyword in keyword_of.items()}
-        """The option for each keyword."""
+        """The option's name for each keyword."""
 
     def parse(self, given: Mapping[str, Any], base: LoopOptions | None = None) -> LoopOptions:
-        """`base`, changed by keywords from a user. None stands for an option's default."""
+        """Check a user's keywords, and apply them to `base`.
+
+        None stands for an option's default.
+        """
         changes = {}
         for keyword, value in given.items():
             if keyword not in self.names:

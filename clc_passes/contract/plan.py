@@ -1,7 +1,8 @@
-"""What the host and the kernel agree on about a plan: its sizes, and the layout of its memory.
+"""The sizes and the memory layout of a plan, on which the host and the kernel must agree.
 
 A plan turns the logical grid's tiles into *units*: whole tiles, or pieces of them. The launch has a
-few more units than tiles, and each block works out for itself which one it runs.
+few more units than tiles, and each block works out for itself which one it runs. `shares` is the
+number of workers among which the plan divides the work.
 
 The *table* holds the plan's counters, which are zero between launches, and then its counts of long
 tiles. The *workspace* holds the pieces' results, and is an ordinary temporary.
@@ -17,23 +18,23 @@ from .grid import Size, block_count, maximum, minimum, only_if
 
 MAX_SHARING_BLOCKS = 4096
 FORCE_CUTS = 1 << 16
-"""Added to `shares`, it has the plan cut some tiles whether or not that pays, to test a join."""
+"""A bit in `shares` that makes the plan cut some tiles even if that is slower, to test a join."""
 FORCING_SHARES = 24
 """The `shares` of a launch with forced cuts."""
 FORCING_SWITCH = "forces_cuts"
 """A variable of CuTe DSL's host code. Only `clc.check` sets it, in its own copy of that code."""
 FULL_ENOUGH_EIGHTHS = 7
-"""Where tiles are alike, a last wave that is fuller than this is not cut."""
+"""If all tiles cost the same, a last wave that is more than this many eighths full is not cut."""
 SHARES_PER_EARLY_UNIT = 8
-"""One in so many workers starts on a long tile, wherever that lies in the grid."""
+"""In a plan that only reorders, one worker in this many starts on a long tile."""
 
 MAX_EXTRA_BLOCKS = MAX_SHARING_BLOCKS
 MAX_PIECE_BLOCKS = 2 * MAX_EXTRA_BLOCKS
-"""In one launch, the pieces of cut tiles times the blocks of a cluster."""
+"""The most blocks that run pieces of cut tiles in one launch."""
 SLOTS_PER_FOLDED_SLOT = 4
 """A join of many pieces first folds them in groups, whose results have slots of their own."""
 CHUNKS_PER_PIECE = 4
-"""Under `batch_invariant`, a piece has slots for so many chunks of its range."""
+"""Under `batch_invariant`, a piece has slots for this many chunks of its range."""
 
 COST_CLASSES = 32
 CHUNK_ROWS = 32
@@ -42,21 +43,22 @@ COUNT_BYTES = 2
 MAX_SORTED_TILES = MAX_CHUNKS * 2**15
 """With more, a chunk's count would not fit in `COUNT_BYTES`."""
 HISTOGRAM_BYTES = 16 + 2 * 4 * COST_CLASSES
-"""The counters of the blocks that count the long tiles. A join's follow, one byte each."""
+"""The size of the counters for counting the long tiles. The joins' counters follow, a byte each."""
 TICKETS_OFFSET = 12
-"""Among those, the counter by which blocks are spread over the SMs."""
+"""The offset, among those counters, of the one that spreads blocks over the SMs."""
 COUNTERS_BYTES = HISTOGRAM_BYTES + MAX_EXTRA_BLOCKS + 16
 SEATS = 8
 SEAT_LINE_BYTES = 128
-"""A captured launch has counters for each of `SEATS` executables, after a line of their owners."""
+"""Executables of one graph may overlap, so each takes a *seat*: its own set of counters. A captured
+launch has `SEATS` of them, after one cache line that says who owns each."""
 
 
 class Sizes(NamedTuple):
-    """Of one launch."""
+    """The sizes of a plan for one launch."""
 
     shares: Size
     grid: tuple[Size, Size, Size]
-    """The units' grid, which the strategy takes for the logical one."""
+    """The grid of units, which the strategy treats as its logical grid."""
     table_bytes: Size
     workspace_bytes: Size
     captured_table_bytes: Size
@@ -65,7 +67,7 @@ class Sizes(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     sorts: bool = False
-    """Whether the kernel measures its tiles and starts the longest first. If not, all are alike."""
+    """Whether the kernel estimates its tiles' costs and starts the longest first."""
     splits: bool = False
     slot_bytes: int = 0
     """The size of one piece's partial results, or 0 if there is no join."""
@@ -74,8 +76,10 @@ class Plan:
     def sizes(
         self, grid: Sequence[Size], cluster: Dim3, workers: Size, force_cuts: Size = 0
     ) -> Sizes:
-        """`workers` is how many fit on the GPU at once. With 0 there is no plan.
-        `force_cuts` is 0 or 1."""
+        """`workers` is how many fit on the GPU at once, or 0 for no plan.
+
+        `force_cuts` is 0 or 1.
+        """
         blocks = math.prod(cluster)
         tiles = block_count(grid) // blocks
         limit = MAX_SORTED_TILES if self.sorts else (MAX_TILES - MAX_EXTRA_BLOCKS) // blocks
@@ -84,7 +88,7 @@ class Plan:
         )
         extra = self.extra_units(tiles, shares, blocks, force_cuts)
         chunks = minimum((tiles + (CHUNK_ROWS - 1)) // CHUNK_ROWS, MAX_CHUNKS)
-        counts = chunks * (COUNT_BYTES * (COST_CLASSES + 1) * self.sorts)
+        counts = chunks * (COUNT_BYTES * (COST_CLASSES + 1) if self.sorts else 0)
         has_table = (shares if self.sorts else extra * min(self.slot_bytes, 1)) > 0
         seats = self.seat_bytes(extra, blocks) * SEATS + SEAT_LINE_BYTES
         return Sizes(
@@ -110,8 +114,8 @@ class Plan:
         return pieces + pieces // SLOTS_PER_FOLDED_SLOT
 
     def seat_bytes(self, extra_units: Size, blocks: int) -> Size:
-        """The counters of one executable of a captured launch."""
-        arrivals = extra_units * (blocks * bool(self.slot_bytes))
+        """The size of the counters for one executable of a captured launch."""
+        arrivals = extra_units * (blocks if self.slot_bytes else 0)
         return (arrivals + (HISTOGRAM_BYTES + 16)) // 16 * 16
 
 
@@ -119,7 +123,8 @@ MAX_TABLE_BYTES = COUNTERS_BYTES + MAX_CHUNKS * COUNT_BYTES * (COST_CLASSES + 1)
 
 
 def _extra_units_of_last_wave(tiles: Size, shares: Size) -> Size:
-    """One for each idle worker, or where those are fewer, one for each tile that is left."""
+    """One extra unit for each idle worker, or for each tile of a last wave that is over half
+    full."""
     left = tiles % maximum(shares, 1)
     extra = only_if(left * 2 <= shares, shares - left) + only_if(left * 2 > shares, left)
     return only_if((left > 0) & (left * 8 <= shares * FULL_ENOUGH_EIGHTHS), extra)

@@ -59,7 +59,7 @@ class ScalarParameter:
 
 @dataclass(frozen=True)
 class PointerParameter:
-    """An `!llvm.ptr`: it takes any array, and passes its address."""
+    """An `!llvm.ptr`. It accepts any array, and is passed the array's address."""
 
     type: str
     alignment: int
@@ -82,7 +82,8 @@ class MemrefParameter:
     offset: int
 
     def check(self, array: ArrayView) -> tuple[int, ...]:
-        """The 64-bit words of the descriptor: two pointers, offset, sizes and strides."""
+        """Check an array, and return its descriptor's 64-bit words: two pointers, offset, sizes,
+        strides."""
         size, dtypes = ELEMENT_TYPES[self.element]
         if array.dtype not in dtypes:
             raise LaunchError(f"expected dtype {' or '.join(dtypes)}, found {array.dtype}")
@@ -127,18 +128,19 @@ def _check_alignment(array: ArrayView, alignment: int) -> None:
 
 @dataclass(frozen=True)
 class Signature:
-    """All that it takes to launch a lowered kernel."""
+    """All that a launcher must know about a lowered kernel."""
 
     name: str
     parameters: tuple[Parameter | str, ...]
-    """The author's parameters, without the convention's. A str is a type we cannot pass."""
+    """The kernel's own parameters, without the added ones. A str is a type that we cannot pass."""
     block: Dim3 | None
     cluster: Dim3
     dynamic_shared_memory: int
     convention: LaunchConvention
 
     def check_count(self, arguments: Sequence[Any]) -> list[Parameter]:
-        """The parameters, once it is known that each has an argument and can be passed."""
+        """Check that each parameter has an argument and can be passed, and return the
+        parameters."""
         if len(arguments) != len(self.parameters):
             types = ", ".join(getattr(it, "type", str(it)) for it in self.parameters)
             raise LaunchError(
@@ -160,13 +162,13 @@ class Signature:
         return LaunchError(f"kernel '{self.name}', argument {index} ({type_}): {cause}")
 
     def check_grid(self, grid: int | Sequence[int]) -> Dim3:
-        """The logical grid, as three sizes."""
+        """Check the logical grid, and return it as three sizes."""
         sizes = self.sizes("grid", grid)
         check_grid(self.name, sizes, self.cluster)
         return sizes
 
     def check_block(self, block: int | Sequence[int] | None) -> Dim3:
-        """The block size: the caller's, which must agree with the kernel's own if it has one."""
+        """Check the caller's block size against the kernel's own, and return the one to use."""
         if block is None:
             if self.block is None:
                 raise LaunchError(

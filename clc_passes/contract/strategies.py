@@ -9,7 +9,10 @@ AUTO = "auto"
 
 @dataclass(frozen=True)
 class Strategy:
-    """One row of `STRATEGIES`. Its code is the file of its name in `conversion/schedulers/`."""
+    """One row of `STRATEGIES`.
+
+    The file of the same name in `conversion/schedulers/` implements it.
+    """
 
     name: str
     how: str
@@ -19,7 +22,7 @@ class Strategy:
     takes_counter: bool = False
     least_sm: int = 0
     is_automatic: bool = False
-    """Whether `auto` may choose it. It takes the first such row that can run the kernel."""
+    """Whether `auto` may choose it. `auto` takes the first such row that can run the kernel."""
     is_for_tests: bool = False
 
 

@@ -1,4 +1,4 @@
-"""What can be known of a pointer's memory and alignment before the kernel runs."""
+"""Works out a pointer's address space and alignment at compile time."""
 
 import re
 from typing import NamedTuple
@@ -30,12 +30,13 @@ def origin(pointer: Value) -> Origin:
 
 
 def _step(op: Operation) -> int | None:
-    """The bytes that a `getelementptr` moves, over scalars or within one array of them."""
+    """The constant offset in bytes of a `getelementptr` over scalars, or within an array of
+    them."""
     dynamic = map(constant, unwrapped(op.operands)[1:])
     raw = op.attributes["rawConstantIndices"]
     *outer, last = (next(dynamic) if index == DYNAMIC_INDEX else index for index in raw)
     element = _ELEMENT.fullmatch(str(op.attributes["elem_type"]))
-    if element is None or last is None or outer != [0] * ("array" in element[0]):
+    if element is None or last is None or outer != ([0] if "array" in element[0] else []):
         return None
     return last * int(element[1]) // 8
 
@@ -67,7 +68,7 @@ def _stated_alignment(base: Value) -> int | None:
 
 
 def check_alignment(op: Operation, role: str, pointer: Value, alignment: int) -> None:
-    """Refuse a pointer that is known not to be aligned. Assemblers accept any."""
+    """Refuse a pointer that is known to be misaligned, which no assembler would catch."""
     base, offset = origin(pointer)
     stated, is_global = _stated_alignment(base), global_at(base) is not None
     if is_global and offset is not None and (stated or alignment) < alignment:

@@ -1,4 +1,4 @@
-"""The chip that a `gpu.module` says it is for."""
+"""Reads the chip from a `gpu.module`'s target attributes."""
 
 import re
 
@@ -7,7 +7,7 @@ from ..hardware.targets import Target, find_target
 from ..ir.bindings import Operation
 from ..ir.traversal import ancestors, attribute
 
-# What MLIR leaves out when it prints a target attribute.
+# MLIR does not print the chip of a target attribute if it is the default.
 _DEFAULT_CHIPS = {"nvvm": "sm_75", "rocdl": "gfx900"}
 
 

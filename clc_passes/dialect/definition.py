@@ -1,4 +1,4 @@
-"""The shape of an op's definition: its documentation, signature, attributes and own checks."""
+"""`OpDefinition`: an op's documentation, signature and attributes, and their verifier."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class AttributeDefinition:
 
 def attribute_of_kind(kind: Kind, doc: str, required: bool = False) -> AttributeDefinition:
     def accepts(found: Attribute) -> bool:
-        # Other flags count by their presence, so `flag = false` would mislead.
+        # A plain flag is on whenever it is present, so `flag = false` is refused.
         is_allowed = isinstance(kind, Switch) or str(found) not in _BOOLEANS
         return is_allowed and kind.accepts(python_value(found))
 
@@ -40,7 +40,7 @@ def i32_attribute(low: int, high: int, doc: str, required: bool = False) -> Attr
 
 
 def python_value(found: Attribute) -> Any:
-    """What a unit, a bool, an i32, a string or an array of i32 stands for, or else None."""
+    """Convert a unit, bool, i32, string or i32 array attribute to Python. None for any other."""
     ir = bindings_of(found).ir
     if isinstance(found, ir.DenseI32ArrayAttr):
         return tuple(found)
@@ -71,11 +71,11 @@ class OpDefinition:
     results: tuple[str, ...] | None = ()
     attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
     has_regions: bool | None = False
-    """None if they are optional."""
+    """None if regions are optional."""
     check: Callable[[Operation], None] = lambda op: None
     """Further checks, run once all of the above hold. Raises `OpError`."""
     assembly: tuple[str, ...] = ()
-    """What a user's helper becomes, for each vendor."""
+    """For a user's helper op, the assembly that it lowers to on each vendor."""
 
     def verify(self, op: Operation) -> None:
         for role, wanted, values in (
@@ -84,8 +84,10 @@ class OpDefinition:
         ):
             if wanted is not None and (found := type_names(values)) != wanted:
                 raise OpError(op, f"expects {role} {type_list(wanted)}, found {type_list(found)}")
-        if self.has_regions not in (None, len(op.regions) > 0):
-            raise OpError(op, "needs a body", "add one" if self.has_regions else "takes no region")
+        if self.has_regions is True and len(op.regions) == 0:
+            raise OpError(op, "needs a body", "add one")
+        if self.has_regions is False and len(op.regions) > 0:
+            raise OpError(op, "takes no region", "remove it")
         if len(op.successors) > 0:
             raise OpError(op, "takes no successors", "remove them")
         self._verify_attributes(op)
@@ -97,9 +99,7 @@ class OpDefinition:
         for name in attribute_names(op):
             is_foreign = "." in name and not name.startswith("clc.")
             if name not in self.attributes and not is_foreign:
-                raise OpError(
-                    op, f"has no attribute '{name}'", f"{suggestion(name, self.attributes)}"
-                )
+                raise OpError(op, f"has no attribute '{name}'", suggestion(name, self.attributes))
         for name, definition in self.attributes.items():
             found = attribute(op, name)
             if found is None and definition.required:
@@ -109,8 +109,8 @@ class OpDefinition:
 
 
 def _header(op: Operation) -> str:
-    """The op up to its first region or attribute. Only printing shows an op's properties."""
-    # Printed in place, each op would number all of its function's values.
+    """The op's text up to its first region or attribute. Only printing shows an op's properties."""
+    # Print a clone, since printing an op in place numbers all values of its function.
     shown = op if len(op.regions) else op.clone(ip=False).operation
     text = shown.get_asm(assume_verified=True, use_local_scope=True, skip_regions=True)
     if shown is not op:

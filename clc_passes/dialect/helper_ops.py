@@ -92,7 +92,7 @@ CVTA_SHARED = OpDefinition(
 
 BULK_REDUCE = OpDefinition(
     "clc.bulk_reduce",
-    """Starts to combine a run of shared memory into global memory, each element atomically.
+    """Starts an asynchronous reduction of shared into global memory, each element atomically.
 
     The operands are the destination, the source and the size in bytes, all multiples of 16. One
     thread issues it, follows it with `clc.bulk_commit`, and calls `clc.bulk_wait` before the source
@@ -173,7 +173,7 @@ REALTIME = OpDefinition(
 
 SM_ID = OpDefinition(
     "clc.sm_id",
-    """Names the SM, the CU (gfx9) or the WGP (gfx10 and later) that runs the thread.
+    """Identifies the SM, the CU (gfx9) or the WGP (gfx10 and later) that runs the thread.
 
     It is unique across the device, but the numbers have gaps, so it cannot index an array of one
     element per SM. It may change after a preemption, so no two reads are merged.

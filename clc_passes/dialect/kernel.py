@@ -1,4 +1,4 @@
-"""What a kernel says about itself, as a `gpu.func`, an `llvm.func` or a DSL's own function op."""
+"""Reads and writes a kernel's attributes and parameters, for any kind of function op."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -74,19 +74,19 @@ def dynamic_shared_memory(kernel: Operation) -> int:
 
 
 def parameters(kernel: Operation) -> list[Value]:
-    """The entry block's arguments, less the memory attributions that a gpu.func keeps there."""
+    """The entry block's arguments, without the memory attributions that a gpu.func keeps there."""
     arguments = unwrapped(kernel.regions[0].blocks[0].arguments)
     return arguments[: len(getattr(kernel.attributes["function_type"].value, "inputs", arguments))]
 
 
 def by_value_parameters(kernel: Operation) -> dict[Value, Attribute]:
-    """The pointers to structs of which each thread has its own copy, with their attributes."""
+    """The `llvm.byval` parameters, each with its attributes. Each thread has its own copy."""
     stated = zip(parameters(kernel), attribute(kernel, "arg_attrs") or (), strict=False)
     return {parameter: attributes for parameter, attributes in stated if "llvm.byval" in attributes}
 
 
 def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
-    """Give the kernel more parameters, after its own."""
+    """Append parameters of these types to the kernel, and return them."""
     builder, attributes = Builder.before(kernel), kernel.attributes
     entry = kernel.regions[0].blocks[0]
     arguments, count = unwrapped(entry.arguments), len(parameters(kernel))
@@ -109,7 +109,7 @@ def add_parameters(kernel: Operation, types: Sequence[str]) -> list[Value]:
 
 
 def convention_of(kernel: Operation) -> LaunchConvention:
-    """What `clc.launch` says. A kernel without it is a plain grid."""
+    """Read the `clc.launch` attribute. A kernel without it is a plain grid."""
     recorded = attribute(kernel, LAUNCH) or ()
     entries = [recorded[index] for index in range(len(recorded))]
     return LaunchConvention(**{it.name: python_value(it.attr) for it in entries})

@@ -1,4 +1,4 @@
-"""What the `gpu.launch_func` ops beside a `gpu.module` say about its kernels."""
+"""Finds the `gpu.launch_func` ops that launch a `gpu.module`'s kernels."""
 
 from ..ir.bindings import Operation
 from ..ir.symbols import symbol_name
@@ -25,5 +25,6 @@ def launches_of(device: Operation) -> dict[str, list[Operation]]:
 
 
 def launched_cluster(launch: Operation) -> tuple[int | None, ...]:
+    """The launch's cluster shape, with None for a size that is not a constant."""
     groups = operand_groups(launch)[_CLUSTER]
     return tuple(constant(size) for group in groups for size in group) or NO_CLUSTER

@@ -1,19 +1,14 @@
 """`clc.persistent_loop`, its terminator and `clc.tile_count`."""
 
 from collections.abc import Sequence
-from types import TracebackType
-from typing import Any, Self
 
-from ..contract.options import ATTRIBUTE_KEYWORDS, OPTIONS, LoopOptions
-from ..errors import CompileError, OpError
+from ..contract.options import OPTIONS, LoopOptions
+from ..errors import OpError
 from ..ir.bindings import (
     Attribute,
     Block,
-    Location,
     Operation,
     Value,
-    bindings_of,
-    building_package,
     unwrapped,
 )
 from ..ir.builder import Builder
@@ -54,7 +49,7 @@ def _check_loop(loop: Operation) -> None:
             f"carried values, found {type_list(found)}",
         )
     for block in blocks:
-        last = _last_op(block)
+        last = last_op(block)
         if last is None or not (last.name in (YIELD.name, "llvm.unreachable") or last.successors):
             raise OpError(
                 loop,
@@ -65,13 +60,13 @@ def _check_loop(loop: Operation) -> None:
         _check_dominance(blocks[0])
 
 
-def _last_op(block: Block) -> Operation | None:
+def last_op(block: Block) -> Operation | None:
     count = len(block.operations)
     return block.operations[count - 1].operation if count else None
 
 
 def _check_dominance(body: Block) -> None:
-    """MLIR takes the one-block region of an unregistered op for a graph, and skips this check."""
+    """MLIR treats the one-block region of an unregistered op as a graph, and skips this check."""
     ops = [op.operation for op in body.operations]
     undefined = {result for op in ops for result in unwrapped(op.results)}
     for op in ops:
@@ -88,9 +83,9 @@ def _check_dominance(body: Block) -> None:
 
 
 def _check_yield(op: Operation) -> None:
-    if op.parent is not None and op.parent.name == JOIN_NAME and _last_op(op.block) == op:
+    if op.parent is not None and op.parent.name == JOIN_NAME and last_op(op.block) == op:
         return
-    if op.parent is None or op.parent.name != LOOP.name or _last_op(op.block) != op:
+    if op.parent is None or op.parent.name != LOOP.name or last_op(op.block) != op:
         raise OpError(op, "must be the last op of a block directly inside 'clc.persistent_loop'")
     wanted, found = type_names(op.parent.results), type_names(op.operands)
     if wanted != found:
@@ -136,7 +131,7 @@ TILE_COUNT = OpDefinition(
     "clc.tile_count",
     """Limits the loop to tiles whose x is below a count that only the device knows.
 
-    The logical grid is then an upper bound. The op stands once, before the loops, and its operand
+    The logical grid is then an upper bound. Put one such op before the loops. Its operand
     is the same in every thread. A cluster runs whole if its first block is below the count.
     """,
     operands=("index",),
@@ -157,7 +152,7 @@ def option_attributes(builder: Builder, options: LoopOptions) -> dict[str, Attri
 
 
 def options_of(op: Operation) -> LoopOptions:
-    """What the attributes of a verified loop say."""
+    """The options that a verified loop's attributes state."""
     stated = attributes_of(op)
     return LoopOptions(**{name: python_value(it) for name, it in stated.items() if name in OPTIONS})
 
@@ -167,7 +162,7 @@ def has_empty_body(loop: Operation) -> bool:
 
 
 def expose_symbols(loop: Operation) -> Operation:
-    """The loop, remade with an empty second region if its finished body names a symbol."""
+    """If the loop's body names a symbol, replace the loop by one with an empty second region."""
     names_symbol = any(map(referenced_symbol, descendants(loop)))
     return with_regions(loop, count=2) if names_symbol else loop
 
@@ -182,60 +177,3 @@ def with_regions(loop: Operation, count: int) -> Operation:
         block.append_to(remade.regions[0])
     replace_op(loop, unwrapped(remade.results))
     return remade
-
-
-class PersistentLoop:
-    """Builds a `clc.persistent_loop` at the current insertion point.
-
-        with PersistentLoop(zero, swizzle=4) as loop:
-            x, y, z = loop.tile
-            (total,) = loop.carried
-            loop.yield_(arith.addf(total, memref.load(values, [x])))
-        (total,) = loop.results
-
-    Keyword options are the op's attributes. It works in any MLIR package.
-    """
-
-    def __init__(self, *carried: Value, loc: Location | None = None, **options: Any) -> None:
-        values = unwrapped(getattr(item, "result", item) for item in carried)
-        known = [loc] if loc is not None else values
-        if (bindings := bindings_of(known[0]) if known else building_package()) is None:
-            raise CompileError("PersistentLoop has nowhere to go; call it under an InsertionPoint")
-        ir = bindings.ir
-        self._builder = Builder(loc or ir.Location.current, ir.InsertionPoint.current)
-        # Inside a pass, MLIR aborts on any write to this flag.
-        if not self._builder.context.allow_unregistered_dialects:
-            self._builder.context.allow_unregistered_dialects = True
-        self.operation = create_loop(self._builder, values, ATTRIBUTE_KEYWORDS.parse(options))
-        self._body = self.operation.regions[0].blocks[0]
-        self._inside = ir.InsertionPoint(self._body)
-
-    @property
-    def tile(self) -> tuple[Value, ...]:
-        return tuple(self._body.arguments)[:3]
-
-    @property
-    def carried(self) -> tuple[Value, ...]:
-        return tuple(self._body.arguments)[3:]
-
-    @property
-    def results(self) -> tuple[Value, ...]:
-        return tuple(self.operation.results)
-
-    def yield_(self, *values: Value) -> None:
-        """End the tile. A loop that carries nothing need not call this."""
-        builder = Builder(self._builder.location, self._builder.ir.InsertionPoint.current)
-        builder.op(YIELD.name, unwrapped(getattr(item, "result", item) for item in values))
-
-    def __enter__(self) -> Self:
-        self._inside.__enter__()
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        last = _last_op(self._body)
-        if last is None or not (last.name == YIELD.name or last.successors):
-            self.yield_()
-        self._inside.__exit__(kind, error, traceback)
-        self.operation = expose_symbols(self.operation)

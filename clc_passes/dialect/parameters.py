@@ -1,4 +1,4 @@
-"""Reads from a lowered kernel what it takes to launch it."""
+"""Reads a lowered kernel's `Signature`, which is all that a launcher needs."""
 
 from typing import Any
 
@@ -60,7 +60,7 @@ def _parameter(argument: Value, attributes: Any) -> Parameter | str:
 
 
 def _alignment(argument: Value, attributes: Any) -> int:
-    """The most that the kernel assumes: by `llvm.align`, or on an op that uses the argument."""
+    """The largest alignment that the kernel assumes, in `llvm.align` or on an op that uses it."""
     stated = [attribute(use.owner, "alignment") for use in argument.uses]
     if "llvm.align" in attributes:
         stated.append(attributes["llvm.align"])

@@ -1,4 +1,4 @@
-"""`clc.split_range`, `clc.join_pieces` and `clc.tile_cost`."""
+"""The ops of a plan: `clc.split_range`, `clc.join_pieces`, `clc.tile_cost` and `clc.piece_id`."""
 
 import re
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ def _check_join(op: Operation) -> None:
 
 SPLIT_RANGE = OpDefinition(
     "clc.split_range",
-    """Gives this piece's part of a tile's range, from `lo`, `hi` and `step`.
+    """Takes a tile's `lo`, `hi` and `step`, and gives this piece's start and stop.
 
     The library may cut a tile into pieces, which run in different blocks. They are consecutive,
     start on multiples of `step` from `lo`, and cover the range once. An empty range is one empty
@@ -53,11 +53,11 @@ SPLIT_RANGE = OpDefinition(
     operands=("index", "index", "index"),
     results=("index", "index"),
     attributes={
-        PROVED: unit_attribute("`--clc-derive-split` has proved the split, and writes this."),
+        PROVED: unit_attribute("`--clc-derive-split` adds it once it has proved the split."),
         APART: AttributeDefinition(
             "an array of i32",
             lambda found: isinstance(python_value(found), tuple),
-            "Pairs of the kernel's parameters that the proof takes to point to different memory.",
+            "Pairs of the kernel's parameters that the proof assumes not to alias.",
         ),
     },
 )
@@ -90,7 +90,7 @@ PIECE_ID = OpDefinition(
     """Numbers the pieces of all the launch's cut tiles, from 0. It is -1 in a whole tile.
 
     `--clc-instrument` uses it to time pieces, and a derived split to place early writes.
-    Times the cluster's blocks, it is below 16,384.
+    Its product with the cluster's size is below 16,384.
     """,
     results=("i32",),
 )
@@ -99,12 +99,13 @@ OPS = (SPLIT_RANGE, JOIN_PIECES, TILE_COST, PIECE_ID)
 
 
 def record_apart(split: Operation, pairs: Iterable[tuple[int, int]]) -> None:
+    """Record on a split the pairs of parameters that its proof assumes not to alias."""
     if numbers := [it for pair in sorted({tuple(sorted(it)) for it in pairs}) for it in pair]:
         split.attributes[APART] = as_attribute(Builder.before(split), numbers)
 
 
 def apart_parameters(split: Operation) -> list[tuple[int, int]]:
-    """The pairs of parameters that must not overlap in a launch that cuts tiles."""
+    """The pairs of parameters that must not alias in a launch that cuts tiles."""
     found = attribute(split, APART)
     numbers = () if found is None else python_value(found)
     return list(zip(numbers[::2], numbers[1::2], strict=False))

@@ -1,4 +1,4 @@
-"""Verifies each `clc.*` op and attribute by itself, as MLIR cannot for unregistered ops."""
+"""Verifies each `clc.*` op and attribute, since MLIR does not verify unregistered ops."""
 
 import math
 from dataclasses import fields
@@ -23,7 +23,7 @@ from .definition import (
 _LOOP_OPS = (loop.LOOP, loop.TILE_COUNT, *plan_ops.OPS)
 OPS = {op.name: op for op in (*_LOOP_OPS, loop.YIELD, *cancel.OPS, *helper_ops.OPS)}
 
-_OF_PLAN = {
+_PLAN_ENTRIES = {
     "sorts": unit_attribute(""),
     "splits": unit_attribute(""),
     "slot_bytes": i32_attribute(1, 2**31 - 1, ""),
@@ -35,9 +35,8 @@ _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")
 def _is_launch_convention(found: object) -> bool:
     if not isinstance(found, bindings_of(found).ir.DictAttr) or "strategy" not in found:
         return False
-    known = {
-        it.name: {**loop.LOOP.attributes, **_OF_PLAN}[it.name] for it in fields(LaunchConvention)
-    }
+    definitions = {**loop.LOOP.attributes, **_PLAN_ENTRIES}
+    known = {it.name: definitions[it.name] for it in fields(LaunchConvention)}
     if python_value(found["strategy"]) == AUTO:
         return False
     entries = [found[index] for index in range(len(found))]
@@ -49,19 +48,18 @@ KERNEL_ATTRIBUTES = {
         0, 2**31 - 1, "Bytes of dynamic shared memory that a launch gives each block by default."
     ),
     helper_ops.INSTRUMENTED: unit_attribute(
-        "The author's last parameter takes the tiles' times. `--clc-instrument` writes it."
+        "The kernel's own last parameter receives the tiles' times. `--clc-instrument` writes it."
     ),
     kernel_ops.PLAIN_REASON: AttributeDefinition(
         "a string",
         lambda found: isinstance(python_value(found), str),
-        "The line and the cause for which `auto` keeps the kernel a plain grid. "
+        "Where and why `auto` keeps the kernel a plain grid. "
         "`--clc-make-persistent` and the loop's lowering write it.",
     ),
     kernel_ops.WHOLE_REASON: AttributeDefinition(
         "a string",
         lambda found: isinstance(python_value(found), str),
-        "The line and the cause for which tiles stay whole under `split = true`. "
-        "`--clc-derive-split` writes it.",
+        "Where and why tiles stay whole under `split = true`. `--clc-derive-split` writes it.",
     ),
     kernel_ops.LAUNCH: AttributeDefinition(
         "a dictionary of 'strategy', 'max_workers', 'dependent_launch' and a plan's entries",
@@ -76,7 +74,7 @@ def verify_ops(root: Operation) -> None:
     for op in (root, *descendants(root)):
         if op.name.startswith("clc."):
             if op.name not in OPS:
-                raise OpError(op, "is not in the clc dialect", f"{suggestion(op.name, OPS)}")
+                raise OpError(op, "is not in the clc dialect", suggestion(op.name, OPS))
             OPS[op.name].verify(op)
             if OPS[op.name] in _LOOP_OPS:
                 _check_is_in_kernel(op)
@@ -100,7 +98,7 @@ def _check_kernel_attributes(op: Operation) -> None:
             continue
         if name not in KERNEL_ATTRIBUTES:
             raise OpError(
-                op, f"has unknown attribute '{name}'", f"{suggestion(name, KERNEL_ATTRIBUTES)}"
+                op, f"has unknown attribute '{name}'", suggestion(name, KERNEL_ATTRIBUTES)
             )
         if not kernel_ops.is_kernel(op):
             raise OpError(op, f"cannot have attribute '{name}'", "put it on the kernel")
@@ -122,11 +120,9 @@ def _check_follows_convention(kernel: Operation) -> None:
 
 def _check_shape(kernel: Operation) -> None:
     for name in attribute_names(kernel):
-        # MLIR keeps any attribute, so a slip here would silently give another shape.
+        # MLIR keeps any attribute, so a typo here would silently give another shape.
         if name.removeprefix("gpu.").startswith("known_") and not name.endswith(_KNOWN_SIZES):
-            raise OpError(
-                kernel, f"has unknown attribute '{name}'", f"{suggestion(name, _KNOWN_SIZES)}"
-            )
+            raise OpError(kernel, f"has unknown attribute '{name}'", suggestion(name, _KNOWN_SIZES))
     cluster = kernel_ops.cluster_size(kernel)
     if min(cluster) < 1 or math.prod(cluster) > MAX_CLUSTER_BLOCKS:
         raise OpError(

@@ -11,7 +11,7 @@ MAX_THREADS = 1024
 MAX_WARPS = 32
 MAX_CLUSTER_BLOCKS = 16
 RESPONSE_BYTES = 16
-"""Of the hardware's answer to a request for a tile."""
+"""The size of the hardware's response to a CLC request."""
 NAMED_BARRIERS = 16
 ROLE_BARRIER = NAMED_BARRIERS - 1
-"""The barrier that a join in a warp role takes, where no lower one is proved free."""
+"""The barrier that a join in a warp role uses, unless a lower one is proved free."""

@@ -4,23 +4,12 @@ from typing import Any
 
 from .targets import Target
 
-_REGISTERS_IN_QUARTER = 16384
-_QUARTERS = 4
+_REGISTERS_PER_PARTITION = 16384
+_PARTITIONS_PER_SM = 4
 _REGISTER_STEP = 8
 _SHARED_STEP = 128
 _RESERVED_SHARED_BYTES = 1024
 _MAX_REGISTERS = 255
-
-# The warps, blocks and named barriers of an SM. Barriers are a limit only from sm_90 on.
-_CAPACITIES = {
-    75: (32, 16, 32),
-    80: (64, 32, 64),
-    **dict.fromkeys((86, 87, 88), (48, 16, 16)),
-    **dict.fromkeys((90, 100), (64, 32, 64)),
-    103: (64, 32, 32),
-    107: (64, 16, 16),
-    **dict.fromkeys((89, 110, 120, 121), (48, 24, 24)),
-}
 
 
 def blocks_per_sm(target: Target, warps: int, shared_bytes: int, registers: int = 1) -> int:
@@ -30,25 +19,27 @@ def blocks_per_sm(target: Target, warps: int, shared_bytes: int, registers: int 
 def block_limits(
     target: Target, warps: Any, shared_bytes: Any, registers: Any, number: Any = int
 ) -> list[Any]:
-    """The blocks that each resource allows. For sizes in IR, `number` makes a constant."""
-    max_warps, max_blocks, _ = _CAPACITIES[target.sm]
-    for_warp = _round_up(registers, _REGISTER_STEP) * target.warp_size
-    for_block = _round_up(shared_bytes + _RESERVED_SHARED_BYTES, _SHARED_STEP)
+    """How many blocks each resource allows.
+
+    If the sizes are IR values, `number` makes a constant.
+    """
+    registers_per_warp = _round_up(registers, _REGISTER_STEP) * target.warp_size
+    bytes_per_block = _round_up(shared_bytes + _RESERVED_SHARED_BYTES, _SHARED_STEP)
     return [
-        number(max_blocks),
-        number(max_warps) // warps,
-        number(_REGISTERS_IN_QUARTER) // for_warp * _QUARTERS // warps,
-        number(target.shared_memory_bytes + _RESERVED_SHARED_BYTES) // for_block,
+        number(target.capacity.blocks),
+        number(target.capacity.warps) // warps,
+        number(_REGISTERS_PER_PARTITION) // registers_per_warp * _PARTITIONS_PER_SM // warps,
+        number(target.shared_memory_bytes + _RESERVED_SHARED_BYTES) // bytes_per_block,
     ]
 
 
 def blocks_sharing_tensor_memory(target: Target, columns: int, barriers: int) -> int:
-    """The limit that tensor memory and named barriers set, beside `blocks_per_sm`."""
-    return min(target.tensor_memory_columns // columns, _CAPACITIES[target.sm][2] // barriers)
+    """How many blocks tensor memory and named barriers allow. `blocks_per_sm` ignores both."""
+    return min(target.tensor_memory_columns // columns, target.capacity.barriers // barriers)
 
 
 def workers_sharing_sms(answer: int, multiprocessors: int, cluster_blocks: int, blocks: int) -> int:
-    """The workers that fit with `blocks` on each SM, given the driver's `answer`.
+    """Correct the driver's `answer` for resident workers, given that an SM really holds `blocks`.
 
     The driver counts one block on each SM for any kernel that allocates tensor memory.
     """
@@ -56,9 +47,9 @@ def workers_sharing_sms(answer: int, multiprocessors: int, cluster_blocks: int, 
 
 
 def register_limit(target: Target, warps: int, blocks: int) -> int:
-    """The most registers that a thread can have, if an SM is to hold so many blocks."""
-    in_quarter = -(-warps * blocks // _QUARTERS)
-    limit = _REGISTERS_IN_QUARTER // (in_quarter * target.warp_size)
+    """The most registers that a thread can have, if an SM is to hold `blocks` blocks."""
+    warps_per_partition = -(-warps * blocks // _PARTITIONS_PER_SM)
+    limit = _REGISTERS_PER_PARTITION // (warps_per_partition * target.warp_size)
     return min(limit - limit % _REGISTER_STEP, _MAX_REGISTERS)
 
 

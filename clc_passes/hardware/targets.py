@@ -8,12 +8,24 @@ from ..errors import CompileError, suggestion
 _KIB = 1024
 
 
-class Field(NamedTuple):
-    """Some bits of an AMD hardware register, or of the answer to a message."""
+class RegisterField(NamedTuple):
+    """A bit field of an AMD hardware register, or of the reply to an `s_sendmsg`."""
 
     source: Literal["HW_ID", "HW_ID1", "XCC_ID", "GET_SE_AID_ID"]
     offset: int
     width: int
+
+
+class SmCapacity(NamedTuple):
+    """How much can be resident on one NVIDIA SM."""
+
+    warps: int
+    blocks: int
+    barriers: int
+    """Named barriers. They limit the blocks only from sm_90 on."""
+
+
+_NO_SM = SmCapacity(0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class Target:
     vendor: Literal["nvidia", "amd"]
     warp_size: int
     shared_memory_bytes: int
-    """The most that one block can have, static and dynamic together."""
+    """The most shared memory that one block can have, static and dynamic together."""
     sm: int = 0
     """Compute capability times ten; 0 on AMD."""
     ptx_version: int = 0
@@ -31,8 +43,12 @@ class Target:
     """`a` unlocks one chip's own features, and `f` those of its family."""
     tick_ns: int = 1
     """The nominal period of `clc.realtime`."""
-    placement: tuple[Field, ...] = ()
+    placement: tuple[RegisterField, ...] = ()
     """On AMD, the fields that together name a CU or WGP across the device, lowest first."""
+    capacity: SmCapacity = _NO_SM
+    tensor_memory_columns: int = 0
+    llvm_name: str = ""
+    """Set for a chip that LLVM does not know yet: the chip whose code it runs."""
 
     @property
     def has_clc(self) -> bool:
@@ -49,11 +65,7 @@ class Target:
 
     @property
     def has_tensor_memory(self) -> bool:
-        return 100 <= self.sm < 120
-
-    @property
-    def tensor_memory_columns(self) -> int:
-        return 576 if self.sm == 107 else 512 * self.has_tensor_memory
+        return self.tensor_memory_columns > 0
 
     @property
     def has_vector_atomics(self) -> bool:
@@ -61,7 +73,10 @@ class Target:
         return self.sm >= 90
 
 
-def _nvidia(sm: int, shared_kib: int, ptx_version: int, *suffixes: str) -> list[Target]:
+def _nvidia(
+    sm: int, suffixes: str, shared_kib: int, ptx_version: int, capacity: SmCapacity,
+    tensor_memory_columns: int = 0, llvm_sm: int | None = None,
+) -> list[Target]:  # fmt: skip
     return [
         Target(
             f"sm_{sm}{suffix}",
@@ -71,13 +86,16 @@ def _nvidia(sm: int, shared_kib: int, ptx_version: int, *suffixes: str) -> list[
             sm=sm,
             ptx_version=ptx_version,
             suffix=suffix,
+            capacity=capacity,
+            tensor_memory_columns=tensor_memory_columns,
+            llvm_name=f"sm_{llvm_sm}{suffix}" if llvm_sm else "",
         )
         for suffix in ("", *suffixes)
     ]
 
 
 def _amd(
-    chips: str, wave_size: int, shared_kib: int, *placement: Field, tick_ns: int = 10
+    chips: str, wave_size: int, shared_kib: int, *placement: RegisterField, tick_ns: int = 10
 ) -> list[Target]:
     return [
         Target(
@@ -87,37 +105,39 @@ def _amd(
     ]
 
 
-# The CU, its shader array and its shader engine lie side by side; from gfx10 on they do not.
-_CU_IN_DEVICE = Field("HW_ID", 8, 8)
-_CU_IN_DIE = Field("HW_ID", 8, 7)
-_WGP_IN_ENGINE = (Field("HW_ID1", 10, 4), Field("HW_ID1", 16, 1))
-_ENGINE_AND_DIE = (Field("GET_SE_AID_ID", 0, 4), Field("GET_SE_AID_ID", 16, 4))
+# Before gfx10, the ids of the CU, its shader array and its shader engine are adjacent bits.
+_CU_IN_DEVICE = RegisterField("HW_ID", 8, 8)
+_CU_IN_DIE = RegisterField("HW_ID", 8, 7)
+_WGP_IN_ENGINE = (RegisterField("HW_ID1", 10, 4), RegisterField("HW_ID1", 16, 1))
+_ENGINE_AND_DIE = (RegisterField("GET_SE_AID_ID", 0, 4), RegisterField("GET_SE_AID_ID", 16, 4))
 
 TARGETS = {
     target.name: target
     for target in (
-        *_nvidia(75, 64, 88),
-        *_nvidia(80, 163, 88),
-        *_nvidia(86, 99, 88),
-        *_nvidia(87, 163, 88),
-        *_nvidia(88, 99, 90),
-        *_nvidia(89, 99, 88),
-        *_nvidia(90, 227, 88, "a"),
-        *_nvidia(100, 227, 88, "a", "f"),
-        *_nvidia(103, 227, 88, "a", "f"),
-        *_nvidia(107, 327, 94, "a", "f"),
-        *_nvidia(110, 227, 90, "a", "f"),
-        *_nvidia(120, 99, 88, "a", "f"),
-        *_nvidia(121, 99, 88, "a", "f"),
+        *_nvidia(75, "", 64, 88, SmCapacity(32, 16, 32)),
+        *_nvidia(80, "", 163, 88, SmCapacity(64, 32, 64)),
+        *_nvidia(86, "", 99, 88, SmCapacity(48, 16, 16)),
+        *_nvidia(87, "", 163, 88, SmCapacity(48, 16, 16)),
+        *_nvidia(88, "", 99, 90, SmCapacity(48, 16, 16)),
+        *_nvidia(89, "", 99, 88, SmCapacity(48, 24, 24)),
+        *_nvidia(90, "a", 227, 88, SmCapacity(64, 32, 64)),
+        *_nvidia(100, "af", 227, 88, SmCapacity(64, 32, 64), tensor_memory_columns=512),
+        *_nvidia(103, "af", 227, 88, SmCapacity(64, 32, 32), tensor_memory_columns=512),
+        *_nvidia(
+            107, "af", 327, 94, SmCapacity(64, 16, 16), tensor_memory_columns=576, llvm_sm=100
+        ),
+        *_nvidia(110, "af", 227, 90, SmCapacity(48, 24, 24), tensor_memory_columns=512),
+        *_nvidia(120, "af", 99, 88, SmCapacity(48, 24, 24)),
+        *_nvidia(121, "af", 99, 88, SmCapacity(48, 24, 24)),
         *_amd("900 902 904 906 908 909 90a 90c", 64, 64, _CU_IN_DEVICE, tick_ns=40),
-        *_amd("942", 64, 64, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
-        *_amd("950", 64, 160, _CU_IN_DIE, Field("XCC_ID", 0, 4)),
-        *_amd("1010 1011 1012 1013", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
-        *_amd("1030 1031 1032 1033", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
-        *_amd("1034 1035 1036", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
-        *_amd("1100 1101 1102 1103", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 3)),
-        *_amd("1150 1151 1152 1153", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 3)),
-        *_amd("1200 1201", 32, 64, *_WGP_IN_ENGINE, Field("HW_ID1", 18, 2)),
+        *_amd("942", 64, 64, _CU_IN_DIE, RegisterField("XCC_ID", 0, 4)),
+        *_amd("950", 64, 160, _CU_IN_DIE, RegisterField("XCC_ID", 0, 4)),
+        *_amd("1010 1011 1012 1013", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 2)),
+        *_amd("1030 1031 1032 1033", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 2)),
+        *_amd("1034 1035 1036", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 2)),
+        *_amd("1100 1101 1102 1103", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 3)),
+        *_amd("1150 1151 1152 1153", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 3)),
+        *_amd("1200 1201", 32, 64, *_WGP_IN_ENGINE, RegisterField("HW_ID1", 18, 2)),
         *_amd("1250 1251", 32, 320, *_WGP_IN_ENGINE, *_ENGINE_AND_DIE),
     )
 }

@@ -25,7 +25,7 @@ _AMD_WIDTHS = (16, 32, 64, 96, 128, 256, 512)
 
 @dataclass(frozen=True)
 class Registers:
-    """How a value of `type` is handed to assembly: as `count` registers of type `register`."""
+    """How a value of `type` is passed to assembly: as `count` registers of type `register`."""
 
     type: str
     register: str
@@ -87,12 +87,12 @@ class Asm:
             {name: self._registers(name, str(it), name in scalar) for name, it in side.items()}
             for side in (inputs, outputs)
         )
-        self.text = self.numbered()
-        """The template as LLVM takes it."""
+        self.text = self._numbered()
+        """The template with numbered operands, as LLVM takes it."""
         self.constraints = self._constraints()
 
     def __call__(self, *operands: Value, loc: Location | None = None) -> Any:
-        """Build the assembly at the current insertion point, and give its output or outputs."""
+        """Build the assembly at the current insertion point, and return its output or outputs."""
         values = unwrapped(map(self._as_value, operands))
         known = [loc] if loc is not None else values
         if (building := building_package()) is None:
@@ -105,7 +105,10 @@ class Asm:
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def emit(self, builder: Builder, *operands: Expr, helper: str | None = None) -> list[Expr]:
-        """As a call, for passes. By `helper`, the simulator knows which op this stands for."""
+        """Build the assembly with a `Builder`.
+
+        `helper` names the op whose model the simulator uses.
+        """
         wanted = ", ".join(it.type for it in self.inputs.values())
         if (found := ", ".join(str(it.type) for it in operands)) != wanted:
             raise self._error(f"expects operands ({wanted}), found ({found})")
@@ -200,7 +203,7 @@ class Asm:
             first += registers.count
         return numbers
 
-    def numbered(self) -> str:
+    def _numbered(self) -> str:
         slots = {}
         for name, numbers in self._numbers().items():
             listed = ", ".join(f"${number}" for number in numbers)
@@ -216,17 +219,17 @@ class Asm:
         return string.Template.pattern.sub(number, self.template)
 
     def _constraints(self) -> str:
-        # AMD's registers are real ones, and an output may be written while inputs are still needed.
+        # AMD's registers are physical, so an output must not share one with an input ("&").
         written = "=&" if self.vendor == "amd" and self.inputs else "="
         found = [written + it.constraint for it in self.outputs.values() for _ in range(it.count)]
         for name, registers in self.inputs.items():
             is_tied = name in self.outputs
             found += [str(it) if is_tied else registers.constraint for it in self._numbers()[name]]
-        return ",".join(found + ["~{memory}"] * (not self.pure))
+        return ",".join(found if self.pure else [*found, "~{memory}"])
 
 
 def _bits(type_: str) -> int:
-    """Of a scalar or a vector; 0 for anything else."""
+    """The width of a scalar or a vector type, or 0 for any other type."""
     if vector := _VECTOR.fullmatch(type_):
         return int(vector[1]) * _bits(vector[2])
     scalar = _SCALAR.fullmatch(type_)
@@ -237,5 +240,9 @@ def _cast(value: Expr, type_: str) -> Expr:
     found = str(value.type)
     if found == type_:
         return value
-    name = "ptrtoint" if "ptr" in found else "inttoptr" if "ptr" in type_ else "bitcast"
+    name = "bitcast"
+    if "ptr" in found:
+        name = "ptrtoint"
+    elif "ptr" in type_:
+        name = "inttoptr"
     return value.builder.expr(f"llvm.{name}", [value], type_)

@@ -6,7 +6,7 @@ from .llvm_enums import Ordering
 
 
 def take_if_free(address: Expr, own: Expr, syncscope: Attribute | None = None) -> Expr:
-    """The owner in a 64-bit word, after `own` has become it if the word was 0."""
+    """Atomically write `own` to a 64-bit word if it is 0. Returns the word's value afterwards."""
     builder, relaxed = address.builder, str(Ordering.MONOTONIC)
 
     def take() -> Exprs:
@@ -21,7 +21,7 @@ def take_if_free(address: Expr, own: Expr, syncscope: Attribute | None = None) -
         before = builder.expr("llvm.extractvalue", [exchange], "i64", position="array<i64: 0>")
         return [before.eq(0).select(own, before)]
 
-    # Owners rarely change, and a load costs far less.
+    # Load first: the word is usually taken already, and a load costs far less than a swap.
     owner = builder.expr(
         "llvm.load", [address], "i64", ordering=relaxed, alignment="8", syncscope=syncscope
     )

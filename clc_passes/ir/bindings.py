@@ -1,4 +1,4 @@
-"""The only module that knows whose MLIR package it is working in, and asks it what it has.
+"""Finds out which MLIR Python package an object belongs to, and hides how the packages differ.
 
 Every DSL vendors MLIR under a name of its own, so passes take the package from the op they are
 given. MLIR's classes differ from package to package, hence the `Any` aliases.
@@ -70,7 +70,7 @@ class Bindings:
         return ir
 
     def load_dialects(self, context: Context) -> None:
-        """Those that the package has. Until then, it takes their ops for unregistered ones."""
+        """Load the dialects that we emit. Until then, MLIR treats their ops as unregistered."""
         for name in EMITTED_DIALECTS:
             with suppress(ValueError):
                 context.get_dialect_descriptor(name)
@@ -81,7 +81,7 @@ class Bindings:
         return context.is_registered_operation(name)
 
     def op_name(self, name: str, context: Context) -> str:
-        """What the package calls an upstream op. Raises if it has no such op."""
+        """The package's name for an upstream op. Raises if it has no such op."""
         if name.partition(".")[0] not in EMITTED_DIALECTS:
             return name
         for own in filter(None, (self._op_names.get(name), name, _RENAMED_OPS.get(name))):
@@ -91,7 +91,7 @@ class Bindings:
         raise self._lacks(f"the op '{name}', which this kernel's form needs")
 
     def attribute(self, spelling: str, context: Context) -> Attribute:
-        """An enum's case is found under any of the spellings that MLIR has had for it."""
+        """Parse an attribute. For an enum, try each spelling that MLIR has used for it."""
         if not (enum := _ENUM.fullmatch(spelling)):
             return self.ir.Attribute.parse(spelling, context)
         dialect, name, case = enum[1], enum[2] or enum[3], enum[4]
@@ -109,7 +109,8 @@ class Bindings:
         raise self._lacks(f"the attribute {spelling}")
 
     def complete(self, op: Operation, given: tuple[str, ...]) -> None:
-        """Of a new op with these attributes. Its operands fill the leading operand groups."""
+        """Check a new op's `given` attributes, and assign its operands to the leading operand
+        groups."""
         if not op.name.startswith(_VENDOR_DIALECTS):
             return
         if (count := self._segment_counts.get((op.name, given))) is None:
@@ -121,7 +122,8 @@ class Bindings:
             op.attributes[_SEGMENTS] = self.ir.DenseI32ArrayAttr.get(sizes, op.context)
 
     def _check_attributes(self, op: Operation, given: tuple[str, ...]) -> None:
-        """MLIR ignores an attribute that an op no longer has, or that has another type now."""
+        """Raise if an attribute was renamed or changed its type, which MLIR would silently
+        ignore."""
         text = op.get_asm(print_generic_op_form=True, use_local_scope=True) if given else ""
         properties = text.partition(" <{")[2].rpartition("}>")[0]
         for name in given:
@@ -159,7 +161,7 @@ def bindings_of(mlir_object: Any) -> Bindings:
 
 
 def bindings_of_class(mlir_class: type) -> Bindings:
-    """A compiler may derive a class of its own from `Context`, outside the package."""
+    """The package of a class, or of its base: a compiler may subclass `Context` in its own code."""
     if mlir_class not in _BY_CLASS:
         if (base := next(filter(_is_native, mlir_class.__mro__), None)) is None:
             raise CompileError(f"expected an object of MLIR's, found a {mlir_class.__name__}")
@@ -175,7 +177,7 @@ def loaded_packages() -> list[Bindings]:
 
 
 def building_package() -> Bindings | None:
-    """The package that has an insertion point in this thread. It loads none."""
+    """The loaded package that has an insertion point in this thread, if any."""
     for bindings in loaded_packages():
         with suppress(ValueError):
             if bindings.submodule("ir").InsertionPoint.current is not None:
@@ -185,7 +187,10 @@ def building_package() -> Bindings | None:
 
 @contextmanager
 def handling_diagnostics(context: Context, handle: Callable[[Any], None]) -> Iterator[None]:
-    """Errors too: the bindings, left to hold them, abort if a pass reports one and yet succeeds."""
+    """Pass all of the context's diagnostics to `handle`, including errors.
+
+    If the bindings collect errors themselves, they abort when a pass reports one and yet succeeds.
+    """
 
     def handler(diagnostic: Any) -> bool:
         handle(diagnostic)
@@ -209,7 +214,7 @@ def _is_native(value_class: type) -> bool:
 
 
 def _unwrap(value: Any) -> Value:
-    """A wrapper either holds its value, or derives from `Value` and gives `==` a new meaning."""
+    """A DSL's wrapper either holds the value, or subclasses `Value` and overloads `==`."""
     for base in type(value).__mro__:
         if _is_native(base) and base.__name__ == "Value":
             return base(value)

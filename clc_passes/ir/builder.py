@@ -1,4 +1,4 @@
-"""Builds IR in any MLIR package, so that an emitter reads like the code it emits."""
+"""Builds IR in any MLIR package, with Python's operators and `with` blocks."""
 
 from __future__ import annotations
 
@@ -117,8 +117,8 @@ Exprs: TypeAlias = Sequence[Expr]
 class Builder:
     """Creates ops at one insertion point, all at one source location.
 
-    Types and attributes are given as objects or in their MLIR spelling. Text from users is never
-    spelt into one: it goes through `string`.
+    Types and attributes are given as objects or as MLIR text. Never put a user's text into such a
+    string: pass it through `string`, which escapes it.
     """
 
     def __init__(self, location: Location, insertion_point: Any) -> None:
@@ -138,7 +138,7 @@ class Builder:
 
     @contextmanager
     def at(self, place: Block | Operation) -> Iterator[None]:
-        """Build at the end of a block, or before an op, for a while."""
+        """Build at the end of a block, or before an op, until the `with` ends."""
         saved, self._insertion_point = self._insertion_point, self.ir.InsertionPoint(place)
         try:
             yield
@@ -252,7 +252,7 @@ class Builder:
         return self.wrap(branch.results)
 
     def repeat(self, initial: Exprs, step: Callable[[Exprs], tuple[Expr, Exprs]]) -> list[Expr]:
-        """A do-while loop. `step` gives whether to go round again, and the next values."""
+        """A do-while loop. `step` returns whether to run again, and the next values."""
         types = [item.type for item in initial]
         loop = self.op("scf.while", initial, types, regions=2)
         body, back_edge = self.block(loop, types), self.block(loop, types, region=1)
@@ -295,7 +295,7 @@ class Builder:
         return self.wrap(loop.results)
 
     def offset(self, pointer: Expr, byte_count: Expr | int) -> Expr:
-        """`pointer` moved on by a number of bytes."""
+        """`pointer` plus a number of bytes."""
         if isinstance(byte_count, int) and byte_count == 0:
             return pointer
         dynamic = [] if isinstance(byte_count, int) else [byte_count]

@@ -1,7 +1,8 @@
 """Finds the MLIR packages that cannot share a process with ours.
 
-A package that ships MLIR as shared libraries has LLVM's global symbols, or the same library names
-as ours. Whichever of the two is loaded second aborts the process. JAX and CuTe DSL hide theirs.
+A package that ships MLIR as shared libraries exports LLVM's global symbols, or uses the same
+library names as ours. Whichever of the two is loaded second aborts the process. JAX and CuTe DSL
+hide their symbols, and so do not clash.
 """
 
 import functools
@@ -19,7 +20,7 @@ def is_ours_loaded() -> bool:
 
 
 def loaded_clash() -> str | None:
-    """The name of one that this process has loaded."""
+    """The name of a clashing package that this process has loaded, if any."""
     for name, module in list(sys.modules.items()):
         is_other = name.endswith(f".{_LIBRARIES}") and name != _OURS
         if is_other and any(map(_has_shared_mlir, getattr(module, "__path__", ()))):
@@ -28,7 +29,7 @@ def loaded_clash() -> str | None:
 
 
 def may_clash() -> bool:
-    """Whether one is loaded, or is installed and so may be loaded later."""
+    """Whether a clashing package is loaded, or is installed and so may be loaded later."""
     return loaded_clash() is not None or any(map(_holds_a_clash, sys.path))
 
 

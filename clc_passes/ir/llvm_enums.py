@@ -1,4 +1,4 @@
-"""The LLVM dialect's enums for atomics. Each prints as its number, which spells its attribute."""
+"""The LLVM dialect's enums for atomics. `str` of a member is its number, as MLIR parses it."""
 
 import enum
 

@@ -8,13 +8,13 @@ _PLACE = re.compile(r'"([^"]+)":(\d+):(\d+)')
 
 
 def place_of(location: Location) -> tuple[str, int] | None:
-    """The file and line. CuTe DSL gives most ops none, unless it is asked for line info."""
+    """The file and line, or None. CuTe DSL records them only if it is asked for line info."""
     found = _PLACE.search(str(location))
     return (_decoded(found[1]), int(found[2])) if found else None
 
 
 def outside(location: Location, folders: tuple[str, ...]) -> Location:
-    """For an op that was inlined from a library in one of `folders`, the place of the call."""
+    """The location itself, or the call site if the op was inlined from a library in `folders`."""
     for at, (file, line, column) in enumerate(_PLACE.findall(str(location))):
         if not any(it in file for it in folders):
             place = _decoded(file), int(line), int(column)

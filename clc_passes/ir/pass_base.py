@@ -1,4 +1,4 @@
-"""What all of our passes share: options as fields, and a way into any `PassManager`."""
+"""The base class of our passes. Options are dataclass fields, and any `PassManager` can run one."""
 
 import abc
 from dataclasses import dataclass, field
@@ -41,6 +41,6 @@ class Pass(abc.ABC):
 
         bindings = bindings_of_class(type(pass_manager))
         if (context := bindings.ir.Context.current) is not None:
-            bindings.load_dialects(context)  # A pass that is running may not.
+            bindings.load_dialects(context)  # A running pass may not load dialects.
         summary = (self.__doc__ or "").partition("\n")[0]
         pass_manager.add(run, type(self).__name__, self.name, summary)

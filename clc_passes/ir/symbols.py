@@ -12,7 +12,7 @@ SYMBOL_ATTRIBUTES = {
     "memref.get_global": "name",
 }
 ASSEMBLY_ATTRIBUTES = {"llvm.inline_asm": "asm_string", "nvvm.inline_ptx": "ptxCode"}
-"""A front end's rows in the table of ops add to both."""
+"""By op name. `OpTable.add` adds each front end's rows to both of these tables."""
 
 
 def symbol_name(op: Operation) -> str:
@@ -27,7 +27,7 @@ def referenced_symbol(op: Operation) -> str | None:
 
 
 def intrinsic(op: Operation) -> str | None:
-    """The LLVM intrinsic that `op` calls, less its "llvm."."""
+    """The LLVM intrinsic that `op` calls, without its "llvm." prefix."""
     if op.name == "llvm.call_intrinsic":
         return op.attributes["intrin"].value.removeprefix("llvm.")
     callee = referenced_symbol(op) or ""
@@ -35,13 +35,13 @@ def intrinsic(op: Operation) -> str | None:
 
 
 def assembly(op: Operation) -> str | None:
-    """The text of an inline-asm op."""
+    """The text of an inline-asm op, or None for any other op."""
     name = ASSEMBLY_ATTRIBUTES.get(own_name(op))
     return None if name is None else op.attributes[name].value
 
 
 class Callees:
-    """One module's functions, and the globals that may point to them, indexed once."""
+    """An index of one module's functions, and of the globals that may point to them."""
 
     def __init__(self, module: Operation) -> None:
         self._defined = {

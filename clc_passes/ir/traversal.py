@@ -6,10 +6,11 @@ from typing import Any
 from .bindings import Attribute, Block, Operation, Value, bindings_of, unwrapped
 
 OPAQUE_PREFIX = "ttir."
-"""Hides an op of another compiler's MLIR from ours, which then neither checks nor changes it."""
+"""Marks an op from another compiler's MLIR, so that ours neither verifies nor changes it."""
 
 
 def own_name(op: Operation) -> str:
+    """The op's name without `OPAQUE_PREFIX`."""
     return op.name.removeprefix(OPAQUE_PREFIX)
 
 
@@ -47,7 +48,7 @@ def defining_op(value: Value) -> Operation | None:
 
 
 def owner_of(value: Value) -> Operation:
-    """The op whose result it is, or whose region has it as an argument."""
+    """The op that has `value` as a result, or as an argument of one of its blocks."""
     return defining_op(value) or value.owner.owner.operation
 
 
@@ -65,8 +66,11 @@ def _places(value: Value) -> list[Operation]:
 
 
 def makers_first(value: Value, is_known: Callable[[Value], bool]) -> Iterator[Value]:
-    """`value` and the operands that it is made from, each after its own. The caller makes each
-    known in turn. There is no recursion, since an unrolled loop leaves a very long chain."""
+    """Yield `value` and all that it is computed from, operands first, skipping known values.
+
+    The caller must make each value known before it takes the next. This does not recurse, since an
+    unrolled loop leaves a very long chain of ops.
+    """
     stack, entered = [value], set[Value]()
     while stack:
         top = stack[-1]

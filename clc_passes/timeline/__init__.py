@@ -1,4 +1,4 @@
-"""Where and when each tile ran: a Perfetto trace, a picture and the idle share."""
+"""Records where and when each tile ran, as a Perfetto trace, a picture and the SMs' idle share."""
 
 from .recording import record
 from .timeline import Timeline, picture

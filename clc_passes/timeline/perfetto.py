@@ -19,8 +19,9 @@ def lines(timeline: TileTimes) -> Iterator[str]:
 
 
 def _events(timeline: TileTimes) -> Iterator[dict[str, Any]]:
-    """An SM is a process. Its tiles overlap, which a thread's slices may not, so it has several."""
-    first_thread = 1  # Viewers keep 0 for the idle task, and want no thread id in two processes.
+    """Each SM is shown as a process with several threads, since one thread's slices may not
+    overlap."""
+    first_thread = 1  # Viewers reserve thread id 0, and need ids to be unique across processes.
     for tiles in intervals.by_key(timeline.sm, timeline.start):
         sm, starts, ends = int(timeline.sm[tiles[0]]), timeline.start[tiles], timeline.end[tiles]
         lanes, process = intervals.lanes(starts, ends).tolist(), first_thread

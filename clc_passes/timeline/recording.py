@@ -16,7 +16,7 @@ from ..transforms.instrument import RECORD_FIELDS, UNWRITTEN
 from .timeline import Timeline
 
 MAX_TRACED_TILES = 2**22
-"""Their trace is about as large as Perfetto can open."""
+"""A trace of this many tiles is about the largest that Perfetto can open."""
 
 
 def record(
@@ -56,14 +56,14 @@ def blank_records(name: str, sizes: Dim3, has_pieces: bool = False) -> np.ndarra
             f"kernel '{name}': grid {sizes} has more than the {MAX_TRACED_TILES} tiles "
             "that a timeline holds; trace a smaller problem"
         )
-    return np.full(
-        (math.prod(sizes) + MAX_PIECE_BLOCKS * has_pieces, len(RECORD_FIELDS)), UNWRITTEN, np.int64
-    )
+    count = math.prod(sizes) + (MAX_PIECE_BLOCKS if has_pieces else 0)
+    return np.full((count, len(RECORD_FIELDS)), UNWRITTEN, np.int64)
 
 
 def timeline_of(title: str, records: np.ndarray, sizes: Dim3, tick_ns: int) -> Timeline:
     (ran,) = np.nonzero(records[:, 0] != UNWRITTEN)
     sm, start, end = records[ran].T
+    # The pieces' records follow the tiles', and hold their tile in the upper half of `sm`.
     tiles = np.where(ran < math.prod(sizes), ran, sm >> 32)
     origin = start.min() if len(ran) else 0
     return Timeline(

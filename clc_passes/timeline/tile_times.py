@@ -10,11 +10,14 @@ from . import intervals
 
 @dataclass(frozen=True, eq=False)
 class TileTimes:
-    """An array has an entry for each tile or piece that ran. Times are ns from the first start."""
+    """Each array has an entry for each tile or piece that ran.
+
+    Times are in ns from the first start.
+    """
 
     title: str
     tile: np.ndarray
-    """Its x, y and z."""
+    """The tile's x, y and z."""
     sm: np.ndarray
     start: np.ndarray
     end: np.ndarray
@@ -35,12 +38,13 @@ class TileTimes:
 
     @property
     def span(self) -> int:
-        """From the first start to the last end."""
+        """The time from the first start to the last end."""
         return int(self.end.max(initial=0))
 
     @property
     def idle_share(self) -> float:
-        """The part of the span in which an SM had no tile, averaged over the SMs that ran any."""
+        """The fraction of the span in which an SM had no tile, averaged over the SMs that ran
+        any."""
         if self.span == 0:
             return 0.0
         busy = 0

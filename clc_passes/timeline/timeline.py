@@ -11,7 +11,7 @@ from .tile_times import TileTimes
 
 
 class Timeline(TileTimes):
-    """What `record` gives."""
+    """The tile times that `record` returns."""
 
     def write(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
         """Write a Perfetto trace at `path` and a picture beside it, and give both paths."""

@@ -3,13 +3,13 @@
 import functools
 
 import numpy as np
-import planned_kernels
 import pytest
 import ragged_sums
 from overlapping import overlap_executables
 
 from clc_passes.runtime import DeviceArray
 from kernels import EXAMPLES
+from tools import planned_kernels
 
 STRATEGIES = ["grid", "clc", "atomic", "static", "clc-standin"]
 FORMS = [

@@ -89,7 +89,7 @@ def whole(hits):
 @persistent
 @gluon.jit
 def carrying(hits):
-    """Counts in the first tile's place alone."""
+    """It adds every count to the first tile's element."""
     places = gl.arange(0, WIDTH, spread(gl.num_warps(), gl.num_ctas()))
     total = gl.zeros_like(places)
     for _ in range(tiles()):

@@ -62,7 +62,7 @@ def _dtype(element):
 
 
 def check_bulk_reduce(run, target):
-    """Every form at once, each on 64 bytes. Negative numbers tell signed from unsigned."""
+    """Runs every kind and type at once, each on 64 bytes. Negative numbers tell signed from unsigned."""
     reductions = "".join(
         _REDUCTION.format(n=n, offset=64 * n, kind=kind, element=element)
         for n, (kind, element) in enumerate(BULK_FORMS)
@@ -97,7 +97,7 @@ gpu.module @tests {{
 
 
 def check_packed_atomic_add(run, target, vector):
-    """Every thread of two blocks adds to one place, and what follows that stays as it is."""
+    """Every thread of two blocks adds to one address. The memory after it must not change."""
     length, element = vector.removeprefix("vector<").removesuffix(">").split("x")
     source = np.random.default_rng(0).integers(-1, 3, (64, int(length))).astype(_dtype(element))
     out = np.ones((2, int(length)), source.dtype)

@@ -1,4 +1,4 @@
-"""Runs the Python of one of the manual's pages, and gives its names."""
+"""Runs the Python of one of the manual's pages, and returns the names that it defines."""
 
 import importlib.util
 import re
@@ -13,7 +13,7 @@ def code_of(page):
 
 
 def load(page, directory):
-    """From a file, since the DSLs read their kernels' source."""
+    """The code runs from a file, since the DSLs read their kernels' source."""
     path = Path(directory, f"{Path(page).stem}_example.py")
     path.write_text(code_of(page), encoding="utf-8")
     spec = importlib.util.spec_from_file_location(path.stem, path)

@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 
 def _numbers(*shape, dtype=np.float32):
-    """Small whole ones, so that every order of addition gives the same bits."""
+    """Small whole numbers, so that every order of addition gives the same bits."""
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
 
 
@@ -117,7 +117,7 @@ def matmul(tiles):
 
 
 def two_warpgroups(tiles):
-    """One loads, and the other computes. Each has named barriers of its own."""
+    """One warpgroup loads, and the other computes. Each has named barriers of its own."""
 
     def body(x, out, buffer, barrier):
         tile = _columns(lax.axis_index("i"))

@@ -32,7 +32,7 @@ class Mutation(NamedTuple):
     name: str
     mutate: Callable
     rules: str
-    """Some run must break one of these."""
+    """Some run must break one of these rules."""
     ops: int = 1
     """How many ops in a row it changes."""
 

@@ -18,7 +18,7 @@ def instantiate(graph):
 
 
 def overlap_executables(launch, executables, rounds):
-    """Gives the number of executions, once they have ended."""
+    """Waits for the executions to end, and returns their number."""
     graph = capture(launch, timing.new_stream())
     jobs = [(instantiate(graph), timing.new_stream()) for _ in range(executables)]
     for _ in range(rounds):

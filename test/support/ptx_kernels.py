@@ -31,7 +31,7 @@ def wait(barrier, parity):
 
 
 def run(text, *arguments, **options):
-    """The rules of the warnings, in one schedule."""
+    """Runs one schedule, and returns the rules that it warned of."""
     defaults = {"grid": 1, "block": 32, "dynamic_shared_memory": SHARED_BYTES, "schedules": 1}
     return {it.rule for it in clc.check(text, *arguments, **defaults | options).warnings}
 

@@ -13,7 +13,7 @@ SEGMENTS, ELEMENTS = 300, 1 << 23
 
 
 def lengths(kind, total):
-    """`SEGMENTS` of them, which add up to at most `total`."""
+    """Lengths for `SEGMENTS` segments, which add up to at most `total`."""
     rng = np.random.default_rng(0)
     weights = {
         "log-normal": rng.lognormal(0, 2, SEGMENTS),
@@ -95,7 +95,7 @@ def check_graphs_at_once(make):
 
 
 def check_threads(make, streams):
-    """More threads than there are streams that keep a workspace."""
+    """Launches from more threads than there are streams that keep a workspace."""
     count, kinds = 12, ("log-normal", "one long", "only one")
     handles = {
         "own": [timing.new_stream() for _ in range(count)],

@@ -59,7 +59,7 @@ class _Function:
         return value
 
     def condition(self, value):
-        """One that holds for a whole block, for whole warps, or for some lanes."""
+        """A condition that holds for a whole block, for whole warps, or for some lanes."""
         kind = self.rng.choice(["tile", "tile", "loaded", "shared", "warp", "lane", "data", "tail"])
         if kind in ("loaded", "shared", "data"):
             if kind == "loaded":
@@ -78,7 +78,7 @@ class _Function:
         return self.op(f"arith.cmpi ult, {index}, {self.number(limit)} : index")
 
     def disguised(self, index):
-        """The same number, by a way that an analysis must follow."""
+        """The same number, passed through ops that an analysis must follow."""
         way = self.rng.choice(["none", "none", "slot", "call", "loop", "control"])
         if way == "slot":
             slot = self.op("memref.alloca() : memref<index>")

@@ -13,7 +13,7 @@ WIDTH = tl.constexpr(32)
 
 @triton.jit
 def compose(scale, shift, next_scale, next_shift):
-    """Of maps x -> scale * x + shift, which do not commute."""
+    """Composes two maps x -> scale * x + shift, which do not commute."""
     return scale * next_scale, shift * next_scale + next_shift
 
 

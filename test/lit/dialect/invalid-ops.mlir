@@ -1,6 +1,16 @@
 // RUN: clc-opt %s --split-input-file --verify-diagnostics
 
 gpu.module @kernels {
+  gpu.func @unwanted_region() kernel {
+    // expected-error @below {{'clc.bulk_commit' op takes no region; remove it}}
+    "clc.bulk_commit"() ({}) : () -> ()
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
   gpu.func @misspelt_op() kernel {
     // expected-error @below {{is not in the clc dialect; did you mean 'clc.persistent_loop'?}}
     "clc.persistant_loop"() ({

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from loop_forms import Form, Tally
 
 import clc_passes as clc
 from clc_passes.analysis.cost_hints import CostHints
 from clc_passes.conversion import lower_kernel
 from clc_passes.conversion.schedulers.spread import COLUMNS
+from tools.loop_forms import Form, Tally
 
 KERNEL = """
 gpu.module @m {{

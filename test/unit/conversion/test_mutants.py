@@ -7,7 +7,6 @@ import itertools
 import re
 
 import pytest
-from loop_forms import Form, Tally
 from mutants import ORIGINAL, Mutation, operand, plant, relax_cluster_arrive, remove
 
 from clc_passes.conversion.machines import nvvm
@@ -16,6 +15,7 @@ from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import descendants, ops_of, replace_op
 from clc_passes.sim import RuleError
+from tools.loop_forms import Form, Tally
 
 PAIR = (2, 1, 1)
 FORMS = {

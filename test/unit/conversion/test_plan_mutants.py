@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 from mutants import ORIGINAL, Mutation, operand, plant, relax_cluster_arrive, remove
-from planned_kernels import problem, text
 
 from clc_passes.compiler import pipeline, source
 from clc_passes.dialect.kernel import kernels_in, parameters
@@ -15,6 +14,7 @@ from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import descendants, ops_of, users
 from clc_passes.sim import RuleError, Simulator
 from clc_passes.sim.models import registers
+from tools.planned_kernels import problem, text
 
 FORMS = {
     "block": {"threads": 2},

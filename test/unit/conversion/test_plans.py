@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from planned_kernels import build, check_plan, problem, text
 
 import clc_passes as clc
 from clc_passes.contract.convention import MAY_OVERLAP_BIT, TABLE, WORKSPACE
@@ -13,6 +12,7 @@ from clc_passes.sim import arguments as arguments_module
 from clc_passes.sim.engine.layout import garbage
 from clc_passes.sim.models import registers
 from kernels import EXAMPLES
+from tools.planned_kernels import build, check_plan, problem, text
 
 RAGGED = [0, 900, 3, -5, 41, 1, 260, 16]
 CAPTURED = TABLE._replace(name="captured")

@@ -3,11 +3,11 @@
 import dataclasses
 
 import pytest
-from loop_forms import Form, Tally
 
 from clc_passes.conversion.machines.base import Machine
 from clc_passes.dialect.kernel import kernels_in
 from clc_passes.ir.builder import Builder
+from tools.loop_forms import Form, Tally
 
 PREFERRED = (2, 2, 1)
 

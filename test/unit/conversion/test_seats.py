@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from loop_forms import Form, Tally
 
 from clc_passes.contract.convention import COUNTER_SPACING, MAY_OVERLAP_BIT
 from clc_passes.sim import simulator as simulator_module
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.engine.layout import Buffer
+from tools.loop_forms import Form, Tally
 
 SEATS = COUNTER_SPACING // 16
 OWN = 2  # The simulator's %gridid is 1.

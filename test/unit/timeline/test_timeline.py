@@ -5,12 +5,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import planned_kernels
 import pytest
 
 import clc_passes as clc
 from clc_passes.timeline import Timeline, perfetto, picture, record
 from kernels import EXAMPLES
+from tools import planned_kernels
 
 KERNELS = Path(__file__).parents[3] / "kernels"
 

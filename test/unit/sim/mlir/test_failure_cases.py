@@ -8,7 +8,6 @@ import itertools
 
 import numpy as np
 import pytest
-from loop_forms import Form, Tally
 
 from clc_passes.ir.bindings import unwrapped
 from clc_passes.ir.builder import Builder
@@ -18,6 +17,7 @@ from clc_passes.sim.arguments import configure
 from clc_passes.sim.engine.choices import SeededChoices
 from clc_passes.sim.engine.shared import SharedMemory
 from clc_passes.sim.trials import Judge
+from tools.loop_forms import Form, Tally
 
 PAIR = (2, 1, 1)
 SLOW = 1000.0

@@ -6,10 +6,10 @@ import weakref
 
 import numpy as np
 import pytest
-from loop_forms import Form, Tally, check_form
 
 from clc_passes.sim import RuleError
 from clc_passes.sim.engine.threads import Cluster
+from tools.loop_forms import Form, Tally, check_form
 
 LOGS_ITS_TILES = """
     "clc.persistent_loop"() ({

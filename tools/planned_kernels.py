@@ -119,7 +119,7 @@ def check_plan(seed, schedules, after_each=lambda: None):
             after_each()
             left[0] -= 1
             if not left[0]:
-                raise StopIteration  # An exploration would go on to enumerate.
+                raise StopIteration  # Stop the checker before it enumerates further schedules.
 
         try:
             start = rng.randrange(2**31)

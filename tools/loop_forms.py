@@ -96,7 +96,7 @@ class Form:
     strategy: str = "clc"
     target: str = "sm_100a"
     threads: int = 2
-    """Per block, if there are no roles."""
+    """The threads of a block, if there are no roles."""
     cluster: Dim3 = (1, 1, 1)
     roles: tuple[int, ...] = ()
     """The warps of each role. A role of 0 is a warp that only schedules."""

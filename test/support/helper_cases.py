@@ -62,7 +62,7 @@ def _dtype(element):
 
 
 def check_bulk_reduce(run, target):
-    """Runs every kind and type at once, each on 64 bytes. Negative numbers tell signed from unsigned."""
+    """Runs all forms at once, each on 64 bytes. Negative numbers tell signed from unsigned."""
     reductions = "".join(
         _REDUCTION.format(n=n, offset=64 * n, kind=kind, element=element)
         for n, (kind, element) in enumerate(BULK_FORMS)

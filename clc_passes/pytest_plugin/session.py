@@ -106,6 +106,7 @@ class Session:
         findings.kernels.add(name)
         try:
             with tensors.as_they_are():
+                _refuse_cpu_tensors(kernel, arguments)
                 launch = triton_launches.launch_from_triton(kernel, grid, arguments, _WORKERS, {})
             launch.options |= {
                 "workers": _WORKERS,
@@ -205,6 +206,21 @@ class Session:
             write(
                 f"in {found.partly_checked:,} large ones, some races were looked for in only a "
                 "part of the launch; --clc-thorough checks the shared memory of every block"
+            )
+
+
+def _refuse_cpu_tensors(kernel: Any, arguments: Sequence[Any]) -> None:
+    """Raise the `ValueError` that Triton's launcher would, or the test would pass only here."""
+    __tracebackhide__ = True
+    if "torch" not in sys.modules:
+        return
+    from .torch_tensors import is_out_of_reach
+
+    for position, argument in enumerate(arguments):
+        if is_out_of_reach(argument):
+            raise ValueError(
+                f"kernel '{kernel.name}', argument {position}: a CPU tensor cannot be accessed "
+                "from Triton; move it to the GPU, or pin it"
             )
 
 

@@ -19,7 +19,7 @@ from ..sim.tensors import mark_unwritten, storage_of
 from .torch_precision import WIDENED, call_widened
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
-_NOTE = "_clc_is_on_host"
+_NOTE, _PINNED = "_clc_is_on_host", "_clc_is_pinned"
 _MOST_MARKED_BYTES = 2**31
 """Marking memory touches it, and a test may allocate more than it ever uses."""
 
@@ -47,12 +47,22 @@ def is_on_host(tensor: torch.Tensor) -> bool:
         return False
 
 
-def note_on_host(result: Any) -> Any:
+def note_on_host(result: Any, is_pinned: bool = False) -> Any:
     with torch._C.DisableTorchFunction():
         for tensor in _tensors_in(result):
             with contextlib.suppress(RuntimeError, NotImplementedError):
                 setattr(tensor.untyped_storage(), _NOTE, True)
+                if is_pinned:
+                    setattr(tensor.untyped_storage(), _PINNED, True)
     return result
+
+
+def is_out_of_reach(argument: Any) -> bool:
+    """Whether a kernel's argument holds a CPU tensor that is not pinned, which no GPU can read."""
+    return any(
+        it.numel() and is_on_host(it) and not hasattr(it.untyped_storage(), _PINNED)
+        for it in _tensors_in(argument)
+    )
 
 
 def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -97,7 +107,8 @@ class SimulatedTensors(TorchFunctionMode):
         if function in _UNTOUCHED or function in _QUESTIONS:
             return function(*args, **kwargs)
         if function is _Tensor.pin_memory:
-            return note_on_host(args[0].clone())
+            return note_on_host(args[0].clone(), is_pinned=True)
+        is_pinned = bool(kwargs.get("pin_memory"))
         function, args, wanted = _on_cpu(function, args, kwargs)
         if wanted is None:
             wants_host = all(map(is_on_host, _tensors_in([*args, *kwargs.values()])))
@@ -115,7 +126,7 @@ class SimulatedTensors(TorchFunctionMode):
             result = _moved(args[0], result, wants_host)
         if function in _EMPTY:
             _mark(result)
-        return note_on_host(result) if wants_host else result
+        return note_on_host(result, is_pinned) if wants_host else result
 
 
 def _mark(tensor: torch.Tensor) -> None:

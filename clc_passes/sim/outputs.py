@@ -71,11 +71,17 @@ class Difference:
         """`probe` is `run` again, with each float rounded up or down at random."""
         self._allow(_NOISE_MARGIN * self._gaps(self._elements(run), self._elements(probe)))
 
-    def allow_unwritten(self) -> None:
-        """Leave out what the first run has left unwritten, or has only copied such memory to."""
+    def allow_unwritten(self, fill: int) -> None:
+        """Excuse the elements that both runs left unwritten, or only copied unwritten memory to.
+
+        In the second run, each half word of unwritten memory held `fill` in place of the mark.
+        """
         marks = np.concatenate([unwritten.marks_like(low, high - low) for low, high in self._parts])
-        is_marked = (self.first.view(np.uint8) == marks).reshape(len(self.first), -1).all(1)
-        self.differs &= ~is_marked
+        fills = np.where(marks == unwritten.MARK & 0xFF, fill & 0xFF, fill >> 8)
+        first, second = self.first.view(np.uint8), self.second.view(np.uint8)
+        # The mark alone proves nothing: it also survives an atomic maximum.
+        is_copy = (first == marks) & ((second == fills) | (second == marks))
+        self.differs &= ~is_copy.reshape(len(self.first), -1).all(1)
 
     def account(self, of_first: str, of_second: str) -> str:
         at, array = int(self.differs.argmax()), self.buffer.array

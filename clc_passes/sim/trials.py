@@ -191,7 +191,7 @@ def _effect_of_filling(run: Run, stretches: list[Stretch]) -> str:
             )
         found = differences(run.config.buffers, run.changes, trial.changes)
         for difference in () if run.error else found:
-            difference.allow_unwritten()
+            difference.allow_unwritten(half)
             if difference:
                 account = difference.account("as it is", f"if that memory holds {name}")
                 return f"what it finds reaches an output: {account}"

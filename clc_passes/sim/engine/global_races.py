@@ -256,7 +256,10 @@ def _error(thread: Thread, site: Site, address: int, stamp: int, rival: int) -> 
     agent = _agent(thread, rival)
     is_in_block = agent is not None and agent // thread.block.size == thread.block.rank
     message, notes = _account(thread, address, stamp, rival, why)
-    return RuleError("global-race", site, message, notes, "in a block" if is_in_block else "")
+    case = ""
+    if is_in_block:
+        case = "one store" if [it for it, _ in notes] == [site] else "in a block"
+    return RuleError("global-race", site, message, notes, case)
 
 
 def _warn(thread: Thread, site: Site, address: int, stamp: int, rival: int, why: str) -> None:

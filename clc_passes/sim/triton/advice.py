@@ -13,6 +13,10 @@ _FIXES = {
     ("global-race", "in a block"): (
         "put tl.debug_barrier() between the two, since other threads of the program may make them"
     ),
+    ("global-race", "one store"): (
+        "give each element an address of its own, or use atomics; if the two are in different "
+        "iterations of a loop, put tl.debug_barrier() between them"
+    ),
     ("global-race", ""): (
         "let each program touch only its own elements, or use atomics such as tl.atomic_add"
     ),

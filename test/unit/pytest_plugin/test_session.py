@@ -61,6 +61,14 @@ def test_devices():
     assert torch.nn.Linear(2, 2).to("cuda:0").weight.is_cuda
     assert torch.cuda.get_device_capability() == (8, 9)
 
+def test_a_kernel_reaches_only_pinned_tensors_of_the_cpu():
+    y = torch.empty(8, device="cuda")
+    with pytest.raises(ValueError, match="argument 0: a CPU tensor"):
+        double[(1,)](torch.ones(8), y, 8)
+    for x in (torch.ones(9).pin_memory()[1:], torch.ones(8, pin_memory=True)):
+        double[(1,)](x, y.zero_(), 8)
+        assert (y == 2).all()
+
 def test_gradients():
     x = torch.randn(10, device="cuda", requires_grad=True)
     Double.apply(x).sum().backward()
@@ -195,7 +203,7 @@ def test_a_librarys_tests_run_as_they_are(run):
     for rule in ("wrong-join", "out-of-bounds", "unwritten-read", "global-race"):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "pass --clc-waive=last_wins:global-race" in output and "def run(" not in output
-    assert "14 passed, 2 skipped" in output and "launches of 4 kernels on sm_89" in output
+    assert "15 passed, 2 skipped" in output and "launches of 4 kernels on sm_89" in output
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])

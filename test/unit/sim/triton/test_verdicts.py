@@ -96,6 +96,40 @@ def test_unwritten_memory_must_reach_no_output(dtype, masks_load):
 
 
 @triton.jit
+def keep_largest(x, out):
+    tl.atomic_max(out, tl.max(tl.load(x + tl.arange(0, 32))))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_an_atomic_maximum_must_not_start_from_unwritten_memory(dtype):
+    x, out = np.arange(32).astype(dtype), clc.mark_unwritten(np.empty(1, dtype))
+    with pytest.raises(RuleError, match="unwritten-read"):
+        clc.check(keep_largest, x, out, grid=1)
+    out[0] = 0
+    clc.check(keep_largest, x, out, grid=1)
+    assert out[0] == 31
+
+
+@triton.jit
+def permute(x, indices, out):
+    places = tl.arange(0, 64)
+    tl.store(out + tl.load(indices + places), tl.load(x + places))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])
+def test_unwritten_memory_may_be_copied(dtype):
+    x, out = clc.mark_unwritten(np.empty(64, dtype)), np.zeros(64, dtype)
+    x[:41] = 3
+    assert not clc.check(permute, x, np.arange(64), out, grid=1).warnings
+    assert (out[:41] == 3).all()
+
+
+def test_a_store_that_races_with_itself_needs_other_addresses():
+    with pytest.raises(RuleError, match=r"an address of its own.*global-race"):
+        clc.check(permute, np.arange(64.0), np.arange(64) // 2, np.zeros(32), grid=1)
+
+
+@triton.jit
 def column_sums(x, out, rows):
     start, stop = split_range(0, rows, 1)
     sums = tl.zeros([32], tl.float32)

@@ -22,7 +22,7 @@ import numpy as np
 import clc_passes as clc
 from clc_passes.sim import RuleError
 from clc_passes.sim.launch_check import simulator_for
-from clc_passes.sim.triton.launches import Arguments
+from clc_passes.sim.triton.arguments import Arguments
 
 Problem: TypeAlias = tuple[Sequence[Any], Sequence[int]]
 """Arguments, and a grid."""

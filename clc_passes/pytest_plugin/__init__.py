@@ -43,12 +43,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A `conftest.py` may import a library that looks for a GPU at once."""
+    """Start before any `conftest.py` loads, since it may import a library that looks for a GPU."""
     _start(early_config, early_config.known_args_namespace)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """This is the first hook that a plugin gets if a `conftest.py` names it."""
+    """Start here if a `conftest.py` names the plugin, since the earlier hook is then not called."""
     _start(config, config.option)
 
 

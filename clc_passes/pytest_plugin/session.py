@@ -24,26 +24,28 @@ from ..hardware.limits import Dim3
 from ..sim import RuleError, tensors
 from ..sim.arguments import check_waivers
 from ..sim.engine.rules import WAIVABLE
-from ..sim.simulator import Effort
+from ..sim.simulator import Budget
+from ..sim.triton import devices
 from ..sim.triton import driver as triton_driver
 from ..sim.triton import launches as triton_launches
+from ..sim.triton.patching import patch
 
 _WORKERS, _THREADS_OF_SM = 2, 2048
 _EARLY_FAILURE_RATE = 0.1
-_ONLY_SEEDS = Effort(seeds=1, steps=0, searches=False)
+_ONLY_SEEDS = Budget(seeds=1, steps=0, searches=False)
 _NEEDS_A_GPU = re.compile(
     r"cudaErrorInsufficientDriver|Could not run 'aten::\S+' with arguments from the 'CPU' backend"
 )
-"""What CuTe DSL says at a launch, and torch of an op that only CUDA has."""
+"""Matches the errors of a CuTe DSL launch, and of a torch op that only CUDA has."""
 _NVIDIA_SMI = """#!/bin/sh
 echo "The GPU is simulated by pytest --clc-check, and answers no query." >&2
 test $# = 0
 """
-"""Some libraries run it with no arguments, to learn the vendor."""
+"""A stand-in for `nvidia-smi`, which some libraries run with no arguments to learn the vendor."""
 
 
 class Findings:
-    """They reach the summary in a test's report, since xdist runs tests in other processes."""
+    """What the checker has found. Tests' reports carry it, since xdist uses other processes."""
 
     def __init__(self) -> None:
         self.launches = self.partly_checked = 0
@@ -74,9 +76,7 @@ class Session:
                 f"--clc-schedules must be at least 1, found {flags.clc_schedules}"
             )
         try:
-            self._target = triton_driver.nvidia_target(
-                flags.clc_target or triton_driver.DEFAULT_TARGET
-            )
+            self._target = devices.nvidia_target(flags.clc_target or devices.DEFAULT_TARGET)
             self._waivers = [*map(_waiver, [*config.getini("clc_waive"), *flags.clc_waive])]
         except Error as error:
             raise pytest.UsageError(f"--clc-check: {error}") from None
@@ -94,10 +94,12 @@ class Session:
             from .torch_cuda import simulated_cuda
 
             stack.enter_context(simulated_cuda(self._target))
-        self._tuning = stack.enter_context(triton_driver.standing_in(self._target, 0, self._check))
+        self._tuning = stack.enter_context(
+            triton_driver.simulated_driver(self._target, 0, self._check)
+        )
         for name in ("triton.runtime.jit", "triton.runtime.autotuner"):
             # A report then stands under the library's launch, and not under Triton's source.
-            triton_driver.replace(stack, sys.modules[name], __tracebackhide__=_is_ours)
+            patch(stack, sys.modules[name], __tracebackhide__=_is_ours)
 
     def _check(self, kernel: Any, grid: Dim3, arguments: Sequence[Any]) -> None:
         __tracebackhide__ = True
@@ -105,7 +107,7 @@ class Session:
         findings.launches += 1
         findings.kernels.add(name)
         try:
-            with tensors.as_they_are():
+            with tensors.without_torch_modes():
                 _refuse_cpu_tensors(kernel, arguments)
                 launch = triton_launches.launch_from_triton(kernel, grid, arguments, _WORKERS, {})
             launch.options |= {
@@ -115,7 +117,7 @@ class Session:
                 "thorough": self._flags.clc_thorough,
                 "waive": [rule for it, rule in self._waivers if fnmatch.fnmatchcase(name, it)],
             }
-            found = launch.explore(self._flags.clc_schedules, effort=_ONLY_SEEDS)
+            found = launch.explore(self._flags.clc_schedules, budget=_ONLY_SEEDS)
         except Error as error:
             sizes = tuple(map(int, grid))
             error.add_note(f"note: in kernel '{name}', with grid {sizes}, on {self._target.name}")
@@ -129,9 +131,9 @@ class Session:
         findings.notes |= {f"{it.rule} {it.location}": str(it) for it in found.warnings}
 
     def _most_workers(self, kernel: Any, launch: Any) -> int:
-        """Programs that wait for each other may count on a GPU to hold them all at once."""
+        """The workers for a retry after a hang. Programs may rely on all being resident."""
         blocks, metadata = math.prod(launch.options["grid"]), kernel.metadata
-        room = triton_driver.card_of(self._target)[1] * _THREADS_OF_SM // launch.options["block"]
+        room = devices.card_of(self._target)[1] * _THREADS_OF_SM // launch.options["block"]
         is_ours = triton_launches.convention_of(kernel).parameters
         if launch.simulator.waits_for_blocks and not is_ours and blocks * metadata.num_ctas <= room:
             return max(blocks, 1)
@@ -144,7 +146,7 @@ class Session:
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> bool | None:
-        """The whole test is repeated, so that its own assertions judge each config's results."""
+        """Repeat the whole test for each autotuning config, so that its assertions judge each."""
         if not self._flags.clc_all_configs:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)

@@ -1,4 +1,4 @@
-"""Answers for `torch.cuda`, as one idle GPU would. Its work is done by the time a call returns."""
+"""Replaces `torch.cuda` with one simulated GPU, whose work is done when a call returns."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ import torch
 
 from ..hardware.limits import MAX_THREADS
 from ..hardware.targets import Target
-from ..sim.triton.driver import REGISTERS_OF_SM, card_of, replace
+from ..sim.triton.devices import REGISTERS_OF_SM, card_of
+from ..sim.triton.patching import patch
 from .torch_ops import redirect_custom_ops
 from .torch_random import Generator, random_answers
 from .torch_tensors import GPU, SimulatedTensors, note_on_host, with_simulated_tensors
 
 _MEMORY_BYTES = 16 * 2**30
-"""Tests skip their largest cases on so small a card."""
+"""The simulated card's memory. It is small, so that tests skip their largest cases."""
 _DOING_NOTHING = (
     "synchronize", "empty_cache", "set_device", "set_stream", "init", "_lazy_init", "ipc_collect",
     "reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats",
@@ -38,7 +39,7 @@ def _giving(answer: Any) -> Callable[..., Any]:
 
 
 def _distinct(answers: dict[str, Any]) -> dict[str, Any]:
-    """Dynamo has a rule for each of torch's names, and refuses one object under two of them."""
+    """Give each name an object of its own, since Dynamo refuses one object under two names."""
 
     def copy(name: str, answer: Any) -> Any:
         if isinstance(answer, type):
@@ -138,7 +139,7 @@ def _answers(target: Target) -> dict[str, Any]:
 
 
 def _for_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
-    """Autocast for the GPU must reach the tensors that stand for its own."""
+    """Wrap a setter of autocast, so that a setting for CUDA also applies to the CPU."""
 
     @functools.wraps(setter)
     def call(*arguments: Any) -> None:
@@ -153,12 +154,12 @@ def _for_cpu_too(setter: Callable[..., None]) -> Callable[..., None]:
 def simulated_cuda(target: Target) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         answers = _answers(target)
-        replace(stack, torch.cuda, **_distinct(answers))
+        patch(stack, torch.cuda, **_distinct(answers))
         ranges = dict.fromkeys(("range_push", "range_pop", "mark"), _giving(0))
-        replace(stack, torch.cuda.nvtx, range=_Scope, **_distinct(ranges))
-        replace(stack, torch._C, _cuda_getCurrentRawStream=_giving(0))
-        replace(stack, torch.version, cuda=torch.version.cuda or "12.8")
-        replace(
+        patch(stack, torch.cuda.nvtx, range=_Scope, **_distinct(ranges))
+        patch(stack, torch._C, _cuda_getCurrentRawStream=_giving(0))
+        patch(stack, torch.version, cuda=torch.version.cuda or "12.8")
+        patch(
             stack,
             torch.accelerator,
             **_distinct({it: answers[it] for it in answers if hasattr(torch.accelerator, it)}),
@@ -168,7 +169,7 @@ def simulated_cuda(target: Target) -> Iterator[None]:
             device_index=_Scope,
         )
         from_numpy = torch.from_numpy
-        replace(
+        patch(
             stack,
             torch,
             Generator=Generator,
@@ -177,10 +178,10 @@ def simulated_cuda(target: Target) -> Iterator[None]:
             set_autocast_dtype=_for_cpu_too(torch.set_autocast_dtype),
         )
         backward = with_simulated_tensors(torch.autograd._engine_run_backward)
-        replace(stack, torch.autograd, _engine_run_backward=backward)
+        patch(stack, torch.autograd, _engine_run_backward=backward)
         # Each thread has its own modes.
         start = with_simulated_tensors(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
-        replace(stack, threading.Thread, _bootstrap_inner=start)
+        patch(stack, threading.Thread, _bootstrap_inner=start)
         redirect_custom_ops(stack)
         stack.enter_context(SimulatedTensors())
         yield

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..sim.triton.driver import replace
+from ..sim.triton.patching import patch
 from .torch_tensors import CPU, GPU, current_call, with_simulated_tensors
 
 
@@ -35,11 +35,11 @@ def redirect_custom_ops(stack: contextlib.ExitStack) -> None:
             register(library, op, _choosing(by_key), "CPU", **options | {"allow_override": True})
         return None
 
-    replace(stack, torch.library.Library, impl=impl)
+    patch(stack, torch.library.Library, impl=impl)
 
 
 def _own_cpu_kernel(library: Any, op: Any) -> Callable[..., Any] | None:
-    """The one that the op has already, as each of torch's own has."""
+    """The op's existing CPU kernel, if it has one, as torch's own ops do."""
     name = f"{library.ns}::{op.rpartition('::')[2]}" if isinstance(op, str) else op
     try:
         kernel = torch.library.get_kernel(name, "CPU")
@@ -52,7 +52,7 @@ def _own_cpu_kernel(library: Any, op: Any) -> Callable[..., Any] | None:
     takes_tensor = [isinstance(it.type, torch.TensorType) for it in schema.arguments]
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        """Python's kernels get a number where the caller gave one for a tensor."""
+        """Call it, with tensors in place of the numbers that torch passes to Python kernels."""
         like = next((it for it in arguments if isinstance(it, torch.Tensor)), 0)
         given = (
             torch.scalar_tensor(it, dtype=torch.result_type(like, it))

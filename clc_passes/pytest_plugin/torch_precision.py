@@ -30,7 +30,7 @@ def _is_float(value: Any) -> bool:
 
 
 def call_widened(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Only a GPU's products take `out_dtype`, so that is done here too."""
+    """Call an op on half types in `float32`. This also applies `out_dtype`, which the CPU lacks."""
     named = {name: it for name, it in kwargs.items() if name not in ("out", "out_dtype")}
     types = {it.dtype for it in (*args, *named.values()) if _is_float(it)}
     has_type = named.get("dtype") or any(isinstance(it, torch.dtype) for it in args)

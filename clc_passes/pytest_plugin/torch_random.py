@@ -12,7 +12,7 @@ _CpuGenerator = torch.Generator
 
 
 class GpuGenerator(_CpuGenerator):
-    """Its state is a seed and an offset, which kernels that draw by themselves read and advance."""
+    """A generator whose state is a seed and an offset, which kernels may read and advance."""
 
     device = GPU
 
@@ -20,7 +20,7 @@ class GpuGenerator(_CpuGenerator):
         return super().__new__(cls, "cpu")  # type: ignore[call-arg]
 
     def __init__(self, source: torch.Generator | None = None) -> None:
-        """`source` is what torch's own ops draw from, if that is not this very generator."""
+        """`source` is the generator that torch's own ops draw from, if it is not this one."""
         self._source, self._offset = source, 0
         self._sources_states: dict[tuple[int, int], torch.Tensor] = {}
 
@@ -31,7 +31,7 @@ class GpuGenerator(_CpuGenerator):
         return super().manual_seed(seed)  # type: ignore[return-value]
 
     def get_offset(self) -> int:
-        """It moves on if torch has drawn numbers since it was last asked for."""
+        """The offset, which advances if torch has drawn numbers since the last call."""
         with torch._C.DisableTorchFunction():
             now = _CpuGenerator.get_state(self._source or self)
             while not self._sources_states.setdefault(self._key, now).equal(now):
@@ -73,7 +73,7 @@ class Generator(metaclass=_AnyGenerator):
 
 
 def random_answers() -> dict[str, Any]:
-    """For `torch.cuda`."""
+    """The replacements for the random-number functions of `torch.cuda`."""
     default = GpuGenerator(torch.default_generator)
     return {
         "default_generators": (default,),

@@ -1,7 +1,7 @@
 """Makes tensors in the CPU's memory pass for tensors on a GPU.
 
-The tensors that a test has made for the CPU are noted, and all others say that they are on the GPU.
-That includes gradients, which torch makes where no mode can see it.
+The tensors that a test makes for the CPU are tagged, and all others report that they are on the
+GPU. That covers gradients too, which torch creates where no function mode sees them.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from .torch_precision import WIDENED, call_widened
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _NOTE, _PINNED = "_clc_is_on_host", "_clc_is_pinned"
 _MOST_MARKED_BYTES = 2**31
-"""Marking memory touches it, and a test may allocate more than it ever uses."""
+"""Larger tensors are not marked as unwritten, since that would commit all their memory."""
 
 _Tensor = torch.Tensor
 _EMPTY = {
@@ -86,7 +86,7 @@ def _type_of(device: Any) -> str | None:
     return "cuda" if type(device) is int else None
 
 
-_QUESTIONS: dict[Any, Any] = {
+_GPU_ANSWERS: dict[Any, Any] = {
     _Tensor.device.__get__: GPU,  # type: ignore[attr-defined]
     _Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     _Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
@@ -102,9 +102,9 @@ class SimulatedTensors(TorchFunctionMode):
     ) -> Any:
         __tracebackhide__ = True
         kwargs = dict(kwargs or {})
-        if function in _QUESTIONS and _is_on_gpu(args[0]):
-            return _QUESTIONS[function]
-        if function in _UNTOUCHED or function in _QUESTIONS:
+        if function in _GPU_ANSWERS and _is_on_gpu(args[0]):
+            return _GPU_ANSWERS[function]
+        if function in _UNTOUCHED or function in _GPU_ANSWERS:
             return function(*args, **kwargs)
         if function is _Tensor.pin_memory:
             return note_on_host(args[0].clone(), is_pinned=True)
@@ -156,7 +156,7 @@ def _on_cpu(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any,
 
 
 def _moved(source: Any, result: torch.Tensor, wants_host: bool) -> torch.Tensor:
-    """A move between the two makes a copy."""
+    """Copy a tensor that moves to or from the simulated GPU, so that the two do not alias."""
     if not isinstance(source, _Tensor):
         return result if wants_host else result.clone()
     is_same = result is source or (result._base is not None and result._base is source)
@@ -164,7 +164,7 @@ def _moved(source: Any, result: torch.Tensor, wants_host: bool) -> torch.Tensor:
 
 
 def with_simulated_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For code that torch calls back, which runs outside the mode that has called torch."""
+    """Wrap a callback so that it sees simulated tensors. Torch calls it outside the active mode."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True

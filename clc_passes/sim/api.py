@@ -1,4 +1,4 @@
-"""`check`, for a kernel of any kind."""
+"""`clc.check`, which accepts a kernel from any front end."""
 
 import functools
 import os
@@ -14,22 +14,23 @@ from .arguments import check_integer
 from .cute import launches as cute_launches
 from .launch_check import LaunchCheck, simulator_for
 from .ptx.parser import MAX_CHARACTERS
-from .simulator import Effort, Exploration, Report
+from .simulator import Budget, Exploration, Report
 from .tensors import as_array
 from .triton import functions as triton_functions
 from .triton import launches as triton_launches
-from .triton.driver import current_target, nvidia_target
+from .triton.devices import nvidia_target
+from .triton.driver import current_target
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_OF_DSLS = ("max_steps", "memory", "force_cuts")
+_DSL_OPTIONS = ("max_steps", "memory", "force_cuts")
 _OPTIONS = ("block", "dynamic_shared_memory", "pending", "max_steps", "force_cuts")
 _PTX_OPTIONS = (*_OPTIONS, "cluster", "memory", "name")
-_EFFORT = Effort(seeds=10, steps=2**19)
+_BUDGET = Budget(seeds=10, steps=2**19)
 _KEYWORDS = "the kernel's own keywords"
 
 
-def _sparing_parameters(function: _Function) -> _Function:
-    """A keyword that fills a parameter of a Triton kernel is the kernel's, even if it is `seed`."""
+def _kernel_keywords_first(function: _Function) -> _Function:
+    """Give a Triton kernel the keywords that name its parameters, even one such as `seed`."""
 
     @functools.wraps(function)
     def call(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -45,7 +46,7 @@ def _sparing_parameters(function: _Function) -> _Function:
     return cast(_Function, call)
 
 
-@_sparing_parameters
+@_kernel_keywords_first
 def check(
     kernel: Any,
     *arguments: Any,
@@ -82,7 +83,7 @@ def check(
         launch.options = common | options | launch.options
         is_replay = schedules == 1 or check_integer("seed", seed) < 0
         found.append(
-            launch.run(after_each) if is_replay else launch.explore(schedules, after_each, _EFFORT)
+            launch.run(after_each) if is_replay else launch.explore(schedules, after_each, _BUDGET)
         )
     return Exploration(
         sum(it.schedules for it in found),
@@ -95,12 +96,12 @@ def check(
 def _launches(
     kernel: Any, arguments: Sequence[Any], grid: Any, workers: int, options: dict[str, Any]
 ) -> list[LaunchCheck]:
-    """This takes the options out of `options` that a launch does not pass on to its runs."""
+    """Build the launches to check. Options that no run takes are removed from `options`."""
     is_ptx, is_function = (
         isinstance(kernel, str | os.PathLike),
         triton_functions.is_function(kernel),
     )
-    known = _PTX_OPTIONS if is_ptx else _OPTIONS if isinstance(kernel, Kernel) else _OF_DSLS
+    known = _PTX_OPTIONS if is_ptx else _OPTIONS if isinstance(kernel, Kernel) else _DSL_OPTIONS
     others = {name: options.pop(name) for name in list(options) if name not in known}
     for name in () if is_function else others:
         raise LaunchError(f"check takes no '{name}' for this kernel; {suggestion(name, known)}")

@@ -23,7 +23,7 @@ PLAN_BUFFERS = _NAMES[TABLE], _NAMES[WORKSPACE]
 
 
 class _Memory:
-    """Arrays for the buffers of a launch."""
+    """Gives a launch's counter, table and workspace their memory, as NumPy arrays."""
 
     def __init__(self) -> None:
         self.arrays: dict[launch.AddedParameter, np.ndarray] = {}
@@ -35,7 +35,7 @@ class _Memory:
         return array.ctypes.data
 
     def release(self, buffer: launch.Buffer, argument: int) -> None:
-        """The arrays outlive the launch, to be checked."""
+        """Do nothing, since the arrays are checked after the launch."""
 
 
 def configure(
@@ -91,7 +91,7 @@ def configure(
         dynamic_shared_memory = signature.dynamic_shared_memory
     threads = signature.check_block(block)
     if max_steps is None:
-        # A software scheduler shows no progress on tiles that touch no new memory.
+        # Tiles that touch no new memory show no progress, so the limit grows with the grid.
         max_steps = 2**21 + 8 * math.prod(logical) * math.prod(threads)
     return RunConfig(
         target=target,

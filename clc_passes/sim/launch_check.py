@@ -1,4 +1,4 @@
-"""One launch to check, and its exploration with a progress bar."""
+"""Checks one launch, under one schedule or many, and shows the progress."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -10,12 +10,12 @@ from ..compiler.kernel import Kernel
 from .arguments import check_waivers
 from .engine.rules import RuleError, RuleWarning
 from .ptx_simulator import PtxSimulator
-from .simulator import THOROUGH, Effort, Exploration, Report, Simulator
+from .simulator import DEFAULT_BUDGET, Budget, Exploration, Report, Simulator
 
 
 @functools.lru_cache(32)
 def simulator_for(*arguments: Any) -> PtxSimulator:
-    """Tests often check one kernel at several sizes."""
+    """Translate a PTX kernel. The result is cached, since tests check a kernel at many sizes."""
     if isolation.is_needed():
         return isolation.Remote(PtxSimulator, *arguments).made()
     return PtxSimulator(*arguments)
@@ -42,11 +42,11 @@ class LaunchCheck:
     advice: Adviser | None = None
     gaps: tuple[str, ...] = ()
     storages: dict[str, Any] = field(default_factory=dict)
-    """What its tensors are views of. Where bounds are waived, the kernel may reach all of that."""
+    """The storages of the tensor arguments. The kernel may use them if bounds are waived."""
 
     @classmethod
     def of(cls, kernel: Kernel, arguments: Sequence[Any], options: dict[str, Any]) -> "LaunchCheck":
-        """It is the PTX that ships, so that is checked if the kernel has any."""
+        """Check a `Kernel`'s PTX, since that is what ships. Without PTX, check its MLIR."""
         if kernel.target.vendor != "nvidia":
             return cls(kernel.simulator, arguments, options)
         try:
@@ -59,7 +59,7 @@ class LaunchCheck:
         )
 
     def run(self, after_each: AfterEach = None) -> Exploration:
-        """Only the schedule of the seed among the options."""
+        """Run the one schedule that the option `seed` names."""
 
         def once() -> Exploration:
             report = self.simulator.run(*self.arguments, **self.options)
@@ -70,7 +70,7 @@ class LaunchCheck:
         return self._checked(once)
 
     def explore(
-        self, schedules: int | None, after_each: AfterEach = None, effort: Effort = THOROUGH
+        self, schedules: int | None, after_each: AfterEach = None, budget: Budget = DEFAULT_BUDGET
     ) -> Exploration:
         from tqdm import tqdm
 
@@ -81,9 +81,9 @@ class LaunchCheck:
                 bar.total = None  # How many orders there are is not known before the last.
             bar.update()
 
-        total = schedules if isinstance(schedules, int) else effort.seeds
-        settings: dict[str, Any] = {"schedules": schedules, "after_each": count, "effort": effort}
-        is_quiet = None if effort.searches else True
+        total = schedules if isinstance(schedules, int) else budget.seeds
+        settings: dict[str, Any] = {"schedules": schedules, "after_each": count, "budget": budget}
+        is_quiet = None if budget.searches else True
         with tqdm(total=total, unit=" schedules", leave=False, disable=is_quiet) as bar:
             return self._checked(
                 lambda: self.simulator.explore(*self.arguments, **settings, **self.options)
@@ -92,7 +92,7 @@ class LaunchCheck:
     def _checked(self, check: Callable[[], Exploration]) -> Exploration:
         if self.storages and "out-of-bounds" in check_waivers(self.options.get("waive", ())):
             self.options["memory"] = self.options["memory"] | self.storages
-        earlier = self.source.rehearse(*self.arguments, **self.options) if self.source else None
+        earlier = self.source.dry_run(*self.arguments, **self.options) if self.source else None
         try:
             found = check()
         except RuleError as error:

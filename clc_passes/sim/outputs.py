@@ -13,7 +13,7 @@ from .engine.changes import Bounds, Changes
 from .engine.layout import Buffer
 
 _NOISE_MARGIN = 3
-"""How many times the largest error that rounding was seen to make two right results may differ."""
+"""Two right results may differ by this many times the largest rounding error that was seen."""
 
 
 class Difference:
@@ -38,7 +38,7 @@ class Difference:
         return bool(self.differs.any())
 
     def _elements(self, run: Changes) -> np.ndarray:
-        """Of the pages that differ. One that `run` has not touched is as it was at first."""
+        """What `run` left in the pages that differ. A page that it did not touch is unchanged."""
         data = []
         for page, (low, high) in zip(self._pages, self._parts, strict=True):
             holder = next(it for it in (run, *self._runs) if page in it.before)
@@ -61,14 +61,17 @@ class Difference:
             )
 
     def allow_half_the_digits(self) -> None:
-        """For roundings that no probe varies. A sum that cancels is judged by its neighbours."""
+        """Excuse differences in the lower half of the digits, for rounding that no probe varies.
+
+        A sum that cancels to nearly zero gets the tolerance of a typical element.
+        """
         if self.is_float:
             sizes = self._gaps(self.first, np.zeros(1))
             typical = np.median(np.append(sizes[np.isfinite(sizes) & self.differs], 0))
             self._allow(np.maximum(sizes, typical) * float(ml_dtypes.finfo(self._dtype).eps) ** 0.5)
 
     def allow_noise(self, run: Changes, probe: Changes) -> None:
-        """`probe` is `run` again, with each float rounded up or down at random."""
+        """Excuse what rounding explains. `probe` repeats `run` with floats rounded at random."""
         self._allow(_NOISE_MARGIN * self._gaps(self._elements(run), self._elements(probe)))
 
     def allow_unwritten(self, fill: int) -> None:
@@ -83,7 +86,7 @@ class Difference:
         is_copy = (first == marks) & ((second == fills) | (second == marks))
         self.differs &= ~is_copy.reshape(len(self.first), -1).all(1)
 
-    def account(self, of_first: str, of_second: str) -> str:
+    def describe(self, of_first: str, of_second: str) -> str:
         at, array = int(self.differs.argmax()), self.buffer.array
         return (
             f"{self.buffer.name} differs in {self.differs.sum()} of "
@@ -101,7 +104,7 @@ class Difference:
 
 
 def index_of(buffer: Buffer, address: int) -> str:
-    """Such as "[3, 1]", or "byte 20" if no element of the array starts there."""
+    """Name the element at an address, as in "[3, 1]", or "byte 20" if none starts there."""
     array, rest = buffer.array, address - buffer.bounds[0]
     index = [0] * array.ndim
     for axis in sorted(range(array.ndim), key=lambda it: -abs(array.strides[it])):
@@ -112,7 +115,7 @@ def index_of(buffer: Buffer, address: int) -> str:
 
 
 def differences(buffers: Sequence[Buffer], first: Changes, second: Changes) -> Iterator[Difference]:
-    """In the arrays that the user has given."""
+    """Yield a `Difference` for each of the user's arrays in which the two runs differ."""
 
     def result(run: Changes, other: Changes, page: Bounds) -> bytes:
         return run.after(page) if page in run.before else other.before[page]

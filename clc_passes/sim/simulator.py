@@ -15,25 +15,25 @@ from .engine.grid import RunConfig
 from .engine.program import Program
 from .engine.rules import RuleError, RuleWarning, Warnings
 from .engine.shadow import MAX_STAMP_BYTES
-from .stability import Stability
-from .trials import Judge, Run
+from .stability import OutputComparison
+from .trials import Run, ScheduleRunner
 
-# The most that may be left to enumerate, for an exploration to go on with it.
+# An exploration stops enumerating once it expects more paths or steps than these.
 _MAX_PATHS = 5000
 _MAX_PATH_STEPS = 2**22
 
 
-class Effort(NamedTuple):
-    """How far an exploration goes where it is given no number of schedules."""
+class Budget(NamedTuple):
+    """Limits an exploration for which the user gave no number of schedules."""
 
     seeds: int
     steps: int
-    """It stops early, though not before its second seed, once it has taken so many."""
+    """After this many steps the exploration stops, but not before its second seed."""
     searches: bool = True
-    """Whether it goes on to every order, if there are few."""
+    """Whether to go on to enumerate every order of the tiles, if there are few."""
 
 
-THOROUGH = Effort(100, 2**24)
+DEFAULT_BUDGET = Budget(100, 2**24)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Report:
     grants: int
     """The `try_cancel` requests that won a cluster."""
     early_failures: int
-    """Those that failed although clusters were left."""
+    """The requests that failed although clusters were left."""
     cycles: int
     """The simulated clock at the end. It says nothing of a GPU's speed."""
     warnings: tuple[RuleWarning, ...] = ()
@@ -58,10 +58,10 @@ class Report:
 class Exploration:
     schedules: int
     exhaustive: bool
-    """Whether they included every order of launches, grants, draws and early failures."""
+    """Whether the schedules covered every order in which workers can take the tiles."""
     warnings: tuple[RuleWarning, ...] = ()
     gaps: tuple[str, ...] = ()
-    """As in the first schedule's `Report`."""
+    """What the first schedule did not check in full."""
 
     def __str__(self) -> str:
         tried = f"{self.schedules} schedule{'s' * (self.schedules != 1)} broke no rule"
@@ -128,16 +128,18 @@ class Simulator:
             force_cuts=force_cuts,
             **options,
         )
-        return _report(Judge(self._program).run(config, choices_for(check_integer("seed", seed))))
+        return _report(
+            ScheduleRunner(self._program).run(config, choices_for(check_integer("seed", seed)))
+        )
 
-    def rehearse(self, *arguments: Any, seed: int = 0, **options: Any) -> Report:
+    def dry_run(self, *arguments: Any, seed: int = 0, **options: Any) -> Report:
         """As `run`, but it prints nothing, and leaves the arrays as they were unless it raises."""
         config, choices = (
             self._configure(arguments, **options),
             choices_for(check_integer("seed", seed)),
         )
         with contextlib.redirect_stdout(io.StringIO()):
-            run = Judge(self._program).run(config, choices)
+            run = ScheduleRunner(self._program).run(config, choices)
         run.changes.undo()
         return _report(run)
 
@@ -147,35 +149,35 @@ class Simulator:
         schedules: int | None = None,
         after_each: Callable[[Report], object] | None = None,
         seed: int = 0,
-        effort: Effort = THOROUGH,
+        budget: Budget = DEFAULT_BUDGET,
         **options: Any,
     ) -> Exploration:
         """Run `schedules` seeds, and then every order too if there are few enough.
 
         The options are those of `run`. Arrays are restored before each schedule, and hold its
         results when `after_each` is called. All schedules' results are compared. By default
-        `effort` says how many seeds there are. A kernel with a split first runs with whole tiles
+        `budget` says how many seeds there are. A kernel with a split first runs with whole tiles
         and with some cut, which must agree.
         """
         config = self._configure(arguments, **options)
         seed = check_integer("seed", seed, 0)
-        count = effort.seeds if schedules is None else check_integer("schedules", schedules, 0)
-        warnings, judge = Warnings(config.waived), Judge(self._program)
+        count = budget.seeds if schedules is None else check_integer("schedules", schedules, 0)
+        warnings, runner = Warnings(config.waived), ScheduleRunner(self._program)
         if self._splits and options.get("plans", True):
-            self._compare_cuts(arguments, options, seed, judge, warnings)
-        stability = Stability(warnings)
+            self._compare_cuts(arguments, options, seed, runner, warnings)
+        comparison = OutputComparison(warnings)
         runs: list[Run] = []  # The first and the latest.
 
         def attempt(choices: Choices) -> Run:
             if runs:
                 runs[0].changes.keep()
                 runs[-1].changes.undo()
-            run = judge.run(config, choices)
+            run = runner.run(config, choices)
             runs[1:] = [run]
             warnings.update(run.grid.warnings | warnings)
             if after_each is not None:
                 after_each(_report(run))
-            stability.compare_schedules(runs[0], run)
+            comparison.compare_schedules(runs[0], run)
             return run
 
         def found(tried: int, is_complete: bool = False) -> Exploration:
@@ -184,12 +186,12 @@ class Simulator:
         steps = 0
         for offset in range(count):
             steps += attempt(SeededChoices(seed + offset)).grid.events.work
-            if schedules is None and offset and steps > effort.steps:
+            if schedules is None and offset and steps > budget.steps:
                 return found(offset + 1)
         # Clusters can start in any order, so there are at least that many paths.
         clusters = math.prod(config.grid) // math.prod(config.cluster)
         has_few_paths = math.factorial(min(clusters, 10)) <= _MAX_PATHS
-        if count and not (effort.searches and has_few_paths and steps <= self._path_steps * count):
+        if count and not (budget.searches and has_few_paths and steps <= self._path_steps * count):
             return found(count)
         paths, is_complete = _enumerate(attempt, self._path_steps)
         return found(count + paths, is_complete)
@@ -199,22 +201,25 @@ class Simulator:
         arguments: Sequence[Any],
         options: dict[str, Any],
         seed: int,
-        judge: Judge,
+        runner: ScheduleRunner,
         warnings: Warnings,
     ) -> None:
-        """A wrong `combine` shows only in a tile that is cut, and a small problem may have none."""
+        """Compare runs with whole tiles, forced cuts and the usual cuts.
+
+        A wrong `combine` shows only in a tile that is cut, and a small problem may have none.
+        """
         whole = None
         for is_cut, is_forced in ((False, False), (True, True), (True, False)):
             form = {"plans": is_cut, "force_cuts": is_forced}
             try:
-                run = judge.run(self._configure(arguments, **options | form), SeededChoices(seed))
+                run = runner.run(self._configure(arguments, **options | form), SeededChoices(seed))
             except RuleError as error:
                 if is_forced:
-                    error.seed = None  # It alone would not replay this run.
+                    error.seed = None  # The seed alone would not replay a run with forced cuts.
                 raise
             warnings.update(run.grid.warnings | warnings)
             whole = whole or run
-            Stability(warnings).compare_cuts(whole, run)
+            OutputComparison(warnings).compare_cuts(whole, run)
             run.changes.keep()
             run.changes.undo()
 

@@ -9,10 +9,11 @@ _PROBES = 8
 """The most times that a run is repeated to measure its rounding. Most differences need one."""
 
 
-class Stability:
-    """A difference is a warning where the kernel has asked which thread or worker came first.
+class OutputComparison:
+    """Compares runs, and reports differences. Memory must hold the second run's results.
 
-    In each comparison, memory must hold the results of the second run.
+    A difference is only a warning if the kernel uses an atomic's result, the clock or its
+    placement.
     """
 
     def __init__(self, warnings: Warnings) -> None:
@@ -20,14 +21,14 @@ class Stability:
         self._causes: dict[str, tuple[Site, str]] = {}
 
     def compare_cuts(self, whole: Run, cut: Run) -> None:
-        # The causes of the cut run do not count, since a join always asks who came first.
+        # Only the whole run's atomics excuse a difference, since every join uses one.
         site, causes = whole.program.site, whole.grid.causes
         if "wrong-join" in cut.config.waived or not (
             found := _difference(whole, cut, [whole, cut])
         ):
             return
-        account = found.account("with whole tiles", "with pieces")
-        message = f"gives other outputs when tiles are cut: {account}"
+        description = found.describe("with whole tiles", "with pieces")
+        message = f"gives other outputs when tiles are cut: {description}"
         if "atomic" not in causes:
             raise RuleError("wrong-join", site, message)
         self._warnings.add("order-dependent", site, message, [causes["atomic"]])
@@ -37,8 +38,8 @@ class Stability:
         causes.update(other.grid.causes | causes)
         if not (found := _difference(first, other, [first] * first.program.has_float_atomics)):
             return
-        account = found.account(f"with seed {first.seed}", f"with seed {other.seed}")
-        message = f"gives outputs that depend on the schedule: {account}"
+        description = found.describe(f"with seed {first.seed}", f"with seed {other.seed}")
+        message = f"gives outputs that depend on the schedule: {description}"
         kind = next((it for it in ("atomic", "undefined", "placement") if it in causes), None)
         notes = [causes[kind]] if kind else []
         if kind in ("atomic", "placement"):
@@ -49,7 +50,7 @@ class Stability:
 
 
 def _difference(first: Run, second: Run, rounding: list[Run]) -> Difference | None:
-    """The first that the rounding errors of the runs in `rounding` do not explain."""
+    """The first difference that the rounding errors of the runs in `rounding` do not explain."""
     if first is second:
         return None
     found = list(differences(second.config.buffers, first.changes, second.changes))

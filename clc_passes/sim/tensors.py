@@ -1,4 +1,4 @@
-"""Sees torch's tensors as NumPy arrays of the same memory. It never imports torch."""
+"""Views torch's tensors as NumPy arrays of the same memory, without importing torch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import LaunchError
 from .engine import unwritten
-from .engine.cpu_memory import host_view
+from .engine.cpu_memory import cpu_view
 
 _LARGEST_TABLE = 2**20
 
@@ -23,8 +23,8 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def as_they_are() -> contextlib.AbstractContextManager[Any]:
-    """In there, no mode or subclass answers for a tensor. `pytest --clc-check` has such a mode."""
+def without_torch_modes() -> contextlib.AbstractContextManager[Any]:
+    """A context in which tensors show their real device, which `pytest --clc-check` hides."""
     torch = sys.modules.get("torch")
     return torch._C.DisableTorchFunction() if torch else contextlib.nullcontext()
 
@@ -40,19 +40,19 @@ def dtype_of(name: Any, size: int) -> np.dtype:
 def array_at(
     address: int, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int]
 ) -> np.ndarray:
-    """`strides` count elements."""
+    """View the memory at `address` as an array. `strides` count elements."""
     if not all(shape):
         return np.empty(shape, dtype)
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    memory = host_view(address, (last + 1) * dtype.itemsize)
+    memory = cpu_view(address, (last + 1) * dtype.itemsize)
     return np.ndarray(shape, dtype, memory, strides=[it * dtype.itemsize for it in strides])
 
 
 def as_array(value: Any) -> Any:
-    """A tensor as an array, and anything else as it is. The array does not own the memory."""
+    """View a tensor as an array that does not own its memory. Return anything else unchanged."""
     if not is_tensor(value):
         return value
-    with as_they_are():
+    with without_torch_modes():
         if value.device.type != "cpu":
             raise LaunchError(f"expected a tensor on the CPU, found one on {value.device}")
         try:
@@ -66,7 +66,7 @@ def as_array(value: Any) -> Any:
 
 def storage_of(tensor: Any) -> np.ndarray:
     """All the bytes that a tensor is a view of."""
-    with as_they_are():
+    with without_torch_modes():
         storage = tensor.untyped_storage()
         return array_at(storage.data_ptr(), np.dtype(np.uint8), [storage.nbytes()], [1])
 
@@ -92,15 +92,15 @@ def mark_unwritten(array: Any) -> Any:
 
 
 def storages_at(addresses: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
-    """The memory of each live tensor that holds one of some numbers, or that such memory names.
+    """Find the storages of the live tensors that `addresses` point into, directly or via tables.
 
-    A kernel may be given tensors' addresses as integers, or in a table.
+    A kernel may be given tensors' addresses as integers, or in a tensor of integers.
     """
     torch = sys.modules.get("torch")
     if torch is None:
         return {}
     live: dict[int, Any] = {}
-    with as_they_are():
+    with without_torch_modes():
         for tensor in (it for it in gc.get_objects() if issubclass(type(it), torch.Tensor)):
             with contextlib.suppress(RuntimeError):
                 if tensor.device.type == "cpu" and tensor.untyped_storage().nbytes():

@@ -1,7 +1,8 @@
-"""Runs one schedule, and repeats it with one thing changed to learn whether that thing matters.
+"""Runs one schedule, and decides by trials whether its suspect loads are faults.
 
-A load that races, or that reads unwritten memory, is a fault only if its value reaches an output.
-And two results may differ by as much as the kernel's own rounding can move them.
+A *trial* repeats a run with one thing changed. A load that races, or that reads unwritten memory,
+is a fault only if a trial with other values changes an output. A *probe* is a trial with random
+rounding, which measures how far rounding can move a result.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from .engine import unwritten
 from .engine.changes import Changes
 from .engine.choices import Choices, choices_for
 from .engine.execution import Execution
-from .engine.grid import RunConfig, Stretch
+from .engine.grid import BufferRange, RunConfig
 from .engine.program import Program
 from .engine.racing_loads import RacingLoads, Substitution
 from .engine.rules import RuleError
@@ -29,7 +30,7 @@ from .outputs import differences, index_of
 
 _SPARE_STEPS = 2**16
 _FILLS = {"zeros": 0, "other bits": 0x5A5B}
-"""What unwritten memory holds in a trial, in each half word. The second is large in every type."""
+"""What each half word of unwritten memory holds in a trial. 0x5A5B is large in every type."""
 
 
 class Run:
@@ -54,7 +55,7 @@ class Run:
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
-        """In there, memory is as it was before this run."""
+        """A context in which memory is as it was before this run."""
         self.changes.keep()
         self.changes.undo()
         try:
@@ -63,7 +64,7 @@ class Run:
             self.changes.redo()
 
     def again(self, **changes: Any) -> Run:
-        """A trial, which prints nothing and is undone. Memory must be as it was before this run."""
+        """Run a trial silently, and undo it. Memory must be as it was before this run."""
         with contextlib.redirect_stdout(io.StringIO()):
             # Other values may make a loop endless, and that should show soon.
             max_steps = min(self.config.max_steps, 4 * self.grid.events.work + _SPARE_STEPS)
@@ -74,7 +75,7 @@ class Run:
         return trial
 
     def probe(self, number: int) -> Changes | None:
-        """What it gives with its floats rounded at random, unless that breaks a rule."""
+        """The results of this run with its floats rounded at random, or None if that fails."""
         while len(self._probes) <= number:
             jitter = 2 * len(self._probes) + 1 + 2**32 * abs(self.seed) % 2**63
             # Warps that store one value to one place now round it differently, and seem to race.
@@ -84,8 +85,8 @@ class Run:
         return self._probes[number]
 
 
-class Judge:
-    """Runs the schedules of one launch. It tries each suspect load only the first time."""
+class ScheduleRunner:
+    """Runs the schedules of one launch. Each suspect load gets its trials only once."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -101,7 +102,7 @@ class Judge:
         return run
 
     def _with_enough_workers(self, config: RunConfig, choices: Choices) -> Run:
-        """A few are far quicker than the most, unless blocks wait for ones that cannot start."""
+        """Run with few workers, which is quick, and again with `most_workers` if that hangs."""
         if config.most_workers <= config.workers:
             return Run(self._program, config, choices)
         run = Run(self._program, dataclasses.replace(config, max_steps=_SPARE_STEPS), choices)
@@ -131,17 +132,19 @@ class Judge:
         if reads.keys() <= self._reading_unwritten:
             return None
         self._reading_unwritten |= reads.keys()
-        firsts: dict[int, tuple[Stretch, list[tuple[Site, int]]]] = {}
+        firsts: dict[int, tuple[BufferRange, list[tuple[Site, int]]]] = {}
         for site, address in reads.items():
-            if (stretch := run.grid.nearest(address, site)) is not None:
-                own = firsts.setdefault(id(stretch), (stretch, []))[1]
+            if (buffer_range := run.grid.nearest(address, site)) is not None:
+                own = firsts.setdefault(id(buffer_range), (buffer_range, []))[1]
                 own.append((site or run.program.site, address))
         with run.undone():
             if len(firsts) > 1 and not _effect_of_filling(run, [it for it, _ in firsts.values()]):
                 return None
-            for stretch, ((site, address), *others) in firsts.values():
-                if effect := _effect_of_filling(run, [stretch]):
-                    place = f"{index_of(stretch.buffer, address)} of {stretch.buffer.name}"
+            for buffer_range, ((site, address), *others) in firsts.values():
+                if effect := _effect_of_filling(run, [buffer_range]):
+                    place = (
+                        f"{index_of(buffer_range.buffer, address)} of {buffer_range.buffer.name}"
+                    )
                     notes = {it.location: (it, "this reads such memory too") for it, _ in others}
                     notes.pop(site.location, None)
                     message = f"reads {place}, which nothing has written, and {effect}"
@@ -150,7 +153,7 @@ class Judge:
 
 
 def _do_loads_matter(run: Run, loads: RacingLoads, sites: set[Site]) -> bool:
-    """Let them read what was there at first, what is there at last, and what was never there."""
+    """Whether the outputs change if the loads at `sites` read the old, new or other values."""
     changes = run.changes
     pages: dict[int, list[tuple[int, int]]] = {}
     for page in changes.before:
@@ -173,9 +176,9 @@ def _do_loads_matter(run: Run, loads: RacingLoads, sites: set[Site]) -> bool:
     return False
 
 
-def _effect_of_filling(run: Run, stretches: list[Stretch]) -> str:
-    """What changes if their unwritten parts hold something else, if anything does."""
-    marked = [unwritten.units_of(it.start, it.end, it.buffer.mark_bytes) for it in stretches]
+def _effect_of_filling(run: Run, ranges: list[BufferRange]) -> str:
+    """Describe what changes if unwritten memory in these ranges holds other values, or give ""."""
+    marked = [unwritten.units_of(it.start, it.end, it.buffer.mark_bytes) for it in ranges]
     for name, half in _FILLS.items():
         try:
             for words, is_marked in marked:
@@ -193,6 +196,6 @@ def _effect_of_filling(run: Run, stretches: list[Stretch]) -> str:
         for difference in () if run.error else found:
             difference.allow_unwritten(half)
             if difference:
-                account = difference.account("as it is", f"if that memory holds {name}")
-                return f"what it finds reaches an output: {account}"
+                description = difference.describe("as it is", f"if that memory holds {name}")
+                return f"what it finds reaches an output: {description}"
     return ""

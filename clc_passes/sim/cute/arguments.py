@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import LaunchError
-from ..engine.cpu_memory import host_bytes
+from ..engine.cpu_memory import cpu_bytes
 
 
 class _Words:
-    """An argument, as CuTe DSL passes one on."""
+    """Raw bytes that CuTe DSL accepts as an argument."""
 
     def __init__(self, data: bytes) -> None:
         self._data = ctypes.create_string_buffer(data)
@@ -22,7 +22,7 @@ class _Words:
 
 
 def arrays_in(arguments: Sequence[Any]) -> dict[int, np.ndarray]:
-    """By position. A `cute.Tensor` counts as the bytes that it spans."""
+    """The array arguments, by position. A `cute.Tensor` gives the bytes that it spans."""
     arrays = {}
     for index, argument in enumerate(arguments):
         if isinstance(argument, np.ndarray):
@@ -32,12 +32,14 @@ def arrays_in(arguments: Sequence[Any]) -> dict[int, np.ndarray]:
                 raise LaunchError(f"argument {index} is on a GPU; make it from a NumPy array")
             last = sum((n - 1) * it for n, it in zip(argument.shape, argument.stride, strict=True))
             size = ((last + 1) * argument.element_type.width + 7) // 8
-            arrays[index] = host_bytes(argument.data_ptr, max(size, 0))
+            arrays[index] = cpu_bytes(argument.data_ptr, max(size, 0))
     return arrays
 
 
 def packed(function: Any, arguments: Sequence[Any], types: list[str]) -> tuple[list[Any], Any]:
-    """The address of a value of each of `types`, and what keeps them alive."""
+    """Return the addresses of the arguments, one for each of `types`, and the objects that own
+    them.
+    """
     parameters = function.execution_args.signature.parameters
     streams = [name for name, it in parameters.items() if "stream" in str(it.annotation).lower()]
     names = [it for it in parameters if it not in streams or len(arguments) == len(parameters)]
@@ -68,7 +70,7 @@ def _count(value: Any) -> int:
 
 
 def _words(name: str, array: np.ndarray, type_: str) -> _Words:
-    """A pointer, or a tensor whose layout is static or wholly dynamic."""
+    """Pack an array as a pointer, or as a tensor whose layout is static or wholly dynamic."""
     if "ptr" not in type_:
         raise LaunchError(f"argument '{name}' is no pointer or tensor; pass a number")
     widths = re.findall(r"\bi(32|64)\b", type_)

@@ -6,9 +6,9 @@ from ...errors import LaunchError
 from ..models.tensor_maps import CHUNK, MAP_BYTES, MAX_BOX, MAX_RANK, code_of, encoded
 
 _CODES_IN_PTX = {8: 9, 9: 10, 10: 8}
-"""Where the driver numbers an element type otherwise: f64, bf16, and f32 that flushes."""
+"""PTX's codes for the types that the driver numbers differently: f64, bf16, and flushed f32."""
 _WIDEST_SWIZZLE = 3
-"""The driver's later modes are this one with other atoms."""
+"""The driver's higher modes are this 128-byte swizzle with larger atoms."""
 
 
 def encode_tiled(result: int, *words: int) -> None:

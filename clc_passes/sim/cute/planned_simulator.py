@@ -1,4 +1,4 @@
-"""Runs a kernel whose plan is set up by host code, which has been run beforehand."""
+"""Runs a CuTe DSL kernel with the arguments that its host code passed, for each way to cut."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from ..ptx_simulator import PtxSimulator
 from ..simulator import Simulator
 
 WHOLE, CHOSEN, FORCED = FORMS = "whole", "chosen", "forced"
-"""With no plan, with the cuts that the library chooses, and with some cuts forced."""
+"""The forms of a launch: with no plan, with the library's cuts, and with forced cuts."""
 
 
 class Call(NamedTuple):
@@ -20,7 +20,7 @@ class Call(NamedTuple):
 
 
 class PlannedSimulator(Simulator):
-    """It takes no arguments: each form's call has its own."""
+    """A simulator that takes no arguments, since each form's recorded call has them."""
 
     def __init__(self, calls: Mapping[str, Call]) -> None:
         self._calls, own = calls, calls[CHOSEN].simulator

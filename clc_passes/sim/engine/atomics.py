@@ -29,7 +29,7 @@ class Access(Site):
 
     @property
     def is_poll(self) -> bool:
-        """Whether the thread learns from it what others have done."""
+        """Whether this is an atomic whose result is used, so that it may observe other threads."""
         return self.is_atomic and self.result_is_used
 
 
@@ -46,7 +46,7 @@ class ReleaseSequence:
         self._last_releaser: tuple[int, int] | None = None
 
     def take(self, thread: Thread, site: Access) -> None:
-        """An atomic has read the address."""
+        """Let an atomic read acquire what has been released here."""
         cluster = thread.cluster
         far = View(View.blank(0).times, self._far) if self._far else None
         views = self._near.get(thread.block), self._near.get(cluster), far
@@ -58,7 +58,7 @@ class ReleaseSequence:
                 Publication(cluster, view).observe(thread, scope)
 
     def give(self, thread: Thread, site: Access) -> None:
-        """An atomic has written the address."""
+        """Record what an atomic write releases."""
         cluster, releaser = thread.cluster, (thread.cluster.key, thread.agent)
         if not site.is_update and releaser != self._last_releaser:
             self._near.clear()

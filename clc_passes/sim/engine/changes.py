@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .cpu_memory import host_bytes, host_view
+from .cpu_memory import cpu_bytes, cpu_view
 
 Bounds: TypeAlias = tuple[int, int]
 
 
 class Changes:
-    """Holds only the pages that the run has touched."""
+    """The contents before and after a run of the pages that it has touched."""
 
     def __init__(self) -> None:
         self.before: dict[Bounds, bytes] = {}
@@ -22,14 +22,14 @@ class Changes:
     def save(self, start: int, end: int, owner: object) -> None:
         """Note what some bytes hold at first. `owner` keeps them alive."""
         if (start, end) not in self.before:
-            self.before[start, end] = host_view(start, end - start).tobytes()
+            self.before[start, end] = cpu_view(start, end - start).tobytes()
             self._owners[id(owner)] = owner
 
     def after(self, bounds: Bounds) -> bytes:
         """What some of the saved bytes held when the run ended."""
         if self._after is not None:
             return self._after[bounds]
-        return host_view(bounds[0], bounds[1] - bounds[0]).tobytes()
+        return cpu_view(bounds[0], bounds[1] - bounds[0]).tobytes()
 
     def keep(self) -> None:
         """Copy the results, which can then be read and redone after an `undo`."""
@@ -49,4 +49,4 @@ class Changes:
 
 def _write(contents: dict[Bounds, bytes]) -> None:
     for (start, end), data in contents.items():
-        host_bytes(start, end - start)[:] = np.frombuffer(data, np.uint8)
+        cpu_bytes(start, end - start)[:] = np.frombuffer(data, np.uint8)

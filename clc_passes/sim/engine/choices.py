@@ -9,7 +9,7 @@ _CYCLES = 30.0
 """A typical warp's time between two synchronising ops."""
 _LAGS = (4, 30, 200)
 SLOWEST_PACE = max(_LAGS) ** 2
-"""Of a slow warp in a slow block."""
+"""The pace of a slow warp in a slow block."""
 
 
 class Choices(Protocol):
@@ -21,7 +21,7 @@ class Choices(Protocol):
 
     @property
     def seed(self) -> int:
-        """What replays the choices made so far."""
+        """The seed that replays the choices made so far."""
 
     def pace(self) -> float:
         """How slow a new block or warp is."""
@@ -43,9 +43,9 @@ class Choices(Protocol):
 
 
 class SeededChoices:
-    """Each seed has a character: even or lopsided warps, and instant or late transfers.
+    """Random choices. The seed also picks how uneven the warps are, and how slow transfers are.
 
-    The default seed is calm, so that a timeline of it shows the kernel rather than the stragglers.
+    Seed 0 has no slow warps, so that its timeline shows the kernel's own imbalance.
     """
 
     is_enumerated = False
@@ -82,10 +82,11 @@ class SeededChoices:
 
 
 class EnumeratedChoices:
-    """One path through the tree of choices. Its seed is negative, and spells the path.
+    """One path through the tree of all choices. Its seed is negative, and encodes the path.
 
-    Warps take turns in a fixed order, since the checks within a cluster rest on happens-before.
-    What clusters contend for waits until nothing else can run, and is then chosen among.
+    Warps take turns in a fixed order, since checks within a cluster use happens-before and need no
+    other order. Where clusters compete, they wait until nothing else can run, and then one is
+    chosen.
     """
 
     is_enumerated = True

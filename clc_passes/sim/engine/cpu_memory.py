@@ -1,4 +1,4 @@
-"""Windows on the host's memory."""
+"""Views of this process's memory, by address."""
 
 import ctypes
 
@@ -7,10 +7,10 @@ import numpy as np
 _EVERYTHING = memoryview((ctypes.c_uint8 * 2**62).from_address(0)).cast("B")
 
 
-def host_view(address: int, size: int) -> memoryview:
-    """A writable window on memory that has been checked."""
+def cpu_view(address: int, size: int) -> memoryview:
+    """A writable view of memory. The caller must have checked the bounds."""
     return _EVERYTHING[address : address + size]
 
 
-def host_bytes(address: int, size: int) -> np.ndarray:
+def cpu_bytes(address: int, size: int) -> np.ndarray:
     return np.frombuffer(_EVERYTHING[address : address + size], np.uint8)

@@ -1,4 +1,4 @@
-"""Simulated time: what is due when, and in which order rivals get their way."""
+"""The event loop: it keeps simulated time, and orders the actions that clusters compete for."""
 
 import heapq
 import itertools
@@ -16,23 +16,23 @@ Action: TypeAlias = Callable[[], None]
 _FEWEST_IDLE_POLLS, _MOST_IDLE_POLLS, _STEPS_PER_IDLE_POLL = 1000, 10_000, 200
 """How many waits may fail with nothing else to run, before that counts as a deadlock."""
 _POLLS_PER_ROUND = 100
-"""The most that one round counts for, so that in a large block each thread gets its tries."""
-_STEPS_PER_ROUND, _PATIENCE = 256, 64
+"""The most failed waits that one round counts, so that a large block is not called stuck early."""
+_STEPS_PER_ROUND, _COUNTED_LOOP_ALLOWANCE = 256, 64
 _INSTRUCTIONS_PER_STEP = 128
 _EAGER_TRIES = 2
 _TURNS_PER_CONTENTION = 2**14
-"""How long contenders are held back at most, since others may be spinning on them."""
+"""The most turns for which competing actions are held back, since others may spin on them."""
 
 
 class TakesTurns(Protocol):
-    """A warp."""
+    """What the event loop needs of a warp."""
 
     pace: float
     busy_until: float
 
 
 class Poller(Protocol):
-    """A thread."""
+    """What the event loop needs of a waiting thread."""
 
     def wake(self) -> None: ...
 
@@ -44,15 +44,17 @@ class EventLoop:
         self.meter = Meter()
         self.now = 0.0
         self.suspend = getcurrent().switch
-        """Called by a thread, to sleep."""
+        """A thread calls this to sleep."""
         self.pollers: dict[Poller, None] = {}
         """Threads asleep in a wait that may also time out."""
         self.looping_waits: set[Site] = set()
         self.steps = 0
         self.idle_rounds = 0
-        """The meter's rounds since the last progress."""
+        """The iterations of unbounded loops since the last progress."""
         self.was_hurried = False
-        """Whether a contender was let go while others could still have joined it."""
+        """Whether a competing action ran before all others were known, so that orders may be
+        missed.
+        """
         self._last_progress = self._idle_polls = 0
         self._events: list[tuple[float, int, Any]] = []
         self._order = itertools.count()
@@ -64,7 +66,7 @@ class EventLoop:
 
     @property
     def work(self) -> int:
-        """The cost of the run so far, in steps. It also counts what shows no endless loop."""
+        """The run's cost so far. Unlike `steps`, it includes arithmetic and copies."""
         meter = self.meter
         return int(self.steps + meter.instructions // _INSTRUCTIONS_PER_STEP + meter.cells // 4)
 
@@ -72,14 +74,17 @@ class EventLoop:
     def is_stalled(self) -> bool:
         """Whether too many steps have passed without progress.
 
-        Loops that count to a bound end by themselves, so work that is nearly all theirs gets more.
+        Counted loops end by themselves, so the limit is higher if nearly all the work is theirs.
         """
         is_counting = self.idle_rounds <= self.max_steps // _STEPS_PER_ROUND
-        return self.steps - self._last_progress > self.max_steps * (_PATIENCE if is_counting else 1)
+        return self.steps - self._last_progress > self.max_steps * (
+            _COUNTED_LOOP_ALLOWANCE if is_counting else 1
+        )
 
     def enqueue(self, warp: TakesTurns) -> None:
         """Give a warp a turn soon."""
-        # Warps that spin on a straggler must not use up the steps, so in the end all are slow.
+        # After long without progress, slow all warps down, so that those which spin on a slow one
+        # do not use up the steps.
         is_suspect = self.steps - self._last_progress > self.max_steps // 4
         time = self.now + self.choices.delay(SLOWEST_PACE if is_suspect else warp.pace)
         heapq.heappush(self._events, (time, next(self._order), warp))
@@ -90,21 +95,21 @@ class EventLoop:
         heapq.heappush(self._events, (time, next(self._order), action))
 
     def contend(self, action: Action, is_moot: Callable[[], bool] | None = None) -> None:
-        """Do something whose order among clusters matters, unless `is_moot` says so by then."""
+        """Schedule an action that clusters compete for. `is_moot` says when order is irrelevant."""
         if self.choices.is_enumerated:
             self._contenders.append((action, is_moot))
         else:
             self.later(action)
 
     def retry(self, action: Action, failures: int) -> None:
-        """`contend` again. The wait doubles, so that spinning on a straggler takes few steps."""
+        """`contend` again. The wait doubles each time, so that spinning takes few steps."""
         if self.choices.is_enumerated or failures < _EAGER_TRIES:
             self.contend(action)
         else:
             self.later(action, self.choices.delay(min(2 ** min(failures, 30), SLOWEST_PACE)))
 
     def progress(self) -> None:
-        """Note something that can only happen a finite number of times."""
+        """Record progress: an event that can happen only a finite number of times."""
         self._last_progress, self._idle_polls, self.idle_rounds = self.steps, 0, 0
 
     def run(self, take_turn: Callable[[Any], None]) -> None:

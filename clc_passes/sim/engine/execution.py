@@ -8,9 +8,9 @@ from .events import EventLoop
 from .global_races import prepare_trial
 from .grid import Grid, RunConfig
 from .program import Program
-from .races import check_exit
 from .rules import RuleError
 from .shared import SharedMemory
+from .shared_races import check_exit
 from .sites import Site
 from .threads import Cluster, Thread, describe
 
@@ -49,7 +49,7 @@ class Execution:
             self.grid.history.forget_stamps()
 
     def placed(self, error: RuleError) -> RuleError:
-        """With the seed and the warnings of this run."""
+        """Add this run's seed and warnings to an error."""
         error.seed = self.events.choices.seed
         error.warnings = tuple(self.grid.warnings.values())
         return error
@@ -91,8 +91,8 @@ class Execution:
         del self._resident[cluster.slot]
         self.grid.slot_times[cluster.slot] = cluster.time
         self._refill(cluster.slot)
-        cluster.parts[SharedMemory].dismantle()
-        cluster.dismantle()
+        cluster.parts[SharedMemory].break_cycles()
+        cluster.break_cycles()
 
     def _check_end(self) -> None:
         threads = (thread for cluster in self._resident.values() for thread in cluster.threads())
@@ -114,7 +114,7 @@ def _deadlock(threads: list[Thread]) -> RuleError:
     for thread in threads:
         assert thread.site is not None
         groups.setdefault(thread.site, []).append(thread)
-    # Those at a plain barrier are most often waiting for those at an mbarrier.
+    # Report mbarriers first, since threads at a plain barrier usually wait for those.
     first, *others = sorted(groups, key=lambda site: "mbarrier" not in site.name)
     notes = [(site, f"{describe(groups[site])} at '{site}'") for site in others]
     notes += [

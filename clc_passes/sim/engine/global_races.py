@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .atomics import Access, ReleaseSequence, may_release
-from .cpu_memory import host_view
+from .cpu_memory import cpu_view
 from .grid import Grid
 from .meter import SITES
 from .ordering import GLOBAL, Others, Scope
@@ -34,14 +34,14 @@ _CONTESTED = WRITES | THREADS - 1 << THREAD_SHIFT
 
 
 class Sequences(dict[int, tuple[int, ReleaseSequence]]):
-    """By address, each with the stamp of the plain write that it follows."""
+    """The release sequences by address, each with the stamp of the plain write before it."""
 
 
 class BulkWrites(Counter[int]):
     """The stamps of the bulk stores whose writes nobody has waited for."""
 
 
-class _Suspect(NamedTuple):
+class _RacingStore(NamedTuple):
     """A store that races, which is harmless if it changes nothing."""
 
     shadow: Shadow
@@ -104,8 +104,10 @@ def touch(
                     _report_unlanded(thread, site, page.address_of(at), row[0])
                 last, following = row, _recorded(thread, stamp, row, observes)
             if rivals and is_store:
-                before = host_view(page.address_of(at), 1 << page.shift).tobytes()
-                thread.suspects += (_Suspect(shadow, page.address_of(at), stamp, rivals, before),)
+                before = cpu_view(page.address_of(at), 1 << page.shift).tobytes()
+                thread.racing_stores += (
+                    _RacingStore(shadow, page.address_of(at), stamp, rivals, before),
+                )
                 continue
             for rival in rivals:
                 _report(thread, site, page.address_of(at), 1 << page.shift, stamp, rival)
@@ -113,10 +115,10 @@ def touch(
 
 
 def check_store(thread: Thread, site: Site) -> None:
-    """Judge a store that has been carried out. One that changed nothing counts as a read."""
-    suspects, thread.suspects = thread.suspects, ()
-    for shadow, address, stamp, rivals, before in suspects:
-        is_change = host_view(address, len(before)) != before
+    """Check a store that has been carried out. One that changed nothing counts as a read."""
+    racing_stores, thread.racing_stores = thread.racing_stores, ()
+    for shadow, address, stamp, rivals, before in racing_stores:
+        is_change = cpu_view(address, len(before)) != before
         for rival in rivals if is_change else ():
             _report(thread, site, address, len(before), stamp, rival)
         if not is_change and not _is_one_op_of_warp(thread, stamp, rivals[0]):
@@ -134,7 +136,7 @@ def _rewrite(thread: Thread, page: Page, at: int, stamp: int) -> None:
 
 
 def begin_bulk_write(transfer: Transfer) -> None:
-    """Note a store that has just stamped its bytes, though it writes them later."""
+    """Record a bulk store that has stamped its bytes, but has yet to write them."""
     thread, tag = transfer.issuer, tag_of(transfer.site, True, None)
     transfer.stamp = tag | thread.number << THREAD_SHIFT | thread.cluster.time << TIME_SHIFT
     thread.cluster.grid.parts[BulkWrites][transfer.stamp] += 1
@@ -171,7 +173,7 @@ def _number(stamp: int) -> int:
 
 
 def _agent(thread: Thread, stamp: int) -> int | None:
-    """Who made the stamp, if that is a thread of the same cluster."""
+    """The number of the thread that made the stamp, if it is in the same cluster."""
     cluster = thread.cluster
     agent = _number(stamp) - cluster.first_number
     is_near = 0 <= agent < cluster.threads_count and stamp >> TIME_SHIFT >= cluster.start
@@ -179,7 +181,7 @@ def _agent(thread: Thread, stamp: int) -> int | None:
 
 
 def _distance(thread: Thread, stamp: int) -> int:
-    """From 0 for no access or the thread's own, to 3 for one from another cluster."""
+    """The distance to a stamp's thread: 0 for none or itself, 1 warp, 2 cluster, 3 beyond."""
     if _agent(thread, stamp) is None:
         return 3 * bool(stamp)
     unlike = _number(stamp) ^ thread.number
@@ -187,7 +189,7 @@ def _distance(thread: Thread, stamp: int) -> int:
 
 
 def _recorded(thread: Thread, stamp: int, row: Sequence[int], observes: bool) -> tuple[int, ...]:
-    """A granule's stamps after an access. The spare one prefers the access from farthest away."""
+    """A granule's stamps after an access. The third keeps the access of the most distant thread."""
     if stamp & (WRITES | STRENGTH) == WRITES:
         return stamp, 0, 0
     write, latest, spare = row
@@ -255,7 +257,7 @@ def _error(thread: Thread, site: Site, address: int, stamp: int, rival: int) -> 
     why = ", since a scope leaves one of them out" if stamp & STRENGTH and rival & STRENGTH else ""
     agent = _agent(thread, rival)
     is_in_block = agent is not None and agent // thread.block.size == thread.block.rank
-    message, notes = _account(thread, address, stamp, rival, why)
+    message, notes = _describe_race(thread, address, stamp, rival, why)
     case = ""
     if is_in_block:
         case = "one store" if [it for it, _ in notes] == [site] else "in a block"
@@ -265,10 +267,10 @@ def _error(thread: Thread, site: Site, address: int, stamp: int, rival: int) -> 
 def _warn(thread: Thread, site: Site, address: int, stamp: int, rival: int, why: str) -> None:
     warnings = thread.cluster.grid.warnings
     if warnings.is_new("benign-race", site):
-        warnings.add("benign-race", site, *_account(thread, address, stamp, rival, why))
+        warnings.add("benign-race", site, *_describe_race(thread, address, stamp, rival, why))
 
 
-def _account(
+def _describe_race(
     thread: Thread, address: int, stamp: int, rival: int, why: str
 ) -> tuple[str, list[tuple[Site, str]]]:
     grid = thread.cluster.grid

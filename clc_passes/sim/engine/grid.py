@@ -1,4 +1,4 @@
-"""What all clusters of a run share: their shapes, their memory, and who is yet to start."""
+"""The state that all clusters of a run share: shapes, memory, and the clusters yet to start."""
 
 import bisect
 import math
@@ -53,16 +53,18 @@ class RunConfig:
     is_thorough: bool = False
     """Whether shared memory is checked in every block, however long that takes."""
     most_workers: int = 0
-    """A run whose blocks wait in vain for others to start is repeated with so many, if more."""
+    """If blocks wait for others that cannot start, the run is repeated with this many workers."""
     has_replicas: bool = False
-    """Whether several threads hold each value and store it to one place in shared memory, as in
-    Triton. Each rounds it in its own way, so the copies may differ."""
+    """Whether several threads may store copies of one value to one place in shared memory.
+
+    Triton's do. Each rounds in its own order, so the copies may differ.
+    """
     substitution: Substitution | None = None
     jitter: int = 0
     """If not 0, floats are rounded up or down at random, and this is the seed."""
 
 
-class Stretch(NamedTuple):
+class BufferRange(NamedTuple):
     buffer: Buffer
     start: int
     end: int
@@ -70,16 +72,16 @@ class Stretch(NamedTuple):
 
 
 class Pointers(NamedTuple):
-    """What a front end knows of where addresses come from: the values of pointer parameters."""
+    """Which pointer parameters each address derives from, as far as a front end can tell."""
 
     origins: Mapping[Site, frozenset[int]] = {}
-    """Of the ops whose address can come from no other place."""
+    """For each op whose address can only derive from parameters, the values of those."""
     written: frozenset[int] | None = None
-    """The origins of all writes, if they are known."""
+    """The values of the parameters that the kernel may write through, if all are known."""
 
 
 class Tenant(NamedTuple):
-    """A cluster that has started. Its logical time goes on from the last one's in its slot."""
+    """A cluster that occupies a slot. Its logical time continues from that of the previous one."""
 
     start: int
     key: int
@@ -102,7 +104,7 @@ def _check_size(config: RunConfig, written: list[Buffer]) -> None:
 
 
 class Grid:
-    """Clusters start in any order, unless `in_order`: then as on a GPU, with x the fastest."""
+    """The state of one run. Clusters start in any order, unless `in_order` is set."""
 
     def __init__(
         self,
@@ -132,24 +134,26 @@ class Grid:
         _check_size(config, [it for it, own in zip(buffers, may_change, strict=True) if own])
         shadows = shadows_for(buffers, may_change, self.history)
         self.buffers = [
-            Stretch(it, *it.bounds, own) for it, own in zip(buffers, shadows, strict=True)
+            BufferRange(it, *it.bounds, own) for it, own in zip(buffers, shadows, strict=True)
         ]
-        self._by_origins: dict[frozenset[int] | None, list[Stretch]] = {None: self.buffers}
+        self._by_origins: dict[frozenset[int] | None, list[BufferRange]] = {None: self.buffers}
         self.sites, self.warnings, self.parts = sites, Warnings(config.waived), Parts()
         self.racing_loads: RacingLoads | None = None
-        """If None, a load that races is an error, whatever becomes of its value."""
+        """The racing loads that await a trial. If this is None, each such load is an error at once.
+        """
         events.meter.ignores_races = "global-race" in config.waived
         events.meter.jitter = config.jitter
         self.finds_races = not (events.meter.ignores_races or config.substitution)
         self.is_unusual: Callable[..., bool] = lambda *_: True
         """Checks an access natively, and says whether the engine must still look at it."""
         self.unwatched = 0
-        """The clusters whose shared memory was not checked from start to end."""
+        """How many clusters had their shared memory checked only in part, or not at all."""
         self._shared_storage: dict[int, np.ndarray] = {}
         self.published: dict[int, np.ndarray] = {}
         """For each cluster's key, what its threads have released to the whole device."""
         self.causes: dict[str, tuple[Site, str]] = {}
-        """Why outputs may vary: an op of each kind, "atomic", "undefined" or "placement"."""
+        """For each cause of varying outputs ("atomic", "undefined", "placement"), an op and a note.
+        """
         self.slot_times = [0] * self.slots
         """The logical time at which each slot's last cluster exited."""
         self._tenants: list[list[Tenant]] = [[] for _ in range(self.slots)]
@@ -162,12 +166,12 @@ class Grid:
         return not self.pending
 
     def fail(self, error: RuleError) -> None:
-        """Raise the error of a rule that the run could go on from, unless it is waived."""
+        """Raise an error unless its rule is waived."""
         if error.rule not in self.config.waived:
             raise error
 
-    def buffers_of(self, site: Site) -> list[Stretch]:
-        """Those that an op may touch: a pointer belongs to the argument that it came from."""
+    def buffers_of(self, site: Site) -> list[BufferRange]:
+        """The buffers that an op may touch. A pointer belongs to the argument that it came from."""
         origins = self._origins.get(site)
         if origins not in self._by_origins:
             own = [it for it in self.buffers if it.buffer.owns_any(origins or ())]
@@ -195,12 +199,10 @@ class Grid:
         tenants = self._tenants[slot]
         return tenants[bisect.bisect_left(tenants, (time + 1,)) - 1]
 
-    def nearest(self, address: int, site: Site | None = None) -> Stretch | None:
-        stretches = self.buffers if site is None else self.buffers_of(site)
-        found = min(
-            stretches, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None
-        )
-        is_far = stretches is self.buffers and found and abs(address - found.start) > 2**36
+    def nearest(self, address: int, site: Site | None = None) -> BufferRange | None:
+        ranges = self.buffers if site is None else self.buffers_of(site)
+        found = min(ranges, key=lambda it: max(it[1] - address, address - it[2] + 1), default=None)
+        is_far = ranges is self.buffers and found and abs(address - found.start) > 2**36
         return None if is_far else found
 
     def place_of(self, address: int, site: Site | None = None) -> str:
@@ -221,7 +223,7 @@ class Grid:
         return x * self.cluster[0], y * self.cluster[1], z * self.cluster[2]
 
     def _scattered(self) -> Iterator[int]:
-        """Each cluster's number once: in order, or by a random stride."""
+        """Yield each cluster's number once, in order or by a random stride."""
         count, choices = self.pending, self.events.choices
         start, stride = 0, 1
         if count > _CANDIDATES and not choices.is_enumerated and choices.happens(0.75):

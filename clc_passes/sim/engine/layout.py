@@ -17,7 +17,7 @@ _SHARED_SPACE = 3
 _MAX_PRIVATE_BYTES = 512 * 1024
 GARBAGE = 0x7FFF
 _GAP = 1024
-"""Between shared variables, so that an overrun of one does not land in the next."""
+"""The gap between shared variables, so that an overrun of one does not land in the next."""
 
 
 def garbage(size: int) -> np.ndarray:
@@ -48,7 +48,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A stretch of global memory."""
+    """A named array in global memory."""
 
     name: str
     array: np.ndarray
@@ -56,7 +56,7 @@ class Buffer:
     """Whether the previous kernel may be writing it until `griddepcontrol.wait`."""
     is_private: bool = False
     is_argument: bool = True
-    """If not, the kernel may be given the address of any part of it."""
+    """Whether the kernel gets its first address. If not, it may get the address of any part."""
 
     def owns_any(self, pointers: Iterable[int]) -> bool:
         start, end = self.bounds
@@ -75,7 +75,10 @@ class Buffer:
 
     @cached_property
     def mark_bytes(self) -> int:
-        """How many bytes must bear the mark to be unwritten. In most types two may be data."""
+        """How many bytes in a row must hold the mark to count as unwritten, or 0 if none can.
+
+        Two are enough only in 16-bit floats. In other types they may be real data.
+        """
         if self.is_private or not self.array.flags.writeable:
             return 0
         return 2 if self.array.dtype.name.endswith("float16") else 4
@@ -120,7 +123,7 @@ class Layout:
         if variable.size == 0:
             return _SHARED_SPACE, _GAP
         last = self.spans[-1]
-        # A stated alignment is met and no more, so that one that is too small shows.
+        # Align a variable no better than it asks, so that too small an alignment shows.
         offset = _round_up(last.offset + last.size + _GAP, _GAP) + (variable.alignment or 0) % _GAP
         self.spans.append(Span(f"@{variable.name}", offset, variable.size))
         return _SHARED_SPACE, offset

@@ -1,4 +1,4 @@
-"""Checks loads, stores and atomics, and gives each the host address to really use."""
+"""Checks loads, stores and atomics, and maps each to an address in this process."""
 
 import ctypes
 import math
@@ -7,19 +7,19 @@ import numpy as np
 
 from . import unwritten
 from .atomics import Access
-from .cpu_memory import host_view
+from .cpu_memory import cpu_view
 from .global_races import access_global, check_store, tag_of, touch
-from .grid import Grid, Stretch
+from .grid import BufferRange, Grid
 from .layout import PRIVATE_SPACE
 from .ordering import Scope
-from .races import access_shared
 from .rules import RuleError
 from .shared import GLOBAL_SPACE, RANK_SHIFT, SHARED_SPACES, SHARED_WINDOW
+from .shared_races import access_shared
 from .sites import Site
 from .threads import Thread
 
-_PATIENT_POLLS, _STEPS_OF_VAIN_POLL = 64, 32
-"""A poll that has failed so often counts for more, so that a hang shows in seconds."""
+_PATIENT_POLLS, _STEPS_PER_FAILED_POLL = 64, 32
+"""After this many failures, a poll counts as this many steps, so that a hang shows in seconds."""
 
 
 def variable_address(thread: Thread, site: Site, number: int) -> int:
@@ -51,7 +51,7 @@ def access_memory(
         thread.sleep(site)
     grid = thread.cluster.grid
     if (found := _locate(thread, site, address, size, site.alignment, site.writes)) is None:
-        return _nowhere(thread, size)
+        return _scratch_address(thread, size)
     if found.shadow:
         access_global(thread, site, found.shadow, address, size)
     if site.is_update or not site.writes:
@@ -60,7 +60,7 @@ def access_memory(
         poll = address, ctypes.string_at(address, size)
         thread.failed_polls = thread.failed_polls + 1 if poll == thread.last_poll else 0
         thread.last_poll = poll
-        grid.events.steps += _STEPS_OF_VAIN_POLL * (thread.failed_polls > _PATIENT_POLLS)
+        grid.events.steps += _STEPS_PER_FAILED_POLL * (thread.failed_polls > _PATIENT_POLLS)
     if grid.config.substitution:
         reader = thread.cluster.first_block, thread.agent
         return grid.config.substitution.source(site, reader, thread.number, address, size)
@@ -68,22 +68,22 @@ def access_memory(
 
 
 def store_words(thread: Thread, site: Access, address: int, size: int, *words: int) -> int:
-    """Check a store and carry it out. Returns the host's address."""
+    """Check a store and carry it out. Returns the CPU address."""
     stored = words[0] if size <= 8 else sum(it << 64 * index for index, it in enumerate(words))
-    host = access_memory(thread, site, address, size, stored)
-    host_view(host, size)[:] = stored.to_bytes(size, "little")
-    if thread.suspects:
+    cpu_address = access_memory(thread, site, address, size, stored)
+    cpu_view(cpu_address, size)[:] = stored.to_bytes(size, "little")
+    if thread.racing_stores:
         check_store(thread, site)
-    return host
+    return cpu_address
 
 
-class _Nowhere(dict[int, np.ndarray]):
-    """What stray accesses use in the place of memory, by their size."""
+class _ScratchBuffers(dict[int, np.ndarray]):
+    """The memory that out-of-bounds accesses use when that rule is waived, by size."""
 
 
-def _nowhere(thread: Thread, size: int) -> int:
+def _scratch_address(thread: Thread, size: int) -> int:
     """Where `out-of-bounds` is waived, a stray load gives zeros and a stray store is dropped."""
-    room = thread.cluster.grid.parts[_Nowhere].setdefault(size, np.zeros(size, np.uint8))
+    room = thread.cluster.grid.parts[_ScratchBuffers].setdefault(size, np.zeros(size, np.uint8))
     room[:] = 0
     return int(room.ctypes.data)
 
@@ -129,7 +129,7 @@ def check_global(
     if not grid.is_unusual(site, thread.number, address % 2**64, size, alignment - 1, tag):
         return address
     if (found := _locate(thread, site, address, size, alignment, writes)) is None:
-        return _nowhere(thread, size)
+        return _scratch_address(thread, size)
     if found.shadow:
         touch(thread, site, found.shadow, address, size, tag)
     if scope is not None or not writes:
@@ -139,7 +139,7 @@ def check_global(
 
 def _locate(
     thread: Thread, site: Site, address: int, size: int, alignment: int, writes: bool
-) -> Stretch | None:
+) -> BufferRange | None:
     grid = thread.cluster.grid
     grid.events.meter.touch(address)
     verb = "writes" if writes else "reads"
@@ -164,7 +164,7 @@ def _locate(
 
 
 def _why_outside(grid: Grid, site: Site, address: int, size: int) -> tuple[str, str]:
-    """The end of the message, and the case of the rule."""
+    """Explain an out-of-bounds access. Returns the end of the message, and the rule's case."""
     own = grid.nearest(address, site)
     for unit in (own.buffer.array.itemsize, 1) if own else ():
         assert own is not None

@@ -4,7 +4,7 @@ import ctypes
 
 LINE_SHIFT, LINES = 8, 2**18
 ITERATIONS_PER_TICK, COUNTED_ITERATIONS_PER_TICK = 512, 2**16
-"""How often a loop lets other threads run, and how often if it counts to a bound."""
+"""The iterations after which a loop lets other threads run: an unbounded one, and a counted one."""
 SITES = 2**11
 """How many ops that touch global memory can be told apart."""
 
@@ -15,16 +15,16 @@ class Meter(ctypes.Structure):
     _fields_ = (
         ("iterations", ctypes.c_uint64),
         ("calls", ctypes.c_uint64),
-        ("new_lines", ctypes.c_uint64),  # Of global memory, touched for the first time.
-        ("rounds", ctypes.c_uint64),  # The iterations of loops that count to no bound.
-        ("instructions", ctypes.c_uint64),  # Of PTX, each for a whole warp, in the whole run.
-        ("cells", ctypes.c_uint64),  # Of shared memory, that transfers were checked against.
-        # What native code stamps an access with: facts of the cluster whose turn it is.
+        ("new_lines", ctypes.c_uint64),  # Lines of global memory that were first touched.
+        ("rounds", ctypes.c_uint64),  # The iterations of unbounded loops.
+        ("instructions", ctypes.c_uint64),  # PTX instructions of whole warps, in the whole run.
+        ("cells", ctypes.c_uint64),  # Cells of shared memory that transfers have checked.
+        # Facts of the running cluster, with which native code stamps each access.
         ("time", ctypes.c_uint64),
         ("start", ctypes.c_uint64),
         ("first_number", ctypes.c_uint64),
         ("threads", ctypes.c_uint64),
-        ("has_releases", ctypes.c_uint64),  # From then on the engine must see every atomic.
+        ("has_releases", ctypes.c_uint64),  # Once set, the engine must see every atomic.
         ("ignores_races", ctypes.c_uint64),
         ("jitter", ctypes.c_uint64),  # If not 0, the state of the random direction of rounding.
         ("read_unwritten", ctypes.c_uint64),

@@ -1,9 +1,10 @@
 """Happens-before, as vector clocks that threads share until they differ.
 
 An *agent* is a thread, an mbarrier, or one thread's queue of copies. Every access is stamped with
-its cluster's logical time, which moves on at each release. A view holds, for each agent of the
-cluster, the time up to which its doings are known in five senses. Of other clusters it holds only
-the sense `GLOBAL`, and only of those that it has heard from.
+its cluster's logical time, which advances at each release. A *view* is a vector clock: for each
+agent of the cluster, the time up to which its accesses are ordered before the thread. It has a row
+for each of the five kinds of order below, called *senses*. For other clusters it holds only
+`GLOBAL`, and only once they have synchronised with this one.
 """
 
 from __future__ import annotations
@@ -17,20 +18,20 @@ import numpy as np
 from .meter import Meter
 
 VISIBLE = 0
-"""Its accesses to shared memory are ordered by a release and an acquire."""
+"""The agent's accesses to shared memory are ordered by a release and an acquire."""
 GLOBAL = 1
-"""So are those to global memory. A fence that is restricted to shared memory leaves this out."""
+"""Its accesses to global memory are ordered too. A fence for shared memory alone omits this."""
 FENCED = 2
-"""Ordered before what the async proxy does next."""
+"""Its accesses are ordered before what the async proxy does next."""
 HALF_FENCED = 3
-"""Covered by the release half of the split proxy fence. This travels on anything."""
+"""The release half of the split proxy fence covers its accesses. Relaxed ops pass this on."""
 CAUSAL = 4
-"""Earlier in every schedule, though its writes may not be visible. This travels on anything."""
+"""Its accesses come first in every schedule, but may not be visible. Relaxed ops pass this on."""
 
 NEVER = 2**62
 
 Others: TypeAlias = Mapping[int, np.ndarray]
-"""The times of clusters' threads, by each cluster's key. It never changes."""
+"""The times of other clusters' threads, by each cluster's key. It is immutable."""
 NO_OTHERS: Others = {}
 
 
@@ -45,10 +46,11 @@ _NOTHING: ByScope = (None,) * len(Scope)
 
 
 class View:
-    """What a thread knows of the past. It never changes once a thread has it.
+    """A thread's vector clock. It is immutable once a thread has it.
 
-    PTX pairs a fence with an atomic of the same thread. Kernels commonly put a barrier between the
-    two and give the atomic to one thread, which works, so what fences pair up with travels too.
+    PTX pairs a fence with an atomic of the same thread. But kernels commonly put a barrier between
+    the two and let one thread do the atomic, which works. So a view also carries what fences have
+    released and may acquire.
     """
 
     __slots__ = ("observed", "others", "released", "times")
@@ -78,7 +80,7 @@ class View:
         return View(self.times, self.others)
 
     def relaxed(self, first: int = HALF_FENCED) -> View:
-        """The senses from `first`: by default, those that need no release or acquire to travel."""
+        """A copy with only the senses from `first` on: by default, those of a relaxed op."""
         times = self.times.copy()
         times[:first] = 0
         return View(times)
@@ -107,14 +109,14 @@ class LogicalClock:
         return self.time - 1
 
     def agent_for(self, key: object) -> int:
-        """The number of an agent that is no thread."""
+        """The number of an agent that is not a thread."""
         if key not in self._agent_numbers:
             self._agent_numbers[key] = self.agents
             self.agents += 1
         return self._agent_numbers[key]
 
     def derive(self, view: View, change: Callable[[np.ndarray], None]) -> View:
-        """A view with changed times. The next thread most often asks for the same one."""
+        """Apply `change` to a copy of a view. The last result is cached for the next thread."""
         last = self._derived.get(change)
         if last is None or last[0] is not view:
             last = self._derived[change] = (
@@ -126,7 +128,7 @@ class LogicalClock:
 
 
 class Observer:
-    """A thread, as far as ordering goes."""
+    """The part of a thread that ordering needs."""
 
     agent: int
     view: View
@@ -146,7 +148,7 @@ def merged(first: Others, second: Others) -> Others:
 
 
 def joined(clock: LogicalClock, views: Iterable[View | None]) -> View:
-    """A new view that knows all that `views` know."""
+    """The union of some views: the maximum of their times."""
     result = View.blank(clock.agents)
     released, observed = set(), set()
     for view in views:
@@ -188,7 +190,7 @@ def synchronise(clock: LogicalClock, threads: Sequence[Observer], time: int = 0)
 
 
 def converge(clock: LogicalClock, threads: Sequence[Observer]) -> None:
-    """Let `threads` know that all of them have come this far, with no release."""
+    """Order `threads` after each other's progress, without making their writes visible."""
     publication = Publication(clock, synchronise(clock, threads).relaxed())
     for thread in threads:
         publication.acquire(thread)
@@ -203,10 +205,10 @@ class Signal:
         self._relaxed: set[View] = set()
         self._causes: set[View] = set()
         self._stamps: dict[int, tuple[int, ...]] = {}
-        """The times of some agents themselves, in each sense."""
+        """The arriving agents' own times, in each sense."""
 
     def add(self, thread: Observer, relaxed: bool, scope: Scope) -> None:
-        """`scope` is what a fence must have to release to the waiters."""
+        """Add an arrival. A relaxed one releases only what a fence of `scope` has covered."""
         agent, now, fenced = thread.agent, self._clock.advance(), self._clock.fenced.item
         if relaxed:
             self._relaxed.add(thread.view)
@@ -218,11 +220,13 @@ class Signal:
             self._stamps[agent] = now, now, fenced(0, agent), fenced(1, agent), now
 
     def add_cause(self, view: View) -> None:
-        """A transfer's end releases nothing of its issuer's, but follows what was fenced for it."""
+        """Add a transfer's completion. It passes on its issuer's proxy fences, but releases
+        nothing.
+        """
         self._causes.add(view)
 
     def is_from(self, threads: Iterable[Observer]) -> bool:
-        """Whether any of them has arrived."""
+        """Whether any of these threads has arrived."""
         return any(it.agent in self._stamps for it in threads)
 
     def thread_arrivals(self) -> dict[int, int] | None:
@@ -251,7 +255,7 @@ class Signal:
 
 
 class Publication:
-    """A view that many threads take in. Those that knew the same before share the result."""
+    """A view that many threads acquire. Threads that had the same view share the result."""
 
     def __init__(self, clock: LogicalClock, view: View) -> None:
         self.view = view
@@ -267,7 +271,7 @@ class Publication:
         thread.view = result
 
     def observe(self, thread: Observer, scope: Scope) -> None:
-        """Take it in by a relaxed read, which leaves the rest to an acquire fence of `scope`."""
+        """Read the view with a relaxed op. A later acquire fence of `scope` acquires it."""
         key = thread.view, scope
         if key not in self._observations:
             view = self._observations[key] = joined(self._clock, (thread.view, self.view.relaxed()))

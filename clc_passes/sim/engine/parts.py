@@ -6,7 +6,9 @@ _Part = TypeVar("_Part")
 
 
 class Parts(dict[type, Any]):
-    """The hardware that something owns, by class. Each is made on first use."""
+    """The state of models for one grid, cluster, block or warp, by class. Each is made on first
+    use.
+    """
 
     def __missing__(self, kind: type) -> Any:
         part = self[kind] = kind()

@@ -11,7 +11,7 @@ from .threads import Cluster, Thread, Warp
 
 class Runner(Protocol):
     def run_alone(self, slot: int, tenant: Tenant) -> bool:
-        """Start a cluster with no objects for its threads. Returns whether it ran to its end."""
+        """Try to run a cluster natively, with no `Thread` objects. Returns whether it finished."""
 
     def start(self, cluster: Cluster) -> None:
         """Go on with a cluster that `run_alone` did not finish, by giving its warps turns."""
@@ -40,7 +40,7 @@ class Program(Protocol):
 
     @property
     def has_fixed_rounding(self) -> bool:
-        """Whether it rounds some floats to nearest even in a run with jitter."""
+        """Whether some ops still round to nearest when the others round at random."""
 
     @property
     def waits_for_blocks(self) -> bool:

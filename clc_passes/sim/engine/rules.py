@@ -61,7 +61,7 @@ ERRORS = {
     "unstable-output": "order each volatile or relaxed access, and use only defined values",
 }
 
-# These are against the letter of the manual, or may be meant, and shipped kernels break them.
+# Shipped kernels break these, although the PTX manual forbids most of it. The run goes on.
 WARNINGS = {
     "benign-race": "let one thread store, or acquire what is read",
     "exit-before-barrier": "let the threads skip their work, and stay for the barrier",
@@ -86,9 +86,9 @@ WAIVABLE = (
     "out-of-bounds", "global-race", "unwritten-read", "shared-race", "proxy-fence", "async-wait",
     "mbarrier-phase", "exit-in-flight", "wrong-join", "unstable-output", *WARNINGS,
 )  # fmt: skip
-"""The rules that a run can go on from."""
+"""The rules that can be waived, since a run can continue after they are broken."""
 
-# Where a rule can be broken in ways that need other fixes, by the rule and the case.
+# More specific fixes, by the rule and the way in which it was broken.
 _CASES = {
     ("out-of-bounds", "wrap"): "compute the offset in 64 bits",
     ("out-of-bounds", "space"): "keep the pointer generic, or in its own address space",
@@ -148,7 +148,7 @@ class RuleError(SimulationError):
         self.fix = _CASES.get((rule, case), ERRORS[rule])
         self.seed: int | None = None
         self.warnings: tuple[RuleWarning, ...] = ()
-        """Those that came before it in the run, one of which may be its cause."""
+        """The warnings that came before the error. One of them may be its cause."""
 
     def __str__(self) -> str:
         replay = [] if self.seed is None else [f"note: seed {self.seed} replays this schedule"]

@@ -1,7 +1,8 @@
-"""The record of who last touched each part of global memory, and of what it held at first.
+"""Shadow memory: who last touched each part of global memory, and what it held at first.
 
-Each *granule* has three *stamps*: its last plain write, and two of the reads and atomics since.
-Native code keeps the record too, and calls the engine only where two threads meet. Both records are
+A *stamp* packs the kind, op, thread and time of an access into a word. A *granule* is 1 to 16 bytes
+that are accessed together, and has three stamps: its last plain write, and two of the reads and
+atomics since. Native code updates the stamps too, and calls the engine only on a conflict. They are
 kept by page, so they grow with the memory that a kernel touches.
 """
 
@@ -64,7 +65,7 @@ class History:
         self.has_forgotten = False
 
     def forget_stamps(self) -> None:
-        """Free them at once, since a run's objects have cycles."""
+        """Free the stamps now. The garbage collector would be late, since a run has cycles."""
         while self.pages:
             shadow, number = self.pages.pop()
             shadow.forget(number)
@@ -81,7 +82,7 @@ class History:
 
 
 class Shadow(ctypes.Structure):
-    """The stamps of one stretch of memory. `pages` holds the address and the shift of each page."""
+    """The stamps of one range of memory. `pages` holds the address and the shift of each page."""
 
     _fields_ = (("start", ctypes.c_uint64), ("pages", ctypes.c_uint64))
 
@@ -95,7 +96,7 @@ class Shadow(ctypes.Structure):
         self._bounds, self._owners, self._history = (start, end), owners, history
 
     def rows(self, address: int, size: int) -> Iterator[tuple[Page, range]]:
-        """Where, in their pages' `stamps`, the granules start that make up exactly these bytes."""
+        """Yield each page of these bytes, with the indices of their granules in its `stamps`."""
         end = address + size
         while address < end:
             within = address % _PAGE
@@ -130,7 +131,7 @@ class Shadow(ctypes.Structure):
 def shadows_for(
     buffers: Sequence[Buffer], may_change: Sequence[bool], history: History
 ) -> list[Shadow | None]:
-    """One for each buffer that threads can race on. Buffers that overlap have the same."""
+    """A shadow for each buffer that may be written, else None. Overlapping buffers share one."""
     bounds = [it.bounds for it in buffers]
     groups: list[list[int]] = []
     end = 0

@@ -27,7 +27,7 @@ Touches: TypeAlias = dict[Thread, tuple[int, Site]]
 
 @dataclass(eq=False)
 class Transfer:
-    """An asynchronous read or write. It is over for those whose view covers `agent` at `time`."""
+    """An asynchronous read or write. It has finished for views that cover `agent` at `time`."""
 
     issuer: Thread
     site: Site
@@ -39,9 +39,9 @@ class Transfer:
     is_generic: bool = False
     """Whether it goes through the same proxy as loads and stores do."""
     issued: int = NEVER
-    """For one that runs in order with others of its kind, the time at which it was started."""
+    """The time at which it was issued, if the hardware runs its kind in order."""
     stamp: int = 0
-    """For a store to global memory, what it has left there, until it is known to have landed."""
+    """The stamp of a store to global memory, until the store is known to have landed."""
 
     def follows(self, other: Transfer) -> bool:
         """Whether the hardware keeps it behind `other`, with no wait."""
@@ -61,9 +61,9 @@ class Traffic:
         self.visitors: Touches = {}
         """Each thread of another block that has touched this one, and when it last did."""
         self.signals: dict[tuple[Thread, int], tuple[int, Site]] = {}
-        """The same for their arrivals, by mbarrier. Relaxed ones may land in any order."""
+        """Other blocks' arrivals, by thread and mbarrier. Relaxed ones may land in any order."""
         self.transfers: list[Transfer] = []
-        """Less some that are known to have been awaited."""
+        """The transfers to and from the block. Awaited ones are pruned now and then."""
         self._transfers_kept = 0
 
     def add(self, transfer: Transfer) -> None:
@@ -84,12 +84,12 @@ class Cell:
     readable_by: View | None = None
     """A view that is known to cover every write."""
 
-    def __init__(self, block: Block, span: Span, address: int, size: int, host: int) -> None:
+    def __init__(self, block: Block, span: Span, address: int, size: int, cpu_address: int) -> None:
         self.block = block
         self.span = span
         self.address = address
         self.size = size
-        self.host = host
+        self.cpu_address = cpu_address
         self.reads: Touches = {}
         self.writes: Touches = {}
         self.polls: Touches = {}
@@ -114,7 +114,7 @@ class Cell:
     def split(self, address: int) -> Cell:
         """Keep the bytes below `address`, and return the rest."""
         kept = address - self.address
-        rest = Cell(self.block, self.span, address, self.size - kept, self.host + kept)
+        rest = Cell(self.block, self.span, address, self.size - kept, self.cpu_address + kept)
         rest.reads, rest.writes = dict(self.reads), dict(self.writes)
         rest.polls, rest.updates = dict(self.polls), dict(self.updates)
         rest.incoming, rest.outgoing, rest.barrier = self.incoming, self.outgoing, self.barrier
@@ -132,7 +132,7 @@ class SharedMemory:
     ) -> None:
         self.cells: dict[int, Cell] = {}
         self.origins = origins
-        """The host's address of each block's address 0."""
+        """The CPU address at which each block's shared memory starts."""
         for block, origin in zip(blocks, origins, strict=True):
             for span in spans:
                 if span.size:
@@ -176,7 +176,7 @@ class SharedMemory:
         return near.span, offset
 
     def overlapping(self, address: int, size: int) -> list[Cell]:
-        """The cells that hold any of these bytes, as they are."""
+        """The cells that hold any of these bytes. Unlike `find`, this splits none."""
         first = max(bisect.bisect_right(self._starts, address) - 1, 0)
         last = bisect.bisect_left(self._starts, address + size)
         return [self.cells[start] for start in self._starts[first:last]]
@@ -188,14 +188,14 @@ class SharedMemory:
             cell.forget()
             cell.releases = releases
 
-    def dismantle(self) -> None:
+    def break_cycles(self) -> None:
         """Break the cycles through mbarriers, so that a worker's memory is freed as it exits."""
         for cell in self.cells.values():
             if cell.barrier is not None:
                 vars(cell.barrier).clear()
 
     def _cut(self, address: int) -> int:
-        """Let no cell cross `address`, and return the number of cells below it."""
+        """Split the cell that crosses `address`, and return the number of cells below it."""
         index = bisect.bisect_left(self._starts, address)
         if index:
             below = self.cells[self._starts[index - 1]]

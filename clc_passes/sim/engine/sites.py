@@ -11,16 +11,16 @@ class Site:
     name: str
     location: str
     attributes: dict[str, Any] = field(default_factory=dict)
-    """Ints and strings as such, a unit attribute as True, an enum by name, an asm's groups."""
+    """The op's attributes as Python values. A unit attribute is True, and an enum is its name."""
     types: tuple[str, ...] = ()
-    """Of the operands."""
+    """The types of the operands."""
     result_is_used: bool = False
     number: int = 0
     """Its place in the program's `sites`."""
     spelling: str = ""
     """How the kernel writes it, if not as `name`."""
     origins: tuple[tuple[str, str], ...] = ()
-    """More places that lead to it, each with a note."""
+    """Further locations, such as callers, each with a note."""
 
     def __str__(self) -> str:
         return self.spelling or self.name

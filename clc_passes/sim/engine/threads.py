@@ -14,7 +14,7 @@ from .sites import Site
 
 
 class Barrier(Protocol):
-    """An mbarrier, as errors show it."""
+    """What an error message needs of an mbarrier."""
 
     init_site: Site
 
@@ -26,13 +26,13 @@ class ThreadExit(Exception):
 
 
 class Thread(Observer):
-    # Threads are made by the million, so what few of them use has a default here.
-    carrier: Any = None
+    # A run makes millions of threads, so rarely used fields are class defaults.
+    fiber: Any = None
     """The greenlet that runs it, once it has started."""
     site: Site | None = None
     """Where it last slept."""
     value: Any = None
-    """What it brings to a meeting of its warp, and then what it takes away."""
+    """Its operand to an op of the whole warp, and afterwards its result."""
     answer: int = 0
     """The words of a model's result that are yet to be fetched."""
     polled: Barrier | None = None
@@ -40,13 +40,13 @@ class Thread(Observer):
     last_poll: tuple[int, bytes] | None = None
     """The address and the value of its last atomic read of global memory."""
     failed_polls = 0
-    """How many of those in a row have found the same."""
-    suspects: tuple[Any, ...] = ()
-    """Where the store that it is making races in global memory."""
+    """How many such reads in a row have found the same value."""
+    racing_stores: tuple[Any, ...] = ()
+    """The granules of global memory on which its current store races."""
     cluster_phase: int | None = None
     """The phase of the cluster barrier that it has arrived at and not yet waited for."""
     cluster_arrival = 0
-    """The time of its last arrival there."""
+    """The time of its last arrival at the cluster barrier."""
     awaited_grid = False
     has_exited = False
 
@@ -64,7 +64,7 @@ class Thread(Observer):
 
     @property
     def number(self) -> int:
-        """What tells it from all other resident threads."""
+        """Its number among all resident threads."""
         return self.cluster.first_number + self.agent
 
     def sleep(self, site: Site) -> None:
@@ -84,7 +84,7 @@ class Thread(Observer):
         self.sleep(site)
 
     def snapshot(self) -> View:
-        """All that it knows and has done so far."""
+        """The view that the thread would release now."""
         return synchronise(self.cluster, [self])
 
     def exit(self) -> None:
@@ -102,7 +102,7 @@ class Thread(Observer):
 
 class Warp:
     stage = 0
-    """In PTX, the host's address of the registers that it hands to a model, side by side."""
+    """In PTX, the CPU address at which registers are laid out side by side for a model."""
 
     def __init__(self, block: Block, first_index: int, size: int, view: View) -> None:
         self.block = block
@@ -173,7 +173,7 @@ class Cluster(LogicalClock):
     def threads(self) -> list[Thread]:
         return [thread for block in self.blocks for warp in block.warps for thread in warp.threads]
 
-    def dismantle(self) -> None:
+    def break_cycles(self) -> None:
         """Break the cycles, so that a worker's memory is freed as it exits."""
         warps = [warp for block in self.blocks for warp in block.warps]
         for part in (*warps, *self.blocks, self):
@@ -181,7 +181,7 @@ class Cluster(LogicalClock):
 
 
 def describe(threads: Iterable[Thread]) -> str:
-    """Such as "threads 0-31, 64 of block (2, 0, 0)"."""
+    """Name some threads, as in "threads 0-31, 64 of block (2, 0, 0)"."""
     by_block: dict[Block, list[int]] = {}
     for thread in threads:
         by_block.setdefault(thread.block, []).append(thread.index)

@@ -19,8 +19,8 @@ class WarpRunner:
 
     def __init__(self, events: EventLoop, run_thread: Callable[[Thread], None]) -> None:
         self._events, self._run_thread = events, run_thread
-        self._carriers: list[greenlet] = []
-        self._idle_carriers: list[greenlet] = []
+        self._fibers: list[greenlet] = []
+        self._idle_fibers: list[greenlet] = []
 
     def run_alone(self, slot: int, tenant: Tenant) -> bool:
         return False
@@ -37,7 +37,7 @@ class WarpRunner:
         self._charge(warp, lanes, len(lanes))
 
     def _begin_turn(self, warp: Warp) -> list[Thread]:
-        """Returns the lanes that have been woken."""
+        """Point the meter at the warp's cluster, and return the lanes that have been woken."""
         lanes, warp.ready, warp.is_due = warp.ready, [], False
         cluster, meter = warp.block.cluster, self._events.meter
         meter.time, meter.start = cluster.time, cluster.start
@@ -57,17 +57,17 @@ class WarpRunner:
 
     def close(self) -> None:
         """Unwind the stacks of all threads."""
-        for carrier in self._carriers:
-            carrier.throw()
+        for fiber in self._fibers:
+            fiber.throw()
 
     def _run_lanes(self, lanes: list[Thread]) -> None:
-        idle = self._idle_carriers
+        idle = self._idle_fibers
         for thread in lanes:
-            if thread.carrier is not None:
-                thread.carrier.switch()
+            if thread.fiber is not None:
+                thread.fiber.switch()
             else:
-                thread.carrier = idle.pop() if idle else self._new_carrier()
-                thread.carrier.switch(thread)
+                thread.fiber = idle.pop() if idle else self._new_fiber()
+                thread.fiber.switch(thread)
 
     def _count_steps(self) -> None:
         events, meter = self._events, self._events.meter
@@ -88,15 +88,15 @@ class WarpRunner:
                     message = f"in {thread} is still running after {events.max_steps} steps"
                     raise RuleError("endless-loop", thread.site, message)
 
-    def _new_carrier(self) -> greenlet:
-        self._carriers.append(greenlet(self._carry))
-        return self._carriers[-1]
+    def _new_fiber(self) -> greenlet:
+        self._fibers.append(greenlet(self._run_threads))
+        return self._fibers[-1]
 
-    def _carry(self, thread: Thread) -> None:
+    def _run_threads(self, thread: Thread) -> None:
         """Run one thread after another, since a new greenlet costs more than most threads do."""
-        carrier, idle = getcurrent(), self._idle_carriers
+        fiber, idle = getcurrent(), self._idle_fibers
         while True:
             self._run_thread(thread)
-            thread.carrier = None
-            idle.append(carrier)
+            thread.fiber = None
+            idle.append(fiber)
             thread = self._events.suspend()

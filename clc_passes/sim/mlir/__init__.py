@@ -1,1 +1,1 @@
-"""The MLIR front end: makes host code of a kernel, in which each hardware op calls its model."""
+"""The MLIR front end: compiles a kernel for the CPU, with a call of a model for each GPU op."""

@@ -9,10 +9,11 @@ from ...ir.traversal import attribute, replace_op
 from ..engine.atomics import Access
 from ..engine.global_races import check_store, tag_of
 from ..engine.memory import access_memory, access_vector
-from ..engine.races import load_shared
 from ..engine.shared import SHARED_SPACES, SHARED_WINDOW
+from ..engine.shared_races import load_shared
 from ..models.fences import scope_named
-from .calls import Calls, HostBuilder, address_space, bit_width, builder_before, ir, like, site_of
+from .builder import LlvmBuilder, address_space, bit_width, builder_before, ir, like
+from .calls import Calls, site_of
 
 _TWO_WAY = Ordering.ACQUIRE_RELEASE, Ordering.SEQUENTIAL
 _ACQUIRING, _RELEASING = (Ordering.ACQUIRE, *_TWO_WAY), (Ordering.RELEASE, *_TWO_WAY)
@@ -47,32 +48,32 @@ def _redirect(
     address = b.bits(b.wrap(op.operands)[index])
     operands = [address, size] + ([] if stored is None else [stored])
     if access.is_update or access.space not in SHARED_SPACES:
-        calls.enlist(access)
+        calls.register_site(access)
     if access.space in SHARED_SPACES:
         model = access_memory if access.writes or access.is_atomic else load_shared
-        [host] = calls.emit(b, model, access, operands, ["i64"])
+        [cpu_address] = calls.emit(b, model, access, operands, ["i64"])
     elif access.is_poll or access.releases or access.is_exchange:
-        [host] = calls.emit(b, access_memory, access, operands, ["i64"])
+        [cpu_address] = calls.emit(b, access_memory, access, operands, ["i64"])
         _check_afterwards(op, access, calls)
     else:
         tag = tag_of(access, access.writes, access.scope if access.is_atomic else None)
         facts = [address, size, b.word(access.alignment - 1), b.word(tag)]
         unusual = b.call_for("sim.unusual", facts, "i1")
         [checked] = calls.emit(b, access_memory, access, operands, ["i64"], when=unusual)
-        host = b.expr("llvm.select", [unusual, checked, address], "i64")
+        cpu_address = b.expr("llvm.select", [unusual, checked, address], "i64")
         _check_afterwards(op, access, calls, when=unusual)
-    op.operands[index] = b.from_bits(host, b.type("!llvm.ptr")).value
+    op.operands[index] = b.from_bits(cpu_address, b.type("!llvm.ptr")).value
 
 
 def _check_afterwards(
     op: Operation, access: Access, calls: Calls, when: Expr | None = None
 ) -> None:
     if access.writes and not access.is_update and access.space not in SHARED_SPACES:
-        b = HostBuilder(op.location, ir.InsertionPoint.after(op))
+        b = LlvmBuilder(op.location, ir.InsertionPoint.after(op))
         calls.emit(b, check_store, access, when=when)
 
 
-def _size(b: HostBuilder, type_: Type) -> Expr:
+def _size(b: LlvmBuilder, type_: Type) -> Expr:
     return b.word((bit_width(type_) + 7) // 8) if bit_width(type_) else b.size_of(type_)
 
 
@@ -110,7 +111,7 @@ def _masked(pointer_index: int) -> Callable[[Operation, Calls], None]:
         access = _access(op, pointers, element, writes)
         access.alignment = min(access.alignment, (bit_width(element) + 7) // 8)
         access.attributes["gathers"] = isinstance(pointers.type, ir.VectorType)
-        calls.enlist(access)
+        calls.register_site(access)
         _check_afterwards(op, access, calls)
         operands = [pointers, mask, _size(b, element)]
         result = like(pointers.type, "!llvm.ptr")

@@ -1,26 +1,32 @@
-"""Builds the calls from host code into models."""
+"""Builds the calls from a kernel's CPU code into the Python models."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.bindings import UPSTREAM, Attribute, Block, Location, Operation, Type, unwrapped
-from ...ir.builder import Builder, Expr
+from ...ir.bindings import Attribute, Operation, Type, unwrapped
+from ...ir.builder import Expr
 from ...ir.traversal import attribute, attribute_names
 from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from ..models import warps
 from ..models.registry import Model
+from .builder import (
+    LLVM,
+    WORD_BITS,
+    LlvmBuilder,
+    address_space,
+    bit_width,
+    builder_before,
+    ir,
+    is_pointer,
+)
 from .uses import is_surely_stored
 
-_WORD = 64
 _SHUFFLES = warps.shuffle, warps.portable_shuffle, warps.broadcast
 _FILE_LOCATION = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
 _ENUM = re.compile(r"#[\w.]+<(?:\w+ +)?([\w.]+)>")
-_LLVM = UPSTREAM.submodule("dialects.llvm")
-ir = UPSTREAM.ir
 
 
 def site_of(op: Operation, name: str | None = None) -> Site:
@@ -57,107 +63,6 @@ def refusal(op: Operation, detail: str = "") -> RuleError:
     return RuleError("not-modelled", site_of(op), f"{detail} is not modelled".strip())
 
 
-def is_pointer(type_: Type) -> bool:
-    return str(type_).startswith("!llvm.ptr")
-
-
-def address_space(type_: Type) -> int:
-    """Of a pointer, or of a vector of pointers."""
-    return int(found[1]) if (found := re.search(r"ptr<(\d+)>", str(type_))) else 0
-
-
-def bit_width(type_: Type) -> int:
-    """Of a scalar, a pointer or a vector of those; 0 for anything else."""
-    if isinstance(type_, ir.VectorType):
-        return math.prod(type_.shape) * bit_width(type_.element_type)
-    if is_pointer(type_) or isinstance(type_, ir.IndexType):
-        return _WORD
-    return type_.width if isinstance(type_, ir.IntegerType | ir.FloatType) else 0
-
-
-class HostBuilder(Builder):
-    """Adds the `llvm` ops that move values in and out of models."""
-
-    @classmethod
-    def at_start(cls, block: Block, location: Location) -> "HostBuilder":
-        return cls(location, ir.InsertionPoint.at_block_begin(block))
-
-    def word(self, number: int, type_: Type | str = "i64") -> Expr:
-        type_ = self.type(type_)
-        return self.expr("llvm.mlir.constant", [], type_, value=ir.IntegerAttr.get(type_, number))
-
-    def binary(self, name: str, left: Expr, right: Expr | int) -> Expr:
-        other = self.word(right, left.type) if isinstance(right, int) else right
-        return self.expr(f"llvm.{name}", [left, other], left.type)
-
-    def compare(self, predicate: str, left: Expr, right: Expr | int) -> Expr:
-        other = self.word(right, left.type) if isinstance(right, int) else right
-        number = str(int(getattr(_LLVM.ICmpPredicate, predicate)))
-        return self.expr("llvm.icmp", [left, other], like(left.type, "i1"), predicate=number)
-
-    def call(self, callee: str, operands: Sequence[Expr], *results: str) -> Operation:
-        return self.op(
-            "llvm.call",
-            operands,
-            results,
-            callee=ir.FlatSymbolRefAttr.get(callee, self.context),
-            operandSegmentSizes=f"array<i32: {len(operands)}, 0>",
-            op_bundle_sizes="array<i32>",
-        )
-
-    def call_for(self, callee: str, operands: Sequence[Expr], result: str) -> Expr:
-        return self.wrap(self.call(callee, operands, result).results)[0]
-
-    def size_of(self, type_: Type) -> Expr:
-        null = self.expr("llvm.mlir.zero", [], "!llvm.ptr")
-        element = ir.TypeAttr.get(type_, self.context)
-        end = self.expr(
-            "llvm.getelementptr",
-            [null],
-            "!llvm.ptr",
-            elem_type=element,
-            rawConstantIndices="array<i32: 1>",
-        )
-        return self.bits(end)
-
-    def resize(self, integer: Expr, width: int) -> Expr:
-        if integer.type.width == width:
-            return integer
-        name = "llvm.zext" if width > integer.type.width else "llvm.trunc"
-        return self.expr(name, [integer], f"i{width}")
-
-    def bits(self, value: Expr) -> Expr:
-        """Any value that has a `bit_width`, as one integer."""
-        if isinstance(value.type, ir.IndexType):
-            return value.to("i64")
-        if "!llvm.ptr" in str(value.type):
-            value = self.expr("llvm.ptrtoint", [value], like(value.type, "i64"))
-        if isinstance(value.type, ir.IntegerType):
-            return value
-        return self.expr("llvm.bitcast", [value], f"i{bit_width(value.type)}")
-
-    def from_bits(self, bits: Expr, type_: Type) -> Expr:
-        bits = self.resize(bits, bit_width(type_))
-        if isinstance(type_, ir.IndexType):
-            return bits.to(type_)
-        holds_pointers = "!llvm.ptr" in str(type_)
-        plain_type = self.type(like(type_, "i64")) if holds_pointers else type_
-        value = bits if plain_type == bits.type else self.expr("llvm.bitcast", [bits], plain_type)
-        return self.expr("llvm.inttoptr", [value], type_) if holds_pointers else value
-
-    def field(self, bits: Expr, start: int, width: int) -> Expr:
-        return self.resize(self.binary("lshr", bits, start) if start else bits, width)
-
-
-def like(type_: Type, element: str) -> str:
-    """`element`, or a vector of it as long as `type_`."""
-    return f"vector<{type_.shape[0]}x{element}>" if isinstance(type_, ir.VectorType) else element
-
-
-def builder_before(op: Operation) -> HostBuilder:
-    return HostBuilder(op.location, ir.InsertionPoint(op))
-
-
 class Calls:
     """Emits calls, and keeps alive the Python objects whose addresses they hold."""
 
@@ -166,14 +71,14 @@ class Calls:
         self.sites: list[Site | None] = [None]
         self._objects: list[Any] = []
 
-    def enlist(self, site: Site) -> None:
+    def register_site(self, site: Site) -> None:
         """Give a number to an op that may touch global memory, or is an atomic update."""
         site.number = len(self.sites)
         self.sites.append(site)
 
     def emit(
         self,
-        b: HostBuilder,
+        b: LlvmBuilder,
         model: Model,
         site: Site,
         operands: Sequence[Expr | None] = (),
@@ -184,12 +89,12 @@ class Calls:
         types = [b.type(result) for result in results]
         groups = [[] if it is None else _words(b, it) for it in operands]
         widths = [bit_width(type_) for type_ in types]
-        if len(widths) > 1 or sum(widths) > _WORD or any(len(group) != 1 for group in groups):
+        if len(widths) > 1 or sum(widths) > WORD_BITS or any(len(group) != 1 for group in groups):
             model = adapted(model, [len(group) for group in groups], widths)
         answer = self._call(b, model, site, [word for group in groups for word in group], when)
-        total = max(sum(widths), _WORD)
+        total = max(sum(widths), WORD_BITS)
         answer = b.resize(answer, total)
-        for start in range(_WORD, total, _WORD):
+        for start in range(WORD_BITS, total, WORD_BITS):
             word = b.resize(self._call(b, next_word, site, [], when), total)
             answer = b.binary("or", answer, b.binary("shl", word, start))
         starts = [sum(widths[:index]) for index in range(len(widths))]
@@ -208,13 +113,13 @@ class Calls:
     ) -> None:
         """Put a call of `model` in the place of `op`."""
         b, results = builder_before(op), unwrapped(op.results)
-        is_struct = len(results) == 1 and isinstance(results[0].type, _LLVM.StructType)
+        is_struct = len(results) == 1 and isinstance(results[0].type, LLVM.StructType)
         types = results[0].type.body if is_struct else [result.type for result in results]
         for type_ in (*types, *(it.type for it in operands if it is not None)):
             if not bit_width(type_):
                 raise refusal(op, f"on '{type_}'")
         if any(is_pointer(it) and address_space(it) <= 1 for it in (x.type for x in op.operands)):
-            self.enlist(site)
+            self.register_site(site)
         if model in _SHUFFLES:
             site.attributes[warps.SURELY_USED] = is_surely_stored(results[0])
         values = self.emit(b, model, site, operands, types, when)
@@ -225,7 +130,7 @@ class Calls:
         op.erase()
 
     def _call(
-        self, b: HostBuilder, model: Model, site: Site, words: list[Expr], when: Expr | None
+        self, b: LlvmBuilder, model: Model, site: Site, words: list[Expr], when: Expr | None
     ) -> Expr:
         self._objects += model, site
         self.arities.add(len(words))
@@ -234,12 +139,12 @@ class Calls:
         return b.call_for(f"sim.call{len(words)}", operands, "i64")
 
 
-def _words(b: HostBuilder, value: Expr) -> list[Expr]:
+def _words(b: LlvmBuilder, value: Expr) -> list[Expr]:
     bits = b.bits(value)
-    return [b.field(bits, start, _WORD) for start in range(0, bits.type.width, _WORD)]
+    return [b.field(bits, start, WORD_BITS) for start in range(0, bits.type.width, WORD_BITS)]
 
 
-def _struct(b: HostBuilder, type_: Type, fields: Sequence[Expr]) -> Expr:
+def _struct(b: LlvmBuilder, type_: Type, fields: Sequence[Expr]) -> Expr:
     struct = b.expr("llvm.mlir.poison", [], type_)
     for index, value in enumerate(fields):
         struct = b.expr("llvm.insertvalue", [struct, value], type_, position=f"array<i64: {index}>")
@@ -247,7 +152,7 @@ def _struct(b: HostBuilder, type_: Type, fields: Sequence[Expr]) -> Expr:
 
 
 def adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
-    """`model` for operands and results that are not one word each."""
+    """Wrap a model whose operands or results take other than one word each."""
 
     def call(thread: Thread, site: Site, *words: int) -> Any:
         operands, end = [], 0
@@ -255,7 +160,7 @@ def adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
             start, end = end, end + count
             operand = words[start] if count else None
             for index in range(1, count):
-                operand |= words[start + index] << index * _WORD  # type: ignore[operator]
+                operand |= words[start + index] << index * WORD_BITS  # type: ignore[operator]
             operands.append(operand)
         answer = model(thread, site, *operands)
         if type(answer) is tuple:
@@ -269,5 +174,5 @@ def adapted(model: Model, word_counts: list[int], widths: list[int]) -> Model:
 
 
 def next_word(thread: Thread, site: Site) -> int:
-    thread.answer >>= _WORD
+    thread.answer >>= WORD_BITS
     return thread.answer

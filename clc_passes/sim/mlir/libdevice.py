@@ -1,4 +1,4 @@
-"""Stands the C library and LLVM's own ops in for the calls of libdevice that `math` lowers to.
+"""Replaces the libdevice calls that `math` lowers to with the C library's or LLVM's own ops.
 
 A kernel that calls any other part of libdevice is simulated through its PTX.
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ...ir.builder import Expr
-from .calls import HostBuilder
+from .builder import LlvmBuilder
 
 Expansion: TypeAlias = Callable[..., Expr]
 """Builds a function's result, given a builder and its arguments."""
@@ -24,12 +24,12 @@ def c_name(callee: str) -> str | None:
     return found[1] if (found := _IN_C.fullmatch(callee)) else None
 
 
-def _reciprocal_root(b: HostBuilder, x: Expr) -> Expr:
+def _reciprocal_root(b: LlvmBuilder, x: Expr) -> Expr:
     one = b.expr("llvm.mlir.constant", [], x.type, value=f"1.0 : {x.type}")
     return b.binary("fdiv", one, b.expr("llvm.intr.sqrt", [x], x.type))
 
 
-def _integer_power(b: HostBuilder, x: Expr, n: Expr) -> Expr:
+def _integer_power(b: LlvmBuilder, x: Expr, n: Expr) -> Expr:
     return b.expr("llvm.intr.pow", [x, b.expr("llvm.sitofp", [n], x.type)], x.type)
 
 

@@ -1,4 +1,4 @@
-"""What the loops of a kernel in the `llvm` dialect do: count, or wait for another block."""
+"""Classifies a kernel's loops in the `llvm` dialect: counted, or waiting for another block."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.traversal import attribute, ops_of, terminator, users
 from ..engine.shared import SHARED_SPACES
-from .calls import address_space
+from .builder import address_space
 
 _UNEQUAL = 1
-"""The predicates of `llvm.icmp` after this one ask for an order."""
+"""The `llvm.icmp` predicates with higher numbers are inequalities such as `slt`."""
 _READING_ASM = re.compile(r"\b(atom|ld(\.global)?\.(acquire|relaxed|volatile))\.")
 
 
 def back_edges(function: Operation) -> Iterator[tuple[Block, Block]]:
-    """The blocks that branch to an earlier one or their own, with that one. Every loop has one."""
+    """Yield each branch that goes backwards, as its block and its target. Every loop has one."""
     seen = set()
     for block in function.regions[0].blocks:
         seen.add(block)

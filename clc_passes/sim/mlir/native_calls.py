@@ -1,4 +1,4 @@
-"""The native functions through which host code calls the models.
+"""The native functions through which a kernel's CPU code calls the models.
 
 A model is called through the Python C API, with the GIL held. If it raises, `_longjmp` drops the
 kernel's frames, and ctypes raises the exception again where the thread was started.
@@ -136,14 +136,14 @@ llvm.func internal @sim.iterate(%is_counted: i1) -> i1 {
 
 // Whether an access is misaligned, lies in none of the regions, or may race.
 llvm.func @sim.check(i64, i64, i64, i64, i64, i64, i64) -> i1
-llvm.func internal @sim.unusual(%start: i64, %size: i64, %misfit: i64, %tag: i64) -> i1 {
+llvm.func internal @sim.unusual(%start: i64, %size: i64, %alignment_mask: i64, %tag: i64) -> i1 {
   %current = llvm.mlir.addressof @sim.frame : !llvm.ptr
   %frame_at = llvm.load %current : !llvm.ptr -> !llvm.ptr
   %frame = llvm.load %frame_at : !llvm.ptr -> !llvm.array<4 x i64>
   %meter = llvm.extractvalue %frame[1] : !llvm.array<4 x i64>
   %regions = llvm.extractvalue %frame[2] : !llvm.array<4 x i64>
   %number = llvm.extractvalue %frame[3] : !llvm.array<4 x i64>
-  %unusual = llvm.call @sim.check(%meter, %regions, %number, %start, %size, %misfit, %tag)
+  %unusual = llvm.call @sim.check(%meter, %regions, %number, %start, %size, %alignment_mask, %tag)
       : (i64, i64, i64, i64, i64, i64, i64) -> i1
   llvm.return %unusual : i1
 }
@@ -241,7 +241,7 @@ def caller_declarations(arities: Iterable[int]) -> str:
 
 
 def declarations(arities: Iterable[int]) -> str:
-    """What a kernel may call."""
+    """Declare the functions that a kernel may call."""
     return _declarations(_FOR_KERNELS) + caller_declarations(arities)
 
 
@@ -254,7 +254,7 @@ llvm.func @{DESCRIBE}(%words: !llvm.ptr) {{ llvm.return }}
 
 
 def addresses(arities: Iterable[int]) -> dict[str, int]:
-    """Of the functions that `skeleton` declares."""
+    """The addresses of the functions that `skeleton` declares."""
     libraries = _runtime(), *map(_caller, arities)
     return {name: at for library in libraries for name, at in library.addresses.items()}
 

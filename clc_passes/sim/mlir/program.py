@@ -1,4 +1,4 @@
-"""A kernel, compiled for the host."""
+"""An MLIR kernel, compiled for the CPU."""
 
 import ctypes
 from collections.abc import Callable
@@ -15,7 +15,8 @@ from ..engine.sites import Site
 from ..engine.threads import Thread
 from ..native.jit import DESCRIBE, NativeCode
 from . import loops, native_calls, to_llvm
-from .calls import Calls, HostBuilder, builder_before, ir, site_of
+from .builder import LlvmBuilder, builder_before, ir
+from .calls import Calls, site_of
 from .substitution import PREFIX, Declared, ModelSubstitution
 
 
@@ -32,11 +33,11 @@ class MlirProgram:
             self.waits_for_blocks = loops.waits_on_global_memory(found.symbols, name)
             found.function(name)
             _model_inline_ptx(module, found)
-            host = _host_module(found, name)
+            native = _native_module(found, name)
         self.sites = self._calls.sites
         self.has_float_atomics = any(map(_may_round, filter(None, self.sites)))
         self.has_fixed_rounding = "bf16" in text or "red." in text or "cp.reduce" in text
-        self._code = self._compile(host, 1 + 2 * len(found.variables))
+        self._code = self._compile(native, 1 + 2 * len(found.variables))
         self._kernel, *facts = self._code.words
         self.variables = [
             _variable(declared, size, address)
@@ -46,24 +47,24 @@ class MlirProgram:
         ]
 
     def pointers(self, config: RunConfig) -> Pointers:
-        """A memref's indices are checked instead."""
+        """Return no origins, since each memref's indices are checked instead."""
         return Pointers()
 
     def bind(self, grid: Grid, retire: Callable[[Thread], None]) -> Runner:
         return native_calls.ThreadRunner(grid, self._kernel, retire)
 
-    def _compile(self, host: Module, facts: int) -> NativeCode:
+    def _compile(self, native: Module, facts: int) -> NativeCode:
         imports = native_calls.addresses(self._calls.arities)
         try:
             # Unoptimised, since LLVM may turn a kernel's undefined behaviour into a crash.
-            return NativeCode(host, imports, facts, level=0)
+            return NativeCode(native, imports, facts, level=0)
         except (ir.MLIRError, RuntimeError) as error:
             message = f"cannot be compiled for this CPU: {error}"
             raise RuleError("not-modelled", self.site, message) from None
 
 
 def _may_round(site: Site) -> bool:
-    """Whether an op may add floats atomically. A loop of exchanges can do anything."""
+    """Whether an op may add floats atomically. A compare and swap is assumed to."""
     if site.name == "llvm.atomicrmw":
         return "f" in site.types[1]
     return site.name == "llvm.cmpxchg" or "red" in site.attributes.get("asm_string", "")
@@ -80,23 +81,23 @@ def _model_inline_ptx(module: Operation, found: ModelSubstitution) -> None:
             found.inline_asm(op)
 
 
-def _host_module(found: ModelSubstitution, name: str) -> Module:
-    host = ir.Module.parse(native_calls.skeleton(found.calls.arities))
-    stubs = {symbol_name(op): next(children(op), None) for op in children(host.operation)}
+def _native_module(found: ModelSubstitution, name: str) -> Module:
+    native = ir.Module.parse(native_calls.skeleton(found.calls.arities))
+    stubs = {symbol_name(op): next(children(op), None) for op in children(native.operation)}
     for symbol, function in found.functions.items():
-        _adopt(host, function, PREFIX + symbol, ("function_type",))
+        _adopt(native, function, PREFIX + symbol, ("function_type",))
     for symbol, function in found.externals.items():
-        _adopt(host, function, symbol, ("function_type",))
+        _adopt(native, function, symbol, ("function_type",))
     _call_kernel(
         builder_before(stubs["sim.kernel"]), stubs["sim.kernel"], found.functions[name], name
     )
-    _describe(host, stubs[DESCRIBE], found.variables)
-    return host
+    _describe(native, stubs[DESCRIBE], found.variables)
+    return native
 
 
-def _adopt(host: Module, op: Operation, symbol: str, kept: tuple[str, ...]) -> None:
+def _adopt(native: Module, op: Operation, symbol: str, kept: tuple[str, ...]) -> None:
     """Copy a function or a global, less the attributes that are meant for a GPU."""
-    copy = op.clone(ir.InsertionPoint(host.body)).operation
+    copy = op.clone(ir.InsertionPoint(native.body)).operation
     for name in attribute_names(copy):
         if name not in (*kept, "CConv", "linkage", "visibility_", "addr_space"):
             del copy.attributes[name]
@@ -105,7 +106,7 @@ def _adopt(host: Module, op: Operation, symbol: str, kept: tuple[str, ...]) -> N
         copy.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
 
 
-def _call_kernel(b: HostBuilder, stub: Operation, kernel: Operation, name: str) -> None:
+def _call_kernel(b: LlvmBuilder, stub: Operation, kernel: Operation, name: str) -> None:
     [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)
     arguments = [
         b.expr("llvm.load", [b.offset(words, 8 * index)], parameter.type)
@@ -114,7 +115,7 @@ def _call_kernel(b: HostBuilder, stub: Operation, kernel: Operation, name: str) 
     b.call(PREFIX + name, arguments)
 
 
-def _describe(host: Module, stub: Operation, variables: list[Declared]) -> None:
+def _describe(native: Module, stub: Operation, variables: list[Declared]) -> None:
     """Write out the kernel's address, then each variable's size and the address of its value."""
     b = builder_before(stub)
     [words] = b.wrap(stub.parent.regions[0].blocks[0].arguments)
@@ -124,7 +125,7 @@ def _describe(host: Module, stub: Operation, variables: list[Declared]) -> None:
         if variable.initialised is None:
             facts.append(b.word(0))
             continue
-        _adopt(host, variable.initialised, f"sim.value{number}", ("global_type", "value"))
+        _adopt(native, variable.initialised, f"sim.value{number}", ("global_type", "value"))
         space = variable.site.attributes["addr_space"]
         type_, symbol = f"!llvm.ptr<{space}>", f"@sim.value{number}"
         facts.append(b.expr("llvm.mlir.addressof", [], type_, global_name=symbol))

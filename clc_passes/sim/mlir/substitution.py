@@ -1,4 +1,4 @@
-"""Replaces each op that the host cannot run, or that could crash it, by a call of a model."""
+"""Replaces each op that the CPU cannot run, or that could crash it, with a call of a model."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,8 @@ from ..models import faults
 from ..models.registers import FIXED
 from ..models.registry import ASM, HELPERS, OPS, Model
 from . import accesses, libdevice, loops, responses
-from .calls import Calls, HostBuilder, bit_width, builder_before, ir, refusal, site_of
+from .builder import LlvmBuilder, bit_width, builder_before, ir
+from .calls import Calls, refusal, site_of
 
 _DIVISIONS = ("llvm.udiv", "llvm.urem", "llvm.sdiv", "llvm.srem")
 _HINTS = re.compile(r"llvm\.intr\.(assume|prefetch|lifetime\..*|dbg\..*|stackrestore)")
@@ -159,11 +160,13 @@ class ModelSubstitution:
         self._hoist(op, "variable", variable_address, number)
 
     def _hoist(self, op: Operation, name: str, model: Model, *numbers: int) -> None:
-        """Ask for what never changes in a thread just once, as the function starts."""
+        """Call the model of a value that is constant in a thread only once, at the function's
+        start.
+        """
         key = self._callers[-1], name, *numbers
         if key not in self._hoisted:
             entry = self.symbols[self._callers[-1]].regions[0].blocks[0]
-            b = HostBuilder.at_start(entry, op.location)
+            b = LlvmBuilder.at_start(entry, op.location)
             operands = [b.word(number) for number in numbers]
             [self._hoisted[key]] = self.calls.emit(b, model, site_of(op), operands, ["i64"])
         value = builder_before(op).from_bits(self._hoisted[key], op.results[0].type)

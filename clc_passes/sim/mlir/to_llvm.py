@@ -14,7 +14,8 @@ from ..engine.sites import Site
 from ..models import faults
 from ..models.registry import OPS
 from ..native.jit import new_context
-from .calls import Calls, builder_before, ir, location_of, refusal, site_of
+from .builder import builder_before, ir
+from .calls import Calls, location_of, refusal, site_of
 from .native_calls import caller_declarations
 
 # These drop no dead code, so an unused load is still checked and an idle spin is still run.

@@ -3,6 +3,7 @@
 from ..engine.threads import Thread
 from . import (
     barriers,
+    c_library,
     clc,
     copies,
     faults,
@@ -18,6 +19,7 @@ from . import (
 
 __all__ = [
     "barriers",
+    "c_library",
     "clc",
     "copies",
     "faults",

@@ -20,13 +20,13 @@ class NamedBarrier:
 
     site: Site
     count: int | None
-    """In threads; None for the whole block."""
+    """How many threads it waits for, or None for the whole block."""
     arrivals: dict[Warp, int] = field(default_factory=dict)
     """The logical time at which each warp came."""
     is_over: bool = False
     waiting: list[list[Thread]] = field(default_factory=list)
     published: list[View] = field(default_factory=list)
-    """By the warps that arrived without waiting."""
+    """The views of the warps that arrived without waiting."""
 
 
 class NamedBarriers(dict[int, NamedBarrier]):
@@ -129,7 +129,7 @@ def _check_arrival(barrier: NamedBarrier, threads: list[Thread], site: Site) -> 
 
 
 def _release_if_rest_exited(number: int, block: Block) -> None:
-    """A barrier of the whole block takes a thread's exit for its arrival."""
+    """Release a barrier of the whole block if every warp has arrived or exited."""
     barrier = block.parts[NamedBarriers][number]
     if any(warp.live and warp not in barrier.arrivals for warp in block.warps):
         return
@@ -152,8 +152,8 @@ def _release(number: int, block: Block) -> None:
     for thread in threads:
         thread.view = view
     if kind := barrier.site.attributes.get("reductionOp"):
-        ayes = sum(bool(thread.value[2]) for thread in threads)
-        result = {"popc": ayes, "or": ayes > 0, "and": ayes == len(threads)}[kind]
+        true_count = sum(bool(thread.value[2]) for thread in threads)
+        result = {"popc": true_count, "or": true_count > 0, "and": true_count == len(threads)}[kind]
         for thread in threads:
             thread.value = result
     for warp in barrier.waiting:
@@ -161,7 +161,7 @@ def _release(number: int, block: Block) -> None:
 
 
 class ClusterBarrier:
-    """The cluster's barrier. Threads that have exited count as arrived, but no whole block does."""
+    """The cluster's barrier. Exited threads count as arrived, but each block must arrive."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster

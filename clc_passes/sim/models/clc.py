@@ -77,7 +77,7 @@ def _decide(grid: Grid) -> Dim3 | None:
 
 
 def check_query(thread: Thread, site: Site, outcome: int) -> None:
-    """Check a query of anything but a success: it may only ask whether a failure is one."""
+    """Check a query of a response that is no success. Only `is_canceled` of a failure is valid."""
     if outcome != FAILED:
         message = f"in {thread} is given a value that is no response"
         raise RuleError("opaque-response", site, message)

@@ -9,13 +9,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..engine.cpu_memory import host_bytes, host_view
+from ..engine.cpu_memory import cpu_bytes, cpu_view
 from ..engine.global_races import begin_bulk_write, end_bulk_write
 from ..engine.memory import check_global
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, View
-from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read, start_write, visit
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer
+from ..engine.shared_races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, start_read, start_write, visit
 from ..engine.sites import Site
 from ..engine.threads import Block, Cluster, Thread
 from .mbarriers import MBarrier, barrier_at
@@ -25,7 +25,7 @@ Combine: TypeAlias = Callable[[np.ndarray, np.ndarray], object]
 """Updates the destination's bytes, given the source's."""
 
 Copy: TypeAlias = tuple[Transfer, Callable[[], object]]
-"""One that is in flight, and what carries it out."""
+"""A copy in flight, and the function that carries it out."""
 
 _BULK_ALIGNMENT = 16
 
@@ -39,7 +39,7 @@ def ranks_in(mask: int) -> list[int]:
 
 
 def _is_running(block: Block) -> bool:
-    """A block that has exited may have been dismantled too."""
+    """Whether a block is still running. One that has exited may have lost its fields."""
     return bool(getattr(block, "live", 0))
 
 
@@ -62,10 +62,10 @@ def send(
     in_pairs: bool = False,
     counted: int | None = None,
 ) -> tuple[Transfer, Callable[[np.ndarray], None]]:
-    """Start a write that completes on an mbarrier. Returns it, and what lands its bytes.
+    """Start a write that completes on an mbarrier. Returns it, and a function that delivers it.
 
-    With `in_pairs`, the mbarrier may be the other block's of a pair. It counts `counted` bytes, if
-    that is not all.
+    With `in_pairs`, the mbarrier may be in the other block of a pair. `counted` is the number of
+    bytes that the mbarrier is told of, if that is not `size`.
     """
     cluster = thread.cluster
     cells = cluster.parts[SharedMemory].find(
@@ -88,7 +88,7 @@ def send(
         if not (_is_running(block) and _is_running(signalled)):
             return
         barrier.check_live(thread, site)
-        host_bytes(cells[0].host, size)[:] = data
+        cpu_bytes(cells[0].cpu_address, size)[:] = data
         barrier.land(transfer, view, counted or size, needs_cluster_scope)
 
     return transfer, land
@@ -121,7 +121,7 @@ def bulk_load(
         targets = [(at_rank(to, rank), at_rank(barrier, rank)) for rank in ranks_in(ranks)]
     for address, its_barrier in targets:
         _, land = send(thread, site, address, size, its_barrier)
-        thread.cluster.events.later(partial(land, host_bytes(source, size)))
+        thread.cluster.events.later(partial(land, cpu_bytes(source, size)))
 
 
 @models("nvvm.cp.async.bulk.shared.cluster.shared.cta")
@@ -130,7 +130,7 @@ def bulk_send(thread: Thread, site: Site, to: int, source: int, barrier: int, si
     cells = own_cells(thread, site, source, size, _BULK_ALIGNMENT)
     transfer, land = send(thread, site, to, size, barrier)
     start_read(transfer, cells)
-    thread.cluster.events.later(lambda: land(host_bytes(cells[0].host, size)))
+    thread.cluster.events.later(lambda: land(cpu_bytes(cells[0].cpu_address, size)))
 
 
 @models_asm(
@@ -157,7 +157,7 @@ class CopyQueue:
         self.open: list[Copy] = []
         self.groups: deque[list[Copy]] = deque()
         self.writing: list[Transfer] = []
-        """The bulk stores that are known to have read their source, and no more."""
+        """The bulk stores that are known to have read their source, but not to have written."""
 
     def clear(self) -> None:
         self.open, self.groups = [], deque()
@@ -197,7 +197,7 @@ def bulk_write(
     if scope is None:
         begin_bulk_write(transfer)
     queue.open.append(
-        (transfer, lambda: combine(host_bytes(to, size), host_bytes(cells[0].host, size)))
+        (transfer, lambda: combine(cpu_bytes(to, size), cpu_bytes(cells[0].cpu_address, size)))
     )
 
 
@@ -224,8 +224,8 @@ def copy_async(thread: Thread, site: Site, to: int, source: int, taken: int | No
         start_write(transfer, cells)
         queue.open.append((transfer, lambda: None))
     # It lands at once, since a use before the wait is an error in any case.
-    data = host_view(source, taken).tobytes() if taken else b""
-    host_view(cells[0].host, size)[:] = data.ljust(size, b"\0")
+    data = cpu_view(source, taken).tobytes() if taken else b""
+    cpu_view(cells[0].cpu_address, size)[:] = data.ljust(size, b"\0")
 
 
 @models("nvvm.cp.async.bulk.commit.group", "nvvm.cp.async.commit.group")
@@ -250,7 +250,7 @@ def wait_group(thread: Thread, site: Site) -> None:
 
 
 def _carry_out(cluster: Cluster, copies: list[Copy]) -> dict[int, int]:
-    """Returns the time by which each agent's are over."""
+    """Finish some copies. Returns the time at which each agent's have finished."""
     now = cluster.advance()
     for transfer, carry_out in copies:
         if transfer.time == NEVER:
@@ -260,14 +260,14 @@ def _carry_out(cluster: Cluster, copies: list[Copy]) -> dict[int, int]:
 
 
 def leave(block: Block) -> None:
-    """Stores that nobody has awaited still reach global memory."""
+    """Carry out an exiting block's unawaited stores, which still reach global memory."""
     for (thread, kind), queue in block.cluster.parts.get(CopyQueues, {}).items():
         if kind == "bulk" and thread.block is block and (copies := queue.unawaited()):
             _carry_out(block.cluster, copies)
 
 
 def learn(threads: Sequence[Thread], times: dict[int, int]) -> None:
-    """Let threads know that what some agents began by those times is over."""
+    """Order threads after all that each agent in `times` began by its time."""
     cluster = threads[0].cluster
     view = View.blank(cluster.agents)
     for agent, time in times.items():
@@ -289,7 +289,7 @@ def arrive_after_copies(thread: Thread, site: Site, address: int) -> None:
 def deferred_arrival(
     thread: Thread, site: Site, barrier: MBarrier, agent: int, time: int
 ) -> Callable[[], None]:
-    """What arrives for the work that `agent` began by `time`. The block may be gone by then."""
+    """A function that arrives for the work that `agent` began by `time`."""
     view, block = thread.snapshot(), barrier.block
 
     def arrive() -> None:

@@ -18,7 +18,7 @@ _NARROW_SCOPES = {
 
 
 def scope_named(name: str) -> Scope:
-    """By PTX's name, or by either vendor's in LLVM. One GPU is the whole system here."""
+    """Look a scope up by its name in PTX or LLVM. The system scope is the same as the device's."""
     return _NARROW_SCOPES.get(name.removesuffix("-one-as"), Scope.DEVICE)
 
 
@@ -48,7 +48,7 @@ def proxy_fence(thread: Thread, site: Site) -> None:
 
 @models("nvvm.fence.proxy.sync_restrict")
 def half_proxy_fence(thread: Thread, site: Site) -> None:
-    """The two halves pair up across relaxed ops. As in ptxas, the first is a whole fence too."""
+    """Model half of the split proxy fence. As in ptxas, the release half is a whole fence too."""
     cluster = thread.cluster
     if site.attributes["order"] == "release":
         cluster.fenced[:, thread.agent] = cluster.advance()

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ...hardware.amd_registers import MESSAGE_NUMBERS, REGISTER_NUMBERS
-from ..engine.cpu_memory import host_bytes
+from ..engine.cpu_memory import cpu_bytes
 from ..engine.memory import check_global
 from ..engine.ordering import Scope
 from ..engine.sites import Site
@@ -60,7 +60,7 @@ def packed_add(thread: Thread, site: Site, address: int, *words: int) -> None:
     address = check_global(
         thread, site, address, added.nbytes, added.nbytes, writes=True, scope=Scope.DEVICE
     )
-    reduce_into("add", site.attributes["element"], host_bytes(address, added.nbytes), added)
+    reduce_into("add", site.attributes["element"], cpu_bytes(address, added.nbytes), added)
 
 
 @models("llvm.readsteadycounter")
@@ -69,7 +69,7 @@ def steady_counter(thread: Thread, site: Site) -> int:
 
 
 def _placement_word(thread: Thread, site: Site, number: int, names: dict[str, int]) -> int:
-    """A register or an answer, with the SM's number spread over the fields that the chip has."""
+    """The hardware word that holds the SM's number, spread over the fields that this chip has."""
     rest, word = sm_id(thread, site), 0
     for source, offset, width in thread.cluster.grid.target.placement:
         rest, field = divmod(rest, 1 << width)

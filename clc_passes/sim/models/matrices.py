@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..engine.atomics import Access
-from ..engine.cpu_memory import host_view
-from ..engine.races import access_shared
+from ..engine.cpu_memory import cpu_view
 from ..engine.rules import RuleError
+from ..engine.shared_races import access_shared
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .warps import WHOLE_WARP, Meeting, meet, wake_all
@@ -30,7 +30,7 @@ def places_of(shape: str, count: int, transposes: bool) -> np.ndarray:
 
 
 def whole_warp(threads: list[Thread]) -> Site:
-    """The op that all 32 lanes must be at."""
+    """Check that all 32 lanes are at one op, and return it."""
     site = threads[0].site
     assert site is not None
     if (count := sum(it.site is site for it in threads)) != _LANES:
@@ -50,8 +50,8 @@ def gather(thread: Thread, site: Site) -> None:
 
 
 def store_row(thread: Thread, site: Access, address: int, source: int) -> int:
-    """One lane's part of `stmatrix`. Returns the host's address."""
-    row = host_view(source, ROW_BYTES)
-    host = access_shared(thread, site, address, ROW_BYTES, int.from_bytes(row, "little"))
-    host_view(host, ROW_BYTES)[:] = row
-    return host
+    """Store one lane's row of `stmatrix`. Returns the CPU address."""
+    row = cpu_view(source, ROW_BYTES)
+    cpu_address = access_shared(thread, site, address, ROW_BYTES, int.from_bytes(row, "little"))
+    cpu_view(cpu_address, ROW_BYTES)[:] = row
+    return cpu_address

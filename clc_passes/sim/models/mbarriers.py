@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..engine.ordering import CAUSAL, NEVER, VISIBLE, Publication, Scope, Signal, View
-from ..engine.races import is_warp_past, visit, write
 from ..engine.rules import RuleError
 from ..engine.shared import SHARED_WINDOW, Cell, SharedMemory, Touches, Traffic, Transfer
+from ..engine.shared_races import is_warp_past, visit, write
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from .registry import models
@@ -26,7 +26,7 @@ class MBarrier:
         self.bytes = self.phase = 0
         self.signal = Signal(self.cluster)
         self.hears_cluster = self.heard_cluster = False
-        """Whether this phase, and the last, took part in traffic between blocks."""
+        """Whether this phase, and the previous one, were signalled from another block."""
         self.narrow_arming: tuple[Thread, Site] | None = None
         """An `expect_tx` of this phase that has block scope."""
         self.last = Publication(self.cluster, View.blank(0))
@@ -35,7 +35,8 @@ class MBarrier:
         """The block's own arrivals that ended phase 0, as pipelines do to mark a buffer empty."""
         self.sleepers: Touches = {}
         self.observers: Touches = {}
-        """Those that wait for the last phase. Each must be done before this one can end."""
+        """The threads that waited for the previous phase. Each must be done before this one ends.
+        """
 
     def describe(self) -> str:
         return (
@@ -43,7 +44,7 @@ class MBarrier:
             f"{self.expected} arrivals and {self.bytes} bytes"
         )
 
-    def is_as_made_by(self, thread: Thread, site: Site, count: int) -> bool:
+    def is_repeated_init(self, thread: Thread, site: Site, count: int) -> bool:
         """Whether another thread has just run the same `init`, and nothing has come since."""
         is_unused = not (self.phase or self.bytes or self.observers or self.sleepers)
         is_same = site is self.init_site and count == self.pending == self.expected
@@ -60,7 +61,9 @@ class MBarrier:
         return self.usable_by is view
 
     def check_phase(self, thread: Thread, site: Site, view: View) -> None:
-        """Check that whoever adds to a phase knows that the last one is over."""
+        """Check that a thread which adds to this phase is ordered after the end of the previous
+        one.
+        """
         if not self.phase or view.covers(CAUSAL, self.agent, self.last_time):
             return
         message = (
@@ -163,7 +166,7 @@ class MBarriers(dict[int, MBarrier]):
 
 
 def barrier_at(thread: Thread, site: Site, address: int, reaches_cluster: bool = False) -> MBarrier:
-    """The mbarrier at `address`, once it is checked that the thread may use it."""
+    """Return the mbarrier at `address`, after checking that the thread may use it."""
     cluster = thread.cluster
     barrier = cluster.parts[MBarriers].get(address & ~SHARED_WINDOW)
     if barrier is None:
@@ -209,7 +212,11 @@ def init(thread: Thread, site: Site, address: int, count: int, predicate: int = 
         visit(thread, site, cells[0].block, is_local_op=True)
     earlier = thread.cluster.parts[MBarriers].get(cells[0].address)
     # Shipped PTX does this where it tests only x in a block of two axes.
-    if earlier and site.attributes.get("may_repeat") and earlier.is_as_made_by(thread, site, count):
+    if (
+        earlier
+        and site.attributes.get("may_repeat")
+        and earlier.is_repeated_init(thread, site, count)
+    ):
         message = f"in {thread} initialises {cells[0]}, as {earlier.initialiser} has just done"
         thread.cluster.grid.warnings.add("benign-race", site, message)
         return
@@ -289,7 +296,10 @@ def try_wait(thread: Thread, site: Site, address: int, phase: int, ticks: int = 
 
 
 def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
-    """Sleep, and say whether the phase ended. A wait fails until it is seen to be in a loop."""
+    """Sleep, and return whether the phase ended.
+
+    A wait fails the first time, so that a kernel which does not loop on it is caught.
+    """
     events = thread.cluster.events
     if site not in events.looping_waits:
         if thread.polled is None:
@@ -308,6 +318,6 @@ def _sleep_on(barrier: MBarrier, thread: Thread, site: Site) -> bool:
 
 @models("nvvm.mbarrier.try_wait.parity")
 def wait(thread: Thread, site: Site, address: int, parity: int, ticks: int) -> None:
-    """Wait until the phase ends, as the loop does that upstream lowers this op to."""
+    """Wait until the phase ends. Upstream lowers this op to such a loop."""
     while not try_wait(thread, site, address, parity):
         pass

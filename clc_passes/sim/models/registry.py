@@ -15,7 +15,7 @@ _M = TypeVar("_M", bound=Model)
 OPS: dict[str, Model] = {}
 ASM: dict[re.Pattern[str], Model] = {}
 HELPERS: dict[tuple[str, str], Model] = {}
-"""Of users' helpers, by name and assembly. Two may have one text, and differ in their types."""
+"""The models of users' helpers, by name and assembly. Two helpers may have the same assembly."""
 
 
 def models(*names: str) -> Callable[[_M], _M]:

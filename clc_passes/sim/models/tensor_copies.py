@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..engine.atomics import Access
-from ..engine.cpu_memory import host_bytes
+from ..engine.cpu_memory import cpu_bytes
 from ..engine.global_races import begin_bulk_write
 from ..engine.memory import access_memory, check_global
 from ..engine.ordering import Scope
-from ..engine.races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, MAY_SKIP_ACQUIRE, start_read
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Transfer
+from ..engine.shared_races import MAY_BE_LEFT, MAY_REUSE_UNFENCED, MAY_SKIP_ACQUIRE, start_read
 from ..engine.sites import Site, signed
 from ..engine.threads import Thread
 from .copies import Copy, CopyQueue, at_rank, own_cells, ranks_in, send
@@ -26,7 +26,7 @@ from .warps import as_warp
 
 _SHARED_ALIGNMENT = 128
 _RECENT_STORES = 64
-_LIBERTIES_OF_LOADS = dict.fromkeys((MAY_REUSE_UNFENCED, MAY_BE_LEFT, MAY_SKIP_ACQUIRE), True)
+_LOAD_EXEMPTIONS = dict.fromkeys((MAY_REUSE_UNFENCED, MAY_BE_LEFT, MAY_SKIP_ACQUIRE), True)
 _decoded = functools.lru_cache(256)(fields_of)
 
 
@@ -36,7 +36,7 @@ class Box:
     def __init__(self, thread: Thread, site: Site, address: int, place: Sequence[int]) -> None:
         self._thread, self._site = thread, site
         address = check_global(thread, site, address, MAP_BYTES, CHUNK, writes=False)
-        fields = _decoded(int.from_bytes(host_bytes(address, MAP_BYTES), "little"))
+        fields = _decoded(int.from_bytes(cpu_bytes(address, MAP_BYTES), "little"))
         self._check(fields)
         rank, first, *others = site.attributes["rank"], *map(signed, place)
         sizes, box, strides = (fields[it] for it in ("global_dim", "box_dim", "global_stride"))
@@ -112,14 +112,14 @@ def _places(
 def load(
     thread: Thread, site: Site, to: int, barrier: int, ranks: int, address: int, *place: int
 ) -> None:
-    site.attributes.update(_LIBERTIES_OF_LOADS)
+    site.attributes.update(_LOAD_EXEMPTIONS)
     box, in_pairs = Box(thread, site, address, place), site.attributes["in_pairs"]
     box.check_rows(writes=False)
     rows = np.zeros((box.count, box.row_bytes), np.uint8)
     if box.fills_nan:
         rows.view(np.uint16)[:] = 0x7FF7
     for number, source in box.rows:
-        rows[number, box.columns] = host_bytes(source, box.length)
+        rows[number, box.columns] = cpu_bytes(source, box.length)
     data = np.zeros(box.size, np.uint8)
     data[box.places(to)] = rows
     targets = [(to, barrier)]
@@ -136,14 +136,14 @@ def load(
 
 
 class RecentStores(dict[tuple[object, ...], tuple[set[Thread], Copy]]):
-    """A block's, by their op and operands, with the threads that have asked for each."""
+    """A block's recent tensor stores, by op and operands, with the threads that issued each."""
 
 
 def store(thread: Thread, site: Site, *operands: int) -> None:
-    """A copy or a reduction, in the thread's open bulk group.
+    """Start a tensor store or reduction, in the thread's open bulk group.
 
-    CuTe DSL lets all lanes of a warp start the same copy, which is as good as one. Another warp's
-    is a copy of its own, but of the same bytes.
+    CuTe DSL lets all lanes of a warp issue the same store, which counts as one. If another warp
+    issues it too, that is a benign race.
     """
     recent, key = thread.block.parts[RecentStores], (site, *operands)
     askers, copy = recent.pop(key, (set(), None))
@@ -180,9 +180,9 @@ def _start_store(
     combine = functools.partial(reduce_into, kind, box.element.name) if kind else np.copyto
 
     def carry_out() -> None:
-        rows = host_bytes(cells[0].host, box.size)[places]
+        rows = cpu_bytes(cells[0].cpu_address, box.size)[places]
         for number, to in box.rows:
-            combine(host_bytes(to, box.length), rows[number, box.columns])
+            combine(cpu_bytes(to, box.length), rows[number, box.columns])
 
     return transfer, carry_out
 
@@ -193,8 +193,8 @@ def map_access(site: Site, is_shared: bool) -> Access:
 
 def _writable_map(thread: Thread, site: Access, address: int) -> np.ndarray:
     if site.space or address >> 62:
-        return host_bytes(access_memory(thread, site, address, MAP_BYTES), MAP_BYTES)
-    return host_bytes(check_global(thread, site, address, MAP_BYTES, CHUNK, writes=True), MAP_BYTES)
+        return cpu_bytes(access_memory(thread, site, address, MAP_BYTES), MAP_BYTES)
+    return cpu_bytes(check_global(thread, site, address, MAP_BYTES, CHUNK, writes=True), MAP_BYTES)
 
 
 def replace_field(thread: Thread, site: Access, address: int, value: int) -> None:
@@ -209,7 +209,7 @@ def _publish(threads: list[Thread]) -> None:
     assert isinstance(site, Access)
     to, source = thread.value
     reading = dataclasses.replace(site, space=3, writes=False)
-    data = host_bytes(access_memory(thread, reading, source, MAP_BYTES), MAP_BYTES)
+    data = cpu_bytes(access_memory(thread, reading, source, MAP_BYTES), MAP_BYTES)
     _writable_map(thread, site, to)[:] = data
 
 

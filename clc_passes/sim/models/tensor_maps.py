@@ -9,7 +9,7 @@ MAP_BYTES, MAX_RANK, MAX_BOX, CHUNK = 128, 5, 256, 16
 
 
 class Field(NamedTuple):
-    """Holds `(value - bias) >> shift`. Its upper bits may lie elsewhere."""
+    """A bit field that holds `(value - bias) >> shift`. Four more bits may lie at `upper`."""
 
     start: int
     width: int
@@ -31,14 +31,14 @@ FIELDS: dict[str, list[Field]] = {
     "element_stride": [Field(416 + 3 * it, 3, bias=1) for it in range(MAX_RANK)],
     "box_dim": [Field(440 + 8 * it, 8, bias=1) for it in range(MAX_RANK)],
 }
-"""By the names of `tensormap.replace`, each for its axes from the innermost."""
+"""The fields, by their names in `tensormap.replace`, for each axis from the innermost."""
 
 
 class Element(NamedTuple):
     name: str
     bits: int
     shared_bits: int
-    """What it takes in shared memory, with its padding."""
+    """The bits that it takes in shared memory, padding included."""
 
 
 _PLAIN = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16")
@@ -48,12 +48,12 @@ ELEMENTS = (
     Element("b4", 4, 8),
     Element("b6", 6, 8),
 )
-"""By their codes in a map."""
+"""The element types, indexed by their codes in a map."""
 _CODES_IN_PTX = {11: 7, 12: 8, 13: 11, 14: 12, 15: 13}
 
 
 def code_of(code_in_ptx: int) -> int:
-    """PTX has two more codes, for f32 that is rounded to tf32."""
+    """Convert PTX's code for a type to a map's. PTX has two more, for f32 rounded to tf32."""
     return _CODES_IN_PTX.get(code_in_ptx, code_in_ptx)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..engine.atomics import Access
-from ..engine.cpu_memory import host_bytes
+from ..engine.cpu_memory import cpu_bytes
 from ..engine.layout import Span
 from ..engine.ordering import CAUSAL
-from ..engine.races import access_shared, start_read, start_write
 from ..engine.rules import RuleError
 from ..engine.shared import RANK_SHIFT, Cell, SharedMemory, Traffic, Transfer
+from ..engine.shared_races import access_shared, start_read, start_write
 from ..engine.sites import Site
 from ..engine.threads import Block, Thread
 from .copies import learn
@@ -31,18 +31,18 @@ _SPANS = [
 
 
 class TensorMemory:
-    """One block's. Its columns are checked for races just as the bytes of shared memory are."""
+    """One block's tensor memory. Its columns are checked for races as shared memory's bytes are."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.words = np.full((LANES + 1, COLUMNS), 0x7FFF7FFF, np.uint32)[:LANES]
         self.allocations: dict[int, tuple[int, Site]] = {}
-        """The number of columns from each first one, and what allocated them."""
+        """For each allocation's first column, its number of columns and the op that made it."""
         self.smallest: tuple[int, Site] | None = None
         """The columns of its last allocation, which no later one may exceed."""
         self.last_permit: Site | None = None
         self.loads: dict[Transfer, int] = {}
-        """Those that are yet to be awaited, and when each was made."""
+        """The loads that have not been awaited, and the time of each."""
         self._record = SharedMemory([block], _SPANS, [0])
 
     @staticmethod
@@ -58,7 +58,7 @@ class TensorMemory:
     def cells(
         self, thread: Thread, site: Site, lanes: Iterable[int], first: int, count: int
     ) -> list[Cell]:
-        """Of the bands that start at `lanes`."""
+        """The cells of some allocated columns, in the bands that start at `lanes`."""
         end = first
         for start, (size, _) in sorted(self.allocations.items()):
             end = max(end, start + size) if start <= end else end
@@ -73,7 +73,10 @@ class TensorMemory:
         return cells
 
     def write(self, transfer: Transfer, cells: list[Cell]) -> None:
-        """A GPU waits for a load where its registers are used, and many kernels rely on that."""
+        """Check a write. An unawaited load of the same cells is only a warning.
+
+        A GPU waits for a load where its registers are used, and many kernels rely on that.
+        """
         thread = transfer.issuer
         for cell in cells if self.loads else ():
             for load in (it for it in cell.outgoing if it in self.loads):
@@ -108,7 +111,7 @@ def _allocate(threads: list[Thread]) -> None:
         raise RuleError("tensor-memory", site, message, notes, "growth")
     memory.allocations[first] = memory.smallest = count, site
     access = Access(**vars(site), space=3, alignment=4, writes=True)
-    host_bytes(access_shared(thread, access, address, 4), 4).view(np.uint32)[0] = first
+    cpu_bytes(access_shared(thread, access, address, 4), 4).view(np.uint32)[0] = first
 
 
 def _free(threads: list[Thread]) -> None:
@@ -165,11 +168,11 @@ def places_of(shape: str, count: int, half: int, is_packed: bool) -> tuple[np.nd
 
 
 class Unawaited(dict[bool, list[Transfer]]):
-    """A warp's stores, and its loads."""
+    """A warp's unawaited transfers: its stores under True, and its loads under False."""
 
 
 def load_or_store(threads: list[Thread], site: Site, address: int) -> None:
-    """Between tensor memory and the warp's staged registers."""
+    """Move data between tensor memory and the warp's staged registers."""
     thread, (lanes, columns, runs, size) = threads[0], site.attributes["places"]
     is_store, memory = site.attributes["is_store"], TensorMemory.of(thread.block)
     lane, column = divmod(address, 1 << 16)
@@ -188,7 +191,7 @@ def load_or_store(threads: list[Thread], site: Site, address: int) -> None:
     transfer = Transfer(thread, site, thread.cluster.agent_for((thread.warp, is_store)))
     thread.warp.parts[Unawaited].setdefault(is_store, []).append(transfer)
     count, part = int(size) // 4, np.dtype(f"u{size // lanes.shape[1]}")
-    registers = host_bytes(thread.warp.stage, _WARP_LANES * int(size)).view(part)
+    registers = cpu_bytes(thread.warp.stage, _WARP_LANES * int(size)).view(part)
     registers = registers.reshape(count, _WARP_LANES, -1).swapaxes(0, 1)
     if is_store:
         memory.write(transfer, cells)
@@ -197,7 +200,7 @@ def load_or_store(threads: list[Thread], site: Site, address: int) -> None:
     registers[:] = memory.words[lane + lanes, column + columns].reshape(registers.shape)
     if thread.cluster.is_watched:
         start_read(transfer, cells)
-        thread.block.parts[Traffic].transfers.remove(transfer)  # It cannot outlive its own threads.
+        thread.block.parts[Traffic].transfers.remove(transfer)  # A load cannot outlive its block.
         memory.loads[transfer] = thread.cluster.time
 
 

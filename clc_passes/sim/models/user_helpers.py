@@ -38,7 +38,7 @@ def model_helper(name: str, asm: Asm, function: Callable[..., Any] | None) -> No
 
 
 def _layout(registers: Registers) -> tuple[np.dtype | None, int, int]:
-    """The dtype, unless the value is a Python int; the elements; and the bytes in each register."""
+    """Return the dtype (None for a Python int), the element count, and each register's bytes."""
     vector = re.fullmatch(r"vector<(\d+)x(\w+)>", registers.type)
     length, element = (int(vector[1]), vector[2]) if vector else (1, registers.type)
     if element not in ELEMENT_TYPES:

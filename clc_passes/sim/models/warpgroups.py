@@ -17,7 +17,7 @@ class RegisterPool:
 
     def __init__(self) -> None:
         self.gains: dict[Warp, int] = {}
-        """How many more than at first each warp's threads hold."""
+        """How many registers each warp's threads have gained since the launch."""
         self.requests: list[tuple[list[Thread], int]] = []
 
     def grant(self) -> None:
@@ -47,7 +47,7 @@ def _warp_asks(meeting: Meeting) -> None:
 
 
 def leave(warp: Warp) -> None:
-    """A warp that has exited keeps no register from the others."""
+    """Return an exited warp's registers to the pool."""
     if pool := warp.block.parts.get(RegisterPool):
         pool.gains[warp] = -_MOST_REGISTERS
         pool.grant()

@@ -17,7 +17,7 @@ from .registry import models
 WHOLE_WARP = 0xFFFFFFFF
 _UNDEFINED = 0x7FFF7FFF
 SURELY_USED = "surely_used"
-"""The attribute by which a front end says that each lane goes on to store the result."""
+"""Marks a shuffle whose result every lane goes on to store."""
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Meetings(dict[tuple[int, Callable[[Meeting], None]], Meeting]):
 def meet(
     thread: Thread, site: Site, mask: int, finish: Callable[[Meeting], None], value: Any = None
 ) -> Any:
-    """Sleep until `finish`, called once all have come, wakes the thread. Returns its value then."""
+    """Wait for the lanes of `mask`. The last calls `finish`, which sets each lane's result."""
     warp, key = thread.warp, (mask, finish)
     meetings = warp.parts[Meetings]
     meeting = meetings.get(key)
@@ -122,7 +122,7 @@ def share_in_order(meeting: Meeting) -> None:
 
 
 def _value_of(values: dict[int, int], lane: int, thread: Thread, site: Site) -> int:
-    """A lane's value. One that takes no part gives each seed other junk, so that a use shows."""
+    """A lane's value. An absent lane gives garbage that varies by seed, so that a use shows."""
     if lane in values:
         return values[lane]
     grid = thread.cluster.grid
@@ -143,7 +143,7 @@ def _source_lane(kind: str, lane: Any, offset: Any, first: Any) -> Any:
 
 
 def shuffle_source(kind: str, lane: Any, offset: Any, clamp: Any) -> tuple[Any, Any]:
-    """The lane to read, and the bound that it may not pass. Native code's values do for ints."""
+    """The lane to read, and its bound. The operands may be ints or native `Value`s."""
     segment = clamp >> 8 & 31
     offset &= ~segment & 31 if kind == "idx" else 31
     return _source_lane(kind, lane, offset, lane & segment), lane & segment | clamp & 31 & ~segment
@@ -183,10 +183,10 @@ def broadcast(thread: Thread, site: Site, value: int, lane: int | None = None) -
 @models("nvvm.vote.sync")
 def vote(thread: Thread, site: Site, mask: int, predicate: int) -> int:
     votes = meet(thread, site, mask, share_in_order, predicate)
-    ayes, kind = sum(votes.values()), site.attributes["kind"]
+    count, kind = sum(votes.values()), site.attributes["kind"]
     if kind == "ballot":
-        return sum(aye << lane for lane, aye in votes.items())
-    return {"any": ayes > 0, "all": ayes == len(votes), "uni": ayes in (0, len(votes))}[kind]
+        return sum(bit << lane for lane, bit in votes.items())
+    return {"any": count > 0, "all": count == len(votes), "uni": count in (0, len(votes))}[kind]
 
 
 @models("nvvm.match.sync")
@@ -213,13 +213,13 @@ def _finish_election(meeting: Meeting) -> None:
 
 
 def elect_lane(thread: Thread, site: Site, mask: int) -> int:
-    """Twice the lane that is elected, plus one in that lane."""
+    """Elect a lane. Returns its number shifted left by one, with bit 0 set in that lane."""
     index = meet(thread, site, mask, _finish_election)
     return 2 * (index - thread.warp.first_index) + (index == thread.index)
 
 
 def elect_first(threads: list[Thread], site: Site) -> None:
-    """For a whole warp that is here already."""
+    """Model `elect` for a warp whose lanes have all arrived."""
     converge(threads[0].cluster, threads)
 
 
@@ -229,7 +229,7 @@ class ActiveLanes(dict[Site, list[int]]):
 
 @models("llvm.nvvm.activemask")
 def active_mask(thread: Thread, site: Site) -> int:
-    """The lanes that come in the same turn, which is one of the answers that a GPU may give."""
+    """Give the lanes that arrive in the same turn, which is one answer that a GPU may give."""
     active = thread.warp.parts[ActiveLanes]
     lanes = active.setdefault(site, [])
     lanes.append(thread.lane)

@@ -12,7 +12,7 @@ POINTER = "!llvm.ptr"
 
 
 class Function(NamedTuple):
-    """Its name follows from its text, so kernels that need the same function share it."""
+    """A generated function. Its name is a hash of its text, so kernels can share it."""
 
     name: str
     type: str
@@ -123,7 +123,7 @@ class Value:
         return self.cast("bitcast", f"f{self.width}")
 
     def packed(self) -> Value:
-        """A vector of truths as one integer, with a bit for each."""
+        """Pack a vector of booleans into one integer, with a bit for each."""
         return self.cast("bitcast", f"i{self.lanes}", 0)
 
     def unpacked(self) -> Value:
@@ -133,7 +133,7 @@ class Value:
         return (self >> start if start else self).resize(width)
 
     def split(self, count: int) -> list[Value]:
-        """Equal parts, from the lowest."""
+        """Split the bits into `count` equal parts, from the lowest."""
         width = self.width // count
         return [self.field(index * width, width) for index in range(count)]
 
@@ -236,7 +236,7 @@ class Code:
         return Value(self, name, POINTER)
 
     def _invoke(self, start: str, operands: Sequence[Value], result: str, lanes: int = 0) -> Value:
-        """`start` has a `{}` in the place of the operands."""
+        """Emit a call-like op. `start` is its text, with `{}` in place of the operands."""
         names = ", ".join([self.own(it).name for it in operands])
         types = ", ".join([it.spelling for it in operands])
         text = f"{start.format(names)} ({types}) -> {_spelled(result, lanes) or '()'}"
@@ -348,4 +348,4 @@ class Code:
 
 
 _functions: dict[str, Function] = {}
-"""By their text. There are only so many kinds of instruction, which bounds this."""
+"""The generated functions, by their text. The number of kinds of instruction bounds this."""

@@ -40,14 +40,14 @@ FORMATS = {
 
 
 def flushed(bits: Value, element: str) -> Value:
-    """With a zero in the place of a subnormal."""
+    """Flush a subnormal to zero."""
     fraction = FORMATS[element].fraction if element != "f64" else _FRACTION
     sign = 1 << bits.width - 1
     return (bits & sign - 1).compare("ult", 1 << fraction).select(bits & sign, bits)
 
 
 def decoded(bits: Value, element: str) -> Value:
-    """An `f32` as itself, and any other format as an `f64`."""
+    """Decode a float's bits. An `f32` stays one, and any other format becomes an `f64`."""
     if element in ("f32", "f64"):
         return bits.real()
     return _widen(bits.resize(64), element)
@@ -94,7 +94,7 @@ def _narrow(value: Value, element: str, mode: str, is_finite: bool) -> Value:
         return value.is_nan().select(0xFF, code)
     form, is_negative = FORMATS[element], bits.compare("slt", 0)
     exponent = exponent.apply("smax", form.lowest_exponent).apply("smin", 512)
-    # The host rounds to nearest too, unless a run is probing the error of rounding.
+    # `rint` follows the CPU's mode, which is to nearest except in a probe.
     whole = "rint" if mode == "rn" else TO_INTEGER[mode]
     digits = (value * power_of_two(-exponent + form.fraction)).apply(whole).apply("fabs")
     size = (digits.compare("olt", 2.0**40).select(digits, 2.0**40) + 2.0**52).bits() & 2**41 - 1

@@ -59,7 +59,7 @@ _addresses: dict[str, int] = {}
 
 
 def addresses_of(functions: Iterable[Function]) -> Mapping[str, int]:
-    """Their addresses by name. Each function is compiled once in a process."""
+    """Compile functions, each only once in a process. Returns their addresses by name."""
     new: dict[str, Function] = {}
     known: dict[str, Function] = {}
     pending = list(functions)

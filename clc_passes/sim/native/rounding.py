@@ -12,7 +12,7 @@ MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
 
 
 def set_rounding(mode: Value) -> None:
-    """LLVM moves arithmetic across this freely, so what it is to affect must be in a call."""
+    """Set the rounding mode. LLVM moves arithmetic across this, unless that is in a call."""
     mode.code.intrinsic("set.rounding", [mode.resize(32)])
 
 

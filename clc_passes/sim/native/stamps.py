@@ -1,4 +1,4 @@
-"""The native side of `global_races.touch`, for the accesses at which no two threads meet."""
+"""The native fast path of `global_races.touch`, for accesses that conflict with no other."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..engine import unwritten
-from ..engine.grid import Grid, Stretch
+from ..engine.grid import BufferRange, Grid
 from ..engine.meter import LINE_SHIFT, LINES, SITES, Meter
 from ..engine.shadow import (
     PAGE_SHIFT,
@@ -28,12 +28,12 @@ from .code import Code, Function, Value, Variable
 from .jit import address_of
 
 USUAL, UNUSUAL, NO_PAGE = range(3)
-"""An access is recorded, or the engine must look at it, or its page of stamps must be prepared."""
+"""The outcomes of a check: recorded, left to the engine, or in need of a page of stamps."""
 _WORD = 8
 
 
 class Region(ctypes.Structure):
-    """Global memory that needs no model. A region that ends at 0 ends a list of them."""
+    """A buffer that native code may check alone. A region whose `end` is 0 ends a list."""
 
     _fields_ = (
         ("start", ctypes.c_uint64),
@@ -44,7 +44,7 @@ class Region(ctypes.Structure):
     )
 
 
-def regions_of(stretches: list[Stretch]) -> ctypes.Array[Region]:
+def regions_of(ranges: list[BufferRange]) -> ctypes.Array[Region]:
     regions = [
         Region(
             start,
@@ -53,7 +53,7 @@ def regions_of(stretches: list[Stretch]) -> ctypes.Array[Region]:
             ctypes.addressof(shadow) if shadow else 0,
             buffer.mark_bytes,
         )
-        for buffer, start, end, shadow in stretches
+        for buffer, start, end, shadow in ranges
         if not buffer.is_pending and end
     ]
     return (Region * (len(regions) + 1))(*regions)
@@ -65,18 +65,19 @@ class Accessor(NamedTuple):
     meter: Value
     number: Value
     is_harmless: Callable[[Value], Value] | None = None
-    """Says whether a conflict with a stamp of the thread's own cluster needs no second look."""
+    """Says whether an earlier stamp of the same cluster is known to be ordered before this access.
+    """
 
 
 def note_progress(meter: Value, address: Value) -> None:
-    """As `Meter.touch`."""
+    """Emit the native form of `Meter.touch`."""
     code, line = meter.code, meter + Meter.touched.offset + (address >> LINE_SHIFT & LINES - 1)
     meter[Meter.new_lines] += (code.load(line, 8) ^ 1).resize(64)
     code.store(line, code.constant(1, "i8"))
 
 
 def check_access(
-    who: Accessor, regions: Value, address: Value, size: Value, misfit: Value, tag: Value
+    who: Accessor, regions: Value, address: Value, size: Value, alignment_mask: Value, tag: Value
 ) -> tuple[Value, Value]:
     """Checks bounds, alignment and races. Returns the outcome, and the region if there is one."""
     code, end = address.code, address.apply("uadd.sat", size)
@@ -89,7 +90,7 @@ def check_access(
         go_on_if(~is_within & region[Region.end].is_set())
         found.set(region + ctypes.sizeof(Region))
     region = found.get()
-    with code.when(region[Region.end].is_set() & (address & misfit).compare("eq", 0)):
+    with code.when(region[Region.end].is_set() & (address & alignment_mask).compare("eq", 0)):
         outcome.set(USUAL)
         with code.when(region[Region.shadow].is_set()):
             _record(who, region[Region.shadow], address, size, tag, outcome)
@@ -97,7 +98,7 @@ def check_access(
 
 
 def note_unwritten(meter: Value, region: Value, address: Value, size: int, tag: Value) -> None:
-    """As `unwritten.note_read`, for a checked access of a power of two of bytes."""
+    """Emit the native form of `unwritten.note_read`. `size` must be a power of two."""
     code, halves = meter.code, max(size // 2, 2)
     start = address & -4
     marks = code.load(start, 16, halves).compare("eq", unwritten.MARK).packed().resize(64)
@@ -140,7 +141,7 @@ def _stamp(who: Accessor, row: Value, own: Value, outcome: Variable) -> None:
         return agent.compare("ult", meter[Meter.threads]) & is_recent
 
     def distance(stamp: Value) -> Value:
-        """As in `global_races`."""
+        """Emit the native form of `global_races._distance`."""
         unlike = (stamp ^ own) >> THREAD_SHIFT & THREADS - 1
         inside = unlike.is_set().resize(64) + (unlike >> WARP_SHIFT).is_set().resize(64)
         return is_near(stamp).select(inside, stamp.is_set().select(inside.like(3), 0))
@@ -171,9 +172,13 @@ def _stamp(who: Accessor, row: Value, own: Value, outcome: Variable) -> None:
 def access_checker() -> Function:
     """Says whether the engine must look at one access of any size."""
     code = Code()
-    meter, regions, number, address, size, misfit, tag = (code.parameter() for _ in range(7))
+    meter, regions, number, address, size, alignment_mask, tag = (
+        code.parameter() for _ in range(7)
+    )
     note_progress(meter, address)
-    outcome, region = check_access(Accessor(meter, number), regions, address, size, misfit, tag)
+    outcome, region = check_access(
+        Accessor(meter, number), regions, address, size, alignment_mask, tag
+    )
     is_read = (tag & (WRITES | STRENGTH)).compare("ne", WRITES)
     end = (outcome.compare("eq", USUAL) & is_read).select(address + size, 0)
     with code.steps(address, end, 2) as half:
@@ -182,7 +187,7 @@ def access_checker() -> Function:
 
 
 class RegionLists(dict[int, int]):
-    """The address of the regions that each op may touch. The models of copies check by them too."""
+    """The address of each op's list of regions. It also gives the grid its native check."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid, self._meter = grid, ctypes.addressof(grid.events.meter)
@@ -190,11 +195,11 @@ class RegionLists(dict[int, int]):
         grid.is_unusual = self._is_unusual
 
     def of(self, site: Site) -> int:
-        stretches = self._grid.buffers_of(site)
-        if id(stretches) not in self:
-            self._lists.append(regions := regions_of(stretches))
-            self[id(stretches)] = ctypes.addressof(regions)
-        return self[id(stretches)]
+        ranges = self._grid.buffers_of(site)
+        if id(ranges) not in self:
+            self._lists.append(regions := regions_of(ranges))
+            self[id(ranges)] = ctypes.addressof(regions)
+        return self[id(ranges)]
 
     def _is_unusual(self, site: Site, *facts: int) -> bool:
         return bool(_checker()(self._meter, self.of(site), *facts) & 1)

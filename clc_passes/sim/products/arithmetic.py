@@ -26,14 +26,14 @@ BITS = {
     **{"tf32": 32, "f64": 64, "ue8m0": 8, "ue4m3": 8},
 }
 NOT_COMPUTED = 0x7FFF7FFF
-"""What stands for the result of a form that is left out. It is a NaN in each float type."""
+"""The result of a form that is not computed. It is a NaN in each float type."""
 _WIDTH = 8
-"""The columns that are worked on at once."""
+"""How many columns are computed at once."""
 _MOST_ROWS, _MOST_COLUMNS = 128, 256
 _EXPONENT, _TF32_DROPPED = 0x7FF << 52, 0x1FFF
 
 
-def warn_of_gap(thread: Thread, site: Site) -> None:
+def warn_not_computed(thread: Thread, site: Site) -> None:
     message = "is of a form that is not computed, so it gives NaNs and the outputs were not checked"
     thread.cluster.grid.warnings.add("not-computed", site, message)
 
@@ -45,7 +45,7 @@ class Operand(NamedTuple):
     places: np.ndarray
 
 
-class Rule(NamedTuple):
+class Accumulation(NamedTuple):
     """How one instruction adds. It works through K in `steps` equal parts, and rounds each."""
 
     fraction_bits: int = 25
@@ -57,19 +57,21 @@ class Rule(NamedTuple):
     saturates: bool = False
 
 
-def rule_for(instruction: str, sm: int, element: str, depth: int, saturates: bool = False) -> Rule:
+def accumulation_for(
+    instruction: str, sm: int, element: str, depth: int, saturates: bool = False
+) -> Accumulation:
     is_fp8 = element in ("e4m3", "e5m2")
     if element[0] in "su":
-        return Rule(saturates=saturates)
+        return Accumulation(saturates=saturates)
     if element == "e2m1" and depth == 64:
-        return Rule(35, group=16)
+        return Accumulation(35, group=16)
     if instruction == "wgmma":
-        return Rule(13 if is_fp8 else 25)
+        return Accumulation(13 if is_fp8 else 25)
     if instruction == "mma" and sm < 90:
-        return Rule(13 if is_fp8 else 24, max(depth * BITS[element] // 128, 1))
+        return Accumulation(13 if is_fp8 else 24, max(depth * BITS[element] // 128, 1))
     if instruction == "mma" and is_fp8 and sm < 120:
-        return Rule(steps=depth // 16, is_emulated=True)
-    return Rule()
+        return Accumulation(steps=depth // 16, is_emulated=True)
+    return Accumulation()
 
 
 class _Job(ctypes.Structure):
@@ -81,15 +83,15 @@ class _Job(ctypes.Structure):
 
 
 class Product:
-    """d = sign * a @ b.T + c_scale * c. Each scale covers an equal part of a row of a or of b.
+    """Computes d = sign * a @ b.T + c_scale * c. Each scale covers an equal part of a row.
 
-    `function` takes `job`, whether to round as the host does, and the addresses of a, b, c, d and
-    the two scales. An address of 0 leaves c out.
+    `function` takes `job`, whether to round in the CPU's current mode, and the addresses of a, b,
+    c, d and the two scales. An address of 0 leaves c out.
     """
 
     def __init__(
         self,
-        rule: Rule,
+        accumulation: Accumulation,
         a: Operand,
         b: Operand,
         c: Operand,
@@ -101,8 +103,8 @@ class Product:
         (rows, columns), depth = d.places.shape, a.places.shape[1]
         assert rows <= _MOST_ROWS and columns <= _MOST_COLUMNS and not columns % _WIDTH
         order = np.arange(depth)
-        if rule.is_emulated:
-            order = order.reshape(-1, rule.steps, 2).swapaxes(0, 1).ravel()
+        if accumulation.is_emulated:
+            order = order.reshape(-1, accumulation.steps, 2).swapaxes(0, 1).ravel()
         spread = [it.places.repeat(depth // it.places.shape[1], 1) for it in scales]
         tables = [a.places[:, order], b.places[:, order].T, c.places, d.places]
         tables += [spread[0], spread[1].T] if scales else tables[:2]
@@ -110,7 +112,7 @@ class Product:
         self._job = _Job(rows, columns, *(it.ctypes.data for it in self._tables), sign, c_scale)
         self.job = ctypes.addressof(self._job)
         types = a.type, b.type, c.type, d.type, scales[0].type if scales else ""
-        self.function = _multiplier(rule, depth, *types)
+        self.function = _multiplier(accumulation, depth, *types)
 
     def __call__(self, jitters: int, *addresses: int) -> None:
         _callable(self.function)(self.job, jitters, *addresses, *[0] * (6 - len(addresses)))
@@ -127,7 +129,7 @@ def _callable(function: Function) -> Callable[..., None]:
 
 
 def _values(address: Value, table: Value, index: Value, type_: str, carry: Value) -> Value:
-    """`_WIDTH` elements from `index`. `carry` is added to a tf32 before it loses its low bits."""
+    """Load `_WIDTH` elements from `index`. `carry` is added to a tf32 before it is truncated."""
     code, width = address.code, BITS[type_]
     places = code.load(table + index * 4, 32, _WIDTH)
     bits = code.load(address + (places >> 3).resize(64), max(width, 32))
@@ -158,7 +160,9 @@ def _reciprocal(power: Value) -> Value:
 
 
 @functools.cache
-def _multiplier(rule: Rule, depth: int, a: str, b: str, c: str, d: str, scale: str) -> Function:
+def _multiplier(
+    accumulation: Accumulation, depth: int, a: str, b: str, c: str, d: str, scale: str
+) -> Function:
     code = Code()
     job, jitters, *addresses = (code.parameter() for _ in range(8))
     rows, columns, is_exact = job[_Job.rows], job[_Job.columns], d in ("s32", "f64")
@@ -170,9 +174,9 @@ def _multiplier(rule: Rule, depth: int, a: str, b: str, c: str, d: str, scale: s
         room = [code.allocate(most * depth, "f64").cast("ptrtoint", "i64") for _ in range(2)]
         with code.steps(0, count * depth, _WIDTH) as index:
             values = _values(addresses[side], job[table], index, type_, carry)
-            is_counted = not is_exact and rule.group == 1
+            is_counted = not is_exact and accumulation.group == 1
             units = (
-                _units(values, "f16" if rule.is_emulated else type_)
+                _units(values, "f16" if accumulation.is_emulated else type_)
                 if is_counted
                 else values.like(1)
             )
@@ -196,9 +200,9 @@ def _multiplier(rule: Rule, depth: int, a: str, b: str, c: str, d: str, scale: s
                 old = _values(addresses[2], job[_Job.c], index, c, carry)
                 start.set(old * job[_Job.c_scale].real())
             if is_exact:
-                bits = _exact_sum(start, term, depth, d, rule.saturates)
+                bits = _exact_sum(start, term, depth, d, accumulation.saturates)
             else:
-                bits = _rounded_sum(rule, start.get(), term, depth, d, cut)
+                bits = _rounded_sum(accumulation, start.get(), term, depth, d, cut)
             places = code.load(job[_Job.d] + index * 4, 32, _WIDTH)
             code.store(addresses[3] + (places >> 3).resize(64), bits)
 
@@ -225,29 +229,35 @@ def _exact_sum(total: Variable, term: _Term, depth: int, type_: str, saturates: 
     )
 
 
-def _rounded_sum(rule: Rule, start: Value, term: _Term, depth: int, type_: str, cut: str) -> Value:
-    code, length = start.code, depth // rule.steps
-    total = Variable(start.like(0) if rule.is_emulated else start)
+def _rounded_sum(
+    accumulation: Accumulation, start: Value, term: _Term, depth: int, type_: str, cut: str
+) -> Value:
+    code, length = start.code, depth // accumulation.steps
+    total = Variable(start.like(0) if accumulation.is_emulated else start)
     with code.steps(0, depth, length) as first:
         # Two chains each, so that the CPU can overlap their steps.
         largest = [Variable(_larger(_units(total.get(), type_), 2.0**-400)) for _ in range(2)]
         with code.steps(first, first + length, 2) as k:
             for offset, chain in enumerate(largest):
                 chain.set(_larger(Value.__mul__(*term(k + offset, 1)), chain.get()))
-        unit = _larger(largest[0].get(), largest[1].get()) * 2.0**-rule.fraction_bits
+        unit = _larger(largest[0].get(), largest[1].get()) * 2.0**-accumulation.fraction_bits
         inverse = _reciprocal(unit)
         sums = [Variable((total.get() * inverse).apply(cut)), Variable(unit.like(0))]
-        with code.steps(first, first + length, 2 * rule.group) as k:
+        with code.steps(first, first + length, 2 * accumulation.group) as k:
             for offset, chain in enumerate(sums):
-                places = range(offset * rule.group, (offset + 1) * rule.group)
+                places = range(offset * accumulation.group, (offset + 1) * accumulation.group)
                 products = [Value.__mul__(*term(k + it, 0)) for it in places]
                 chain.set(chain.get() + (sum(products[1:], products[0]) * inverse).apply(cut))
         exact = (sums[0].get() + sums[1].get()) * unit
         if type_ == "f16":
             kept = decoded(encoded(exact, "f16", 16), "f16")
         else:
-            unit = _larger(_units(exact, "f32"), 2.0**-126) * 2.0 ** -min(rule.fraction_bits, 23)
+            unit = _larger(_units(exact, "f32"), 2.0**-126) * 2.0 ** -min(
+                accumulation.fraction_bits, 23
+            )
             kept = (exact * _reciprocal(unit)).apply(cut) * unit
             kept = kept.cast("fptrunc", "f32").cast("fpext", "f64")
         total.set(kept.compare("oeq", 0.0).select(0.0, kept))  # An underflow loses its sign.
-    return encoded(total.get() + start if rule.is_emulated else total.get(), type_, BITS[type_])
+    return encoded(
+        total.get() + start if accumulation.is_emulated else total.get(), type_, BITS[type_]
+    )

@@ -16,11 +16,11 @@ from ..models.tensor_maps import CHUNK, swizzled
 DEPTH = 32
 """The bytes along K that one instruction takes from each row of a dense matrix."""
 _SWIZZLES = {0: (16, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
-"""The span and the atom, by the descriptor's top three bits."""
+"""The swizzle's span and atom in bytes, by the descriptor's top three bits."""
 
 
 class Matrix(NamedTuple):
-    """Rows `first` to `end` along M or N. If it is transposed, that axis is the contiguous one."""
+    """An operand's rows `first` to `end` along M or N. If transposed, that axis is contiguous."""
 
     descriptor: int
     first: int
@@ -73,13 +73,14 @@ def _footprint(matrix: Matrix) -> tuple[frozenset[int], list[tuple[int, int]]]:
 
 
 class Footprints(dict[tuple[Matrix, int], tuple[int, list[Cell]]]):
-    """The cells of each matrix in each block, while the cluster has that many cells."""
+    """Caches the cells of each matrix in each block. An entry is valid until a cell is split."""
 
 
 def cells_of(thread: Thread, site: Site, matrix: Matrix, rank: int) -> list[Cell]:
-    """A buffer that one copy has filled stays one cell, however little of each line is read.
+    """The cells of shared memory that a matrix occupies.
 
-    A cluster that is not watched needs no cells, so only the bounds are checked there.
+    A buffer that one copy has filled stays one cell, however little of each line is read. In a
+    cluster that is not watched, this checks only the bounds and returns no cells.
     """
     memory, known = thread.cluster.parts[SharedMemory], thread.cluster.parts[Footprints]
     count, cells = known.get((matrix, rank), (-1, []))

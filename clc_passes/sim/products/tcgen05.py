@@ -1,4 +1,4 @@
-"""What one thread starts on Blackwell's tensor cores: products, copies, and their commits."""
+"""Blackwell's `tcgen05.mma`, `tcgen05.cp` and `tcgen05.commit`, which one thread issues."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.cpu_memory import host_bytes
-from ..engine.races import start_read, visit
+from ..engine.cpu_memory import cpu_bytes
 from ..engine.rules import RuleError
 from ..engine.shared import SharedMemory, Transfer
+from ..engine.shared_races import start_read, visit
 from ..engine.sites import Site
 from ..engine.threads import Block, Thread
 from ..models.copies import at_rank, deferred_arrival, ranks_in
 from ..models.mbarriers import barrier_at
 from ..models.tensor_maps import CHUNK
 from ..models.tensor_memory import BAND, COLUMNS, LANES, TensorMemory
-from .arithmetic import BITS, NOT_COMPUTED, Operand, Product, rule_for, warn_of_gap
+from .arithmetic import BITS, NOT_COMPUTED, Operand, Product, accumulation_for, warn_not_computed
 from .descriptors import DEPTH, Matrix, cells_of, chunks_of, places_of
 
 _SMALL_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
@@ -42,7 +42,7 @@ _SPREADS = {
 
 
 class Pipeline:
-    """What a thread has started. It is carried out, and its commits arrive, in that order."""
+    """The ops that one thread has issued. They run, and their commits arrive, in that order."""
 
     def __init__(self) -> None:
         self.open: list[Transfer] = []
@@ -95,7 +95,9 @@ class _Shape:
             )
             raise RuleError("not-modelled", site, message)
         self.depth = 8 * DEPTH // self.width
-        self.rule = rule_for("tcgen05", 100, self.a, self.depth, bool(shape >> 3 & 1))
+        self.accumulation = accumulation_for(
+            "tcgen05", 100, self.a, self.depth, bool(shape >> 3 & 1)
+        )
         self.sign = -1 if (shape >> 13 ^ shape >> 14) & 1 else 1
         self.transposes_a, self.transposes_b = (bool(shape >> it & 1) for it in (15, 16))
         self.scale = ("ue4m3", "ue8m0")[shape >> 23 & 1]
@@ -109,7 +111,7 @@ class _Shape:
         return range(address >> 16, LANES, step)
 
     def lanes(self, address: int) -> np.ndarray:
-        """Of each row, in each fold."""
+        """The tensor memory lane of each row, in each fold."""
         starts = np.array(self.bands(address))
         return np.resize(starts[:, None] + np.arange(BAND), (self.folds, self.rows))
 
@@ -122,7 +124,7 @@ def multiply(
     thread: Thread, site: Site, d: int, a: int, b: int, descriptor: int, accumulates: int,
     *rest: int,
 ) -> None:  # fmt: skip
-    """`rest` has the addresses of metadata and of scale factors, and then masks of idle lanes."""
+    """Model `tcgen05.mma`. `rest` has the addresses of metadata and scales, then lane masks."""
     stated, (transfer, blocks) = site.attributes, _begin(thread, site)
     tables, idle_lanes = rest[: stated["tables"]], rest[stated["tables"] :]
     shapes = stated.setdefault("shapes", {})
@@ -148,7 +150,7 @@ def multiply(
     for index, block in enumerate(blocks):
         words = TensorMemory.of(block).words
         if stated["is_sparse"]:
-            warn_of_gap(thread, site)
+            warn_not_computed(thread, site)
             words[shape.lanes(d).ravel(), first : first + width] = NOT_COMPUTED
             continue
         masks = idle_lanes[index * 4 :][:4]
@@ -179,7 +181,7 @@ class _Part(NamedTuple):
 def _parts(
     shape: _Shape, d: int, a: Matrix | int, b: Matrix, tables: tuple[int, ...]
 ) -> list[_Part]:
-    """One for each run of columns that lies in one fold, and comes from one block."""
+    """Split a product into runs of columns that lie in one fold and come from one block."""
     width, own, parts = shape.columns // shape.folds, b.end, []
     count = min(width, own)
     for start in range(0, shape.columns, count):
@@ -197,7 +199,7 @@ def _parts(
         factors = Operand(shape.a, left), Operand(shape.b, right)
         scales = _scales(shape, lanes, columns, tables)
         product = Product(
-            shape.rule, *factors, sums, sums, scales, shape.sign, shape.stated["c_scale"]
+            shape.accumulation, *factors, sums, sums, scales, shape.sign, shape.stated["c_scale"]
         )
         parts.append(_Part(start // own, product))
     return parts
@@ -206,7 +208,7 @@ def _parts(
 def _scales(
     shape: _Shape, lanes: np.ndarray, columns: np.ndarray, tables: tuple[int, ...]
 ) -> list[Operand]:
-    """Each warp's lanes have a copy of them all, with a column for each 32 rows of A or of B."""
+    """The scales of A and B. Each warp's lanes hold all of them, 32 rows to a column."""
     rows, holders = (np.arange(len(lanes)), columns), (lanes, lanes[0] + columns % 32)
     return [
         Operand(
@@ -230,13 +232,13 @@ def copy(thread: Thread, site: Site, to: int, descriptor: int) -> None:
         memory.write(transfer, memory.cells(thread, site, _ALL_BANDS, first, width))
         origin = thread.cluster.parts[SharedMemory].origins[block.rank]
         places = chunks_of(matrix).reshape(-1, 1) + np.arange(CHUNK)
-        chunks = _unpacked(host_bytes(origin, int(places.max()) + 1)[places], stated["width"])
+        chunks = _unpacked(cpu_bytes(origin, int(places.max()) + 1)[places], stated["width"])
         rows = chunks.view(np.uint32).reshape(-1, width)
         memory.words[:, first : first + width] = rows[_SPREADS[stated["spread"]] % len(rows)]
 
 
 def _unpacked(chunks: np.ndarray, width: int) -> np.ndarray:
-    """With a byte for each value of `width` bits. One of 4 bits lies in the middle."""
+    """Unpack values of `width` bits to a byte each. A 4-bit value lies in the byte's middle."""
     bits = np.unpackbits(chunks, 1, CHUNK * width, "little").reshape(-1, CHUNK, width)
     return np.packbits(bits, 2, "little")[..., 0] << 2 * (width == 4)
 

@@ -6,16 +6,16 @@ import functools
 from collections import deque
 
 from ..engine.ordering import converge
-from ..engine.races import start_read
 from ..engine.rules import RuleError
 from ..engine.shared import SharedMemory, Transfer
+from ..engine.shared_races import start_read
 from ..engine.sites import Site
 from ..engine.threads import Thread
 from ..models.copies import learn
 from ..models.warps import WHOLE_WARP, Meeting, meet, order, wake_all
-from .arithmetic import BITS, Operand, Product, rule_for
+from .arithmetic import BITS, Operand, Product, accumulation_for
 from .descriptors import DEPTH, Matrix, cells_of, places_of
-from .fragments import LANES, factor_places, leave_out, sum_places
+from .fragments import LANES, factor_places, fill_not_computed, sum_places
 
 _WARPS, _ROWS_OF_WARP = 4, 16
 
@@ -40,7 +40,7 @@ def fence(threads: list[Thread], site: Site) -> None:
 def multiply(
     threads: list[Thread], site: Site, accumulates: int, b: int, a: int | None = None
 ) -> None:
-    """The warp has staged its accumulator, and then A if that is in registers."""
+    """Model a warp's part of `wgmma`. It has staged its accumulator, then A if in registers."""
     thread, stated = threads[0], site.attributes
     cluster, pending = thread.cluster, thread.warp.parts[Products]
     if cluster.was_always_watched and not pending.is_fenced:
@@ -58,7 +58,7 @@ def multiply(
         start_read(transfer, [cell for it in cells for cell in it])
         pending.open.append(transfer)
     if not stated["is_computed"]:
-        return leave_out(threads, site)
+        return fill_not_computed(threads, site)
     product = _product(stated["elements"], stated["saturates"], stated["sign"], *matrices)
     origin, sums = cluster.parts[SharedMemory].origins[thread.block.rank], thread.warp.stage
     left = origin if a is not None else sums + 4 * LANES * stated["count"]
@@ -74,7 +74,9 @@ def _product(
     left = factor_places(_ROWS_OF_WARP, depth, width) if a is None else places_of(a, width)
     sums = Operand(d_type, sum_places(_ROWS_OF_WARP, b.end, BITS[d_type]))
     factors = Operand(a_type, left), Operand(b_type, places_of(b, width))
-    return Product(rule_for("wgmma", 90, a_type, depth, saturates), *factors, sums, sums, sign=sign)
+    return Product(
+        accumulation_for("wgmma", 90, a_type, depth, saturates), *factors, sums, sums, sign=sign
+    )
 
 
 def commit(threads: list[Thread], site: Site) -> None:
@@ -84,7 +86,7 @@ def commit(threads: list[Thread], site: Site) -> None:
 
 
 def wait(thread: Thread, site: Site) -> None:
-    """The products are the whole group's, so a warp learns that the others' parts are over too."""
+    """Model `wgmma.wait_group`, which also waits for the parts of the group's other warps."""
     meet(thread, site, WHOLE_WARP, _warp_waits)
 
 

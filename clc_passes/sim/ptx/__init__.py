@@ -1,1 +1,1 @@
-"""The PTX front end: makes host code of a kernel, in which each hardware op calls its model."""
+"""The PTX front end: compiles a kernel for the CPU, a warp at a time, with calls of models."""

@@ -1,7 +1,7 @@
 """The native functions that check a warp's access to memory.
 
-Each reads the lanes' addresses from the warp's first word, and leaves the host's addresses there.
-It returns the lanes that a model must look at.
+Each reads the lanes' addresses from the warp's first word, and replaces them with CPU addresses. It
+returns the mask of the lanes that a model must check.
 """
 
 import functools
@@ -17,7 +17,7 @@ _WORD = 8
 
 
 def _is_harmless(warp: Value, tag: Value, other: Value) -> Value:
-    """Whether a barrier or a shuffle lies between, or else the race is already due for a trial."""
+    """Whether a barrier or a shuffle orders two accesses, or their race already awaits a trial."""
     block, meter = warp[WarpState.block], warp[WarpState.meter]
     number, time = other >> THREAD_SHIFT & THREADS - 1, other >> TIME_SHIFT
     is_in_block = (number - block[BlockState.number]).compare("ult", block[BlockState.size])
@@ -31,7 +31,7 @@ def _is_harmless(warp: Value, tag: Value, other: Value) -> Value:
 
 @functools.cache
 def global_checker(size: int, reads: bool) -> Function:
-    """If it makes a `PAGE_REQUEST`, it must be called again."""
+    """The check of a global access. If it makes a `PAGE_REQUEST`, it must be called again."""
     code = Code()
     warp, mask, index, tag = (
         code.parameter(),
@@ -71,9 +71,10 @@ def global_checker(size: int, reads: bool) -> Function:
 
 @functools.cache
 def shared_checker() -> Function:
-    """It checks only bounds and alignment, so in a watched block every lane is left to a model.
+    """The check of a shared access. It tests only bounds and alignment.
 
-    A block starts to be watched at an access that no watched block has made.
+    In a watched block it leaves every lane to a model. A block becomes watched when it reaches an
+    access that no watched block has made.
     """
     code = Code()
     warp, mask, index, size = (

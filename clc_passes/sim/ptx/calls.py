@@ -29,7 +29,7 @@ def _parts(step: Step) -> tuple[list[Operand], str, list[Operand]]:
 
 
 def pass_arguments(step: Step) -> Function | None:
-    """Returns the callee, unless a model has stood in for it."""
+    """Emit the copies of a call's arguments. Returns the callee, or None if a model replaces it."""
     results, name, arguments = _parts(step)
     callee = step.kernel.module.functions.get(name)
     if callee is None or callee.is_kernel:

@@ -1,7 +1,8 @@
-"""The native functions that run the lanes of a warp together, and let them part and meet again.
+"""The native functions that run the lanes of a warp together, and let them diverge and rejoin.
 
-A meeting here is only a short cut. It is taken where all the threads that an instruction waits for
-come to it. In every other case they go to the instruction's model, which also finds the faults.
+A *meeting* is an instruction at which threads wait for each other. These functions handle it only
+if all the expected threads arrive. Otherwise the threads go to the instruction's model, which also
+finds the faults.
 """
 
 import functools
@@ -13,7 +14,7 @@ from ..native.rounding import MODES, set_rounding
 from .state import ALL_LANES, BLOCK, LANES, WARP, WARPGROUP, BlockState, WarpState
 
 FINISHED, STUCK = 0, 1
-"""What `block_runner` returns, if not the address of a warp that asks for something."""
+"""What `block_runner` returns, unless it returns the address of a warp that has a request."""
 _NOWHERE = 2**64 - 1
 _WARPS_IN_GROUP = 4
 
@@ -29,7 +30,7 @@ def send(warp: Value, mask: Value, entries: Value) -> None:
 
 
 def advance(meter: Value) -> Value:
-    """As `LogicalClock.advance`."""
+    """Emit the native form of `LogicalClock.advance`."""
     now = meter[Meter.time]
     meter[Meter.time] = now + 1
     return now
@@ -41,7 +42,7 @@ def _lowest(vector: Value) -> Value:
 
 @functools.cache
 def warp_runner() -> Function:
-    """Runs a warp until no lane can go on. Those that are furthest back go first, and so rejoin."""
+    """Runs a warp until no lane can go on. The lanes furthest behind go first, so they catch up."""
     code = Code()
     warp = code.parameter()
     meter, count = warp[WarpState.meter], Variable(code.word(0))
@@ -122,9 +123,10 @@ def unparker() -> Function:
 
 @functools.cache
 def meeting() -> Function:
-    """Parks lanes until all of `scope` have come, and then sends them on to `resume`.
+    """Parks lanes until all threads of `scope` have arrived, and then sends them to `resume`.
 
-    Returns 0 if it has taken care of them, and otherwise `model`, the entry that asks a model.
+    The function returns 0 if it has handled the lanes, and otherwise `model`, the entry that calls
+    the model.
     """
     code = Code()
     warp, entry, mask = code.parameter(), code.parameter(), code.parameter("i32")

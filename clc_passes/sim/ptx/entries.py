@@ -31,7 +31,7 @@ _OWN_NUMBERS = SITES * 3 // 4
 
 
 @dataclass
-class Kernel:
+class KernelContext:
     """What the translations of all instructions share."""
 
     module: Module
@@ -40,7 +40,7 @@ class Kernel:
     sm: int
     directives: dict[str, tuple[int, ...]]
     used_names: set[str]
-    """Those that may be read anywhere."""
+    """The names that some instruction may read."""
     table: Table = field(default_factory=Table)
     pointers: PointerFlow = field(default_factory=PointerFlow)
     requests: dict[int, Request] = field(default_factory=dict)
@@ -48,19 +48,19 @@ class Kernel:
     numbers: dict[tuple[str, str], int] = field(default_factory=dict)
     """The first number of a site with each place and opcode."""
     accesses: list[Site] = field(default_factory=list)
-    """Those that native code checks."""
+    """The accesses that native code checks."""
     odd_barriers: set[int | None] = field(default_factory=set)
     """The named barriers that need not hold the whole block. None stands for any."""
     has_float_atomics: bool = False
     has_bulk_reductions: bool = False
     has_polls: bool = False
-    """Whether any thread can learn of a release in memory."""
+    """Whether the kernel has an atomic read whose result is used, and so can acquire."""
     has_mbarriers: bool = False
 
 
 class Entries:
     def __init__(
-        self, kernel: Kernel, function: Function, index: int, instruction: Instruction
+        self, kernel: KernelContext, function: Function, index: int, instruction: Instruction
     ) -> None:
         self.kernel, self.function, self.storage = kernel, function, kernel.storage
         self.instruction, self.following = instruction, (function, index + 1)
@@ -74,7 +74,7 @@ class Entries:
 
     @property
     def code(self) -> Code:
-        """Of the entry that is being written."""
+        """The code of the entry that is being written."""
         if self._code is None:
             code = self._code = Code()
             self._warp, self._entry = code.parameter(), code.parameter()
@@ -106,19 +106,19 @@ class Entries:
         return self.code.constant(number, type_)
 
     def argument(self, item: Item) -> Value:
-        """A constant that other instructions of this kind need not share."""
+        """Pass a constant through the table, so that similar instructions can share code."""
         code = self.code
         self._arguments.append(item)
         return code.load(self._entry + _WORD * len(self._arguments), 64, is_fixed=True)
 
     def arguments(self, items: Sequence[Item]) -> Value:
-        """The address of the first of several."""
+        """Put several constants in the table, and return the address of the first."""
         first = self.next_entry()
         self._arguments += items
         return first
 
     def register(self, symbol: Symbol, replaces: bool = False) -> Value:
-        """Its address."""
+        """The address of a register. `replaces` says that the instruction overwrites it."""
         warp = self.warp
         self.kernel.registers.note(symbol, replaces)
         return warp + self.argument(symbol)
@@ -127,7 +127,7 @@ class Entries:
         return self.warp + (WarpState.words.offset + index * LANES * _WORD)
 
     def next_entry(self) -> Value:
-        """No argument may be added after this."""
+        """The address of the next entry. No argument may be added after this call."""
         return self.code.own(self._entry) + _WORD * (len(self._arguments) + 1)
 
     def end(self, target: Value | None = None) -> None:
@@ -226,7 +226,7 @@ class Entries:
             self.kernel.table.add_entry(_rounding_wrapper(), [MODES[mode or ""]])
 
     def copy_registers(self, symbols: list[Symbol], offset: int, size: int, writes: bool) -> None:
-        """Between registers of `size` bytes and consecutive places from `offset`."""
+        """Copy between registers of `size` bytes and consecutive places from `offset`."""
         self.end()
         for symbol in symbols:
             self.kernel.registers.note(symbol, replaces=writes)
@@ -235,7 +235,9 @@ class Entries:
         )
 
     def site(self, name: str = "", types: tuple[str, ...] = (), **attributes: Any) -> Site:
-        """`name` and the attributes are those of the `nvvm` op that a model was written for."""
+        """This instruction's site, with the name and attributes of the `nvvm` op that its model
+        expects.
+        """
         if name or attributes:
             return self.site_of(Site, name, attributes=attributes, types=types)
         self._plain_site = self._plain_site or self.site_of(Site, "")
@@ -246,11 +248,11 @@ class Entries:
         location, origins = self.kernel.module.places(self.instruction)
         return kind(name or opcode, location, spelling=opcode, origins=origins, **fields)
 
-    def enlist(self, site: _Site, writes: bool, base: Symbol | None = None) -> _Site:
+    def register_site(self, site: _Site, writes: bool, base: Symbol | None = None) -> _Site:
         """Number an instruction that may touch global memory, at the address in `base`."""
         kernel, key = self.kernel, (site.location, site.spelling)
         site.number = kernel.numbers.setdefault(key, len(kernel.sites))
-        # Stamps have room for few numbers, so the copies of an unrolled line come to share one.
+        # A stamp has few bits for this number. Once they run short, unrolled copies share one.
         if site.number == len(kernel.sites) or len(kernel.sites) < _OWN_NUMBERS:
             site.number = len(kernel.sites)
             kernel.sites.append(site)

@@ -31,7 +31,7 @@ _SUM = 4
 
 
 class Malformed(Exception):
-    """An instruction is no valid PTX. Whoever catches this knows the place."""
+    """An instruction is not valid PTX. The code that catches this adds the location."""
 
 
 class Name(NamedTuple):

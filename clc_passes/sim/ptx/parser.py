@@ -17,7 +17,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 
 
 def _pattern(text: str) -> re.Pattern[str]:
-    """A space in `text` stands for any white space."""
+    """Compile a pattern in which a space stands for any white space."""
     return re.compile(text.replace(" ", r"\s*+"), re.ASCII)
 
 
@@ -73,7 +73,7 @@ def _blank(found: re.Match[str]) -> str:
 
 
 def _unquoted(text: str) -> str:
-    """LLVM writes the bytes of a name that is not ASCII in octal."""
+    """Decode a quoted file name. LLVM writes bytes that are not ASCII in octal."""
 
     def byte(found: re.Match[bytes]) -> bytes:
         return bytes([int(found[1], 8)]) if found[1] else found[2]
@@ -101,7 +101,7 @@ class _Parser:
             raise self._source.error(size.start(), "addresses must have 64 bits; compile with -m64")
         while self._at < len(self._text):
             self._count_statement()
-            if self._take_aside():
+            if self._skip_directive():
                 continue
             self._take(_LINKAGE)
             if found := self._take(_FUNCTION):
@@ -122,8 +122,8 @@ class _Parser:
             self._skip(found.end())
         return found
 
-    def _take_aside(self) -> bool:
-        """Take a directive that changes nothing in how the kernel runs."""
+    def _skip_directive(self) -> bool:
+        """Skip a directive that does not affect how the kernel runs."""
         if found := self._take(_FILE):
             parts = map(_unquoted, filter(None, found.groups()[1:]))
             self._module.files[_count(found[1])] = "/".join(parts)
@@ -189,7 +189,7 @@ class _Parser:
             elif self._take(_CLOSE):
                 assert scope.parent is not None
                 scope, depth = scope.parent, depth - 1
-            elif not (self._take_aside() or self._take(_SEMICOLON)):
+            elif not (self._skip_directive() or self._take(_SEMICOLON)):
                 raise self._expected("an instruction that ends in ';', or '}'")
         return body
 
@@ -204,7 +204,7 @@ class _Parser:
             scope.tables[name] = [it.strip() for it in listed.split(",")]
 
     def _line(self, found: re.Match[str]) -> Line | None:
-        """Line 0 is the compiler's own code, which stays with the line before it."""
+        """Read a `.loc`. Line 0 is the compiler's own code, and keeps the previous location."""
         file, number, column, *call = (_count(it) for it in found.groups() if it)
         caller = None
         if call:

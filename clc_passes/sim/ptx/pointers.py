@@ -12,15 +12,16 @@ from .syntax import Symbol
 
 class _Definition(NamedTuple):
     sources: Sequence[Symbol | None]
-    """None stands for a value that is no pointer of a parameter's."""
+    """The registers that the result derives from. None is a value that derives from no parameter.
+    """
     is_sum: bool = False
-    """If not, the result is any one of the sources."""
+    """Whether the result combines the sources. If not, it is a copy of one of them."""
     offset: int | None = None
-    """Of the parameter that is loaded."""
+    """The offset of the parameter, if the result is loaded from one."""
 
 
 class PointerFlow:
-    """It takes no account of the order of instructions, since compilers seldom reuse a register."""
+    """Traces addresses to parameters. It ignores control flow, as registers are seldom reused."""
 
     def __init__(self) -> None:
         self._definitions: dict[Symbol, list[_Definition]] = defaultdict(list)
@@ -37,9 +38,9 @@ class PointerFlow:
         self.offsets.add(offset)
 
     def origins(self, pointers: frozenset[int]) -> dict[Site, frozenset[int]]:
-        """Given the offsets of the parameters that are pointers, those behind each op's address.
+        """For each op, the offsets of the pointer parameters that its address derives from.
 
-        An op whose address may come from anywhere else, such as from memory, is left out.
+        An op is left out if its address may come from anywhere else, such as from memory.
         """
         found: dict[Symbol | None, frozenset[int]] = defaultdict(frozenset)
         foreign: set[Symbol | None] = {None}

@@ -1,4 +1,4 @@
-"""A PTX kernel, compiled for the host."""
+"""A PTX kernel, compiled for the CPU."""
 
 import functools
 from collections.abc import Callable

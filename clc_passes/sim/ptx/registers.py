@@ -22,7 +22,7 @@ _STAGE_BYTES = 160 * LANES * 4
 @dataclass(slots=True)
 class _Life:
     stretch: int | None
-    """The run of instructions with no branch in which it is written and read, if there is one."""
+    """The basic block that holds all of the register's uses, or None if there is no such block."""
     first: int
     last: int
 
@@ -37,7 +37,7 @@ class Placement(NamedTuple):
 class Registers:
     def __init__(self) -> None:
         self.fixed: dict[Symbol, None] = {}
-        """Those that the runner fills once."""
+        """The registers that the runner fills once, such as `%tid`."""
         self.position = self._stretch = 0
         self._lives: dict[Symbol, _Life] = {}
 
@@ -46,7 +46,9 @@ class Registers:
         self._stretch += 1
 
     def note(self, symbol: Symbol, replaces: bool) -> None:
-        """`replaces` if the instruction at `position` writes it, with no guard."""
+        """Record a use of a register. `replaces` says that the instruction writes it, with no
+        guard.
+        """
         life = self._lives.get(symbol)
         if life is None:
             stretch = self._stretch if replaces else None
@@ -87,5 +89,5 @@ class Registers:
 
 
 def _size(symbol: Symbol) -> int:
-    """A predicate is a mask."""
+    """The bytes of a register in a whole warp. A predicate takes a bit for each lane."""
     return LANES // 8 if symbol.type == PRED else LANES * symbol.type.size

@@ -25,10 +25,10 @@ from ..native.code import Function
 from ..native.jit import address_of
 from ..native.stamps import RegionLists
 from . import dispatch
-from .entries import Kernel
+from .entries import KernelContext
 from .registers import STAGE, Placement
 from .state import LANES, PAGE_REQUEST, BlockState, Calling, Request, WarpState
-from .watching import Watching
+from .watching import RaceSampling
 
 _MAX_REGISTER_BYTES = 2**32
 _WORD_MASK = 2**64 - 1
@@ -37,7 +37,7 @@ _WORD_MASK = 2**64 - 1
 class Image(NamedTuple):
     """A kernel that is ready to run."""
 
-    kernel: Kernel
+    kernel: KernelContext
     table: np.ndarray
     start: int
     """The address of its first entry."""
@@ -49,30 +49,30 @@ def _callable(function: Callable[[], Function], count: int) -> Callable[..., int
     return ctypes.PYFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * count)(address_of(function()))
 
 
-class _WarpRoom:
+class _WarpMemory:
     """The state and the registers of a resident warp."""
 
-    def __init__(self, memory: np.ndarray, block: _BlockRoom) -> None:
+    def __init__(self, memory: np.ndarray, block: _BlockMemory) -> None:
         self.memory, self.address, self.block = memory, memory.ctypes.data, block
         self.state = WarpState.from_address(self.address)
         start = WarpState.words.offset
         self.words = memory[start : start + WarpState.words.size].view(np.uint64).data
         self.synced = 0
-        """The last of its native meetings that its threads' views know of."""
+        """The time of the last native meeting that its threads' views include."""
 
 
-class _BlockRoom:
+class _BlockMemory:
     def __init__(self, warps: int, stride: int) -> None:
         self.state = BlockState()
         self.address = ctypes.addressof(self.state)
         memory = np.zeros(warps * stride + 64, np.uint8)
         rows = memory[-memory.ctypes.data % 64 :][: warps * stride].reshape(warps, stride)
-        self.warps = [_WarpRoom(it, self) for it in rows]
+        self.warps = [_WarpMemory(it, self) for it in rows]
         self.synced = 0
         self.tenant: Block | None = None
 
     def wake(self) -> None:
-        """Once nothing else can run, the event loop lets parked lanes ask their models."""
+        """Send parked lanes to their models. This is called when nothing else can run."""
         if self.tenant is not None and any(it.state.parked for it in self.warps):
             self.state.is_irregular = 1
             _callable(dispatch.unparker, 1)(self.address)
@@ -97,10 +97,10 @@ class PtxRunner(WarpRunner):
                 "GiB; use fewer workers"
             )
         grid.racing_loads = RacingLoads()
-        self._watching = Watching(grid)
+        self._sampling = RaceSampling(grid)
         self._run_warp = _callable(dispatch.warp_runner, 1)
-        self._slots: dict[int, list[_BlockRoom]] = {}
-        self._rooms: dict[Warp, _WarpRoom] = {}
+        self._slots: dict[int, list[_BlockMemory]] = {}
+        self._warps: dict[Warp, _WarpMemory] = {}
         self._calls: dict[Thread, tuple[Request, tuple[Any, ...]]] = {}
         self._is_filled: set[int] = set()
         self._is_chosen = False
@@ -115,8 +115,8 @@ class PtxRunner(WarpRunner):
     def run_alone(self, slot: int, tenant: Tenant) -> bool:
         grid, meter, image = self._grid, self._meter, self._image
         if slot not in self._slots:
-            self._slots[slot] = [self._new_room(slot, it) for it in range(math.prod(grid.cluster))]
-        rooms, is_watched = self._slots[slot], self._watching.chooses(tenant)
+            self._slots[slot] = [self._new_block(slot, it) for it in range(math.prod(grid.cluster))]
+        rooms, is_watched = self._slots[slot], self._sampling.chooses(tenant)
         self._is_chosen = is_watched
         cluster_id = [at // size for at, size in zip(tenant.first_block, grid.cluster, strict=True)]
         for rank, room in enumerate(rooms):
@@ -136,9 +136,9 @@ class PtxRunner(WarpRunner):
         self._count_steps()
         return outcome == dispatch.FINISHED
 
-    def _new_room(self, slot: int, rank: int) -> _BlockRoom:
+    def _new_block(self, slot: int, rank: int) -> _BlockMemory:
         grid, size, stride = self._grid, math.prod(self._grid.block), self._image.placement.size
-        room = _BlockRoom(-(-size // LANES), stride)
+        room = _BlockMemory(-(-size // LANES), stride)
         state = room.state
         state.first_warp, state.stride = room.warps[0].address, stride
         state.end = state.first_warp + len(room.warps) * stride
@@ -156,17 +156,17 @@ class PtxRunner(WarpRunner):
         rooms = self._slots[cluster.slot]
         cluster.time = self._meter.time
         cluster.is_watched = cluster.was_always_watched = self._is_chosen
-        for block, block_room in zip(cluster.blocks, rooms, strict=True):
-            block_room.tenant, block_room.synced = block, 0
-            for warp, room in zip(block.warps, block_room.warps, strict=True):
-                self._rooms[warp], room.synced = room, 0
+        for block, block_memory in zip(cluster.blocks, rooms, strict=True):
+            block_memory.tenant, block_memory.synced = block, 0
+            for warp, room in zip(block.warps, block_memory.warps, strict=True):
+                self._warps[warp], room.synced = room, 0
                 warp.stage = room.address + STAGE
                 if cluster.slot not in self._is_filled:
                     self._fill(warp, room)
                 warp.wake()
         self._is_filled.add(cluster.slot)
 
-    def _fill(self, warp: Warp, room: _WarpRoom) -> None:
+    def _fill(self, warp: Warp, room: _WarpMemory) -> None:
         """Set the registers that are the same for each cluster in a slot, such as `%tid`."""
         for (model, operands), symbol in self._image.kernel.storage.requests.items():
             values = [model(it, None, *operands) & _WORD_MASK for it in warp.threads]
@@ -175,7 +175,7 @@ class PtxRunner(WarpRunner):
 
     def take_turn(self, warp: Warp) -> None:
         meter, cluster, threads = self._meter, warp.block.cluster, warp.threads
-        room, lanes = self._rooms[warp], self._begin_turn(warp)
+        room, lanes = self._warps[warp], self._begin_turn(warp)
         state, block, cells = room.state, room.block, meter.cells
         if lanes:
             self._resume(warp, lanes)
@@ -194,7 +194,7 @@ class PtxRunner(WarpRunner):
             self._retire_exited(warp, state)
             self._serve(warp, room)
         if cluster.is_watched:
-            self._watching.charge(cluster, meter.calls + meter.cells - cells)
+            self._sampling.charge(cluster, meter.calls + meter.cells - cells)
             self._tell_if_watched(cluster)
         if warp.live_mask != state.live:
             self._catch_up(warp, room)
@@ -205,7 +205,7 @@ class PtxRunner(WarpRunner):
         for room in self._slots[cluster.slot]:
             room.state.is_watched = cluster.is_watched
 
-    def _prepares_page(self, state: WarpState, block: _BlockRoom) -> bool:
+    def _prepares_page(self, state: WarpState, block: _BlockMemory) -> bool:
         if state.request != PAGE_REQUEST:
             return False
         state.request = 0
@@ -217,8 +217,8 @@ class PtxRunner(WarpRunner):
     def _shadows(self) -> dict[int, Shadow]:
         return {ctypes.addressof(it.shadow): it.shadow for it in self._grid.buffers if it.shadow}
 
-    def _catch_up(self, warp: Warp, room: _WarpRoom) -> None:
-        """Let the threads' views know of the meetings that native code has held."""
+    def _catch_up(self, warp: Warp, room: _WarpMemory) -> None:
+        """Add the meetings that native code has handled to the threads' views."""
         block, time = room.block, room.block.state.synced
         if time > block.synced:
             block.synced = time
@@ -230,14 +230,14 @@ class PtxRunner(WarpRunner):
     def _retire_exited(self, warp: Warp, state: WarpState) -> None:
         if gone := warp.live_mask ^ state.live:
             if not state.live:
-                room = self._rooms.pop(warp).block
+                room = self._warps.pop(warp).block
                 if warp.block.live == gone.bit_count():
                     room.tenant = None
                     self._events.pollers.pop(room, None)
             for thread in [it for lane, it in enumerate(warp.threads) if gone >> lane & 1]:
                 self._retire(thread)
 
-    def _serve(self, warp: Warp, room: _WarpRoom) -> None:
+    def _serve(self, warp: Warp, room: _WarpMemory) -> None:
         state, words, cluster = room.state, room.words, warp.block.cluster
         request, asking, threads = (
             self._image.kernel.requests[state.request],
@@ -246,7 +246,7 @@ class PtxRunner(WarpRunner):
         )
         state.request = 0
         if room.block.state.is_watched and not cluster.is_watched:
-            self._watching.resume(cluster)
+            self._sampling.resume(cluster)
             self._tell_if_watched(cluster)
         model, site, end = request.model, request.site, request.given * LANES
         if request.calling is Calling.FOR_WARP:
@@ -272,7 +272,7 @@ class PtxRunner(WarpRunner):
         """Run a model that may sleep, and let the lane go on with its results."""
         request, operands = self._calls.pop(thread)
         result = request.model(thread, request.site, *operands)
-        room, lane = self._rooms[thread.warp], thread.index % LANES
+        room, lane = self._warps[thread.warp], thread.index % LANES
         if result is not None:
             for index, word in enumerate(result if type(result) is tuple else (result,)):
                 room.words[index * LANES + lane] = word & _WORD_MASK

@@ -14,7 +14,7 @@ LANES, ALL_LANES = 32, 0xFFFFFFFF
 WORDS = 16
 """The most operands that a model takes."""
 PAGE_REQUEST = 1
-"""In the place of a `Request`, asks the runner to prepare a page of stamps."""
+"""A special `request`, which asks the runner to prepare a page of stamps."""
 
 WARP, WARPGROUP, BLOCK = range(3)
 """Which threads meet at an instruction. Each named barrier is `BLOCK` plus its number."""
@@ -31,13 +31,13 @@ class WarpState(ctypes.Structure):
         ("runnable", _MASK),
         ("parked", _MASK),  # The lanes that wait at their entry for others to come.
         ("asking", _MASK),
-        ("scope", _MASK),  # Of the meeting that the parked lanes wait for.
+        ("scope", _MASK),  # The scope of the meeting that the parked lanes wait for.
         ("resume", _WORD),  # The entry at which they go on after it.
         ("request", _WORD),  # If not 0, native code has stopped for the runner.
         ("synced", _WORD),  # The time at which its lanes last released to each other.
-        ("iterations", _WORD),  # Of loops that count to a bound.
-        ("rounds", _WORD),  # Of the others.
-        ("number", _WORD),  # That of its first thread.
+        ("iterations", _WORD),  # Iterations of counted loops.
+        ("rounds", _WORD),  # Iterations of unbounded loops.
+        ("number", _WORD),  # The number of its first thread.
         ("block", _WORD),
         ("meter", _WORD),
     )
@@ -52,15 +52,15 @@ class BlockState(ctypes.Structure):
         ("size", _WORD),
         ("synced", _WORD),  # The time of its last barrier.
         ("is_watched", _WORD),
-        ("is_irregular", _WORD),  # From then on, the models hold all of its meetings.
+        ("is_irregular", _WORD),  # Once set, models handle all of the block's meetings.
         ("has_woken", _WORD),  # Whether lanes of other warps have become runnable.
-        ("origin", _WORD),  # The host's address of its shared memory.
+        ("origin", _WORD),  # The CPU address of its shared memory.
         ("base", _WORD),  # Its rank's part of a shared address.
         ("spans", _WORD),  # The start and end of each shared variable, and then zeros.
         ("covered", _WORD),  # For each access, whether a watched block has made it.
-        ("regions", _WORD),  # For each access, the list of those that it may touch.
+        ("regions", _WORD),  # For each access, the regions that it may touch.
         ("parameters", _WORD),
-        ("ids", _WORD * 6),  # Its own in the grid, and its cluster's.
+        ("ids", _WORD * 6),  # The block's id, and then its cluster's.
         ("page", _WORD * 3),  # The shadow, the address and the size for a `PAGE_REQUEST`.
     )
 
@@ -69,11 +69,11 @@ class Calling(Enum):
     """How the runner calls a model."""
 
     MAY_SLEEP = auto()
-    """For each thread, on a stack of the thread's own."""
+    """It is called for each thread, on the thread's own stack."""
     AT_ONCE = auto()
-    """For each thread. The model never sleeps."""
+    """It is called for each thread, and never sleeps."""
     FOR_WARP = auto()
-    """Once, with all 32 threads and the first one's operands. The model never sleeps."""
+    """It is called once, with all 32 threads and the first one's operands, and never sleeps."""
 
 
 class Request(NamedTuple):
@@ -83,4 +83,4 @@ class Request(NamedTuple):
     given: int
     """How many operands are given."""
     absent: tuple[int, ...]
-    """The positions of the others."""
+    """The positions of the optional operands that are left out."""

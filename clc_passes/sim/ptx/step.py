@@ -12,7 +12,7 @@ from ..models.registers import FIXED
 from ..models.registry import OPS
 from ..native.code import Value, joined
 from .dispatch import blend
-from .entries import Entries, Kernel
+from .entries import Entries, KernelContext
 from .operands import Group, Malformed, Name, Operand, Real, bits_of, parse_operands
 from .registers import STAGE
 from .state import LANES, BlockState, Calling
@@ -31,7 +31,7 @@ Source: TypeAlias = Operand | Symbol
 
 class Step(Entries):
     def __init__(
-        self, kernel: Kernel, function: Function, index: int, instruction: Instruction
+        self, kernel: KernelContext, function: Function, index: int, instruction: Instruction
     ) -> None:
         super().__init__(kernel, function, index, instruction)
         self.name = ""
@@ -47,7 +47,9 @@ class Step(Entries):
             self.guard = symbol, guard.startswith("!")
 
     def take(self, *names: str) -> str | None:
-        """Remove the first modifier that is one of `names`. Any that stay are refused."""
+        """Remove and return the first modifier among `names`. A modifier that nothing takes is
+        refused.
+        """
         found = next((it for it in self.modifiers if it in names), None)
         if found is not None:
             self.modifiers.remove(found)
@@ -73,7 +75,7 @@ class Step(Entries):
         return [*self.given, *[None] * (most - len(self.given))]
 
     def items(self, operand: Operand, count: int | None = None, kind: str = "{") -> list[Operand]:
-        """Those in brackets. One operand needs no braces."""
+        """The operands inside brackets of this `kind`. A single operand needs no braces."""
         is_group = isinstance(operand, Group) and operand.kind == kind
         if not is_group and kind in "[(":
             raise Malformed(f"expects an operand in '{kind}'")
@@ -112,7 +114,7 @@ class Step(Entries):
 
     @contextmanager
     def each_lane(self, mask: Value | None = None) -> Iterator[Value]:
-        """Repeats its body for each active lane. In there, registers are that lane's scalars."""
+        """Repeat the body for each active lane. Inside it, registers are that lane's scalars."""
         with self.code.each_bit(self.active if mask is None else mask) as lane:
             self._lane = lane
             yield lane
@@ -238,7 +240,7 @@ class Step(Entries):
         return self._value_of(self.storage.window(space))
 
     def address(self, operand: Operand, is_shared: bool = False) -> Value:
-        """What is in `[...]`, in 64 bits. Only the lower 32 of a shared address count."""
+        """The 64-bit address in `[...]`. Only the lower 32 bits of a shared address count."""
         [inner] = self.items(operand, 1, "[")
         if not isinstance(inner, Name):
             return self.read(inner, U64)
@@ -253,7 +255,7 @@ class Step(Entries):
         self.ask(OPS[name], self.site(name, **attributes), operands)
 
     def op_if_watched(self, name: str, calling: Calling, **attributes: Any) -> None:
-        """The same, for an op that matters only to the checks of shared memory."""
+        """As `op`, for an op that matters only to the checks of shared memory."""
         site, is_watched = self.site(name, **attributes), self.block[BlockState.is_watched].is_set()
         self.ask(OPS[name], site, when=is_watched, calling=calling)
 

@@ -18,7 +18,7 @@ MAX_PARAMETER_BYTES = 32764
 
 
 class Unmodelled(Exception):
-    """An instruction is PTX, but has no model. Whoever catches this knows the place."""
+    """An instruction is valid, but has no model. The code that catches this adds the location."""
 
 
 def lay_out(parameters: Sequence[Symbol]) -> tuple[list[int], int]:
@@ -31,13 +31,16 @@ def lay_out(parameters: Sequence[Symbol]) -> tuple[list[int], int]:
 
 
 class Storage:
-    """Addresses in local and in constant memory, and of the kernel's parameters, are offsets in a
-    *window*, since compilers keep them in 32 bits.
+    """The places of one kernel's variables.
+
+    An address in local, constant or parameter memory is an offset in a *window*, since compilers
+    keep such addresses in 32 bits.
     """
 
     def __init__(self, kernel: Function, registers: Registers) -> None:
         self.requests: dict[tuple[Model, tuple[int, ...]], Symbol] = {}
-        """The register for the answer of each model that is asked once, by its operands."""
+        """For each model that is called only once, and its operands, the register for its result.
+        """
         self._registers = registers
         self._own: dict[object, Symbol] = {}
         self._variables: list[Variable] = []
@@ -64,7 +67,9 @@ class Storage:
         ]
 
     def _packed_alignments(self) -> dict[Symbol, int]:
-        """ptxas packs shared variables as they are declared, which kernels come to rely on."""
+        """The alignments that shared variables really get when ptxas packs them. Kernels rely on
+        those.
+        """
         shared = (it for it in self._numbers if it.space == "shared")
         found, end = {}, 0
         for symbol in sorted(shared, key=lambda it: (not it.size, it.offset)):
@@ -73,7 +78,7 @@ class Storage:
         return found
 
     def own_register(self, key: object, type_: Type) -> Symbol:
-        """One that the PTX does not declare, such as the carry flag."""
+        """A register that the PTX does not declare, such as the carry flag."""
         return self._own.setdefault(key, Symbol(str(key), "reg", type_, 0))
 
     def request(self, model: Model, *operands: int) -> Symbol:
@@ -86,12 +91,12 @@ class Storage:
         return self.request(variable_address, ("local", "const").index(space))
 
     def space_of(self, symbol: Symbol) -> str:
-        """The parameters of calls lie in local memory."""
+        """A symbol's address space. The parameters of calls lie in local memory."""
         is_of_call = symbol.space == "param" and symbol not in self._parameters
         return "local" if is_of_call else symbol.space
 
     def offset_of(self, symbol: Symbol) -> int:
-        """In its window."""
+        """A symbol's offset in its window."""
         if symbol not in self._offsets and symbol.space == "const":
             value = _initial_value(symbol)
             self._reserve(len(value) + symbol.alignment)

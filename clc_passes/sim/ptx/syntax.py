@@ -14,16 +14,16 @@ _LIBRARIES = (
     re.compile(r"(site|dist)-packages|[/\\](include|clc_passes)[/\\]"),
     re.compile(r"[/\\](triton[/\\](language|experimental)|include|clc_passes)[/\\]"),
 )
-"""Files that are not the author's. The second is for a kernel of an installed package."""
+"""Match the files that are not the author's. The second serves a kernel in an installed package."""
 _NUMBERED = re.compile(r"(.*[^0-9])(0|[1-9][0-9]{0,9})")
 
 
 class Type(NamedTuple):
-    """Such as `u32`, or `f16x2`, which has two lanes of the element `f16`."""
+    """A PTX type, such as `u32`, or `f16x2`, which has two lanes of the element `f16`."""
 
     element: str
     width: int
-    """Of all lanes together."""
+    """The bits of all lanes together."""
     lanes: int = 1
 
     @property
@@ -52,7 +52,7 @@ PRED, U16, U32, U64 = (TYPES[name] for name in ("pred", "u16", "u32", "u64"))
 
 
 class Source:
-    """The text, and the names of its places."""
+    """The PTX text, which can name the line and column of an offset."""
 
     def __init__(self, text: str, filename: str) -> None:
         self.text, self.filename = text, filename
@@ -85,7 +85,7 @@ class Symbol:
     space: str
     type: Type
     offset: int
-    """Of its declaration in the text."""
+    """The offset of its declaration in the text."""
     size: int = 0
     alignment: int = 1
     is_array: bool = False
@@ -101,7 +101,7 @@ class Scope:
         self.ranges: dict[str, tuple[int, Symbol]] = {}
         """Registers such as `%r<9>`, by prefix. Each gets a symbol when it is first used."""
         self.labels: dict[str, int] = {}
-        """The index of the instruction after each."""
+        """For each label, the index of the instruction after it."""
         self.tables: dict[str, list[str]] = {}
 
     def outwards(self) -> list[Scope]:
@@ -125,7 +125,7 @@ class Instruction(NamedTuple):
     opcode: str
     operands: str
     guard: str
-    """Such as `!%p1`, or empty."""
+    """The predicate, such as `!%p1`, or empty."""
     scope: Scope
     offset: int
     line: Line | None

@@ -23,7 +23,7 @@ class Label(NamedTuple):
 
 
 Item: TypeAlias = int | Function | Symbol | Label | Callable[[], int]
-"""A word, or what stands for one until all is translated. A symbol stands for its register."""
+"""A word of the table, or a placeholder that linking resolves. A symbol means its register."""
 
 
 class Table:
@@ -32,7 +32,7 @@ class Table:
         self.functions: dict[str, Function] = {}
         self.labels: dict[Hashable, int] = {}
         self.objects: list[object] = []
-        """Those whose addresses it holds."""
+        """The objects that must stay alive, because the table holds their addresses."""
 
     def mark(self, key: Hashable) -> None:
         self.labels[key] = len(self.items)
@@ -43,7 +43,7 @@ class Table:
         self.items += arguments
 
     def linked(self, registers: Mapping[Symbol, int], others: Iterable[Function]) -> np.ndarray:
-        """Compiles its functions and `others` together, which is quicker than apart."""
+        """Resolve the table to words. `others` are compiled along with it, to save time."""
         addresses = addresses_of([*self.functions.values(), *others])
         words = np.empty(len(self.items), np.uint64)
         start = words.ctypes.data

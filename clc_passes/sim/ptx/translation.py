@@ -13,7 +13,7 @@ from ..engine.rules import RuleError
 from ..engine.sites import Site
 from ..models import faults
 from . import calls, dispatch
-from .entries import Kernel
+from .entries import KernelContext
 from .instructions import find_translation
 from .operands import Malformed, Name
 from .parser import NAME
@@ -38,7 +38,7 @@ class Translation:
             message = f"the kernel has more than {MAX_INSTRUCTIONS} instructions; unroll it less"
             raise module.source.error(entry.offset, message)
         registers, target = Registers(), TARGETS.get(module.target)
-        self.kernel = Kernel(
+        self.kernel = KernelContext(
             module,
             Storage(entry, registers),
             registers,
@@ -60,7 +60,7 @@ class Translation:
         return (function, 0) not in self.kernel.table.labels
 
     def translate(self, function: Function) -> None:
-        """Each of its instructions gets the label `(function, index)`."""
+        """Translate a function. Each of its instructions gets the label `(function, index)`."""
         self._callers.append(function)
         _Body(self, function).translate()
         self._callers.pop()
@@ -80,7 +80,7 @@ def _reachable(module: Module, entry: Function) -> list[Function]:
 
 
 def _read_names(instruction: Instruction) -> list[str]:
-    """It may take a result for an operand, but never the other way round."""
+    """The names that an instruction reads. It may include some that are only written."""
     text = instruction.operands
     if instruction.opcode.startswith("mov."):
         return _NAMES.findall(text)[1:]
@@ -97,7 +97,7 @@ class _Body:
         }
         self._targets = {0, *(index for it in scopes for index in it.labels.values())}
         self._global_polls = [0]
-        """Like the next two, how many there are before each instruction."""
+        """Prefix sums over the instructions, as are `_polls` and `_tests`."""
         self._polls = [0, *itertools.accumulate(map(_is_poll, self._instructions))]
         self._tests = [0, *itertools.accumulate(_counter_tests(self._instructions))]
 

@@ -1,7 +1,7 @@
-"""Chooses the clusters whose shared and tensor memory is checked for races.
+"""Chooses the *watched* clusters, whose shared and tensor memory is checked for races.
 
-That check is a model's work for each access of each thread, and so a hundred times slower than the
-kernel. All blocks run the same code, and few of them differ in how they use their shared memory.
+That check calls a model for each access of each thread, which is a hundred times slower than the
+kernel. A sample is usually enough, since all blocks run the same code.
 """
 
 import math
@@ -13,16 +13,16 @@ from ..models.copies import CopyQueues
 from ..models.tensor_memory import TensorMemory
 
 _FEW_CLUSTERS = 8
-"""A grid of so many has all of them watched."""
+"""In a grid of at most this many clusters, all are watched."""
 
-# How many steps of watched clusters each of these adds to a run.
+# The budgets of steps that watched clusters may take.
 _FOR_SMALL_GRID = 2**19
 _FOR_FIRST_SEED, _FOR_OTHER_SEEDS = 2**16, 2**13
 _FOR_NEW_CODE = 2**13
 _FOR_MORE_CLUSTERS = 2**11
 
 
-class Watching:
+class RaceSampling:
     def __init__(self, grid: Grid) -> None:
         self._grid, self._spent = grid, 0
         self._is_small = math.prod(grid.clusters) <= _FEW_CLUSTERS
@@ -33,7 +33,9 @@ class Watching:
         self._uses_shared_memory = any(it.size for it in grid.layout.spans)
 
     def chooses(self, tenant: Tenant) -> bool:
-        """The first clusters to start are chosen, and the grid's last, which is often ragged."""
+        """Whether to watch a cluster. The first to start are watched, and the last, which is often
+        ragged.
+        """
         grid = self._grid
         if grid.config.is_thorough:
             return True

@@ -1,4 +1,4 @@
-"""Words the fix of a broken rule for an author who writes Triton, and not PTX."""
+"""Words the fix for a broken rule in Triton's terms instead of PTX's."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..engine.races import SHARED
 from ..engine.rules import RuleError, RuleWarning
+from ..engine.shared_races import SHARED
 
 _FIXES = {
     ("global-race", "in a block"): (
@@ -30,13 +30,13 @@ _FIXES = {
     ("benign-race", ""): "let only one program, or one lane, store it",
     ("undefined-quotient", ""): "make sure that the value is masked off",
 }
-_OF_COMPILER = re.compile(
+_COMPILER_RULES = re.compile(
     r"shared-race|proxy-fence|async-wait|mbarrier-.*|tensor-memory|wgmma-fence|register-count|"
     r"divergent-barrier|barrier-phase|warp-mask|own-block|absent-block|exit-in-flight|one-issuer|"
     r"opaque-response|request-after-failure|lost-tile|dirty-counter|exit-before-barrier|half-fence|"
     r"failed-response|unfenced-.*|unsynced-lanes|unawaited-.*|foreign-lanes|undefined-lane"
 )
-_BLAME = (
+_COMPILER_FIX = (
     "the compiler wrote this synchronisation, so only the compiler can mend it: try another "
     "num_stages, num_warps or release of Triton, and report it"
 )
@@ -44,7 +44,11 @@ _OWN_SYNCHRONISATION = re.compile(r"elementwise_inline_asm \"[^\"]*(bar|shared|f
 
 
 class Advice:
-    """In Gluon the author writes the synchronisation, and so may one who uses inline assembly."""
+    """Rewords the findings in one kernel.
+
+    Faults of synchronisation are the compiler's, unless the kernel is Gluon or synchronises in
+    inline assembly.
+    """
 
     def __init__(self, kernel: Any) -> None:
         text = kernel.asm.get("ttir")
@@ -53,12 +57,12 @@ class Advice:
 
     def _fix(self, finding: RuleError | RuleWarning) -> str | None:
         is_at_barrier = finding.rule == "deadlock" and re.search(r"'m?bar", str(finding))
-        if self._blames_compiler and (is_at_barrier or _OF_COMPILER.fullmatch(finding.rule)):
-            return _BLAME
+        if self._blames_compiler and (is_at_barrier or _COMPILER_RULES.fullmatch(finding.rule)):
+            return _COMPILER_FIX
         return _FIXES.get((finding.rule, finding.case)) if self._is_triton else None
 
     def warnings(self, found: Iterable[RuleWarning]) -> tuple[RuleWarning, ...]:
-        """Triton lets spare warps store the same values to shared memory, by design."""
+        """Reword warnings. Drop those on repeated stores to shared memory, which Triton intends."""
         kept = (it for it in found if not (self._blames_compiler and it.case == SHARED))
         return tuple(it.with_fix(fix) if (fix := self._fix(it)) else it for it in kept)
 

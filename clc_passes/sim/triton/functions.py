@@ -12,14 +12,14 @@ import numpy as np
 from ...errors import CompileError, Error, LaunchError
 from ...hardware.limits import Dim3
 from ...hardware.targets import Target
-from .driver import standing_in
+from .driver import simulated_driver
 
 _FIRST_ORDINAL = 1000
-"""Triton keeps compiled kernels by device, and these must not pass for those of a real one."""
+"""Triton caches kernels by device number, so simulated devices get numbers that no GPU has."""
 
 
 class Pointer:
-    """An array, with what Triton and the usual grids and heuristics ask of a tensor."""
+    """Wraps an array with the methods that Triton, grids and heuristics call on a tensor."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array, self.shape, self.ndim = array, array.shape, array.ndim
@@ -59,8 +59,8 @@ def _wrapped(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _with_own_choices(kernel: Any) -> Any:
-    """An autotuner must not remember a config that was never timed."""
+def _with_fresh_tuners(kernel: Any) -> Any:
+    """Copy a kernel's autotuners, so that the originals cache no config that was not timed."""
     from triton.runtime import Autotuner, Heuristics
 
     if not isinstance(kernel, Autotuner | Heuristics):
@@ -68,7 +68,7 @@ def _with_own_choices(kernel: Any) -> Any:
             raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
         return kernel
     tuner = copy.copy(kernel)
-    tuner.fn, tuner.cache = _with_own_choices(kernel.fn), {}
+    tuner.fn, tuner.cache = _with_fresh_tuners(kernel.fn), {}
     return tuner
 
 
@@ -79,10 +79,12 @@ def caught_launch(
     caught: list[tuple[Any, Dim3, Sequence[Any]]] = []
     name = getattr(getattr(function, "base_fn", function), "__name__", "")
     keywords = {key: _wrapped(it) for key, it in keywords.items()}
-    with standing_in(target, _FIRST_ORDINAL + target.sm, lambda *launch: caught.append(launch)):
+    with simulated_driver(
+        target, _FIRST_ORDINAL + target.sm, lambda *launch: caught.append(launch)
+    ):
         try:
             sizes = grid if callable(grid) or isinstance(grid, Sequence) else (grid,)
-            _with_own_choices(function)[sizes](*map(_wrapped, arguments), **keywords)
+            _with_fresh_tuners(function)[sizes](*map(_wrapped, arguments), **keywords)
         except Error:
             raise
         except (TypeError, KeyError, IndexError, AttributeError) as error:

@@ -109,7 +109,7 @@ def proxy_fence(s: Step) -> None:
 
 @translates("fence.proxy.tensormap::generic")
 def tensor_map_fence(s: Step) -> None:
-    """A copy reads its map as the thread itself would, so there is nothing more to order."""
+    """Do nothing, since a simulated copy reads its map just as the thread itself would."""
     s.ignore("acquire", "release", *SCOPES)
 
 

@@ -21,7 +21,7 @@ _PERMUTATIONS = {
 
 
 def _shifted(value: Value, name: str, count: Value) -> Value:
-    """A shift by any count, where LLVM's allow only those below the width."""
+    """Shift by any count. LLVM's shifts allow only counts below the width."""
     is_within = count.compare("ult", value.width)
     result = value.binary(name, is_within.select(count, value.width - 1).resize(value.width))
     return result if name == "ashr" else is_within.select(result, 0)

@@ -19,7 +19,7 @@ _OF_FLOATS = {
 
 
 def _compare(s: Step, type_: Type, a: Operand, b: Operand) -> list[Value]:
-    """One answer for each lane."""
+    """Compare two operands. A packed type gives one answer for each element."""
     if type_.is_float:
         predicate, flushes = _OF_FLOATS[s.need(*_OF_FLOATS)], s.take("ftz")
         left, right = (read_lanes(s, it, type_, flushes) for it in (a, b))

@@ -28,8 +28,8 @@ _ON_MBARRIER = "mbarrier::complete_tx::bytes"
 def _copy(
     s: Step, model: Model, operands: Sequence[Value | None], writes: bool, **attributes: object
 ) -> None:
-    """`writes` says whether it writes global memory."""
-    s.ask(model, s.enlist(s.site(s.name, (), **attributes), writes), operands)
+    """Call the model of a copy. `writes` says whether it writes global memory."""
+    s.ask(model, s.register_site(s.site(s.name, (), **attributes), writes), operands)
 
 
 @translates("cp.async")
@@ -41,7 +41,7 @@ def copy(s: Step) -> None:
     size, taken = s.integer(size), rest[0] if len(s.given) > 3 + hints else size
     if size not in (4, 8, 16):
         raise Unmodelled(f"of {size} bytes")
-    site = s.enlist(s.site(s.name, (), size=size), False, base_of(s, source))
+    site = s.register_site(s.site(s.name, (), size=size), False, base_of(s, source))
     if (symbol := s.symbol(taken)) and symbol.type == PRED:
         count = s.read(taken, PRED).select(0, s.constant(size, "i32"))
     else:
@@ -193,12 +193,12 @@ def replace_field(s: Step) -> None:
         raise Unmodelled(f"of axis {index}")
     site = tensor_copies.map_access(s.site(field=name, axis=index), is_shared)
     operands = [s.address(address, is_shared), s.read(value, U64 if type_.width > 32 else U32)]
-    s.ask(tensor_copies.replace_field, s.enlist(site, not is_shared), operands)
+    s.ask(tensor_copies.replace_field, s.register_site(site, not is_shared), operands)
 
 
 @translates("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release")
 def publish_map(s: Step) -> None:
     s.ignore("sync", "aligned", *SCOPES)
     to, source, _ = s.operands(3)
-    site = s.enlist(tensor_copies.map_access(s.site(), is_shared=False), True)
+    site = s.register_site(tensor_copies.map_access(s.site(), is_shared=False), True)
     s.ask(tensor_copies.publish_map, site, [s.address(to), s.address(source, True)])

@@ -18,7 +18,7 @@ def _fused(a: Value, b: Value, c: Value) -> Value:
 
 
 def _fused_halves(a: Value, b: Value, c: Value) -> Value:
-    """Rounds to an odd `f64`, so that rounding again gives what rounding once would."""
+    """A fused multiply-add of 16-bit floats. It rounds to odd, to avoid double rounding."""
     product = a * b
     total = product + c
     part = total - product
@@ -34,7 +34,7 @@ def _in_double(name: str) -> Callable[[Value], Value]:
 
 
 def _power_of_two(a: Value) -> Value:
-    """By its series, to 43 bits. The C library would take one lane at a time."""
+    """Compute 2^a by its series, to 43 bits. The C library would take one lane at a time."""
     x = a.cast("fpext", "f64")
     x = x.compare("olt", -200.0).select(-200.0, x.compare("ogt", 200.0).select(200.0, x))
     whole = x.apply("roundeven")
@@ -119,7 +119,7 @@ def copy_sign(s: Step) -> None:
 
 
 def float_extreme(name: str, a: Value, b: Value, keeps_nan: object = False) -> Value:
-    """-0 is below 0, and a NaN loses unless it is to be kept."""
+    """The minimum or maximum. -0 is below 0, and a NaN is ignored unless `keeps_nan`."""
     result = a.apply(f"{name}imum", b)
     return result if keeps_nan else a.is_nan().select(b, b.is_nan().select(a, result))
 

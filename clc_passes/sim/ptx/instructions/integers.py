@@ -13,7 +13,7 @@ _PACKED = (*INTEGERS, "s16x2", "u16x2")
 
 
 def clamped(value: Value, to: Type) -> Value:
-    """A signed value that is wider than `to`, saturated."""
+    """Saturate a wider signed value to the type `to`."""
     highest = (1 << to.width - to.is_signed) - 1
     lowest = ~highest if to.is_signed else 0
     return value.apply("smax", lowest).apply("smin", highest).resize(to.width)
@@ -24,7 +24,7 @@ def extreme(name: str, a: Value, b: Value, is_signed: bool) -> Value:
 
 
 def _sum(s: Step, a: Value, b: Value, type_: Type, subtracts: bool = False) -> Value:
-    """With the saturation, and the carry in and out, that the opcode asks for."""
+    """Add or subtract, with the saturation and the carries that the opcode asks for."""
     takes_carry, gives_carry = s.name.endswith("c"), s.take("cc")
     saturates = s.take("sat")
     if not (takes_carry or gives_carry or saturates):
@@ -67,7 +67,7 @@ def multiply(s: Step) -> None:
 
 @translates("div", "rem", floats=False)
 def divide(s: Step) -> None:
-    """A GPU does not trap, so neither may the host."""
+    """Divide without trapping on zero or on overflow, as a GPU does."""
     type_, (d, *sources) = s.take_type(*INTEGERS), s.operands(3)
     a, b = (s.read(it, type_) for it in sources)
     is_zero = b.compare("eq", 0)
@@ -106,7 +106,7 @@ _VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max")
 
 @translates(*(f"v{name}{lanes}" for name in _VIDEO for lanes in (2, 4)))
 def video(s: Step) -> None:
-    """On the bytes or half words of whole registers."""
+    """Translate the SIMD video instructions, on the bytes or half words of whole registers."""
     to, *types = (s.take_type("u32", "s32") for _ in range(3))
     name, count, (d, *sources) = s.name[1:-1], int(s.name[-1]), s.operands(4)
     if any("." in getattr(it, "text", "") for it in s.given):

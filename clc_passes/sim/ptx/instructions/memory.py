@@ -8,8 +8,8 @@ from ...engine.atomics import Access
 from ...engine.global_races import tag_of
 from ...engine.memory import access_memory, store_words
 from ...engine.meter import Meter
-from ...engine.races import load_shared
 from ...engine.shared import GLOBAL_SPACE, RANK_SHIFT, SHARED_WINDOW
+from ...engine.shared_races import load_shared
 from ...engine.sites import Site
 from ...models.fences import scope_named
 from ...native.code import Value, joined
@@ -34,7 +34,7 @@ _LARGEST_ACCESS = 32
 
 
 def ignore_cache_hints(s: Step) -> int:
-    """Returns how many operands they take."""
+    """Drop the cache modifiers. Returns how many operands they add."""
     count = int("L2::cache_hint" in s.modifiers)
     s.modifiers = [it for it in s.modifiers if not it.startswith(("L1::", "L2::"))]
     s.ignore("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "weak")
@@ -46,7 +46,7 @@ def vector_length(s: Step) -> int:
 
 
 def _take_space(s: Step, operand: Operand) -> str | None:
-    """That of the variable, if the operand names one."""
+    """Take the address space from the modifiers, or from the variable that the operand names."""
     space = s.take(*_SPACES)
     symbol = s.symbol(operand)
     if symbol is not None and symbol.space != "reg" and (symbol.space != "shared" or not space):
@@ -84,14 +84,16 @@ def _index_of(s: Step, site: Site) -> Value:
 
 
 def check_shared(s: Step, site: Site, address: Value, size: int, lanes: Value) -> Value:
-    """Leaves the host's addresses as the first result. Returns the lanes that need a model."""
+    """Check a shared access, with the CPU addresses as result 0. Returns the lanes that need a
+    model.
+    """
     blend(s.word_address(0), address, lanes)
     checker = accesses.shared_checker()
     return s.code.call(checker, s.warp, lanes, _index_of(s, site), s.argument(size))
 
 
 def check_global(s: Step, site: Site, address: Value, size: int, lanes: Value) -> Value:
-    """As `check_shared`. The entry may start again from here, so it must have changed nothing."""
+    """As `check_shared`, for global memory. The entry may restart, so call this first."""
     tag, reads = tag_of(site, False, None), True
     if isinstance(site, Access):
         tag = tag_of(site, site.writes, site.scope if site.is_atomic else None)
@@ -116,7 +118,7 @@ def _is_within(s: Step, operand: Operand, size: int) -> bool:
 def _locate(
     s: Step, access: Access, operand: Operand, size: int, stored: Callable[[], list[Value]] = list
 ) -> None:
-    """Check an access, and leave the host's addresses as the first result."""
+    """Check an access, and leave the CPU addresses as the first result."""
     [inner] = s.items(operand, 1, "[")
     if size > _LARGEST_ACCESS:
         raise Unmodelled(f"of {size} bytes")
@@ -133,7 +135,7 @@ def _locate(
             return blend(s.word_address(0), address, s.active)
     if space not in SHARED:
         is_private = space == "local"
-        s.enlist(
+        s.register_site(
             access,
             access.writes and not is_private,
             None if space in WINDOWS else base_of(s, operand),
@@ -173,8 +175,10 @@ def load(s: Step) -> None:
         return _load_parameter(s, results, inner, type_)
     _locate(s, _access(s, result_is_used=_is_used(s, d)), source, count * type_.size)
     with s.each_lane():
-        host = s.result(0)
-        values = [s.code.load(host + index * type_.size, 8 * type_.size) for index in range(count)]
+        cpu_address = s.result(0)
+        values = [
+            s.code.load(cpu_address + index * type_.size, 8 * type_.size) for index in range(count)
+        ]
         for result, value in zip(results, values, strict=True):
             s.write(result, value, type_.is_signed)
 
@@ -206,9 +210,11 @@ def store(s: Step) -> None:
 
     _locate(s, _access(s, writes=True), to, count * type_.size, words)
     with s.each_lane():
-        host = s.result(0)
+        cpu_address = s.result(0)
         for index, operand in enumerate(sources):
-            s.code.store(host + index * type_.size, s.read(operand, type_).resize(8 * type_.size))
+            s.code.store(
+                cpu_address + index * type_.size, s.read(operand, type_).resize(8 * type_.size)
+            )
 
 
 @translates("st.bulk")
@@ -268,9 +274,9 @@ def update(s: Step) -> None:
     s.kernel.has_float_atomics |= type_.is_float or kind == "cas"
     _locate(s, access, given[0], count * type_.size)
     with s.each_lane():
-        host, operands = s.result(0), [s.read(it, type_) for it in s.items(given[1], count)]
+        cpu_address, operands = s.result(0), [s.read(it, type_) for it in s.items(given[1], count)]
         for index, operand in enumerate(operands):
-            address = host + index * type_.size
+            address = cpu_address + index * type_.size
             old = s.code.load(address, operand.width)
             if kind == "cas":
                 new = old.compare("eq", operand).select(s.read(given[2], type_), old)
@@ -330,5 +336,5 @@ def create_policy(s: Step) -> None:
     "prefetch", "prefetchu", "applypriority", "discard", "pmevent", "cp.async.bulk.prefetch"
 )
 def hint(s: Step) -> None:
-    """These change only the speed of a kernel that is right."""
+    """Ignore a hint, which can change only a right kernel's speed."""
     s.modifiers.clear()

@@ -15,7 +15,9 @@ _TABLE: dict[tuple[str, bool], Translate] = {}
 
 
 def translates(*names: str, floats: bool | None = None) -> Callable[[Translate], Translate]:
-    """`floats` says whether the opcode's last type must be a float, or must not."""
+    """Register a translation. If `floats` is given, it applies only to float types, or only to
+    others.
+    """
 
     def register(translate: Translate) -> Translate:
         for name in names:
@@ -27,7 +29,7 @@ def translates(*names: str, floats: bool | None = None) -> Callable[[Translate],
 
 
 def find_translation(opcode: str) -> tuple[Translate, str, list[str]]:
-    """The one with the longest name, that name, and the modifiers after it."""
+    """Return the translation with the longest matching name, that name, and the modifiers left."""
     parts = opcode.split(".")
     is_float = next((TYPES[it].is_float for it in reversed(parts) if it in TYPES), False)
     for length in range(min(len(parts), _LONGEST_NAME), 0, -1):

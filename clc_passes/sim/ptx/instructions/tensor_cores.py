@@ -8,7 +8,7 @@ from ...engine.atomics import Access
 from ...engine.meter import Meter
 from ...native.code import Value
 from ...products import fragments, wgmma
-from ...products.arithmetic import BITS, Operand, Product, Rule, rule_for
+from ...products.arithmetic import BITS, Accumulation, Operand, Product, accumulation_for
 from ..operands import Group, Malformed
 from ..operands import Operand as Given
 from ..registers import STAGE
@@ -53,18 +53,18 @@ def _check_types(d: str, a: str, b: str, c: str) -> None:
 
 
 def _registers(s: Step, operand: Given, matrix: Operand, type_: Type) -> list[Given]:
-    """Those of one operand, which must hold the whole matrix."""
+    """The registers of one operand, which must be enough for the whole matrix."""
     registers = s.items(operand)
     if not matrix.places.max() < len(registers) * LANES * type_.width or len(registers) > 32:
         raise Malformed(f"has {len(registers)} registers for a matrix of {matrix.places.shape}")
     return registers
 
 
-def _leave_out(s: Step, d: Given) -> None:
+def _not_computed(s: Step, d: Given) -> None:
     s.modifiers.clear()
     results = s.items(d)[:_MOST_REGISTERS]
     s.converge()
-    s.ask(fragments.leave_out, s.site(count=len(results)), calling=Calling.FOR_WARP)
+    s.ask(fragments.fill_not_computed, s.site(count=len(results)), calling=Calling.FOR_WARP)
     s.unstage(results)
 
 
@@ -88,7 +88,7 @@ def _multiply(s: Step, product: Product, offsets: list[int]) -> None:
 
 @functools.lru_cache(64)
 def _product(
-    rule: Rule,
+    accumulation: Accumulation,
     shape: tuple[int, ...],
     elements: tuple[str, ...],
     width: int,
@@ -96,7 +96,7 @@ def _product(
     count: int = 0,
     *selectors: int,
 ) -> tuple[Product, list[Operand]]:
-    """With D, A, B and C. An element of A or B takes `width` bits, and a row has `count` scales."""
+    """Return a product and its D, A, B and C. A row of A or B has `count` scales."""
     (m, n, k), (d, a, b, c, *scale) = shape, elements
     if is_opaque:
         places = [fragments.opaque_places(rows, k, width) for rows in (m, n)]
@@ -113,7 +113,7 @@ def _product(
         for rows, at in (((m, 0), (n, 2)) if selectors else ())
     ]
     result, left, right, addend = matrices
-    return Product(rule, left, right, addend, result, scales), matrices
+    return Product(accumulation, left, right, addend, result, scales), matrices
 
 
 @translates("mma", "wmma.mma")
@@ -124,16 +124,19 @@ def multiply_in_warp(s: Step) -> None:
     elements = _elements(s, 4 + is_scaled, *[2] * is_opaque)
     elements[1:1] = ["f16", "f16"] * (len(elements) == 2)
     if is_sparse or "b1" in elements or (k == 4 and elements[1] == "f16"):
-        return _leave_out(s, d)
+        return _not_computed(s, d)
     _check_types(*elements[:4])
     width = 8 if s.take("kind::f8f6f4", "kind::mxf8f6f4") else BITS[elements[1]]
     is_known = f"m{m}n{n}k{k}" in _FRAGMENT_SHAPES if is_opaque else m in (8, 16) and n == 8
     if not is_known or k * width not in (128, 256, 512, 1024) or k < 4 or BITS[elements[2]] > width:
         raise Unmodelled("of this shape")
-    rule = rule_for("mma", s.kernel.sm, elements[1], k, bool(s.take("satfinite")))
+    accumulation = accumulation_for("mma", s.kernel.sm, elements[1], k, bool(s.take("satfinite")))
     vector = s.take(*(f"scale_vec::{it}X" for it in (1, 2, 4)))
     s.modifiers.clear()
-    form, type_ = (rule, (m, n, k), tuple(elements), width, is_opaque), U64 if width > 32 else U32
+    form, type_ = (
+        (accumulation, (m, n, k), tuple(elements), width, is_opaque),
+        U64 if width > 32 else U32,
+    )
     product, matrices = _product(*form)
     groups = [_registers(s, *it, type_) for it in zip((d, *sources), matrices, strict=False)]
     if not is_scaled:
@@ -172,7 +175,7 @@ def move_fragment(s: Step) -> None:
     site = s.site_of(
         Access, "", attributes=stated, space=3 * is_shared, alignment=16, writes=is_store
     )
-    s.enlist(site, is_store and not is_shared, base_of(s, address))
+    s.register_site(site, is_store and not is_shared, base_of(s, address))
     s.converge()
     s.stage(registers * is_store, type_)
     s.order_lanes()
@@ -238,7 +241,7 @@ def order_products(s: Step) -> None:
 
 @translates("wgmma.wait_group")
 def wait(s: Step) -> None:
-    """The phases of mbarriers are checked in every block, and they rely on what this orders."""
+    """Translate `wgmma.wait_group`. Even unwatched blocks need its model if they have mbarriers."""
     s.ignore("sync", "aligned")
     kernel, together = s.kernel, (s.following, "together")
     site = s.site(pending=s.integer(s.operands(1)[0]) % 2**32)

@@ -61,7 +61,7 @@ def wait(s: Step) -> None:
 
 @translates("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 def fence(s: Step) -> None:
-    """Compilers leave these out, so barriers order tensor memory without them."""
+    """Ignore these fences. Compilers leave them out, so barriers alone order tensor memory."""
     s.operands(0)
 
 

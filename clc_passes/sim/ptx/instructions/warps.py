@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...engine.atomics import Access
-from ...engine.races import load_shared
+from ...engine.shared_races import load_shared
 from ...models import matrices, warps
 from ...models.matrices import ROW_BYTES
 from ...native.code import Value
@@ -21,8 +21,10 @@ from .registry import translates
 _REGISTER_BYTES = 4 * LANES
 
 
-def _either(s: Step, mask: Operand, by_model: Callable[[], None], orders: bool = True) -> None:
-    """What follows replaces `by_model` where `mask` holds all lanes, and all are here."""
+def _unless_whole_warp(
+    s: Step, mask: Operand, by_model: Callable[[], None], orders: bool = True
+) -> None:
+    """Emit `by_model` as the slow path. The code emitted next runs if all 32 lanes take part."""
 
     def is_whole() -> Value:
         partial = s.read(mask).spread(LANES).compare("ne", ALL_LANES).packed()
@@ -49,7 +51,7 @@ def shuffle(s: Step) -> None:
         s.write(result, s.result(0, 32))
         s.write(is_valid, s.result(1, 1))
 
-    _either(s, mask, by_model)
+    _unless_whole_warp(s, mask, by_model)
     lane, stage = s.code.sequence(LANES, "i32"), s.warp + STAGE
     source, bound = warps.shuffle_source(kind, lane, s.read(offset), s.read(clamp))
     is_within = source.compare("sge" if kind == "up" else "sle", bound)
@@ -67,10 +69,10 @@ def vote(s: Step) -> None:
         s.op("nvvm.vote.sync", [s.read(mask), s.read(predicate, PRED)], kind=kind)
         s.write(d, s.result(0, type_.width))
 
-    _either(s, mask, by_model)
-    ayes = s.read(predicate, PRED).spread(LANES).packed()
-    has_any, has_all = ayes.is_set(), ayes.compare("eq", ALL_LANES)
-    s.write(d, {"ballot": ayes, "any": has_any, "all": has_all, "uni": has_all | ~has_any}[kind])
+    _unless_whole_warp(s, mask, by_model)
+    ballot = s.read(predicate, PRED).spread(LANES).packed()
+    has_any, has_all = ballot.is_set(), ballot.compare("eq", ALL_LANES)
+    s.write(d, {"ballot": ballot, "any": has_any, "all": has_all, "uni": has_all | ~has_any}[kind])
 
 
 @translates("match.any.sync", "match.all.sync")
@@ -102,7 +104,7 @@ def reduce(s: Step) -> None:
 
     if type_.is_float and name[:4] not in ("fmin", "fmax"):
         return by_model()
-    _either(s, mask, by_model)
+    _unless_whole_warp(s, mask, by_model)
     values = (operand().real() if type_.is_float else operand()).spread(LANES)
     s.write(d, s.code.intrinsic(f"vector.reduce.{name}", [values], values.type))
 
@@ -117,7 +119,7 @@ def elect(s: Step) -> None:
         s.write(lane, s.result(0, 32) >> 1)
         s.write(is_elected, s.result(0, 1))
 
-    _either(s, mask, by_model, orders=False)
+    _unless_whole_warp(s, mask, by_model, orders=False)
     s.ask(warps.elect_first, s.site(), calling=Calling.FOR_WARP)
     s.write(lane, s.code.constant(0, "i32"))
     s.write(is_elected, s.code.sequence(LANES, "i32").compare("eq", 0))
@@ -125,7 +127,7 @@ def elect(s: Step) -> None:
 
 @translates("activemask")
 def active_mask(s: Step) -> None:
-    """The lanes that run together, which is one of the answers that a GPU may give."""
+    """Give the lanes that run together, which is one answer that a GPU may give."""
     s.need("b32")
     s.write(s.operands(1)[0], s.active)
 
@@ -133,7 +135,7 @@ def active_mask(s: Step) -> None:
 @translates("bar.warp.sync")
 def synchronise(s: Step) -> None:
     [mask] = s.operands(1)
-    _either(s, mask, lambda: s.op("nvvm.bar.warp.sync", [s.read(mask)]))
+    _unless_whole_warp(s, mask, lambda: s.op("nvvm.bar.warp.sync", [s.read(mask)]))
 
 
 def _permute_stage(s: Step, places: np.ndarray) -> None:
@@ -148,7 +150,7 @@ def _permute_stage(s: Step, places: np.ndarray) -> None:
 
 @translates("ldmatrix", "stmatrix")
 def load_or_store_matrices(s: Step) -> None:
-    """Each of the first lanes gives the address of one row."""
+    """Translate `ldmatrix` and `stmatrix`. Each of the first lanes gives the address of one row."""
     s.ignore("sync", "aligned")
     is_store = s.name == "stmatrix"
     shape = s.need("m8n8", "m16n8" if is_store else "m16n16")

@@ -17,7 +17,7 @@ from clc_passes.sim import RuleError
 from clc_passes.sim.arguments import configure
 from clc_passes.sim.engine.choices import SeededChoices
 from clc_passes.sim.engine.shared import SharedMemory
-from clc_passes.sim.trials import Judge
+from clc_passes.sim.trials import ScheduleRunner
 
 PAIR = (2, 1, 1)
 SLOW = 1000.0
@@ -46,7 +46,7 @@ def run_staged(form, clusters, choices, simulator=None, workers=1):
     tally, simulator = Tally(form, clusters), simulator or form.simulator()
     options = {"grid": tally.grid, "workers": workers, "max_steps": 10**6}
     config = configure(simulator._signature, simulator._target, tally.arguments, **options)
-    grid = Judge(simulator._program).run(config, choices).grid
+    grid = ScheduleRunner(simulator._program).run(config, choices).grid
     tally.check()
     return grid
 
@@ -104,7 +104,7 @@ def test_only_the_leader_is_armed(monkeypatch):
         phases.extend(it.phase for it in barriers if it.expected == 1)
 
     form, phases = Form(cluster=PAIR, stages=1), []
-    monkeypatch.setattr(SharedMemory, "dismantle", record)
+    monkeypatch.setattr(SharedMemory, "break_cycles", record)
     run_staged(form, (4, 1, 1), Staged())
     assert phases == [4, 4]
     unarmed = broken(form, "nvvm.mbarrier.arrive.expect_tx", skip_followers)

@@ -58,7 +58,7 @@ def test_rounding_of_float_atomics_is_no_difference(kernel, type_, dtype):
 
 
 def test_a_long_kernel_gets_fewer_seeds_by_default(kernel):
-    effort = simulator.Effort(seeds=100, steps=100)
+    budget = simulator.Budget(seeds=100, steps=100)
     waits = kernel("gpu.barrier", block=64)
-    assert waits.explore(grid=8, schedules=None, effort=effort).schedules == 2
-    assert waits.explore(grid=8, schedules=5, effort=effort).schedules == 5
+    assert waits.explore(grid=8, schedules=None, budget=budget).schedules == 2
+    assert waits.explore(grid=8, schedules=5, budget=budget).schedules == 5

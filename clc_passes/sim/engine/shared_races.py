@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...hardware.limits import RESPONSE_BYTES
 from .atomics import Access, ReleaseSequence, may_release
-from .cpu_memory import host_view
+from .cpu_memory import cpu_view
 from .ordering import CAUSAL, FENCED, HALF_FENCED, VISIBLE, View, joined
 from .rules import RuleError
 from .shared import Cell, SharedMemory, Touches, Traffic, Transfer
@@ -15,13 +15,13 @@ from .sites import Site
 from .threads import Block, Thread
 
 SHARED = "shared"
-"""The case of a rule that global memory can break too."""
+"""Marks a finding as one in shared memory, for rules that global memory can break too."""
 MAY_REUSE_UNFENCED = "may_reuse_unfenced"
-"""The attribute of a copy that shipped kernels let overwrite a buffer with no proxy fence."""
+"""Marks a copy that may overwrite a buffer with no proxy fence, as shipped kernels do."""
 MAY_SKIP_ACQUIRE = "may_skip_acquire"
-"""That of a load whose end shipped kernels pass on through a relaxed barrier."""
+"""Marks a load whose completion may be passed on by a relaxed barrier, as shipped kernels do."""
 MAY_BE_LEFT = "may_be_left"
-"""That of a copy which shipped kernels never wait for: a load past the end, or the last store."""
+"""Marks a copy that may go unawaited: a prefetch past the end, or the last store."""
 
 
 def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
@@ -36,14 +36,14 @@ def load_shared(thread: Thread, site: Access, address: int, size: int) -> int:
         and address % site.alignment == 0
     ):
         cell.reads[thread] = cluster.time, site
-        return cell.host
+        return cell.cpu_address
     return access_shared(thread, site, address, size)
 
 
 def access_shared(
     thread: Thread, site: Access, address: int, size: int, stored: int | None = None
 ) -> int:
-    """Check and record an access, and return its host address."""
+    """Check and record an access, and return its CPU address."""
     cells = thread.cluster.parts[SharedMemory].find(thread, site, address, size, site.alignment)
     first = cells[0]
     if first.block is not thread.block:
@@ -71,7 +71,7 @@ def access_shared(
     if site.is_atomic and site.writes and (first.releases or may_release(thread, site)):
         first.releases = first.releases or ReleaseSequence()
         first.releases.give(thread, site)
-    return first.host
+    return first.cpu_address
 
 
 def visit(thread: Thread, site: Site, block: Block, is_local_op: bool = False) -> None:
@@ -186,21 +186,22 @@ def check_exit(block: Block) -> None:
 
 
 def is_warp_past(view: View, sense: int, lane: Thread, time: int) -> bool:
-    """Whether some lane of its warp is known to have gone on since `lane` did something.
+    """Whether `view` is ordered after some lane of `lane`'s warp at `time`.
 
-    That is as good as `lane` itself only while the warp runs in step, which a GPU does not promise.
+    That implies an order after `lane` itself only if the warp runs in step, which a GPU does not
+    promise.
     """
     lanes = lane.warp.threads
     return bool(view.times[sense, lanes[0].agent : lanes[-1].agent + 1].max() >= time)
 
 
 def _is_released_by_warp(thread: Thread, reader: Thread, time: int) -> bool:
-    """Pipelines let one lane release a buffer that its whole warp has read."""
+    """Whether another lane released the read, as pipelines let one lane do for its warp."""
     return reader.warp is not thread.warp and is_warp_past(thread.view, VISIBLE, reader, time)
 
 
 def _is_behind_warp(thread: Thread, reader: Thread, time: int) -> bool:
-    """The same, or the thread is of that warp, and has since met the reader at an `elect`."""
+    """As `_is_released_by_warp`, or the thread met the reader, in its own warp, at an `elect`."""
     has_met = reader.warp is thread.warp and thread.view.covers(CAUSAL, reader.agent, time)
     return has_met or _is_released_by_warp(thread, reader, time)
 
@@ -235,7 +236,7 @@ def _note_unordered_poll(thread: Thread, site: Site, cell: Cell) -> None:
 
 
 def _covers_own_writes(thread: Thread, cell: Cell) -> bool:
-    """Whether the thread's view would do for another thread too."""
+    """Whether the view covers the thread's own writes, so that any thread with it may read."""
     own = (touches[thread][0] for touches in (cell.writes, cell.updates) if thread in touches)
     return thread.view.covers(VISIBLE, thread.agent, max(own, default=0))
 
@@ -264,7 +265,7 @@ def _is_replica(site: Site, cell: Cell) -> bool:
 
 
 def _value(first: Cell, size: int) -> int:
-    return int.from_bytes(host_view(first.host, size), "little")
+    return int.from_bytes(cpu_view(first.cpu_address, size), "little")
 
 
 def _check_ordered(

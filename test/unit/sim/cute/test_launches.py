@@ -88,7 +88,7 @@ def test_tensors_and_source_lines(tmp_path):
         y[:] = 0
         clc.check(compiled, *arguments, schedules=1)
         assert (y == 2 * x).all()
-    with pytest.raises(clc.sim.RuleError, match=r"test_cute.py:\d+.*out-of-bounds"):
+    with pytest.raises(clc.sim.RuleError, match=r"test_launches.py:\d+.*out-of-bounds"):
         clc.check(compiled, x, y[:2])
     with pytest.raises(clc.LaunchError, match="--keep-ptx"):
         clc.check(cute.compile(_launch, *tensors, options="--gpu-arch sm_90a"), x, y)

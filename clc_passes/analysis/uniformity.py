@@ -89,6 +89,8 @@ class Uniformity:
             if op is not None:
                 yield op
                 pending += [(it, is_in_call) for it in unwrapped(op.operands)]
+                # An `scf.while` has its condition in a region, and not among its operands.
+                pending += [(it, is_in_call) for it in (phi.conditions if phi else ())]
                 is_in_call |= own_name(op) in CALLS
             elif is_in_call and self._is_parameter(value):
                 continue

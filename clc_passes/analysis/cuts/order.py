@@ -105,7 +105,8 @@ def deferred_ops(tile: TileAnalysis, reduction: Reduction) -> list[Operation]:
     repeated = [
         it for it in (*tile.in_earlier_blocks(first), *tile.before(loops[-1])) if it not in deferred
     ]
-    _check_repeated(tile, reduction, [it for it in repeated if it not in loops], deferred)
+    _check_repeated(tile, reduction, [it for it in repeated if it not in loops])
+    _check_barriers(tile, loops[-1], deferred)
     return deferred
 
 
@@ -198,9 +199,7 @@ def later_ops(loop: Operation, outer: Operation) -> Iterator[Operation]:
         yield from (it for block in blocks_after(place.block) for it in ops_of(block))
 
 
-def _check_repeated(
-    tile: TileAnalysis, reduction: Reduction, repeated: list[Operation], deferred: list[Operation]
-) -> None:
+def _check_repeated(tile: TileAnalysis, reduction: Reduction, repeated: list[Operation]) -> None:
     """Check that the ops which every piece repeats give the same results in each piece."""
     footprints, loops = tile.footprints, [it.carried.loop for it in reduction.loops]
     written = {
@@ -219,7 +218,28 @@ def _check_repeated(
     for op in later_ops(tile.loop, tile.code.kernel) if kept else ():
         if kept & footprints.touched(op, Effect.READS):
             raise CannotCutError(op, "this reads local memory that each piece would write again")
-    if deferred and any(footprints.effects(it) & Effect.BLOCK_SYNC for it in repeated + loops):
-        for op in later_ops(loops[-1], tile.loop):
-            for early in (it for it in deferred if footprints.conflict(it, op)):
-                raise _needed_early(early)
+
+
+def _check_barriers(tile: TileAnalysis, last_loop: Operation, deferred: list[Operation]) -> None:
+    """Check that two accesses which a barrier orders are still ordered once ops are deferred."""
+    footprints, early = tile.footprints, [*tile.before(last_loop), last_loop]
+    staying = [it for it in early if it not in deferred]
+    for op in deferred:
+        is_barrier = footprints.effects(op) & Effect.SYNCS & ~Effect.WARP_SYNC
+        if is_barrier and any(local_writes(tile, it) for it in staying):
+            raise CannotCutError(
+                op,
+                "this must wait for the join, but it holds a barrier that must stay here",
+                "move the barrier out of it",
+            )
+        following = early[early.index(op) + 1 :]
+        barriers = (it for it in following if footprints.effects(it) & Effect.SYNCS)
+        if (barrier := next((it for it in barriers if it in staying), None)) is None:
+            continue
+        beyond = [it for it in following[following.index(barrier) :] if it not in staying]
+        if any(footprints.conflict(op, it) for it in (*beyond, *later_ops(last_loop, tile.loop))):
+            raise CannotCutError(
+                op,
+                "this must wait for the join, but a barrier orders it before a later access",
+                "move both, and the barrier, after the loop",
+            )

@@ -82,6 +82,37 @@ _THREAD_INDEX_FROM_MEMORY = """
       gpu.barrier
     }
 """
+_COUNTS_TO_THREAD_INDEX = """
+    %counted = scf.while (%j = %c0) : (index) -> index {
+      %more = arith.cmpi ult, %j, %t : index
+      scf.condition(%more) %j : index
+    } do {
+    ^bb0(%k: index):
+      %after = arith.addi %k, %c1 : index
+      scf.yield %after : index
+    }
+"""
+_EXCHANGES_THROUGH_OUTPUT = """
+    memref.store %seven, %out[%own] : memref<?xi64>
+    gpu.barrier
+    %its = arith.subi %c3, %t : index
+    %peer = arith.addi %row, %its : index
+    %seen = memref.load %out[%peer] : memref<?xi64>
+"""
+_STORES_WHAT_IT_SAW = """
+    %both = arith.addi %part, %seen : i64
+    memref.store %both, %data[%own] : memref<?xi64>
+"""
+_BARRIER_BESIDE_A_WRITE = """
+    memref.store %seven, %stage[%t] : memref<4xi64, #gpu.address_space<workgroup>>
+    %runs = arith.cmpi ne, %n, %c0 : index
+    scf.if %runs {
+      gpu.barrier
+      memref.store %seven, %out[%own] : memref<?xi64>
+    }
+    %its = arith.subi %c3, %t : index
+    %seen = memref.load %stage[%its] : memref<4xi64, #gpu.address_space<workgroup>>
+"""
 CUT = {
     "a sum from seven": loop() + store(),
     "a maximum": loop(update="arith.maxsi %s, %v : i64") + store(),
@@ -125,6 +156,13 @@ def test_cut_tiles_give_what_whole_tiles_give(name):
         (loop(load=_LOAD + store("%s")), "memref.store %s", "stores the running value"),
         (loop(load=_LOAD + store("%v")), "memref.store %v", "not proved to be apart"),
         (_THREAD_INDEX_FROM_MEMORY, "memref.store %v", "not proved to be apart"),
+        (_EXCHANGES_THROUGH_OUTPUT + loop() + _STORES_WHAT_IT_SAW, "store %seven", "barrier"),
+        (_BARRIER_BESIDE_A_WRITE + loop() + _STORES_WHAT_IT_SAW, "scf.if", "barrier"),
+        (
+            _COUNTS_TO_THREAD_INDEX + returns_if("%counted", "%c1") + loop() + store(),
+            "scf.for",
+            "only some threads",
+        ),
         (loop("%c0 to %c4 step %c1") + store(), "scf.for", "only 4 iterations"),
         (returns_if("%t", "%c1") + loop() + store(), "scf.for", "only some threads"),
     ],

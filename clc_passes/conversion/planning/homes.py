@@ -5,6 +5,7 @@ A plan adds extra units to the launch, a few before the homes and the rest after
 
 from ...contract.plan import SHARES_PER_EARLY_UNIT
 from ...ir.builder import Expr, Exprs
+from ..machines.base import Machine
 from ..orders import TileOrder
 from .aliasing import stay_fixed
 from .choice import ChosenPlan
@@ -28,24 +29,44 @@ class Homes:
         """Whether one warp can measure all rows."""
         # An early unit holds up a home, which a launch of one or two waves would notice.
         count = self.are_few.eq(0).select(self._given.count, 0)
-        early = (count + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
-        self.early = (self.tiles > count * 2).select(early, 0)
+        self.early = (self.tiles > count * 2).select(_early_units(count), 0)
         """The extra units that come before the homes."""
 
     def settle(self, index: Expr, position: Exprs) -> Exprs:
         """Emit whether a unit can run without a plan, as the home of a short tile can."""
-        costs, space, tile = self._chosen.costs, self._order.space, index - self.early
+        tile = index - self.early
 
         def takes_no_part() -> Exprs:
             return [(self._has_plan() & (index < self.tiles + self.extra())).eq(0)]
 
         def by_own_cost() -> Exprs:
-            cost = Evaluation(costs, self._order.tile_of(position), space.grid_dim).cost()
-            is_long = cost > self._chosen.timing.short_steps
+            is_long = self._is_short(position).eq(0)
             return self._builder.update_if(is_long, takes_no_part, [self._builder.const(1, "i1")])
 
         may_be_short = (tile < self.tiles) & (self.are_few | self._given.are_cuts_forced).eq(0)
         return self._builder.either(may_be_short, by_own_cost, takes_no_part, ["i1"])
+
+    def short_among_many(self, machine: Machine, index: Expr) -> Exprs:
+        """Emit whether a unit is a short tile's home in a launch of many waves, and its position.
+
+        `settle` would come to the same, with more instructions.
+        """
+        builder, count = self._builder, self._given.count
+        tile, is_special = index - _early_units(count), self._given.are_cuts_forced | self.are_few
+
+        def measure() -> Exprs:
+            position = self._order.space.position(tile)
+            return [*machine.step("is_short", lambda: [self._is_short(position)]), *position]
+
+        applies = is_special.eq(0) & (self.tiles > count * 2) & (tile < self.tiles)
+        return builder.update_if(
+            applies, measure, [builder.const(0, "i1"), *[builder.const(0)] * 3]
+        )
+
+    def _is_short(self, position: Exprs) -> Expr:
+        tile, grid_dim = self._order.tile_of(position), self._order.space.grid_dim
+        cost = Evaluation(self._chosen.costs, tile, grid_dim).cost()
+        return cost <= self._chosen.timing.short_steps
 
     def _has_plan(self) -> Expr:
         count = self._memory.shares().count
@@ -57,3 +78,7 @@ class Homes:
         """The number of extra units that take part in the plan."""
         extra = self._memory.extra_units(self.tiles)
         return extra if self._chosen.plan.splits else self.are_few.eq(0).select(extra, 0)
+
+
+def _early_units(shares: Expr) -> Expr:
+    return (shares + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT

@@ -9,6 +9,7 @@ from ...analysis.persistent_kernel import PersistentKernel
 from ...analysis.pieces import SplitAndJoin
 from ...analysis.roles import Role
 from ...dialect.plan_ops import PIECE_ID
+from ...hardware.limits import MAX_GRID
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import descendants, replace_op
 from ..machines.base import Machine, Scope
@@ -64,12 +65,15 @@ class Units:
             self.state_end += _UNIT_BYTES * (max(warps, default=0) + 1)
 
     def find(self, role: Role, index: Expr) -> _Found:
-        if self._is_placed:
-            tiles = self.order.space.size()
-            index = placed(self.machine, self.memory, index, tiles, self._ticket_offset)
         if self.chosen.plan.sorts:
             return self._longest_first(role, index)
-        return self._last_wave(index)
+        return self._last_wave(self._placed(index))
+
+    def _placed(self, index: Expr) -> Expr:
+        if not self._is_placed:
+            return index
+        tiles = self.order.space.size()
+        return placed(self.machine, self.memory, index, tiles, self._ticket_offset)
 
     def _uniform(self, value: Expr) -> Expr:
         """Mark a value as uniform, or ptxas treats the whole tile as divergent."""
@@ -124,7 +128,7 @@ class Units:
                 lanes = (machine.thread_count() >= lanes).select(lanes, widths[1])
             return Homes(self.chosen, self.memory, self.order, lanes)
 
-        def plan(width: int) -> None:
+        def plan(index: Expr, width: int) -> None:
             lane = machine.thread_in_role(role.warps)
             lane = lane if role.warps is None else lane % size
             with builder.when(lane < width):
@@ -136,13 +140,13 @@ class Units:
                 with builder.when(lane.eq(0)):
                     words().store(**unit._asdict())
 
-        def plan_in_first_warp() -> None:
+        def plan_in_first_warp(index: Expr) -> None:
             if len(widths) == 1:
-                return plan(*widths)
+                return plan(index, *widths)
             has_warp = machine.thread_count() >= MAX_LANES
             for is_chosen, width in zip((has_warp, has_warp.eq(0)), widths, strict=True):
                 with builder.when(is_chosen):
-                    plan(width)
+                    plan(index, width)
 
         def meet() -> None:
             if role.warps is None:
@@ -157,22 +161,33 @@ class Units:
 
             return machine.step("unit", load)
 
-        def planned() -> Exprs:
+        def planned(index: Expr, home: Expr, own: Exprs) -> Exprs:
             if self.repeats:  # A slow thread may still be reading the previous unit.
                 meet()
-            machine.effect("plan", plan_in_first_warp)
+            machine.effect("plan", lambda: plan_in_first_warp(index))
             meet()
             tile, piece, count = read("tile", "piece", "pieces")
             is_moved = count.ne(0) & tile.ne(home)
             return [piece, count, *builder.update_if(is_moved, lambda: space.position(tile), own)]
 
+        def settled_or_planned() -> Exprs:
+            # This adds 0. If ptxas spills the sum, it does not do so on the short tiles' path.
+            unit = self._placed(index + (space.size() >> 31)) if self._is_placed else index
+            home = unit - own_homes.early
+            exists = home < space.size()
+            own = builder.update_if(exists, lambda: space.position(home), [zero] * 3)
+            (is_settled,) = machine.step("settle", lambda: own_homes.settle(unit, own))
+            whole = [zero, exists.to("i32"), *own]
+            return builder.update_if(is_settled.eq(0), lambda: planned(unit, home, own), whole)
+
         space, zero, own_homes = self.order.space, builder.const(0), homes()
-        home = index - own_homes.early
-        exists = home < space.size()
-        own = builder.update_if(exists, lambda: space.position(home), [zero] * 3)
-        (is_settled,) = machine.step("settle", lambda: own_homes.settle(index, own))
-        whole = [zero, exists.to("i32"), *own]
-        piece, count, *position = builder.update_if(is_settled.eq(0), planned, whole)
+        if self._is_placed:
+            # A launch of many short tiles is limited by their latency, so they skip all the rest.
+            is_short, *own = own_homes.short_among_many(machine, index)
+            whole = [zero, builder.const(1), *own]
+            piece, count, *position = builder.update_if(is_short.eq(0), settled_or_planned, whole)
+        else:
+            piece, count, *position = settled_or_planned()
         found = Piece(piece, count, lambda: read("slot", "seat"))
         return _Found(count.ne(0), lambda: self.order.tile_of(position), found)
 
@@ -189,7 +204,7 @@ class PlannedOrder(TileOrder):
         machine = self._units.machine
         found = self._units.find(self._role, origin[0] // machine.cluster[0])
         self._lower_pieces(found)
-        return Located(found.exists, found.tile)
+        return Located(found.exists, lambda: _with_known_range(found.tile()))
 
     def _lower_pieces(self, found: _Found) -> None:
         units, role, split, join = self._units, self._role, self._pieces.split, self._pieces.join
@@ -217,3 +232,9 @@ class PlannedOrder(TileOrder):
             lower_split(split, parts, found.cut, builder)
         if lowering:
             lowering.lower(piece, parts.total if is_invariant else None)
+
+
+def _with_known_range(tile: Exprs) -> Exprs:
+    """LLVM knows that a block's y and z are small, and simplifies a plain kernel's masks by it."""
+    x, y, z = tile
+    return [x, y & MAX_GRID[1], z & MAX_GRID[2]]

@@ -69,6 +69,9 @@ def keep_occupancy(
         gains_enough = wanted >= unlimited * _GAIN_WORTH_A_SPILLING_PLAN
         if has_split and gains_enough and spilled <= limit * _SPILLED_BYTES_IN_A_PLAN:
             return limited, True
+    if has_split and ".maxnreg" not in wrapped:
+        # Unless it is told how many registers it may use, ptxas recomputes values inside the loop.
+        wrapped = limit_registers(wrapped, register_limit(target, warps, unlimited))
     return wrapped, unlimited < most
 
 

@@ -11,7 +11,7 @@ from .torch_tensors import GPU, note_on_host
 _CpuGenerator = torch.Generator
 
 
-class GpuGenerator(_CpuGenerator):
+class GpuGenerator(torch.Generator):
     """A generator whose state is a seed and an offset, which kernels may read and advance."""
 
     device = GPU

@@ -7,11 +7,11 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("clc", "checking Triton kernels with no GPU")
+    group = parser.getgroup("clc", "checking kernels with no GPU")
     group.addoption(
         "--clc-check",
         action="store_true",
-        help="give tests that ask for CUDA a simulated GPU, and check each Triton launch on it",
+        help="give tests that ask for CUDA a simulated GPU, and check each launch on it",
     )
     group.addoption("--clc-target", metavar="CHIP", help="the chip to simulate (default: sm_90)")
     group.addoption(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import importlib.util
-import math
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pytest
 from _pytest.runner import runtestprotocol
 
@@ -24,19 +24,30 @@ from ..hardware.limits import Dim3
 from ..sim import RuleError, tensors
 from ..sim.arguments import check_waivers
 from ..sim.engine.rules import WAIVABLE
+from ..sim.launch_check import LaunchCheck
 from ..sim.simulator import Budget
 from ..sim.triton import devices
 from ..sim.triton import driver as triton_driver
 from ..sim.triton import launches as triton_launches
 from ..sim.triton.patching import patch
+from .import_hooks import after_import
 
 _WORKERS, _THREADS_OF_SM = 2, 2048
 _EARLY_FAILURE_RATE = 0.1
 _ONLY_SEEDS = Budget(seeds=1, steps=0, searches=False)
 _NEEDS_A_GPU = re.compile(
-    r"cudaErrorInsufficientDriver|Could not run 'aten::\S+' with arguments from the 'CPU' backend"
+    r"cudaErrorInsufficientDriver|\S+ is an NVIDIA driver library"
+    r"|Could not run 'aten::\S+' with arguments from the 'CPU' backend"
 )
-"""Matches the errors of a CuTe DSL launch, and of a torch op that only CUDA has."""
+"""Matches the errors of a call of CUDA itself, and of a torch op that only CUDA has."""
+_LAUNCHERS = (
+    "triton.runtime.jit",
+    "triton.runtime.autotuner",
+    "cutlass.base_dsl.dsl",
+    "cutlass.base_dsl.dsl_lock",
+    "cutlass.base_dsl.jit_executor",
+)
+"""Modules whose frames are hidden, so that a report stands under the library's launch."""
 _NVIDIA_SMI = """#!/bin/sh
 echo "The GPU is simulated by pytest --clc-check, and answers no query." >&2
 test $# = 0
@@ -91,56 +102,73 @@ class Session:
             settings["PATH"] = os.pathsep.join([*os.get_exec_path(), folder])
         stack.enter_context(mock.patch.dict(os.environ, settings))
         if importlib.util.find_spec("torch") is not None:
+            from .cute_dsl import simulated_cute
             from .torch_cuda import simulated_cuda
 
             stack.enter_context(simulated_cuda(self._target))
+            stack.enter_context(simulated_cute(self._target, _WORKERS, self._check_cute))
         self._tuning = stack.enter_context(
-            triton_driver.simulated_driver(self._target, 0, self._check)
+            triton_driver.simulated_driver(self._target, 0, self._check_triton)
         )
-        for name in ("triton.runtime.jit", "triton.runtime.autotuner"):
-            # A report then stands under the library's launch, and not under Triton's source.
-            patch(stack, sys.modules[name], __tracebackhide__=_is_ours)
+        for name in _LAUNCHERS:
+            after_import(stack, name, lambda it: patch(stack, it, __tracebackhide__=_is_ours))
 
-    def _check(self, kernel: Any, grid: Dim3, arguments: Sequence[Any]) -> None:
+    def _check_triton(self, kernel: Any, grid: Dim3, arguments: Sequence[Any]) -> None:
         __tracebackhide__ = True
-        name, findings = kernel.name, self._latest
-        findings.launches += 1
-        findings.kernels.add(name)
         try:
             with tensors.without_torch_modes():
                 _refuse_cpu_tensors(kernel, arguments)
                 launch = triton_launches.launch_from_triton(kernel, grid, arguments, _WORKERS, {})
-            launch.options |= {
-                "workers": _WORKERS,
-                "most_workers": self._most_workers(kernel, launch),
-                "early_failure_rate": _EARLY_FAILURE_RATE,
-                "thorough": self._flags.clc_thorough,
-                "waive": [rule for it, rule in self._waivers if fnmatch.fnmatchcase(name, it)],
-            }
+        except Error as error:
+            raise self._noted(error, kernel.name, grid) from None
+        if not triton_launches.convention_of(kernel).parameters:
+            launch.options["most_workers"] = self._most_workers(launch, kernel.metadata.num_ctas)
+        self._check(kernel.name, launch)
+
+    def _check_cute(self, name: str, launch: LaunchCheck) -> None:
+        __tracebackhide__ = True
+        launch.options["most_workers"] = self._most_workers(launch, 1)
+        self._check(name, launch)
+
+    def _check(self, name: str, launch: LaunchCheck) -> None:
+        __tracebackhide__ = True
+        findings = self._latest
+        findings.launches += 1
+        findings.kernels.add(name)
+        launch.options |= {
+            "workers": _WORKERS,
+            "early_failure_rate": _EARLY_FAILURE_RATE,
+            "thorough": self._flags.clc_thorough,
+            "waive": [rule for it, rule in self._waivers if fnmatch.fnmatchcase(name, it)],
+        }
+        try:
             found = launch.explore(self._flags.clc_schedules, budget=_ONLY_SEEDS)
         except Error as error:
-            sizes = tuple(map(int, grid))
-            error.add_note(f"note: in kernel '{name}', with grid {sizes}, on {self._target.name}")
-            if isinstance(error, RuleError):
-                error.seed = None  # Each run of the test has the same schedules.
-                self._errors[f"{error.rule} {error.location}"] = str(error)
-                if error.rule in WAIVABLE:
-                    error.add_note(f"note: if it is meant, pass --clc-waive={name}:{error.rule}")
-            raise error.with_traceback(None) from None
+            raise self._noted(error, name, launch.options["grid"]) from None
         findings.partly_checked += bool(found.gaps)
         findings.notes |= {f"{it.rule} {it.location}": str(it) for it in found.warnings}
 
-    def _most_workers(self, kernel: Any, launch: Any) -> int:
+    def _noted(self, error: Error, name: str, grid: Sequence[int]) -> Error:
+        """The error, with notes on its launch and without the simulator's frames."""
+        sizes = tuple(map(int, grid))
+        error.add_note(f"note: in kernel '{name}', with grid {sizes}, on {self._target.name}")
+        if isinstance(error, RuleError):
+            error.seed = None  # Each run of the test has the same schedules.
+            self._errors[f"{error.rule} {error.location}"] = str(error)
+            if error.rule in WAIVABLE:
+                error.add_note(f"note: if it is meant, pass --clc-waive={name}:{error.rule}")
+        return error.with_traceback(None)
+
+    def _most_workers(self, launch: LaunchCheck, blocks_of_unit: int) -> int:
         """The workers for a retry after a hang. Programs may rely on all being resident."""
-        blocks, metadata = math.prod(launch.options["grid"]), kernel.metadata
-        room = devices.card_of(self._target)[1] * _THREADS_OF_SM // launch.options["block"]
-        is_ours = triton_launches.convention_of(kernel).parameters
-        if launch.simulator.waits_for_blocks and not is_ours and blocks * metadata.num_ctas <= room:
-            return max(blocks, 1)
+        units, threads = (int(np.prod(launch.options[it])) for it in ("grid", "block"))
+        room = devices.card_of(self._target)[1] * _THREADS_OF_SM // threads
+        if launch.simulator.waits_for_blocks and units * blocks_of_unit <= room:
+            return max(units, 1)
         return _WORKERS
 
     def pytest_report_header(self) -> str:
-        return f"clc-check: Triton kernels run on a simulated {self._target.name}"
+        return f"clc-check: Triton's and CuTe DSL's kernels run on a simulated {self._target.name}"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
@@ -173,7 +201,7 @@ class Session:
         except Exception as error:
             if isinstance(error, Error) or not (found := _NEEDS_A_GPU.search(str(error))):
                 raise
-        pytest.skip(f"--clc-check runs only Triton's kernels, and this needs a GPU: {found[0]}")
+        pytest.skip(f"--clc-check cannot run this test, which needs a real GPU: {found[0]}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

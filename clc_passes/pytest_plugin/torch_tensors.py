@@ -74,13 +74,13 @@ def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
                 yield from _tensors_in(item)
 
 
-def _is_on_gpu(tensor: torch.Tensor) -> bool:
+def is_on_gpu(tensor: torch.Tensor) -> bool:
     return tensor.device.type == "cpu" and not is_on_host(tensor)
 
 
 def _type_of(device: Any) -> str | None:
     if isinstance(device, _Tensor):
-        return "cuda" if _is_on_gpu(device) else device.device.type
+        return "cuda" if is_on_gpu(device) else device.device.type
     if isinstance(device, str | torch.device):
         return torch.device(device).type
     return "cuda" if type(device) is int else None
@@ -102,7 +102,7 @@ class SimulatedTensors(TorchFunctionMode):
     ) -> Any:
         __tracebackhide__ = True
         kwargs = dict(kwargs or {})
-        if function in _GPU_ANSWERS and _is_on_gpu(args[0]):
+        if function in _GPU_ANSWERS and is_on_gpu(args[0]):
             return _GPU_ANSWERS[function]
         if function in _UNTOUCHED or function in _GPU_ANSWERS:
             return function(*args, **kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import ml_dtypes  # noqa: F401 (it gives NumPy the names of the narrow floats)
@@ -91,7 +91,9 @@ def mark_unwritten(array: Any) -> Any:
     return array
 
 
-def storages_at(addresses: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+def storages_at(
+    addresses: Iterable[np.ndarray], is_hidden: Callable[[Any], bool] = lambda _: False
+) -> dict[str, np.ndarray]:
     """Find the storages of the live tensors that `addresses` point into, directly or via tables.
 
     A kernel may be given tensors' addresses as integers, or in a tensor of integers.
@@ -103,7 +105,11 @@ def storages_at(addresses: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
     with without_torch_modes():
         for tensor in (it for it in gc.get_objects() if issubclass(type(it), torch.Tensor)):
             with contextlib.suppress(RuntimeError):
-                if tensor.device.type == "cpu" and tensor.untyped_storage().nbytes():
+                if (
+                    tensor.device.type == "cpu"
+                    and tensor.untyped_storage().nbytes()
+                    and not is_hidden(tensor)
+                ):
                     live.setdefault(tensor.untyped_storage().data_ptr(), tensor)
     live.pop(0, None)  # The fake tensors of torch.compile have no memory.
     starts, found, tables = np.array(sorted(live), np.uint64), {}, list(addresses)

@@ -59,9 +59,7 @@ def packed(function: Any, arguments: Sequence[Any], types: list[str]) -> tuple[l
         pointers, owners = function.generate_execution_args(*values)
     except Exception as error:  # CuTe DSL has no one class of errors.
         raise LaunchError(f"CuTe DSL refuses the arguments: {error}") from None
-    if len(pointers) != len(types):
-        raise LaunchError("the arguments are not of the kinds that the function was compiled for")
-    return [getattr(it, "value", it) for it in pointers], (values, pointers, owners)
+    return pointers, (values, owners)
 
 
 def _count(value: Any) -> int:

@@ -15,6 +15,12 @@ from .planned_simulator import Call
 _CLUSTER_DIMENSION, _OUT_OF_MEMORY = 4, 2
 _MULTIPROCESSOR_COUNT, _MOST_SHARED_MEMORY = 16, 97
 WORD = ctypes.c_uint64
+FindMemory = Callable[[list[bytes]], dict[str, np.ndarray]]
+"""Gives the arrays that a kernel may reach, by name, from the bytes of its parameters."""
+
+
+class UnsupportedHostCodeError(LaunchError):
+    """The function may be right, but it needs something that only a GPU's machine has."""
 
 
 class _Attribute(ctypes.Structure):
@@ -35,8 +41,8 @@ class _Config(ctypes.Structure):
 class CudaRuntime:
     """A device with room for `workers` at once. It records launches instead of running them."""
 
-    def __init__(self, ptx: str, workers: int, memory: dict[str, np.ndarray]) -> None:
-        self._ptx, self._workers, self._memory = ptx, workers, memory
+    def __init__(self, ptx: str, workers: int, find_memory: FindMemory) -> None:
+        self._ptx, self._workers, self._find_memory = ptx, workers, find_memory
         self._names: list[str] = []
         self._allocations: dict[int, np.ndarray] = {}
         self.has_memory = True
@@ -67,12 +73,13 @@ class CudaRuntime:
             "cudaGetLastError": lambda *_: None,
             "cuTensorMapEncodeTiled": driver_maps.encode_tiled,
             "cuda_dialect_assert_success": lambda *_: None,
+            "cuda_dialect_init_library_once": lambda *_: None,
         }
 
         def call(*words: int) -> int:
             try:
                 if name.lstrip("_") not in actions:
-                    raise LaunchError(
+                    raise UnsupportedHostCodeError(
                         f"the function's host code calls {name}, which is not modelled"
                     )
                 if status := actions[name.lstrip("_")](*words):
@@ -97,7 +104,9 @@ class CudaRuntime:
 
     def _fill(self, address: int, value: int, size: int, *_: int) -> None:
         if address not in self._allocations:
-            raise LaunchError("the function's host code fills an argument, which is not modelled")
+            raise UnsupportedHostCodeError(
+                "the function's host code fills an argument, which is not modelled"
+            )
         self._allocations[address][:size] = value % 256
 
     def _get_kernel(self, result: int, library: int, name: int, *_: int) -> None:
@@ -117,7 +126,7 @@ class CudaRuntime:
             "block": config.block[:],
             "cluster": stated.get(_CLUSTER_DIMENSION),
             "dynamic_shared_memory": config.shared,
-            "memory": self._memory | self._plan_memory(arguments),
+            "memory": self._find_memory(arguments) | self._plan_memory(arguments),
         }
         self.calls.append(Call(simulator, arguments, options))
 

@@ -1,4 +1,4 @@
-"""Runs the host code of a CuTe DSL function on NumPy arrays, and catches its launches.
+"""Runs the host code of a CuTe DSL function on the CPU's memory, and catches its launches.
 
 That code works out the grid, the tensor maps and the kernel's other parameters. It is compiled here
 for a second time, against stand-ins for the functions of CUDA that it calls.
@@ -6,7 +6,7 @@ for a second time, against stand-ins for the functions of CUDA that it calls.
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,14 @@ from ...ir.bindings import UPSTREAM
 from ..launch_check import LaunchCheck
 from ..native.jit import Library
 from . import arguments as cute_arguments
-from .cuda_runtime import (
-    WORD,
-    CudaRuntime,
-)
+from .cuda_runtime import WORD, CudaRuntime, FindMemory, UnsupportedHostCodeError
 from .planned_simulator import CHOSEN, FORCED, FORMS, WHOLE, Call, PlannedSimulator
 
 _STAND_IN = ctypes.CFUNCTYPE(ctypes.c_int, *[WORD] * 12)
 _DECLARED = re.compile(r"^ *llvm\.func @(_?cu\w+)\(.*[^{\n]$", re.MULTILINE)
+_DESTRUCTORS = re.compile(r"^ *llvm\.mlir\.global_dtors .*$", re.MULTILINE)
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_SWITCH, _FFI_FAILURE = f"clc_{FORCING_SWITCH}", "CuteDSLRT_TVMFFISetRaisedCudaError"
 
 
 def is_compiled(kernel: Any) -> bool:
@@ -37,37 +37,71 @@ def launches_of(
     if not function.__ptx__ or function.ir_module is None:
         raise LaunchError("the function has no PTX; give cute.compile options='--keep-ptx'")
     arrays = {f"argument {at}": it for at, it in cute_arguments.arrays_in(arguments).items()}
-    cuda = CudaRuntime(function.__ptx__, workers, {**arrays, **memory})
-    text = function.ir_module.operation.get_asm()
-    entry = f"_mlir_ciface_{function.function_name}"
-    stand_ins = {name: _STAND_IN(cuda.stand_in(name)) for name in _DECLARED.findall(text)}
-    imports = {name: ctypes.cast(it, ctypes.c_void_p).value or 0 for name, it in stand_ins.items()}
-    types = _parameter_types(text, entry)
-    pointers, _owners = cute_arguments.packed(function, arguments, types)
-    switch = [it for it in [f"clc_{FORCING_SWITCH}"] if f"@{it}(" in text]
-    try:
-        exports = ["cuda_load", "packed", *switch]
-        host = Library(_host_text(text, entry, types), exports, imports, level=0)
-    except (UPSTREAM.ir.MLIRError, RuntimeError) as error:
-        raise LaunchError(f"the function's host code cannot run here: {error}") from None
-    call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-    call(host.addresses["cuda_load"])(ctypes.pointer(ctypes.pointer(WORD())))
-    # The form without a workspace runs first, since a stream keeps a workspace once it has one.
-    calls: dict[str, list[Call]] = {}
-    for form in FORMS if switch else [CHOSEN]:
-        cuda.calls = calls[form] = []
-        cuda.has_memory = form != WHOLE
-        for name in switch:
-            WORD.from_address(host.addresses[name]).value = form == FORCED
-        status = call(host.addresses["packed"])((ctypes.c_void_p * len(pointers))(*pointers))
-        if cuda.error is not None:
-            raise cuda.error
-        if status:
+    host = HostCode(function, workers, lambda _: {**arrays, **memory})
+    pointers, _owners = cute_arguments.packed(function, arguments, host.types)
+    return host.launches(lambda: host.call(pointers))
+
+
+class HostCode:
+    """The host code of a compiled function, for one call."""
+
+    def __init__(self, function: Any, workers: int, find_memory: FindMemory) -> None:
+        self._cuda = CudaRuntime(function.__ptx__, workers, find_memory)
+        text = _DESTRUCTORS.sub("", function.ir_module.operation.get_asm())
+        entry, ffi_entry = (it + function.function_name for it in ("_mlir_ciface_", "__tvm_ffi_"))
+        self.types = _parameter_types(text, entry)
+        self._stand_ins = {it: _STAND_IN(self._cuda.stand_in(it)) for it in _DECLARED.findall(text)}
+        self._stand_ins[_FFI_FAILURE] = _STAND_IN(_fail_in_ffi)
+        imports = {
+            name: ctypes.cast(it, ctypes.c_void_p).value or 0
+            for name, it in self._stand_ins.items()
+        }
+        exports = ["cuda_load", "packed", *(it for it in (_SWITCH, ffi_entry) if f"@{it}(" in text)]
+        try:
+            self._code = Library(_host_text(text, entry, self.types), exports, imports, level=0)
+        except (UPSTREAM.ir.MLIRError, RuntimeError) as error:
+            message = f"the function's host code cannot run here: {error}"
+            raise UnsupportedHostCodeError(message) from None
+        self.ffi_entry = self._code.addresses.get(ffi_entry)
+        """The address of the entry point for TVM FFI, if the function was compiled with one."""
+        _ENTRY(self._code.addresses["cuda_load"])(ctypes.pointer(ctypes.pointer(WORD())))
+
+    def call(self, pointers: Sequence[Any]) -> None:
+        """Run the plain entry point on the addresses of its arguments."""
+        if len(pointers) != len(self.types):
+            raise LaunchError(
+                "the arguments are not of the kinds that the function was compiled for"
+            )
+        words = (ctypes.c_void_p * len(pointers))(*(getattr(it, "value", it) for it in pointers))
+        if status := _ENTRY(self._code.addresses["packed"])(words):
             raise LaunchError(f"the function's host code failed with CUDA error {status}")
-    return [
-        _launch_of(dict(zip(calls, forms, strict=True)))
-        for forms in zip(*calls.values(), strict=True)
-    ]
+
+    def launches(self, call: Callable[[], object]) -> list[LaunchCheck]:
+        """The launches that `call` makes. It must run one of the entry points."""
+        cuda, switch = self._cuda, self._code.addresses.get(_SWITCH)
+        # The form without a workspace runs first, since a stream keeps a workspace once it has one.
+        calls: dict[str, list[Call]] = {}
+        for form in FORMS if switch else [CHOSEN]:
+            cuda.calls = calls[form] = []
+            cuda.has_memory = form != WHOLE
+            if switch:
+                WORD.from_address(switch).value = form == FORCED
+            try:
+                call()
+            finally:
+                if cuda.error is not None:
+                    raise cuda.error from None
+        return [
+            _launch_of(dict(zip(calls, forms, strict=True)))
+            for forms in zip(*calls.values(), strict=True)
+        ]
+
+
+def _fail_in_ffi(*_: int) -> int:
+    """Record an error, since TVM FFI expects one from a function that has failed."""
+    message = b"the function's host code failed with a CUDA error"
+    ctypes.CDLL(None).TVMFFIErrorSetRaisedFromCStr(b"RuntimeError", message)
+    return 0
 
 
 def _launch_of(forms: dict[str, Call]) -> LaunchCheck:
@@ -80,7 +114,7 @@ def _launch_of(forms: dict[str, Call]) -> LaunchCheck:
 def _parameter_types(text: str, entry: str) -> list[str]:
     header = re.search(rf"llvm\.func @{re.escape(entry)}\((.*)\) -> i32", text)
     if header is None:
-        raise LaunchError("the function has no plain entry point; compile it without TVM FFI")
+        raise UnsupportedHostCodeError("the function has no entry point for the host")
     return [re.sub(r" \{.*", "", it) for it in re.split(r",? ?%arg\d+: ", header[1])[1:]]
 
 

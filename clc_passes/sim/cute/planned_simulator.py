@@ -25,6 +25,7 @@ class PlannedSimulator(Simulator):
     def __init__(self, calls: Mapping[str, Call]) -> None:
         self._calls, own = calls, calls[CHOSEN].simulator
         self._program, self._path_steps = own._program, own._path_steps
+        self.name = own.name
 
     @property
     def _splits(self) -> bool:

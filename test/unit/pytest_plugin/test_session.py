@@ -1,7 +1,5 @@
 """`pytest --clc-check`, on the tests of a small library that knows nothing of it."""
 
-import importlib.metadata
-import os
 import re
 import subprocess
 import sys
@@ -166,31 +164,6 @@ def test_graph():
 def test_op_of_cuda_alone():
     torch.ops.aten._cslt_compress(torch.ones(16, 16, device="cuda"))
 """
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("library")
-    files = {"library.py": LIBRARY, "conftest.py": "import library", "test_library.py": TESTS}
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    (folder / "pytest.ini").write_text("[pytest]\npythonpath = .\n")
-    installed = [it.value for it in importlib.metadata.entry_points(group="pytest11")]
-    plugin = [] if "clc_passes.pytest_plugin" in installed else ["-p", "clc_passes.pytest_plugin"]
-    settings = {
-        "TRITON_CACHE_DIR": str(folder / "cache"),
-        "COLUMNS": "500",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-
-    def run(*flags):
-        command = [sys.executable, "-m", "pytest", "-rA", *plugin, *flags]
-        done = subprocess.run(
-            command, cwd=folder, env=os.environ | settings, capture_output=True, text=True
-        )
-        return done.stdout + done.stderr
-
-    return run
 
 
 def failures(output):

@@ -65,6 +65,7 @@ def simulated_cute(
         }
         stack.enter_context(mock.patch.dict(os.environ, settings))
         for name, action in {
+            "cuda.bindings.driver": _provide_context,
             "cutlass.base_dsl.compiler": _keep_ptx,
             "cutlass.cute.runtime": _export_tensors,
             "cutlass.utils.hardware_info": _describe_card,
@@ -73,6 +74,17 @@ def simulated_cute(
         }.items():
             after_import(stack, name, functools.partial(action, stack))
         yield
+
+
+def _provide_context(stack: contextlib.ExitStack, driver: Any) -> None:
+    """Libraries make sure of a current context before they ask about the card."""
+    success = driver.CUresult.CUDA_SUCCESS
+    patch(
+        stack,
+        driver,
+        cuCtxGetCurrent=lambda: (success, driver.CUcontext(1)),
+        cuCtxSetCurrent=lambda context: (success,),
+    )
 
 
 def _keep_ptx(stack: contextlib.ExitStack, module: Any) -> None:

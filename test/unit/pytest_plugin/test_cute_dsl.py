@@ -89,6 +89,8 @@ def test_plain_pointers(x, y):
     assert torch.equal(y, 2 * x)
 
 def test_plain_card():
+    status, context = cuda.cuCtxGetCurrent()
+    assert status == 0 and int(context) and cuda.cuCtxSetCurrent(context) == (0,)
     card = cutlass.utils.HardwareInfo()
     assert (card.get_device_multiprocessor_count(), card.get_max_active_clusters(2)) == (132, 66)
 

@@ -39,7 +39,7 @@ def simulated_cute(
     def run(function: Any, call: Callable[[HostCode], object]) -> None:
         __tracebackhide__ = True
         if not function.__ptx__ or function.ir_module is None:
-            pytest.skip("--clc-check cannot run a CuTe DSL function that was loaded without PTX")
+            pytest.skip("--clc-check cannot run a CuTe DSL function that has no PTX")
         if function.engine is None:
             raise LaunchError(
                 f"the CuTe DSL function was not compiled to run on {target.name}; leave out its "
@@ -67,6 +67,7 @@ def simulated_cute(
         for name, action in {
             "cuda.bindings.driver": _provide_context,
             "cutlass.base_dsl.compiler": _keep_ptx,
+            "cutlass.base_dsl.export.external_binary_module": _skip_binaries,
             "cutlass.cute.runtime": _export_tensors,
             "cutlass.utils.hardware_info": _describe_card,
             "cutlass.cutlass_dsl.cuda_jit_executor": functools.partial(_catch_plain_calls, run),
@@ -96,6 +97,14 @@ def _keep_ptx(stack: contextlib.ExitStack, module: Any) -> None:
         apply(options, *arguments)
 
     patch(stack, module.CompileOptions, apply_envar_settings=apply_with_ptx)
+
+
+def _skip_binaries(stack: contextlib.ExitStack, module: Any) -> None:
+    def skip(*_: Any, **__: Any) -> None:
+        reason = "--clc-check cannot run CuTe DSL code that is loaded from a file, which has no PTX"
+        pytest.skip(reason, allow_module_level=True)
+
+    patch(stack, module.ExternalBinaryModule, __init__=skip)
 
 
 def _export_tensors(stack: contextlib.ExitStack, module: Any) -> None:

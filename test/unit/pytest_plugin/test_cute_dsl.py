@@ -116,6 +116,11 @@ def test_plain_race(y):
 def test_plain_other_chip(y):
     cute.compile(last_wins, from_dlpack(y), options="--gpu-arch sm_100a")(from_dlpack(y))
 
+def test_plain_binary(y, tmp_path):
+    path = tmp_path / "kernel.o"
+    path.write_bytes(cute.compile(last_wins, from_dlpack(y)).dump_to_object("kernel"))
+    cute.runtime.load_module(str(path)).kernel(from_dlpack(y))
+
 def test_plain_unknown_call(y, monkeypatch):
     from clc_passes.sim.cute.cuda_runtime import CudaRuntime
     stand_in = CudaRuntime.stand_in
@@ -173,7 +178,8 @@ def test_direct_and_compiled_calls(run):
         assert re.search(rf"^E .*library.py:\d+.*\[{rule}\]", output, re.M)
     assert "out-of-bounds" in found["cpu_tensor"] and "of shape (2, 8)" in found["overrun"]
     assert "not compiled to run on sm_90" in found["other_chip"] and "def _func(" not in output
-    assert "6 passed, 1 skipped" in output and "checked 11 launches" in output
+    assert "6 passed, 2 skipped" in output and "checked 11 launches" in output
+    assert re.search("SKIPPED .* loaded from a file", output)
     assert re.search("SKIPPED .* calls _cudaNovelty, which is not modelled", output)
 
 

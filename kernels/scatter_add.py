@@ -120,7 +120,9 @@ def choose(
 
 def specialize(form: str, element: str, index: str, pack: int, target: str) -> tuple[str, Path]:
     """The text of a form's kernel for these types, and the file that it is from."""
-    path = Path(__file__).with_name(f"scatter_add{'_bulk' * (form == 'bulk')}.mlir")
+    path = Path(__file__).with_name(
+        "scatter_add_bulk.mlir" if form == "bulk" else "scatter_add.mlir"
+    )
     types = {"element": element, "index": index}
     types |= {"pack": f"vector<{pack}x{element}>", "sums": f"vector<{pack}xf32>"}
     text = path.read_text("utf-8")
@@ -215,7 +217,7 @@ class ScatterAdd:
         """Queue it, without waiting. `options` go to the kernel's `launch` or `simulate`."""
         plan, (out, _, source) = self.plan, self._views
         count, width = source.shape[0], source.shape[1] // plan.pack
-        strides = [it.strides[0] // plan.pack * (it.shape[0] > 1) for it in (out, source)]
+        strides = [it.strides[0] // plan.pack if it.shape[0] > 1 else 0 for it in (out, source)]
         sizes = (out.shape[0], width, *strides, plan.slab, plan.batch, plan.passes)
         tiles = _ceil(count, plan.batch) * plan.passes * max(_ceil(width, plan.slab), 1)
         start = self.kernel.simulate if self._simulates else self.kernel.launch

@@ -84,21 +84,21 @@ def _lower_loops(kernel: Operation, launches: list[HostLaunch], target: Target) 
     location = next(op.location for op in descendants(kernel) if op.name.startswith("clc."))
     lowered = lower(kernel, CuteFrontend(location), form)
     if lowered.cluster != preferred:
-        _keep_to_fallback(kernel, launches)
+        _use_only_fallback_cluster(kernel, launches)
     for launch in launches:
         launch.follow(lowered.convention, target)
     if lowered.convention.parameters:
-        _forget_grid(kernel)
+        _remove_constant_grid(kernel)
 
 
-def _keep_to_fallback(kernel: Operation, launches: list[HostLaunch]) -> None:
+def _use_only_fallback_cluster(kernel: Operation, launches: list[HostLaunch]) -> None:
     if "preferred_cluster_shape" in kernel.attributes:
         del kernel.attributes["preferred_cluster_shape"]
     for launch in launches:
         launch.drop_preferred_cluster()
 
 
-def _forget_grid(kernel: Operation) -> None:
+def _remove_constant_grid(kernel: Operation) -> None:
     """CuTe DSL notes a constant grid on the kernel, and that is no longer the one launched."""
     if "cutlass_launch_facts" in kernel.attributes:
         facts = kernel.attributes["cutlass_launch_facts"]

@@ -22,14 +22,14 @@ class DriverAllocator:
         self._device = device
 
     def allocate(self, byte_count: int) -> int:
-        with self._device.setting_up():
+        with self._device.capture_safe():
             result = cuda.cuMemAlloc(byte_count)
         if result[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             return 0
         return int(check(result, f"allocate {byte_count} bytes for a launch"))
 
     def free(self, address: int, byte_count: int) -> None:
-        with self._device.setting_up():
+        with self._device.capture_safe():
             check(cuda.cuMemFree(address))
 
 
@@ -65,7 +65,7 @@ class ZeroedAllocator:
 
     def _zero(self, address: int, byte_count: int) -> None:
         # The caller's stream may be capturing, and the default one waits for other streams.
-        with self._device.setting_up():
+        with self._device.capture_safe():
             stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
             check(cuda.cuMemsetD8Async(address, 0, byte_count, stream))
             check(cuda.cuStreamSynchronize(stream))

@@ -70,7 +70,7 @@ class Device:
             cuda.cuCtxPopCurrent()
 
     @contextlib.contextmanager
-    def setting_up(self) -> Iterator[None]:
+    def capture_safe(self) -> Iterator[None]:
         """As `current`, and lets the thread allocate and wait while a graph is being captured."""
         relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))

@@ -31,7 +31,7 @@ class Function:
                 f"kernel '{self._name}' was compiled for {target.name}, but GPU {device.ordinal} "
                 f"({device.name}) is sm_{device.sm}; {fix or 'run it with `kernel.simulate`'}"
             )
-        with device.setting_up():
+        with device.capture_safe():
             found = cuda.cuModuleGetFunction(_load_module(device, cubin), self._name.encode())
             self.handle = check(found, f"find kernel '{self._name}' in the cubin")
             self._static_bytes = self._get("SHARED_SIZE_BYTES")

@@ -117,11 +117,13 @@ class _StreamMemory:
         memory, parameter = self._memory, buffer.parameter
         byte_count = MAX_TABLE_BYTES if parameter == TABLE else buffer.byte_count
         if not self._owns:
-            return self._borrow(memory.loans[parameter], byte_count) or _missing(buffer)
+            return self._borrow(memory.loans[parameter], byte_count) or _argument_without_memory(
+                buffer
+            )
         with memory.lock:
             if not self._owned.get(parameter):
                 self._owned[parameter] = memory.zeroed.allocate(byte_count)
-        return self._owned[parameter] or _missing(buffer)
+        return self._owned[parameter] or _argument_without_memory(buffer)
 
     def _borrow(self, loans: StreamLoans, byte_count: int) -> int:
         with self._memory.lock:
@@ -142,14 +144,14 @@ class _CaptureMemory:
         memory, byte_count = self._memory, buffer.captured_byte_count
         if not (buffer.is_zeroed or self._torch or self._workspace):
             torch = torch_allocator(memory.device.ordinal, self._stream)
-            with memory.device.setting_up():
+            with memory.device.capture_safe():
                 self._torch = torch if torch and torch.knows_of_capture(byte_count) else None
         if self._torch and not buffer.is_zeroed:
             return self._torch.allocate(byte_count)
         with memory.lock:
             if buffer.is_zeroed:
                 address = self._loan.lend(memory.zeroed, byte_count)
-                return address | MAY_OVERLAP_BIT if address else _missing(buffer)
+                return address | MAY_OVERLAP_BIT if address else _argument_without_memory(buffer)
             if self._workspace_bytes < byte_count:
                 if not (address := self._loan.lend(memory.driver, byte_count)):
                     return 0
@@ -161,7 +163,7 @@ class _CaptureMemory:
             self._torch.free(argument)
 
 
-def _missing(buffer: Buffer) -> int:
+def _argument_without_memory(buffer: Buffer) -> int:
     return MAY_OVERLAP_BIT if buffer.parameter == COUNTER else 0
 
 

@@ -13,7 +13,7 @@ from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
 from ..hardware.targets import Target
 from .arguments import Encoder, ParameterBuffer
-from .device import Device, check, current_device, device_at
+from .device import Device, check, current_device, device_at, is_capturing
 from .frameworks import stream_handle
 from .function import Function
 from .launch_memory import DeviceMemory, memory_of
@@ -120,21 +120,23 @@ class Launcher:
         result = steps.run(memory.on(stream), start) if steps.buffers else start(steps.arguments)
         if result[0]:
             check(result, f"launch kernel '{self._signature.name}'")
-        if wait:
-            check(cuda.cuStreamSynchronize(stream), f"finish kernel '{self._signature.name}'")
+        if wait and not is_capturing(stream):
+            with setup.device.capture_safe():
+                finished = cuda.cuStreamSynchronize(stream)
+            check(finished, f"finish kernel '{self._signature.name}'")
 
     def _steps(self, setup: _Setup, grid: Any) -> LaunchSteps:
         signature = self._signature
         logical = signature.check_grid(grid)
         steps = signature.convention.steps(logical, signature.cluster, setup.workers)
-        _remember(setup.steps, _spelt_like(grid, logical), steps)
+        _remember(setup.steps, _cache_key_like(grid, logical), steps)
         return steps
 
     def _set_up(self, encoder: Encoder, ordinal: int, block: Any, shared: Any, cap: Any) -> _Setup:
         signature, convention = self._signature, self._signature.convention
         threads = signature.check_block(block)
         shared, cap = self._count("dynamic_shared_memory", shared, 0), self._worker_cap(cap)
-        key = ordinal, None if block is None else _spelt_like(block, threads), shared, cap
+        key = ordinal, None if block is None else _cache_key_like(block, threads), shared, cap
         if key in self._setups.by_options:
             return self._setups.by_options[key]
         shared_bytes = signature.dynamic_shared_memory if shared is None else shared
@@ -171,7 +173,7 @@ class Launcher:
         return int(given)
 
 
-def _spelt_like(given: Any, sizes: Dim3) -> Any:
+def _cache_key_like(given: Any, sizes: Dim3) -> Any:
     """A cache key that equals `given`, and that the caller cannot change afterwards."""
     return sizes[: len(given)] if hasattr(given, "__len__") else sizes[0]
 

@@ -46,7 +46,7 @@ class StreamLoans:
 
     def _replace_idle(self, stream_id: int, byte_count: int) -> int:
         self._device.ensure_context()
-        with self._device.setting_up():  # Otherwise the queries would spoil another capture.
+        with self._device.capture_safe():  # Otherwise the queries would spoil another capture.
             idle = [
                 at for at, it in self._loans.items() if not it.launching and it.hold.has_ended()
             ]

@@ -36,5 +36,5 @@ class DeviceArray:
 
 
 def _free(device: Device, address: int) -> None:
-    with device.setting_up():
+    with device.capture_safe():
         cuda.cuMemFree(address)  # It waits for the kernels that still use the memory.

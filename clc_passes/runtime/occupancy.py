@@ -39,7 +39,7 @@ def resident_workers(
     device: Device, function: Any, block: Dim3, shared_bytes: int, cluster: Dim3 = (1, 1, 1)
 ) -> int:
     """The blocks, or clusters, of a `CUfunction` that fit on an idle GPU. 0 if none does."""
-    with device.setting_up():
+    with device.capture_safe():
         _allow(function, shared_bytes, math.prod(cluster))
         if math.prod(cluster) == 1:
             per_multiprocessor = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(

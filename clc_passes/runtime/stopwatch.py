@@ -25,7 +25,7 @@ class Stopwatch:
 
     def nanoseconds(self) -> float | None:
         """None until the launch has ended."""
-        with self._device.setting_up():  # Otherwise the query would spoil a capture.
+        with self._device.capture_safe():  # Otherwise the query would spoil a capture.
             result = cuda.cuEventElapsedTime(self._start, self._end)
         if result[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
             return None

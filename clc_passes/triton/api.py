@@ -9,7 +9,7 @@ from ..contract.options import TRITON_KEYWORDS, LoopOptions
 from ..errors import CompileError, LaunchError, suggestion
 from ..hardware.targets import find_target
 from .comparing.table import Comparison
-from .internals import interpreter, jit
+from .internals import interpreter, jit, tuners, under_jit
 from .internals.ahead_of_time import compile_for
 
 
@@ -24,15 +24,15 @@ def persistent(kernel: Any = None, /, **options: Any) -> Any:
     parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
         return functools.partial(persistent, **options)
-    if jit.awaits_jit(kernel):
-        return jit.marked(kernel, parsed)
+    if under_jit.awaits_jit(kernel):
+        return under_jit.marked(kernel, parsed)
 
     def wrapped(function: Any) -> Any:
         if interpreter.is_interpreted(function):
             return interpreter.skipping_tiles(function)
         return jit.PersistentFunction(_checked(function), parsed)
 
-    return jit.with_function(kernel, wrapped)
+    return tuners.with_function(kernel, wrapped)
 
 
 def compile(
@@ -50,7 +50,7 @@ def compile(
     """
     if interpreter.is_interpreted(kernel):
         raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
-    if jit.is_tuner(kernel):
+    if tuners.is_tuner(kernel):
         raise CompileError(
             f"cannot compile a {type(kernel).__name__}, which needs a launch to choose its values; "
             "pass its `.fn`, and give those values as constexprs and options"
@@ -73,7 +73,7 @@ def compare(kernel: Any, /, *arguments: Any, grid: Any, **meta: Any) -> Comparis
     `trace="trace.json"` also writes a timeline of the form that `auto` chose.
     """
     function = kernel
-    while jit.is_tuner(function):
+    while tuners.is_tuner(function):
         function = function.fn
     if interpreter.is_interpreted(function):
         raise CompileError("cannot time an interpreted kernel; unset TRITON_INTERPRET")

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 OLDEST, NEWEST = (3, 6), (3, 9)
 OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 16)
@@ -18,6 +19,35 @@ def triton_release() -> tuple[int, int]:
             raise
         raise ModuleNotFoundError(f"clc_passes.triton needs Triton; {_FIX}") from None
     return _release(triton.__version__)
+
+
+class TritonFeatures(NamedTuple):
+    """The differences between the supported releases that change what the lowering emits."""
+
+    has_ttg_barrier: bool
+    """The block barrier is `ttg.barrier`. Earlier releases use `gpu.barrier`."""
+    partitions_op_has_operands: bool
+    """The workers' operands are on `warp_specialize.partitions`, and not on its parent op."""
+    has_clc_option: bool
+    """The compile option `clc=True` exists."""
+    shares_cluster_barrier: bool
+    """A `ttng.cluster_barrier` before `warp_specialize` also publishes the kernel's mbarriers."""
+    specializes_unfused_loops: bool
+    """`warp_specialize=True` works on a nest of loops that `flatten` has not fused."""
+    carries_tensors_in_clusters: bool
+    """With `num_ctas`, a tensor can pass through a loop or a branch without being miscompiled."""
+
+
+def triton_features() -> TritonFeatures:
+    release = triton_release()
+    return TritonFeatures(
+        has_ttg_barrier=release >= (3, 7),
+        partitions_op_has_operands=release >= (3, 7),
+        has_clc_option=release >= (3, 9),
+        shares_cluster_barrier=release >= (3, 9),
+        specializes_unfused_loops=release >= (3, 9),
+        carries_tensors_in_clusters=release >= (3, 9),
+    )
 
 
 def unknown_triton() -> str | None:

@@ -88,7 +88,7 @@ def blackwell_gemm(
         cute.arch.alloc_tmem(TMEM_COLUMNS, tmem_address, is_two_cta=True)
         cute.arch.relinquish_tmem_alloc_permit(is_two_cta=True)
     cute.arch.mbarrier_init_fence()
-    _meet()
+    _sync_cluster()
     tmem = cute.arch.retrieve_tmem_ptr(Float32, 16, tmem_address)
     sums_shape = (*_pair_mma().partition_shape_C(PAIR_TILE[:2]), SUM_BUFFERS)
     sums = cute.make_tensor(tmem, _pair_mma().make_fragment_C(sums_shape).layout)
@@ -101,13 +101,13 @@ def blackwell_gemm(
         _store(sums, store_c, c, c_buffers, summed)
 
     # Both blocks are done with tensor memory, and with each other's barriers.
-    _meet()
+    _sync_cluster()
     if warp == 0:
         cute.arch.dealloc_tmem(tmem, TMEM_COLUMNS, is_two_cta=True)
 
 
 @cute.jit
-def _meet() -> None:
+def _sync_cluster() -> None:
     cute.arch.cluster_arrive()
     cute.arch.cluster_wait()
 

@@ -80,7 +80,7 @@ def hopper_gemm(
             cute.arch.mbarrier_init(full + stage, 1)
             cute.arch.mbarrier_init(empty + stage, MATH_WARPS * config.cluster)
         cute.arch.mbarrier_init_fence()
-    _meet(config)
+    _sync_cluster(config)
 
     if warp >= MATH_WARPS:
         cute.arch.setmaxregister_decrease(40)
@@ -89,11 +89,11 @@ def hopper_gemm(
         cute.arch.setmaxregister_increase(232)
         _multiply(a_stages, b_stages, store_c, c, c_buffers, full, empty, steps, config)
     # No block may exit while another can still arrive on its barriers.
-    _meet(config)
+    _sync_cluster(config)
 
 
 @cute.jit
-def _meet(config: Constexpr) -> None:
+def _sync_cluster(config: Constexpr) -> None:
     if cutlass.const_expr(config.cluster > 1):
         cute.arch.cluster_arrive_relaxed()
         cute.arch.cluster_wait()
@@ -173,11 +173,11 @@ def _multiply(
             warpgroup.commit_group()
             warpgroup.wait_group(1)
             if k > start:
-                _free(empty + previous, config)
+                _release_stage(empty + previous, config)
             previous = ring.index
             ring.advance()
         warpgroup.wait_group(0)
-        _free(empty + previous, config)
+        _release_stage(empty + previous, config)
         if cutlass.const_expr(config.split):
             join_pieces(sums)
         _store(sums, store_c, c, c_buffers, group, config)
@@ -185,7 +185,7 @@ def _multiply(
 
 
 @cute.jit
-def _free(barrier: cute.Pointer, config: Constexpr) -> None:
+def _release_stage(barrier: cute.Pointer, config: Constexpr) -> None:
     """Tell every block that writes into a stage that this warp has read it."""
     lane = cute.arch.lane_idx()
     if lane < config.cluster:
@@ -214,8 +214,10 @@ def _store(
         for value in cutlass.range_constexpr(cute.size(rounded)):
             rounded[value] = sums[span * cute.size(rounded) + value].to(BFloat16)
         buffer = group * STORE_BUFFERS + span % STORE_BUFFERS
-        follows_itself = span == 0 and spans % STORE_BUFFERS != 0
-        cute.arch.cp_async_bulk_wait_group(0 if follows_itself else STORE_BUFFERS - 1, read=True)
+        reuses_last_buffer = span == 0 and spans % STORE_BUFFERS != 0
+        cute.arch.cp_async_bulk_wait_group(
+            0 if reuses_last_buffer else STORE_BUFFERS - 1, read=True
+        )
         cute.arch.barrier(barrier_id=1 + group, number_of_threads=128)
         cute.copy(to_shared, rounded, own_places[None, None, None, buffer])
         cute.arch.fence_view_async_shared()

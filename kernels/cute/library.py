@@ -35,13 +35,13 @@ def compile_example(module: str, target: str, dump: Path | None = None, **option
 
 
 @functools.cache
-def _folder() -> Any:
-    return os.environ.get("CLC_CUTE_LIBRARIES") or tempfile.TemporaryDirectory()
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
 
 
 def build(module: str, target: str, **options: Any) -> Path:
     """The library's path. It leaves the symbols of CUDA's runtime to its loader."""
-    folder = Path(getattr(_folder(), "name", _folder()))
+    folder = Path(os.environ.get("CLC_CUTE_LIBRARIES") or _temporary_folder().name)
     words = [module, target, *(f"{name}={value}" for name, value in sorted(options.items()))]
     library = folder / f"{'-'.join(words).replace(' ', '')}.so"
     if not library.exists():

@@ -16,7 +16,7 @@ from clc_passes.contract.options import LoopOptions
 from clc_passes.ir.builder import Builder
 from clc_passes.ir.traversal import attribute, descendants, ops_of, own_name
 from clc_passes.transforms.derive_split import derive_split
-from clc_passes.triton.internals.stages import inlined_text
+from clc_passes.triton.internals.ir_text import inlined_text
 from clc_passes.triton.lowering import ttir
 from clc_passes.triton.lowering.plan_language import TritonLanguage
 from clc_passes.triton.lowering.plan_markers import raise_plan_markers

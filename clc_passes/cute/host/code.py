@@ -5,7 +5,8 @@ file cache, through TVM FFI and in what `export_to_c` writes.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -18,6 +19,7 @@ from ...ir.traversal import ancestors, attribute, children
 
 POINTER = "!llvm.ptr"
 RELAXED: dict[str, Any] = {"ordering": str(Ordering.MONOTONIC), "alignment": "8"}
+_RELAXED_CAPTURE_MODE = 2
 
 Step: TypeAlias = Callable[[], Expr]
 """Emits something that can fail, and gives its status: a CUDA error code, or 0."""
@@ -69,7 +71,7 @@ class HostCode:
     def load(self, address: Expr, type_: str) -> Expr:
         return self.builder.expr("llvm.load", [address], type_)
 
-    def in_turn(self, first: Step, *others: Step) -> Expr:
+    def until_failure(self, first: Step, *others: Step) -> Expr:
         """Run steps until one fails, and give the last status."""
         status = first()
         for step in others:
@@ -88,6 +90,14 @@ class HostCode:
     def cuda(self, name: str, *arguments: Expr | int) -> Expr:
         """Call CUDA's runtime, of which CuTe DSL's own library passes on only a part."""
         return self.call(name, "i32", *arguments)
+
+    @contextmanager
+    def relaxed_capture_mode(self) -> Iterator[None]:
+        """Let the calls inside allocate, free and wait without invalidating any stream capture."""
+        mode = self.local(self.builder.const(_RELAXED_CAPTURE_MODE))
+        self.cuda("cudaThreadExchangeStreamCaptureMode", mode)
+        yield
+        self.cuda("cudaThreadExchangeStreamCaptureMode", mode)
 
     def call(self, name: str, result: str, *arguments: Expr | int) -> Expr:
         """The call is by name: CuTe DSL's pipeline and exporter both fail on an indirect one."""

@@ -47,7 +47,9 @@ def acquire(host: HostCode, stream: Expr) -> Expr:
     allocates = status.eq(0) & handle.eq(_NO_COUNTER) & streams.may_allocate(stream)
 
     def allocate() -> list[Expr]:
-        address = streams.allocate(host, stream, builder.const(COUNTER_BYTES, "i64"), True)
+        address = streams.allocate(
+            host, stream, builder.const(COUNTER_BYTES, "i64"), is_zeroed=True
+        )
         return [address.max(_NO_COUNTER)]
 
     return builder.update_if(allocates, allocate, [handle])[0]
@@ -56,7 +58,7 @@ def acquire(host: HostCode, stream: Expr) -> Expr:
 def release(host: HostCode, stream: Expr, handle: Expr) -> None:
     """Free a counter that was allocated for this launch, even if the launch failed."""
     with host.builder.when(handle >= _ARRAY_BYTES):
-        host.cuda("cudaFreeAsync", handle, stream)
+        streams.free(host, stream, handle)
 
 
 def _choose_handle(host: HostCode, stream: Expr) -> list[Expr]:
@@ -80,5 +82,5 @@ def _captured_handle(host: HostCode) -> Expr:
 
 def _stream_handle(host: HostCode, stream: Expr) -> Expr:
     """The stream's own counter, or none if other streams have them all."""
-    place = streams.own_place(host, stream, "counter_owners", OWNING_STREAMS)
+    place = streams.slot_of_stream(host, stream, "counter_owners", OWNING_STREAMS)
     return (place < OWNING_STREAMS).select((place + 1) * COUNTER_SPACING, _NO_COUNTER)

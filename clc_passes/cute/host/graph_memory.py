@@ -14,7 +14,6 @@ from ...ir.symbols import address_of
 from .code import POINTER, RELAXED, HostCode
 
 _NEXT, _HAS_ENDED, _CAPTURE, _STREAM, _ADDRESS, _SIZE, _LOAN_BYTES = range(0, 56, 8)
-_RELAXED_CAPTURE_MODE = 2
 _NON_BLOCKING = _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 
 
@@ -28,7 +27,7 @@ class GraphMemory:
         state, capture, graph = (host.local(zero) for _ in range(3))
         host.cuda("cudaStreamGetCaptureInfo", stream, state, capture, graph, zero, zero, zero)
         # No capture has the id 0, so a table is never found again.
-        key = [zero if is_table else host.load(capture, "i64"), self._number(stream)]
+        key = [zero if is_table else host.load(capture, "i64"), self._as_integer(stream)]
         graph = host.load(graph, "i64")
 
         def matches(loan: Expr) -> Expr:
@@ -62,7 +61,7 @@ class GraphMemory:
             def unlink() -> Exprs:
                 host.cuda("cudaFree", self._load(loan, _ADDRESS))
                 host.store(self._load(loan, _NEXT), self._field(link, _NEXT))
-                self._resize(loan, 0)
+                self._realloc(loan, 0)
                 return values
 
             def keep() -> Exprs:
@@ -70,13 +69,13 @@ class GraphMemory:
 
             return builder.either(self._has_ended(loan), unlink, keep, ["i64", "i64"])
 
-        start = [self._number(self._newest()), builder.const(0, "i64")]
+        start = [self._as_integer(self._newest()), builder.const(0, "i64")]
         return builder.repeat_while(start, lambda it: self._load(it[0], _NEXT).ne(0), visit)[1]
 
     def _new(self, graph: Expr, key: Exprs, size: Expr, is_zeroed: bool) -> Expr:
         host, builder, zero = self._host, self._builder, self._builder.const(0, "i64")
         slot, side, held = (host.local(zero) for _ in range(3))
-        loan = self._resize(zero, _LOAN_BYTES)
+        loan = self._realloc(zero, _LOAN_BYTES)
         host.store(zero, self._field(loan, _HAS_ENDED))
         # The driver calls it on a thread of its own. `time(&word)` makes a word non-zero.
         host.declare("time", "i64", [POINTER])
@@ -89,7 +88,7 @@ class GraphMemory:
             lambda: host.cuda("cudaStreamSynchronize", host.load(side, POINTER)),
             lambda: host.cuda("cudaStreamDestroy", host.load(side, POINTER)),
         ]
-        status = host.in_turn(
+        status = host.until_failure(
             lambda: host.cuda("cudaMalloc", slot, size),
             *(zeroing if is_zeroed else []),
             lambda: host.cuda(
@@ -113,14 +112,13 @@ class GraphMemory:
     def _locked(self) -> Iterator[None]:
         """It also lets the thread allocate and wait while a graph is being captured."""
         host, builder = self._host, self._builder
-        lock, mode = host.variable("loans_lock"), host.local(builder.const(_RELAXED_CAPTURE_MODE))
+        lock = host.variable("loans_lock")
         builder.repeat([], lambda _: (host.exchange(lock, 1, Ordering.ACQUIRE).ne(0), []))
-        host.cuda("cudaThreadExchangeStreamCaptureMode", mode)
-        yield
-        host.cuda("cudaThreadExchangeStreamCaptureMode", mode)
+        with host.relaxed_capture_mode():
+            yield
         host.exchange(lock, 0, Ordering.RELEASE)
 
-    def _resize(self, loan: Expr, byte_count: int) -> Expr:
+    def _realloc(self, loan: Expr, byte_count: int) -> Expr:
         """Allocates from 0, and frees with a size of 0."""
         return self._host.call("realloc", "i64", loan, self._builder.const(byte_count, "i64"))
 
@@ -137,5 +135,5 @@ class GraphMemory:
     def _load(self, loan: Expr, offset: int) -> Expr:
         return self._host.load(self._field(loan, offset), "i64")
 
-    def _number(self, pointer: Expr) -> Expr:
+    def _as_integer(self, pointer: Expr) -> Expr:
         return self._builder.expr("llvm.ptrtoint", [pointer], "i64")

@@ -100,8 +100,9 @@ class HostLaunch:
         workers = self._resident_workers(host, target).to("i64") if convention.parameters else 1
         forces = host.load(host.variable(FORCING_SWITCH), "i64") if convention.splits else 0
         steps = convention.steps(wide, self.cluster(), workers, forces)
-        for position, size in enumerate(steps.grid if convention.parameters else (), _GRID.start):
-            self._config.operands[position] = builder.coerce(size).to("i32").value
+        if convention.parameters:
+            for position, size in enumerate(steps.grid, _GRID.start):
+                self._config.operands[position] = builder.coerce(size).to("i32").value
 
         with builder.at(self._op):
             if convention.dependent_launch:

@@ -36,10 +36,9 @@ class HostMemory:
         def of_graph() -> Exprs:
             size = builder.coerce(buffer.captured_byte_count, "i64")
             address = graphs.lend(stream, size, buffer.is_zeroed)
-            return [
-                address.ne(0).select(address | MAY_OVERLAP_BIT * buffer.is_zeroed, 0),
-                nothing[1],
-            ]
+            if buffer.is_zeroed:
+                address = address.ne(0).select(address | MAY_OVERLAP_BIT, 0)
+            return [address, builder.const(_OF_GRAPH, "i64")]
 
         def of_stream() -> Exprs:
             graphs.take_back_if_newest_ended()
@@ -70,7 +69,7 @@ class HostMemory:
 
     def _hold(self, buffer: Buffer) -> Expr:
         builder, owners = self._builder, f"{buffer.parameter.name}_owners"
-        place = streams.own_place(self._host, self._stream, owners, KEEPING_STREAMS)
+        place = streams.slot_of_stream(self._host, self._stream, owners, KEEPING_STREAMS)
 
         def try_to_hold() -> Exprs:
             was_held = self._host.exchange(

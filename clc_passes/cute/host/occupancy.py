@@ -36,41 +36,45 @@ def resident_workers(
     current = host.local(builder.const(0))
     status = host.cuda("cudaGetDevice", current)
     device = host.load(current, "i32")
-    sharing = tensor_memory_blocks(_kernel_named(defining_op(device.value), name), target)
+    blocks_by_tensor_memory = tensor_memory_blocks(
+        _kernel_named(defining_op(device.value), name), target
+    )
     threads = block[0] * block[1] * block[2]
     # With the answer, the question fits one word, so threads need no lock to share it.
-    question = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
-    memory = host.variable(f"last_workers_{name}")
-    last = builder.expr("llvm.load", [memory], "i64", **RELAXED)
+    query = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
+    cache = host.variable(f"last_workers_{name}")
+    last = builder.expr("llvm.load", [cache], "i64", **RELAXED)
 
-    def share(answer: Expr) -> list[Expr]:
+    def with_shared_tensor_memory(reported: Expr) -> list[Expr]:
         """Emits `workers_sharing_sms`."""
         count = host.local(builder.const(0))
         attributes = _struct(host, _FUNCTION_ATTRIBUTES_BYTES, {})
-        status = host.in_turn(
+        status = host.until_failure(
             lambda: _count_multiprocessors(host, count, device),
             lambda: host.cuda("cudaFuncGetAttributes", attributes, kernel),
         )
-        blocks = _fitting_blocks(host, attributes, threads, shared_bytes, target).min(sharing)
-        one_on_each_sm = answer.min(host.load(count, "i32") // math.prod(cluster))
-        return [status, answer.max(one_on_each_sm * blocks)]
+        blocks = _fitting_blocks(host, attributes, threads, shared_bytes, target).min(
+            blocks_by_tensor_memory
+        )
+        one_on_each_sm = reported.min(host.load(count, "i32") // math.prod(cluster))
+        return [status, reported.max(one_on_each_sm * blocks)]
 
-    def ask() -> list[Expr]:
+    def ask_driver() -> list[Expr]:
         if math.prod(cluster) > 1:
             status, workers = _clusters(host, kernel, block, shared_bytes, cluster)
         else:
             status, workers = _blocks(host, kernel, threads, shared_bytes, device)
-        if sharing > 1:
+        if blocks_by_tensor_memory > 1:
             status, workers = builder.update_if(
-                status.eq(0), lambda: share(workers), [status, workers]
+                status.eq(0), lambda: with_shared_tensor_memory(workers), [status, workers]
             )
         with builder.when(status.eq(0)):
-            answer = question << _WORKER_BITS | workers.to("i64")
-            builder.op("llvm.store", [answer, memory], **RELAXED)
+            entry = query << _WORKER_BITS | workers.to("i64")
+            builder.op("llvm.store", [entry, cache], **RELAXED)
         return [status, workers]
 
-    is_new = status.eq(0) & (last >> _WORKER_BITS).ne(question)
-    return builder.update_if(is_new, ask, [status, (last % (1 << _WORKER_BITS)).to("i32")])
+    is_new = status.eq(0) & (last >> _WORKER_BITS).ne(query)
+    return builder.update_if(is_new, ask_driver, [status, (last % (1 << _WORKER_BITS)).to("i32")])
 
 
 def _kernel_named(place: Operation, name: str) -> Operation:
@@ -108,7 +112,7 @@ def _blocks(
     host: HostCode, kernel: Expr, threads: Expr, shared_bytes: Expr, device: Expr
 ) -> list[Expr]:
     each, multiprocessors = (host.local(host.builder.const(0)) for _ in range(2))
-    status = host.in_turn(
+    status = host.until_failure(
         lambda: _count_multiprocessors(host, multiprocessors, device),
         lambda: host.cuda(
             "cudaOccupancyMaxActiveBlocksPerMultiprocessor", each, kernel, threads, shared_bytes

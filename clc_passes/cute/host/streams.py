@@ -14,7 +14,7 @@ def capture_state(host: HostCode, stream: Expr) -> tuple[Expr, Expr]:
     return status, host.load(capturing, "i32").ne(0)
 
 
-def own_place(host: HostCode, stream: Expr, table: str, places: int) -> Expr:
+def slot_of_stream(host: HostCode, stream: Expr, table: str, places: int) -> Expr:
     """The stream's place in a hash table of owners, or `places` if that is full.
 
     It goes by id, since a stream's address may be reused while its last kernels still run.
@@ -45,7 +45,8 @@ def allocate(host: HostCode, stream: Expr, size: Expr, is_zeroed: bool) -> Expr:
     steps = [lambda: host.cuda("cudaMallocAsync", slot, size, stream)]
     if is_zeroed:
         steps.append(lambda: host.cuda("cudaMemsetAsync", host.load(slot, "i64"), 0, size, stream))
-    has_failed = host.in_turn(*steps).ne(0)
+    with host.relaxed_capture_mode():
+        has_failed = host.until_failure(*steps).ne(0)
     with builder.when(has_failed):
         free(host, stream, host.load(slot, "i64"))
         host.cuda("cudaGetLastError")  # or the caller's next check would find it
@@ -53,5 +54,5 @@ def allocate(host: HostCode, stream: Expr, size: Expr, is_zeroed: bool) -> Expr:
 
 
 def free(host: HostCode, stream: Expr, address: Expr) -> None:
-    with host.builder.when(address.ne(0)):
+    with host.builder.when(address.ne(0)), host.relaxed_capture_mode():
         host.cuda("cudaFreeAsync", address, stream)

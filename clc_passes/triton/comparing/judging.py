@@ -16,7 +16,7 @@ import torch
 from .copies import Copies
 from .table import CLOSE, DIFFERENT, SAME
 
-_WORSE = (SAME, CLOSE, DIFFERENT)
+_BEST_TO_WORST = (SAME, CLOSE, DIFFERENT)
 _MANTISSA_BITS = {
     torch.float64: 52, torch.float32: 23, torch.float16: 10, torch.bfloat16: 7,
     torch.float8_e4m3fn: 3, torch.float8_e4m3fnuz: 3, torch.float8_e5m2: 2,
@@ -36,8 +36,8 @@ _LEAST_TOLERANCE = 1e-4
 _FP8_TOLERANCE = 2**-7
 
 
-class Likeness(NamedTuple):
-    word: str
+class Similarity(NamedTuple):
+    verdict: str
     error: float = 0.0
     """The norm of the differences over that of the plain values, where the two differ."""
     rounding: float | None = None
@@ -55,32 +55,36 @@ class Judge:
         self._least_tolerance = _FP8_TOLERANCE if has_fp8 else _LEAST_TOLERANCE
         self._roundings: dict[int, Any] = {}
 
-    def __call__(self, outputs: dict[int, Any]) -> Likeness:
+    def __call__(self, outputs: dict[int, Any]) -> Similarity:
         """Of the worst of them."""
         keys = outputs.keys() | self._reference.keys()
         found = (self._judge(it, outputs.get(it, self._copies.original(it))) for it in keys)
-        return max(found, key=lambda it: (_WORSE.index(it.word), it.error), default=Likeness(SAME))
+        return max(
+            found,
+            key=lambda it: (_BEST_TO_WORST.index(it.verdict), it.error),
+            default=Similarity(SAME),
+        )
 
     def _expected(self, key: int) -> Any:
         return self._reference.get(key, self._copies.original(key))
 
-    def _judge(self, key: int, found: Any) -> Likeness:
+    def _judge(self, key: int, found: Any) -> Similarity:
         expected = self._expected(key)
         if torch.equal(_bits(found), _bits(expected)):
-            return Likeness(SAME)
+            return Similarity(SAME)
         if expected.dtype not in _MANTISSA_BITS:
-            return Likeness(DIFFERENT, _share(*_group_norms(_bits(found), _bits(expected))))
+            return Similarity(DIFFERENT, _share(*_group_norms(_bits(found), _bits(expected))))
         share = max(2.0 ** -_MANTISSA_BITS[expected.dtype], self._least_tolerance)
         errors, sizes = _group_norms(found, expected)
         error = _share(errors, sizes)
         if not errors.isfinite().all():
-            return Likeness(DIFFERENT, math.inf)
+            return Similarity(DIFFERENT, math.inf)
         if (errors <= share * sizes).all():
-            return Likeness(CLOSE, error)
+            return Similarity(CLOSE, error)
         *_, roundings = _group_norms(found, expected, self._rounding(key))
         rounding = _share(roundings, sizes)
         allowed = torch.maximum(_MARGIN * roundings, max(_MARGIN * rounding, share) * sizes)
-        return Likeness(CLOSE if (errors <= allowed).all() else DIFFERENT, error, rounding)
+        return Similarity(CLOSE if (errors <= allowed).all() else DIFFERENT, error, rounding)
 
     def _inputs(self) -> list[Any]:
         return [it for it in self._copies.of_one_type() if it.dtype in _MANTISSA_BITS]

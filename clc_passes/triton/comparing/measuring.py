@@ -36,7 +36,7 @@ class Bench:
     ) -> None:
         self._kernel, self._grid = forms.ForcedKernel(kernel), grid
         self._copies = Copies(arguments, keywords)
-        self._cool = ColdCache()
+        self._flush_cache = ColdCache()
 
     def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
         self._launch_once_to_tune()
@@ -59,7 +59,7 @@ class Bench:
         refused |= {f"{it} under auto": why for it, why in forms.dropped(compiled[AUTO]).items()}
         compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
         rows = {
-            form: Row(form, it.word, times[form], *forms.resources(compiled[form]), it.error)
+            form: Row(form, it.verdict, times[form], *forms.resources(compiled[form]), it.error)
             for form, it in outputs.items()
         }
         rounding = max(outputs.values(), key=lambda it: it.error).rounding
@@ -101,7 +101,7 @@ class Bench:
 
     def _prepare(self) -> None:
         self._copies.restore()
-        self._cool()
+        self._flush_cache()
 
     def _start(self, options: dict[str, Any]) -> Any:
         copies = self._copies

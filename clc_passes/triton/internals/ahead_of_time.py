@@ -24,8 +24,10 @@ def compile_for(
     """Compile with no GPU. `divisors` are known to divide those arguments, or their addresses."""
     gpu = gpu_target(target)
     known = [*vars(compiler.make_backend(gpu).parse_options({})), *TRITON_KEYWORDS.names]
-    for name in options.keys() - set(known):
-        raise CompileError(f"unknown option '{name}' for {target.name}; {suggestion(name, known)}")
+    for name in options:
+        if name not in known:
+            advice = suggestion(name, known)
+            raise CompileError(f"unknown option '{name}' for {target.name}; {advice}")
     try:
         make_backend(gpu).parse_options(options)
     except (AssertionError, TypeError, ValueError) as error:

@@ -51,7 +51,9 @@ def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
 def _span(tensor: Any) -> tuple[int, int]:
     """The addresses of a torch tensor's first byte and past its last. Nothing for another kind."""
     if not hasattr(tensor, "is_contiguous"):
-        return 0, 0
+        tensor = getattr(tensor, "base", None)  # A descriptor or `triton.reinterpret` has one.
+        if not hasattr(tensor, "is_contiguous"):
+            return 0, 0
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes

@@ -24,10 +24,10 @@ _MOST_ORDERED_TILES = 32768
 _SMALL_TILE_BYTES = 3072
 """Even the L2 cache takes longer to move more than this than a block takes to start."""
 _SHORT_TILE_NS = 5000
-_GAUGING_LAUNCHES = 2
+_PROBING_LAUNCHES = 2
 _ROUNDS = 3
 _CLEAR_GAIN = 1.15
-_ORDERS_NS, _ORDERS_NS_FOR_A_WAVE, _ORDERS_SHARE = 3000, 300, 0.005
+_ORDER_COST_NS, _ORDER_COST_NS_PER_WAVE, _ORDER_COST_SHARE = 3000, 300, 0.005
 """The most that an order costs tiles that turn out to be even, with the noise of a timing."""
 _MARGIN = 1.04
 _MARGIN_OF_ORDER = 1.02
@@ -62,10 +62,10 @@ def least_tiles(traits: Traits, resident_blocks: int) -> int:
     return LEAST_TILES if _may_be_short(traits) else MAX_TILES + 1
 
 
-def first_guess(traits: Traits, others: list[str]) -> FormChoice:
-    if traits.is_launch_bound and "static" in others:
+def first_guess(traits: Traits, other_forms: list[str]) -> FormChoice:
+    if traits.is_launch_bound and "static" in other_forms:
         return FormChoice("static", f"a tile moves only {traits.tile_bytes} bytes")
-    if LONGEST_FIRST in others:
+    if LONGEST_FIRST in other_forms:
         return FormChoice(LONGEST_FIRST, _MAY_DIFFER)
     return FormChoice(_PLAIN, "no other form has been timed as faster")
 
@@ -73,7 +73,8 @@ def first_guess(traits: Traits, others: list[str]) -> FormChoice:
 def candidates(traits: Traits, target: Target, tiles: int) -> list[str]:
     found = [LONGEST_FIRST] if traits.can_order and tiles <= _MOST_ORDERED_TILES else []
     if tiles >= LEAST_TILES and _may_be_short(traits):
-        found += ["clc"] if target.has_clc and traits.are_uneven else []
+        if target.has_clc and traits.are_uneven:
+            found.append("clc")
         found += ["atomic", "static"]
     return found
 
@@ -83,26 +84,28 @@ def _may_be_short(traits: Traits) -> bool:
     return traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
 
 
-def lasts(traits: Traits, choice: FormChoice) -> bool:
+def suits_any_data(traits: Traits, choice: FormChoice) -> bool:
     """Whether other data cannot make the choice a bad one. A stride does not adapt to the data."""
     return not (traits.are_uneven and "static" in (choice.form, choice.in_graphs))
 
 
-def autotune(traits: Traits, others: list[str], tiles: int, resident_blocks: int) -> Autotuning:
+def autotune(
+    traits: Traits, other_forms: list[str], tiles: int, resident_blocks: int
+) -> Autotuning:
     if not traits.is_launch_bound:
         # A first launch is slow, so the order must win in spite of going first.
-        gauging = [it for it in others if it == LONGEST_FIRST] + [_PLAIN] * _GAUGING_LAUNCHES
-        times = yield gauging
-        plain = min(times[-_GAUGING_LAUNCHES:])
+        probes = [it for it in other_forms if it == LONGEST_FIRST] + [_PLAIN] * _PROBING_LAUNCHES
+        times = yield probes
+        plain = min(times[-_PROBING_LAUNCHES:])
         if plain * resident_blocks > _SHORT_TILE_NS:
-            others = [it for it in others if it == LONGEST_FIRST]
-        if others == [LONGEST_FIRST] and plain / times[0] > _CLEAR_GAIN:
+            other_forms = [it for it in other_forms if it == LONGEST_FIRST]
+        if other_forms == [LONGEST_FIRST] and plain / times[0] > _CLEAR_GAIN:
             return _won(LONGEST_FIRST, plain / times[0])
-        if not others:
+        if not other_forms:
             lifetime = plain * resident_blocks / 1000
             return FormChoice(_PLAIN, f"a block lasts {lifetime:.0f} us, far more than its start")
     # The forms take turns, so that a change in the caches or the data reaches them all alike.
-    forms = [_PLAIN, *others]
+    forms = [_PLAIN, *other_forms]
     times = yield forms * _ROUNDS
     plain_times = times[:: len(forms)]
     gains = {
@@ -115,7 +118,8 @@ def autotune(traits: Traits, others: list[str], tiles: int, resident_blocks: int
     # The next launch may have other lengths, so the order stays unless it has a real cost.
     plain = statistics.median(plain_times) * tiles
     allowed = max(
-        _ORDERS_NS + _ORDERS_NS_FOR_A_WAVE * tiles / resident_blocks, _ORDERS_SHARE * plain
+        _ORDER_COST_NS + _ORDER_COST_NS_PER_WAVE * tiles / resident_blocks,
+        _ORDER_COST_SHARE * plain,
     )
     if LONGEST_FIRST in gains and plain / gains[LONGEST_FIRST] - plain <= allowed:
         kept = FormChoice(LONGEST_FIRST, _MAY_DIFFER)

@@ -6,17 +6,17 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from triton._C.libtriton import ir, llvm
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
 from ...analysis.cost_hints import CostHints
 from ...contract.options import LoopOptions
-from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
 from ..version import package_hash
-from . import registers, template
+from . import flatten_spills, registers, template
 from .compiled import PersistentCompiledKernel
+from .ir_text import parse
 from .options_key import (
     OPTIONS_KEY,
     REQUEST_KEY,
@@ -26,7 +26,7 @@ from .options_key import (
     options_in,
     request_in,
 )
-from .stages import NeedsEarlyWrapError, Stages, parse
+from .stages import NeedsEarlyWrapError, Stages
 
 _TEMPLATE_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
@@ -39,25 +39,9 @@ def _private_copy(function: Any, **names: Any) -> Any:
     )
 
 
-def _link_needed(module: Any, paths: list[str]) -> None:
-    """Link only the scheduler's library, which is the last, unless the kernel calls into others.
-
-    NVIDIA's back end reads all libraries or none, and libdevice takes as long as a small kernel.
-    """
-    declared = [it.name for it in module.get_functions() if it.is_declaration()]
-    needs_others = any(not name.startswith(("llvm.", STEP_PREFIX)) for name in declared)
-    llvm.link_extern_libs(module, paths if needs_others else paths[-1:])
-
-
 @functools.cache
-def _backend_class(base: Any, is_nvidia: bool) -> type:
+def _backend_class(base: Any) -> type:
     class Backend(base):
-        if is_nvidia:
-            make_llir = _private_copy(
-                base.make_llir,
-                llvm=types.SimpleNamespace(**vars(llvm) | {"link_extern_libs": _link_needed}),
-            )
-
         recompile: Callable[..., Any]
         # Triton's cache of this would keep each backend alive, and with it the kernel.
         _their_hash = inspect.unwrap(base.hash)
@@ -82,7 +66,7 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
 
 def make_backend(target: GPUTarget) -> Any:
     base: Any = type(compiler.make_backend(target))
-    return _backend_class(base, target.backend == "cuda")(target)
+    return _backend_class(base)(target)
 
 
 def compile_persistent(
@@ -106,9 +90,9 @@ def compile_persistent(
         return recompile(may_wrap_late=False)
     if registers.needs_smaller_join(kernel.metadata):
         return recompile(saves_registers=True)
-    if registers.is_flattened_with_spills(kernel):
+    if flatten_spills.is_flattened_with_spills(kernel):
         unflattened = recompile(even_tiles=False)
-        if registers.decline_flatten(kernel, unflattened):
+        if flatten_spills.decline_flatten(kernel, unflattened):
             return unflattened
     kernel.recompile = recompile
     if reason := kernel.metadata.clc_whole_reason:

@@ -11,7 +11,7 @@ from triton.runtime.jit import JITFunction
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from . import rules
-from .launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from .launch_compile import LAUNCH_REQUEST, compile_for_launch, launch_options
 from .options_key import OPTIONS_KEY, CompileRequest, LaunchPolicy, options_in
 
 _OWN, _CURRENT = "device_caches", "_clc_current_caches"
@@ -20,7 +20,7 @@ _BACKENDS = ("cuda", "hip")
 
 class Setting(NamedTuple):
     options: LoopOptions
-    request: CompileRequest = OF_LAUNCH
+    request: CompileRequest = LAUNCH_REQUEST
     policy: LaunchPolicy = LaunchPolicy()
 
 

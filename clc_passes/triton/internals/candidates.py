@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...errors import CompileError
 from ..lowering.traits import Traits
+from ..warning import cause_of
 from . import autotuning
 from .options_key import LaunchPolicy
 from .refusals import target_of
@@ -82,7 +83,3 @@ class Candidates:
             self.dropped[name] = cause_of(error)
             if isinstance(error, CompileError):  # Others, such as a full disk, may pass.
                 self.store.write(self.dropped[name], "refusal", name)
-
-
-def cause_of(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -5,7 +5,6 @@ that fails in any way is dropped, and the plain kernel runs in its place.
 """
 
 import collections
-import operator
 from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, NamedTuple
@@ -13,20 +12,23 @@ from typing import Any, NamedTuple
 from ...contract.grid import check_grid, grid_rules
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import MAX_TILES, Dim3
-from . import autotuning, streams, tuner_trials
+from ..warning import cause_of
+from . import autotuning, streams, tuners
 from .autotuning import FormChoice
-from .candidates import Candidates, cause_of
-from .launcher import Hooks, Queue, is_heard
+from .candidates import Candidates
+from .launch_hooks import Hooks, TimedHooks
+from .launcher import Queue
 from .occupancy import multiprocessors, resident_programs
 from .options_key import DECORATOR
+from .shapes import integers_of, magnitudes_of
 
 _LAUNCHES_BETWEEN_TUNINGS = 2048
-_FOR_GOOD = 2**62
+_NEVER_AGAIN = 2**62
 _KNOWN_SHAPES = 4096
 _PLAIN = PLAIN_GRID.name
 
 
-class _Timed(NamedTuple):
+class _TimedLaunch(NamedTuple):
     stopwatch: Any
     tiles: int
 
@@ -43,31 +45,19 @@ class _Shape:
             candidates,
             tiles,
         )
-        self.untimed_launches = 0 if candidates else _FOR_GOOD
+        self.untimed_launches = 0 if candidates else _NEVER_AGAIN
         self.is_decided = not candidates
         self.tuning: autotuning.Autotuning | None = None
-        self.planned: collections.deque[str] = collections.deque()
-        self.timed: list[_Timed] = []
+        self.forms_to_time: collections.deque[str] = collections.deque()
+        self.timed: list[_TimedLaunch] = []
         """The launches of the autotuning's last plan."""
 
 
-def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Picks the integers from a launch's arguments."""
-    types = enumerate(kernel.src.signature.values())
-    places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
-    return operator.itemgetter(*places, places[0]) if places else lambda _: ()
-
-
-def magnitudes_of(grid: Dim3, integers: Sequence[Any]) -> tuple[int, ...]:
-    """Launches that agree in these have one shape."""
-    return tuple(map(int.bit_length, map(index, (grid[0] * grid[1] * grid[2], *grid, *integers))))
-
-
 class Chooser:
-    def __init__(self, kernel: Any, device: int, step_aside: Callable[[], None]) -> None:
-        """`kernel` is the plain form, loaded on `device`. `step_aside` is called if no launch
+    def __init__(self, kernel: Any, device: int, bypass: Callable[[], None]) -> None:
+        """`kernel` is the plain form, loaded on `device`. `bypass` is called if no launch
         of it can ever have a choice."""
-        self._kernel, self._device, self._step_aside = kernel, device, step_aside
+        self._kernel, self._device, self._bypass = kernel, device, bypass
         self._candidates: Candidates = kernel.candidates
         self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
@@ -81,12 +71,12 @@ class Chooser:
 
     def launch(
         self, x: int, y: int, z: int, stream: int, function: int, packed: Any,
-        for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
+        hook_metadata: Any, enter: Any, leave: Any, *arguments: Any,
     ) -> None:  # fmt: skip
         """Takes what Triton's launcher takes."""
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None  # Even an empty chain of hooks costs a call into Python.
-        grid, hooks = (index(x), index(y), index(z)), (for_hooks, enter, leave)
+        grid, hooks = (index(x), index(y), index(z)), (hook_metadata, enter, leave)
         if self._least_tiles <= grid[0] * grid[1] * grid[2] <= MAX_TILES:
             key = grid, self._integers(arguments)
             self._latest = shape = self._by_launch.get(key) or self._shape_of(key, stream)
@@ -136,12 +126,12 @@ class Chooser:
             if len(self._by_launch) < _KNOWN_SHAPES:
                 self._by_launch[key] = shape
             return shape
-        if tuner_trials.is_trial():
+        if tuners.is_trial():
             return _Shape(magnitudes, FormChoice(_PLAIN, "an autotuner is timing it"), [], tiles)
         with self._candidates.lock:
             may_compile = not streams.is_capturing(stream)
             if not self._residents:
-                self._size_up(may_compile)
+                self._find_least_tiles(may_compile)
             if tiles < self._least_tiles or not self._is_legal(grid):
                 return _Shape(magnitudes, self._no_choice(), [], tiles)
             if len(self._by_magnitudes) >= _KNOWN_SHAPES:
@@ -151,7 +141,7 @@ class Chooser:
                 self._by_magnitudes[magnitudes] = self._new_shape(magnitudes, tiles, may_compile)
             return self._by_magnitudes[magnitudes]
 
-    def _size_up(self, may_compile: bool) -> None:
+    def _find_least_tiles(self, may_compile: bool) -> None:
         """Find the least grid that has a choice."""
         traits, self._least_tiles, self._residents = (
             self._candidates.analysis.traits,
@@ -165,7 +155,7 @@ class Chooser:
         except Exception as error:
             self._candidates.dropped["every form"] = cause_of(error)
         if self._least_tiles > MAX_TILES:
-            self._step_aside()
+            self._bypass()
         elif self._candidates.policy.prepares_forms:
             for name in self._candidates.names(autotuning.LEAST_TILES):
                 self._load(name, may_compile)
@@ -182,7 +172,9 @@ class Chooser:
 
     def _new_shape(self, magnitudes: Any, tiles: int, may_compile: bool) -> _Shape:
         names = self._candidates.names(tiles)
-        if (kept := self._recalled(magnitudes)) and autotuning.lasts(self._traits, kept):
+        if (kept := self._stored_choice(magnitudes)) and autotuning.suits_any_data(
+            self._traits, kept
+        ):
             needed = {kept.form, kept.in_graphs or _PLAIN}
             if needed <= {_PLAIN, *names} and all(self._load(it, may_compile) for it in needed):
                 return _Shape(magnitudes, kept, [], tiles)
@@ -202,16 +194,16 @@ class Chooser:
                 self._candidates.dropped[name] = cause_of(error)
         return name in self._queues
 
-    def _recalled(self, magnitudes: Any) -> FormChoice | None:
+    def _stored_choice(self, magnitudes: Any) -> FormChoice | None:
         if not (self._candidates.policy.remembers and (gpu := streams.model_of(self._device))):
             return None
         kept = self._candidates.store.read("choice", gpu, magnitudes)
         return FormChoice(*kept) if kept else None
 
-    def _remember(self, shape: _Shape, choice: FormChoice) -> None:
-        is_news = (choice.form, choice.in_graphs) != (shape.choice.form, shape.choice.in_graphs)
+    def _store_choice(self, shape: _Shape, choice: FormChoice) -> None:
+        has_changed = (choice.form, choice.in_graphs) != (shape.choice.form, shape.choice.in_graphs)
         gpu = self._candidates.policy.remembers and streams.model_of(self._device)
-        if gpu and (is_news or not shape.is_decided):
+        if gpu and (has_changed or not shape.is_decided):
             self._candidates.store.write(choice, "choice", gpu, shape.magnitudes)
 
     def _decide(self, shape: _Shape, choice: FormChoice) -> None:
@@ -231,7 +223,7 @@ class Chooser:
         self, name: str, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any],
         stopwatch: Any = None,
     ) -> None:  # fmt: skip
-        around = _Around(hooks, stopwatch) if stopwatch or hooks[2] else None
+        around = TimedHooks(hooks, stopwatch) if stopwatch or hooks[2] else None
         queue = self._queues.get(name) or self._plain
         try:
             queue(
@@ -248,22 +240,22 @@ class Chooser:
         """Make the launch a part of the shape's autotuning, if that needs one now."""
         with self._candidates.lock:
             try:
-                if not shape.planned:
-                    self._plan(shape)
-                if not shape.planned:
+                if not shape.forms_to_time:
+                    self._advance_tuning(shape)
+                if not shape.forms_to_time:
                     return False
                 stopwatch = streams.stopwatch(self._device, stream)
             except Exception as error:
                 self._candidates.dropped["timing"], shape.timed = cause_of(error), []
-                shape.planned.clear()
+                shape.forms_to_time.clear()
                 self._decide(shape, shape.choice)
                 return False
-            self._launch_form(shape.planned[0], grid, stream, hooks, arguments, stopwatch)
-            shape.planned.popleft()
-            shape.timed.append(_Timed(stopwatch, grid[0] * grid[1] * grid[2]))
+            self._launch_form(shape.forms_to_time[0], grid, stream, hooks, arguments, stopwatch)
+            shape.forms_to_time.popleft()
+            shape.timed.append(_TimedLaunch(stopwatch, grid[0] * grid[1] * grid[2]))
         return True
 
-    def _plan(self, shape: _Shape) -> None:
+    def _advance_tuning(self, shape: _Shape) -> None:
         times: list[float] = []
         for stopwatch, tiles in reversed(shape.timed):
             if (nanoseconds := stopwatch.nanoseconds()) is None:
@@ -275,30 +267,9 @@ class Chooser:
                 shape.tuning = autotuning.autotune(
                     self._traits, shape.candidates, shape.tiles, self._residents
                 )
-                shape.planned += next(shape.tuning)
+                shape.forms_to_time += next(shape.tuning)
             else:
-                shape.planned += shape.tuning.send(times)
+                shape.forms_to_time += shape.tuning.send(times)
         except StopIteration as ended:
-            self._remember(shape, ended.value)
+            self._store_choice(shape, ended.value)
             self._decide(shape, ended.value)
-
-
-class _Around:
-    """Triton's launcher calls these just around the driver, so the time leaves out our own code."""
-
-    def __init__(self, hooks: Hooks, stopwatch: Any) -> None:
-        _, self._enter, self._leave = hooks
-        self._stopwatch, self.has_launched = stopwatch, False
-
-    def enter(self, metadata: Any) -> None:
-        if is_heard(self._enter):
-            self._enter(metadata)
-        if self._stopwatch:
-            self._stopwatch.start()
-
-    def leave(self, metadata: Any) -> None:
-        self.has_launched = True
-        if self._stopwatch:
-            self._stopwatch.stop()
-        if is_heard(self._leave):
-            self._leave(metadata)

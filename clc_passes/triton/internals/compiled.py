@@ -43,16 +43,16 @@ class LogicalGridKernel(compiler.CompiledKernel):
         theirs, convention = loaded._run, convention_of(self.metadata)
         loaded.queue = launcher.queue_of(convention, loaded, theirs, device)
         if convention.parameters:
-            loaded._run = launcher.in_tritons_form(loaded.queue)
+            loaded._run = launcher.as_triton_launcher(loaded.queue)
         elif self.candidates and self.metadata.target.backend == "cuda":
             own = weakref.ref(self)
-            loaded.chooser = Chooser(loaded, device, lambda: _step_aside(own(), theirs))
+            loaded.chooser = Chooser(loaded, device, lambda: _bypass(own(), theirs))
             loaded._run = loaded.chooser.launch
         self.__dict__.update(vars(loaded))
         loaded.module = None  # or it would unload the binary when it dies
 
 
-def _step_aside(kernel: LogicalGridKernel | None, theirs: Callable[..., None]) -> None:
+def _bypass(kernel: LogicalGridKernel | None, theirs: Callable[..., None]) -> None:
     if kernel is not None:
         kernel._run = theirs
 

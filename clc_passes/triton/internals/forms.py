@@ -8,7 +8,7 @@ from ...contract.options import TRITON_KEYWORDS, LoopOptions
 from ...contract.plan import Plan
 from ...contract.strategies import PLAIN_GRID
 from ...hardware.limits import Dim3
-from . import jit
+from . import jit, tuners
 from .autotuning import FormChoice
 from .occupancy import multiprocessors, resident_programs
 from .options_key import CompileRequest
@@ -23,13 +23,13 @@ class ForcedKernel:
     latest_grid: Dim3
 
     def __init__(self, kernel: Any) -> None:
-        self.is_tuned = jit.is_tuner(kernel)
-        self._top = tuner = jit.with_function(kernel, self._standing_for)
-        while jit.is_tuner(tuner):
+        self.is_tuned = tuners.is_tuner(kernel)
+        self._top = tuner = tuners.with_function(kernel, self._replace_function)
+        while tuners.is_tuner(tuner):
             tuner.cache_results, tuner = False, tuner.fn
         self._functions: dict[Any, Any] = {}
 
-    def _standing_for(self, function: Any) -> "ForcedKernel":
+    def _replace_function(self, function: Any) -> "ForcedKernel":
         self._function = function
         return self
 
@@ -49,12 +49,12 @@ class ForcedKernel:
         if key not in self._functions:
             self._functions[key] = jit.PersistentFunction(self._function, *key)
 
-        def noting_grid(meta: dict[str, Any]) -> Dim3:
+        def record_grid(meta: dict[str, Any]) -> Dim3:
             x, y, z = (*(grid(meta) if callable(grid) else grid), 1, 1)[:3]
             self.latest_grid = x, y, z
             return x, y, z
 
-        return self._functions[key].run(*arguments, grid=noting_grid, **keywords)
+        return self._functions[key].run(*arguments, grid=record_grid, **keywords)
 
 
 def current_sm() -> int:

@@ -5,12 +5,10 @@ neither instruction names a rounding mode.
 """
 
 import re
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 
-import triton
+from .cubin_tools import disassemble
 
 _INSTRUCTION = re.compile(r"^\s*(?:@!?%\w+\s+)?(mul|add|sub|mov|neg)((?:\.\w+)+)\s+([^;]*);", re.M)
 _REGISTER = re.compile(r"%\w+")
@@ -26,7 +24,7 @@ def rounds_alike(plain: str, spliced: str, assemble: Callable[[str], bytes]) -> 
     opcodes = re.compile(
         rf"\b({'|'.join(_OPCODES[it] for it in widths)})\b(?!\.F32|\S* \w+, -RZ, RZ)"
     )
-    one, other = (Counter(opcodes.findall(_sass(assemble(it)))) for it in (plain, spliced))
+    one, other = (Counter(opcodes.findall(disassemble(assemble(it)))) for it in (plain, spliced))
     return one == other
 
 
@@ -43,16 +41,10 @@ def _widths_that_may_fuse(ptx: str) -> set[str]:
                 products.update(registers[0])
             else:
                 sums.append((fusable[1], registers[1]))
-    count = 0
-    while count != (count := len(products)):
+    known = 0
+    while len(products) > known:
+        known = len(products)
         for targets, moved in moves:
-            products.update(targets if not products.isdisjoint(moved) else ())
+            if not products.isdisjoint(moved):
+                products.update(targets)
     return {width for width, terms in sums if not products.isdisjoint(terms)}
-
-
-def _sass(cubin: bytes) -> str:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout

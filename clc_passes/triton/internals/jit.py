@@ -1,17 +1,14 @@
 """The `@triton.jit` function that `persistent` gives, wherever it stands among the decorators."""
 
 import collections
-import copy
 import functools
 import hashlib
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton.language as tl
 from triton.compiler import ASTSource
-from triton.runtime import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
 from ...contract.options import TRITON_KEYWORDS, LoopOptions
@@ -20,15 +17,9 @@ from .caches import DEVICE_CACHES, Setting
 from .launch_compile import compile_for_launch
 from .options_key import DECORATOR, CompileRequest, LaunchPolicy
 
-_MARK = "_clc_options"
-
 
 def is_compilable(kernel: object) -> bool:
     return isinstance(kernel, JITFunction)
-
-
-def is_tuner(kernel: object) -> bool:
-    return isinstance(kernel, Autotuner | Heuristics)
 
 
 def parameters(kernel: JITFunction) -> Mapping[str, inspect.Parameter]:
@@ -100,65 +91,3 @@ class PersistentFunction(JITFunction):
     @ASTSource.setter
     def ASTSource(self, _: object) -> None:
         """As for `compile`."""
-
-
-def with_function(kernel: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of the tuners over a function, over its replacement. A copy knows the configs that
-    the original has found, and keeps its own findings to itself."""
-    if not is_tuner(kernel):
-        return replace(kernel)
-    tuner = copy.copy(kernel)
-    tuner.fn = with_function(kernel.fn, replace)
-    if hasattr(kernel, "cache"):
-        tuner.cache = _Findings(kernel.cache)
-    return tuner
-
-
-class _Findings(dict[Any, Any]):
-    """An autotuner's cache of configs, which falls back on another's."""
-
-    def __init__(self, others: Mapping[Any, Any]) -> None:
-        self._others = others
-
-    def __contains__(self, key: object) -> bool:
-        return dict.__contains__(self, key) or key in self._others
-
-    def __missing__(self, key: Any) -> Any:
-        return self.setdefault(key, self._others[key])
-
-
-def awaits_jit(function: object) -> bool:
-    """Whether it is a Python function with a `jit` among its decorators."""
-    try:
-        source = inspect.getsource(function) if inspect.isfunction(function) else ""
-    except OSError:
-        return False
-    return bool(re.search(r"^\s*@[\w.]*jit\b", source, re.M)) and _is_being_defined(function)
-
-
-def _is_being_defined(function: Any) -> bool:
-    """Afterwards, only the `fn` of a kernel leads to it."""
-    return not any(
-        isinstance(it, JITFunction) and it.fn is function for it in function.__globals__.values()
-    )
-
-
-def marked(function: Any, options: LoopOptions) -> Any:
-    """`function`, such that the `@triton.jit` over it gives a persistent kernel."""
-    _watch_for_marks()
-    vars(function)[_MARK] = options
-    return function
-
-
-@functools.cache
-def _watch_for_marks() -> None:
-    theirs = JITFunction.__init__
-
-    @functools.wraps(theirs)
-    def initialize(kernel: Any, *arguments: Any, **keywords: Any) -> None:
-        theirs(kernel, *arguments, **keywords)
-        if (options := getattr(kernel.fn, "__dict__", {}).pop(_MARK, None)) is not None:
-            plain, kernel.__class__ = copy.copy(kernel), PersistentFunction
-            PersistentFunction.__init__(kernel, plain, options)
-
-    JITFunction.__init__ = initialize

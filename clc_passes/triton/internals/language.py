@@ -28,7 +28,7 @@ def tiles(*arguments: Any, issuer: Any = False, _semantic: Any = None, **options
         raise CompileError("tiles() takes no arguments in Triton; give options to @persistent(...)")
     if not isinstance(issuer := getattr(issuer, "value", issuer), bool):
         raise CompileError("tiles() takes issuer=True or issuer=False, known at compile time")
-    if _semantic is None and triton.knobs.runtime.interpret:
+    if is_interpreting(_semantic):
         return 1
     check_is_persistent("tiles", _semantic)
     return _marker("tiles", ttir.TILES_SYMBOL, _semantic, _semantic.to_tensor(int(issuer)))
@@ -39,7 +39,7 @@ def tile_count(count: Any, _semantic: Any = None) -> None:
 
     The grid is then an upper bound. Call it once, before `tiles()` or at the kernel's top.
     """
-    if _semantic is None and triton.knobs.runtime.interpret:
+    if is_interpreting(_semantic):
         if tl.program_id(0) >= count:
             raise interpreter.SkippedTile
         return
@@ -52,9 +52,13 @@ def tile_count(count: Any, _semantic: Any = None) -> None:
 
 def worker_id(_semantic: Any = None) -> Any:
     """The worker's index, which is below `max_workers`. The kernel must have that option."""
-    if _semantic is None and triton.knobs.runtime.interpret:
+    if is_interpreting(_semantic):
         raise CompileError("Triton's interpreter has no workers; unset TRITON_INTERPRET")
     return _marker("worker_id", ttir.WORKER_ID_SYMBOL, _semantic)
+
+
+def is_interpreting(semantic: Any) -> bool:
+    return semantic is None and triton.knobs.runtime.interpret
 
 
 def check_is_persistent(name: str, semantic: Any) -> None:

@@ -12,9 +12,9 @@ from triton.runtime import driver
 from ...contract.options import GRID_ORDER, LoopOptions
 from ...contract.strategies import PLAIN_GRID
 from ..lowering.splitting import warn_of_whole_tiles
-from ..warning import warn_once
-from . import backend, tuner_trials
-from .candidates import Analysis, Candidates, cause_of
+from ..warning import cause_of, warn_once
+from . import backend, tuners
+from .candidates import Analysis, Candidates
 from .compiled import PlainKernel
 from .language import NotPersistentError
 from .options_key import (
@@ -32,7 +32,7 @@ from .options_key import (
 from .store import Store
 from .untraced import untraced
 
-OF_LAUNCH = CompileRequest(chooses_at_launch=True)
+LAUNCH_REQUEST = CompileRequest(chooses_at_launch=True)
 _OPTIONS_THAT_ADD_NO_CODE = {
     ("strategy", PLAIN_GRID.name),
     ("order", GRID_ORDER),
@@ -41,7 +41,7 @@ _OPTIONS_THAT_ADD_NO_CODE = {
 }
 _SOME_STAY_WHOLE = "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why"
 _LOOPS = ("scf.for", "scf.while")
-_PLACE = re.compile(r'(?m)^#loc.*\n| loc\(.*\)|@"[^"]*"|@[\w.$]+')
+_LOCATIONS_AND_SYMBOLS = re.compile(r'(?m)^#loc.*\n| loc\(.*\)|@"[^"]*"|@[\w.$]+')
 """Files and modules, which Triton's cache does not tell apart."""
 
 
@@ -58,14 +58,14 @@ class CompileJob:
     @untraced
     def compile(self) -> Any:
         kernel = self._compile()
-        if kernel.candidates and self.policy.prepares_forms and not tuner_trials.is_trial():
+        if kernel.candidates and self.policy.prepares_forms and not tuners.is_trial():
             kernel.candidates.prepare()
         return kernel
 
     def _compile(self) -> Any:
         stated = set(options_in(self.options).stated().items()) - _OPTIONS_THAT_ADD_NO_CODE
         is_strict = self.policy.asked_by == DECORATOR
-        if is_strict and (stated or request_in(self.options) != OF_LAUNCH):
+        if is_strict and (stated or request_in(self.options) != LAUNCH_REQUEST):
             return self._lowered()
         if (plain := self._plain()) is None:
             return self._lowered()
@@ -142,7 +142,7 @@ class CompileJob:
         """A form may be compiled long after the plain kernel, and Python's values may change."""
         kernel = self._form(**changes)
         texts = plain_text, kernel.asm.get("source")
-        if len({_PLACE.sub("", it) for it in texts if it}) > 1:
+        if len({_LOCATIONS_AND_SYMBOLS.sub("", it) for it in texts if it}) > 1:
             raise RuntimeError("the kernel's source has changed since it was compiled")
         return kernel
 

@@ -7,21 +7,21 @@ from typing import Any, TypeAlias
 
 from ...contract.convention import COUNTER, MAY_OVERLAP_BIT, LaunchConvention
 from ...contract.grid import check_grid
-from ...contract.launch import Buffer, LaunchSteps, Memory
+from ...contract.launch import LaunchSteps, Memory
 from ...errors import LaunchError
 from ...hardware.limits import Dim3
 from .aliasing import alias_test
+from .binary_launch import binary_queue
+from .buffer_sources import AmdMemory, nvidia_memory
+from .launch_hooks import Hooks
 from .occupancy import resident_programs
 from .options_key import FORCED, NEVER, request_in
 
-Hooks: TypeAlias = tuple[Any, Any, Any]
-"""What Triton passes to the hooks of a launch, and those that it calls before and after it."""
 Queue: TypeAlias = Callable[[Dim3, int, Hooks, Sequence[Any]], None]
 """Launches a kernel on a logical grid and a stream, with its own arguments."""
 
 _CACHED_GRIDS = 4096
 _NO_CLUSTER = (1, 1, 1)
-_NVIDIAS_LAUNCHER = "triton.backends.nvidia.driver", "CudaLauncher"
 
 
 def added_parameters(convention: LaunchConvention) -> dict[str, str]:
@@ -31,21 +31,17 @@ def added_parameters(convention: LaunchConvention) -> dict[str, str]:
     }
 
 
-def is_heard(hook: Any) -> bool:
-    return bool(getattr(hook, "calls", hook))
-
-
-def in_tritons_form(queue: Queue) -> Callable[..., None]:
+def as_triton_launcher(queue: Queue) -> Callable[..., None]:
     """A function that takes what Triton's launcher takes."""
 
     def launch(
         x: int, y: int, z: int, stream: int, function: int, packed: Any,
-        for_hooks: Any, enter: Any, leave: Any, *arguments: Any,
+        hook_metadata: Any, enter: Any, leave: Any, *arguments: Any,
     ) -> None:  # fmt: skip
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None  # Even an empty chain of hooks costs a call into Python.
         # A size may be a tensor or an array of no dimensions, which can change.
-        queue((index(x), index(y), index(z)), stream, (for_hooks, enter, leave), arguments)
+        queue((index(x), index(y), index(z)), stream, (hook_metadata, enter, leave), arguments)
 
     return launch
 
@@ -54,19 +50,15 @@ def queue_of(
     convention: LaunchConvention, kernel: Any, run: Callable[..., None], ordinal: int
 ) -> Queue:
     """For a loaded kernel, and Triton's launcher for it."""
-    metadata, queue_binary = kernel.metadata, _binary_queue(kernel, run)
+    metadata, queue_binary = kernel.metadata, binary_queue(kernel, run)
     if not convention.parameters:
         return queue_binary
     request, is_nvidia = request_in(metadata._asdict()), metadata.target.backend == "cuda"
     # All programs of a cooperative launch must fit at once, so it can have no more of them.
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
-    memory_on = _nvidia_memory(ordinal) if is_nvidia else _AmdMemory
-    workers, are_aliased, is_candidate = (
-        resident_programs(kernel, ordinal),
-        alias_test(kernel),
-        request.is_candidate,
-    )
+    memory_on = nvidia_memory(ordinal) if is_nvidia else AmdMemory
+    workers, are_aliased = resident_programs(kernel, ordinal), alias_test(kernel)
     known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
     """A grid's steps, the memory of its latest stream, and the steps on that stream."""
 
@@ -97,7 +89,9 @@ def queue_of(
         steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> None:
         def start(added: Any) -> None:
-            if is_candidate and any(added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers):
+            if request.is_candidate and any(
+                added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers
+            ):
                 raise LaunchError("the GPU has no memory left for the form's counters")
             queue_binary(steps.grid, stream, hooks, arguments, added)
 
@@ -113,67 +107,3 @@ def _with_owned_buffers(steps: LaunchSteps, memory: Any) -> LaunchSteps:
         arguments[position] = memory.owned(buffer)
     others = tuple(it for it in steps.buffers if not arguments[it[0]])
     return LaunchSteps(steps.grid, tuple(arguments), others)
-
-
-def _binary_queue(kernel: Any, run: Any) -> Callable[..., None]:
-    """A `Queue` for the real grid, which may also be given the arguments that the lowering added.
-
-    NVIDIA's launcher only finds scratch memory, and then calls C. For a kernel that needs none
-    we call C ourselves, which pays for much of what a plan adds to a launch.
-    """
-    function, packed = kernel.function, kernel.packed_metadata
-    is_nvidias = (type(run).__module__, type(run).__name__) == _NVIDIAS_LAUNCHER
-    needs = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
-    if not is_nvidias or any(getattr(run, it, False) for it in needs):
-        return lambda grid, stream, hooks, own, added=(): run(
-            *grid, stream, function, packed, *hooks, *own, *added
-        )
-    launch, is_cooperative, is_early = run.launch, run.launch_cooperative_grid, run.launch_pdl
-    annotations, signature = (
-        getattr(run, it, None) for it in ("arg_annotations", "kernel_signature")
-    )
-
-    def queue_in_3_6(grid: Dim3, stream: int, hooks: Hooks, own: Any, added: Any = ()) -> None:
-        (x, y, z), (for_hooks, enter, leave) = grid, hooks
-        launch(
-            x, y, z, stream, function, is_cooperative, is_early, None, None, packed,
-            for_hooks, enter, leave, *own, *added,
-        )  # fmt: skip
-
-    def queue(grid: Dim3, stream: int, hooks: Hooks, own: Any, added: Any = ()) -> None:
-        (x, y, z), (for_hooks, enter, leave) = grid, hooks
-        launch(
-            x, y, z, stream, function, is_cooperative, is_early, packed,
-            for_hooks, enter, leave, None, None, annotations, signature, (*own, *added),
-        )  # fmt: skip
-
-    return queue_in_3_6 if signature is None else queue
-
-
-def _nvidia_memory(ordinal: int) -> Callable[[int], Memory]:
-    from ...runtime.device import device_at
-    from ...runtime.launch_memory import memory_of
-
-    memory = memory_of(device_at(ordinal))
-    memory.reserve()
-    return memory.on
-
-
-class _AmdMemory:
-    """There is no plan on AMD, so the only buffer is a counter. It comes from torch."""
-
-    def __init__(self, stream: int) -> None:
-        self._stream = stream
-
-    def acquire(self, buffer: Buffer) -> Any:
-        import torch
-
-        stream = self._stream
-        own = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
-        with torch.cuda.stream(own):
-            if torch.cuda.is_current_stream_capturing():
-                return MAY_OVERLAP_BIT
-            return torch.zeros(1, dtype=torch.int64, device="cuda")
-
-    def release(self, buffer: Buffer, argument: Any) -> None:
-        """Torch frees the tensor in the stream's order."""

@@ -54,22 +54,20 @@ def by_name(options: Any) -> dict[str, Any]:
 
 
 def options_in(stored: Mapping[str, Any]) -> LoopOptions:
-    """A list is from data that Triton's `preload` saved with an earlier release."""
-    found = stored.get(OPTIONS_KEY, {})
-    return LoopOptions(**found) if isinstance(found, Mapping) else LoopOptions(*found)
+    return LoopOptions(**stored.get(OPTIONS_KEY, {}))
 
 
 def request_in(stored: Mapping[str, Any]) -> CompileRequest:
-    found = stored.get(REQUEST_KEY, {})
-    return CompileRequest(**found) if isinstance(found, Mapping) else CompileRequest(*found[:1])
+    return CompileRequest(**stored.get(REQUEST_KEY, {}))
 
 
 def changed(stored: dict[str, Any], **changes: Any) -> dict[str, Any]:
     """A copy of Triton's options, with a changed `LoopOptions` or `CompileRequest`."""
-    return stored | {
-        key: by_name(own._replace(**{it: changes[it] for it in own._fields if it in changes}))
-        for key, own in ((OPTIONS_KEY, options_in(stored)), (REQUEST_KEY, request_in(stored)))
-    }
+    result = dict(stored)
+    for key, record in ((OPTIONS_KEY, options_in(stored)), (REQUEST_KEY, request_in(stored))):
+        own_changes = {name: changes[name] for name in record._fields if name in changes}
+        result[key] = by_name(record._replace(**own_changes))
+    return result
 
 
 def convention_of(metadata: Any) -> LaunchConvention:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from ...errors import CompileError
 from ..lowering import plan_markers as markers
-from .language import check_is_persistent
+from .language import check_is_persistent, is_interpreting
 
 
 def split_range(lo: Any, hi: Any, step: Any = 1, _semantic: Any = None) -> Any:
@@ -19,7 +18,7 @@ def split_range(lo: Any, hi: Any, step: Any = 1, _semantic: Any = None) -> Any:
     `tl.program_id`, the arguments and scalar loads. The kernel runs once for each piece, up to a
     `join_pieces`.
     """
-    if _is_interpreted(_semantic):
+    if is_interpreting(_semantic):
         return lo, hi
     bounds = _integers("split_range", _semantic, lo, hi, step)
     start = _call(markers.SPLIT_START, _semantic, *bounds)
@@ -35,7 +34,7 @@ def join_pieces(
     `tl.reduce`, but of whole tensors. It must be associative. Without it, values are added. The
     code after the join runs once for each tile.
     """
-    if _is_interpreted(_semantic):
+    if is_interpreting(_semantic):
         return values
     check_is_persistent("join_pieces", _semantic)
     is_several = isinstance(values, tl.tuple | tuple | list)
@@ -54,12 +53,8 @@ def tile_cost(cost: Any, _semantic: Any = None) -> None:
 
     A wrong cost changes only the speed.
     """
-    if not _is_interpreted(_semantic):
+    if not is_interpreting(_semantic):
         _call(markers.COST, _semantic, *_integers("tile_cost", _semantic, cost))
-
-
-def _is_interpreted(semantic: Any) -> bool:
-    return semantic is None and triton.knobs.runtime.interpret
 
 
 def _integers(name: str, semantic: Any, *values: Any) -> list[Any]:

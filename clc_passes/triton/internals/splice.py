@@ -13,7 +13,7 @@ _ENTRY = re.compile(
     r"(?P<directives>.*?)^\{\n(?P<body>.*?// -- End function\n)\}(?P<after>.*)",
     re.S | re.M,
 )
-_TEMPLATE_NOISE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
+_LINES_WITHOUT_CODE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
 
 
 class SpliceError(Exception):
@@ -33,9 +33,13 @@ def splice(kernel: str, template: str, state_offset: int, added_count: int, repe
     """The template's state moves to `state_offset`. Its last `added_count` parameters before
     Triton's own follow the author's, and any before those are the author's too."""
     inner, outer = _entry(kernel), _entry(template)
-    own, theirs = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
-    scratch, shared = -_SCRATCH_PARAMETERS, len(theirs) - added_count - _SCRATCH_PARAMETERS
-    if shared < 0 or theirs[:shared] not in ([], own[:scratch]) or template.count(PLACEHOLDER) != 1:
+    own, template_own = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
+    scratch, shared = -_SCRATCH_PARAMETERS, len(template_own) - added_count - _SCRATCH_PARAMETERS
+    if (
+        shared < 0
+        or template_own[:shared] not in ([], own[:scratch])
+        or template.count(PLACEHOLDER) != 1
+    ):
         raise SpliceError("the template does not fit the kernel")
 
     def renamed(text: str) -> str:
@@ -46,8 +50,10 @@ def splice(kernel: str, template: str, state_offset: int, added_count: int, repe
             text,
         )
 
-    parameters = ",\n".join([*own[:scratch], *map(renamed, theirs[shared:scratch]), *own[scratch:]])
-    loop = renamed(_TEMPLATE_NOISE.sub("", outer.body)).replace("$L__", "$L__clc_")
+    parameters = ",\n".join(
+        [*own[:scratch], *map(renamed, template_own[shared:scratch]), *own[scratch:]]
+    )
+    loop = renamed(_LINES_WITHOUT_CODE.sub("", outer.body)).replace("$L__", "$L__clc_")
     start, rest = loop.replace(_SHARED, f"{_SHARED}+{state_offset}").split(PLACEHOLDER)
     operands, _, rest = rest.partition("\n")
     end = rest[rest.index("// end inline asm") :]
@@ -74,10 +80,13 @@ def _tile(body: str, operands: list[str], repeats: bool) -> str:
     names. In a loop, the thread's index is made to depend on the tile's top bit, which is zero:
     ptxas cannot know that, and so hoists nothing that follows from it."""
     sources = dict(zip(_GRID_REGISTERS, operands, strict=True))
-    tie = []
+    hoisting_guard = []
     if repeats:
         sources["tid.x"] = "%tid.x"
-        tie = ["shr.u32 %clc_zero, %clc_ctaid_x, 31;", "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;"]
+        hoisting_guard = [
+            "shr.u32 %clc_zero, %clc_ctaid_x, 31;",
+            "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;",
+        ]
         body = re.sub(r"(?m)^(\s*(?:@!?%\w+\s+)?)ret;", r"\1bra $L__clc_tile_end;", body)
     names = {it: f"%clc_{it.replace('.', '_')}" for it in sources}
     body = re.sub(r"%(n?ctaid\.[xyz]|tid\.x)\b", lambda it: names.get(it[1], it[0]), body)
@@ -85,7 +94,7 @@ def _tile(body: str, operands: list[str], repeats: bool) -> str:
         "{",
         f".reg .b32 %clc_zero, {', '.join(names.values())};",
         *(f"mov.u32 {names[it]}, {source};" for it, source in sources.items()),
-        *tie,
+        *hoisting_guard,
         f"{{\n{body}}}",
         "}",
         "$L__clc_tile_end:\n",

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from triton import knobs
-from triton._C.libtriton import ir, passes
 
 from ...analysis.cost_hints import CostHints
 from ...contract.options import GRID_ORDER, LONGEST_FIRST, LoopOptions
@@ -20,6 +19,7 @@ from ..lowering.lower import CompileOptions, Lowered, lower
 from ..lowering.recording import with_recording
 from . import registers
 from .fused_products import rounds_alike
+from .ir_text import inlined_text, parse
 from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
 from .splice import SpliceError, splice
@@ -27,7 +27,6 @@ from .splice import SpliceError, splice
 CompileTemplate: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
 """From the loop's options, the tiles' costs and whether they use shared memory."""
 
-_INVALID_ATTRIBUTE = "clc_has_no_dialect"
 _TIED_TO_BLOCK = re.compile(r"^\s*(@\S+ )?(mbarrier|tcgen05|setmaxnreg|cp\.async\.bulk)\.", re.M)
 
 
@@ -44,11 +43,8 @@ class Stages:
         self, stages: dict[str, Callable[..., Any]], options: Any,
         compile_template: CompileTemplate, recompile: Callable[..., Any],
     ) -> None:  # fmt: skip
-        self._theirs, self._options, self._request = (
-            dict(stages),
-            options,
-            request_in(vars(options)),
-        )
+        self._theirs, self._options = dict(stages), options
+        self._request = request_in(vars(options))
         self._compile_template, self._recompile = compile_template, recompile
         self._cubins: dict[str, bytes] = {}
 
@@ -58,7 +54,7 @@ class Stages:
     def ttgir(self, module: Any, metadata: dict[str, Any]) -> Any:
         if "ttir" not in self._theirs:  # Gluon starts here.
             module = self.with_loop(module, metadata)
-        if self._lowered.takes_their_clc:
+        if self._lowered.uses_triton_clc:
             vars(self._options)["clc"] = True
         return self._theirs["ttgir"](module, metadata)
 
@@ -72,10 +68,8 @@ class Stages:
             module = parse(with_recording(inlined_text(module), address), module.context)
         text = module.str()
         reorders = ours.swizzle or ours.order == LONGEST_FIRST
-        is_grid = ours.strategy == PLAIN_GRID.name and not (
-            reorders or ours.max_workers or ours.split
-        )
-        if is_grid and ttir.MARKER_PREFIX not in text:
+        adds_code = ours.strategy != PLAIN_GRID.name or reorders or ours.max_workers or ours.split
+        if not adds_code and ttir.MARKER_PREFIX not in text:
             self._lowered = Lowered()
         else:
             self._lowered = lower(
@@ -126,21 +120,28 @@ class Stages:
         ptx, lowered = self._theirs["ptx"](module, metadata), self._lowered
         assemble = functools.partial(self.cubin, metadata=metadata)
 
-        def held_to(plain: Callable[[], bytes], wrapped: str) -> str:
-            shape = metadata["num_warps"], metadata["shared"], not lowered.is_spliced
-            held, metadata["clc_lacks_registers"] = registers.keep_occupancy(
-                wrapped, plain, assemble, target_of(self._options), *shape
+        def with_occupancy_of(plain: Callable[[], bytes], wrapped: str) -> str:
+            limited, metadata["clc_lacks_registers"] = registers.keep_occupancy(
+                wrapped,
+                plain,
+                assemble,
+                target_of(self._options),
+                metadata["num_warps"],
+                metadata["shared"],
+                has_split=not lowered.is_spliced,
             )
-            return held
+            return limited
 
         if lowered.is_spliced:
-            spliced = held_to(lambda: assemble(ptx), self._spliced(ptx, metadata))
+            spliced = with_occupancy_of(lambda: assemble(ptx), self._spliced(ptx, metadata))
             if self._request.is_candidate and not rounds_alike(ptx, spliced, assemble):
                 raise CompileError("ptxas fuses other products in it, which could change the bits")
             return spliced
         # Triton shares out the registers of a kernel with partitions.
         if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
-            return held_to(lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx)
+            return with_occupancy_of(
+                lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx
+            )
         return ptx
 
     def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:
@@ -169,44 +170,17 @@ class Stages:
             or getattr(options, "ir_override", None)
             or knobs.compilation.override
         )
+        costs = request.template_costs
         return CompileOptions(
-            target_of(options),
-            options.num_warps * options.warp_size,
-            ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
-            request.chooses_at_launch,
-            request.may_wrap_late and not is_instrumented,
-            CostHints(**request.template_costs) if request.template_costs else None,
-            options.num_ctas,
-            request.is_candidate,
-            request.is_template,
-            is_instrumented,
-            request.saves_registers,
+            target=target_of(options),
+            threads=options.num_warps * options.warp_size,
+            loop=ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
+            chooses_at_launch=request.chooses_at_launch,
+            may_wrap_late=request.may_wrap_late and not is_instrumented,
+            template_costs=CostHints(**costs) if costs else None,
+            blocks=options.num_ctas,
+            is_candidate=request.is_candidate,
+            is_template=request.is_template,
+            is_instrumented=is_instrumented,
+            saves_registers=request.saves_registers,
         )
-
-
-def parse(text: str, context: Any) -> Any:
-    with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
-        print(text, file=file, flush=True)
-        module = ir.parse_mlir_module(file.name, context)
-    module.context = context
-    return module
-
-
-def inlined_text(module: Any) -> str:
-    """Inline and tidy, but no more: Triton's later passes would hoist `tl.program_id`.
-
-    The text is in generic form, which MLIR prints for invalid IR. So this spoils `module`.
-    """
-    manager = ir.pass_manager(module.context)
-    if module.get_int_attr(ttir.GLUON_MARK) is None:
-        passes.common.add_inliner(manager)
-        passes.common.add_canonicalizer(manager)
-    else:  # Layouts are settled first, so that the loop changes none.
-        passes.gluon.add_inliner(manager)
-        passes.gluon.add_infer_coalesced_encodings(manager)
-        passes.gluon.add_resolve_auto_encodings(manager)
-        passes.gluon.add_canonicalizer(manager)
-    passes.common.add_symbol_dce(manager)
-    manager.run(module, "clc_inline")
-    module.set_attr(_INVALID_ATTRIBUTE, ir.builder(module.context).get_unit_attr())
-    return re.sub(rf"(?m)^(\}}\) \{{){_INVALID_ATTRIBUTE}(, )?", r"\1", module.str())

@@ -6,7 +6,7 @@ import triton.language as tl
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from ..lowering.ttir import STAND_IN
+from ..lowering.ttir import PLACEHOLDER_ASSEMBLY
 from ..version import package_hash
 from .language import tiles
 
@@ -33,5 +33,5 @@ class OwnFunction(JITFunction):
 
 
 def source(uses_shared_memory: bool) -> Any:
-    text = STAND_IN + _SHARED_STORE * uses_shared_memory
+    text = PLACEHOLDER_ASSEMBLY + (_SHARED_STORE if uses_shared_memory else "")
     return ASTSource(OwnFunction(_clc_template), {"TEXT": "constexpr"}, {"TEXT": text})

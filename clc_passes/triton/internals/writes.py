@@ -9,7 +9,7 @@ from triton.runtime import driver
 
 from ..lowering.pointers import written_pointers
 from .backend import first_module
-from .stages import inlined_text
+from .ir_text import inlined_text
 
 
 def written_tensors(kernel: Any, launches: list[dict[str, Any]]) -> set[triton.MockTensor]:

@@ -2,6 +2,7 @@
 
 from ...analysis.grid_ids import grid_id
 from ...contract.convention import COUNTER, LaunchConvention
+from ...dialect.kernel import parameters
 from ...frontend import Draft
 from ...ir.bindings import unwrapped
 from ...ir.traversal import descendants, replace_op
@@ -10,7 +11,6 @@ from .frontend import TritonFrontend
 from .machine import TritonMachine
 from .records import CompileOptions, Lowered
 from .specializing import Overlap
-from .traits import watched_pairs
 
 
 def emit(
@@ -21,13 +21,10 @@ def emit(
     if overlap:
         draft, frontend.run_marks = draft.with_options(**overlap.options), overlap.run_marks
     inner_loops = [op for op in descendants(draft.kernel.issuer.loop) if op.name == ttir.FOR]
-    watched = watched_pairs(draft) if draft.kernel.wants_plan else ()
-    stand_in = (
-        ttir.stand_in
-        if compile_options.is_template and compile_options.template_costs is None
-        else None
-    )
-    lowered = draft.lower(strategy, compile_options.template_costs, stand_in)
+    watched = _watched_pairs(draft) if draft.kernel.wants_plan else ()
+    is_plan_template = compile_options.is_template and compile_options.template_costs is None
+    placeholder = ttir.emit_placeholder if is_plan_template else None
+    lowered = draft.lower(strategy, compile_options.template_costs, placeholder)
     machine, convention = frontend.used_machine, lowered.convention
     if draft.kernel.options.even_tiles:
         flattening.keep_bounds_in_order(inner_loops)
@@ -35,7 +32,7 @@ def emit(
         overlap.finish()
     _restore_spelling(machine, convention)
     markers.lower_worker_ids(module)
-    partitions.isolate(draft.op)
+    partitions.restore_captures(draft.op)
     return Lowered(
         ttir.to_text(module), machine.library.llvm_ir(), machine.state_bytes, convention.strategy,
         lowered.plain_reason, plan=convention.plan, watched_pairs=watched,
@@ -53,3 +50,19 @@ def _restore_spelling(machine: TritonMachine, convention: LaunchConvention) -> N
         machine.added[COUNTER].value.set_type(builder.type("!tt.ptr<i64>"))
         signature = builder.ir.FunctionType.get([it.type for it in arguments], [], kernel.context)
         kernel.attributes["function_type"] = builder.ir.TypeAttr.get(signature, kernel.context)
+
+
+def _watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
+    """The tensors that a launch must find apart, for its plan to be safe: one that costs are loaded
+    from, and one of the same type that is written. With the pairs that a split's proof needs."""
+    _, read, written = draft.cost_sources()
+    own = parameters(draft.op)
+    tensors = list(enumerate(filter(ttir.is_pointer_or_descriptor, own)))
+    assumed = [(own[one], own[other]) for one, other in draft.kernel.apart_parameters]
+    return tuple(
+        (at, other_at)
+        for at, source in tensors
+        for other_at, target in tensors
+        if (source in read and target in written and source.type == target.type)
+        or (source, target) in assumed
+    )

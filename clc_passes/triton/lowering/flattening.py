@@ -22,7 +22,7 @@ from ...ir.traversal import ancestors, descendants, own_name, terminator
 from . import ttir
 
 _MAY_TOUCH_MEMORY = Effect.READS | Effect.WRITES | Effect.EXTERNAL | Effect.UNKNOWN
-_OF_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
+_DEPENDS_ON_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effect.UNKNOWN
 
 
 def is_safe(kernel: PersistentKernel) -> bool:
@@ -76,7 +76,7 @@ def _loads_of_own_stores(
     for load in (op for op in body if _is_load(op)):
         sources = dependence.sources(walk, unwrapped(load.operands), [load.block])
         if (
-            any(effects[op] & _OF_WORKER for op in sources)
+            any(effects[op] & _DEPENDS_ON_WORKER for op in sources)
             or any(map(is_carried, walk.values))
             or workers == 1
             or (workers and written & dependence.memory.touched_by(load))

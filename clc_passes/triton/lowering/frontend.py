@@ -63,7 +63,7 @@ class TritonFrontend(Frontend):
         return partitions.find_roles(kernel, loops, Callees(kernel.parent), self._warps)
 
     def stays_whole(self, refusal: OpError) -> NoReturn:
-        raise splitting.whole(refusal)
+        raise splitting.stays_whole_error(refusal)
 
     def reworded(self, error: OpError) -> OpError:
         error.location = outside(error.location, ttir.LIBRARY_FOLDERS)

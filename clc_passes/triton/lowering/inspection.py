@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 
 from ...analysis.code import KernelCode
+from ...analysis.effects import Effect
 from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...contract.strategies import AUTO, PLAIN_GRID
 from ...frontend import stays_plain
+from ...hardware.targets import Target
 from ...ir.bindings import Operation
 from ...ir.symbols import Callees
-from ...ir.traversal import descendants
+from ...ir.traversal import descendants, own_name
 from . import markers, partitions, specializing, splitting, ttir
 from .loop_safety import has_own_loop, judge_kernel, judge_written_loop
 from .plan_markers import raise_plan_markers
 from .raising import is_marker
 from .records import CompileOptions
-from .rounding import rounds_one_way
+from .rounding import has_fixed_rounding
+from .stride_advice import warn_of_stride_loop
 from .tile_end import finish_tile
-from .traits import fits_template, warn_of_stride_loop
+
+_TIED_TO_BLOCK = ("ttg.warp_specialize", "ttg.async", "ttng.async", "ttng.init", "ttng.tmem")
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,14 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     needs_workers = markers.raise_markers(module, compile_options.loop)
     has_plan_ops = raise_plan_markers(module, kernel)
     if ttir.is_gluon(kernel):
-        partitions.open_up(kernel)
+        partitions.inline_captures(kernel)
         if not any(map(is_marker, descendants(module))):
             finish_tile(kernel, compile_options.blocks)
     code = KernelCode(kernel, Callees(module))
     is_written = has_own_loop(code)
-    options, verdict = (_judge_written if is_written else _judge_ordinary)(code, compile_options)
+    options, verdict = (_judge_with_loop if is_written else _judge_without_loop)(
+        code, compile_options
+    )
     derives = splitting.wants_derived(options, code.own)
     set_up = [] if is_written else markers.leading_count(code)
     if derives:
@@ -65,15 +71,22 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
     may_stay_grid = not (is_written or needs_workers)
     is_unedited = may_stay_grid and not (has_plan_ops or derives)
     may_splice = may_stay_grid and compile_options.may_wrap_late and compile_options.blocks == 1
+    target = compile_options.target
     return Inspection(
-        kernel, options, set_up, reason, derives, may_stay_grid, is_unedited,
-        may_order_late=may_splice and compile_options.target.vendor == "nvidia" and not code.called,
-        may_wrap_late=may_splice and is_unedited and fits_template(code, compile_options.target),
-        is_exact=rounds_one_way(code),
-    )  # fmt: skip
+        kernel=kernel,
+        options=options,
+        set_up=set_up,
+        plain_reason=reason,
+        derives_split=derives,
+        may_stay_grid=may_stay_grid,
+        is_unedited=is_unedited,
+        may_order_late=may_splice and target.vendor == "nvidia" and not code.called,
+        may_wrap_late=may_splice and is_unedited and _fits_loop_template(code, target),
+        is_exact=has_fixed_rounding(code),
+    )
 
 
-def _judge_ordinary(
+def _judge_without_loop(
     code: KernelCode, compile_options: CompileOptions
 ) -> tuple[LoopOptions, Verdict]:
     if compile_options.loop.split is None:
@@ -83,7 +96,7 @@ def _judge_ordinary(
     )
 
 
-def _judge_written(
+def _judge_with_loop(
     code: KernelCode, compile_options: CompileOptions
 ) -> tuple[LoopOptions, Verdict]:
     options = compile_options.loop
@@ -93,4 +106,18 @@ def _judge_written(
         options = options._replace(strategy=specializing.STRIDE)
     return options, judge_written_loop(
         code, compile_options.target, options.strategy, compile_options.blocks
+    )
+
+
+def _fits_loop_template(code: KernelCode, target: Target) -> bool:
+    """Whether its finished PTX can be repeated as it is. If not, Triton has to see the loop."""
+    names = {own_name(op) for op in code.own}
+    uses_tensor_memory = target.has_tensor_memory and any(it.startswith("tt.dot") for it in names)
+    return not (
+        target.vendor != "nvidia"
+        or code.called
+        or uses_tensor_memory
+        or any("descriptor" in it or it.startswith(_TIED_TO_BLOCK) for it in names)
+        or any(ttir.WARP_SPECIALIZE in op.attributes for op in code.own)
+        or code.having(Effect.AWAITS_GRID)
     )

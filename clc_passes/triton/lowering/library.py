@@ -12,7 +12,7 @@ from .spellings import spell_for_triton
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
-STEP_PREFIX = f"__{LIBRARY_NAME}_"
+_STEP_PREFIX = f"__{LIBRARY_NAME}_"
 STATE_SYMBOL = "__clc_state"
 
 _TRITON_SHARED = "@global_smem"
@@ -41,7 +41,7 @@ class Library:
     ) -> str:
         """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
         builder = self._builder
-        symbol = f"{STEP_PREFIX}{name}_{self._function_count}"
+        symbol = f"{_STEP_PREFIX}{name}_{self._function_count}"
         self._function_count += 1
         types = [it.type for it in captured]
         function = builder.op(
@@ -65,8 +65,9 @@ class Library:
             for index, operand in enumerate(unwrapped(op.operands)):
                 if operand in arguments:
                     op.operands[index] = arguments[operand]
-        for op in filter(_is_only_effect, descendants(copy)) if only_reads else ():
-            op.erase()
+        if only_reads:
+            for op in filter(_has_only_side_effect, descendants(copy)):
+                op.erase()
         with builder.at(body):
             builder.move_here([op.operation for op in copy.regions[0].blocks[0].operations])
         copy.erase()
@@ -85,8 +86,8 @@ class Library:
         return text
 
 
-def _is_only_effect(op: Operation) -> bool:
-    assert op.name not in ("llvm.atomicrmw", "llvm.cmpxchg"), "a step's draw cannot be repeated"
+def _has_only_side_effect(op: Operation) -> bool:
+    assert op.name not in ("llvm.atomicrmw", "llvm.cmpxchg"), "an atomic cannot be repeated"
     return not len(op.results) and not op.name.startswith(("scf.", "llvm.return"))
 
 

@@ -9,7 +9,7 @@ from ...analysis.verdict import Obstacle, Verdict, judge
 from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.traversal import defining_op
-from ..version import triton_release
+from ..version import triton_features
 from . import ttir
 from .raising import is_marker
 from .specializing import STRIDE, needs_stride, specialized_loops
@@ -21,37 +21,39 @@ def has_own_loop(code: KernelCode) -> bool:
 
 def judge_kernel(code: KernelCode, target: Target, strategy: str, blocks: int) -> Verdict:
     """Of a kernel that has no loop over `tiles()`."""
-    searches = [_beyond_triton(code, target, strategy), _falsely_pure(code)]
+    searches = [_specialization_obstacles(code, target, strategy), _writes_marked_pure(code)]
     if blocks > 1:
-        searches += _beyond_clusters(code), _cluster_barriers(code)
+        searches += _cluster_obstacles(code), _mbarriers_in_cluster(code)
     obstacle = next(itertools.chain(*searches), None)
     return Verdict(obstacle) if obstacle else judge(code, target.warp_size)
 
 
 def judge_written_loop(code: KernelCode, target: Target, strategy: str, blocks: int) -> Verdict:
-    for obstacle in _beyond_triton(code, target, strategy):
+    for obstacle in _specialization_obstacles(code, target, strategy):
         raise obstacle.error()
-    return Verdict(next(_beyond_clusters(code), None) if blocks > 1 else None)
+    return Verdict(next(_cluster_obstacles(code), None) if blocks > 1 else None)
 
 
 def join_in_cluster(kernel: Operation, join: Operation, blocks: int) -> str | None:
     """Why Triton cannot compile a join, if it cannot."""
-    if blocks > 1 and _plans_clusters(kernel) and _has_tensors(join):
+    if blocks > 1 and _miscompiles_clusters(kernel) and _has_tensors(join):
         cause = "the join has a tensor, which Triton before 3.9 miscompiles with num_ctas"
         return f"{cause}; upgrade Triton, or use num_ctas=1"
     return None
 
 
-def _plans_clusters(kernel: Operation) -> bool:
+def _miscompiles_clusters(kernel: Operation) -> bool:
     """Whether Triton lays tensors out over the cluster, which can mix up a loop's results."""
-    return triton_release() < (3, 9) and not ttir.is_gluon(kernel)
+    return not (triton_features().carries_tensors_in_clusters or ttir.is_gluon(kernel))
 
 
 def _has_tensors(op: Operation) -> bool:
     return any(str(it.type).startswith("tensor") for it in unwrapped(op.operands))
 
 
-def _beyond_triton(code: KernelCode, target: Target, strategy: str) -> Iterator[Obstacle]:
+def _specialization_obstacles(
+    code: KernelCode, target: Target, strategy: str
+) -> Iterator[Obstacle]:
     """Before Blackwell, Triton's warp specialization fails or does nothing inside most loops."""
     fix = "remove warp_specialize=True"
     for op in specialized_loops(code):
@@ -63,13 +65,13 @@ def _beyond_triton(code: KernelCode, target: Target, strategy: str) -> Iterator[
             yield Obstacle(op, cause, f"use strategy '{STRIDE}', write it in Gluon, or {fix}")
 
 
-def _beyond_clusters(code: KernelCode) -> Iterator[Obstacle]:
-    plans_clusters = _plans_clusters(code.kernel)
+def _cluster_obstacles(code: KernelCode) -> Iterator[Obstacle]:
+    miscompiles = _miscompiles_clusters(code.kernel)
     for op in code.effects:
         if ttir.WARP_SPECIALIZE in op.attributes:
             cause = "specializes warps, which Triton then keeps from a cluster's first barrier"
             yield Obstacle(op, cause, "remove warp_specialize=True or num_ctas")
-        elif plans_clusters and _passes_on_tensors(op):
+        elif miscompiles and _passes_on_tensors(op):
             cause = "passes on a tensor, which Triton before 3.9 cannot do here with num_ctas"
             yield Obstacle(op, cause, "upgrade Triton")
 
@@ -82,13 +84,13 @@ def _passes_on_tensors(op: Operation) -> bool:
     return bool(is_ours) and _has_tensors(op)
 
 
-def _cluster_barriers(code: KernelCode) -> Iterator[Obstacle]:
+def _mbarriers_in_cluster(code: KernelCode) -> Iterator[Obstacle]:
     for op in code.having(Effect.INITS):
         cause = "makes an mbarrier that the program's other blocks may reach in another tile"
         yield Obstacle(op, cause, "make it once, before a loop over tiles()")
 
 
-def _falsely_pure(code: KernelCode) -> Iterator[Obstacle]:
+def _writes_marked_pure(code: KernelCode) -> Iterator[Obstacle]:
     for op in code.having(Effect.WRITES):
         if ttir.is_true(op, "pure"):
             cause = "writes memory but is marked pure, so Triton may move it out of a loop"

@@ -23,143 +23,121 @@ __all__ = ["CompileOptions", "Lowered", "lower"]
 
 
 @isolated
-def lower(text: str, compile_options: CompileOptions) -> Lowered:
-    """Lower a module of Triton IR in generic form."""
-    frontend = TritonFrontend(
-        compile_options.threads // compile_options.target.warp_size,
-        compile_options.blocks,
-        compile_options.saves_registers,
-    )
+def lower(text: str, options: CompileOptions) -> Lowered:
+    """Lower a module of Triton IR, which is given as text in generic form."""
+    warps = options.threads // options.target.warp_size
+    frontend = TritonFrontend(warps, options.blocks, options.saves_registers)
     try:
         with reporting(), frontend.wording():
             module = ttir.parse(text)
-            inspection = inspect_kernel(module.operation, compile_options)
+            inspection = inspect_kernel(module.operation, options)
             if inspection.plain_reason and inspection.is_unedited:
                 return Lowered(plain_reason=inspection.plain_reason)
-            return _in_best_form(
-                _draft(inspection, frontend, compile_options), inspection, compile_options
-            )
+            return _in_best_form(_draft(inspection, frontend, options), inspection, options)
     except splitting.StaysWholeError as reason:
-        whole = replace(compile_options, loop=compile_options.loop._replace(split=False))
+        whole = replace(options, loop=options.loop._replace(split=False))
         return replace(lower(text, whole), whole_reason=str(reason))
     except DiagnosticError as error:
         sources = {it.file: "".join(linecache.getlines(it.file)) for it in error.diagnostics}
         raise DiagnosticError(error.diagnostics, sources) from None
 
 
-def _draft(
-    inspection: Inspection, frontend: TritonFrontend, compile_options: CompileOptions
-) -> Draft:
+def _draft(inspection: Inspection, frontend: TritonFrontend, options: CompileOptions) -> Draft:
+    """Give the kernel its `clc.persistent_loop`, and analyse it."""
     kernel: Operation = inspection.kernel
     helpers = [op for op in children(kernel.parent) if op.name == ttir.FUNC and op != kernel]
-    # `launch_pdl` only lets a kernel start early. It promises no wait and no signal.
-    raise_kernel(
-        kernel, helpers, inspection.options._replace(dependent_launch=False), inspection.set_up
-    )
-    # A program of several blocks has one place in Triton's grid, so the machine sees to those.
-    early = compile_options.loop.dependent_launch
+    # Triton's `launch_pdl` only lets a kernel start early. It adds no wait and no signal.
+    loop = inspection.options._replace(dependent_launch=False)
+    raise_kernel(kernel, helpers, loop, inspection.set_up)
+    # A cluster has a single index in Triton's grid, so `TritonMachine` handles its blocks.
+    early = options.loop.dependent_launch
     form = Form(
-        compile_options.target,
-        block=[compile_options.threads],
-        cluster=[1],
-        may_start_early=early,
-        wrap=False,
+        options.target, block=[options.threads], cluster=[1], may_start_early=early, wrap=False
     )
     draft = prepare(kernel, frontend, form)
-    splitting.check_joins(kernel, compile_options.blocks, inspection.derives_split)
+    splitting.check_joins(kernel, options.blocks, inspection.derives_split)
     return draft
 
 
-def _in_best_form(draft: Draft, inspection: Inspection, compile_options: CompileOptions) -> Lowered:
-    if overlap := specializing.arrange(draft, compile_options.blocks):
-        return _overlapped(draft, inspection, compile_options, overlap)
-    flattens = inspection.options.even_tiles and not ttir.is_gluon(draft.op)
+def _in_best_form(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+    if overlap := specializing.plan_overlap(draft, options.blocks):
+        return _overlapped(draft, inspection, options, overlap)
+    loop = inspection.options
+    flattens = loop.even_tiles and not ttir.is_gluon(draft.op)
     if flattens and not flattening.is_safe(draft.kernel):
         draft = draft.with_options(even_tiles=False)
-    options = inspection.options
-    wants_loop = options.strategy != AUTO or options.max_workers or draft.kernel.options.even_tiles
+    wants_loop = loop.strategy != AUTO or loop.max_workers or draft.kernel.options.even_tiles
     may_choose = inspection.may_stay_grid and not (wants_loop or inspection.plain_reason)
-    if may_choose and compile_options.chooses_at_launch:
-        draft.choice(PLAIN_GRID.name)  # It refuses what the chip cannot honour.
-        return _ordered_late(draft, inspection, compile_options) or _as_grid(
-            draft, inspection, compile_options
-        )
-    late = _ordered_late if draft.choice().strategy == PLAIN_GRID else _wrapped_late
-    return late(draft, inspection, compile_options) or _around_loop(
-        draft, inspection, compile_options
-    )
+    if may_choose and options.chooses_at_launch:
+        draft.choice(PLAIN_GRID.name)  # This raises for options that the chip cannot honour.
+        return _ordered_late(draft, inspection, options) or _as_grid(draft, inspection, options)
+    if draft.choice().strategy == PLAIN_GRID:
+        late = _ordered_late(draft, inspection, options)
+    else:
+        late = _wrapped_late(draft, inspection, options)
+    return late or _wrapped_early(draft, inspection, options)
 
 
 def _overlapped(
-    draft: Draft,
-    inspection: Inspection,
-    compile_options: CompileOptions,
-    overlap: specializing.Overlap,
+    draft: Draft, inspection: Inspection, options: CompileOptions, overlap: specializing.Overlap
 ) -> Lowered:
-    _check_same_bits(inspection, compile_options)
+    """Emit a loop that Triton can divide among specialized warps."""
+    _check_same_bits(inspection, options)
     if overlap.run_marks is not None:
-        return emit(draft, compile_options, AUTO, overlap)
-    one_tile = emit(draft, compile_options, PLAIN_GRID.name, overlap)
-    return replace(one_tile, strategy="clc", takes_their_clc=True)
+        return emit(draft, options, AUTO, overlap)
+    one_tile = emit(draft, options, PLAIN_GRID.name, overlap)
+    return replace(one_tile, strategy="clc", uses_triton_clc=True)
 
 
-def _ordered_late(
-    draft: Draft, inspection: Inspection, compile_options: CompileOptions
-) -> Lowered | None:
-    """Put the finished PTX into the plan's template, if the plan only reorders a plain grid."""
+def _ordered_late(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered | None:
+    """Splice the finished PTX into a plan's template. None unless the plan only reorders tiles."""
     kernel = draft.kernel
-    if not (inspection.may_order_late and kernel.wants_plan) or any(
-        it.split for it in kernel.pieces
-    ):
+    only_reorders = kernel.wants_plan and not any(it.split for it in kernel.pieces)
+    if not (inspection.may_order_late and only_reorders):
         return None
-    if compile_options.is_template:
-        return emit(draft, compile_options, PLAIN_GRID.name)
+    if options.is_template:
+        return emit(draft, options, PLAIN_GRID.name)
     if inspection.is_unedited:
         return Lowered(is_spliced=True)
-    tile = emit(
-        draft.with_options(order=GRID_ORDER, swizzle=None), compile_options, PLAIN_GRID.name
-    )
+    tile = emit(draft.with_options(order=GRID_ORDER, swizzle=None), options, PLAIN_GRID.name)
     return replace(tile, is_spliced=True)
 
 
-def _as_grid(draft: Draft, inspection: Inspection, compile_options: CompileOptions) -> Lowered:
-    """The first form of a kernel whose launches choose."""
+def _as_grid(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+    """Keep a plain grid, with the traits that its launches need to choose another form."""
     traits = traits_of(draft)
-    is_as_written = inspection.is_unedited and not (
-        draft.kernel.wants_plan or inspection.options.swizzle
-    )
-    grid = Lowered() if is_as_written else emit(draft, compile_options, PLAIN_GRID.name)
-    return grid if grid.plan or compile_options.is_instrumented else replace(grid, traits=traits)
+    moves_tiles = draft.kernel.wants_plan or inspection.options.swizzle
+    if inspection.is_unedited and not moves_tiles:
+        grid = Lowered()
+    else:
+        grid = emit(draft, options, PLAIN_GRID.name)
+    return grid if grid.plan or options.is_instrumented else replace(grid, traits=traits)
 
 
-def _wrapped_late(
-    draft: Draft, inspection: Inspection, compile_options: CompileOptions
-) -> Lowered | None:
-    """Its finished PTX goes into the template of a loop."""
-    strategy, options, _ = draft.choice()
-    if not inspection.may_wrap_late or options.even_tiles or draft.kernel.wants_plan:
+def _wrapped_late(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered | None:
+    """Splice the finished PTX into a loop's template. None if Triton should see the loop."""
+    strategy, loop, _ = draft.choice()
+    if not inspection.may_wrap_late or loop.even_tiles or draft.kernel.wants_plan:
         return None
     traits = traits_of(draft)
-    # Such a block has registers to spare, and gains by what Triton hoists out of its loop.
-    if (
-        traits.is_launch_bound
-        and compile_options.threads == compile_options.target.warp_size
-        and inspection.is_exact
-    ):
+    # A tiny tile of one warp has registers to spare, and gains from Triton's hoisting.
+    is_one_warp = options.threads == options.target.warp_size
+    if traits.is_launch_bound and is_one_warp and inspection.is_exact:
         return None
     costs = CostHints(traits.are_uneven, are_tiny=False, crowd_registers=True)
-    loop = options._replace(strategy=strategy.name, order=AUTO, split=None), costs
-    return Lowered(strategy=strategy.name, is_spliced=True, loop=loop)
+    loop = loop._replace(strategy=strategy.name, order=AUTO, split=None)
+    return Lowered(strategy=strategy.name, is_spliced=True, loop=(loop, costs))
 
 
-def _around_loop(draft: Draft, inspection: Inspection, compile_options: CompileOptions) -> Lowered:
-    _check_same_bits(inspection, compile_options)
-    lowered = emit(draft, compile_options, AUTO)
+def _wrapped_early(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+    """Emit the loop in Triton's IR, so that all of Triton's passes see it."""
+    _check_same_bits(inspection, options)
+    lowered = emit(draft, options, AUTO)
     return replace(lowered, plain_reason=inspection.plain_reason or lowered.plain_reason)
 
 
-def _check_same_bits(inspection: Inspection, compile_options: CompileOptions) -> None:
-    if compile_options.is_candidate and not inspection.is_exact:
+def _check_same_bits(inspection: Inspection, options: CompileOptions) -> None:
+    if options.is_candidate and not inspection.is_exact:
         raise CompileError(
             "Triton would have to compile the kernel anew, which could change the bits"
         )

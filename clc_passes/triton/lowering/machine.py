@@ -12,7 +12,7 @@ from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
 from ...ir.symbols import address_of
 from ...ir.traversal import descendants
-from ..version import triton_release
+from ..version import triton_features
 from . import partitions, ttir
 from .library import STATE_SYMBOL, Library
 
@@ -32,7 +32,7 @@ class TritonMachine(Machine):
             target = dataclasses.replace(target, suffix="a")
         super().__init__(kernel, target)
         self.cluster_blocks = blocks
-        self._has_ring = target.has_clusters and bool(
+        self._has_slot_ring = target.has_clusters and bool(
             blocks > 1 or partitions.specializations(kernel)
         )
         self._worker_warps: int | None = None
@@ -96,19 +96,19 @@ class TritonMachine(Machine):
             return
         if scope == Scope.CLUSTER:
             self._in_all_warps("cluster_barrier", lambda: self._vendor.barrier(scope))
-        elif triton_release() == (3, 6):
-            self.builder.op(ttir.opaque("gpu.barrier"))
-        else:
+        elif triton_features().has_ttg_barrier:
             self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
+        else:
+            self.builder.op(ttir.opaque("gpu.barrier"))
 
     def role_barrier(self, warps: range) -> None:
         self.barrier(Scope.BLOCK)
 
     def wait_for_cluster_start(self) -> None:
         roles = partitions.holder_of_roles(self.kernel)
-        if roles is None or triton_release() < (3, 9):
+        if roles is None or not triton_features().shares_cluster_barrier:
             self._in_all_warps("start", self._vendor.wait_for_cluster_start)
-        else:  # There, Triton lets it serve for the author's mbarriers too.
+        else:
             Builder.before(roles).op(ttir.opaque("ttng.cluster_barrier"), relaxed="true")
 
     def _in_all_warps(self, name: str, build: Callable[[], None]) -> None:
@@ -132,7 +132,7 @@ class TritonMachine(Machine):
         if all(op.name.startswith(_NATIVE) for op in ops):
             builder.move_here([op.operation for op in block.operations])
         else:
-            if self._has_ring and any(op.name == "scf.if" for op in ops):
+            if self._has_slot_ring and any(op.name == "scf.if" for op in ops):
                 # Or LLVM makes one lane's branch the loop's back edge. ptxas then takes the whole
                 # tile for divergent, and keeps its addresses out of the uniform registers.
                 with builder.at(block):

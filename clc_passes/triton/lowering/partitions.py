@@ -1,6 +1,7 @@
 """Gluon's `warp_specialize`: a default partition, and workers that see only its operands."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 from ...analysis.code import KernelCode
@@ -11,7 +12,7 @@ from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import ancestors, attribute, children, defining_op, descendants, replace_op
-from ..version import triton_release
+from ..version import triton_features
 from . import ttir
 
 SPECIALIZE = ttir.opaque("ttg.warp_specialize")
@@ -19,7 +20,7 @@ _WORKERS = ttir.opaque("ttg.warp_specialize.partitions")
 _WARPS = "partitionNumWarps"
 _PROPERTIES = (_WARPS, "requestedRegisters")
 _GROUP_WARPS = 4
-_CHEAP = ("arith.constant", ttir.opaque("arith.constant"), *ttir.GRID_READS)
+_COPIED_INTO_PARTITIONS = ("arith.constant", ttir.opaque("arith.constant"), *ttir.GRID_READS)
 
 
 def specializations(kernel: Operation) -> list[Operation]:
@@ -89,7 +90,7 @@ def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operati
     return sorted(loops, key=rank)
 
 
-def open_up(kernel: Operation) -> None:
+def inline_captures(kernel: Operation) -> None:
     """Let the workers use the kernel's values directly, so that the analyses can follow those."""
     for specialize in specializations(kernel):
         holder = _operand_holder(specialize)
@@ -100,15 +101,15 @@ def open_up(kernel: Operation) -> None:
         _set_operands(holder, [])
 
 
-def isolate(kernel: Operation) -> None:
-    """Undo `open_up`, for all that the workers use by now."""
+def restore_captures(kernel: Operation) -> None:
+    """Undo `inline_captures`, for all that the workers use by now."""
     for specialize in specializations(kernel):
         blocks, captured = _worker_blocks(specialize), dict[Value, list[Value]]()
         for place, block in enumerate(blocks):
             copies: dict[Value, Value] = {}
             for op, index, value in _outside_uses(block):
                 source = defining_op(value)
-                if source is not None and source.name in _CHEAP:
+                if source is not None and source.name in _COPIED_INTO_PARTITIONS:
                     if value not in copies:
                         start = Builder.before(op).ir.InsertionPoint.at_block_begin(block)
                         copies[value] = unwrapped(source.clone(start).results)[0]
@@ -124,7 +125,8 @@ def isolate(kernel: Operation) -> None:
 def in_all_warps(kernel: Operation, builder: Builder, emit: Callable[[], None]) -> None:
     """Outside `warp_specialize` the workers are parked, and so are the warps that pad them."""
     counts = [sum(op.attributes[_WARPS]) for op in specializations(kernel)]
-    if not (groups := -(-max(counts, default=0) // _GROUP_WARPS)):
+    groups = math.ceil(max(counts, default=0) / _GROUP_WARPS)
+    if groups == 0:
         emit()
         return
     warps = f"array<i32: {', '.join([str(_GROUP_WARPS)] * groups)}>"
@@ -149,7 +151,7 @@ def _worker_blocks(specialize: Operation) -> list[Block]:
 
 
 def _operand_holder(specialize: Operation) -> Operation:
-    return specialize if triton_release() == (3, 6) else _workers(specialize)
+    return _workers(specialize) if triton_features().partitions_op_has_operands else specialize
 
 
 def _outside_uses(partition: Block) -> list[tuple[Operation, int, Value]]:

@@ -14,7 +14,7 @@ from . import ttir
 _POINTER = re.compile(r"!tt\.ptr<(\w+|!tt\.ptr<\w+>)>")
 _NUMBER = re.compile(r"i\d+|f32|f64|index")
 _SAME_ADDRESS = ("tt.ptr_to_int", "tt.int_to_ptr", "tt.bitcast")
-_IN_SLICES = (
+_COPYABLE_OPS = (
     *("arith.", "scf.", "math.abs", "math.floor", "math.ceil"),
     *("tt.addptr", "tt.load", "ub.poison", "llvm.intr.assume"),
 )
@@ -31,7 +31,7 @@ class TritonLanguage(Language):
         are_scalars = all(_NUMBER.fullmatch(it) or _POINTER.fullmatch(it) for it in types)
         if own_name(op) == "tt.bitcast":
             return all(map(_POINTER.fullmatch, types))
-        is_known = own_name(op).startswith(_IN_SLICES + _SAME_ADDRESS) or bool(grid_id(op))
+        is_known = own_name(op).startswith(_COPYABLE_OPS + _SAME_ADDRESS) or bool(grid_id(op))
         return are_scalars and is_known
 
     def slice_input(self, parameter: Value) -> Expr:

@@ -18,8 +18,7 @@ def written_pointers(text: str) -> list[bool]:
     module = ttir.parse(text)
     kernel = next(op for op in module.body if op.operation.name == ttir.FUNC)
     parameters = kernel.regions[0].blocks[0].arguments
-    addresses = [it for it in parameters if str(it.type).startswith(("!tt.ptr", "!tt.tensordesc"))]
-    return [_may_be_written(it) for it in addresses]
+    return [_may_be_written(it) for it in parameters if ttir.is_pointer_or_descriptor(it)]
 
 
 def _may_be_written(pointer: Any) -> bool:

@@ -14,13 +14,13 @@ from ...ir.traversal import (
 )
 from . import callees, early_return, partitions, ttir
 
-_FORM = "`for _ in range(tiles()):`"
+_LOOP_SPELLING = "`for _ in range(tiles()):`"
 _SECOND_LOOP = "tiles are handed out once, but this is a second loop over them; merge them"
 _NOT_ONCE = (
     "every worker must enter the loop over tiles() exactly once, but it is inside a loop "
     "or an `if`, or after a `return`; move that into the loop's body"
 )
-_SIGNED_GE = "5"
+_SIGNED_GREATER_OR_EQUAL = "5"
 
 
 def raise_kernel(
@@ -93,11 +93,13 @@ def _replace_for(start: Block, markers: list[Operation], options: LoopOptions) -
 
 def _check_is_tile_loop(op: Operation, marker: Operation) -> None:
     if op.name != ttir.FOR or not counts_up_to(op, marker.result):
-        raise ttir.refusal(op, f"tiles() is not a number that a kernel can use; write {_FORM}")
+        raise ttir.refusal(
+            op, f"tiles() is not a number that a kernel can use; write {_LOOP_SPELLING}"
+        )
     if attribute_names(op):
         raise ttir.refusal(
             op,
-            f"the loop over tiles() takes no options of tl.range; write {_FORM}, "
+            f"the loop over tiles() takes no options of tl.range; write {_LOOP_SPELLING}, "
             "and give flatten=True to @persistent if you want it",
         )
 
@@ -125,8 +127,10 @@ def _read_register(builder: Builder, name: str, axis: int) -> Value:
     """Read an id or a size. The lowering replaces it, so NVIDIA's spelling does for AMD too."""
     value = register(builder, name, axis)
     # Triton knows this much of its own ops, and picks cheaper divisions and loads by it.
-    natural = builder.expr("arith.cmpi", [value, builder.const(0)], "i1", predicate=_SIGNED_GE)
-    builder.op(ttir.ASSUME, [natural], op_bundle_sizes="array<i32>")
+    is_not_negative = builder.expr(
+        "arith.cmpi", [value, builder.const(0)], "i1", predicate=_SIGNED_GREATER_OR_EQUAL
+    )
+    builder.op(ttir.ASSUME, [is_not_negative], op_bundle_sizes="array<i32>")
     return value.value
 
 

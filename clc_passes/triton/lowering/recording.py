@@ -3,7 +3,7 @@
 from ...compiler.isolation import isolated
 from ...frontend import RECORD_FIELDS
 from ...ir.bindings import Operation
-from ...ir.builder import Builder, Expr, Exprs
+from ...ir.builder import Builder, Expr
 from ...ir.traversal import descendants, terminator, users
 from . import ttir
 from .raising import is_marker
@@ -27,7 +27,7 @@ def with_recording(text: str, address: int) -> str:
     loops = [user for op in filter(is_marker, descendants(kernel)) for user in users(op.result)]
     for body in (it.regions[0].blocks for it in loops or [kernel]):
         first = Builder.at_start(body[0], kernel.location)
-        start = _assembly(first, "mov.u64 $0, %globaltimer;", [])
+        start = ttir.inline_assembly(first, "mov.u64 $0, %globaltimer;", [], "i64")
         for end in map(terminator, body):
             if not len(end.successors):
                 _record(end, address, start)
@@ -41,16 +41,4 @@ def _record(end: Operation, address: int, start: Expr) -> None:
         for name in ttir.GRID_READS
     )
     record = (x + width * (y + height * z)).to("i64") * _RECORD_BYTES + address
-    _assembly(builder, _RECORD, [record, start])
-
-
-def _assembly(builder: Builder, text: str, operands: Exprs) -> Expr:
-    return builder.expr(
-        ttir.opaque("tt.elementwise_inline_asm"),
-        operands,
-        "i64",
-        asm_string=builder.string(text),
-        constraints=builder.string("=l" + ",l" * len(operands)),
-        pure="false",
-        packed_element="1 : i32",
-    )
+    ttir.inline_assembly(builder, _RECORD, [record, start], "i64")

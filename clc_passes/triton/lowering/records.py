@@ -30,7 +30,7 @@ class Lowered:
     plan: Plan | None = None
     watched_pairs: tuple[tuple[int, int], ...] = ()
     """Tensors that must not overlap for the plan to be used, by their order among the tensors."""
-    takes_their_clc: bool = False
+    uses_triton_clc: bool = False
     """Whether `ttir` is one tile, for Triton's `clc=True` to put in a loop."""
 
 

@@ -16,7 +16,7 @@ _EXACT = (
 )
 
 
-def rounds_one_way(code: KernelCode) -> bool:
+def has_fixed_rounding(code: KernelCode) -> bool:
     """Sums alone do, and so do products alone. Together they may be fused, and the order of a
     reduction follows its layout."""
     names = {

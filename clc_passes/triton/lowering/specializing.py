@@ -18,7 +18,7 @@ from ...hardware.targets import Target
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
 from ...ir.traversal import descendants, ops_of, own_name, replace_op, users
-from ..version import triton_release
+from ..version import triton_features
 from . import flattening, ttir
 
 STRIDE = "static"
@@ -43,33 +43,33 @@ def needs_stride(code: KernelCode, target: Target) -> bool:
     return target.sm == 90 and bool(specialized_loops(code))
 
 
-def arrange(draft: Draft, blocks: int) -> Overlap | None:
+def plan_overlap(draft: Draft, blocks: int) -> Overlap | None:
     """None if the tiles stay apart."""
     kernel, target = draft.kernel, draft.form.target
     if needs_stride(kernel.code, target):
-        return _by_whole_kernel(kernel) if kernel.options.strategy == STRIDE else None
+        return _overlap_whole_kernel(kernel) if kernel.options.strategy == STRIDE else None
     inner = _main_loop(kernel) if target.has_tensor_memory and blocks == 1 else None
     if inner is None or kernel.verdict.wait or next(flattening.hazards(kernel), None):
         return None
     strategy, options, _ = draft.choice()
     is_asked = ttir.WARP_SPECIALIZE in inner.attributes
-    if strategy.name == "clc" and (is_asked or options.even_tiles) and _suits_their_clc(kernel):
+    if strategy.name == "clc" and (is_asked or options.even_tiles) and _suits_triton_clc(kernel):
         return Overlap({"even_tiles": False}, None, lambda: _mark(inner))
     if is_asked and (strategy.name == STRIDE or (strategy.name == "atomic" and options.even_tiles)):
-        return _by_runs(kernel, inner)
+        return _overlap_within_runs(kernel, inner)
     return None
 
 
-def _by_whole_kernel(kernel: PersistentKernel) -> Overlap:
+def _overlap_whole_kernel(kernel: PersistentKernel) -> Overlap:
     for op, cause in flattening.hazards(kernel):
         cause = f"keeps Triton from specializing warps across tiles: it cannot overlap {cause}"
         raise Obstacle(op, cause, "change it, or remove warp_specialize=True").error()
     return Overlap({"even_tiles": True}, {}, lambda: _branches_to_selects(kernel.op))
 
 
-def _by_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
+def _overlap_within_runs(kernel: PersistentKernel, inner: Operation) -> Overlap | None:
     marks = {ttir.WARP_SPECIALIZE: "unit"}
-    if triton_release() < (3, 9):  # It splits only a loop that it has fused.
+    if not triton_features().specializes_unfused_loops:
         if depends_on_tile(kernel.dependence.trace(Walk(), unwrapped(inner.operands)[:3])):
             return None
         marks[ttir.FLATTEN] = "unit"
@@ -108,12 +108,12 @@ def _main_loop(kernel: PersistentKernel) -> Operation | None:
     return loops[0] if multiplies and "tt.load" not in names else None
 
 
-def _suits_their_clc(kernel: PersistentKernel) -> bool:
+def _suits_triton_clc(kernel: PersistentKernel) -> bool:
     """It repeats the whole kernel and claims early, so a worker can keep nothing of its own."""
     carried = unwrapped(kernel.issuer.loop.regions[0].blocks[0].arguments)[_TILE_ARGUMENTS:]
     is_only_counted = len(carried) <= 1 and all(len(users(it)) == 1 for it in carried)
     return (
-        triton_release() >= (3, 9)
+        triton_features().has_clc_option
         and is_only_counted
         and kernel.tile_count is None
         and kernel.options.claim != "late"

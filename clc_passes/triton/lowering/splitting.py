@@ -32,19 +32,21 @@ def check_may_derive(ops: list[Operation], verdict: Verdict) -> None:
     """Of a kernel that has yet to get its loop."""
     for op in ops:
         if ttir.WARP_SPECIALIZE in op.attributes or op.name == ttir.opaque("ttg.warp_specialize"):
-            raise whole(CannotCutError(op, "this specializes warps", "call `split_range` yourself"))
+            raise stays_whole_error(
+                CannotCutError(op, "this specializes warps", "call `split_range` yourself")
+            )
     if (cause := verdict.against_auto) and Effect.SIGNALS not in effects_of(cause.op):
-        raise whole(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
+        raise stays_whole_error(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
 
 
 def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
     for join in (op for op in descendants(kernel) if op.name == JOIN_PIECES.name):
         if cause := join_in_cluster(kernel, join, blocks):
             refusal = CannotCutError(join, cause)
-            raise whole(refusal) if is_derived else refusal
+            raise stays_whole_error(refusal) if is_derived else refusal
 
 
-def whole(refusal: OpError) -> StaysWholeError:
+def stays_whole_error(refusal: OpError) -> StaysWholeError:
     file, line = place_of(outside(refusal.location, ttir.LIBRARY_FOLDERS)) or ("<unknown>", 0)
     return StaysWholeError(f"{file}:{line}: {refusal.message}")
 

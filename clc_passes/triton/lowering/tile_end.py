@@ -23,8 +23,10 @@ def finish_tile(kernel: Operation, blocks: int) -> None:
     names = set(map(own_name, descendants(kernel)))
     ends = [op for op in children(kernel) if own_name(op) == "tt.return"]
     barriers = []
-    is_authors = blocks > 1 or any(it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names)
-    if len(ends) == 1 and not is_authors:
+    author_invalidates = blocks > 1 or any(
+        it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names
+    )
+    if len(ends) == 1 and not author_invalidates:
         inits = (op for op in children(kernel) if own_name(op) == _INIT)
         barriers = [unwrapped(op.operands)[0] for op in inits if op.block == ends[0].block]
     for end in ends:

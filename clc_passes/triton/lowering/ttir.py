@@ -39,7 +39,7 @@ TILES_SYMBOL = "__clc_tiles"
 TILE_COUNT_SYMBOL = "__clc_tile_count"
 WORKER_ID_SYMBOL = "__clc_worker_id"
 PLACEHOLDER = "// clc tile:"
-STAND_IN = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
+PLACEHOLDER_ASSEMBLY = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
 """Assembly that marks a tile's place in a template. It takes the tile and the grid's sizes."""
 MARKER_PREFIX = '"__clc_'
 """Our builtins are calls of these functions, which do not exist."""
@@ -58,13 +58,13 @@ def is_true(op: Operation, name: str) -> bool:
 
 
 @functools.cache
-def _stand_for_dialect() -> None:
+def _stop_dialect_search() -> None:
     """The bindings try to import a dialect's module at each op, until they find one: this one."""
     UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
 
 
 def parse(text: str) -> Module:
-    _stand_for_dialect()
+    _stop_dialect_search()
     prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", _without_aliases(text), flags=re.M)
     context = new_context()
     context.get_dialect_descriptor("math")  # Loads it, for a plan's slices.
@@ -102,6 +102,10 @@ def _visibility(function: Operation) -> str:
     return getattr(attribute(function, "sym_visibility"), "value", "public")
 
 
+def is_pointer_or_descriptor(value: Value) -> bool:
+    return str(value.type).startswith(("!tt.ptr", "!tt.tensordesc", "!ttng.tensordesc"))
+
+
 def constant(value: Value) -> int | None:
     op = defining_op(value)
     if op is None or op.name != opaque("arith.constant"):
@@ -135,13 +139,22 @@ def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:
     )
 
 
-def stand_in(tile: Exprs, grid: Exprs) -> None:
-    builder = tile[0].builder
-    builder.op(
-        opaque("tt.elementwise_inline_asm"), [*tile, *grid], ["i32"],
-        asm_string=builder.string(STAND_IN), constraints=builder.string("=r,r,r,r,r,r,r"),
-        pure="false", packed_element="1 : i32",
-    )  # fmt: skip
+def inline_assembly(builder: Builder, text: str, operands: Exprs, type_: str) -> Expr:
+    """Emit assembly with side effects. Its operands and its result are all i32 or all i64."""
+    register = {"i32": "r", "i64": "l"}[type_]
+    return builder.expr(
+        opaque("tt.elementwise_inline_asm"),
+        operands,
+        type_,
+        asm_string=builder.string(text),
+        constraints=builder.string(f"={register}" + f",{register}" * len(operands)),
+        pure="false",
+        packed_element="1 : i32",
+    )
+
+
+def emit_placeholder(tile: Exprs, grid: Exprs) -> None:
+    inline_assembly(tile[0].builder, PLACEHOLDER_ASSEMBLY, [*tile, *grid], "i32")
 
 
 def refusal(op: Operation, message: str) -> DiagnosticError:

@@ -12,7 +12,7 @@ _LEAST_GAIN, _LEAST_GAIN_OF_SPLIT = 0.02, 0.05
 """Of the kernel's time. A split changes the bits, so it must gain more."""
 _LEAST_SHARE = 0.005
 """Of the program's time."""
-_WORSE_BITS = (SAME, VARY, CLOSE, DIFFERENT)
+_BEST_TO_WORST = (SAME, VARY, CLOSE, DIFFERENT)
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _row(kernel: Findings, microseconds: float, total: float) -> KernelRow:
         saving = kernel.saving(name, microseconds)
         bits = (it.bits[name] for it in kernel.samples if name in it.bits)
         speed = microseconds / (microseconds - saving) if microseconds else 1.0
-        forms[name] = FormResult(speed, max(bits, key=_WORSE_BITS.index))
+        forms[name] = FormResult(speed, max(bits, key=_BEST_TO_WORST.index))
     options, saving = _advice(kernel, forms, microseconds, total)
     notes = kernel.notes if options is None else []
     if options is None and kernel.is_enabled:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..internals.candidates import cause_of
 from ..internals.template import OwnFunction
+from ..warning import cause_of
 
 
 def clc_pause():  # type: ignore[no-untyped-def]

@@ -18,20 +18,21 @@ from ..comparing.table import DIFFERENT, SAME
 from ..comparing.timing import ColdCache, median_microseconds
 from ..internals import autotuning, backend
 from ..internals.aliasing import tensors_of
-from ..internals.candidates import Analysis, cause_of
-from ..internals.launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from ..internals.candidates import Analysis
+from ..internals.ir_text import inlined_text
+from ..internals.launch_compile import LAUNCH_REQUEST, compile_for_launch, launch_options
 from ..internals.occupancy import multiprocessors, resident_programs
 from ..internals.options_key import EVERY_KERNEL, LaunchPolicy, changed
-from ..internals.stages import inlined_text
 from ..lowering.pointers import written_pointers
+from ..warning import cause_of
 
 PLAIN, SPLIT, VARY = "plain", "split", "vary"
 
 _ROUNDS = 11
 _SMALL_BYTES = 2**24
-_MEMORY_FOR_A_BYTE = 8
+_MEMORY_PER_OUTPUT_BYTE = 8
 """A copy, two outputs, and the floats in which those are compared."""
-_ESCAPES = {
+_UNSAFE_TO_REPEAT = {
     r"tt\.int_to_ptr|!tt\.ptr<!tt\.ptr": "it computes addresses, so its outputs cannot be copied",
     r'asm_string = "(?:[^"]|\\")*?\b(?:st|atom|red|cp)\.': "its assembly writes memory",
     r"tt\.print": "it prints",
@@ -59,7 +60,7 @@ class Sample:
 class ProfiledKernel:
     def __init__(self, source: Any, target: Any, options: dict[str, Any]) -> None:
         policy = LaunchPolicy(EVERY_KERNEL, remembers=False)
-        self._options = options | launch_options(LoopOptions(), OF_LAUNCH, policy)
+        self._options = options | launch_options(LoopOptions(), LAUNCH_REQUEST, policy)
         self.plain = compile_for_launch(source, target, self._options)
         self._module = functools.partial(
             backend.first_module, source, target, options, self.plain.asm.get("source")
@@ -86,7 +87,7 @@ class ProfiledKernel:
         """Those that `enable` could give such a grid. This loads nothing, so a capture may ask."""
         is_large = multiprocessors(driver.active.get_current_device()) < tiles <= MAX_TILES
         exact = self.plain.candidates.names(tiles) if is_large else []
-        return exact + [SPLIT] * (tiles > 0 and not self.whole_reason)
+        return [*exact, SPLIT] if tiles > 0 and not self.whole_reason else exact
 
     def why_plain(self, grid: Dim3) -> str:
         """For a grid on which it has no form that keeps its bits."""
@@ -123,13 +124,16 @@ class ProfiledKernel:
 
         def prepare() -> None:
             copies.restore()
-            cool()
+            flush_cache()
 
         judge = Judge(copies, outputs(PLAIN), launches[PLAIN])
-        bits = {form: judge(outputs(form)).word for form in launches}
-        if (own := bits.pop(PLAIN)) != SAME:
-            bits = {k: it if it == DIFFERENT != own else VARY for k, it in bits.items()}
-        cool = ColdCache()
+        bits = {form: judge(outputs(form)).verdict for form in launches}
+        rerun = bits.pop(PLAIN)
+        if rerun != SAME:  # Two plain runs differ, so only a larger difference counts.
+            for form, verdict in bits.items():
+                is_worse = verdict == DIFFERENT and rerun != DIFFERENT
+                bits[form] = DIFFERENT if is_worse else VARY
+        flush_cache = ColdCache()
         times = median_microseconds(launches, prepare, _ROUNDS)
         return Sample(times, bits, self._automatic(times, is_captured), refused=refused)
 
@@ -176,7 +180,7 @@ class ProfiledKernel:
         return written_pointers(self._text)
 
     def _written_storages(self, arguments: Sequence[Any]) -> set[int]:
-        for pattern, cause in _ESCAPES.items():
+        for pattern, cause in _UNSAFE_TO_REPEAT.items():
             if re.search(pattern, self._text):
                 raise CannotMeasureError(cause)
         sizes = {}
@@ -187,6 +191,6 @@ class ProfiledKernel:
                 sizes[storage_key(found[0])] = found[0].untyped_storage().nbytes()
         cuda = torch.cuda
         free = cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated()
-        if sum(sizes.values()) * _MEMORY_FOR_A_BYTE > free:
+        if sum(sizes.values()) * _MEMORY_PER_OUTPUT_BYTE > free:
             raise CannotMeasureError("the GPU has no room for copies of its outputs")
         return set(sizes)

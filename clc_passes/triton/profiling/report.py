@@ -126,7 +126,9 @@ def _shortened(name: str) -> str:
 
 def _bits(row: KernelRow) -> str:
     changed = [f"{name} {it.bits}" for name, it in row.forms.items() if it.bits != SAME]
-    return ", ".join(changed) or SAME * bool(row.forms)
+    if changed:
+        return ", ".join(changed)
+    return SAME if row.forms else ""
 
 
 def _without_folder(reason: str) -> str:

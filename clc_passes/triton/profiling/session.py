@@ -12,8 +12,8 @@ import torch
 
 from ...hardware.limits import Dim3
 from ..internals import streams
-from ..internals.candidates import cause_of
-from ..internals.chooser import integers_of, magnitudes_of
+from ..internals.shapes import integers_of, magnitudes_of
+from ..warning import cause_of
 from .findings import Findings
 from .gpu_time import GpuTime
 from .profiled_kernel import SPLIT, ProfiledKernel, Sample
@@ -36,7 +36,7 @@ class _Shape:
 
     def is_due(self) -> bool:
         """The data may change, so such a kernel is measured again whenever its count doubles."""
-        has_doubled = self.rounds & (self.rounds - 1) == 0
+        has_doubled = self.rounds.bit_count() == 1
         return self.has_forms and (self.rounds == 1 or (has_doubled and self.profiled.follows_data))
 
 
@@ -86,7 +86,7 @@ class ProfileSession:
             self._thread.is_busy = before
 
     @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
+    def uncounted(self) -> Iterator[None]:
         """Neither the launches nor the GPU's time count meanwhile."""
         with self.busy(), contextlib.ExitStack() as stack:
             if self._capture is None:
@@ -162,7 +162,7 @@ class ProfileSession:
         if shape.is_due():
             if shape.latest is None:
                 self._show_progress(f"measuring {shape.findings.name} on a grid of {shape.grid}")
-            with self.aside(), self._noting_faults(shape):
+            with self.uncounted(), self._noting_faults(shape):
                 is_captured = shape.launches_in_graph > 0
                 shape.latest = shape.profiled.sample(shape.grid, arguments(), is_captured)
                 if shape.latest is None:

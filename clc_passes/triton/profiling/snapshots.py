@@ -22,7 +22,7 @@ _BUDGET_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class _Placed:
+class _TensorLocation:
     """A tensor's layout, and where its storage can be found."""
 
     address: int
@@ -51,10 +51,10 @@ class Snapshots:
             if (key := storage_key(tensor)) not in addresses:
                 addresses[key] = self._keep(tensor, stream)
 
-        def placed(tensor: Any) -> _Placed:
+        def placed(tensor: Any) -> _TensorLocation:
             layout = tensor.storage_offset(), tensor.shape, tensor.stride()
             size = tensor.untyped_storage().nbytes()
-            return _Placed(
+            return _TensorLocation(
                 addresses[storage_key(tensor)], size, tensor.device, tensor.dtype, layout
             )
 
@@ -80,4 +80,4 @@ def _holds_no_indices(tensor: Any) -> bool:
 
 def restored(snapshot: tuple[Any, ...]) -> tuple[Any, ...]:
     """The arguments of the latest replay."""
-    return each_tensor(snapshot, _Placed.tensor, _Placed)
+    return each_tensor(snapshot, _TensorLocation.tensor, _TensorLocation)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from operator import index
@@ -25,24 +26,24 @@ _LEADING_ARGUMENTS = 5
 
 @contextlib.contextmanager
 def watching(session: ProfileSession) -> Iterator[None]:
-    has_ended: list[bool] = []
+    ended = threading.Event()
     with contextlib.ExitStack() as undo:
-        undo.callback(has_ended.append, True)
+        undo.callback(ended.set)
 
         def patch(owner: Any, name: str, wrap: Callable[[ProfileSession, Any], Any]) -> None:
             undo.callback(setattr, owner, name, theirs := getattr(owner, name))
             setattr(owner, name, wrap(session, theirs))
 
         def patch_inductor(module: Any) -> None:
-            if not has_ended:
-                patch(module.CachingAutotuner, "bench", _set_aside)
+            if not ended.is_set():
+                patch(module.CachingAutotuner, "bench", _uncounted)
 
         patch(CompiledKernel, "run", _launches)
-        patch(Autotuner, "_bench", _set_aside)
+        patch(Autotuner, "_bench", _uncounted)
         patch(torch.cuda.CUDAGraph, "capture_begin", _capture_begins)
         patch(torch.cuda.CUDAGraph, "capture_end", _capture_ends)
         patch(torch.cuda.CUDAGraph, "replay", _replays)
-        patch(torch.autograd.profiler.profile, "_prepare_trace", _making_way)
+        patch(torch.autograd.profiler.profile, "_prepare_trace", _stops_our_profile)
         after_import({inductor.MODULE: patch_inductor})
         inductor.switch(wrapper := functools.partial(_inductors_launches, session), True)
         undo.callback(inductor.switch, wrapper, False)
@@ -96,7 +97,7 @@ def _inductors_launches(
 ) -> inductor.Runner:
     findings = session.findings_of(kernel.name, kernel.name)
     findings.is_enabled |= rules.matching(kernel.name) is not None
-    watched = kernel.kept.setdefault(
+    watched = kernel.wrapper_state.setdefault(
         session, WatchedKernel(findings, lambda: kernel.compile_inputs)
     )
 
@@ -113,9 +114,9 @@ def _inductors_launches(
     return run
 
 
-def _set_aside(session: ProfileSession, theirs: Callable[..., Any]) -> Callable[..., Any]:
+def _uncounted(session: ProfileSession, theirs: Callable[..., Any]) -> Callable[..., Any]:
     def bench(*arguments: Any, **keywords: Any) -> Any:
-        with session.aside():
+        with session.uncounted():
             return theirs(*arguments, **keywords)
 
     return bench
@@ -151,7 +152,7 @@ def _replays(session: ProfileSession, theirs: Callable[..., None]) -> Callable[.
     return replay
 
 
-def _making_way(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
+def _stops_our_profile(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
     """Torch runs one profile at a time, so ours ends where the program starts its own."""
 
     def prepare_trace(profile: Any) -> None:

@@ -16,10 +16,9 @@ import triton
 from triton.compiler import ASTSource
 from triton.runtime import driver
 
-from ..internals.candidates import cause_of
-from ..internals.launcher import Hooks
+from ..internals.launch_hooks import Hooks
 from ..version import unknown_torch
-from ..warning import warn_once
+from ..warning import cause_of, warn_once
 from .imports import after_import
 
 Runner: TypeAlias = Callable[..., None]
@@ -39,7 +38,7 @@ class InductorKernel:
 
     def __init__(self, tuner: Any, launcher: Any) -> None:
         self.name: str = tuner.fn.__name__
-        self.kept: dict[Any, Any] = {}
+        self.wrapper_state: dict[Any, Any] = {}
         """The state of the wrappers, which are called again whenever one is switched."""
         self._tuner, self._config = weakref.proxy(tuner), launcher.config
         self._is_static = getattr(launcher, "_is_static", False)
@@ -83,13 +82,14 @@ class InductorKernel:
 
 def switch(wrapper: Wrapper, is_on: bool) -> None:
     """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched meanwhile."""
-    _wrappers[:] = [it for it in _wrappers if it is not wrapper] + [wrapper] * is_on
+    others = [it for it in _wrappers if it is not wrapper]
+    _wrappers[:] = [*others, wrapper] if is_on else others
     for tuner in list(_tuners):
         _release(tuner)
     if is_on and "torch" in sys.modules and _is_unknown():
         return
     _watch_for_import()
-    _follow(sys.modules.get(MODULE))
+    _update_patch(sys.modules.get(MODULE))
 
 
 def warn_of_plain(error: Exception) -> None:
@@ -105,21 +105,21 @@ def _is_unknown() -> bool:
 
 @functools.cache
 def _watch_for_import() -> None:
-    after_import({MODULE: _follow})
+    after_import({MODULE: _update_patch})
 
 
-def _follow(module: Any) -> None:
+def _update_patch(module: Any) -> None:
     if (tuners := getattr(module, "CachingAutotuner", None)) is None:
         return
     theirs = getattr(tuners.run, "clc_original", None)
     if _wrappers and not theirs and not _is_unknown():
-        tuners.run, tuners.launchers = _adopting(tuners.run), _Launchers()
+        tuners.run, tuners.launchers = _adopting(tuners.run), _LaunchersSetter()
     elif theirs and not _wrappers:
         tuners.run = theirs
         del tuners.launchers
 
 
-class _Launchers:
+class _LaunchersSetter:
     """Sees a tuner get new launchers, as before it is pickled or tuned again. It has no `__get__`,
     so reading them costs nothing."""
 

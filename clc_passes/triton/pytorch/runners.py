@@ -9,7 +9,7 @@ from ...contract.options import LoopOptions
 from ...hardware.limits import Dim3
 from ..internals import autotuning, rules, streams
 from ..internals.compiled import PlainKernel
-from ..internals.launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from ..internals.launch_compile import LAUNCH_REQUEST, compile_for_launch, launch_options
 from ..internals.occupancy import multiprocessors
 from .inductor import InductorKernel, Runner, warn_of_plain
 
@@ -20,9 +20,9 @@ def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
     if (rule := rules.matching(kernel.name)) is None:
         return plain
     key = rule.options, rule.policy, plain
-    if key not in kernel.kept:
-        kernel.kept[key] = _Enabled(kernel, plain, rule)
-    return kernel.kept[key].runner()
+    if key not in kernel.wrapper_state:
+        kernel.wrapper_state[key] = _Enabled(kernel, plain, rule)
+    return kernel.wrapper_state[key].runner()
 
 
 class _Enabled:
@@ -80,20 +80,20 @@ class _Enabled:
                     compiled._init_handles()
                     self._is_loaded = True
                 elif not (is_small or compiled.candidates.names(autotuning.LEAST_TILES)):
-                    self._step_aside()
+                    self._bypass()
             except Warning:
                 raise
             except Exception as error:
-                self._step_aside()
+                self._bypass()
                 warn_of_plain(error)
         return self._is_loaded
 
-    def _step_aside(self) -> None:
+    def _bypass(self) -> None:
         self._is_always_plain = True
         self._kernel.wrap_again()
 
     def _compile(self, rest: tuple[Any, ...]) -> Any:
         self._kernel.check(rest)
         source, target, options = self._kernel.compile_inputs
-        ours = launch_options(self._rule.options, OF_LAUNCH, self._rule.policy)
+        ours = launch_options(self._rule.options, LAUNCH_REQUEST, self._rule.policy)
         return compile_for_launch(source, target, options | ours)

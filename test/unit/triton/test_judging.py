@@ -59,8 +59,8 @@ def attention(q, k, v, sinks, out, pieces=1, sunk=1, odds=torch.float16):
 def test_a_sum_in_float16_is_close_unless_it_loses_terms(rows, seed):
     arguments = normal((rows, 8192), (8192, rows * 4), (rows, rows * 4), seed=seed)
     right = judged(product, arguments, pieces=8)
-    assert right.word == "close" and 2**-10 < right.error < 3 * right.rounding
-    assert judged(product, arguments, pieces=8, lost=4).word == "DIFFERS"
+    assert right.verdict == "close" and 2**-10 < right.error < 3 * right.rounding
+    assert judged(product, arguments, pieces=8, lost=4).verdict == "DIFFERS"
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_attention_is_close_unless_a_sink_counts_twice(inputs, odds, output):
     def kernel(*arguments, **changes):
         attention(*arguments, odds=odds, **changes)
 
-    assert judged(kernel, arguments).word == "same"
-    assert judged(kernel, arguments, pieces=8).word == "close"
-    assert judged(kernel, arguments, pieces=8, sunk=2).word == "DIFFERS"
+    assert judged(kernel, arguments).verdict == "same"
+    assert judged(kernel, arguments, pieces=8).verdict == "close"
+    assert judged(kernel, arguments, pieces=8, sunk=2).verdict == "DIFFERS"
 
 
 def doubled(x, out, slip=lambda out: None):
@@ -96,19 +96,19 @@ def doubled(x, out, slip=lambda out: None):
 def test_one_wrong_element_among_many_differs(dtype):
     x = torch.arange(100_000).remainder(999).to(dtype)
     found = judged(doubled, [x, torch.zeros_like(x)], slip=lambda out: out[50].add_(1))
-    assert (found.word, found.error) == ("DIFFERS", pytest.approx(0.01))
+    assert (found.verdict, found.error) == ("DIFFERS", pytest.approx(0.01))
 
 
 def test_nans_must_stand_in_the_same_places():
     x, out = torch.tensor([1.5, torch.nan, -torch.inf]), torch.zeros(3)
-    assert judged(doubled, [x, out], slip=lambda out: out.mul_(1 + 1e-6)).word == "close"
+    assert judged(doubled, [x, out], slip=lambda out: out.mul_(1 + 1e-6)).verdict == "close"
     for slip in (lambda out: out[0].fill_(torch.nan), lambda out: out.nan_to_num_()):
         assert judged(doubled, [x, out], slip=slip)[:2] == ("DIFFERS", torch.inf)
 
 
 def test_an_output_may_hold_the_plain_result_already():
     (x,) = normal(99, dtype=torch.float32)
-    assert judged(doubled, [x, x * 2], slip=lambda out: out.mul_(1 + 1e-6)).word == "close"
+    assert judged(doubled, [x, x * 2], slip=lambda out: out.mul_(1 + 1e-6)).verdict == "close"
 
 
 def test_floats_that_may_be_indices_are_not_moved():
@@ -116,4 +116,4 @@ def test_floats_that_may_be_indices_are_not_moved():
         out.copy_(values[places.long()] + error)
 
     arguments = [torch.full([64], 2049.0), *normal(2050, 64)]
-    assert judged(gather, arguments, error=0.5).word == "DIFFERS"
+    assert judged(gather, arguments, error=0.5).verdict == "DIFFERS"

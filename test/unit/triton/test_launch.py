@@ -19,7 +19,7 @@ import clc_passes as clc
 from clc_passes.contract.convention import MAY_OVERLAP_BIT
 from clc_passes.hardware.targets import TARGETS
 from clc_passes.triton import persistent, tiles
-from clc_passes.triton.internals import jit, launch_compile, launcher, stages
+from clc_passes.triton.internals import binary_launch, jit, launch_compile, stages
 from clc_passes.triton.version import triton_release
 
 OUT = triton.MockTensor(tl.int32)
@@ -176,10 +176,6 @@ def test_preload_keeps_a_launchs_options(gpu, monkeypatch):
     persistent(fill)[(9,)](OUT, strategy="static")
     assert json.loads(recorded[0])["options"]["clc_options"] == {"strategy": "static"}
     assert persistent(fill).preload(recorded[0]).metadata.clc_strategy == "static"
-    of_release = json.loads(recorded[0])
-    of_release["options"]["clc_options"] = ["static", None, None, None, None]
-    of_release["options"]["clc_request"] = [True, True, None, None, None, "chosen"]
-    assert persistent(fill).preload(json.dumps(of_release)).metadata.clc_strategy == "static"
 
 
 def test_other_kernels_are_left_alone_even_while_compiling(gpu):
@@ -229,7 +225,7 @@ def test_nvidias_c_launcher_gets_what_triton_would_pass_it(gpu, monkeypatch, scr
         run.arg_annotations, run.kernel_signature = "annotations", "signature"
     allocator = SimpleNamespace(get=lambda: lambda size, *_: size)
     monkeypatch.setattr(triton.runtime._allocation, "_allocator", allocator)
-    queue = launcher._binary_queue(SimpleNamespace(function=7, packed_metadata="packed"), run)
+    queue = binary_launch.binary_queue(SimpleNamespace(function=7, packed_metadata="packed"), run)
     queue((2, 3, 4), 5, ("described", "enter", "leave"), ("a", "b"))
     run(2, 3, 4, 5, 7, "packed", "described", "enter", "leave", "a", "b")
     assert calls[0] == calls[1]

@@ -46,7 +46,7 @@ class Example:
 
 
 def grid_of(kernel: Any, tiles: Dim3) -> Dim3:
-    """The logical grid, which counts blocks, for so many tiles along each axis."""
+    """Convert a grid of tiles to the logical grid, which counts blocks."""
     x, y, z = kernel.signature.cluster
     return tiles[0] * x, tiles[1] * y, tiles[2] * z
 
@@ -59,7 +59,7 @@ def simulate(kernel: Any, problem: Problem, tiles: Dim3, **options: Any) -> list
 
 
 def launch(kernel: Any, problem: Problem, tiles: Dim3, **options: Any) -> list[Any]:
-    """As `simulate`, on the GPU."""
+    """Like `simulate`, but on the GPU."""
     arguments = [DeviceArray(it) if isinstance(it, np.ndarray) else it for it in problem.arguments]
     kernel.launch(*arguments, grid=grid_of(kernel, tiles), **options)
     return [it.numpy() if isinstance(it, DeviceArray) else it for it in arguments]

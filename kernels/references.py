@@ -92,7 +92,7 @@ def embedding_bag(rng: Generator, tiles: int) -> Problem:
 
 
 def scatter_add(rng: Generator, tiles: int) -> Problem:
-    """f16 in two passes, if the tiles allow. Half of the indices name row 1."""
+    """An f16 problem, in two passes for an even number of tiles. Half the indices name row 1."""
     passes, batch, packs, rows = 2 - tiles % 2, 16, 3, 50 + tiles
     count = max(tiles // passes * batch - 5, 0)  # The last batch is short.
     index = np.where(rng.random(count) < 0.5, 1, rng.integers(0, rows, count))

@@ -26,7 +26,7 @@ _INDICES = {"int32": "i32", "int64": "i64"}
 _MAX_SIZE = 2**31 - 1
 _FULL_PACK_BYTES = 16
 _SIMULATED_TARGET = "sm_100a"
-# For each form: the most packs in a slab, and indices in a batch.
+# For each form: the largest `slab` and the largest `batch` of a `Plan`.
 _LIMITS = {"vector": (256, 256), "bulk": (128, 32)}
 _SIMULATED_CACHE_BYTES = 50 * 2**20
 _CACHE_SHARE = 3
@@ -40,7 +40,7 @@ _SCALAR_ADD = """%value = llvm.bitcast %pack : !pack to !element
 _STREAMING_LOAD = """%words = "clc.user.load_once"(%from) : (!llvm.ptr<1>) -> vector<4xi32>
             %loaded = llvm.bitcast %words : vector<4xi32> to !pack"""
 
-# The cache gives up such a line first, and so keeps the rows of `out`.
+# The cache evicts lines loaded like this first, and so keeps the rows of `out`.
 define_helper(
     "clc.user.load_once",
     Asm(
@@ -71,7 +71,7 @@ def _ceil(dividend: int, divisor: int) -> int:
 
 
 def _pack_bytes(out: ArrayView, source: ArrayView) -> int:
-    """The widest access that every row starts and ends on."""
+    """The widest access to which the start and the end of every row are aligned."""
     size = _ELEMENTS[out.dtype][1]
     offsets = [out.address, source.address, out.shape[1] * size]
     offsets += [it.strides[0] * size for it in (out, source) if it.shape[0] > 1]
@@ -79,9 +79,9 @@ def _pack_bytes(out: ArrayView, source: ArrayView) -> int:
 
 
 def _passes(rows: int, count: int, row_bytes: int, cache_bytes: int) -> int | None:
-    """How many keep the rows of `out` in the cache, or None if that does not pay."""
+    """How many passes keep the rows of `out` in the cache, or None if passes do not pay."""
     passes = max(_ceil(rows * row_bytes * _CACHE_SHARE, cache_bytes), 1)
-    # Each pass reads all indices again, and only a row that is met again gains.
+    # Each pass reads all indices again, and helps only rows that are added to more than once.
     pays = count >= rows and passes <= min(_MAX_PASSES, row_bytes // _FULL_PACK_BYTES)
     return passes if pays or passes == 1 else None
 
@@ -145,7 +145,7 @@ def _compile(form: str, element: str, index: str, pack: int, target: str, strate
 
 
 def _present_gpu() -> tuple[str, int]:
-    """Its target, and the bytes of its L2 cache."""
+    """Return the current GPU's target, and the size of its L2 cache in bytes."""
     device = current_device()
     if device.target is None:
         raise clc.LaunchError(f"no target runs on {device.name}; pass NumPy arrays to simulate")

@@ -9,7 +9,7 @@ from .frontend import CuteFrontend
 
 
 def located(error: CompileError, fallback: Location) -> CompileError:
-    """The error with its line of source, or else that of `fallback`."""
+    """Return the error with its line of source. If it has none, use the line of `fallback`."""
     message = str(error)
     if isinstance(error, OpError):
         message = CuteFrontend().reworded(error).message

@@ -1,4 +1,4 @@
-"""CuTe DSL, as the lowering sees it."""
+"""Describes CuTe DSL to the shared lowering: its ops, its machine and its terms."""
 
 from collections.abc import Sequence
 from types import MappingProxyType
@@ -61,7 +61,7 @@ class CuteFrontend(Frontend):
 
 class _CuteLanguage(Language):
     def discard(self, ops: Sequence[Operation]) -> None:
-        """Stray ops may use their results, so they join those, and are erased after them."""
+        """Move the ops to the scratch module, to be erased after any stray ops that use them."""
         builder = self.builder
         strays = builder.ir.InsertionPoint.current.block
         Builder.at_start(strays, builder.location).move_here(ops)

@@ -1,4 +1,4 @@
-"""Restates what CuTe DSL emits so that the passes recognise it."""
+"""Rewrites CuTe DSL's idioms into forms that the passes recognise."""
 
 import re
 
@@ -31,7 +31,10 @@ def normalize(kernel: Operation, cluster: Dim3) -> None:
 
 
 def bypass_unchanged(kernel: Operation) -> None:
-    """CuTe DSL passes all that a loop or branch names through it, which hides what it changes."""
+    """Use values directly where a loop or a branch passes them on unchanged.
+
+    CuTe DSL threads every named value through such ops, which hides the ones that really change.
+    """
     for op in reversed(descendants(kernel)):
         if op.name == "scf.for":
             really_carried(op)
@@ -50,7 +53,10 @@ def _may_use_shared_memory(op: Operation) -> bool:
 
 
 def _use_place_in_cluster(block_id: Operation, axis: int, blocks: int) -> None:
-    """`block_idx() % 2` names a block of a pair and no tile, so it may stand outside the loop."""
+    """Rewrite `block_idx() % 2` as the block's place in its cluster, where they are equal.
+
+    That does not depend on the tile, so it is allowed outside the loop.
+    """
     (value,) = unwrapped(block_id.results)
     for user in users(value):
         if user.name in ("arith.remsi", "arith.remui"):

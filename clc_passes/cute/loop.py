@@ -16,7 +16,7 @@ _Int32: Any = cutlass.Int32
 
 
 class _Bound(_Int32, width=32, signed=True, mlir_type=lambda: _Int32.mlir_type):  # type: ignore[call-arg]
-    """What `tiles()` gives. It differs from an Int32 in its answer to `for _ in tiles():`."""
+    """The Int32 that `tiles()` returns. It gives a clear error for `for _ in tiles():`."""
 
     def __iter__(self) -> NoReturn:
         error = CompileError("tiles() is no iterable; write `for _ in range(tiles()):`")

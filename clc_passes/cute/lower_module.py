@@ -41,7 +41,10 @@ def lower_module(module: Operation, chip: str) -> None:
 
 @contextmanager
 def _discarding_stray_ops(module: Operation) -> Iterator[None]:
-    """CuTe DSL wraps each tensor that is read from an op, and emits ops of its own to do so."""
+    """Send the ops that CuTe DSL emits on its own to a scratch module, and then erase them.
+
+    It emits such stray ops whenever Python reads a tensor value from an op.
+    """
     ir = bindings_of(module).ir
     with module.context, ir.Location.unknown():
         scratch = ir.Module.create()

@@ -1,4 +1,4 @@
-"""What the ops of CuTe DSL mean."""
+"""CuTe DSL's rows of the table that tells the analyses what each op does."""
 
 from ..frontend import Access, Rows, Space, Trait
 from ..frontend import Effect as E

@@ -20,7 +20,7 @@ _PACKAGE = Path(__file__).parent
 
 
 def builder_for(function: str) -> Builder:
-    """Builds where the trace has got to, at the line that called our `function`."""
+    """Return a builder at the trace's insertion point, with the line that called `function`."""
     if not hasattr(CuTeDSL, "register_trace_finalize_hook"):
         raise CompileError(
             f"CuTe DSL {cutlass.__version__} cannot run our passes; "
@@ -52,15 +52,15 @@ def _caller() -> traceback.FrameSummary:
 
 
 class _Hook:
-    """Runs after every later trace, and leaves those without clc ops alone."""
+    """CuTe DSL calls this after each trace. It lowers the modules that have clc ops."""
 
     def __call__(self, dsl: Any, module: Module, function_name: str) -> None:
         if PENDING in module.operation.attributes:
             lower_module(module.operation, dsl.get_arch_enum().name)
 
     def __getattr__(self, name: str) -> Any:
-        # CuTe DSL words any exception from a hook as a bug of its own. It asks for the hook's
-        # name to do so, which is our one chance to let the author's mistake through as it is.
+        # CuTe DSL reports any exception from a hook as an internal error, and reads the hook's name
+        # for that message. Raising there is the only way to show the user our own error.
         error = sys.exception()
         if name == "__name__" and isinstance(error, CompileError):
             raise error

@@ -1,4 +1,4 @@
-"""Device memory that the library gets from the driver. An address of 0 means that there is none."""
+"""Allocates device memory from the driver. An address of 0 means that the GPU is full."""
 
 import collections
 from typing import Protocol
@@ -34,7 +34,7 @@ class DriverAllocator:
 
 
 class ZeroedAllocator:
-    """Carves counters and tables out of a few blocks, which it keeps for later ones."""
+    """Hands out zeroed counters and tables from a few large blocks, which it never frees."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._blocks = device, DriverAllocator(device)
@@ -64,7 +64,7 @@ class ZeroedAllocator:
         self._free[_size_class(byte_count)].append(address)
 
     def _zero(self, address: int, byte_count: int) -> None:
-        # The caller's stream may be capturing, and the default one waits for other streams.
+        # Use a new stream: the caller's may be capturing, and the default one waits for others.
         with self._device.capture_safe():
             stream = check(cuda.cuStreamCreate(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
             check(cuda.cuMemsetD8Async(address, 0, byte_count, stream))
@@ -73,6 +73,6 @@ class ZeroedAllocator:
 
 
 def _size_class(byte_count: int) -> int:
-    """Whole cache lines, and at most a quarter more than that."""
+    """Round up to whole cache lines, and then by at most a quarter, so that sizes recur."""
     step = max(1 << max(byte_count.bit_length() - 3, 0), COUNTER_SPACING)
     return -(-byte_count // step) * step

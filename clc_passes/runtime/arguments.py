@@ -37,7 +37,7 @@ class _TensorEncoder:
 
     def words(self, framework: Framework, address: int, layout: Layout) -> tuple[int, ...]:
         dtype, shape, strides = layout
-        # Ragged data has a new length at every launch, and that cannot change the verdict.
+        # Ragged data has a new length at every launch. The key omits it, as the check ignores it.
         long = self._any_length and shape and shape[0] > 1
         key = framework.view, dtype, shape[1:] if long else shape, strides
         known = self._checked.get(key)
@@ -104,9 +104,9 @@ class Encoder:
     def encode(
         self, arguments: Sequence[Any], stream: int | None
     ) -> tuple[list[Any], int | None, int, list[Any]]:
-        """The words, the tensors' GPU, the stream, and the exports, which must outlive the launch.
+        """Return the words, the tensors' GPU, the stream, and the exports to keep until the launch.
 
-        Without a stream, that is the current one of the first tensor's library.
+        If no stream is given, it is the current stream of the first tensor's library.
         """
         words: list[Any] = []
         exports = []

@@ -1,4 +1,4 @@
-"""The CUDA driver's errors, and one record for each GPU."""
+"""Checks the CUDA driver's results, and describes each GPU."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, which is also how DLPack names it
 
 
 def check(result: tuple[Any, ...], doing: str = "call the CUDA driver") -> Any:
-    """The first output of a driver call, if it has one and succeeded."""
+    """Raise if a driver call failed. Otherwise return its first output, if it has one."""
     if result[0]:
         description = cuda.cuGetErrorString(result[0])[1] or b"unknown error"
         raise LaunchError(f"cannot {doing}: {description.decode()} ({result[0].name})")
@@ -23,7 +23,7 @@ def check(result: tuple[Any, ...], doing: str = "call the CUDA driver") -> Any:
 
 
 def is_capturing(stream: int) -> bool:
-    """Also true for a stream that cannot be asked, so that the caller's next call says why."""
+    """This is also true if the query fails, so that the caller's next call reports the error."""
     failed, status = cuda.cuStreamIsCapturing(stream)
     return bool(failed or status)
 
@@ -39,7 +39,7 @@ class Device:
     """Compute capability times ten."""
     multiprocessors: int
     shared_memory_bytes: int
-    """The most that one block can have."""
+    """The most shared memory that one block can have."""
 
     def runs(self, target: Target) -> bool:
         """Machine code also runs on later chips of its generation, unless it is an `a` target's."""
@@ -71,7 +71,11 @@ class Device:
 
     @contextlib.contextmanager
     def capture_safe(self) -> Iterator[None]:
-        """As `current`, and lets the thread allocate and wait while a graph is being captured."""
+        """Like `current`, but in relaxed capture mode.
+
+        In CUDA's default mode, an allocation, a free or a wait in any thread invalidates a capture
+        that is under way. So each such call that the library makes unasked must be inside this.
+        """
         relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
         try:

@@ -44,7 +44,7 @@ EXPORTED = Framework(lambda export: export[:3], element_view, default_stream)
 
 
 class _DLPackTensor:
-    """Passes a tensor's export on, and notes the type code in it."""
+    """Forwards a tensor's DLPack export, and notes its type code."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
@@ -62,12 +62,12 @@ class _DLPackTensor:
 
 
 def export(tensor: Any, stream: int) -> Export:
-    """The tensor's library makes `stream` wait until the tensor is written."""
+    """Export a tensor. Its library makes `stream` wait until the tensor is written."""
     name = type(tensor).__name__
     if not (hasattr(tensor, "__dlpack__") or hasattr(tensor, "__cuda_array_interface__")):
         raise LaunchError(f"expected a tensor of torch, CuPy, JAX or DLPack, found {name}")
     try:
-        # The default stream, and the event that a library orders it with, are the current GPU's.
+        # The library uses the current GPU's default stream and events, so select the tensor's GPU.
         device = _device_of(tensor)
         with contextlib.nullcontext() if device.is_current() else device.current():
             return _export(tensor, stream)

@@ -1,4 +1,4 @@
-"""A kernel loaded on one GPU, and what that GPU can launch of it."""
+"""Loads a kernel on one GPU, and works out how many of its workers fit there."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from .occupancy import resident_workers
 
 @functools.cache
 def _load_module(device: Device, cubin: bytes) -> Any:
-    """Never unloaded, since a CUDA graph may replay its kernels at any later time."""
+    """A module is never unloaded, since a CUDA graph may replay its kernels at any later time."""
     return check(cuda.cuModuleLoadData(cubin), f"load the cubin on {device.name}")
 
 
@@ -43,7 +43,7 @@ class Function:
     def resident_workers(
         self, block: Dim3, shared_bytes: int, tensor_memory_blocks: int = 1
     ) -> int:
-        """At least one, or else an error that says what does not fit."""
+        """How many workers fit at once. If none does, the error says why."""
         where = f"kernel '{self._name}' does not fit on {self._device.name}"
         if shared_bytes > self._spare_bytes:
             raise LaunchError(

@@ -1,4 +1,4 @@
-"""Tells when launches are done with the memory that was lent to them."""
+"""Tells when launches have finished with the memory that was lent to them."""
 
 import ctypes
 import weakref
@@ -13,7 +13,7 @@ _libc.calloc.restype = ctypes.c_void_p
 
 
 class GraphHold:
-    """Lasts as long as a graph, or any executable or clone made from it."""
+    """A hold that ends when a graph, and all its executables and clones, are destroyed."""
 
     def __init__(self, graph: Any) -> None:
         # The driver calls the destructor on a thread of its own, even while Python exits, so it
@@ -34,7 +34,7 @@ class GraphHold:
 
 
 class StreamHold:
-    """Lasts until what was queued on a stream at the last `extend` has run."""
+    """A hold that ends when the work queued on a stream before the last `extend` has run."""
 
     def __init__(self) -> None:
         self._event = check(cuda.cuEventCreate(int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)))

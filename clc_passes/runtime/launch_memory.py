@@ -1,9 +1,10 @@
 """Decides where the buffers of a launch come from.
 
-- Counters and tables start as zeroes, so they are the library's. Launches on one stream cannot
-  overlap, so they share them. A captured launch has its own, with `MAY_OVERLAP_BIT` counters.
-- A workspace is a temporary. It comes from torch where the launch is on torch's stream. Otherwise
-  it is lent to the stream while that is busy, or to the graph while that lives.
+- Counters and tables must start as zeroes, so the library allocates them. Launches on one stream
+  cannot overlap, so they share them. A captured launch gets its own, and `MAY_OVERLAP_BIT` in the
+  address tells the kernel to use separate counters for each executable of the graph.
+- A workspace is a temporary. It comes from torch if the launch is on torch's current stream.
+  Otherwise it is lent to the stream while that is busy, or to the graph while that lives.
 """
 
 import functools
@@ -23,7 +24,7 @@ from .torch_memory import TorchAllocator, torch_allocator
 
 
 class DeviceMemory:
-    """That of one GPU."""
+    """The buffers of all launches on one GPU."""
 
     def __init__(self, device: Device) -> None:
         self.device, self.lock = device, threading.Lock()
@@ -45,8 +46,8 @@ class DeviceMemory:
             self._take_back()
         if stream > DEFAULT_STREAM and is_capturing(stream):
             return self._of_capture(stream)
-        # A handle is reused while the old stream's kernels still run, and the default stream's is
-        # the same in each green context. An id is neither.
+        # Go by the stream's id. A handle may be reused while the old stream's kernels still run,
+        # and the default stream has the same handle in every green context.
         failed, identity = cuda.cuStreamGetId(stream or DEFAULT_STREAM)
         return (not failed and self._streams.get(int(identity))) or self._of_new_stream(stream)
 
@@ -78,8 +79,10 @@ class DeviceMemory:
 
 
 class _StreamMemory:
+    """The buffers of the eager launches on one stream."""
+
     def __init__(self, memory: DeviceMemory, stream: int, identity: int, owns: bool) -> None:
-        """A stream that `owns` its counter and table keeps them. Others borrow them."""
+        """A stream that `owns` its counter and table keeps them. Other streams borrow them."""
         self._memory, self._stream, self._identity, self._owns = memory, stream, identity, owns
         self._owned: dict[AddedParameter, int] = {}
         self._torch: TorchAllocator | None = None
@@ -108,7 +111,7 @@ class _StreamMemory:
 
     def _find_torch(self) -> TorchAllocator | None:
         device = self._memory.device
-        # Torch takes the default streams of all green contexts for one.
+        # Torch cannot tell the default streams of green contexts apart.
         if self._stream != DEFAULT_STREAM or int(cuda.cuCtxGetCurrent()[1]) == device.context:
             self._torch = torch_allocator(device.ordinal, self._stream)
         return self._torch
@@ -133,7 +136,7 @@ class _StreamMemory:
 
 
 class _CaptureMemory:
-    """For the launches that one stream adds to a graph."""
+    """The buffers of the launches that one stream captures into one graph."""
 
     def __init__(self, memory: DeviceMemory, stream: int, loan: GraphLoan) -> None:
         self._memory, self._stream, self._loan = memory, stream, loan

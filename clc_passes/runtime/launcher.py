@@ -23,7 +23,7 @@ _CACHE_ENTRIES = 4096
 
 
 class _Setup(NamedTuple):
-    """What launches with the same GPU and options share. Launches write to it."""
+    """The state that launches with the same GPU and options share. Each launch overwrites some."""
 
     device: Device
     function: Any
@@ -32,11 +32,11 @@ class _Setup(NamedTuple):
     memory: DeviceMemory
     workers: int
     steps: dict[Any, LaunchSteps]
-    """By the grid as the caller gives it."""
+    """The steps for each grid, keyed as the caller spells it."""
 
 
 class _Setups(threading.local):
-    """Each thread has its own, since the driver reads a setup while other threads run."""
+    """Each thread has its own setups, since the driver reads one without holding the GIL."""
 
     def __init__(self) -> None:
         self.by_options: dict[Any, _Setup] = {}
@@ -78,7 +78,7 @@ class Launcher:
         dynamic_shared_memory: Any,
         max_workers: Any,
     ) -> None:
-        """The same without keywords, which are a tenth of a launch's cost to pass on."""
+        """Launch without keywords, since passing those on costs a tenth of a launch's host time."""
         encoder = self._encoder
         if encoder is None or len(arguments) != len(self._signature.parameters):
             parameters = self._signature.check_count(arguments)
@@ -93,8 +93,8 @@ class Launcher:
             setup = None
         if setup is None:
             setup = self._set_up(encoder, ordinal, block, dynamic_shared_memory, max_workers)
-        # An exporter knows nothing of our stream: it would read the results, or free the
-        # tensors, too early. A caller who names a stream has taken that on.
+        # A library that exported a tensor does not know our stream, and could read or free the
+        # tensor too early. So wait for the kernel, unless the caller has named a stream.
         wait = stream is None and exports != []
         if setup.device.is_current():
             self._queue(setup, words, grid, handle, wait)

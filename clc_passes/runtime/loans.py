@@ -15,7 +15,7 @@ class _StreamLoan:
     stream_id: int
     hold: StreamHold
     launching: int = 0
-    """The threads that have the address, and have yet to queue their launch."""
+    """The number of threads that have the address, and have yet to queue their launch."""
 
 
 class StreamLoans:
@@ -46,7 +46,7 @@ class StreamLoans:
 
     def _replace_idle(self, stream_id: int, byte_count: int) -> int:
         self._device.ensure_context()
-        with self._device.capture_safe():  # Otherwise the queries would spoil another capture.
+        with self._device.capture_safe():
             idle = [
                 at for at, it in self._loans.items() if not it.launching and it.hold.has_ended()
             ]
@@ -57,7 +57,7 @@ class StreamLoans:
             for small in idle:
                 self._allocator.free(small, self._loans.pop(small).byte_count)
             address = self._allocator.allocate(byte_count)
-        if address:  # An event belongs to one context, and the new stream may be in a green one.
+        if address:  # The hold is new, since its event must belong to the new stream's context.
             self._loans[address] = _StreamLoan(byte_count, stream_id, StreamHold())
         return address
 
@@ -76,12 +76,12 @@ class GraphLoan:
 
 
 class GraphLoans(collections.OrderedDict[Any, GraphLoan]):
-    """By capture. A graph keeps its buffers until it and all of its executables are destroyed."""
+    """The loans by capture. Each lasts until its graph and all executables are destroyed."""
 
     def take_back(self) -> list[Any]:
-        """Free what destroyed graphs held, and give their keys.
+        """Free the buffers of destroyed graphs, and return their keys.
 
-        Each call looks at one graph in turn, and at the others only if that one is gone.
+        To stay cheap, each call checks one graph in turn, and the others only if that one is gone.
         """
         first = next(iter(self))
         self.move_to_end(first)

@@ -54,8 +54,10 @@ def resident_workers(
 
 
 def _allow(function: Any, shared_bytes: int, cluster_blocks: int) -> None:
-    """The queries answer 0 for sizes that the function has not opted in to, as Triton's may not
-    have yet. Where an opt-in fails, that 0 is the answer."""
+    """Opt the function in to large clusters and large shared memory, as Triton may not have yet.
+
+    Otherwise the occupancy queries give 0. If an opt-in fails, 0 is the right answer.
+    """
     attributes = cuda.CUfunction_attribute
     if cluster_blocks > _PORTABLE_CLUSTER:
         large_clusters = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED

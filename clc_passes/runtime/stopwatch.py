@@ -8,7 +8,7 @@ from .device import Device, check
 
 
 class Stopwatch:
-    """The stream must not be capturing. If an event cannot be recorded, `nanoseconds` says so."""
+    """The stream must not be capturing. If an event cannot be recorded, `nanoseconds` raises."""
 
     def __init__(self, device: Device, stream: int) -> None:
         device.ensure_context()
@@ -25,7 +25,7 @@ class Stopwatch:
 
     def nanoseconds(self) -> float | None:
         """None until the launch has ended."""
-        with self._device.capture_safe():  # Otherwise the query would spoil a capture.
+        with self._device.capture_safe():
             result = cuda.cuEventElapsedTime(self._start, self._end)
         if result[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
             return None

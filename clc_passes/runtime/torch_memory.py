@@ -10,8 +10,10 @@ _ORDINARY_POOL = (0, 0)
 
 
 class TorchAllocator:
-    """For one stream. The functions that it calls are those behind `caching_allocator_alloc`,
-    which would take longer than the launch."""
+    """Allocates on one stream.
+
+    It calls torch's C functions directly, since `caching_allocator_alloc` is slower than a launch.
+    """
 
     def __init__(self, torch: Any, ordinal: int, stream: int) -> None:
         self._torch, self._ordinal = torch, ordinal
@@ -21,7 +23,7 @@ class TorchAllocator:
         self._current_device = torch._C._cuda_getDevice
 
     def allocate(self, byte_count: int) -> int:
-        """0 if the GPU is full."""
+        """Return an address, or 0 if the GPU is full."""
         try:
             if self._current_device() == self._ordinal:
                 return self._allocate(byte_count, self._stream)
@@ -30,8 +32,11 @@ class TorchAllocator:
             return 0
 
     def knows_of_capture(self, byte_count: int) -> bool:
-        """Whether it allocates from a graph's pool. In another library's capture it does not, and
-        would hand the graph's memory out again."""
+        """Whether torch allocates from a graph's pool now.
+
+        In another library's capture it does not, and it would reuse the memory while the graph
+        lives.
+        """
         cuda = self._torch.cuda
         if cuda.get_allocator_backend() != "native":
             return False
@@ -48,7 +53,7 @@ class TorchAllocator:
 
 
 def torch_allocator(ordinal: int, stream: int) -> TorchAllocator | None:
-    """None unless `stream` is torch's current one, whose handle then names just one stream."""
+    """None unless `stream` is torch's current one, whose handle is sure not to be reused."""
     torch = sys.modules.get("torch")
     if torch is None or stream == _PER_THREAD_STREAM or not torch.cuda.is_initialized():
         return None

@@ -1,4 +1,4 @@
-"""`persistent`, `compile` and `compare`."""
+"""The public functions `persistent`, `compile` and `compare`."""
 
 import functools
 import sys
@@ -17,9 +17,9 @@ from .internals.ahead_of_time import compile_for
 def persistent(kernel: Any = None, /, **options: Any) -> Any:
     """Make a `@triton.jit` or `@gluon.jit` kernel persistent. It is launched with the same grid.
 
-    The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
-    `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
-    `kernel` may be autotuned or have heuristics, and itself stays as it was.
+    The options are those of `clc.persistent_loop`, but `even_tiles` is called `flatten`, as in
+    `tl.range`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
+    `kernel` may be autotuned or have heuristics. It is copied, and not changed.
     """
     parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
@@ -98,7 +98,7 @@ def _checked(kernel: Any) -> Any:
 def _specialization(
     kernel: Any, signature: Mapping[str, Any], constexprs: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
-    """The type of every parameter, in order; the constexprs; and the known divisors."""
+    """Return each parameter's type in order, the constexprs, and the known divisors."""
     parameters = jit.parameters(kernel)
     for name in (*signature, *constexprs):
         if name not in parameters:

@@ -11,7 +11,7 @@ from .unknown import warn_of_unknown_triton
 
 
 class Enabled:
-    """What `enable` gives. At the end of a `with`, its pattern is switched off again."""
+    """The result of `enable`. At the end of a `with`, its pattern is switched off again."""
 
     def __init__(self, rule: rules.Rule) -> None:
         self._rule = rule
@@ -28,8 +28,8 @@ class Enabled:
 def enable(pattern: str = "*", **options: Any) -> Enabled:
     """Launch each Triton kernel whose name matches as under `@persistent(**options)`.
 
-    `pattern` is a shell's: `*` stands for any text. It reaches kernels that are defined already,
-    those that Inductor writes, and all threads. Of two patterns that match, the later wins.
+    `pattern` is a glob: `*` stands for any text. It applies in all threads, to kernels that are
+    already defined, and to those that Inductor writes. Of two matching patterns, the later wins.
     """
     return switched_on(pattern, options)
 

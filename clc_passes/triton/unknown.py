@@ -1,4 +1,4 @@
-"""The adapter under a Triton whose internals it does not know: kernels run plain."""
+"""Fallbacks for an unsupported release of Triton, under which all kernels run plain."""
 
 import contextlib
 from typing import Any
@@ -9,7 +9,7 @@ from .warning import warn_once
 
 
 def warn_of_unknown_triton() -> bool:
-    """Whether Triton is unknown. If so, the first call warns."""
+    """Return whether this release of Triton is unsupported, and warn once if it is."""
     if reason := unknown_triton():
         warn_once(f"{reason}. Until then, kernels run plain")
     return bool(reason)

@@ -1,4 +1,4 @@
-"""The releases of Triton and torch whose internals the adapter knows, and its own version."""
+"""The supported releases of Triton and torch, and the differences between Triton's."""
 
 import functools
 import hashlib
@@ -51,7 +51,7 @@ def triton_features() -> TritonFeatures:
 
 
 def unknown_triton() -> str | None:
-    """Why the installed Triton cannot be used, if so."""
+    """Return why the installed Triton is unsupported, or None if it is supported."""
     if OLDEST <= (found := triton_release()) <= NEWEST:
         return None
     return f"{_knows('Triton', OLDEST, NEWEST, found)}; {_FIX} to get one of those"
@@ -63,7 +63,7 @@ def check_triton() -> None:
 
 
 def unknown_torch(version: str) -> str | None:
-    """Why Inductor's kernels cannot be reached, if so."""
+    """Return why `enable` cannot hook into this release's Inductor, or None if it can."""
     is_known = OLDEST_TORCH <= (found := _release(version)) <= NEWEST_TORCH
     return None if is_known else _knows("torch", OLDEST_TORCH, NEWEST_TORCH, found)
 
@@ -80,6 +80,6 @@ def _knows(name: str, *releases: tuple[int, int]) -> str:
 
 @functools.cache
 def package_hash() -> str:
-    """A hash of our source, so that Triton's cache serves no other version's kernels."""
+    """A hash of this package's source. In cache keys, it keeps out other versions' kernels."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -1,4 +1,4 @@
-"""Warnings that a whole program gets once, however many kernels and configs it has."""
+"""Reports the adapter's own failures, once for the program and not for each kernel or config."""
 
 import functools
 import warnings

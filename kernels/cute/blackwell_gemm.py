@@ -185,9 +185,9 @@ def _multiply(
 def _store(
     sums: cute.Tensor, store_c: cute.CopyAtom, c: cute.Tensor, c_buffers: cute.Tensor, summed: Any
 ) -> None:
-    """Each thread takes half a row, as a whole one would not fit its registers for the join.
+    """Store the sums. A thread takes half a row, since a whole one would not fit for the join.
 
-    They go out `SPAN` columns at a time. TMA clips them at the edges of C.
+    They are written `SPAN` columns at a time. TMA clips them at the edges of C.
     """
     group, own_spans = cute.arch.warp_idx() // 4, TILE_N // SPAN // STORE_GROUPS
     spans = cute.flat_divide(sums[(None, None), 0, 0, None], (BLOCK_M, SPAN))

@@ -1,7 +1,8 @@
-"""Counts the threads that run each tile: the loop's options, on a kernel with nothing else to do.
+"""Counts the threads that run each tile. It tests the loop's options, and does no other work.
 
-`totals` gets the threads' carried tile counts, how often a thread found a wrong index or another
-tile's shared memory, the block's threads and warps, and whether its clock and SM made sense.
+`totals` receives five numbers: the sum of the threads' carried tile counts; how often a thread saw
+a wrong index or another tile's shared memory; the block's threads; its warps; and whether its clock
+and SM id were plausible.
 """
 
 from dataclasses import dataclass

@@ -16,13 +16,13 @@ SPAN = 64
 
 
 def matrix(pointer: cute.Pointer, rows: Int32, columns: Int32) -> cute.Tensor:
-    """TMA needs each row to start at a multiple of 16 bytes, so `columns` is one of 8."""
+    """`columns` must be a multiple of 8, since TMA needs each row aligned to 16 bytes."""
     stride = cute.assume(Int64(columns), divby=8)
     return cute.make_tensor(pointer, cute.make_layout((rows, columns), stride=(stride, 1)))
 
 
 def tiles_layout(rows: int, count: int) -> Any:
-    """(row, column, tile), for `count` swizzled tiles of `rows` by `SPAN`."""
+    """The layout (row, column, tile) of `count` swizzled tiles of `rows` by `SPAN`."""
     kind = warpgroup.SmemLayoutAtomKind.K_SW128
     atom = warpgroup.make_smem_layout_atom(kind, BFloat16)
     return cute.tile_to_shape(atom, (rows, SPAN, count), order=(0, 1, 2))

@@ -35,7 +35,7 @@ class Config:
     swizzle: int = 8
     split: bool = True
     batch_invariant: bool = False
-    """It takes a second set of accumulators, which needs a `tile_n` of at most 128."""
+    """This needs a second set of accumulators, and so a `tile_n` of at most 128."""
 
     pointers = (BFloat16,) * 3
 
@@ -125,7 +125,7 @@ def _load(
     stage_bytes = (TILE_M + config.tile_n) * SPAN * 2
     ring = make_pipeline_state(PipelineUserType.Producer, config.stages)
 
-    # This role is ahead of the other, so it claims the tiles: the wait hides behind the stages.
+    # This role runs ahead of the other, so it claims the tiles. The stages hide that latency.
     for _ in range(tiles(warps=(MATH_WARPS, 1), issuer=True, **config.loop_options)):
         m, n, _z = cute.arch.block_idx()
         start, stop = _own_steps(steps, config)

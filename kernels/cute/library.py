@@ -40,7 +40,7 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def build(module: str, target: str, **options: Any) -> Path:
-    """The library's path. It leaves the symbols of CUDA's runtime to its loader."""
+    """Build the library and return its path. Its loader must provide CUDA's runtime."""
     folder = Path(os.environ.get("CLC_CUTE_LIBRARIES") or _temporary_folder().name)
     words = [module, target, *(f"{name}={value}" for name, value in sorted(options.items()))]
     library = folder / f"{'-'.join(words).replace(' ', '')}.so"

@@ -102,7 +102,7 @@ def stage_and_phase(step: gl.tensor, barriers: Shared) -> tuple:
 def store_part(
     c: Matrix, buffer: Shared, part: gl.tensor, row: gl.tensor, column: gl.tensor
 ) -> None:
-    """Parts take turns in two buffers."""
+    """Store one part of a tile. Two buffers alternate, so one earlier store may be running."""
     tma.store_wait(1)
     buffer.store(part)
     fence_async_shared()

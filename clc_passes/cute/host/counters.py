@@ -3,7 +3,8 @@
 The counters are an array in the kernel's own module, so each device has its own and a launch
 allocates nothing. The host picks one and passes its offset in bytes, the *handle*:
 - Launches on one stream cannot overlap, so a stream owns a counter.
-- Captured launches take lines of `MAY_OVERLAP_BIT` counters in turn, which they can safely share.
+- Captured launches take the remaining cache lines in turn. They can safely share one, since
+  `MAY_OVERLAP_BIT` makes each executable claim its own counter within the line.
 - A stream that finds none left allocates one in stream order, and the handle is its address.
 """
 
@@ -26,12 +27,12 @@ LINES = 4096
 _ARRAY = "__clc_counters"
 _ARRAY_BYTES = LINES * COUNTER_SPACING
 _NO_COUNTER = MAY_OVERLAP_BIT
-"""The array's first line is not used, so that this handle is also the address for no counter."""
+"""This handle means that there is no counter. The array's first line is unused to allow it."""
 _FIRST_GRAPH_LINE = 1 + OWNING_STREAMS
 
 
 def counter_address(handle: Expr, kernel: Operation) -> Expr:
-    """In the kernel: the counter's address."""
+    """Emit the device code that turns a handle into the counter's address."""
     builder = handle.builder
     array_type = f"!llvm.array<{_ARRAY_BYTES // 8} x i64>"
     define_global(builder, kernel.parent, _ARRAY, array_type, address_space=1)
@@ -41,7 +42,7 @@ def counter_address(handle: Expr, kernel: Operation) -> Expr:
 
 
 def acquire(host: HostCode, stream: Expr) -> Expr:
-    """Before a launch: the handle. If the stream is at fault, the launch will say so."""
+    """Emit the choice of a handle, before a launch. The launch itself reports a bad stream."""
     builder = host.builder
     status, handle = _choose_handle(host, stream)
     allocates = status.eq(0) & handle.eq(_NO_COUNTER) & streams.may_allocate(stream)
@@ -62,7 +63,7 @@ def release(host: HostCode, stream: Expr, handle: Expr) -> None:
 
 
 def _choose_handle(host: HostCode, stream: Expr) -> list[Expr]:
-    """A status, and a place in the array if there is one."""
+    """Return a status, and an offset in the array or `_NO_COUNTER`."""
     builder = host.builder
     status, is_captured = streams.capture_state(host, stream)
     handle = [builder.const(_NO_COUNTER, "i64")]
@@ -81,6 +82,6 @@ def _captured_handle(host: HostCode) -> Expr:
 
 
 def _stream_handle(host: HostCode, stream: Expr) -> Expr:
-    """The stream's own counter, or none if other streams have them all."""
+    """The stream's own counter, or `_NO_COUNTER` if other streams have them all."""
     place = streams.slot_of_stream(host, stream, "counter_owners", OWNING_STREAMS)
     return (place < OWNING_STREAMS).select((place + 1) * COUNTER_SPACING, _NO_COUNTER)

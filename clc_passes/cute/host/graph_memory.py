@@ -22,11 +22,11 @@ class GraphMemory:
         self._host, self._builder = host, host.builder
 
     def lend(self, stream: Expr, size: Expr, is_table: bool) -> Expr:
-        """An address, or 0 if there is no memory."""
+        """Return an address, or 0 if there is no memory."""
         host, builder, zero = self._host, self._builder, self._builder.const(0, "i64")
         state, capture, graph = (host.local(zero) for _ in range(3))
         host.cuda("cudaStreamGetCaptureInfo", stream, state, capture, graph, zero, zero, zero)
-        # No capture has the id 0, so a table is never found again.
+        # A table is never shared. Its key is 0, which is no capture's id.
         key = [zero if is_table else host.load(capture, "i64"), self._as_integer(stream)]
         graph = host.load(graph, "i64")
 
@@ -42,7 +42,7 @@ class GraphMemory:
         return address
 
     def take_back_if_newest_ended(self) -> None:
-        """It costs an eager launch one load while no graph has a loan."""
+        """Free the loans of destroyed graphs. With no loans, this costs a launch one load."""
         builder = self._builder
         newest = builder.expr("llvm.load", [self._newest()], "i64", **RELAXED)
         with builder.when(newest.ne(0)), self._locked():
@@ -77,7 +77,8 @@ class GraphMemory:
         slot, side, held = (host.local(zero) for _ in range(3))
         loan = self._realloc(zero, _LOAN_BYTES)
         host.store(zero, self._field(loan, _HAS_ENDED))
-        # The driver calls it on a thread of its own. `time(&word)` makes a word non-zero.
+        # The driver calls the destructor on a thread of its own. libc's `time(&word)` serves as
+        # one, since it makes the word non-zero.
         host.declare("time", "i64", [POINTER])
         destructor, word = address_of(builder, "time", POINTER), self._field(loan, _HAS_ENDED)
         zeroing = [
@@ -101,7 +102,7 @@ class GraphMemory:
         address, has_failed = host.load(slot, "i64"), status.ne(0)
         with builder.when(has_failed):
             host.store(builder.const(1, "i64"), word)
-            host.cuda("cudaGetLastError")  # or the caller's next check would find it
+            host.cuda("cudaGetLastError")  # Clear the error, or the caller would find it.
         fields = {_CAPTURE: key[0], _STREAM: key[1], _ADDRESS: address, _SIZE: size}
         for offset, value in {_NEXT: host.load(self._newest(), "i64"), **fields}.items():
             host.store(value, self._field(loan, offset))
@@ -110,7 +111,7 @@ class GraphMemory:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """It also lets the thread allocate and wait while a graph is being captured."""
+        """Hold the list's spin lock, in relaxed capture mode."""
         host, builder = self._host, self._builder
         lock = host.variable("loans_lock")
         builder.repeat([], lambda _: (host.exchange(lock, 1, Ordering.ACQUIRE).ne(0), []))
@@ -119,7 +120,7 @@ class GraphMemory:
         host.exchange(lock, 0, Ordering.RELEASE)
 
     def _realloc(self, loan: Expr, byte_count: int) -> Expr:
-        """Allocates from 0, and frees with a size of 0."""
+        """This allocates if `loan` is 0, and frees if `byte_count` is 0."""
         return self._host.call("realloc", "i64", loan, self._builder.const(byte_count, "i64"))
 
     def _newest(self) -> Expr:

@@ -52,7 +52,7 @@ class HostLaunch:
         self._settings = {it.name.removeprefix("cuda.launch_cfg."): it for it in users(config)}
 
     def _setting(self, name: str, default: list[int]) -> list[int | None]:
-        """Its values, with None for those that are only known at run time."""
+        """Return a setting's values, with None for those that are known only at run time."""
         if name not in self._settings:
             return list(default)
         return [constant(value) for value in unwrapped(self._settings[name].operands)[1:]]
@@ -89,6 +89,7 @@ class HostLaunch:
         return self._setting(_EARLY_START, [0]) != [0]
 
     def follow(self, convention: LaunchConvention, target: Target) -> None:
+        """Rewrite the launch to check its grid, size the real one and pass the added arguments."""
         if self._setting("cooperative", [0]) != [0]:
             raise self._refuse("cannot be cooperative, since tiles may not wait for each other")
         host = HostCode(self._config)
@@ -122,7 +123,7 @@ class HostLaunch:
     def _resident_workers(self, host: HostCode, target: Target) -> Expr:
         builder, cluster = host.builder, self.cluster()
         operands = builder.wrap(self._config.operands)
-        # Before 4.9 the op drops all but the first part of a nested name, so it gets the flat one.
+        # Before CuTe DSL 4.9 this op keeps only the first part of a nested name, so flatten it.
         handle = reference(builder, "_".join(self._op.attributes["callee"].value))
         symbol = builder.expr("cuda.addressof", [], "!ptr.ptr<#ptr.generic_space>", symname=handle)
         kernel = host.load(_as_pointer(symbol), POINTER)
@@ -145,7 +146,7 @@ class HostLaunch:
         builder.op(f"cuda.launch_cfg.{_EARLY_START}", [*self._config.results, builder.const(1)])
 
     def _launch(self, host: HostCode, steps: LaunchSteps, convention: LaunchConvention) -> None:
-        """Launch here with more arguments, in place of the old launch and its check."""
+        """Replace the old launch and its check by a launch with the added arguments."""
         builder, old = host.builder, self._op
 
         def start(added: Sequence[Size]) -> Expr:

@@ -23,7 +23,7 @@ class HostMemory:
     def __init__(self, host: HostCode, stream: Expr) -> None:
         self._host, self._builder, self._stream = host, host.builder, stream
         self._places: dict[AddedParameter, Expr] = {}
-        """For each buffer, the place of the stream's record, or else how it was got."""
+        """For each buffer: its record's index, or else `_FOR_ONE_LAUNCH` or `_OF_GRAPH`."""
 
     def acquire(self, buffer: Buffer) -> Expr:
         builder, host, stream = self._builder, self._host, self._stream
@@ -58,7 +58,7 @@ class HostMemory:
         return address
 
     def release(self, buffer: Buffer, argument: Expr) -> None:
-        """After the launch, even one that failed."""
+        """Emit the release of a buffer. It runs after the launch, even one that failed."""
         if buffer.parameter == COUNTER:
             return counters.release(self._host, self._stream, argument)
         place = self._places[buffer.parameter]
@@ -68,6 +68,7 @@ class HostMemory:
             streams.free(self._host, self._stream, argument)
 
     def _hold(self, buffer: Buffer) -> Expr:
+        """Lock the stream's record and return its index, or else return `_FOR_ONE_LAUNCH`."""
         builder, owners = self._builder, f"{buffer.parameter.name}_owners"
         place = streams.slot_of_stream(self._host, self._stream, owners, KEEPING_STREAMS)
 
@@ -80,6 +81,7 @@ class HostMemory:
         return builder.update_if(place < KEEPING_STREAMS, try_to_hold, [place])[0]
 
     def _kept(self, buffer: Buffer, place: Expr, size: Expr) -> Expr:
+        """Return the record's buffer, which is first replaced if it is too small."""
         host = self._host
         address, room = (self._field(buffer, place, it) for it in (_ADDRESS, _SIZE))
         with self._builder.when(host.load(room, "i64") < size):

@@ -19,7 +19,7 @@ _CLUSTER_DIMENSION = 4
 _CONFIG_BYTES, _ATTRIBUTE_BYTES = 56, 72
 _WORKER_BITS = 20
 _FUNCTION_ATTRIBUTES_BYTES, _REGISTERS_OFFSET = 512, 28
-"""More than a `cudaFuncAttributes` takes. Its first field is the static shared memory."""
+"""This size exceeds that of a `cudaFuncAttributes`, whose first field is static shared bytes."""
 
 
 def resident_workers(
@@ -31,7 +31,7 @@ def resident_workers(
     cluster: Dim3,
     target: Target,
 ) -> list[Expr]:
-    """A status, and the blocks or clusters that fit. The last answer is kept under `name`."""
+    """Return a status, and how many blocks or clusters fit. The last result is cached by `name`."""
     builder = host.builder
     current = host.local(builder.const(0))
     status = host.cuda("cudaGetDevice", current)
@@ -40,13 +40,13 @@ def resident_workers(
         _kernel_named(defining_op(device.value), name), target
     )
     threads = block[0] * block[1] * block[2]
-    # With the answer, the question fits one word, so threads need no lock to share it.
+    # The query and its result fit in one word, so threads can share the cache with no lock.
     query = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
     cache = host.variable(f"last_workers_{name}")
     last = builder.expr("llvm.load", [cache], "i64", **RELAXED)
 
     def with_shared_tensor_memory(reported: Expr) -> list[Expr]:
-        """Emits `workers_sharing_sms`."""
+        """Emit the equivalent of `hardware.occupancy.workers_sharing_sms`."""
         count = host.local(builder.const(0))
         attributes = _struct(host, _FUNCTION_ATTRIBUTES_BYTES, {})
         status = host.until_failure(
@@ -124,7 +124,7 @@ def _blocks(
 def _clusters(
     host: HostCode, kernel: Expr, block: list[Expr], shared_bytes: Expr, cluster: Dim3
 ) -> list[Expr]:
-    # A cudaLaunchAttribute, and a cudaLaunchConfig_t of one cluster.
+    # These are a cudaLaunchAttribute, and a cudaLaunchConfig_t for one cluster.
     x, y, z = cluster
     shape = _struct(host, _ATTRIBUTE_BYTES, {0: _CLUSTER_DIMENSION, 8: x, 12: y, 16: z})
     sizes: list[Expr | int] = [*cluster, *block, shared_bytes]

@@ -8,16 +8,16 @@ _PER_THREAD_STREAM = 2
 
 
 def capture_state(host: HostCode, stream: Expr) -> tuple[Expr, Expr]:
-    """A status, and whether the launch is being captured into a graph."""
+    """Return a status, and whether the launch is being captured into a graph."""
     capturing = host.local(host.builder.const(0))
     status = host.cuda("cudaStreamIsCapturing", stream, capturing)
     return status, host.load(capturing, "i32").ne(0)
 
 
 def slot_of_stream(host: HostCode, stream: Expr, table: str, places: int) -> Expr:
-    """The stream's place in a hash table of owners, or `places` if that is full.
+    """Return the stream's slot in a hash table of owners, or `places` if the table is full.
 
-    It goes by id, since a stream's address may be reused while its last kernels still run.
+    The key is the stream's id, since a handle may be reused while its last kernels still run.
     """
     builder = host.builder
     none, nobody = builder.const(places, "i64"), builder.const(0, "i64")
@@ -35,12 +35,12 @@ def slot_of_stream(host: HostCode, stream: Expr, table: str, places: int) -> Exp
 
 
 def may_allocate(stream: Expr) -> Expr:
-    """libcuda can deadlock when a thread exits with an allocation pending on its own stream."""
+    """Never on the per-thread stream: libcuda can deadlock if its thread exits with one pending."""
     return stream.builder.expr("llvm.ptrtoint", [stream], "i64").ne(_PER_THREAD_STREAM)
 
 
 def allocate(host: HostCode, stream: Expr, size: Expr, is_zeroed: bool) -> Expr:
-    """An address, which is 0 after a failure."""
+    """Allocate in stream order. The address is 0 after a failure."""
     builder, slot = host.builder, host.local(host.builder.const(0, "i64"))
     steps = [lambda: host.cuda("cudaMallocAsync", slot, size, stream)]
     if is_zeroed:
@@ -49,7 +49,7 @@ def allocate(host: HostCode, stream: Expr, size: Expr, is_zeroed: bool) -> Expr:
         has_failed = host.until_failure(*steps).ne(0)
     with builder.when(has_failed):
         free(host, stream, host.load(slot, "i64"))
-        host.cuda("cudaGetLastError")  # or the caller's next check would find it
+        host.cuda("cudaGetLastError")  # Clear the error, or the caller would find it.
     return has_failed.eq(0).select(host.load(slot, "i64"), 0)
 
 

@@ -8,7 +8,7 @@ import torch
 
 
 class Copies:
-    """`arguments` and `keywords` are for the launches, and `restore` makes them fresh again."""
+    """Launches take `arguments` and `keywords`. `restore` resets those to the original data."""
 
     def __init__(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], only: set[int] | None = None
@@ -48,7 +48,7 @@ class Copies:
         return _typed(self._originals[key], self._types[key])
 
     def outputs(self) -> dict[int, Any]:
-        """After a launch: the memory that it changed, typed as the first tensor in it."""
+        """Return copies of the storages that the last launch changed, each in its first type."""
         found = {
             key: _typed(whole.clone(), self._types[key])
             for key, whole in self._bytes.items()
@@ -78,7 +78,7 @@ def each_tensor(value: Any, change: Callable[[Any], Any], kind: type = torch.Ten
     if isinstance(value, tuple):
         items = [each_tensor(it, change, kind) for it in value]
         return getattr(value, "_make", tuple)(items)
-    if isinstance(getattr(value, "base", None), kind):  # a descriptor, or `reinterpret`
+    if isinstance(getattr(value, "base", None), kind):  # A descriptor or `reinterpret` has a base.
         value = copy.copy(value)
         value.base = change(value.base)
         if hasattr(value, "data"):  # `reinterpret` keeps a second reference.

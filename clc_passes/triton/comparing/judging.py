@@ -1,9 +1,9 @@
-"""Whether an output is as near to the plain kernel's as the plain kernel's own rounding explains.
+"""Judges whether an output differs from the plain kernel's by more than rounding explains.
 
-That rounding is measured. The float inputs move along a line in three tiny steps, and the plain
-kernel runs at each. Exact arithmetic would give outputs on a smooth curve, whose third difference
-is next to nothing. So the third difference that remains is rounding, of whatever type it was made
-in (Moré and Wild, "Estimating computational noise", 2011).
+The plain kernel's rounding error is measured. Its float inputs move along a line in three tiny
+steps, and it runs at each. Exact arithmetic would give outputs on a smooth curve, whose third
+difference is almost zero. So the third difference that remains is rounding error (Moré and Wild,
+"Estimating computational noise", 2011).
 """
 
 import functools
@@ -32,14 +32,14 @@ _GROUP = 64
 """Elements are judged in groups this small, so that one wrong row is not lost among right ones."""
 _CHUNK = 2**22
 _LEAST_TOLERANCE = 1e-4
-"""Tensor cores truncate their sums. That bias is smooth, so it is not among what is measured."""
+"""Tensor cores truncate their sums. That error is smooth, so the third difference misses it."""
 _FP8_TOLERANCE = 2**-7
 
 
 class Similarity(NamedTuple):
     verdict: str
     error: float = 0.0
-    """The norm of the differences over that of the plain values, where the two differ."""
+    """The relative error, as a ratio of norms, over the elements that differ."""
     rounding: float | None = None
     """The same measure of the plain kernel's own rounding, if the verdict needed it."""
 
@@ -56,7 +56,7 @@ class Judge:
         self._roundings: dict[int, Any] = {}
 
     def __call__(self, outputs: dict[int, Any]) -> Similarity:
-        """Of the worst of them."""
+        """Return the similarity of the worst output."""
         keys = outputs.keys() | self._reference.keys()
         found = (self._judge(it, outputs.get(it, self._copies.original(it))) for it in keys)
         return max(
@@ -90,7 +90,7 @@ class Judge:
         return [it for it in self._copies.of_one_type() if it.dtype in _MANTISSA_BITS]
 
     def _rounding(self, key: int) -> Any:
-        """Its standard deviation, at each element of an output."""
+        """The standard deviation of the rounding error, at each element of an output."""
         if key not in self._roundings:
             differences = (self._third_difference(key, seed) for seed in range(_LINES))
             norm = functools.reduce(torch.hypot, differences)
@@ -119,7 +119,10 @@ def _widened(values: Any) -> Any:
 
 
 def _move(values: Any, steps: int, seed: int) -> None:
-    """Each value moves towards the middle of its power of two, where equal steps are exact."""
+    """Move each value by `steps` equal steps, in place.
+
+    It moves towards the middle of its binade, so that the exponent stays and the steps are exact.
+    """
     mantissa = _MANTISSA_BITS[values.dtype]
     generator = torch.Generator(values.device).manual_seed(seed)
     for part in values.split(_CHUNK):
@@ -129,12 +132,12 @@ def _move(values: Any, steps: int, seed: int) -> None:
         )
         step = torch.where(bits & (1 << (mantissa - 1)) != 0, -step, step)
         is_movable = wide.isfinite() & (wide != 0)
-        if not torch.equal(wide[is_movable], wide[is_movable].round()):  # They may be indices.
+        if not torch.equal(wide[is_movable], wide[is_movable].round()):  # Integers may be indices.
             bits += steps * step * is_movable
 
 
 def _group_norms(found: Any, expected: Any, *others: Any) -> list[Any]:
-    """Of the errors, the expected values and the `others`, over the elements that differ."""
+    """The norms of the errors, of `expected` and of `others`, per group of differing elements."""
     norms = []
     for parts in zip(*(it.split(_CHUNK) for it in (found, expected, *others)), strict=True):
         ours, theirs, *rest = (it.double() for it in parts)

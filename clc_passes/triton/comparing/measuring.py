@@ -31,6 +31,8 @@ _MOST_LAUNCHES_TO_CHOOSE = 40
 
 
 class Bench:
+    """One call of `compare`."""
+
     def __init__(
         self, kernel: Any, arguments: tuple[Any, ...], grid: Any, keywords: dict[str, Any]
     ) -> None:
@@ -69,7 +71,7 @@ class Bench:
         return Comparison(title, rows, refused, choice.form, choice.why, rounding)
 
     def forms(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
-        """The options of each form to try, and why there is no split to try."""
+        """Return the options of each form to try, and the reason if no split can be tried."""
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
         wanted: dict[str, dict[str, Any]] = {PLAIN: _PLAIN_OPTIONS}
@@ -115,7 +117,7 @@ class Bench:
         return self._launch(options), self._copies.outputs()
 
     def _launch_once_to_tune(self) -> None:
-        """An autotuner launches many times over, which may spoil the outputs."""
+        """Let an autotuner finish first, since its trials may corrupt the outputs."""
         if self._kernel.is_tuned:
             self._outputs({})
 

@@ -13,7 +13,7 @@ _HEADINGS = (
 class Row:
     form: str
     output: str
-    """Beside the first row's: `same` bits, `close` floats, or `DIFFERS`."""
+    """Compared with the first row's output: `same` bits, `close` floats, or `DIFFERS`."""
     microseconds: float
     registers: int
     spill_bytes: int
@@ -24,19 +24,19 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Print it for a table."""
+    """The result of `compare`. Print it for a table."""
 
     title: str
     rows: dict[str, Row]
     """By form: `plain`, `auto`, the strategies, and perhaps `longest-first`, `split=True` and
     `forced cuts`."""
     refused: dict[str, str]
-    """Why each other form could not run, and why `auto` gave up any, as in `static under auto`."""
+    """Why each other form could not run. A form that `auto` dropped is named `... under auto`."""
     choice: str
     """The form that `auto` took."""
     why: str
     rounding: float | None = None
-    """The plain kernel's own error, if some row's was large enough for it to be measured."""
+    """The plain kernel's rounding error. It is measured only if some row differs enough."""
 
     def speed(self, form: str) -> float:
         """The first row's time, over this form's."""

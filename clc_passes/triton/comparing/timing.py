@@ -11,7 +11,7 @@ _CACHE_SWEEP_BYTES = 256 * 2**20
 
 
 class ColdCache:
-    """Call it to empty the L2 cache. Meanwhile the host gets ahead, so its time is not measured."""
+    """Call it to flush the L2 cache. The host gets ahead meanwhile, which hides its launch time."""
 
     def __init__(self) -> None:
         self._sweep = torch.empty(_CACHE_SWEEP_BYTES, dtype=torch.uint8, device="cuda")
@@ -24,7 +24,7 @@ class ColdCache:
 def median_microseconds(
     launches: Mapping[str, Callable[[], object]], prepare: Callable[[], None], rounds: int
 ) -> dict[str, float]:
-    """The forms take turns, so that neither the clocks nor the launch before favour one."""
+    """The forms run in shuffled turns, so that clock speeds and predecessors favour none."""
     events: dict[str, list[Any]] = {form: [] for form in launches}
     turns = list(launches.items())
     for seed in range(rounds):

@@ -21,7 +21,7 @@ def compile_for(
     target: Target,
     options: dict[str, Any],
 ) -> Any:
-    """Compile with no GPU. `divisors` are known to divide those arguments, or their addresses."""
+    """`divisors` gives, by parameter, a number known to divide its value or its address."""
     gpu = gpu_target(target)
     known = [*vars(compiler.make_backend(gpu).parse_options({})), *TRITON_KEYWORDS.names]
     for name in options:

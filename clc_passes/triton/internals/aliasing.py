@@ -1,6 +1,7 @@
-"""Finds launches whose output overlaps a tensor that their tiles' costs are loaded from.
+"""Finds launches in which a written tensor overlaps one that the plan assumes is unchanged.
 
-Such a launch gets no plan. The kernel itself can only see that two addresses are equal.
+Such a launch runs without its plan. The host checks this because the kernel knows only addresses,
+and not the sizes of tensors.
 """
 
 import functools
@@ -10,7 +11,7 @@ from typing import Any
 
 
 def alias_test(kernel: Any) -> Callable[[Sequence[Any]], bool] | None:
-    """It takes a launch's arguments. None if no launch of the kernel needs it."""
+    """Return a test of a launch's arguments for such an overlap, or None if none can matter."""
     paths = list(_tensor_paths(tuple(kernel.src.signature.values())))
     watched = kernel.metadata.clc_watched_pairs
     positions = sorted({it for pair in watched for it in pair})
@@ -41,6 +42,7 @@ def _getter(path: tuple[int, ...]) -> Callable[[Sequence[Any]], Any]:
 
 
 def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
+    """Yield the indices of each tensor in a signature, whose parameters may be nested tuples."""
     for place, type_ in enumerate(types):
         if isinstance(type_, tuple):
             yield from ((place, *it) for it in _tensor_paths(type_))
@@ -49,7 +51,7 @@ def _tensor_paths(types: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
 
 
 def _span(tensor: Any) -> tuple[int, int]:
-    """The addresses of a torch tensor's first byte and past its last. Nothing for another kind."""
+    """Return a torch tensor's range of addresses. It is empty for other kinds of pointer."""
     if not hasattr(tensor, "is_contiguous"):
         tensor = getattr(tensor, "base", None)  # A descriptor or `triton.reinterpret` has one.
         if not hasattr(tensor, "is_contiguous"):

@@ -1,8 +1,8 @@
-"""Which forms of a wrapped kernel are worth a try, and which of them has won.
+"""Decides which forms of a kernel are worth timing, and which is fastest.
 
-A plain grid balances its blocks as well as any scheduler, and has no loop to pay for. So a loop
-can only win where tiles are so short that starting their blocks takes much of the time. Another
-order can only win where some tiles must wait for a place.
+A plain grid balances its blocks as well as any scheduler, and pays for no loop. So a loop can only
+win where tiles are so short that starting their blocks takes much of the time. Reordering can only
+win where there is more than one wave of tiles.
 """
 
 import operator
@@ -17,22 +17,22 @@ from ...hardware.targets import Target
 from ..lowering.traits import Traits
 
 LEAST_TILES = 8192
-"""The hardware starts a block in about 0.6 ns, so it starts fewer than these in 5 us."""
+"""The smallest grid for a loop. A block starts in about 0.6 ns, so fewer take under 5 us."""
 
 _MOST_ORDERED_TILES = 32768
-"""The order's cost grows with the tiles, and what a late start can cost does not."""
+"""Beyond this, sorting the tiles costs more than a long tile that starts late."""
 _SMALL_TILE_BYTES = 3072
-"""Even the L2 cache takes longer to move more than this than a block takes to start."""
+"""A tile that moves more bytes takes longer than its block's start, even from the L2 cache."""
 _SHORT_TILE_NS = 5000
 _PROBING_LAUNCHES = 2
 _ROUNDS = 3
 _CLEAR_GAIN = 1.15
 _ORDER_COST_NS, _ORDER_COST_NS_PER_WAVE, _ORDER_COST_SHARE = 3000, 300, 0.005
-"""The most that an order costs tiles that turn out to be even, with the noise of a timing."""
+"""Upper bounds for what reordering costs when tiles turn out even, including timing noise."""
 _MARGIN = 1.04
 _MARGIN_OF_ORDER = 1.02
 _MARGIN_OF_UNEVEN_STRIDE = 1.12
-"""A stride's time depends most on the data, which may change."""
+"""Each is the speed-up that a form needs to win. A stride's speed varies most with the data."""
 _PLAIN = PLAIN_GRID.name
 ALIKE_AND_LARGE = "its tiles are alike, and too large to gain"
 _MAY_DIFFER = "tiles may differ in length, and the order costs little where they do not"
@@ -43,11 +43,11 @@ class FormChoice(NamedTuple):
     """A strategy, or `longest-first` for a plain grid in that order."""
     why: str
     in_graphs: str | None = None
-    """The form for a capture, if that differs. A graph keeps it whatever the data becomes."""
+    """The form for captured launches, if it differs. A graph keeps it for all later data."""
 
 
 Autotuning: TypeAlias = Generator[list[str], list[float], FormChoice]
-"""Yields the forms for the next launches, and is sent their times for a tile, in ns."""
+"""Yields the forms to launch next, is sent their times in ns per tile, and returns the winner."""
 
 
 def options_of(form: str) -> dict[str, Any]:
@@ -56,13 +56,14 @@ def options_of(form: str) -> dict[str, Any]:
 
 
 def least_tiles(traits: Traits, resident_blocks: int) -> int:
-    """A smaller grid has no candidate."""
+    """The smallest grid for which some other form is worth timing."""
     if traits.can_order:
         return min(resident_blocks + 1, LEAST_TILES)
     return LEAST_TILES if _may_be_short(traits) else MAX_TILES + 1
 
 
 def first_guess(traits: Traits, other_forms: list[str]) -> FormChoice:
+    """The form to use until timings are in."""
     if traits.is_launch_bound and "static" in other_forms:
         return FormChoice("static", f"a tile moves only {traits.tile_bytes} bytes")
     if LONGEST_FIRST in other_forms:
@@ -71,6 +72,7 @@ def first_guess(traits: Traits, other_forms: list[str]) -> FormChoice:
 
 
 def candidates(traits: Traits, target: Target, tiles: int) -> list[str]:
+    """The forms that are worth timing on a grid of so many tiles."""
     found = [LONGEST_FIRST] if traits.can_order and tiles <= _MOST_ORDERED_TILES else []
     if tiles >= LEAST_TILES and _may_be_short(traits):
         if target.has_clc and traits.are_uneven:
@@ -80,12 +82,12 @@ def candidates(traits: Traits, target: Target, tiles: int) -> list[str]:
 
 
 def _may_be_short(traits: Traits) -> bool:
-    """A large tile's block is short only if it may leave early."""
+    """A tile that moves many bytes can be short only if it may end early."""
     return traits.tile_bytes <= _SMALL_TILE_BYTES or traits.are_uneven
 
 
 def suits_any_data(traits: Traits, choice: FormChoice) -> bool:
-    """Whether other data cannot make the choice a bad one. A stride does not adapt to the data."""
+    """Whether the choice stays good when the data changes. A fixed stride does not adapt to it."""
     return not (traits.are_uneven and "static" in (choice.form, choice.in_graphs))
 
 
@@ -93,7 +95,7 @@ def autotune(
     traits: Traits, other_forms: list[str], tiles: int, resident_blocks: int
 ) -> Autotuning:
     if not traits.is_launch_bound:
-        # A first launch is slow, so the order must win in spite of going first.
+        # The first launch is slow. The reordered form takes it, so that it cannot win by that.
         probes = [it for it in other_forms if it == LONGEST_FIRST] + [_PLAIN] * _PROBING_LAUNCHES
         times = yield probes
         plain = min(times[-_PROBING_LAUNCHES:])
@@ -104,7 +106,7 @@ def autotune(
         if not other_forms:
             lifetime = plain * resident_blocks / 1000
             return FormChoice(_PLAIN, f"a block lasts {lifetime:.0f} us, far more than its start")
-    # The forms take turns, so that a change in the caches or the data reaches them all alike.
+    # The forms take turns, so that a change in the caches or the data affects them all alike.
     forms = [_PLAIN, *other_forms]
     times = yield forms * _ROUNDS
     plain_times = times[:: len(forms)]
@@ -115,7 +117,7 @@ def autotune(
     best = fastest(traits, gains)
     if not traits.loads_costs:
         return best
-    # The next launch may have other lengths, so the order stays unless it has a real cost.
+    # Later launches may have uneven lengths, so keep the order unless it is clearly slower.
     plain = statistics.median(plain_times) * tiles
     allowed = max(
         _ORDER_COST_NS + _ORDER_COST_NS_PER_WAVE * tiles / resident_blocks,
@@ -128,7 +130,7 @@ def autotune(
 
 
 def fastest(traits: Traits, gains: dict[str, float]) -> FormChoice:
-    """`gains` are the forms' speeds beside the plain kernel's."""
+    """`gains` gives each form's speed, relative to the plain kernel's."""
     gains = {_PLAIN: 1.0} | gains
     margins = {_PLAIN: 1, LONGEST_FIRST: _MARGIN_OF_ORDER}
     if traits.are_uneven:

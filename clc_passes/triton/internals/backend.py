@@ -1,4 +1,4 @@
-"""A private copy of `triton.compile`, whose back end has our stages."""
+"""A private copy of `triton.compile`, whose back end runs the stages of `stages.py`."""
 
 import functools
 import inspect
@@ -32,7 +32,7 @@ _TEMPLATE_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
 
 def _private_copy(function: Any, **names: Any) -> Any:
-    """One of Triton's functions, with some of its globals replaced."""
+    """Copy a function, and replace some of the globals that the copy sees."""
     scope = function.__globals__ | names
     return types.FunctionType(
         function.__code__, scope, argdefs=function.__defaults__, closure=function.__closure__
@@ -43,7 +43,7 @@ def _private_copy(function: Any, **names: Any) -> Any:
 def _backend_class(base: Any) -> type:
     class Backend(base):
         recompile: Callable[..., Any]
-        # Triton's cache of this would keep each backend alive, and with it the kernel.
+        # Triton caches `hash` by instance, which would keep each back end and its kernel alive.
         _their_hash = inspect.unwrap(base.hash)
 
         def hash(self) -> str:
@@ -72,6 +72,8 @@ def make_backend(target: GPUTarget) -> Any:
 def compile_persistent(
     source: Any, target: GPUTarget, options: dict[str, Any], **others: Any
 ) -> PersistentCompiledKernel:
+    """Compile with our stages, and again with other options if the result calls for it."""
+
     def recompile(**changes: Any) -> PersistentCompiledKernel:
         return compile_persistent(source, target, changed(options, **changes), **others)
 
@@ -80,7 +82,7 @@ def compile_persistent(
         backend.recompile = recompile
         return backend
 
-    # Triton's hook for stages is one for the whole process, so it would reach other kernels.
+    # Triton's own hook for stages is global, so it would also affect other kernels.
     compile_ = _private_copy(
         compiler.compile, make_backend=own_backend, CompiledKernel=PersistentCompiledKernel
     )
@@ -102,7 +104,7 @@ def compile_persistent(
 
 
 def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: str | None) -> Any:
-    """The IR that Triton's front end gives. `text` is that of an earlier compile, if kept."""
+    """Run Triton's front end. If an earlier compile kept its output as `text`, parse that."""
     backend, context = make_backend(target), ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -116,7 +118,7 @@ def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: st
 
 
 def lowered_fields(module: Any, target: GPUTarget, given: dict[str, Any]) -> dict[str, Any]:
-    """What a compile would add to the kernel's metadata. This stops after the analysis."""
+    """Return the `clc_*` fields of the kernel's metadata, without compiling the kernel."""
     fields: dict[str, Any] = {}
     Stages({}, make_backend(target).parse_options(given), _never, _never).with_loop(module, fields)
     return fields

@@ -10,10 +10,10 @@ _NVIDIAS_LAUNCHER = "triton.backends.nvidia.driver", "CudaLauncher"
 
 
 def binary_queue(kernel: Any, run: Any) -> Callable[..., None]:
-    """A `Queue` for the real grid, which may also be given the arguments that the lowering added.
+    """Return a function that launches on the real grid, with any arguments the lowering added.
 
-    NVIDIA's launcher only finds scratch memory, and then calls C. For a kernel that needs none
-    we call C ourselves, which pays for much of what a plan adds to a launch.
+    Triton's NVIDIA launcher only allocates scratch memory and then calls C. If the kernel needs no
+    scratch, this calls C directly, which offsets much of the host time that a plan adds.
     """
     function, packed = kernel.function, kernel.packed_metadata
     is_nvidias = (type(run).__module__, type(run).__name__) == _NVIDIAS_LAUNCHER

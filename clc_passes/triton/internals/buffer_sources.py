@@ -8,6 +8,7 @@ from ...contract.launch import Buffer, Memory
 
 
 def nvidia_memory(ordinal: int) -> Callable[[int], Memory]:
+    """Return a function from a stream to the memory for a launch on it."""
     from ...runtime.device import device_at
     from ...runtime.launch_memory import memory_of
 
@@ -17,7 +18,7 @@ def nvidia_memory(ordinal: int) -> Callable[[int], Memory]:
 
 
 class AmdMemory:
-    """There is no plan on AMD, so the only buffer is a counter. It comes from torch."""
+    """AMD has no plans, so the only buffer is the tile counter, which torch allocates."""
 
     def __init__(self, stream: int) -> None:
         self._stream = stream
@@ -33,4 +34,4 @@ class AmdMemory:
             return torch.zeros(1, dtype=torch.int64, device="cuda")
 
     def release(self, buffer: Buffer, argument: Any) -> None:
-        """Torch frees the tensor in the stream's order."""
+        """Nothing is needed, since torch frees the tensor in stream order."""

@@ -1,8 +1,8 @@
-"""Gives a `@triton.jit` function the compiled kernels that its options call for.
+"""Makes a `@triton.jit` function compile and launch with our options.
 
-A launch finds its kernels, and the back end that parses its options, in `device_caches`. Replacing
-that attribute is enough to change what it compiles and starts. `JITFunction.run` stays Triton's,
-so a launch gains no layer, and other libraries can still wrap it.
+A launch finds its compiled kernels, and the back end that parses its options, in `device_caches`.
+So we replace only that attribute. `JITFunction.run` is left alone: a launch gains no extra call,
+and other libraries can still wrap it.
 """
 
 from typing import Any, NamedTuple
@@ -19,12 +19,15 @@ _BACKENDS = ("cuda", "hip")
 
 
 class Setting(NamedTuple):
+    """All that decides how a kernel is compiled and launched, beside Triton's own options."""
+
     options: LoopOptions
     request: CompileRequest = LAUNCH_REQUEST
     policy: LaunchPolicy = LaunchPolicy()
 
 
 def _get(kernel: Any) -> Any:
+    """Return the caches that suit the rules now in force. This runs at every launch."""
     state = kernel.__dict__
     current = state.get(_CURRENT)
     if current is None or current[0] is not rules.active:
@@ -45,7 +48,7 @@ DEVICE_CACHES = property(_get, _set)
 
 
 def follow_rules() -> None:
-    """Triton's class is patched only while some rule is on."""
+    """Patch Triton's class while some rule of `enable` is on, and restore it otherwise."""
     if rules.active:
         JITFunction.device_caches = DEVICE_CACHES
     elif vars(JITFunction).get(_OWN) is DEVICE_CACHES:
@@ -53,7 +56,10 @@ def follow_rules() -> None:
 
 
 class _Caches(dict[int, Any]):
-    """A kernel's caches for one setting. They are kept in Triton's own, and cleared with those."""
+    """A kernel's caches for one `Setting`, by device.
+
+    They are stored inside Triton's own caches, so that clearing those clears these too.
+    """
 
     def __init__(self, kernel: Any, setting: Setting) -> None:
         self._kernel, self._setting, self._own = kernel, setting, vars(kernel)[_OWN]
@@ -72,7 +78,7 @@ class _Caches(dict[int, Any]):
 
 
 class _Parser:
-    """Triton's back end, but for adding our options to those of a launch that has to compile."""
+    """Wraps Triton's back end, to add our options whenever a launch has to compile."""
 
     def __init__(self, backend: Any, setting: Setting, kernel: Any) -> None:
         self._backend, self._setting, self._kernel = backend, setting, kernel
@@ -82,12 +88,12 @@ class _Parser:
         return getattr(self._backend, name)
 
     def parse_options(self, given: dict[str, Any]) -> Any:
-        """Our keywords are taken out of `given`, since Triton goes on to refuse unknown ones."""
+        """This removes our keywords from `given`, since Triton then refuses unknown ones."""
         loop, request, policy = self._setting
-        if OPTIONS_KEY in given:  # It is what `preload` saved.
+        if OPTIONS_KEY in given:  # These options were saved for Triton's `preload`.
             loop = options_in(given)
         chosen = {name: given.pop(name) for name in self._keywords if name in given}
         options = self._backend.parse_options(given)
         vars(options).update(launch_options(TRITON_KEYWORDS.parse(chosen, loop), request, policy))
-        self._kernel.compile = compile_for_launch  # Triton sets its own for each new device.
+        self._kernel.compile = compile_for_launch  # Triton resets this for each new device.
         return options

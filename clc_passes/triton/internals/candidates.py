@@ -1,4 +1,4 @@
-"""The forms that a kernel's launches may take in place of its plain one."""
+"""The candidates: the forms that a kernel's launches may take in place of the plain one."""
 
 import functools
 import threading
@@ -18,21 +18,21 @@ class Analysis(NamedTuple):
     """What the analysis of a kernel has found."""
 
     traits: Traits | None = None
-    """None if its launches have no choice."""
+    """None if the kernel's launches cannot choose a form."""
     plain_reason: str | None = None
     whole_reason: str = ""
     has_plan: bool = False
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Analysis":
-        """From our fields of a kernel's metadata."""
+        """Read it from the `clc_*` fields of a kernel's metadata."""
         traits = Traits(**fields["clc_traits"]) if fields["clc_traits"] else None
         reasons = fields["clc_plain_reason"], fields["clc_whole_reason"]
         return cls(traits, *reasons, bool(fields["clc_plan"]))
 
 
 class Candidates:
-    """Nothing is analysed or compiled until it is asked for."""
+    """One kernel's analysis and candidate forms. Each is computed only when it is first needed."""
 
     def __init__(
         self, metadata: Any, policy: LaunchPolicy, store: Store,
@@ -43,7 +43,7 @@ class Candidates:
         self._target, self._analyse, self._recompile = target_of(metadata), analyse, recompile
         self.kernels: dict[str, Any] = {}
         self.dropped: dict[str, str] = {}
-        """Why each form that failed did so."""
+        """The reason for each form that failed, and is no longer tried."""
         self.lock = threading.RLock()
 
     @functools.cached_property
@@ -51,13 +51,13 @@ class Candidates:
         try:
             return Analysis.of(self._analyse())
         except Warning:
-            raise  # The user has turned our advice into an error.
+            raise  # The user has turned our warnings into errors.
         except Exception as error:
             reason = f"the analysis failed: {cause_of(error)}"
             return Analysis(plain_reason=reason, whole_reason=reason)
 
     def names(self, tiles: int) -> list[str]:
-        """The forms that are worth a try on such a grid."""
+        """The forms that are worth timing on a grid of so many tiles."""
         traits = self.analysis.traits
         return autotuning.candidates(traits, self._target, tiles) if traits else []
 
@@ -81,5 +81,5 @@ class Candidates:
             self.kernels[name] = self._recompile(**autotuning.options_of(name), is_candidate=True)
         except Exception as error:
             self.dropped[name] = cause_of(error)
-            if isinstance(error, CompileError):  # Others, such as a full disk, may pass.
+            if isinstance(error, CompileError):  # Other errors, such as a full disk, may not last.
                 self.store.write(self.dropped[name], "refusal", name)

@@ -1,7 +1,7 @@
-"""Launches a wrapped kernel under `auto`, in whichever form is fastest for the launch's shape.
+"""Launches a kernel under `auto`, in whichever form is fastest for the launch's shape.
 
-It times launches that the program makes anyway, and reads each time only once that is ready. A form
-that fails in any way is dropped, and the plain kernel runs in its place.
+It times launches that the program makes anyway, and never waits for a time. A form that fails in
+any way is dropped, and the plain kernel runs in its place.
 """
 
 import collections
@@ -34,7 +34,7 @@ class _TimedLaunch(NamedTuple):
 
 
 class _Shape:
-    """Launches whose grids and integer arguments are alike to within a factor of two."""
+    """The state of autotuning for one shape of launch. `shapes.py` says what a shape is."""
 
     def __init__(
         self, magnitudes: Any, choice: FormChoice, candidates: list[str], tiles: int
@@ -50,19 +50,21 @@ class _Shape:
         self.tuning: autotuning.Autotuning | None = None
         self.forms_to_time: collections.deque[str] = collections.deque()
         self.timed: list[_TimedLaunch] = []
-        """The launches of the autotuning's last plan."""
+        """The launches of this round of autotuning, whose times are yet to be read."""
 
 
 class Chooser:
     def __init__(self, kernel: Any, device: int, bypass: Callable[[], None]) -> None:
-        """`kernel` is the plain form, loaded on `device`. `bypass` is called if no launch
-        of it can ever have a choice."""
+        """`kernel` is the plain form, loaded on `device`.
+
+        `bypass` is called if no grid can gain from another form. Later launches then skip us.
+        """
         self._kernel, self._device, self._bypass = kernel, device, bypass
         self._candidates: Candidates = kernel.candidates
         self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
         self._residents = 0
-        # Until the kernel is analysed, we only know that an order needs a loop and a second wave.
+        # Before the analysis, we know only that reordering needs a loop and a second wave.
         least = multiprocessors(device) + 1 if self._candidates.may_loop else autotuning.LEAST_TILES
         self._least_tiles = 0 if self._candidates.policy.prepares_forms else least
         self._by_launch: dict[Any, _Shape] = {}
@@ -73,7 +75,7 @@ class Chooser:
         self, x: int, y: int, z: int, stream: int, function: int, packed: Any,
         hook_metadata: Any, enter: Any, leave: Any, *arguments: Any,
     ) -> None:  # fmt: skip
-        """Takes what Triton's launcher takes."""
+        """This replaces Triton's launcher, and takes the same arguments."""
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None  # Even an empty chain of hooks costs a call into Python.
         grid, hooks = (index(x), index(y), index(z)), (hook_metadata, enter, leave)
@@ -99,13 +101,13 @@ class Chooser:
         self._plain(grid, stream, hooks, arguments)
 
     def latest_choice(self) -> FormChoice | None:
-        """For the last launch that had a choice, or None while its forms are being timed."""
+        """Return the latest shape's form, or None while its forms are being timed."""
         if self._latest is None:
             return self._no_choice()
         return self._latest.choice if self._latest.is_decided else None
 
     def has_settled_on_plain(self, tiles: int) -> bool:
-        """Of the latest launch, which had so many tiles."""
+        """Whether the latest launch, which had so many tiles, has a shape that will stay plain."""
         if tiles < self._least_tiles or not (shape := self._latest):
             return tiles < self._least_tiles
         is_plain = shape.choice.form == _PLAIN and shape.choice.in_graphs in (None, _PLAIN)
@@ -119,10 +121,10 @@ class Chooser:
         )
 
     def _shape_of(self, key: Any, stream: int) -> _Shape:
-        """All that a shape will ever need is compiled at its first launch, unless in a capture."""
+        """Find or create a launch's shape. A new one compiles its forms, except in a capture."""
         grid, integers = key
         tiles, magnitudes = grid[0] * grid[1] * grid[2], magnitudes_of(grid, integers)
-        if shape := self._by_magnitudes.get(magnitudes):  # as when a seed changes at each launch
+        if shape := self._by_magnitudes.get(magnitudes):  # Only the exact values are new.
             if len(self._by_launch) < _KNOWN_SHAPES:
                 self._by_launch[key] = shape
             return shape
@@ -142,7 +144,7 @@ class Chooser:
             return self._by_magnitudes[magnitudes]
 
     def _find_least_tiles(self, may_compile: bool) -> None:
-        """Find the least grid that has a choice."""
+        """Analyse the kernel, to find the smallest grid that could gain from another form."""
         traits, self._least_tiles, self._residents = (
             self._candidates.analysis.traits,
             MAX_TILES + 1,
@@ -161,7 +163,7 @@ class Chooser:
                 self._load(name, may_compile)
 
     def _is_legal(self, grid: Dim3) -> bool:
-        """A program that has no decorator gets Triton's own error, from the plain launch."""
+        """Under `@persistent` a bad grid raises. Under `enable` the plain launch reports it."""
         if self._candidates.policy.asked_by == DECORATOR:
             check_grid(self._kernel.name, grid, (1, 1, 1))
         return not any(it.is_broken for it in grid_rules(grid, (1, 1, 1)))
@@ -185,6 +187,7 @@ class Chooser:
         return shape
 
     def _load(self, name: str, may_compile: bool) -> bool:
+        """Compile and load a form if that is allowed now. Return whether it can be launched."""
         if may_compile and name not in self._queues:
             try:
                 if kernel := self._candidates.kernel(name):
@@ -211,7 +214,7 @@ class Chooser:
         shape.untimed_launches = _LAUNCHES_BETWEEN_TUNINGS
 
     def _fall_back(self, name: str, error: Exception, *launch: Any) -> None:
-        # If this raises too, the fault is the caller's and the form stays.
+        # If the plain launch raises too, the caller is at fault, and the form is not dropped.
         self._plain(*launch)
         with self._candidates.lock:
             self._candidates.dropped.setdefault(name, cause_of(error))
@@ -237,7 +240,7 @@ class Chooser:
     def _launch_timed(
         self, shape: _Shape, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> bool:
-        """Make the launch a part of the shape's autotuning, if that needs one now."""
+        """Launch and time the next form that autotuning wants. False if nothing was launched."""
         with self._candidates.lock:
             try:
                 if not shape.forms_to_time:
@@ -256,6 +259,7 @@ class Chooser:
         return True
 
     def _advance_tuning(self, shape: _Shape) -> None:
+        """If the last round's times are ready, start the next round or take the decision."""
         times: list[float] = []
         for stopwatch, tiles in reversed(shape.timed):
             if (nanoseconds := stopwatch.nanoseconds()) is None:

@@ -1,4 +1,4 @@
-"""The `CompiledKernel`s that take the logical grid, whatever they really launch."""
+"""Subclasses of Triton's `CompiledKernel` that hide which form of a kernel really runs."""
 
 import copy
 import weakref
@@ -17,17 +17,17 @@ from .options_key import convention_of
 
 
 class LogicalGridKernel(compiler.CompiledKernel):
-    """Is launched with the logical grid and the kernel's own arguments, in any form."""
+    """A kernel that is launched with the logical grid and its own arguments, in any form."""
 
     recompile: Callable[..., "PersistentCompiledKernel"]
     """Compiles the kernel again, with changes to its `LoopOptions` or its `CompileRequest`."""
     candidates: Candidates | None = None
     chooser: Chooser | None = None
     queue: launcher.Queue
-    """Launches this very binary, once it is loaded."""
+    """Launches this binary and no other form. It is set once the binary is loaded."""
 
     def launch_metadata(self, *arguments: Any) -> Any:
-        # Triton builds it even for no listener. Sparing that pays for what our launches add.
+        # Triton builds this even if no hook listens. Skipping that offsets our own host time.
         knobs = triton.knobs.runtime
         enter, leave = knobs.launch_enter_hook, knobs.launch_exit_hook
         if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
@@ -37,7 +37,7 @@ class LogicalGridKernel(compiler.CompiledKernel):
     def _init_handles(self) -> None:
         if self.module is not None:
             return
-        # Another thread may launch meanwhile, and must never see the launcher unwrapped.
+        # A copy is loaded, so that another thread never finds Triton's launcher unwrapped.
         loaded, device = copy.copy(self), driver.active.get_current_device()
         compiler.CompiledKernel._init_handles(loaded)
         theirs, convention = loaded._run, convention_of(self.metadata)
@@ -49,7 +49,7 @@ class LogicalGridKernel(compiler.CompiledKernel):
             loaded.chooser = Chooser(loaded, device, lambda: _bypass(own(), theirs))
             loaded._run = loaded.chooser.launch
         self.__dict__.update(vars(loaded))
-        loaded.module = None  # or it would unload the binary when it dies
+        loaded.module = None  # Otherwise the copy would unload the binary when it is deleted.
 
 
 def _bypass(kernel: LogicalGridKernel | None, theirs: Callable[..., None]) -> None:
@@ -58,7 +58,7 @@ def _bypass(kernel: LogicalGridKernel | None, theirs: Callable[..., None]) -> No
 
 
 class PersistentCompiledKernel(LogicalGridKernel):
-    """One that went through our stages."""
+    """A kernel that was compiled with our stages."""
 
     def __init__(self, source: Any, *others: Any) -> None:
         super().__init__(copy.copy(source), *others)
@@ -68,7 +68,7 @@ class PersistentCompiledKernel(LogicalGridKernel):
 
 
 class PlainKernel(LogicalGridKernel):
-    """One that Triton compiled by itself."""
+    """A kernel that Triton compiled unaided. Its launches may still choose another form."""
 
     candidates: Candidates
 
@@ -80,8 +80,10 @@ class PlainKernel(LogicalGridKernel):
         recompile: Callable[..., Any],
         options: dict[str, Any],
     ) -> "PlainKernel":
+        """Turn a `CompiledKernel` into a `PlainKernel`, in place."""
+
         class KernelMetadata(type(kernel.metadata)):  # type: ignore[misc]
-            """It has our fields too. Reading a reason starts the analysis."""
+            """Triton's metadata with our fields added. Reading a reason runs the analysis."""
 
             clc_strategy, clc_plan, clc_options = PLAIN_GRID.name, None, options
             clc_plain_reason = property(lambda _: candidates.analysis.plain_reason)

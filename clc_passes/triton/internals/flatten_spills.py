@@ -17,7 +17,7 @@ def is_flattened_with_spills(kernel: Any) -> bool:
 
 
 def decline_flatten(flattened: Any, unflattened: Any) -> bool:
-    """A fused loop carries the next tile's pointers too. If they do not fit, say so."""
+    """Warn and return True if fusing adds spills. A fused loop holds the next tile's pointers."""
     (registers, spilled), plain = (usage_of(it.asm["cubin"]) for it in (flattened, unflattened))
     added, metadata = spilled - plain.stack_bytes, flattened.metadata
     # Below the limit, a small spill is the assembler's own choice, to fit more blocks on an SM.

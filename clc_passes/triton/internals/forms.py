@@ -1,4 +1,4 @@
-"""What `compare` needs of Triton: launches in a forced form, and facts about the binaries."""
+"""What `compare` needs from Triton: launches in a given form, and facts about the binaries."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _SPILL_WORD_BYTES = 4
 
 
 class ForcedKernel:
-    """A copy of a kernel and the tuners over it, whose launches take options that we dictate."""
+    """A copy of a kernel and its autotuners, whose launches take the options that we give."""
 
     latest_grid: Dim3
 
@@ -34,14 +34,14 @@ class ForcedKernel:
         return self
 
     def launch(self, changes: dict[str, Any], grid: Any, arguments: Any, meta: Any) -> Any:
-        """`changes` are to the loop's options, and to our `CompileRequest`."""
+        """`changes` holds fields of `LoopOptions` and of `CompileRequest`."""
         self._options = {name: it for name, it in changes.items() if name in LoopOptions._fields}
         request = {name: it for name, it in changes.items() if name not in self._options}
         self._request = CompileRequest(chooses_at_launch=True, **request)
         return self._top.run(*arguments, grid=grid, warmup=False, **meta)
 
     def run(self, *arguments: Any, grid: Any, **keywords: Any) -> Any:
-        """The innermost tuner calls this, in place of the kernel's."""
+        """The innermost autotuner calls this in place of the kernel's own `run`."""
         names = TRITON_KEYWORDS.names.keys() - set(self._function.arg_names)
         given = {name: keywords.pop(name) for name in names & keywords.keys()}
         defaults = getattr(self._function, "loop_options", LoopOptions())
@@ -63,7 +63,7 @@ def current_sm() -> int:
 
 
 def choice_of(kernel: Any) -> FormChoice | None:
-    """What `auto` took for the kernel's latest launch, or None if it has yet to decide."""
+    """The form that `auto` took for the latest launch, or None if it has yet to decide."""
     if kernel.chooser is not None:
         return kernel.chooser.latest_choice()
     metadata = kernel.metadata
@@ -97,7 +97,7 @@ def chosen_kernel(kernel: Any) -> Any:
 
 
 def resources(kernel: Any) -> tuple[int, int, int | None]:
-    """A thread's registers and bytes of spills, and the blocks that an SM holds."""
+    """Return the registers and spilled bytes of a thread, and the blocks that fit on an SM."""
     kernel._init_handles()
     if not current_sm():
         return kernel.n_regs, kernel.n_spills * _SPILL_WORD_BYTES, None

@@ -1,7 +1,7 @@
-"""Checks that ptxas has rounded a spliced kernel as it rounded the plain one.
+"""Checks that a spliced kernel rounds as the plain one does, after ptxas.
 
-Both have the same PTX for a tile. The only freedom left is to fuse a product into a sum, where
-neither instruction names a rounding mode.
+Both have the same PTX for a tile. The bits can differ only if ptxas fuses different products into
+sums, which it may do where neither instruction names a rounding mode.
 """
 
 import re
@@ -17,10 +17,11 @@ _OPCODES = {"16": "HADD2|HMUL2|HFMA2", "32": "FADD2?|FFMA2?", "64": "DADD|DFMA"}
 
 
 def rounds_alike(plain: str, spliced: str, assemble: Callable[[str], bytes]) -> bool:
+    """Whether both binaries have as many plain and fused additions of each width."""
     widths = _widths_that_may_fuse(plain)
     if not widths:
         return True
-    # A half's move or conversion can have these opcodes too.
+    # The lookahead skips moves and conversions of 16-bit floats, which use these opcodes too.
     opcodes = re.compile(
         rf"\b({'|'.join(_OPCODES[it] for it in widths)})\b(?!\.F32|\S* \w+, -RZ, RZ)"
     )
@@ -29,7 +30,7 @@ def rounds_alike(plain: str, spliced: str, assemble: Callable[[str], bytes]) -> 
 
 
 def _widths_that_may_fuse(ptx: str) -> set[str]:
-    """Those of the sums that take such a product, through any moves."""
+    """The widths in bits of the sums that add a fusable product, directly or through moves."""
     products, moves, sums = set[str](), [], []
     for name, qualifiers, operands in _INSTRUCTION.findall(ptx):
         target, sources = re.split(r",(?![^{]*\})", operands, maxsplit=1)

@@ -20,9 +20,10 @@ def parse(text: str, context: Any) -> Any:
 
 
 def inlined_text(module: Any) -> str:
-    """Inline and tidy, but no more: Triton's later passes would hoist `tl.program_id`.
+    """Inline and canonicalize `module`, and return its text in generic form.
 
-    The text is in generic form, which MLIR prints for invalid IR. So this spoils `module`.
+    Triton's later passes must not run yet, since they would hoist `tl.program_id`. Its bindings
+    print the generic form only for invalid IR, so this leaves `module` invalid.
     """
     manager = ir.pass_manager(module.context)
     if module.get_int_attr(ttir.GLUON_MARK) is None:

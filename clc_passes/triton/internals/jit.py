@@ -1,4 +1,4 @@
-"""The `@triton.jit` function that `persistent` gives, wherever it stands among the decorators."""
+"""The subclass of Triton's `JITFunction` that `persistent` returns."""
 
 import collections
 import functools
@@ -42,7 +42,7 @@ class PersistentFunction(JITFunction):
     def __init__(
         self, kernel: JITFunction, options: LoopOptions, request: CompileRequest | None = None
     ) -> None:
-        """With a `request`, it is for a measurement, which no rule or kept choice reaches."""
+        """Only `compare` passes a `request`. Then `enable` and stored choices do not apply."""
         self.__dict__.update(vars(kernel))
         self.device_caches = collections.defaultdict(self.create_binder)
         self.pre_run_hooks = list(kernel.pre_run_hooks)
@@ -50,7 +50,7 @@ class PersistentFunction(JITFunction):
         self._is_gluon = kernel.is_gluon()
 
     def setting_under(self, enabled: Setting | None) -> Setting:
-        """What `enable` asks for fills in the options that the decorator leaves open."""
+        """Merge the options of `enable` with the decorator's, which take precedence."""
         if self._request:
             return Setting(self.loop_options, self._request, LaunchPolicy(remembers=False))
         if enabled is None:
@@ -69,7 +69,7 @@ class PersistentFunction(JITFunction):
         return hashlib.sha256(key.encode()).hexdigest()
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        # Quicker than Triton's closure, which pays for some of what a launch of workers adds.
+        # This is quicker than Triton's closure, which offsets some of our own host time.
         return functools.partial(self.run, grid=grid, warmup=False)
 
     @property
@@ -78,7 +78,7 @@ class PersistentFunction(JITFunction):
 
     @compile.setter
     def compile(self, _: object) -> None:
-        """Triton sets its own for each device, where another thread's launch could find it."""
+        """Ignore Triton, which resets this for each device while other threads may launch."""
 
     @property
     def ASTSource(self) -> type:
@@ -90,4 +90,4 @@ class PersistentFunction(JITFunction):
 
     @ASTSource.setter
     def ASTSource(self, _: object) -> None:
-        """As for `compile`."""
+        """Ignore Triton, as for `compile`."""

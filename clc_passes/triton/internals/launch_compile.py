@@ -1,4 +1,4 @@
-"""Compiles a kernel for a launch. Where it can, it leaves the whole compile to Triton."""
+"""Compiles a kernel for a launch. If the options need no added code, Triton does it unaided."""
 
 import functools
 import re
@@ -42,7 +42,7 @@ _OPTIONS_THAT_ADD_NO_CODE = {
 _SOME_STAY_WHOLE = "enable(split=True) leaves some kernels whole; `clc-profile` says which, and why"
 _LOOPS = ("scf.for", "scf.while")
 _LOCATIONS_AND_SYMBOLS = re.compile(r'(?m)^#loc.*\n| loc\(.*\)|@"[^"]*"|@[\w.$]+')
-"""Files and modules, which Triton's cache does not tell apart."""
+"""The parts of the IR that may differ between compiles that share an entry of Triton's cache."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class CompileJob:
             return plain
 
     def _plain(self) -> PlainKernel | None:
-        """Triton's own compile, which its cache may have already. None if the kernel needs ours."""
+        """Compile the plain kernel, or find it in the cache. None if it calls our builtins."""
         theirs = {k: it for k, it in self.options.items() if k not in (OPTIONS_KEY, REQUEST_KEY)}
         try:
             kernel = triton.compile(self.source, self.target, theirs, **self.others)
@@ -104,14 +104,15 @@ class CompileJob:
             return fields
         options = self.options
         if self.policy.asked_by != DECORATOR and options_in(options).split is None:
-            options = changed(options, split=False)  # The lowering then gives no advice.
+            # This also turns off the warning about a stride loop.
+            options = changed(options, split=False)
         module = backend.first_module(self.source, self.target, options, text)
         fields = backend.lowered_fields(module, self.target, options)
         store.write(fields, "analysis", self.policy.asked_by == DECORATOR)
         return fields
 
     def _needs_plan(self, plain: PlainKernel) -> bool:
-        """This also gives the warnings that a compile with the loop would."""
+        """Whether the kernel has a plan. This also gives the warnings of a full compile."""
         has_loops, asked_by = plain.candidates.may_loop, self.policy.asked_by
         wants_cuts = options_in(self.options).split and (has_loops or asked_by != EVERY_KERNEL)
         if not (wants_cuts or (has_loops and asked_by == DECORATOR)):
@@ -125,6 +126,7 @@ class CompileJob:
         return analysis.has_plan
 
     def _lowered(self) -> Any:
+        """Compile with our stages."""
         kernel = self._form()
         if kernel.metadata.clc_traits:
             fields, store = kernel.metadata._asdict(), Store(kernel.hash)
@@ -139,7 +141,7 @@ class CompileJob:
         return backend.compile_persistent(self.source, self.target, options, **self.others)
 
     def _form_of(self, plain_text: str | None, **changes: Any) -> Any:
-        """A form may be compiled long after the plain kernel, and Python's values may change."""
+        """Compile another form, and check that the globals it reads have not changed since."""
         kernel = self._form(**changes)
         texts = plain_text, kernel.asm.get("source")
         if len({_LOCATIONS_AND_SYMBOLS.sub("", it) for it in texts if it}) > 1:
@@ -147,6 +149,7 @@ class CompileJob:
         return kernel
 
     def _fitting(self, kernel: Any) -> Any:
+        """Return the kernel, or raise if it needs more shared memory than the GPU has."""
         limit = compiler.max_shared_mem(driver.active.get_current_device())
         if kernel.metadata.shared > limit:
             raise triton.OutOfResources(kernel.metadata.shared, limit, "shared memory")
@@ -154,7 +157,7 @@ class CompileJob:
 
 
 def compile_for_launch(source: Any, target: Any, options: dict[str, Any], **others: Any) -> Any:
-    """Stands in for `triton.compile`. It is that, unless the options are ours."""
+    """This replaces `triton.compile`, and calls it directly if the options are not ours."""
     if POLICY_KEY not in options:
         return triton.compile(source, target, options, **others)
     own = {name: it for name, it in options.items() if name != POLICY_KEY}

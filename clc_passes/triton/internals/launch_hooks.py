@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 Hooks: TypeAlias = tuple[Any, Any, Any]
-"""What Triton passes to the hooks of a launch, and those that it calls before and after it."""
+"""A launch's metadata, and the hooks that are called with it before and after the launch."""
 
 
 def has_listeners(hook: Any) -> bool:
@@ -11,7 +11,7 @@ def has_listeners(hook: Any) -> bool:
 
 
 class TimedHooks:
-    """Triton's launcher calls these just around the driver, so the time leaves out our own code."""
+    """Hooks that run a stopwatch inside the user's hooks, so that no Python code is timed."""
 
     def __init__(self, hooks: Hooks, stopwatch: Any) -> None:
         _, self._enter, self._leave = hooks

@@ -1,4 +1,4 @@
-"""Launches a compiled kernel by its convention, from the logical grid and its own arguments."""
+"""Launches a compiled kernel by its launch convention, given the logical grid."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,14 +25,14 @@ _NO_CLUSTER = (1, 1, 1)
 
 
 def added_parameters(convention: LaunchConvention) -> dict[str, str]:
-    """What the lowering appends to the kernel's parameters, in Triton's spelling."""
+    """The parameters that the lowering appends, with their types as Triton spells them."""
     return {
         f"__clc_{it.name}": "*i64" if it == COUNTER else it.type for it in convention.parameters
     }
 
 
 def as_triton_launcher(queue: Queue) -> Callable[..., None]:
-    """A function that takes what Triton's launcher takes."""
+    """Wrap `queue` in a function that takes the arguments of Triton's launcher."""
 
     def launch(
         x: int, y: int, z: int, stream: int, function: int, packed: Any,
@@ -40,7 +40,7 @@ def as_triton_launcher(queue: Queue) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None  # Even an empty chain of hooks costs a call into Python.
-        # A size may be a tensor or an array of no dimensions, which can change.
+        # A size may be a mutable tensor or array of no dimensions, so read its value now.
         queue((index(x), index(y), index(z)), stream, (hook_metadata, enter, leave), arguments)
 
     return launch
@@ -49,18 +49,18 @@ def as_triton_launcher(queue: Queue) -> Callable[..., None]:
 def queue_of(
     convention: LaunchConvention, kernel: Any, run: Callable[..., None], ordinal: int
 ) -> Queue:
-    """For a loaded kernel, and Triton's launcher for it."""
+    """Return the `Queue` of a loaded kernel. `run` is Triton's launcher for it."""
     metadata, queue_binary = kernel.metadata, binary_queue(kernel, run)
     if not convention.parameters:
         return queue_binary
     request, is_nvidia = request_in(metadata._asdict()), metadata.target.backend == "cuda"
-    # All programs of a cooperative launch must fit at once, so it can have no more of them.
+    # A cooperative launch must fit on the GPU at once, so a plan may add no programs to it.
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
     memory_on = nvidia_memory(ordinal) if is_nvidia else AmdMemory
     workers, are_aliased = resident_programs(kernel, ordinal), alias_test(kernel)
     known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
-    """A grid's steps, the memory of its latest stream, and the steps on that stream."""
+    """For each grid: its steps, its latest stream's memory, and the steps for that stream."""
 
     def steps_of(grid: Dim3, plans: bool) -> LaunchSteps:
         check_grid(metadata.name, grid, _NO_CLUSTER)
@@ -101,7 +101,7 @@ def queue_of(
 
 
 def _with_owned_buffers(steps: LaunchSteps, memory: Any) -> LaunchSteps:
-    """A stream keeps its counters, so its later launches need not ask for them."""
+    """Fill in the buffers that the stream owns, so that later launches need not acquire them."""
     arguments = list(steps.arguments)
     for position, buffer in steps.buffers:
         arguments[position] = memory.owned(buffer)

@@ -17,7 +17,7 @@ _BARRIER_ID = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(?:sync|arrive)[\w.]*\s+([%
 
 
 def resident_programs(kernel: Any, ordinal: int) -> int:
-    """The programs of a loaded `CompiledKernel` that a GPU holds at once. It is never 0."""
+    """How many programs of a loaded kernel fit on the GPU at once. Raises if none does."""
     is_amd = kernel.metadata.target.backend == "hip"
     count = (_amd_resident_programs if is_amd else _nvidia_resident_programs)(kernel, ordinal)
     if count == 0:
@@ -47,14 +47,14 @@ def _nvidia_resident_programs(kernel: Any, ordinal: int) -> int:
         blocks = min(blocks, _tensor_memory_blocks(kernel, columns))
     sms = multiprocessors(ordinal)
     if count == 0:
-        # The driver's query may miss Triton's mode for oversized shared memory. If the kernel does
-        # not fit after all, its launch fails as the plain one does.
+        # The driver's query may not know Triton's mode for oversized shared memory, so estimate. If
+        # the kernel really does not fit, its launch fails as the plain one would.
         return sms // metadata.num_ctas * blocks
     return workers_sharing_sms(count, sms, metadata.num_ctas, blocks)
 
 
 def _tensor_memory_blocks(kernel: Any, columns: int) -> int:
-    """Triton allocates all its columns at the kernel's start, and gives up the right to more."""
+    """How many blocks can share an SM's tensor memory. Triton allocates it all at the start."""
     target = target_of(kernel.metadata)
     if not target.has_tensor_memory:  # The chip is one that we do not know.
         return 1
@@ -64,7 +64,7 @@ def _tensor_memory_blocks(kernel: Any, columns: int) -> int:
 
 
 def _amd_resident_programs(kernel: Any, ordinal: int) -> int:
-    """An estimate, since our runtime cannot ask HIP. LLVM states the waves that a SIMD holds."""
+    """Estimate it from the waves per SIMD that LLVM reports, since our runtime cannot ask HIP."""
     properties, metadata = _properties(ordinal), kernel.metadata
     stated = re.findall(r"; Occupancy: (\d+)", kernel.asm["amdgcn"])
     waves = _AMD_SIMDS_PER_UNIT * min(map(int, stated), default=_AMD_WAVES_PER_SIMD)

@@ -1,4 +1,4 @@
-"""What we add to Triton's options, and so to its cache keys and metadata. All go by name."""
+"""The entries that we add to Triton's options, and so to its cache keys and metadata."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,43 +8,43 @@ from ...contract.options import LoopOptions
 from ...contract.plan import Plan
 
 OPTIONS_KEY = "clc_options"
-"""The user's `LoopOptions`."""
+"""Holds the user's `LoopOptions`, as a dict. The next two hold the classes below."""
 REQUEST_KEY = "clc_request"
 POLICY_KEY = "clc_policy"
-"""Only a launch's options have it, and it is taken out before the compile."""
+"""Only a launch's options have this entry. It is removed before the compile."""
 DECORATOR, PATTERN, EVERY_KERNEL = "decorator", "pattern", "every kernel"
 CHOSEN, NEVER, FORCED = "chosen", "never", "forced"
 
 
 class CompileRequest(NamedTuple):
-    """What our own code asks of a compile."""
+    """The options of a compile that the library sets itself, and users do not."""
 
     chooses_at_launch: bool = False
     """Whether `auto` may leave a wrapped kernel plain, for its launches to choose a form."""
     may_wrap_late: bool = True
     is_candidate: bool = False
-    """Whether it is a form for `auto`, which must be shown to give the plain kernel's bits."""
+    """Whether this is a form for `auto` to try, which must give the plain kernel's bits."""
     is_template: bool = False
-    """Whether it is only the code around a tile, into which finished PTX will be set."""
+    """Whether to compile only the code around a tile, for `splice.py`."""
     template_costs: Mapping[str, bool] | None = None
-    """For the template of a loop, the `CostHints` of the kernel that it will hold."""
+    """For a loop's template, the `CostHints` of the kernel that will be its tile."""
     records_address: int | None = None
     """Where the kernel is to record its tiles' times, for a timeline."""
     cuts: str = CHOSEN
-    """Whether its launches cut tiles as the plan chooses, never, or for a test."""
+    """Whether launches cut tiles where the plan chooses, never, or always, to test the join."""
     saves_registers: bool = False
-    """Whether its join is to be the slower one that needs fewer registers."""
+    """Whether to use the slower join that needs fewer registers."""
 
 
 class LaunchPolicy(NamedTuple):
-    """How launches treat a kernel. It changes no binary."""
+    """How launches treat a kernel. It does not affect the binary."""
 
     asked_by: str = DECORATOR
-    """Under `enable`, a kernel that cannot take its options runs plain, and gets no advice."""
+    """What asked for the options. Under `enable`, a kernel that cannot take them runs plain."""
     prepares_forms: bool = False
     """Whether every form is compiled with the kernel, and not when a launch first needs it."""
     remembers: bool = True
-    """Whether choices are shared with other processes."""
+    """Whether autotuning's choices are stored on disk, for other processes."""
 
 
 def by_name(options: Any) -> dict[str, Any]:

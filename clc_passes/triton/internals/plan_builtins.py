@@ -58,7 +58,7 @@ def tile_cost(cost: Any, _semantic: Any = None) -> None:
 
 
 def _integers(name: str, semantic: Any, *values: Any) -> list[Any]:
-    """As scalars of one signed type."""
+    """Convert the values to scalars of one signed type."""
     check_is_persistent(name, semantic)
     scalars = [semantic.to_tensor(it) for it in values]
     for scalar in scalars:
@@ -100,7 +100,7 @@ def _combined(combine: Any, a: list[Any], b: list[Any], generator: Any) -> list[
 
 
 def _call(symbol: str, semantic: Any, *operands: Any) -> Any:
-    """Gives a value of the first operand's type."""
+    """Call a marker function. Its result has the first operand's type."""
     builder, type_ = semantic.builder, operands[0].type
     handles = [it.handle for it in operands]
     call = builder.create_extern_elementwise("", "", symbol, handles, type_.to_ir(builder), False)

@@ -1,4 +1,4 @@
-"""The compiles that cannot have a loop, whatever the kernel's code."""
+"""Finds the chips and the options of Triton that rule out a loop, whatever the kernel's code."""
 
 from typing import Any
 
@@ -17,18 +17,18 @@ _OLDEST_CHIPS = {"sm": "sm_75", "gf": "gfx900"}
 
 
 class RefusedConfigError(CompileError, PTXASError):
-    """It is also one of the errors on which `triton.autotune` goes on to its next config."""
+    """This is a `PTXASError` too, so that `triton.autotune` goes on to its next config."""
 
     __str__ = CompileError.__str__
 
 
 def target_of(options: Any) -> Target:
-    """An unknown chip only gets a plain grid, for which any chip of its vendor will do."""
+    """An unknown chip only runs a plain grid, so its vendor's oldest chip can stand for it."""
     return TARGETS.get(_chip(options)) or TARGETS[_OLDEST_CHIPS[options.arch[:2]]]
 
 
 def reason_for_plain_grid(options: Any, ours: LoopOptions) -> str | None:
-    """Why Triton's `options` leave no other choice. Raises if `ours` insist on a loop."""
+    """Why Triton's `options` allow only a plain grid, if so. Raises if `ours` demand a loop."""
     reasons = [
         f"{name}={getattr(options, name)}: {cause}"
         for name, (usual, cause) in _OPTIONS_WITHOUT_LOOP.items()

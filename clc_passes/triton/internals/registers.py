@@ -1,4 +1,4 @@
-"""Holds a wrapped kernel to the registers that keep the plain kernel's blocks on each SM."""
+"""Limits a form's registers, so that as many of its blocks fit on an SM as the plain kernel's."""
 
 import re
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from .splice import limit_registers
 _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
 """Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
 _SPILLED_BYTES_IN_A_PLAN = 2
-"""For each register. A plan and a join may spill more, as a tile that is whole hardly runs them."""
+"""Per register. A plan and a join may spill more, since an uncut tile hardly runs their code."""
 _GAIN_WORTH_A_SPILLING_PLAN = 1.25
-"""In blocks on an SM. Such a plan makes a small launch about 3 us longer."""
+"""The least gain in blocks per SM. Such spills make a small launch about 3 us longer."""
 _LARGE_JOIN_BYTES_FOR_A_THREAD = 32
 
 
@@ -38,8 +38,10 @@ def keep_occupancy(
     shared_bytes: int,
     has_split: bool,
 ) -> tuple[str, bool]:
-    """The PTX of `wrapped`, with a limit if it needs one, and whether registers are short. Left
-    alone, ptxas spends registers on whatever it can hoist out of the loop."""
+    """Return `wrapped` with a register limit if it needs one, and whether it lacks registers.
+
+    With no limit, ptxas spends registers on whatever it can hoist out of the loop.
+    """
 
     def blocks(registers: int) -> int:
         return blocks_per_sm(target, warps, shared_bytes, registers)

@@ -17,7 +17,7 @@ class Rule:
 
 
 active: tuple[Rule, ...] = ()
-"""The latest is last. Each change makes a new tuple, so a launch need only compare identities."""
+"""The newest rule is last. Each change makes a new tuple, so a launch can detect it with `is`."""
 listeners: list[Callable[[], None]] = []
 """Called after each change."""
 _lock = threading.RLock()

@@ -12,7 +12,7 @@ from ...hardware.limits import Dim3
 
 
 def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Picks the integers from a launch's arguments."""
+    """Return a function that picks the integers out of a launch's arguments."""
     types = enumerate(kernel.src.signature.values())
     places = [at for at, it in types if isinstance(it, str) and it[0] in "iu"]
     # The first is repeated because `itemgetter` gives a tuple only for two or more places.
@@ -20,5 +20,5 @@ def integers_of(kernel: Any) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
 
 
 def magnitudes_of(grid: Dim3, integers: Sequence[Any]) -> tuple[int, ...]:
-    """Launches that agree in these have one shape."""
+    """The bit lengths that identify a launch's shape."""
     return tuple(map(int.bit_length, map(index, (grid[0] * grid[1] * grid[2], *grid, *integers))))

@@ -30,8 +30,12 @@ class _Entry(NamedTuple):
 
 
 def splice(kernel: str, template: str, state_offset: int, added_count: int, repeats: bool) -> str:
-    """The template's state moves to `state_offset`. Its last `added_count` parameters before
-    Triton's own follow the author's, and any before those are the author's too."""
+    """Return the PTX of `kernel`, with its body as the tile of `template`.
+
+    The template's shared memory moves to `state_offset`. The template's parameters are the kernel's
+    own (or none), then `added_count` that the lowering added, then Triton's scratch pointers.
+    `repeats` says that the template is a loop.
+    """
     inner, outer = _entry(kernel), _entry(template)
     own, template_own = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
     scratch, shared = -_SCRATCH_PARAMETERS, len(template_own) - added_count - _SCRATCH_PARAMETERS
@@ -76,9 +80,12 @@ def _entry(ptx: str) -> _Entry:
 
 
 def _tile(body: str, operands: list[str], repeats: bool) -> str:
-    """The inner braces keep the kernel's registers apart from the template's, which have the same
-    names. In a loop, the thread's index is made to depend on the tile's top bit, which is zero:
-    ptxas cannot know that, and so hoists nothing that follows from it."""
+    """Rewrite a kernel's body to read its ids and grid sizes from the template's `operands`.
+
+    The inner braces scope the kernel's registers, whose names the template uses too. In a loop, the
+    thread's index is XORed with the top bit of the tile's. That bit is zero, but ptxas cannot know
+    it, so it hoists no address out of the loop and needs no more registers.
+    """
     sources = dict(zip(_GRID_REGISTERS, operands, strict=True))
     hoisting_guard = []
     if repeats:

@@ -1,4 +1,8 @@
-"""Our additions to Triton's stages. The loop goes in before the first, or after the PTX is made."""
+"""Our additions to Triton's compile stages.
+
+A kernel is wrapped in its loop *early*, in the IR before Triton's first stage, or *late*, by
+splicing its finished PTX into a template. The second leaves the tile's code as it was.
+"""
 
 import dataclasses
 import functools
@@ -25,17 +29,17 @@ from .refusals import reason_for_plain_grid, target_of
 from .splice import SpliceError, splice
 
 CompileTemplate: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
-"""From the loop's options, the tiles' costs and whether they use shared memory."""
+"""Compiles a loop's template, given its options, cost hints and use of shared memory."""
 
 _TIED_TO_BLOCK = re.compile(r"^\s*(@\S+ )?(mbarrier|tcgen05|setmaxnreg|cp\.async\.bulk)\.", re.M)
 
 
 class NeedsEarlyWrapError(Exception):
-    """Triton's PTX has turned out not to be repeatable as it is."""
+    """The kernel's PTX cannot be spliced, so it must be compiled again and wrapped early."""
 
 
 class Stages:
-    """For one compile. Each method takes the place of Triton's stage of its name."""
+    """The stages of one compile. Each public method but `with_loop` wraps Triton's of that name."""
 
     _lowered: Lowered
 
@@ -59,7 +63,7 @@ class Stages:
         return self._theirs["ttgir"](module, metadata)
 
     def with_loop(self, module: Any, metadata: dict[str, Any]) -> Any:
-        """The kernel's first IR, lowered. This fills in our fields of `metadata`."""
+        """Lower the IR from Triton's front end, and fill in the `clc_*` fields of `metadata`."""
         ours = options_in(vars(self._options))
         wants_cuts = ours.split
         if reason := reason_for_plain_grid(self._options, ours):
@@ -89,7 +93,7 @@ class Stages:
         lowered, options = self._lowered, vars(self._options)
         if lowered.library is None and not lowered.is_spliced:
             return self._theirs["llir"](module, metadata)
-        # The padding that it asks for goes after our state.
+        # The padding that this option asks for must come after the scheduler's shared memory.
         least_shared_bytes = options.get("min_shared_mem") or 0
         options["min_shared_mem"] = None
         with tempfile.NamedTemporaryFile("w", suffix=".ll", encoding="utf-8") as file:
@@ -109,7 +113,7 @@ class Stages:
 
     def _template_for(self, llir: str, metadata: dict[str, Any]) -> Any:
         if self._lowered.loop is not None:
-            uses_shared_memory = metadata["shared"] > 0 or ".shared" in llir  # as assembly may
+            uses_shared_memory = metadata["shared"] > 0 or ".shared" in llir  # Assembly may use it.
             return self._compile_template(*self._lowered.loop, uses_shared_memory)
         template = self._recompile(is_template=True, is_candidate=False)
         for key in ("clc_plan", "clc_watched_pairs"):
@@ -137,7 +141,7 @@ class Stages:
             if self._request.is_candidate and not rounds_alike(ptx, spliced, assemble):
                 raise CompileError("ptxas fuses other products in it, which could change the bits")
             return spliced
-        # Triton shares out the registers of a kernel with partitions.
+        # Triton sets the register limits of a kernel with partitions itself.
         if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
             return with_occupancy_of(
                 lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx
@@ -156,7 +160,8 @@ class Stages:
             raise NeedsEarlyWrapError from None
 
     def cubin(self, ptx: str, metadata: dict[str, Any]) -> bytes:
-        if self._request.is_template:  # It never runs, and some caches keep only the binary.
+        # A template never runs. Its PTX is kept as the binary, since some caches keep only that.
+        if self._request.is_template:
             return ptx.encode()
         if ptx not in self._cubins:
             self._cubins[ptx] = self._theirs["cubin"](ptx, metadata)
@@ -164,7 +169,7 @@ class Stages:
 
     def _compile_options(self, ours: LoopOptions) -> CompileOptions:
         options, request = self._options, self._request
-        # Such tools add parameters, or replace the code that we would take for the kernel's.
+        # These tools add parameters or replace the kernel's code, which splicing cannot follow.
         is_instrumented = bool(
             getattr(options, "instrumentation_mode", None)
             or getattr(options, "ir_override", None)

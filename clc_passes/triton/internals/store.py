@@ -1,4 +1,7 @@
-"""Small facts that outlast the process, in Triton's cache. Any of them may be lost."""
+"""Stores analyses and autotuning results in Triton's cache, for later processes.
+
+It is only a cache: an entry that cannot be read or written is ignored.
+"""
 
 import contextlib
 import hashlib
@@ -12,13 +15,13 @@ from ..version import package_hash
 
 
 class Store:
-    """The facts about one kernel. Each is a file that is replaced whole, so no lock is needed."""
+    """The entries for one kernel. Each is a file that is replaced whole, so no lock is needed."""
 
     def __init__(self, *identity: object) -> None:
         self._identity = identity
 
     def read(self, *name: object) -> Any:
-        """None if the fact is missing, damaged or out of reach."""
+        """None if the entry is missing, damaged or unreadable."""
         if knobs.compilation.always_compile:
             return None
         try:

@@ -1,4 +1,4 @@
-"""What a launch asks of its stream and its GPU. CUDA's bindings are loaded only when needed."""
+"""Queries about a launch's stream and GPU. CUDA's bindings are imported only when needed."""
 
 import functools
 from typing import Any
@@ -24,7 +24,7 @@ def stopwatch(ordinal: int, stream: int) -> Any:
 
 
 def model_of(ordinal: int) -> str | None:
-    """What tells GPUs apart whose timings may differ. None if the driver does not say."""
+    """The GPU's model, under which timings are stored. None if the driver does not say."""
     try:
         device = _devices().device_at(ordinal)
         return f"{device.name} with {device.multiprocessors} SMs"

@@ -1,4 +1,7 @@
-"""A kernel whose tile is only a placeholder, so that its PTX is the loop and nothing else."""
+"""The template of a loop: a kernel whose tile is only a placeholder.
+
+Its PTX is the scheduler and nothing else. `splice.py` puts a real kernel's PTX in as the tile.
+"""
 
 from typing import Any
 
@@ -10,7 +13,7 @@ from ..lowering.ttir import PLACEHOLDER_ASSEMBLY
 from ..version import package_hash
 from .language import tiles
 
-# The lowering puts a barrier between tiles where it sees this.
+# The lowering sees this as a use of shared memory, and so puts a barrier between tiles.
 _SHARED_STORE = "st.shared.u32 [$1], $1;"
 
 
@@ -25,7 +28,7 @@ def _clc_template(TEXT: tl.constexpr):  # type: ignore[no-untyped-def]
 
 
 class OwnFunction(JITFunction):
-    """A kernel of this package."""
+    """A kernel that this package defines. Its cache key needs no scan of its source."""
 
     @property
     def cache_key(self) -> str:

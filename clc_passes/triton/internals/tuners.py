@@ -1,4 +1,4 @@
-"""Tells an autotuner's trial launches from a program's own."""
+"""Works with Triton's *tuners*: the `Autotuner` and `Heuristics` wrappers around a kernel."""
 
 import copy
 import sys
@@ -14,8 +14,11 @@ _SEARCHED_FRAMES = 24
 
 
 def is_trial() -> bool:
-    """Trials run the plain kernel, so that only the winning config pays for other forms. The tuner
-    then also picks the config that it would have picked without us, and so the same bits."""
+    """Whether an autotuner, Triton's or Helion's, is timing a config in this thread.
+
+    Such trials run the plain kernel, so that other forms are compiled only for the winner. The
+    tuner then also picks the same config as without us, which gives the same bits.
+    """
     frame: FrameType | None = sys._getframe(1)
     for _ in range(_SEARCHED_FRAMES):
         if frame is None:
@@ -31,8 +34,10 @@ def is_tuner(kernel: object) -> bool:
 
 
 def with_function(kernel: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of the tuners over a function, over its replacement. A copy knows the configs that
-    the original has found, and keeps its own findings to itself."""
+    """Copy the tuners around a function, and replace that function in the copy.
+
+    The copy reuses the configs that the original has chosen, but stores its own separately.
+    """
     if not is_tuner(kernel):
         return replace(kernel)
     tuner = copy.copy(kernel)

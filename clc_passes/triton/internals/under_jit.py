@@ -15,7 +15,7 @@ _MARK = "_clc_options"
 
 
 def awaits_jit(function: object) -> bool:
-    """Whether it is a Python function with a `jit` among its decorators."""
+    """Whether this is a Python function that a `jit` decorator has yet to wrap."""
     try:
         source = inspect.getsource(function) if inspect.isfunction(function) else ""
     except OSError:
@@ -24,14 +24,14 @@ def awaits_jit(function: object) -> bool:
 
 
 def _is_being_defined(function: Any) -> bool:
-    """Afterwards, only the `fn` of a kernel leads to it."""
+    """False if its module already has a kernel for it, as in `persistent(kernel.fn)`."""
     return not any(
         isinstance(it, JITFunction) and it.fn is function for it in function.__globals__.values()
     )
 
 
 def marked(function: Any, options: LoopOptions) -> Any:
-    """`function`, such that the `@triton.jit` over it gives a persistent kernel."""
+    """Mark `function`, so that the `@triton.jit` above it makes a persistent kernel."""
     _watch_for_marks()
     vars(function)[_MARK] = options
     return function

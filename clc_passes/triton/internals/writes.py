@@ -1,4 +1,4 @@
-"""Which of its tensors a launch may write."""
+"""Finds the tensors that a launch may write, for `torch.compile`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,9 @@ def written_tensors(kernel: Any, launches: list[dict[str, Any]]) -> set[triton.M
         except CompileTimeAssertionFailure:
             continue  # An autotuner skips such a config.
         except CompilationError:
-            written.update(tensors)  # It may need the real numbers. If not, its launch says why.
+            # The compile may need the real numbers, so assume the worst. A real error shows at the
+            # launch.
+            written.update(tensors)
         else:
             written.update(it for it, is_written in zip(tensors, places, strict=True) if is_written)
     return written
@@ -37,7 +39,7 @@ def _tensors(value: Any) -> Iterator[triton.MockTensor]:
 
 
 def _ttir(kernel: Any, arguments: dict[str, Any]) -> str:
-    """The first steps of a launch that has to compile."""
+    """Specialize the kernel for the arguments, as a launch would, and return its IR."""
     *_, target, backend, binder = kernel.device_caches[driver.active.get_current_device()]
     options, *specialization = kernel._pack_args(backend, arguments, *binder(**arguments))
     source = kernel.ASTSource(kernel, *specialization)

@@ -1,3 +1,3 @@
-"""From a Triton kernel's IR to that of its persistent form. Nothing here imports Triton."""
+"""Turns a Triton kernel's IR into that of its persistent form, with upstream's MLIR."""
 
-from . import frontend as frontend  # It adds Triton's rows to the table of ops.
+from . import frontend as frontend  # Importing it registers the meanings of Triton's ops.

@@ -9,7 +9,10 @@ from . import ttir
 
 
 def pass_grid_reads(kernel: Operation, helpers: list[Operation]) -> None:
-    """Each read becomes a parameter, and a read in each caller. Triton has no recursion."""
+    """Replace each helper's read of the grid by a parameter, which its callers read and pass.
+
+    This ends because Triton has no recursion.
+    """
     while helper := next(filter(_reads_in, helpers), None):
         first = _reads_in(helper)[0]
         name, axis = first.name, first.attributes["axis"]

@@ -1,6 +1,7 @@
 """Turns the branches that `return` leaves in a Triton kernel into nested `scf.if`.
 
-Triton cannot hold branches inside a loop. They form no cycle, since its own loops are `scf`.
+A loop's body in Triton must be one block. The branches form no cycle, since Triton's own loops are
+`scf` ops.
 """
 
 import graphlib
@@ -14,7 +15,7 @@ from ...ir.traversal import ops_of
 from . import ttir
 
 Edges: TypeAlias = dict[Block, list[Expr]]
-"""For each block still to come: whether control goes there, and then its arguments."""
+"""For each block not yet moved: a flag that says whether control reaches it, then its arguments."""
 _Result = TypeVar("_Result")
 Moving: TypeAlias = Generator[Block, Edges, _Result]
 """Yields each block that is to be moved in at that point, and is sent the edges that leave it."""
@@ -68,7 +69,7 @@ class _Mover:
             self._exits[block] = [it for it in dict.fromkeys(leaving) if it not in children]
 
     def move(self, entry: Block) -> None:
-        """Move all blocks. A stack stands for the recursion, as each `return` nests one deeper."""
+        """Move all blocks. This has its own stack, since each `return` nests one level deeper."""
         stack, edges = [self._move(entry)], None
         while stack:
             try:

@@ -1,4 +1,4 @@
-"""Has the driver lower a Triton kernel's loop, and gives the result back in Triton's spelling."""
+"""Runs the shared lowering on a kernel's loop, and converts the result back to Triton's IR."""
 
 from ...analysis.grid_ids import grid_id
 from ...contract.convention import COUNTER, LaunchConvention
@@ -40,7 +40,7 @@ def emit(
 
 
 def _restore_spelling(machine: TritonMachine, convention: LaunchConvention) -> None:
-    """Take out what is left that Triton does not know."""
+    """Replace the remaining ops and types that Triton does not know."""
     kernel, builder = machine.kernel, machine.builder
     for op in descendants(kernel):
         if found := grid_id(op):
@@ -53,8 +53,11 @@ def _restore_spelling(machine: TritonMachine, convention: LaunchConvention) -> N
 
 
 def _watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
-    """The tensors that a launch must find apart, for its plan to be safe: one that costs are loaded
-    from, and one of the same type that is written. With the pairs that a split's proof needs."""
+    """The pairs of tensors that must not overlap, or the launch cannot use its plan.
+
+    They are those that a split's proof assumes apart, and each source of tile costs with each
+    written tensor of its type.
+    """
     _, read, written = draft.cost_sources()
     own = parameters(draft.op)
     tensors = list(enumerate(filter(ttir.is_pointer_or_descriptor, own)))

@@ -1,7 +1,7 @@
-"""Keeps `flatten` to the loops that Triton can fuse and pipeline with their meaning intact.
+"""Allows `flatten` only where Triton can fuse and pipeline the loop without changing results.
 
-Its pipeliner runs a tile's loads, and all that they depend on, ahead of earlier code, with no check
-for aliases. So a tile may only load, compute, and then write.
+Triton's pipeliner moves a tile's loads, and all that they depend on, ahead of earlier code, with no
+check for aliases. So a tile may only load, compute, and then write.
 """
 
 import itertools
@@ -27,7 +27,7 @@ _DEPENDS_ON_WORKER = Effect.OBSERVES | Effect.BY_WORKER | Effect.EXTERNAL | Effe
 
 def is_safe(kernel: PersistentKernel) -> bool:
     """Whether a kernel may keep `even_tiles`. Warns if not."""
-    # Triton could give the claim to other warps.
+    # Triton could move the claim of the next tile to other warps than the issuer's.
     specialized = (op for op in kernel.tile if ttir.WARP_SPECIALIZE in op.attributes)
     for op, cause in itertools.chain(
         ((op, "this warp_specialize=True") for op in specialized), hazards(kernel)
@@ -43,7 +43,7 @@ def is_safe(kernel: PersistentKernel) -> bool:
 
 
 def hazards(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
-    """What keeps a tile's loads from running ahead of the tile before it."""
+    """Yield each op that forbids running a tile's loads during the previous tile, and why."""
     body = [op for op in descendants(kernel.issuer.loop) if ttir.is_opaque(op)]
     return itertools.chain(
         _plans(kernel),
@@ -61,11 +61,11 @@ def _plans(kernel: PersistentKernel) -> Iterator[tuple[Operation, str]]:
 def _loads_of_own_stores(
     kernel: PersistentKernel, body: list[Operation]
 ) -> Iterator[tuple[Operation, str]]:
-    """The loads that may rightly read what the worker's previous tile wrote.
+    """Yield the loads that may legally read what the worker's previous tile wrote.
 
-    Any two pointers may be equal. But a load that depends only on its tile could have run in any
-    worker, at the same time as that write, so a correct kernel never has it read the same place.
-    That fails where the load depends on the worker, or the author has fixed how many there are.
+    Any two pointers may be equal. But if a load depends only on its tile, another worker could have
+    run it during that write, so a race-free kernel cannot read the same place. This argument fails
+    if the load depends on the worker, or if the author has fixed the number of workers.
     """
     dependence, effects = kernel.dependence, kernel.code.effects
     writes = [op for op in body if _is_write(op)]
@@ -87,7 +87,7 @@ def _loads_of_own_stores(
 def _invariant_loops(
     kernel: PersistentKernel, body: list[Operation]
 ) -> Iterator[tuple[Operation, str]]:
-    """Before 3.9, Triton's fusion moves such a loop out, and then crashes for want of it."""
+    """Yield the loops that are the same in every tile. Triton before 3.9 crashes on fusing them."""
     for loop in (op for op in body if op.name == ttir.FOR):
         if not kernel.code.having(Effect.READS | Effect.WRITES, descendants(loop)):
             walk = Walk()
@@ -116,7 +116,7 @@ def _is_load(op: Operation) -> bool:
 
 
 def _is_write(op: Operation) -> bool:
-    """A compare-and-swap is none, as it may take a lock."""
+    """A compare-and-swap does not count as a plain write, since it may take a lock."""
     return Effect.GROUP_SYNC | Effect.WRITES in effects_of(op) and write_operator(op) != "swap"
 
 
@@ -129,7 +129,7 @@ def _only_computes(op: Operation) -> bool:
 
 
 def keep_bounds_in_order(loops: list[Operation]) -> None:
-    """Before 3.9, Triton's fusion runs a loop once if its end lies below its start."""
+    """Clamp each loop's end to its start. Triton before 3.9 runs a fused backward range once."""
     for inner in loops:
         start, end, *_ = unwrapped(inner.operands)
         inner.operands[1] = Builder.before(inner).expr("arith.maxsi", [start, end], end.type).value

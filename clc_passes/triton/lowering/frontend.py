@@ -1,4 +1,4 @@
-"""Triton and Gluon, as the lowering sees them."""
+"""Describes Triton and Gluon to the shared lowering: their ops, their machine and their terms."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -39,7 +39,7 @@ _TERMS = {
 
 
 class TritonFrontend(Frontend):
-    """For one kernel, whose program has `blocks` blocks of `warps` warps."""
+    """The front end for one kernel, whose program has `blocks` blocks of `warps` warps."""
 
     rows = TRITON_ROWS, GLUON_ROWS
     lacks = Lack.NONE

@@ -1,4 +1,4 @@
-"""Reads a kernel as Triton made it, and says which forms are open to it."""
+"""Inspects the IR from Triton's front end, to find which forms the kernel can take."""
 
 from dataclasses import dataclass
 
@@ -28,24 +28,24 @@ _TIED_TO_BLOCK = ("ttg.warp_specialize", "ttg.async", "ttng.async", "ttng.init",
 class Inspection:
     kernel: Operation
     options: LoopOptions
-    """The compile_options's, less those that the kernel cannot have."""
+    """The loop's options, without those that this kernel cannot have."""
     set_up: list[Operation]
     """The ops that stay in front of a new loop."""
     plain_reason: str | None
     derives_split: bool
     may_stay_grid: bool
-    """Whether it means the same with no loop."""
+    """Whether the kernel is still right with no loop."""
     is_unedited: bool
-    """Whether Triton can compile it as it stands."""
+    """Whether it needs none of our builtins and no split, so that Triton can compile it as is."""
     may_order_late: bool
     may_wrap_late: bool
-    """These two say whether its finished PTX can go into a template: of a plan, or of a loop."""
+    """These two say whether its finished PTX can be spliced into a plan's or a loop's template."""
     is_exact: bool
-    """Whether it has the same bits however Triton compiles it."""
+    """Whether its results have the same bits however Triton arranges its code."""
 
 
 def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspection:
-    """This turns our builtins into `clc` ops, but makes no loop yet."""
+    """This also replaces the markers of our builtins by `clc` ops, but makes no loop yet."""
     kernel = ttir.kernel_in(module)
     needs_workers = markers.raise_markers(module, compile_options.loop)
     has_plan_ops = raise_plan_markers(module, kernel)
@@ -110,7 +110,7 @@ def _judge_with_loop(
 
 
 def _fits_loop_template(code: KernelCode, target: Target) -> bool:
-    """Whether its finished PTX can be repeated as it is. If not, Triton has to see the loop."""
+    """Whether the kernel's PTX can be repeated unchanged. If not, Triton must see the loop."""
     names = {own_name(op) for op in code.own}
     uses_tensor_memory = target.has_tensor_memory and any(it.startswith("tt.dot") for it in names)
     return not (

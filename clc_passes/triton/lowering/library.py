@@ -1,4 +1,8 @@
-"""The LLVM IR that Triton links into a kernel: one function for each outlined step."""
+"""Builds the LLVM IR library that Triton links into a kernel.
+
+Triton's IR cannot hold nvvm or llvm ops. So each step of a scheduler that needs them becomes a
+function here, and the kernel calls it.
+"""
 
 import re
 
@@ -19,7 +23,7 @@ _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
 _TO_LLVM = "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
 
-# By the text before conversion. Most kernels of a process have the same steps.
+# Caches the translation to LLVM IR by its input, since most kernels have the same steps.
 _translated: dict[tuple[str, str], str] = {}
 _MAX_TRANSLATED = 256
 
@@ -39,7 +43,11 @@ class Library:
     def add(
         self, name: str, holder: Operation, captured: Exprs, results: Exprs, only_reads: bool
     ) -> str:
-        """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
+        """Copy the ops in `holder` into a new function, and return its name.
+
+        The function takes `captured`, and returns up to two `results` packed in an i64. With
+        `only_reads`, ops that exist only for their side effects are left out.
+        """
         builder = self._builder
         symbol = f"{_STEP_PREFIX}{name}_{self._function_count}"
         self._function_count += 1
@@ -95,14 +103,16 @@ def _translate(module: Operation, target: Target) -> str:
     spell_for_triton(module, target)
     backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
     text = backend.llvm_ir(module, _TRIPLES[target.vendor])
-    # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.
+    # Triton's older LLVM cannot parse the newest attributes. It knows an intrinsic's anyway.
     text = re.sub(r"^(declare .*) #\d+$", r"\1", text, flags=re.M)
     return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)
 
 
 def state_offset(shared_bytes: int) -> int:
-    """The state follows the kernel's own `shared_bytes`. As a static variable it would come first,
-    and move Triton's buffers off their alignment."""
+    """The offset of the scheduler's shared memory, after the kernel's own `shared_bytes`.
+
+    As a static variable it would come first, and move Triton's buffers off their alignment.
+    """
     return -(-shared_bytes // STATE_ALIGNMENT) * STATE_ALIGNMENT
 
 

@@ -1,4 +1,4 @@
-"""Whether a Triton kernel may have a loop. It reads the kernel as Triton made it."""
+"""Decides whether a loop over tiles is safe in a Triton kernel, from its IR before any loop."""
 
 import itertools
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def has_own_loop(code: KernelCode) -> bool:
 
 
 def judge_kernel(code: KernelCode, target: Target, strategy: str, blocks: int) -> Verdict:
-    """Of a kernel that has no loop over `tiles()`."""
+    """Judge a kernel that has no loop over `tiles()`, and would be wrapped in one."""
     searches = [_specialization_obstacles(code, target, strategy), _writes_marked_pure(code)]
     if blocks > 1:
         searches += _cluster_obstacles(code), _mbarriers_in_cluster(code)
@@ -43,7 +43,7 @@ def join_in_cluster(kernel: Operation, join: Operation, blocks: int) -> str | No
 
 
 def _miscompiles_clusters(kernel: Operation) -> bool:
-    """Whether Triton lays tensors out over the cluster, which can mix up a loop's results."""
+    """Whether this Triton can mix up the tensors that a loop carries, in a kernel with clusters."""
     return not (triton_features().carries_tensors_in_clusters or ttir.is_gluon(kernel))
 
 
@@ -77,7 +77,7 @@ def _cluster_obstacles(code: KernelCode) -> Iterator[Obstacle]:
 
 
 def _passes_on_tensors(op: Operation) -> bool:
-    """Whether it is the loop over `tiles()`, or a branch that a `return` left, and has any."""
+    """Whether `op` carries tensors, and is the loop over `tiles()` or the branch of a `return`."""
     operands = unwrapped(op.operands)
     makers = filter(None, map(defining_op, operands))
     is_ours = len(op.successors) or (op.name == ttir.FOR and any(map(is_marker, makers)))

@@ -1,4 +1,4 @@
-"""Picks the form that a Triton kernel gets: as it is, spliced into a template, or around a loop."""
+"""Decides whether a Triton kernel stays as it is, is spliced into a template, or gets a loop."""
 
 import linecache
 from dataclasses import replace

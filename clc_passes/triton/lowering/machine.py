@@ -1,4 +1,4 @@
-"""How the schedulers' steps, barriers, state and parameters enter a Triton kernel."""
+"""Emits a scheduler's steps, barriers, shared memory and parameters into a Triton kernel."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -21,13 +21,13 @@ _VALUES_PER_CALL = 2
 
 
 class TritonMachine(Machine):
-    """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
+    """Triton's IR accepts arith and scf ops. A step with any others becomes a `Library` call."""
 
     run_marks: Mapping[str, str] = MappingProxyType({ttir.FLATTEN: "unit"})
     can_recompute: ClassVar[bool] = False
 
     def __init__(self, kernel: Operation, target: Target, blocks: int = 1) -> None:
-        """A program of several `blocks` is a cluster, but has one place in Triton's grid."""
+        """A program of several `blocks` is a cluster, but has a single index in Triton's grid."""
         if target.has_clusters:  # Triton always compiles for the chip's own features.
             target = dataclasses.replace(target, suffix="a")
         super().__init__(kernel, target)
@@ -49,7 +49,7 @@ class TritonMachine(Machine):
         return self._vendor.thread_id(axis)
 
     def thread_index(self) -> Expr:
-        """Within a worker partition, which may start at any warp."""
+        """The thread's index in its partition, which may start at any warp of the block."""
         index = self.thread_id(0)
         return index % (self._worker_warps * self.target.warp_size) if self._worker_warps else index
 
@@ -133,8 +133,8 @@ class TritonMachine(Machine):
             builder.move_here([op.operation for op in block.operations])
         else:
             if self._has_slot_ring and any(op.name == "scf.if" for op in ops):
-                # Or LLVM makes one lane's branch the loop's back edge. ptxas then takes the whole
-                # tile for divergent, and keeps its addresses out of the uniform registers.
+                # Without this, LLVM makes one lane's branch the loop's back edge. ptxas then treats
+                # the whole tile as divergent, and keeps its addresses out of uniform registers.
                 with builder.at(block):
                     builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
                 ops = descendants(holder)
@@ -145,9 +145,10 @@ class TritonMachine(Machine):
     def _outline(
         self, name: str, holder: Operation, ops: list[Operation], results: list[Expr]
     ) -> list[Expr]:
-        """Call the step in the library.
+        """Move the step into the library, and call it.
 
-        A call gives one i64. For more new values, calls that only repeat its reads come first.
+        A call returns one i64, which holds two values. For more, extra calls come first, and they
+        repeat only the step's reads.
         """
         builder = self.builder
         defined = ttir.defined_by(ops)

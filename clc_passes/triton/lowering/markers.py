@@ -1,4 +1,4 @@
-"""`tile_count` and `worker_id`, from the calls that stand for them to what they mean."""
+"""Replaces the marker calls that `tile_count()` and `worker_id()` leave in Triton's IR."""
 
 from ...analysis.code import KernelCode
 from ...analysis.dependence import Dependence, Walk
@@ -14,7 +14,7 @@ _WORKER_ID = ttir.opaque("clc.worker_id")
 
 
 def raise_markers(module: Operation, options: LoopOptions) -> bool:
-    """Make ops of them, and say whether there are any."""
+    """Replace the markers by ops, and return whether there were any."""
     found = False
     for op in descendants(module):
         if ttir.calls(op, ttir.TILE_COUNT_SYMBOL):
@@ -35,7 +35,7 @@ def raise_markers(module: Operation, options: LoopOptions) -> bool:
 
 
 def leading_count(code: KernelCode) -> list[Operation]:
-    """In a kernel that is about to be wrapped: `tile_count` and what it needs, in order."""
+    """Return `tile_count` and the ops that it depends on, which must stay before the new loop."""
     entry, ops = code.kernel.regions[0].blocks[0], set[Operation]()
     for count in (op for op in code.effects if op.name == TILE_COUNT.name):
         earlier = code.own[: code.own.index(count)] if count.block == entry else None
@@ -58,7 +58,7 @@ def _inner(ops: set[Operation]) -> set[Operation]:
 
 
 def lower_worker_ids(module: Operation) -> None:
-    """After the loop is lowered, when a program is a worker."""
+    """Once the loop is lowered, each program is a worker, so its id is the worker's."""
     for op in descendants(module):
         if op.name == _WORKER_ID:
             index = Builder.before(op).expr(ttir.PROGRAM_ID, [], "i32", axis="0 : i32")

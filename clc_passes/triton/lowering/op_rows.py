@@ -1,4 +1,4 @@
-"""What the ops of Triton and Gluon mean."""
+"""Triton's and Gluon's rows of the table that tells the analyses what each op does."""
 
 from ...frontend import Access, Rows, Space, Trait
 from ...frontend import Effect as E
@@ -9,7 +9,7 @@ _TRITON = {
         tt.fp_to_fp tt.get_num_programs tt.get_program_id tt.int_to_ptr tt.make_range
         tt.make_tensor_ptr tt.map_elementwise tt.mulhiui tt.precise tt.print tt.ptr_to_int
         tt.reduce.return tt.return tt.scan.return tt.splat tt.unsplat""",
-    # Triton may pass any of these through shared memory. It orders that by itself, in a loop too.
+    # Triton may implement these through shared memory. It adds their barriers, in a loop too.
     E.GROUP_SYNC: """tt.assert tt.cat tt.dot tt.gather tt.histogram tt.join
         tt.make_tensor_descriptor tt.reduce tt.reshape tt.scan tt.split tt.trans""",
     E.GROUP_SYNC | E.READS: "tt.load tt.descriptor_gather tt.descriptor_load",

@@ -1,4 +1,8 @@
-"""Gluon's `warp_specialize`: a default partition, and workers that see only its operands."""
+"""Handles Gluon's `warp_specialize`.
+
+That op has a default partition and *worker partitions*, which is Gluon's term and unrelated to a
+persistent kernel's workers. A worker partition can use only the op's operands.
+"""
 
 import itertools
 import math
@@ -47,7 +51,7 @@ def holder_of_roles(kernel: Operation) -> Operation | None:
 
 
 def worker_warps(op: Operation) -> int | None:
-    """How many warps run `op`, or None if it is for the kernel's own `num_warps`."""
+    """How many warps run `op`, or None if it is not in a worker partition."""
     partition = partition_of(op)
     if partition is None or partition.owner.operation.name != _WORKERS:
         return None
@@ -58,9 +62,9 @@ def worker_warps(op: Operation) -> int | None:
 def find_roles(
     kernel: Operation, loops: list[Operation], callees: Callees, default_warps: int
 ) -> tuple[Role, ...] | None:
-    """None unless the loops are in partitions.
+    """Return a role for each loop, or None if the loops are not in partitions.
 
-    Triton places the warps later, so a role's are only numbered here, with the issuer's first.
+    Triton places the warps later, so the ranges here are nominal. The issuer's comes first.
     """
     if partition_of(loops[0]) is None:
         return None
@@ -77,7 +81,10 @@ def find_roles(
 
 
 def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operation]:
-    """No role gets far ahead of the issuer, so that should be the one that loads for the rest."""
+    """Sort the loops so that one that loads for the others is first.
+
+    That loop should be the issuer, since no role can get far ahead of the issuer.
+    """
 
     def rank(loop: Operation) -> tuple[bool, ...]:
         ops = code.with_called(descendants(loop))
@@ -91,7 +98,7 @@ def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operati
 
 
 def inline_captures(kernel: Operation) -> None:
-    """Let the workers use the kernel's values directly, so that the analyses can follow those."""
+    """Let worker partitions use the kernel's values directly, so that analyses can follow them."""
     for specialize in specializations(kernel):
         holder = _operand_holder(specialize)
         for block in _worker_blocks(specialize):
@@ -102,7 +109,7 @@ def inline_captures(kernel: Operation) -> None:
 
 
 def restore_captures(kernel: Operation) -> None:
-    """Undo `inline_captures`, for all that the workers use by now."""
+    """Undo `inline_captures`: pass each outside value that a partition now uses as an operand."""
     for specialize in specializations(kernel):
         blocks, captured = _worker_blocks(specialize), dict[Value, list[Value]]()
         for place, block in enumerate(blocks):
@@ -123,7 +130,11 @@ def restore_captures(kernel: Operation) -> None:
 
 
 def in_all_warps(kernel: Operation, builder: Builder, emit: Callable[[], None]) -> None:
-    """Outside `warp_specialize` the workers are parked, and so are the warps that pad them."""
+    """Make all of the block's warps run the code that `emit` builds.
+
+    Outside a `warp_specialize`, the worker partitions' warps and their padding are parked. So this
+    wraps the code in a new one.
+    """
     counts = [sum(op.attributes[_WARPS]) for op in specializations(kernel)]
     groups = math.ceil(max(counts, default=0) / _GROUP_WARPS)
     if groups == 0:
@@ -164,7 +175,7 @@ def _outside_uses(partition: Block) -> list[tuple[Operation, int, Value]]:
 
 
 def _set_operands(op: Operation, operands: list[Value]) -> None:
-    """The bindings cannot change their number, so this replaces the op."""
+    """Replace the op by one with these operands. The bindings cannot change their number."""
     kept = {name: it for name in _PROPERTIES if (it := attribute(op, name)) is not None}
     builder = Builder.before(op)
     remade = builder.op(op.name, operands, op.results.types, regions=len(op.regions), extra=kept)

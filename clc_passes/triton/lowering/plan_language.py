@@ -1,4 +1,4 @@
-"""Triton's values and ops, as a plan needs them: tensors to join, and scalar code to slice."""
+"""Teaches the planning code to copy Triton's scalar ops, and to store and load its tensors."""
 
 import math
 import re
@@ -22,7 +22,10 @@ _PROPERTIES = ("value", "predicate")
 
 
 class TritonLanguage(Language):
-    """A slice runs in a step, so its ops become upstream's, and its pointers integers."""
+    """A slice, the scalar code for a tile's range or cost, is copied into a library function.
+
+    So the copy uses upstream's ops, and integers in place of Triton's pointers.
+    """
 
     shares_slots = True
 
@@ -104,7 +107,7 @@ class TritonLanguage(Language):
         return value if stored == type_ else builder.expr("arith.trunci", [value], type_)
 
     def _pointers(self, type_: Type, address: Expr) -> Expr:
-        """To a tensor's elements, row by row."""
+        """Return pointers to the elements of a row-major tensor at `address`."""
         builder, shape, element = self.builder, _shape(type_), f"!tt.ptr<{_stored(type_)}>"
         aligned = {"tt.divisibility": f"dense<{WIDEST_ACCESS_BYTES}> : tensor<1xi32>"}
         first = builder.expr(ttir.opaque("tt.int_to_ptr"), [address], element, extra=aligned)
@@ -117,7 +120,7 @@ class TritonLanguage(Language):
         return builder.expr(ttir.opaque("tt.addptr"), [spread, offsets], spread.type)
 
     def _indices(self, type_: Type, axis: int) -> Expr:
-        """Each element's index along an axis. In Gluon, each step has a slice of the layout."""
+        """Each element's index along an axis. In Gluon, each lower rank needs a sliced layout."""
         builder, shape = self.builder, _shape(type_)
         sizes = [size if at == axis else 1 for at, size in enumerate(shape)]
         layout, steps = getattr(type_, "encoding", None), []

@@ -1,4 +1,4 @@
-"""`split_range`, `join_pieces` and `tile_cost`, from the calls that stand for them to their ops."""
+"""Replaces the marker calls of `split_range`, `join_pieces` and `tile_cost` by `clc` ops."""
 
 from ...dialect.loop import YIELD
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE, TILE_COST
@@ -9,12 +9,13 @@ from . import ttir
 
 SPLIT_START, SPLIT_END, COST = "__clc_split_start", "__clc_split_end", "__clc_tile_cost"
 JOIN, JOIN_A, JOIN_B, JOIN_RESULT = (f"__clc_join{it}" for it in ("", "_a", "_b", "_result"))
-"""A join is a call with its number of values, and then for each of those an `a`, a `b` and a
-result. Its `combine` lies before the results. A sum has neither that nor a `b`."""
+"""A join starts with a `JOIN` call, which gives its number of values. Each value then has a
+`JOIN_A` and a `JOIN_B` call, as the arguments of `combine`. The inlined `combine` follows, and last
+a `JOIN_RESULT` call for each value. A plain sum has no `JOIN_B` and no `combine`."""
 
 
 def raise_plan_markers(module: Operation, kernel: Operation) -> bool:
-    """Make ops of them, and say whether there are any."""
+    """Replace the markers by ops, and return whether there were any."""
     raisers = {SPLIT_START: _raise_split, COST: _raise_cost, JOIN: _raise_join}
     found = [(op, it) for op in descendants(module) for it in raisers if ttir.calls(op, it)]
     own = set(descendants(kernel)) if found else set()

@@ -35,7 +35,7 @@ def _may_be_written(pointer: Any) -> bool:
 
 
 def _flows_to(op: Any, place: int) -> Iterator[Any]:
-    """The values that come from an operand. None stands for a write, or for a use not known."""
+    """Yield the values derived from an operand, and None for a write or an unknown use."""
     effects = effects_of(op) & ~Effect.GROUP_SYNC
     if op.name == ttir.FOR:
         yield from _carried(op, place - _LOOP_BOUNDS)
@@ -58,7 +58,7 @@ def _gives_addresses(op: Any) -> bool:
 
 
 def _carried(op: Any, place: int) -> Iterator[Any]:
-    """Where a loop's initial value goes, or one that a region yields."""
+    """Yield the values that receive a loop's initial value, or one that a region yields."""
     if op.name == ttir.FOR:
         yield op.regions[0].blocks[0].arguments[place + 1]
     if op.name == ttir.WHILE:

@@ -1,4 +1,4 @@
-"""Puts a `clc.persistent_loop` into a Triton kernel, and refuses what the loop cannot mean."""
+"""Puts a `clc.persistent_loop` into a Triton kernel, and refuses wrong uses of `tiles()`."""
 
 from ...contract.options import LoopOptions
 from ...dialect.loop import YIELD, create_loop
@@ -49,7 +49,7 @@ def is_marker(op: Operation) -> bool:
 def _replace_marked(
     kernel: Operation, markers: list[Operation], options: LoopOptions
 ) -> list[Operation]:
-    """There is one loop, or one in any of the partitions of one `warp_specialize`."""
+    """Check that there is one loop, or one per partition of a `warp_specialize`. Replace each."""
     entry = kernel.regions[0].blocks[0]
     by_start: dict[Block, list[Operation]] = {}
     for marker in markers:
@@ -124,9 +124,9 @@ def _raise_grid_reads(kernel: Operation, loops: list[Operation]) -> None:
 
 
 def _read_register(builder: Builder, name: str, axis: int) -> Value:
-    """Read an id or a size. The lowering replaces it, so NVIDIA's spelling does for AMD too."""
+    """Read an id or a size. The lowering replaces the op, so NVIDIA's serves for AMD too."""
     value = register(builder, name, axis)
-    # Triton knows this much of its own ops, and picks cheaper divisions and loads by it.
+    # Triton knows that its own ids are not negative, and picks cheaper divisions and loads.
     is_not_negative = builder.expr(
         "arith.cmpi", [value, builder.const(0)], "i1", predicate=_SIGNED_GREATER_OR_EQUAL
     )

@@ -1,4 +1,4 @@
-"""What a compile asks of the lowering, and what it gets."""
+"""The input and the output of the lowering."""
 
 from dataclasses import dataclass
 
@@ -19,9 +19,9 @@ class Lowered:
     state_bytes: int = 0
     strategy: str = PLAIN_GRID.name
     plain_reason: str | None = None
-    """The line and the cause, where the kernel is a plain grid because a loop would be unsafe."""
+    """If a loop would be unsafe, so that the kernel stays a plain grid: the line and the cause."""
     whole_reason: str = ""
-    """The line and the cause, where tiles stay whole under `split=True`."""
+    """If tiles stay whole under `split=True`: the line and the cause."""
     is_spliced: bool = False
     """Whether the kernel's finished PTX goes into the template of `loop`, or else of its plan."""
     loop: tuple[LoopOptions, CostHints] | None = None
@@ -36,6 +36,8 @@ class Lowered:
 
 @dataclass(frozen=True)
 class CompileOptions:
+    """The fields that `CompileRequest` has too are explained there."""
+
     target: Target
     threads: int
     loop: LoopOptions
@@ -43,7 +45,7 @@ class CompileOptions:
     may_wrap_late: bool
     template_costs: CostHints | None
     blocks: int = 1
-    """Those of one program: `num_ctas`."""
+    """The blocks of one program, which Triton calls `num_ctas`."""
     is_candidate: bool = False
     is_template: bool = False
     is_instrumented: bool = False

@@ -17,8 +17,10 @@ _EXACT = (
 
 
 def has_fixed_rounding(code: KernelCode) -> bool:
-    """Sums alone do, and so do products alone. Together they may be fused, and the order of a
-    reduction follows its layout."""
+    """True if the only rounding ops are additions, or are multiplications.
+
+    A mix of both may be fused, and the order of a reduction depends on its layout.
+    """
     names = {
         own_name(op)
         for op in code.effects

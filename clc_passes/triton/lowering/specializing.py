@@ -1,7 +1,7 @@
 """Gets the loop over tiles inside the partitions that Triton makes for `warp_specialize=True`.
 
-Only then does one tile's epilogue overlap the next one's loads. Triton can split two kinds of loop:
-a counted one, as a run of even tiles is, and from 3.9 that of its own `clc=True`.
+Only then does one tile's epilogue overlap the next one's loads. Triton can partition two kinds of
+loop: a counted one, such as that over a run of even tiles, and the loop of its own `clc=True`.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,12 +26,14 @@ _TILE_ARGUMENTS = 3
 
 
 class Overlap(NamedTuple):
+    """How to emit the loop so that Triton can partition it."""
+
     options: Mapping[str, object]
-    """Those of the loop that must change."""
+    """The loop's options that must change."""
     run_marks: Mapping[str, str] | None
-    """For the loop over a run of tiles. None if Triton's `clc=True` is to make the loop."""
+    """The attributes for the loop over a run of tiles. None if Triton's `clc=True` makes it."""
     finish: Callable[[], None]
-    """To call once the loop is lowered. Any sooner, it would spoil the analyses."""
+    """Call it once the loop is lowered. Its changes would mislead the analyses before that."""
 
 
 def specialized_loops(code: KernelCode) -> list[Operation]:
@@ -39,12 +41,12 @@ def specialized_loops(code: KernelCode) -> list[Operation]:
 
 
 def needs_stride(code: KernelCode, target: Target) -> bool:
-    """On Hopper, Triton splits the whole kernel, and fails at any loop but a counted one."""
+    """On Hopper, Triton partitions the whole kernel, and fails at any loop but a counted one."""
     return target.sm == 90 and bool(specialized_loops(code))
 
 
 def plan_overlap(draft: Draft, blocks: int) -> Overlap | None:
-    """None if the tiles stay apart."""
+    """None if consecutive tiles cannot overlap."""
     kernel, target = draft.kernel, draft.form.target
     if needs_stride(kernel.code, target):
         return _overlap_whole_kernel(kernel) if kernel.options.strategy == STRIDE else None
@@ -73,7 +75,7 @@ def _overlap_within_runs(kernel: PersistentKernel, inner: Operation) -> Overlap 
         if depends_on_tile(kernel.dependence.trace(Walk(), unwrapped(inner.operands)[:3])):
             return None
         marks[ttir.FLATTEN] = "unit"
-    # A claim within the run could be given to other warps than the issuer's.
+    # Claim after the run, since Triton could move a claim inside it to other warps.
     return Overlap({"even_tiles": True, "claim": "late"}, marks, lambda: _unmark(inner))
 
 
@@ -86,7 +88,10 @@ def _unmark(loop: Operation) -> None:
 
 
 def _branches_to_selects(kernel: Operation) -> None:
-    """On Hopper, Triton gives up on a kernel that has an `else`. Ours only spare a division."""
+    """Replace our branches, which only avoid a division, by selects.
+
+    On Hopper, Triton does not specialize a kernel that has an `else`.
+    """
     for branch in (op for op in descendants(kernel) if op.name == "scf.if" and len(op.results)):
         if all(op.name.startswith(("arith.", "scf.yield")) for op in descendants(branch)):
             builder, arms = Builder.before(branch), []
@@ -99,7 +104,7 @@ def _branches_to_selects(kernel: Operation) -> None:
 
 
 def _main_loop(kernel: PersistentKernel) -> Operation | None:
-    """The tile's only loop, if that always runs, and multiplies what descriptors load."""
+    """The tile's only loop, if it is unconditional and multiplies matrices from descriptors."""
     loops = [op for op in kernel.tile if op.name in (ttir.FOR, ttir.WHILE)]
     if [(op.name, op.parent) for op in loops] != [(ttir.FOR, kernel.issuer.loop)]:
         return None
@@ -109,7 +114,7 @@ def _main_loop(kernel: PersistentKernel) -> Operation | None:
 
 
 def _suits_triton_clc(kernel: PersistentKernel) -> bool:
-    """It repeats the whole kernel and claims early, so a worker can keep nothing of its own."""
+    """Triton's CLC loop repeats the whole kernel and claims early, so it can carry no values."""
     carried = unwrapped(kernel.issuer.loop.regions[0].blocks[0].arguments)[_TILE_ARGUMENTS:]
     is_only_counted = len(carried) <= 1 and all(len(users(it)) == 1 for it in carried)
     return (

@@ -1,4 +1,4 @@
-"""The protocol's ops in a form that the LLVM in Triton 3.6 takes."""
+"""Rewrites the scheduler's ops into a form that the LLVM in Triton 3.6 accepts."""
 
 from ...frontend import Lack, respell
 from ...hardware.targets import Target

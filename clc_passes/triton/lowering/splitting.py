@@ -1,4 +1,4 @@
-"""What keeps a Triton kernel's tiles whole, worded at the user's own line."""
+"""Finds Triton's own reasons why tiles cannot be cut, and reports them at the user's line."""
 
 import re
 from typing import Any
@@ -17,11 +17,11 @@ from . import ttir
 from .loop_safety import join_in_cluster
 
 _warned: dict[Any, Any] = {}
-"""Python's record of them, by which each config of one kernel does not warn again."""
+"""The registry for Python's `warnings`, so that a kernel's other configs do not warn again."""
 
 
 class StaysWholeError(Exception):
-    """Under `split=True`. The kernel is then lowered afresh, as if it had not been asked."""
+    """`split=True` cannot be honoured. The kernel is then lowered again with `split=False`."""
 
 
 def wants_derived(options: LoopOptions, ops: list[Operation]) -> bool:
@@ -29,7 +29,7 @@ def wants_derived(options: LoopOptions, ops: list[Operation]) -> bool:
 
 
 def check_may_derive(ops: list[Operation], verdict: Verdict) -> None:
-    """Of a kernel that has yet to get its loop."""
+    """Raise `StaysWholeError` if a kernel, which has no loop yet, cannot get a derived split."""
     for op in ops:
         if ttir.WARP_SPECIALIZE in op.attributes or op.name == ttir.opaque("ttg.warp_specialize"):
             raise stays_whole_error(

@@ -1,4 +1,4 @@
-"""Finishes what a Gluon kernel leaves to its block's end, since a worker goes on to a next tile."""
+"""Adds the clean-up that a Gluon kernel can skip only because its block exits after one tile."""
 
 from ...ir.bindings import Operation, unwrapped
 from ...ir.builder import Builder
@@ -16,9 +16,9 @@ _ARRIVE_LATER = ("ttng.tc_gen5", "ttng.tmem_copy", "ttng.async_copy_mbarrier_arr
 
 
 def finish_tile(kernel: Operation, blocks: int) -> None:
-    """For a kernel that is about to be wrapped.
+    """Wait for asynchronous copies and invalidate mbarriers, in a kernel about to be wrapped.
 
-    An mbarrier that may have an arrival still to come is left for its author to invalidate.
+    If an arrival may still be on its way, the kernel's author must invalidate the mbarriers.
     """
     names = set(map(own_name, descendants(kernel)))
     ends = [op for op in children(kernel) if own_name(op) == "tt.return"]

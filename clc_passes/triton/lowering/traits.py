@@ -1,4 +1,4 @@
-"""What a wrapped kernel's code says about the forms that suit it."""
+"""The traits of a kernel's tiles, from which autotuning decides which forms to try."""
 
 import math
 import re
@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     are_uneven: bool
     has_loops: bool
     tile_bytes: int
-    """What a tile loads and stores, if it goes once through each loop and no mask hides any."""
+    """The bytes that a tile loads and stores, counting each loop once and ignoring masks."""
     can_order: bool
     """Whether its launches may put the longest tiles first."""
     loads_costs: bool

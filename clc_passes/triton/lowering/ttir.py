@@ -1,7 +1,7 @@
 """Carries Triton's IR into upstream MLIR and back, as generic text.
 
-Triton has its own MLIR, of another version. So on the way in, all its ops get a prefix that makes
-them opaque, even those of `arith` and `scf`: upstream can then neither refuse nor drop a property.
+Triton has its own version of MLIR. So on the way in, all its ops get a prefix that makes them
+opaque, even those of `arith` and `scf`. Upstream then keeps properties that it does not know.
 """
 
 import functools
@@ -42,7 +42,7 @@ PLACEHOLDER = "// clc tile:"
 PLACEHOLDER_ASSEMBLY = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
 """Assembly that marks a tile's place in a template. It takes the tile and the grid's sizes."""
 MARKER_PREFIX = '"__clc_'
-"""Our builtins are calls of these functions, which do not exist."""
+"""Each of our builtins leaves a *marker* in the IR: a call of an undefined function so named."""
 
 
 def opaque(name: str) -> str:
@@ -59,7 +59,7 @@ def is_true(op: Operation, name: str) -> bool:
 
 @functools.cache
 def _stop_dialect_search() -> None:
-    """The bindings try to import a dialect's module at each op, until they find one: this one."""
+    """Make the bindings take this module for the prefix's dialect, or they search at every op."""
     UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
 
 
@@ -67,12 +67,12 @@ def parse(text: str) -> Module:
     _stop_dialect_search()
     prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", _without_aliases(text), flags=re.M)
     context = new_context()
-    context.get_dialect_descriptor("math")  # Loads it, for a plan's slices.
+    context.get_dialect_descriptor("math")  # This loads the dialect, which plans may need.
     return UPSTREAM.ir.Module.parse(prefixed, context)
 
 
 def _without_aliases(text: str) -> str:
-    """Upstream keeps the body of an unknown type as text, but drops the layouts that it names."""
+    """Expand aliases of layouts. Upstream would drop those that only unknown types use."""
     aliases: dict[str, str] = {}
 
     def expanded(part: str) -> str:

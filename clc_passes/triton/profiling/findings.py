@@ -1,4 +1,4 @@
-"""What a session has measured of each kernel, and what follows for the program."""
+"""Collects the measurements of each kernel, and turns them into advice for the program."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,15 +9,15 @@ from .profiled_kernel import PLAIN, SPLIT, VARY, Sample
 from .report import FormResult, KernelRow, Report
 
 _LEAST_GAIN, _LEAST_GAIN_OF_SPLIT = 0.02, 0.05
-"""Of the kernel's time. A split changes the bits, so it must gain more."""
+"""The least saving to advise, as a share of the kernel's time. A split also changes the bits."""
 _LEAST_SHARE = 0.005
-"""Of the program's time."""
+"""The least saving to advise, as a share of the program's time."""
 _BEST_TO_WORST = (SAME, VARY, CLOSE, DIFFERENT)
 
 
 @dataclass
 class Findings:
-    """Of all compiled kernels that have one name, since a pattern cannot tell those apart."""
+    """The measurements of all compiled kernels of one name, which `enable` cannot tell apart."""
 
     name: str
     names_on_gpu: set[str] = field(default_factory=set)
@@ -40,7 +40,7 @@ class Findings:
         return sum(it.launches * self.baseline(it) for it in self.samples)
 
     def saving(self, form: str | None, microseconds: float) -> float:
-        """Of the `microseconds` that it took. None stands for the form that `enable()` takes."""
+        """What `form` would save of the kernel's `microseconds`. None means `enable()`'s form."""
         saved = 0.0
         for sample in self.samples:
             own = sample.microseconds.get(form or sample.automatic, self.baseline(sample))
@@ -52,7 +52,7 @@ class Findings:
 def report_of(
     kernels: Iterable[Findings], gpu_microseconds: Mapping[str, float], failure: str | None
 ) -> Report:
-    """Without the profiler's times, a kernel's own come from its samples."""
+    """If torch's profiler gave no times, each kernel's time is estimated from its samples."""
     total = sum(gpu_microseconds.values())
     rows = []
     for kernel in (it for it in kernels if it.launches):

@@ -21,18 +21,18 @@ def clc_resume():  # type: ignore[no-untyped-def]
 
 
 class GpuTime:
-    """Two empty kernels mark what is not the program's own work, such as our measurements."""
+    """Runs torch's profiler. Two empty kernels bracket our own work, so that it is left out."""
 
     def __init__(self) -> None:
         self.microseconds: dict[str, float] = {}
-        """By kernel name, once it has stopped."""
+        """The GPU's time by kernel name. It is filled in by `stop`."""
         self.failure: str | None = None
         self._profile: Any = None
         self._has_started, self._pauses = False, 0
         self._markers = [OwnFunction(it) for it in (clc_pause, clc_resume)]
 
     def start(self) -> None:
-        """Torch must stop a profile in the thread that started it, so others cannot start one."""
+        """Only the main thread starts the profile, since torch must stop it in the same thread."""
         if self._has_started or threading.current_thread() is not threading.main_thread():
             return
         self._has_started = True

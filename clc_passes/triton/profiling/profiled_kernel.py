@@ -1,4 +1,4 @@
-"""One compiled kernel of the program, whose launches are tried in other forms on copies."""
+"""Tries a launch of one of the program's kernels in other forms, on copies of its arguments."""
 
 import functools
 import math
@@ -31,7 +31,7 @@ PLAIN, SPLIT, VARY = "plain", "split", "vary"
 _ROUNDS = 11
 _SMALL_BYTES = 2**24
 _MEMORY_PER_OUTPUT_BYTE = 8
-"""A copy, two outputs, and the floats in which those are compared."""
+"""An output needs room for a copy, two results, and the floats in which they are compared."""
 _UNSAFE_TO_REPEAT = {
     r"tt\.int_to_ptr|!tt\.ptr<!tt\.ptr": "it computes addresses, so its outputs cannot be copied",
     r'asm_string = "(?:[^"]|\\")*?\b(?:st|atom|red|cp)\.': "its assembly writes memory",
@@ -45,15 +45,15 @@ class CannotMeasureError(Exception):
 
 @dataclass
 class Sample:
-    """One launch, in each form."""
+    """The measurements of one launch, in each form."""
 
     microseconds: dict[str, float]
     bits: dict[str, str]
-    """Beside the plain kernel's, or `VARY` where two runs of that differ too."""
+    """Each form's bits compared with the plain kernel's, or `VARY` if two plain runs differ."""
     automatic: str
     """The form that `enable()` would give it."""
     launches: int = 0
-    """How many of the program's it stands for."""
+    """How many of the program's launches this sample stands for."""
     refused: dict[str, str] = field(default_factory=dict)
 
 
@@ -73,7 +73,7 @@ class ProfiledKernel:
 
     @functools.cached_property
     def whole_reason(self) -> str:
-        """Empty if its tiles can be cut."""
+        """Why the kernel's tiles cannot be cut. It is empty if they can."""
         options = changed(self._options, split=True)
         try:
             found = Analysis.of(
@@ -84,13 +84,13 @@ class ProfiledKernel:
         return "" if found.has_plan else found.whole_reason or "it has no loop to cut"
 
     def forms(self, tiles: int) -> list[str]:
-        """Those that `enable` could give such a grid. This loads nothing, so a capture may ask."""
+        """The forms that `enable` could give such a grid. This is safe in a capture."""
         is_large = multiprocessors(driver.active.get_current_device()) < tiles <= MAX_TILES
         exact = self.plain.candidates.names(tiles) if is_large else []
         return [*exact, SPLIT] if tiles > 0 and not self.whole_reason else exact
 
     def why_plain(self, grid: Dim3) -> str:
-        """For a grid on which it has no form that keeps its bits."""
+        """Why no form with the plain kernel's bits is worth trying on this grid."""
         candidates = self.plain.candidates
         if not candidates.analysis.traits:
             return candidates.analysis.plain_reason or "it is instrumented"
@@ -100,7 +100,7 @@ class ProfiledKernel:
         return f"its grid has too {'few' if is_few else 'many'} tiles to gain"
 
     def sample(self, grid: Dim3, arguments: Sequence[Any], is_captured: bool) -> Sample | None:
-        """None if the grid turns out to have no other form. The arguments are only read."""
+        """Measure each form. None if there is only the plain one. No argument is changed."""
         tiles = math.prod(grid)
         kernels, refused = self._load(tiles)
         if len(kernels) == 1:

@@ -29,10 +29,10 @@ class KernelRow:
     launches: int
     microseconds: float
     share: float | None
-    """Of the time of all kernels on the GPU."""
+    """The kernel's share of the time of all kernels on the GPU."""
     forms: dict[str, FormResult]
     refused: dict[str, str]
-    """Why each form that could not run could not."""
+    """The reason for each form that could not run."""
     enable: dict[str, Any] | None
     """The options to give `enable`, or None if the kernel is best left plain."""
     saved_microseconds: float
@@ -44,7 +44,7 @@ class KernelRow:
 class Report:
     kernels: list[KernelRow]
     gpu_microseconds: float | None
-    """In all kernels, from the first Triton launch on."""
+    """The time of all kernels, from the first Triton launch on."""
     expected_speed: float | None
     profiler_failure: str | None
 
@@ -86,7 +86,7 @@ class Report:
         ]
 
     def _refusals(self) -> list[str]:
-        """Why the kernels that matter lack a form."""
+        """A line for each form that could not run, in kernels with a large share of the time."""
         lines = []
         for row in (it for it in self.kernels if it.share is None or it.share >= _LARGE_SHARE):
             has_loop = row.whole_reason and "no loop" not in row.whole_reason

@@ -30,12 +30,12 @@ class _Shape:
     has_forms: bool
     latest: Sample | None = None
     rounds: int = 0
-    """Its launches, or the replays of its graph."""
+    """How often it has been launched, or how often its graph has been replayed."""
     launches_in_graph: int = 0
     snapshot: tuple[Any, ...] = ()
 
     def is_due(self) -> bool:
-        """The data may change, so such a kernel is measured again whenever its count doubles."""
+        """Whether to measure now: at first, and at each power of two if the data sets its time."""
         has_doubled = self.rounds.bit_count() == 1
         return self.has_forms and (self.rounds == 1 or (has_doubled and self.profiled.follows_data))
 
@@ -48,7 +48,7 @@ class _Graph:
 
 @dataclass
 class WatchedKernel:
-    """One compiled kernel."""
+    """The session's state for one compiled kernel."""
 
     findings: Findings
     compile_inputs: Callable[[], tuple[Any, Any, dict[str, Any]]]
@@ -73,7 +73,7 @@ class ProfileSession:
 
     @property
     def is_busy(self) -> bool:
-        """Whether this thread's launches are not the program's own."""
+        """Whether this thread's launches are ours or torch's compiler's, not the program's."""
         is_compiling = torch._guards.TracingContext.try_get() is not None
         return getattr(self._thread, "is_busy", False) or is_compiling
 
@@ -87,7 +87,7 @@ class ProfileSession:
 
     @contextlib.contextmanager
     def uncounted(self) -> Iterator[None]:
-        """Neither the launches nor the GPU's time count meanwhile."""
+        """Leave the launches and the GPU time inside out of the program's figures."""
         with self.busy(), contextlib.ExitStack() as stack:
             if self._capture is None:
                 stack.enter_context(self.gpu_time.paused())
@@ -96,7 +96,7 @@ class ProfileSession:
     def before_launch(
         self, kernel: WatchedKernel, grid: Dim3, stream: int, arguments: Callable[[], Sequence[Any]]
     ) -> None:
-        """A fault of ours is noted, and never reaches the program."""
+        """Count a launch, and perhaps measure it. Our errors become notes, and are not raised."""
         is_captured = streams.is_capturing(stream)
         if is_captured and self._capture is None:
             kernel.findings.note("not measured: it was captured without torch.cuda.CUDAGraph")
@@ -135,7 +135,7 @@ class ProfileSession:
                     shape.snapshot = self._snapshots.take(arguments, stream)
         if graph is not None:
             shape.launches_in_graph += 1
-        elif self._capture is None:  # Waiting for the GPU would spoil a capture.
+        elif self._capture is None:  # Waiting for the GPU would invalidate a capture.
             shape.grid = grid
             self._count(shape, 1, lambda: arguments)
 

@@ -1,8 +1,8 @@
-"""Keeps the arguments of a captured launch, as each replay finds them.
+"""Saves the arguments of a captured launch at each replay of its graph.
 
 A warm-up often runs on dummy lengths, so only a replay shows the real work. The graph gets nodes
-that copy the launch's small tensors aside. No reference to a tensor is kept, since that would
-change what torch's graphs may reuse.
+that copy the launch's small tensors. No reference to a tensor is kept, since that would change
+which memory torch's graphs may reuse.
 """
 
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Snapshots:
         self._bytes_left = _BUDGET_BYTES
 
     def take(self, arguments: Sequence[Any], stream: int) -> tuple[Any, ...]:
-        """The arguments, with a stand-in for each tensor. `stream` is being captured."""
+        """Return the arguments with a `_TensorLocation` for each tensor. `stream` is capturing."""
         addresses: dict[int, int] = {}
         for tensor in tensors_in(tuple(arguments)):
             if (key := storage_key(tensor)) not in addresses:
@@ -61,8 +61,11 @@ class Snapshots:
         return each_tensor(tuple(arguments), placed)
 
     def _keep(self, tensor: Any, stream: int) -> int:
-        """A large tensor, such as a cache of keys, is read in place after the replay. It may hold
-        other values by then, which is harmless unless they are indices."""
+        """Return the address at which the tensor's data can be read after a replay.
+
+        A large tensor, such as a cache of keys, is not copied. It may hold other values by then,
+        which is harmless unless they are indices.
+        """
         address, size = storage_key(tensor), tensor.untyped_storage().nbytes()
         if size == 0 or (size > _SMALL_BYTES and _holds_no_indices(tensor)):
             return address

@@ -1,4 +1,4 @@
-"""Shows a `ProfileSession` the launches, the autotuning and the graphs of the running program."""
+"""Patches Triton and torch, so that a session sees each launch, autotuning run and graph."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from .profiled_kernel import CannotMeasureError
 from .session import ProfileSession, WatchedKernel
 
 _LEADING_ARGUMENTS = 5
-"""Triton's launcher takes so many between the stream and the kernel's own."""
+"""The number of arguments of Triton's launcher between the stream and the kernel's own."""
 
 
 @contextlib.contextmanager
@@ -67,14 +67,14 @@ def _launches(session: ProfileSession, theirs: property) -> property:
         theirs.__get__(kernel)(x, y, z, stream, *rest)
 
     def get(kernel: Any) -> Callable[..., None]:
-        theirs.__get__(kernel)  # It loads the binary, whose handle the caller reads next.
+        theirs.__get__(kernel)  # This loads the binary, whose handle the caller reads next.
         return functools.partial(run, kernel)
 
     return property(get)
 
 
 def _compile_inputs(kernel: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """Triton keeps a kernel's options among its metadata."""
+    """Recover a kernel's source, target and options. Triton keeps the options in its metadata."""
     if isinstance(kernel, PersistentCompiledKernel):
         raise CannotMeasureError("the program has given it options already")
     if not isinstance(kernel.src, ASTSource):

@@ -31,7 +31,7 @@ def install() -> None:
 
 
 def _try(hook: Callable[[Any], None], module: Any) -> None:
-    """This runs inside torch's import, so it logs: a warning can be turned into an error."""
+    """This runs inside torch's import. So it logs, since a warning may be set to raise."""
     try:
         hook(module)
     except Exception as error:
@@ -42,10 +42,14 @@ def _try(hook: Callable[[Any], None], module: Any) -> None:
 
 
 def _source_unless_rebuilt(kernel: PersistentFunction) -> str:
-    """The last defence: however a kernel reaches Inductor, that must ask for its source."""
+    """Return the kernel's source, but raise if Inductor asks for it to rebuild the kernel.
+
+    This catches any path that the other hooks miss, since a rebuilt kernel would lose its options.
+    """
     caller = sys._getframe(1)
     is_inductor = caller.f_globals.get("__name__", "").startswith("torch._inductor.")
-    is_callee = caller.f_code.co_name == "traverse"  # Only a launch makes a function persistent.
+    # Inductor's `traverse` collects the functions that a kernel calls. Those need no options.
+    is_callee = caller.f_code.co_name == "traverse"
     if is_inductor and not is_callee:
         raise CompileError(
             f"Inductor would rebuild kernel '{kernel.__name__}' without its @persistent; {_WAY_OUT}"
@@ -67,7 +71,7 @@ def _is_ours(kernel: Any) -> bool:
 
 
 def _replace_launches(module: Any) -> None:
-    """Dynamo's graphs and `wrap_triton` both call this op, with grids and heuristics worked out."""
+    """Patch torch's op for a Triton launch, which Dynamo's graphs and `wrap_triton` both call."""
     theirs, table = module.TritonKernelWrapperMutation.__call__, module.kernel_side_table
     kernel_at = table.get_kernel
 
@@ -76,7 +80,7 @@ def _replace_launches(module: Any) -> None:
         try:
             kernel = kernel_at(given[0] if given else named["kernel_idx"])
         except Exception:
-            kernel = None  # If it is ours after all, `_source_unless_rebuilt` says so.
+            kernel = None  # If it is ours after all, `_source_unless_rebuilt` raises.
         if not _is_ours(kernel):
             return theirs(self, *given, **named)
         from . import tracing
@@ -92,9 +96,10 @@ def _replace_launches(module: Any) -> None:
 
 
 def _bypass_trace_cache(module: Any) -> None:
-    """AOTAutograd's cache knows a kernel by its source at best, and a hit skips our tracing.
+    """Keep graphs that may launch our kernels out of AOTAutograd's cache.
 
-    Inductor's cache, which saves most of the time, comes after tracing and so stays in use.
+    Its keys omit our options, and a hit would skip our tracing. Inductor's cache, which saves most
+    of the time, comes after tracing and stays in use.
     """
     theirs, bypass = module.check_cacheable, module.BypassAOTAutogradCache
 

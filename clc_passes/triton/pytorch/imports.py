@@ -1,4 +1,4 @@
-"""Acts on a module once somebody else has imported it."""
+"""Runs a callback when a module is imported, without importing it."""
 
 import importlib
 import sys
@@ -19,7 +19,7 @@ def after_import(actions: dict[str, Callable[[ModuleType], None]]) -> None:
 
 
 class _Watcher:
-    """A finder that leaves the finding to the others, and wraps the loader that they give."""
+    """An import finder that asks the other finders, and wraps the loader that they return."""
 
     def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
         self._actions = actions

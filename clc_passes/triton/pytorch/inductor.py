@@ -1,7 +1,8 @@
-"""Reaches the kernels that Inductor writes, which bypass `JITFunction`.
+"""Hooks into the launches of Inductor's kernels, which do not go through `JITFunction`.
 
-Inductor compiles and tunes them as ever. Its winning launcher works out the grid and calls a
-*runner*, and only that is replaced. So nothing of ours gets into Inductor's caches or its workers.
+Inductor compiles and tunes them as usual. The winning config's *launcher* computes the grid and
+calls a *runner*. Only the runner is replaced, so nothing of ours gets into Inductor's caches or its
+compile workers.
 """
 
 import functools
@@ -30,16 +31,17 @@ _NO_HOOKS = None, None, None
 
 _wrappers: list[Wrapper] = []
 _tuners: weakref.WeakSet[Any] = weakref.WeakSet()
-"""Those that are adopted. Each has Inductor's own `run` as an attribute, which hides ours."""
+"""The tuners that `_adopt` has handled. Each has Inductor's `run` as an instance attribute, so that
+later launches skip our patched method."""
 
 
 class InductorKernel:
-    """The config of one kernel that Inductor has settled on."""
+    """One of Inductor's kernels, with the config that its tuner has chosen."""
 
     def __init__(self, tuner: Any, launcher: Any) -> None:
         self.name: str = tuner.fn.__name__
         self.wrapper_state: dict[Any, Any] = {}
-        """The state of the wrappers, which are called again whenever one is switched."""
+        """The wrappers keep their state here, since each `switch` calls them again."""
         self._tuner, self._config = weakref.proxy(tuner), launcher.config
         self._is_static = getattr(launcher, "_is_static", False)
 
@@ -73,7 +75,7 @@ class InductorKernel:
 
     @functools.cached_property
     def _with_constants(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        """Inductor's own launcher leaves them out. Triton's takes them, and ignores them."""
+        """Reinserts the constexprs, which Inductor's launcher omits and Triton's expects."""
         types_ = self.compile_inputs[0].signature.values()
         given = iter(range(len(types_)))
         places = [-1 if it == "constexpr" else next(given) for it in types_]
@@ -81,7 +83,7 @@ class InductorKernel:
 
 
 def switch(wrapper: Wrapper, is_on: bool) -> None:
-    """Have `wrapper` give each kernel's runner, or stop that. Inductor is patched meanwhile."""
+    """Add or remove a wrapper of each kernel's runner. Inductor is patched while there is one."""
     others = [it for it in _wrappers if it is not wrapper]
     _wrappers[:] = [*others, wrapper] if is_on else others
     for tuner in list(_tuners):
@@ -93,7 +95,7 @@ def switch(wrapper: Wrapper, is_on: bool) -> None:
 
 
 def warn_of_plain(error: Exception) -> None:
-    """It names no kernel, since the cause is most likely the release of torch."""
+    """Warn once, without the kernel's name, since the likely cause is torch's release."""
     warn_once(f"a kernel of Inductor's runs plain, and others may too: {cause_of(error)}")
 
 
@@ -120,8 +122,10 @@ def _update_patch(module: Any) -> None:
 
 
 class _LaunchersSetter:
-    """Sees a tuner get new launchers, as before it is pickled or tuned again. It has no `__get__`,
-    so reading them costs nothing."""
+    """A descriptor that undoes the adoption when a tuner gets new launchers, as for pickling.
+
+    It has no `__get__`, so reading the attribute stays as fast as before.
+    """
 
     def __set__(self, tuner: Any, launchers: list[Any]) -> None:
         state = vars(tuner)
@@ -142,7 +146,7 @@ def _adopting(theirs: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> bool:
-    """False if it is too early to tell what the tuner will launch."""
+    """Wrap the runner of the tuner's final launcher. False if that is not yet known."""
     if sys.modules["torch"]._guards.TracingContext.try_get() is not None:
         return False
     if tuner.triton_interpret or tuner.device_props.type != "cuda":
@@ -154,7 +158,7 @@ def _adopt(tuner: Any, arguments: tuple[Any, ...]) -> bool:
         return False
     launcher = _original(tuner.launchers[0])
     try:
-        # A launcher that stores its binary is there to build a package, which runs without Python.
+        # A launcher that stores its binary is building an AOT package, which runs without Python.
         _use(tuner, [launcher if launcher.store_cubin else _wrapped(tuner, launcher)])
     except Exception as error:
         warn_of_plain(error)
@@ -169,7 +173,7 @@ def _release(tuner: Any) -> None:
 
 
 def _finish_tuning(tuner: Any, arguments: tuple[Any, ...]) -> None:
-    """The start of Inductor's `run`. With that done, the very first launch is ours."""
+    """Do the tuning that Inductor's `run` starts with, so that we can wrap the first launch too."""
     import torch
 
     if getattr(tuner, "_plugins", None) or tuner.inductor_meta.get("combo_tuning_groups"):
@@ -186,6 +190,7 @@ def _finish_tuning(tuner: Any, arguments: tuple[Any, ...]) -> None:
 
 
 def _wrapped(tuner: Any, launcher: Any) -> Any:
+    """Return a copy of the launcher that calls the wrapped runner."""
     if "clc_kernel" not in vars(launcher):
         build = getattr(tuner, "_build_fast_launcher", lambda _: None)
         launcher.clc_runner = (build(launcher) or launcher).__globals__["runner"]

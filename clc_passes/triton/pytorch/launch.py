@@ -33,7 +33,7 @@ class DeferredCall:
 
 
 def substitute(template: Any, value_of: Callable[[Operand], Any]) -> Any:
-    """`template` with a value in place of each `Operand`, and with each `DeferredCall` made."""
+    """Return `template` with each `Operand` replaced by its value, and each call made."""
     if isinstance(template, Operand):
         return value_of(template)
     if isinstance(template, DeferredCall):
@@ -61,15 +61,18 @@ class Tuning:
 
 
 class TracedLaunch:
-    """One launch in a graph, less its operands. The op's first integers are each config's grid."""
+    """All of a graph's launch that is known when it is traced.
+
+    The rest comes as operands of the op. Its first integers are the grid of each config.
+    """
 
     def __init__(
         self, function: Any, tuning: Tuning | None, template: dict[str, Any], writes: list[bool]
     ) -> None:
         self._kernel, self._writes = function, writes
         self._configs = tuning.configs if tuning else []
-        # Arguments go by position where they can, since a parameter may be called `grid`.
-        # A config's do not: Triton reads an option such as `num_stages` only from a keyword.
+        # Arguments are passed by position where possible, since a parameter may be called `grid`. A
+        # config's are keywords, since Triton reads options such as `num_stages` only from those.
         positional = list(itertools.takewhile(template.__contains__, function.arg_names))
         if len(self._configs) == 1:
             template = template | self._configs[0].all_kwargs()
@@ -96,7 +99,7 @@ class TracedLaunch:
         ]
 
     def split(self, tensors: list[Any]) -> tuple[list[Any], list[Any]]:
-        """Those that are only read, and those that may be written."""
+        """Return the tensors that are only read, and those that may be written."""
         read = itertools.compress(tensors, [not it for it in self._writes])
         return list(read), list(itertools.compress(tensors, self._writes))
 
@@ -129,7 +132,7 @@ class TracedLaunch:
         return self._tensor_places[operand.index] if operand.kind == TENSORS else operand.index
 
     def _config_of(self, meta: dict[str, Any]) -> int:
-        """The first config that gives these parameters. Any other such has the same grid."""
+        """The index of the first config with these values. Any other match has the same grid."""
         return next(
             index
             for index, config in enumerate(self._configs)
@@ -146,7 +149,10 @@ _saved: contextvars.ContextVar[list[torch.Tensor]] = contextvars.ContextVar("sav
 
 
 def _restoring_tuner(function: Any, tuning: Tuning) -> Any:
-    """An autotuner whose trials leave no trace, as Inductor's do: Dynamo drops `restore_value`."""
+    """An autotuner that restores written tensors after each trial, as Inductor's does.
+
+    The user's own `restore_value` cannot be used, since Dynamo drops it.
+    """
 
     def save(arguments: dict[str, Any], reset_only: bool = False) -> None:
         for name in tuning.reset_to_zero:
@@ -171,5 +177,5 @@ def _restoring_tuner(function: Any, tuning: Tuning) -> Any:
 
 
 def _elements(tensor: torch.Tensor) -> torch.Tensor:
-    """A view that can be copied to, even if `tensor` is expanded, and unseen by autograd."""
+    """A view that autograd does not track, and that can be copied to even if it is expanded."""
     return tensor.data[tuple(slice(None if stride else 1) for stride in tensor.stride())]

@@ -34,7 +34,7 @@ _INT64 = range(-(2**63), 2**63)
 _MOCK_EXTENT = 16
 """Any stride of a mock tensor is then a multiple of 16 bytes, as a descriptor needs."""
 
-# A graph holds only a name. So each kernel owns its launches, as it owns its compiled forms.
+# A graph holds only a launch's name. The kernel owns the launch, so it lives as long as that.
 _launches: weakref.WeakValueDictionary[str, TracedLaunch] = weakref.WeakValueDictionary()
 
 
@@ -78,7 +78,7 @@ class _Operands:
     scalars: list[Any] = dataclasses.field(default_factory=list)
 
     def take(self, value: Any) -> Any:
-        """`value`, with an `Operand` in place of each part that can differ from call to call."""
+        """Return `value` with an `Operand` for each part that can differ from call to call."""
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.take, value))
         if isinstance(value, DescriptorArgument):
@@ -104,13 +104,14 @@ class _Operands:
 
 
 def _descriptor(base: Any, shape: Any, strides: Any, fields: dict[str, Any]) -> TensorDescriptor:
-    if isinstance(base, triton.MockTensor):  # Its numbers are stand-ins, which Triton would refuse.
+    # A mock's strides are arbitrary, and Triton would refuse them.
+    if isinstance(base, triton.MockTensor):
         strides = [_MOCK_EXTENT] * (len(shape) - 1) + [1]
     return TensorDescriptor(base, list(shape), list(strides), **fields)
 
 
 def _specialized(value: Any) -> Any:
-    """`value` as a constant. Torch then guards the graph on it."""
+    """Make a symbolic value constant. Torch then guards the graph on it."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(_specialized, value))
     casts: dict[type, Callable[[Any], Any]]
@@ -150,7 +151,7 @@ def _digest(facts: Any) -> str:
 
 
 def _words(value: Any) -> Iterator[str]:
-    """Spells `value` alike in every process, with a Triton function's code and not its name."""
+    """Spell `value` alike in every process. A Triton function is spelt by a hash of its code."""
     if isinstance(value, dict):
         yield from _words(sorted(value.items()))
     elif isinstance(value, tuple | list):
@@ -189,7 +190,7 @@ def run(
 
 
 def define(written: int) -> Any:
-    """Define the op that writes so many tensors. Parts of torch cannot take them as a list."""
+    """Define the op that writes so many tensors. Parts of torch cannot mutate a list of them."""
     name = f"launch_{written}"
     outputs = "".join(f", Tensor(a{it}!) written{it}" for it in range(written))
     library.define(

@@ -26,8 +26,11 @@ def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
 
 
 class _Enabled:
-    """A grid goes through Triton's launcher while it has a choice, or has taken another form.
-    All others go to Inductor's own, which is quicker."""
+    """One of Inductor's kernels under one rule.
+
+    A grid uses Triton's launcher while it is being autotuned, or if another form has won. All other
+    grids use Inductor's own, which is quicker.
+    """
 
     def __init__(self, kernel: InductorKernel, plain: Runner, rule: rules.Rule) -> None:
         self._kernel, self._plain, self._rule = kernel, plain, rule
@@ -47,7 +50,7 @@ class _Enabled:
         return run
 
     def _launch(self, x: int, y: int, z: int, stream: int, *rest: Any) -> bool:
-        """False if that is left to Inductor's runner."""
+        """Launch through Triton, or return False to leave the launch to Inductor."""
         if not self._is_loaded and not self._load(x * y * z, stream, rest):
             self._leave_plain((x, y, z))
             return False
@@ -65,7 +68,7 @@ class _Enabled:
         self._plain_grids.add(grid)
 
     def _load(self, tiles: int, stream: int, rest: tuple[Any, ...]) -> bool:
-        """Get the kernel from Triton, unless the launch is sure to be plain."""
+        """Compile and load the kernel with Triton, unless the launch is sure to stay plain."""
         if self._rule.policy.prepares_forms:
             tiles = autotuning.LEAST_TILES
         is_small = tiles <= multiprocessors(driver.active.get_current_device())

@@ -45,9 +45,10 @@ def read_launch(
 
 
 def _dropped_keys(table: Any, tuner: Any) -> list[str]:
-    """Dynamo rebuilds an autotuner with no key, to apply heuristics, pruning or `num_warps`.
+    """Recover the keys that Dynamo drops when it rebuilds an autotuner.
 
-    The user's own is still in the table. If the function has several, all their keys count.
+    It does so to apply heuristics, pruning or `num_warps`. The user's autotuner is still in torch's
+    table. If the function has several, the keys of all of them count.
     """
     if len(tuner.configs) == 1:
         return []
@@ -93,7 +94,7 @@ def _op_writing(count: int) -> Any:
             PythonFunctionalizeAPI(mode).mark_mutation_hidden_from_autograd(tensor)
 
     def lower(*operands: Any) -> Any:
-        # Inductor does this too late, and would work out pending values from the new contents.
+        # Inductor marks these too late, and would compute pending values from the new contents.
         for tensor in operands[len(operands) - count :]:
             tensor.realize()
             V.graph.mark_buffer_mutated(tensor.get_name())
@@ -119,9 +120,10 @@ def _op_writing(count: int) -> Any:
 
 @functools.cache
 def _copy_without_offset() -> None:
-    """Inductor has an op write a copy while the old values are still needed.
+    """Work around a wrong copy in Inductor, for our op only.
 
-    Its own copy is from the wrong place, if the tensor is an input that starts inside its storage.
+    If a written tensor's old values are still needed, Inductor has the op write a copy. It copies
+    from the wrong place if the tensor is an input with a storage offset.
     """
     module: Any = importlib.import_module("torch._higher_order_ops.auto_functionalize")
     theirs = module.auto_functionalized_dense

@@ -1,7 +1,7 @@
-"""Passes a written view through a graph as its whole base, and numbers that say where it lies.
+"""Passes a written view through a graph as its base tensor, with its offset, shape and strides.
 
-Inductor can lose the offset of a view that an op writes, and copies each such view apart from the
-others. Given only bases, it does neither.
+Inductor can lose the offset of a view that an op writes, and it copies overlapping views
+separately. It does neither to a base.
 """
 
 import itertools
@@ -14,7 +14,7 @@ _WHOLE = -1
 def to_bases(
     read: Sequence[Any], written: Sequence[Any], base_of: Callable[[Any], Any]
 ) -> tuple[list[Any], list[Any], list[Any]]:
-    """The numbers for `from_bases`, the tensors that are still only read, and the written bases."""
+    """Return the numbers for `from_bases`, the other read tensors, and the written bases."""
 
     def whole(tensor: Any) -> Any:
         base = base_of(tensor)
@@ -40,7 +40,7 @@ def to_bases(
 
 
 def from_bases(numbers: list[int], given: list[Any]) -> list[Any]:
-    """The tensors that `to_bases` took, from those that it gave."""
+    """Rebuild the tensors that `to_bases` was given."""
     tensors, rest = [], iter(numbers)
     for place in rest:
         tensor, rank = given[place], next(rest)

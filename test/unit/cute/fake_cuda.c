@@ -6,11 +6,12 @@ struct {
   int64_t launches, queries, allocated, zeroed, freed, early_start;
   int64_t launched[3], queried_cluster[3], queried_threads, logical[3], ticket, added_parameters;
   int64_t plan_at, plan[3], capture, allocations, allocated_bytes, zeroed_bytes, is_full, frees;
+  int64_t capture_mode, unsafe_calls;  // Unless the mode is relaxed, such calls end any capture.
 } fake = {.resident = 6};
 
 typedef struct { int id, pad, value[16]; } Attribute;
 typedef struct { unsigned grid[3], block[3]; int64_t shared; void *stream; Attribute *attributes; unsigned count; } Config;
-enum { OWN_PARAMETERS = 3, CLUSTER_DIMENSION = 4, EARLY_START = 6 };
+enum { OWN_PARAMETERS = 3, CLUSTER_DIMENSION = 4, EARLY_START = 6, RELAXED = 2 };
 #define KERNEL ((void *)0x1234)
 
 int _cudaLaunchKernelEx(Config *config, void *kernel, void **parameters) {
@@ -64,6 +65,7 @@ int cudaStreamGetId(int64_t stream, int64_t *id) { *id = stream + fake.stream_id
 int cudaGetLastError(void) { return 0; }
 
 int cudaMallocAsync(int64_t *address, int64_t size) {
+  fake.unsafe_calls += fake.capture_mode != RELAXED;
   if (fake.is_full) return 2;
   *address = fake.allocated = ++fake.allocations << 36;
   fake.allocated_bytes = size;
@@ -76,10 +78,22 @@ int cudaMemsetAsync(int64_t address, int value, int64_t size) {
   return value;
 }
 
-int cudaFreeAsync(int64_t address) { fake.freed = address; fake.frees++; return 0; }
+int cudaFreeAsync(int64_t address) {
+  fake.unsafe_calls += fake.capture_mode != RELAXED;
+  fake.freed = address;
+  fake.frees++;
+  return 0;
+}
+
+int cudaThreadExchangeStreamCaptureMode(int *mode) {
+  int previous = fake.capture_mode;
+  fake.capture_mode = *mode;
+  *mode = previous;
+  return 0;
+}
+
 int cudaMalloc(int64_t *address, int64_t size) { return cudaMallocAsync(address, size); }
 int cudaFree(int64_t address) { return cudaFreeAsync(address); }
-int cudaThreadExchangeStreamCaptureMode(void) { return 0; }
 int cudaStreamCreateWithFlags(void) { return 0; }
 int cudaStreamSynchronize(void) { return 0; }
 int cudaStreamDestroy(void) { return 0; }

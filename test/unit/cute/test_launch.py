@@ -17,7 +17,8 @@ pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C co
 
 FIELDS = """capturing device resident stream_id_offset launches queries allocated zeroed
 freed early_start launched* queried_cluster* queried_threads logical* ticket added_parameters
-plan_at shares table workspace capture allocations allocated_bytes zeroed_bytes is_full frees"""
+plan_at shares table workspace capture allocations allocated_bytes zeroed_bytes is_full frees
+capture_mode unsafe_calls"""
 
 
 class Fake(ctypes.Structure):
@@ -29,16 +30,18 @@ class Fake(ctypes.Structure):
 
 @pytest.fixture
 def start(tmp_path):
+    fakes = []
+
     def build(added_parameters, target="sm_90a", example="census", **options):
         compiled = library.compile_example(f"kernels.cute.{example}", target, tmp_path, **options)
         path = tmp_path / "census.so"
         library.export(compiled, path, runtime=Path(__file__).with_name("fake_cuda.c"))
         fake, kernel = Fake.in_dll(ctypes.CDLL(str(path)), "fake"), library.Library(path)
+        fakes.append(fake)
         fake.added_parameters = added_parameters
         fake.destroy_graph = ctypes.CDLL(str(path)).destroy_graph
-        if (
-            example != "census"
-        ):  # CuTe DSL merges parameters, so those of the plan count from the end.
+        if example != "census":
+            # CuTe DSL merges parameters, so those of the plan count from the end.
             fake.plan_at = max(map(int, re.findall(r"_param_(\d+)", compiled.__ptx__))) - 2
 
         def launch(*grid, stream=0):
@@ -47,7 +50,9 @@ def start(tmp_path):
 
         return launch, fake
 
-    return build
+    yield build
+    for fake in fakes:
+        assert (fake.unsafe_calls, fake.capture_mode) == (0, 0), "it could invalidate a capture"
 
 
 def test_blackwell_launches_the_logical_grid(start):

@@ -22,6 +22,9 @@ ATTRIBUTES = {
 WITHOUT_OUTPUT = """cuInit cuFuncSetAttribute cuMemcpyHtoD cuStreamDestroy
     cuEventRecord cuEventDestroy""".split()  # noqa: SIM905
 
+UNSAFE_IN_CAPTURE = "cuMemAlloc", "cuMemFree", "cuStreamSynchronize", "cuEventQuery"
+MODES = cuda.CUstreamCaptureMode
+
 
 class FakeDriver:
     """Two GPUs of 10 SMs, each SM holding 3 blocks."""
@@ -37,6 +40,8 @@ class FakeDriver:
         self.selected = 0
         self.green = 0
         self.zeroed, self.freed, self.is_full = [], [], False
+        self.capture_mode = MODES.CU_STREAM_CAPTURE_MODE_GLOBAL
+        self.calls_in_capture = set()  # (name, whether the real driver would end the capture)
         self._addresses = itertools.count(1 << 32, 1 << 24)
 
     def destroy_graph(self, graph):
@@ -79,9 +84,22 @@ class FakeDriver:
             "cuStreamGetId": lambda stream: (OK, self.stream_ids.get(stream, stream)),
             "cuStreamIsCapturing": lambda stream: (OK, stream in self.capturing),
             "cuStreamSynchronize": recording(self.synchronized),
-            "cuThreadExchangeStreamCaptureMode": lambda mode: (OK, mode),
+            "cuThreadExchangeStreamCaptureMode": self._exchange_mode,
             "cuUserObjectCreate": lambda argument, function, *_: (OK, (function, argument)),
         }
+
+    def watched(self, name, function):
+        def call(*arguments):
+            if self.capturing:
+                is_relaxed = self.capture_mode == MODES.CU_STREAM_CAPTURE_MODE_RELAXED
+                self.calls_in_capture.add((name, not is_relaxed))
+            return function(*arguments)
+
+        return call if name in UNSAFE_IN_CAPTURE else function
+
+    def _exchange_mode(self, mode):
+        previous, self.capture_mode = self.capture_mode, mode
+        return OK, previous
 
     def _capture(self, stream):
         return OK, 1, hash(self.capturing[stream]), self.capturing[stream]
@@ -110,7 +128,7 @@ class FakeDriver:
 def driver(monkeypatch):
     fake = FakeDriver()
     for name, function in fake.functions().items():
-        monkeypatch.setattr(cuda, name, function)
+        monkeypatch.setattr(cuda, name, fake.watched(name, function))
     # An array may be collected after the test, when the stand-in has gone.
     monkeypatch.setattr("clc_passes.runtime.memory._free", lambda *_: None)
     device.device_at.cache_clear()

@@ -81,7 +81,16 @@ def test_a_tensor_is_exported_with_its_own_gpu_current(driver):
     assert driver.contexts == []
 
 
-def test_so_is_one_with_the_array_interface(driver, monkeypatch):
+def test_the_wait_for_an_exported_tensor_invalidates_no_capture(driver):
+    driver.capturing[7] = "another stream's"
+    launch("ui8", Tensor(driver, code=1))
+    assert driver.calls_in_capture == {("cuStreamSynchronize", False)}
+    driver.capturing[driver.synchronized.pop()] = "its own stream's"
+    launch("ui8", Tensor(driver, code=1))
+    assert (len(driver.launches), driver.synchronized) == (2, [])
+
+
+def test_an_array_interface_is_read_with_its_own_gpu_current(driver, monkeypatch):
     contexts = []
 
     class Array:

@@ -11,10 +11,12 @@ from clc_passes.contract.convention import (
     OWNING_STREAMS,
     LaunchConvention,
 )
+from clc_passes.runtime import memory
 from clc_passes.runtime.device import device_at
 from clc_passes.runtime.launch_memory import memory_of
 
 CONVENTION = LaunchConvention("atomic", sorts=True, splits=True, slot_bytes=4096)
+FREE_ARRAY = memory._free  # The `driver` fixture replaces it.
 
 
 def launch(stream, ordinal=0, workers=30):
@@ -102,6 +104,25 @@ def test_only_destroyed_graphs_give_their_memory_back(driver):
     assert driver.zeroed.count(min(tables) ^ MAY_OVERLAP_BIT) > 50, (
         "a seat would keep its old owner"
     )
+
+
+def test_no_allocation_free_or_query_invalidates_another_streams_capture(driver):
+    driver.capturing[7] = "destroyed"
+    launch(7)
+    driver.destroy_graph("destroyed")
+    driver.capturing[7] = "under way"
+    launch(8), launch(9, workers=300), launch(7)
+    assert len(driver.freed) == 2
+    names = "cuMemAlloc", "cuMemFree", "cuStreamSynchronize", "cuEventQuery"
+    assert driver.calls_in_capture == {(name, False) for name in names}
+
+
+def test_an_array_that_is_collected_during_a_capture_leaves_it_valid(driver, monkeypatch):
+    monkeypatch.setattr(memory, "_free", FREE_ARRAY)
+    array = memory.DeviceArray([1, 2])
+    driver.capturing[7] = "graph"
+    del array
+    assert driver.calls_in_capture == {("cuMemFree", False)}
 
 
 def test_a_full_gpu_leaves_a_launch_with_no_plan_and_a_stride(driver):

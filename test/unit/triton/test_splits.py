@@ -244,6 +244,24 @@ def test_tiles_stay_whole_where_an_output_is_the_input(gpu):
     assert [bool(it.arguments[6]) for it in gpu.launches] == [True, False]
 
 
+@triton.jit
+def carries_rows_forward(x, offsets, out):
+    lo, hi = bounds(offsets)
+    for at in range(lo, hi):
+        out.store([at + 1, 0], x.load([at, 0]) + 1)
+
+
+def test_tiles_stay_whole_where_descriptors_overlap(gpu):
+    torch = pytest.importorskip("torch")
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    memory, offsets = torch.zeros(128, 32), torch.from_numpy(OFFSETS)
+    for rows in (memory[64:], memory[4:]):
+        x, out = (TensorDescriptor.from_tensor(it, [1, 32]) for it in (memory[:64], rows))
+        persistent(carries_rows_forward, split=True)[(3,)](x, offsets, out)
+    assert [bool(it.arguments[6]) for it in gpu.launches] == [True, False]
+
+
 def test_a_launch_has_a_plan(gpu):
     x, offsets = triton.MockTensor(tl.float32), triton.MockTensor(tl.int32)
     persistent(folds, split=True)[(3,)](x, offsets, x, "a sink")

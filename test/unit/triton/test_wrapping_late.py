@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 pytest.importorskip("triton")
@@ -10,11 +11,11 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
+import clc_passes as clc
 from benchmarks.workloads.library import CASES
 from clc_passes.hardware.occupancy import blocks_per_sm, register_limit
 from clc_passes.hardware.targets import find_target
 from clc_passes.triton import compile
-from clc_passes.triton.internals import stages
 from clc_passes.triton.internals.registers import usage_of
 
 SIGNATURE = {"x": "*fp32:16", "count": "i32"}
@@ -63,9 +64,23 @@ def test_shared_memory_in_assembly_gets_a_barrier_between_tiles():
         assert len(re.findall(r"bar(rier)?\.", ptx)) == barriers
 
 
-def test_ptx_that_cannot_be_repeated_is_wrapped_early(monkeypatch):
-    monkeypatch.setattr(stages, "_TIED_TO_BLOCK", re.compile("st.global"))
-    assert "scf.while" in compile(scale, SIGNATURE, num_warps=2).asm["ttir"]
+@triton.jit
+def doubles_after_assembly(x, count, TEXT: tl.constexpr):
+    tl.inline_asm_elementwise(TEXT, "=r", [], tl.int32, False, 1)
+    places = x + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(places, tl.load(places) * 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_early"), [("mov.u32 $0, 0;", False), ("cp.async.bulk.commit_group;", True)]
+)
+def test_ptx_that_cannot_be_repeated_is_wrapped_early(text, is_early):
+    kernel = compile(doubles_after_assembly, SIGNATURE, {"TEXT": text}, "sm_90", strategy="atomic")
+    assert ("scf.while" in kernel.asm["ttir"]) == is_early
+    assert ("$L__clc_tile_end" in kernel.asm["ptx"]) != is_early
+    x = np.ones(5 * 1024, np.float32)
+    clc.check(kernel, x, 0, grid=5, schedules=1)
+    assert (x == 2).all()
 
 
 @pytest.mark.parametrize(("target", "strategy"), [("sm_90a", "atomic"), ("sm_100a", "clc")])

@@ -31,7 +31,7 @@ _MOST_LAUNCHES_TO_CHOOSE = 40
 
 
 class Bench:
-    """One call of `compare`."""
+    """Measures one kernel on one set of arguments, for `compare`."""
 
     def __init__(
         self, kernel: Any, arguments: tuple[Any, ...], grid: Any, keywords: dict[str, Any]

@@ -29,9 +29,7 @@ _ROUNDS = 3
 _CLEAR_GAIN = 1.15
 _ORDER_COST_NS, _ORDER_COST_NS_PER_WAVE, _ORDER_COST_SHARE = 3000, 300, 0.005
 """Upper bounds for what reordering costs when tiles turn out even, including timing noise."""
-_MARGIN = 1.04
-_MARGIN_OF_ORDER = 1.02
-_MARGIN_OF_UNEVEN_STRIDE = 1.12
+_MARGIN, _MARGIN_OF_ORDER, _MARGIN_OF_UNEVEN_STRIDE = 1.04, 1.02, 1.12
 """Each is the speed-up that a form needs to win. A stride's speed varies most with the data."""
 _PLAIN = PLAIN_GRID.name
 ALIKE_AND_LARGE = "its tiles are alike, and too large to gain"

@@ -39,13 +39,10 @@ class _Shape:
     def __init__(
         self, magnitudes: Any, choice: FormChoice, candidates: list[str], tiles: int
     ) -> None:
-        self.magnitudes, self.choice, self.candidates, self.tiles = (
-            magnitudes,
-            choice,
-            candidates,
-            tiles,
-        )
+        self.magnitudes, self.tiles = magnitudes, tiles
+        self.choice, self.candidates = choice, candidates
         self.untimed_launches = 0 if candidates else _NEVER_AGAIN
+        """The launches left until the shape is timed, or timed again."""
         self.is_decided = not candidates
         self.tuning: autotuning.Autotuning | None = None
         self.forms_to_time: collections.deque[str] = collections.deque()
@@ -64,6 +61,7 @@ class Chooser:
         self._plain, self._integers = kernel.queue, integers_of(kernel)
         self._queues: dict[str, Queue] = {_PLAIN: kernel.queue}
         self._residents = 0
+        """The plain kernel's programs that fit on the GPU at once. It is 0 until the analysis."""
         # Before the analysis, we know only that reordering needs a loop and a second wave.
         least = multiprocessors(device) + 1 if self._candidates.may_loop else autotuning.LEAST_TILES
         self._least_tiles = 0 if self._candidates.policy.prepares_forms else least
@@ -108,17 +106,18 @@ class Chooser:
 
     def has_settled_on_plain(self, tiles: int) -> bool:
         """Whether the latest launch, which had so many tiles, has a shape that will stay plain."""
-        if tiles < self._least_tiles or not (shape := self._latest):
-            return tiles < self._least_tiles
+        if tiles < self._least_tiles:
+            return True
+        if (shape := self._latest) is None:
+            return False
         is_plain = shape.choice.form == _PLAIN and shape.choice.in_graphs in (None, _PLAIN)
         return is_plain and shape.is_decided
 
     def _no_choice(self) -> FormChoice:
         if self._least_tiles <= MAX_TILES:
             return FormChoice(_PLAIN, f"the grid has fewer than {self._least_tiles:,} tiles")
-        return FormChoice(
-            _PLAIN, self._candidates.analysis.plain_reason or autotuning.ALIKE_AND_LARGE
-        )
+        reason = self._candidates.analysis.plain_reason or autotuning.ALIKE_AND_LARGE
+        return FormChoice(_PLAIN, reason)
 
     def _shape_of(self, key: Any, stream: int) -> _Shape:
         """Find or create a launch's shape. A new one compiles its forms, except in a capture."""
@@ -145,11 +144,8 @@ class Chooser:
 
     def _find_least_tiles(self, may_compile: bool) -> None:
         """Analyse the kernel, to find the smallest grid that could gain from another form."""
-        traits, self._least_tiles, self._residents = (
-            self._candidates.analysis.traits,
-            MAX_TILES + 1,
-            1,
-        )
+        traits = self._traits
+        self._least_tiles, self._residents = MAX_TILES + 1, 1
         try:
             if traits and self._candidates.names(autotuning.LEAST_TILES):
                 self._residents = resident_programs(self._kernel, self._device)
@@ -174,16 +170,15 @@ class Chooser:
 
     def _new_shape(self, magnitudes: Any, tiles: int, may_compile: bool) -> _Shape:
         names = self._candidates.names(tiles)
-        if (kept := self._stored_choice(magnitudes)) and autotuning.suits_any_data(
-            self._traits, kept
-        ):
-            needed = {kept.form, kept.in_graphs or _PLAIN}
+        stored = self._stored_choice(magnitudes)
+        if stored and autotuning.suits_any_data(self._traits, stored):
+            needed = {stored.form, stored.in_graphs or _PLAIN}
             if needed <= {_PLAIN, *names} and all(self._load(it, may_compile) for it in needed):
-                return _Shape(magnitudes, kept, [], tiles)
+                return _Shape(magnitudes, stored, [], tiles)
         loaded = [it for it in names if self._load(it, may_compile)]
         shape = _Shape(magnitudes, autotuning.first_guess(self._traits, loaded), loaded, tiles)
-        if kept and loaded and {kept.form, kept.in_graphs} <= {None, _PLAIN, *loaded}:
-            self._decide(shape, kept)
+        if stored and loaded and {stored.form, stored.in_graphs} <= {None, _PLAIN, *loaded}:
+            self._decide(shape, stored)
         return shape
 
     def _load(self, name: str, may_compile: bool) -> bool:
@@ -200,8 +195,8 @@ class Chooser:
     def _stored_choice(self, magnitudes: Any) -> FormChoice | None:
         if not (self._candidates.policy.remembers and (gpu := streams.model_of(self._device))):
             return None
-        kept = self._candidates.store.read("choice", gpu, magnitudes)
-        return FormChoice(*kept) if kept else None
+        stored = self._candidates.store.read("choice", gpu, magnitudes)
+        return FormChoice(*stored) if stored else None
 
     def _store_choice(self, shape: _Shape, choice: FormChoice) -> None:
         has_changed = (choice.form, choice.in_graphs) != (shape.choice.form, shape.choice.in_graphs)
@@ -226,14 +221,14 @@ class Chooser:
         self, name: str, grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any],
         stopwatch: Any = None,
     ) -> None:  # fmt: skip
-        around = TimedHooks(hooks, stopwatch) if stopwatch or hooks[2] else None
+        """Launch with hooks that tell a failed launch from an exit hook that raised after it."""
+        metadata, _, leave = hooks
+        timed = TimedHooks(hooks, stopwatch) if stopwatch or leave else None
         queue = self._queues.get(name) or self._plain
         try:
-            queue(
-                grid, stream, (hooks[0], around.enter, around.leave) if around else hooks, arguments
-            )
+            queue(grid, stream, (metadata, timed.enter, timed.leave) if timed else hooks, arguments)
         except Exception as error:
-            if name == _PLAIN or (around and around.has_launched):
+            if name == _PLAIN or (timed and timed.has_launched):
                 raise
             self._fall_back(name, error, grid, stream, hooks, arguments)
 

@@ -59,6 +59,7 @@ def queue_of(
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
     memory_on = nvidia_memory(ordinal) if is_nvidia else AmdMemory
     workers, are_aliased = resident_programs(kernel, ordinal), alias_test(kernel)
+    is_candidate = request.is_candidate
     known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
     """For each grid: its steps, its latest stream's memory, and the steps for that stream."""
 
@@ -89,9 +90,8 @@ def queue_of(
         steps: LaunchSteps, memory: Memory, stream: int, hooks: Hooks, arguments: Sequence[Any]
     ) -> None:
         def start(added: Any) -> None:
-            if request.is_candidate and any(
-                added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers
-            ):
+            # A buffer that could not be allocated is 0, or only that bit.
+            if is_candidate and any(added[at] <= MAY_OVERLAP_BIT for at, _ in steps.buffers):
                 raise LaunchError("the GPU has no memory left for the form's counters")
             queue_binary(steps.grid, stream, hooks, arguments, added)
 

@@ -8,10 +8,11 @@ from ...contract.options import LoopOptions
 from ...contract.plan import Plan
 
 OPTIONS_KEY = "clc_options"
-"""Holds the user's `LoopOptions`, as a dict. The next two hold the classes below."""
+"""Holds the user's `LoopOptions`, as a dict."""
 REQUEST_KEY = "clc_request"
+"""Holds the `CompileRequest`."""
 POLICY_KEY = "clc_policy"
-"""Only a launch's options have this entry. It is removed before the compile."""
+"""Holds the `LaunchPolicy`. Only a launch has this entry, which is removed before the compile."""
 DECORATOR, PATTERN, EVERY_KERNEL = "decorator", "pattern", "every kernel"
 CHOSEN, NEVER, FORCED = "chosen", "never", "forced"
 

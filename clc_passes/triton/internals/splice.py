@@ -38,24 +38,22 @@ def splice(kernel: str, template: str, state_offset: int, added_count: int, repe
     """
     inner, outer = _entry(kernel), _entry(template)
     own, template_own = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
-    scratch, shared = -_SCRATCH_PARAMETERS, len(template_own) - added_count - _SCRATCH_PARAMETERS
-    if (
-        shared < 0
-        or template_own[:shared] not in ([], own[:scratch])
-        or template.count(PLACEHOLDER) != 1
-    ):
+    scratch = -_SCRATCH_PARAMETERS
+    common = len(template_own) - added_count - _SCRATCH_PARAMETERS
+    parameters_agree = common >= 0 and template_own[:common] in ([], own[:scratch])
+    if not parameters_agree or template.count(PLACEHOLDER) != 1:
         raise SpliceError("the template does not fit the kernel")
 
     def renamed(text: str) -> str:
         name = re.escape(outer.head.split()[-1])
         return re.sub(
             rf"{name}_param_(\d+)\b",
-            lambda it: it[0] if int(it[1]) < shared else f"clc_param_{it[1]}",
+            lambda it: it[0] if int(it[1]) < common else f"clc_param_{it[1]}",
             text,
         )
 
     parameters = ",\n".join(
-        [*own[:scratch], *map(renamed, template_own[shared:scratch]), *own[scratch:]]
+        [*own[:scratch], *map(renamed, template_own[common:scratch]), *own[scratch:]]
     )
     loop = renamed(_LINES_WITHOUT_CODE.sub("", outer.body)).replace("$L__", "$L__clc_")
     start, rest = loop.replace(_SHARED, f"{_SHARED}+{state_offset}").split(PLACEHOLDER)

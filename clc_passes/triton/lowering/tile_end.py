@@ -23,10 +23,8 @@ def finish_tile(kernel: Operation, blocks: int) -> None:
     names = set(map(own_name, descendants(kernel)))
     ends = [op for op in children(kernel) if own_name(op) == "tt.return"]
     barriers = []
-    author_invalidates = blocks > 1 or any(
-        it.startswith((_INVALIDATE, *_ARRIVE_LATER)) for it in names
-    )
-    if len(ends) == 1 and not author_invalidates:
+    may_get_arrivals = blocks > 1 or any(it.startswith(_ARRIVE_LATER) for it in names)
+    if len(ends) == 1 and not may_get_arrivals and _INVALIDATE not in names:
         inits = (op for op in children(kernel) if own_name(op) == _INIT)
         barriers = [unwrapped(op.operands)[0] for op in inits if op.block == ends[0].block]
     for end in ends:

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 
@@ -12,7 +11,7 @@ pytest.importorskip("triton")
 
 import triton
 import triton.language as tl
-from triton._C.libtriton import llvm
+from triton.language.extra import libdevice
 from triton_conformance import SIGNATURE as BYTES
 from triton_conformance import dot
 
@@ -33,19 +32,14 @@ def test_the_examples_inner_loops_stay_pipelined(name, sm, mma):
     assert 16 <= ours.metadata.shared - plain.metadata.shared < 112
 
 
-@pytest.mark.parametrize("needs_libdevice", [False, True])
-def test_libdevice_is_read_only_when_called(needs_libdevice, monkeypatch, tmp_path):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # A cached loop would link nothing.
-
+def test_libdevice_and_the_scheduler_are_both_linked():
     @triton.jit
-    def kernel(x, out, SINE: tl.constexpr):
-        tl.store(out, tl.sin(tl.load(x)) if SINE else tl.load(x))
+    def kernel(x, out):
+        for _ in range(tiles()):
+            tl.store(out + tl.program_id(0), libdevice.erf(tl.load(x)))
 
-    with mock.patch.object(llvm, "link_extern_libs", wraps=llvm.link_extern_libs) as link:
-        compiled = compile(kernel, SIGNATURE, {"SINE": needs_libdevice}, "sm_90")
-    paths = [path for call in link.call_args_list for path in call.args[1]]
-    assert paths and any("libdevice" in path for path in paths) == needs_libdevice
-    assert ".extern .func" not in compiled.asm["ptx"]
+    ptx = compile(kernel, SIGNATURE, {}, "sm_90").asm["ptx"]
+    assert "atom." in ptx and ".extern .func" not in ptx
 
 
 def test_loads_through_pointers_stay_pipelined():

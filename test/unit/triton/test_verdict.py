@@ -135,9 +135,12 @@ def test_a_library_of_the_user_s(tmp_path):
     options = {"target": "sm_90", "extern_libs": {"own": str(path)}}
     reason = compile(hazards.ask_library, SIGNATURE, **options).metadata.clc_plain_reason
     assert "'block_plus' calls code that cannot be seen" in reason
-    for wish, words in ({"strategy": "static"}, "strategy 'static'"), ({"max_workers": 2}, "'max_"):
+    for asked, words in (
+        ({"strategy": "static"}, "strategy 'static'"),
+        ({"max_workers": 2}, "'max_"),
+    ):
         with pytest.raises(clc.CompileError, match=rf"hazards.py:\d+.*leave out {words}"):
-            compile(hazards.ask_library, SIGNATURE, **options, **wish)
+            compile(hazards.ask_library, SIGNATURE, **options, **asked)
 
 
 def test_a_barrier_follows_shared_memory_in_assembly():

@@ -12,23 +12,18 @@ from ...dialect.plan_ops import PIECE_ID
 from ...hardware.limits import MAX_GRID
 from ...ir.builder import Expr, Exprs
 from ...ir.traversal import descendants, replace_op
-from ..machines.base import Machine, Scope
+from ..machines.base import Machine
 from ..orders import Located, TileOrder
-from ..schedulers.shared_words import SharedWords
 from .aliasing import stay_fixed
 from .choice import ChosenPlan
 from .chunks import chunks_of, loop_over_chunks
 from .costs import Evaluation
-from .homes import Homes
 from .join import ANSWER_BYTES, Join, Piece
-from .lanes import MAX_LANES, Lanes
 from .last_wave import LastWave, whole_tile
-from .longest_first import LongestFirst, Unit
 from .memory import NO_SEAT, PlanMemory
 from .placement import TICKET_BYTES, placed
+from .planning_warp import UNIT_BYTES, PlanningWarp
 from .split import Parts, lower_split
-
-_UNIT_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ class Units:
         self._unit_offset = self._ticket_offset + (TICKET_BYTES if self._is_placed else 0)
         self.state_end = self._unit_offset
         if chosen.plan.sorts:
-            self.state_end += _UNIT_BYTES * (max(warps, default=0) + 1)
+            self.state_end += UNIT_BYTES * (max(warps, default=0) + 1)
 
     def find(self, role: Role, index: Expr) -> _Found:
         if self.chosen.plan.sorts:
@@ -109,86 +104,37 @@ class Units:
         return _Found(count.ne(0), lambda: self.order.tile_of(space.position(tile)), found, cut)
 
     def _longest_first(self, role: Role, index: Expr) -> _Found:
-        """The unit goes through shared memory, where it also stays until the join."""
-        builder, machine, size = self._builder, self.machine, self.machine.target.warp_size
-        widths = [MAX_LANES, 1]
-        if machine.block is not None:
-            widths = [min(1 << math.prod(machine.block).bit_length() - 1, MAX_LANES)]
+        builder, machine, space = self._builder, self.machine, self.order.space
+        warp = PlanningWarp(
+            machine, self.chosen, self.memory, self.order, role, self._unit_offset,
+            self._readers_per_unit,
+        )  # fmt: skip
+        zero, homes = builder.const(0), warp.homes()
 
-        def words() -> SharedWords:
-            offset: Expr | int = self._unit_offset
-            if role.warps is not None:
-                warp = machine.thread_in_role(role.warps) // size + role.warps.start
-                offset = warp * _UNIT_BYTES + offset
-            return SharedWords(machine, offset, Unit._fields)
-
-        def homes(width: int | None = None) -> Homes:
-            lanes = builder.const(width or widths[0])
-            if width is None and len(widths) > 1:
-                lanes = (machine.thread_count() >= lanes).select(lanes, widths[1])
-            return Homes(self.chosen, self.memory, self.order, lanes)
-
-        def plan(index: Expr, width: int) -> None:
-            lane = machine.thread_in_role(role.warps)
-            lane = lane if role.warps is None else lane % size
-            with builder.when(lane < width):
-                lanes, readers = Lanes(machine, lane, width), self._readers_per_unit
-                planner = LongestFirst(
-                    machine, self.chosen, self.memory, homes(width), lanes, readers
-                )
-                unit = planner.unit(index)
-                with builder.when(lane.eq(0)):
-                    words().store(**unit._asdict())
-
-        def plan_in_first_warp(index: Expr) -> None:
-            if len(widths) == 1:
-                return plan(index, *widths)
-            has_warp = machine.thread_count() >= MAX_LANES
-            for is_chosen, width in zip((has_warp, has_warp.eq(0)), widths, strict=True):
-                with builder.when(is_chosen):
-                    plan(index, width)
-
-        def meet() -> None:
-            if role.warps is None:
-                machine.barrier(Scope.BLOCK)
-            else:
-                machine.effect("meet", lambda: machine.vendor.sync_lanes(size))
-
-        def read(*names: str) -> Exprs:
-            def load() -> Exprs:
-                values = [words().load(it) for it in names]
-                return values if role.warps is None else list(map(machine.warp_uniform, values))
-
-            return machine.step("unit", load)
-
-        def planned(index: Expr, home: Expr, own: Exprs) -> Exprs:
-            if self.repeats:  # A slow thread may still be reading the previous unit.
-                meet()
-            machine.effect("plan", lambda: plan_in_first_warp(index))
-            meet()
-            tile, piece, count = read("tile", "piece", "pieces")
+        def planned(unit: Expr, home: Expr, own: Exprs) -> Exprs:
+            warp.plan(unit, self.repeats)
+            tile, piece, count = warp.read("tile", "piece", "pieces")
             is_moved = count.ne(0) & tile.ne(home)
             return [piece, count, *builder.update_if(is_moved, lambda: space.position(tile), own)]
 
         def settled_or_planned() -> Exprs:
             # This adds 0. If ptxas spills the sum, it does not do so on the short tiles' path.
             unit = self._placed(index + (space.size() >> 31)) if self._is_placed else index
-            home = unit - own_homes.early
+            home = unit - homes.early
             exists = home < space.size()
             own = builder.update_if(exists, lambda: space.position(home), [zero] * 3)
-            (is_settled,) = machine.step("settle", lambda: own_homes.settle(unit, own))
+            (is_settled,) = machine.step("settle", lambda: homes.settle(unit, own))
             whole = [zero, exists.to("i32"), *own]
             return builder.update_if(is_settled.eq(0), lambda: planned(unit, home, own), whole)
 
-        space, zero, own_homes = self.order.space, builder.const(0), homes()
         if self._is_placed:
             # A launch of many short tiles is limited by their latency, so they skip all the rest.
-            is_short, *own = own_homes.short_among_many(machine, index)
+            is_short, *own = homes.short_among_many(machine, index)
             whole = [zero, builder.const(1), *own]
             piece, count, *position = builder.update_if(is_short.eq(0), settled_or_planned, whole)
         else:
             piece, count, *position = settled_or_planned()
-        found = Piece(piece, count, lambda: read("slot", "seat"))
+        found = Piece(piece, count, lambda: warp.read("slot", "seat"))
         return _Found(count.ne(0), lambda: self.order.tile_of(position), found)
 
 

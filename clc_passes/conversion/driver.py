@@ -1,5 +1,6 @@
 """Lowers a kernel. The passes and every front end go through this driver."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,7 +33,7 @@ from .launch_func import rewrite_launch
 from .lower_helpers import lower_helpers
 from .lower_kernel import lower_kernel
 from .machines.base import Machine
-from .planning.aliasing import read_and_written
+from .planning.aliasing import CostSources, cost_sources
 from .planning.choice import check_none_left, choose_plan
 from .planning.costs import CostModel
 from .respelling import respell
@@ -173,10 +174,15 @@ class Draft:
         """The strategy and the options that `lower` would take."""
         return choose(strategy or self.form.strategy, self.kernel, self.form.target)
 
-    def cost_sources(self) -> tuple[bool, set[object], set[object]]:
-        """Returns whether tiles differ in cost, what the cost loads, and what the kernel writes."""
-        costs = CostModel(self.kernel, self.frontend.language(Builder.before(self.op)))
-        return costs.follow_tile, *read_and_written(costs)
+    def costs_follow_tile(self) -> bool:
+        return self._costs.follow_tile
+
+    def cost_sources(self) -> CostSources:
+        return cost_sources(self._costs)
+
+    @functools.cached_property
+    def _costs(self) -> CostModel:
+        return CostModel(self.kernel, self.frontend.language(Builder.before(self.op)))
 
     def lower(
         self, strategy: str | None = None, costs: CostHints | None = None,

@@ -226,13 +226,24 @@ def _scale_in(update: Update) -> Polynomial | None:
 
 
 def scales_key(term: Term, key: Term) -> bool:
+    """Whether an exponent adds to a scaled key. With a very low key, that could give inf - inf.
+
+    The factors of a whole exponent do not count. It is bounded, so it can only overflow to -inf.
+    """
+
+    def unscaled(exponent: Term) -> Term:
+        inner = [it for it in exponent.operands if it.has_state]
+        is_product = exponent.operator == "mul" and len(inner) == 1
+        return unscaled(*inner) if is_product else exponent
+
     def follows_key(factor: Term) -> bool:
         linear = expand(factor)
         shifts = (linear.coefficient(it) for it in linear.atoms if is_key(it, key))
         return bool(sum(shifts, Polynomial()))
 
     powers = (it for it in terms.stateful(term) if it.operator in EXPONENTIALS)
-    scalings = (it for it in terms.stateful(*powers) if it.operator in ("mul", "div"))
+    exponents = (unscaled(it.operands[0]) for it in powers)
+    scalings = (it for it in terms.stateful(*exponents) if it.operator in ("mul", "div"))
     return any(follows_key(it) for scaling in scalings for it in scaling.operands if it.has_state)
 
 

@@ -5,21 +5,37 @@ come to different plans, and a tile would be lost or run twice.
 """
 
 import itertools
+from typing import NamedTuple
 
 from ...analysis.effects import Effect
 from ...analysis.memory import sides_of_copy
+from ...ir.bindings import Operation
 from ...ir.builder import Expr
 from .costs import CostModel
 
 
-def read_and_written(costs: CostModel) -> tuple[set[object], set[object]]:
-    """The objects that the costs are loaded from, and those that the kernel may write."""
+class CostSources(NamedTuple):
+    read: set[object]
+    """The objects that the costs are loaded from."""
+    written: set[object]
+    """The objects in global memory that the kernel may write."""
+    doubtful_write: Operation | None
+    """A write that may change a cost, even if the launch's tensors do not overlap."""
+
+
+def cost_sources(costs: CostModel) -> CostSources:
     code, memory = costs.kernel.code, costs.kernel.dependence.memory
-    written = set[object]()
+    read = set[object]().union(*map(memory.touched_by, costs.loads))
+    written, doubtful = set[object](), []
     for op in filter(memory.writes_global, code.having(Effect.WRITES)):
         sides = sides_of_copy(op)
-        written |= memory.objects(sides[1]) if sides else memory.touched_by(op)
-    return set[object]().union(*map(memory.touched_by, costs.loads)), written
+        own = memory.objects(sides[1]) if sides else memory.touched_by(op)
+        written |= own
+        # An address that is not traced to a parameter, such as a loaded one, may point anywhere.
+        are_traced = all(it in costs.arguments or memory.is_local(it) for it in read | own)
+        if read and not (are_traced and read.isdisjoint(own)):
+            doubtful.append(op)
+    return CostSources(read, written, next(iter(doubtful), None))
 
 
 def stay_fixed(costs: CostModel) -> Expr:
@@ -29,7 +45,7 @@ def stay_fixed(costs: CostModel) -> Expr:
     passed for both uses. The result is also false if one tensor was passed for two parameters that
     the split's proof took to be different.
     """
-    language, (read, written) = costs.language, read_and_written(costs)
+    language, (read, written, _) = costs.language, cost_sources(costs)
     holds = language.builder.const(int(read.isdisjoint(written)), "i1")
 
     def addresses(objects: set[object]) -> list[Expr]:

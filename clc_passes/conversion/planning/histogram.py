@@ -15,7 +15,7 @@ from ...ir.llvm_enums import AtomicOp, Ordering
 from .estimates import float_bits
 from .lanes import Lanes, bit_count, lowest_bit
 from .memory import PlanMemory
-from .rows import Rows
+from .rows import CostRows
 
 _CLAIMED, _COUNTED, _READERS = 0, 4, 8
 _TOTALS, _LONGEST = 16, 16 + 4 * COST_CLASSES
@@ -37,7 +37,7 @@ class Classes(NamedTuple):
 
 class Histogram:
     def __init__(
-        self, memory: PlanMemory, lanes: Lanes, rows: Rows, tiles: Expr, seat: Expr
+        self, memory: PlanMemory, lanes: Lanes, rows: CostRows, tiles: Expr, seat: Expr
     ) -> None:
         self._memory, self._lanes, self._rows, self._builder = memory, lanes, rows, tiles.builder
         self._tiles, self._seat = tiles, seat

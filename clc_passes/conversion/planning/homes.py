@@ -11,7 +11,7 @@ from .aliasing import stay_fixed
 from .choice import ChosenPlan
 from .costs import Evaluation
 from .memory import PlanMemory
-from .rows import Rows
+from .rows import CostRows
 
 _ROWS_FOR_A_LANE_WITHOUT_CUTS = 4
 
@@ -23,7 +23,7 @@ class Homes:
         """`width` is the number of lanes that work out the plan."""
         self._chosen, self._memory, self._order = chosen, memory, order
         self._builder, self.tiles = width.builder, order.space.size()
-        self.rows, self._given = Rows(chosen.costs, order), memory.given_shares()
+        self.rows, self._given = CostRows(chosen.costs, order), memory.given_shares()
         self.rows_for_a_lane = 1 if chosen.plan.splits else _ROWS_FOR_A_LANE_WITHOUT_CUTS
         self.are_few = self.rows.count <= width * self.rows_for_a_lane
         """Whether one warp can measure all rows."""

@@ -9,7 +9,7 @@ from .costs import CostModel, Evaluation
 from .lanes import Lanes
 
 
-class Rows:
+class CostRows:
     """A tile's index is `(outer * count + row) * inner_count + inner`, and its cost its row's."""
 
     def __init__(self, costs: CostModel, order: TileOrder) -> None:

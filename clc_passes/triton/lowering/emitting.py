@@ -56,9 +56,9 @@ def _watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
     """The pairs of tensors that must not overlap, or the launch cannot use its plan.
 
     They are those that a split's proof assumes apart, and each source of tile costs with each
-    written tensor of its type.
+    written tensor.
     """
-    _, read, written = draft.cost_sources()
+    read, written, _ = draft.cost_sources()
     own = parameters(draft.op)
     tensors = list(enumerate(filter(ttir.is_pointer_or_descriptor, own)))
     assumed = [(own[one], own[other]) for one, other in draft.kernel.apart_parameters]
@@ -66,6 +66,5 @@ def _watched_pairs(draft: Draft) -> tuple[tuple[int, int], ...]:
         (at, other_at)
         for at, source in tensors
         for other_at, target in tensors
-        if (source in read and target in written and source.type == target.type)
-        or (source, target) in assumed
+        if (source in read and target in written) or (source, target) in assumed
     )

@@ -56,6 +56,8 @@ def _draft(inspection: Inspection, frontend: TritonFrontend, options: CompileOpt
     )
     draft = prepare(kernel, frontend, form)
     splitting.check_joins(kernel, options.blocks, inspection.derives_split)
+    if inspection.derives_split:
+        splitting.check_lengths_are_fixed(draft)
     return draft
 
 

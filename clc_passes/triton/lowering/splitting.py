@@ -10,6 +10,7 @@ from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
 from ...errors import OpError
+from ...frontend import Draft
 from ...ir.bindings import Operation
 from ...ir.locations import outside, place_of
 from ...ir.traversal import descendants
@@ -44,6 +45,14 @@ def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
         if cause := join_in_cluster(kernel, join, blocks):
             refusal = CannotCutError(join, cause)
             raise stays_whole_error(refusal) if is_derived else refusal
+
+
+def check_lengths_are_fixed(draft: Draft) -> None:
+    """Raise `StaysWholeError` if a kernel with a derived split may change its own lengths."""
+    if write := draft.cost_sources().doubtful_write:
+        cause = "this may write the memory that the loop's range is loaded from"
+        fix = "pass the output and the lengths as two arguments of their own"
+        raise stays_whole_error(CannotCutError(write, cause, fix))
 
 
 def stays_whole_error(refusal: OpError) -> StaysWholeError:

@@ -33,14 +33,14 @@ class Traits(NamedTuple):
 def traits_of(draft: Draft) -> Traits:
     kernel = draft.kernel
     blocks = dict.fromkeys(op.block for op in kernel.tile)
-    costs_follow_tile, read, written = draft.cost_sources()
+    read, _, doubtful_write = draft.cost_sources()
     accesses = kernel.code.having(Effect.READS | Effect.WRITES, kernel.tile)
     order_is_open = kernel.options.order == AUTO and kernel.tile_count is None
     return Traits(
         are_uneven=find_cost_hints(kernel.dependence, kernel.tile).are_uneven,
         has_loops=any(map(kernel.dependence.flow.repeats, blocks)),
         tile_bytes=sum(map(_bytes_moved, accesses)),
-        can_order=order_is_open and costs_follow_tile and read.isdisjoint(written),
+        can_order=order_is_open and draft.costs_follow_tile() and doubtful_write is None,
         loads_costs=bool(read),
     )
 

@@ -100,7 +100,8 @@ def test_an_output_that_overlaps_the_lengths_leaves_a_launch_with_no_plan(gpu):
     kernel, memory = persistent(plans.ragged_hash), torch.zeros(64, dtype=torch.int32)
     for out in (memory[8:], memory[4:]):
         kernel[(6,)](memory, memory[:8], out)
-    assert [it.arguments[6] for it in gpu.launches] == [264, 0]
+    kernel[(6,)](memory, memory[:8], memory[4:].view(torch.int64))
+    assert [bool(it.arguments[6]) for it in gpu.launches] == [True, False, False]
 
 
 @triton.jit

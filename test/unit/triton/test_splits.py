@@ -16,6 +16,7 @@ from triton.experimental.gluon import language as gl  # noqa: E402
 
 import clc_passes as clc  # noqa: E402
 from clc_passes.triton import compile, persistent  # noqa: E402
+from clc_passes.triton.internals import forms  # noqa: E402
 
 TYPES = {"x": "*fp32:16", "offsets": "*i32", "out": "*fp32:16"}
 OFFSETS = np.array([0, 37, 37, 40], np.int32)
@@ -47,6 +48,12 @@ def folds(x, offsets, out, HOW: tl.constexpr):
         for row in range(lo, hi):
             score = tl.where(row <= lo + lanes, tl.load(x + row * 32 + lanes), -INF)
             first, second = rescaled(first, second, score)
+    elif HOW == "padding at the lowest float":
+        first, second = tl.full([32], -INF, tl.float32), tl.zeros([32], tl.float32)
+        for row in range(lo, hi):
+            score = tl.load(x + row * 32 + lanes) - 3.4028234e38
+            top = tl.maximum(first, score)
+            first, second = top, second * tl.exp((first - top) * 0.5) + tl.exp((score - top) * 0.5)
     elif HOW == "a score loaded twice":
         for row in range(lo, hi):
             top = tl.maximum(first, tl.load(x + row * 32 + lanes))
@@ -107,6 +114,7 @@ def check_cuts(kernel, constants, **options):
     [
         "a sink",
         "masked pieces",
+        "padding at the lowest float",
         "a score loaded twice",
         "argmax with ties",
         "a descriptor",
@@ -277,6 +285,30 @@ def test_tiles_stay_whole_where_descriptors_overlap(gpu):
         x, out = (TensorDescriptor.from_tensor(it, [1, 32]) for it in (memory[:64], rows))
         persistent(carries_rows_forward, split=True)[(3,)](x, offsets, out)
     assert [bool(it.arguments[6]) for it in gpu.launches] == [True, False]
+
+
+@triton.jit
+def through_addresses(x, offsets, out, addresses, WHICH: tl.constexpr):
+    if WHICH == "lengths":
+        offsets = tl.load(addresses).to(tl.pointer_type(tl.int32))
+    lo, hi = bounds(offsets)
+    total = 0
+    for row in range(lo, hi):
+        total += tl.load(x + row)
+    if WHICH == "output":
+        out = tl.load(addresses).to(tl.pointer_type(tl.int32))
+    tl.store((offsets if WHICH == "same" else out) + tl.program_id(0), total)
+
+
+@pytest.mark.filterwarnings("ignore:.*whole")
+@pytest.mark.parametrize("which", ["neither", "lengths", "output", "same"])
+def test_a_kernel_that_may_write_its_lengths_gets_no_plan_unasked(gpu, which):
+    ints, is_safe = triton.MockTensor(tl.int32), which == "neither"
+    arguments = ints, ints, ints, triton.MockTensor(tl.int64), which
+    cut = persistent(through_addresses, split=True)[(3,)](*arguments)
+    assert bool(cut.metadata.clc_plan) == is_safe
+    assert bool(cut.metadata.clc_whole_reason) != is_safe
+    assert forms.can_order(persistent(through_addresses)[(3,)](*arguments)) == is_safe
 
 
 def test_a_launch_has_a_plan(gpu):

@@ -67,7 +67,7 @@ def test_a_small_grid_of_uneven_tiles_keeps_its_order():
 @pytest.mark.parametrize("uses_shared_memory", [False, True])
 def test_a_segment_that_stays_in_place(monkeypatch, claim, uses_shared_memory):
     crowded = CostHints(are_uneven=False, are_tiny=False, crowd_registers=True)
-    monkeypatch.setattr(lower_kernel, "estimate_costs", lambda *_: crowded)
+    monkeypatch.setattr(lower_kernel, "find_cost_hints", lambda *_: crowded)
     form = Form("atomic", "sm_90", 64, claim=claim, uses_shared_memory=uses_shared_memory)
     lowered = form.lowered()
     assert "shfl" in str(lowered)

@@ -13,7 +13,7 @@ from ..errors import LaunchError, shown
 from ..hardware.limits import Dim3
 from ..hardware.targets import Target
 from .arguments import Encoder, ParameterBuffer
-from .device import Device, check, current_device, device_at
+from .device import Device, check, current_device, device_at, is_capturing
 from .frameworks import stream_handle
 from .function import Function
 from .launch_memory import DeviceMemory, memory_of
@@ -23,7 +23,7 @@ _CACHE_ENTRIES = 4096
 
 
 class _Setup(NamedTuple):
-    """What launches with the same GPU and options share. Launches write to it."""
+    """The state that launches with the same GPU and options share. Each launch overwrites some."""
 
     device: Device
     function: Any
@@ -32,11 +32,11 @@ class _Setup(NamedTuple):
     memory: DeviceMemory
     workers: int
     steps: dict[Any, LaunchSteps]
-    """By the grid as the caller gives it."""
+    """The steps for each grid, keyed as the caller spells it."""
 
 
 class _Setups(threading.local):
-    """Each thread has its own, since the driver reads a setup while other threads run."""
+    """Each thread has its own setups, since the driver reads one without holding the GIL."""
 
     def __init__(self) -> None:
         self.by_options: dict[Any, _Setup] = {}
@@ -78,7 +78,7 @@ class Launcher:
         dynamic_shared_memory: Any,
         max_workers: Any,
     ) -> None:
-        """The same without keywords, which are a tenth of a launch's cost to pass on."""
+        """Launch without keywords, since passing those on costs a tenth of a launch's host time."""
         encoder = self._encoder
         if encoder is None or len(arguments) != len(self._signature.parameters):
             parameters = self._signature.check_count(arguments)
@@ -93,8 +93,8 @@ class Launcher:
             setup = None
         if setup is None:
             setup = self._set_up(encoder, ordinal, block, dynamic_shared_memory, max_workers)
-        # An exporter knows nothing of our stream: it would read the results, or free the
-        # tensors, too early. A caller who names a stream has taken that on.
+        # A library that exported a tensor does not know our stream, and could read or free the
+        # tensor too early. So wait for the kernel, unless the caller has named a stream.
         wait = stream is None and exports != []
         if setup.device.is_current():
             self._queue(setup, words, grid, handle, wait)
@@ -120,21 +120,23 @@ class Launcher:
         result = steps.run(memory.on(stream), start) if steps.buffers else start(steps.arguments)
         if result[0]:
             check(result, f"launch kernel '{self._signature.name}'")
-        if wait:
-            check(cuda.cuStreamSynchronize(stream), f"finish kernel '{self._signature.name}'")
+        if wait and not is_capturing(stream):
+            with setup.device.capture_safe():
+                finished = cuda.cuStreamSynchronize(stream)
+            check(finished, f"finish kernel '{self._signature.name}'")
 
     def _steps(self, setup: _Setup, grid: Any) -> LaunchSteps:
         signature = self._signature
         logical = signature.check_grid(grid)
         steps = signature.convention.steps(logical, signature.cluster, setup.workers)
-        _remember(setup.steps, _spelt_like(grid, logical), steps)
+        _remember(setup.steps, _cache_key_like(grid, logical), steps)
         return steps
 
     def _set_up(self, encoder: Encoder, ordinal: int, block: Any, shared: Any, cap: Any) -> _Setup:
         signature, convention = self._signature, self._signature.convention
         threads = signature.check_block(block)
         shared, cap = self._count("dynamic_shared_memory", shared, 0), self._worker_cap(cap)
-        key = ordinal, None if block is None else _spelt_like(block, threads), shared, cap
+        key = ordinal, None if block is None else _cache_key_like(block, threads), shared, cap
         if key in self._setups.by_options:
             return self._setups.by_options[key]
         shared_bytes = signature.dynamic_shared_memory if shared is None else shared
@@ -171,7 +173,7 @@ class Launcher:
         return int(given)
 
 
-def _spelt_like(given: Any, sizes: Dim3) -> Any:
+def _cache_key_like(given: Any, sizes: Dim3) -> Any:
     """A cache key that equals `given`, and that the caller cannot change afterwards."""
     return sizes[: len(given)] if hasattr(given, "__len__") else sizes[0]
 

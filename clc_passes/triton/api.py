@@ -1,4 +1,4 @@
-"""`persistent`, `compile` and `compare`."""
+"""The public functions `persistent`, `compile` and `compare`."""
 
 import functools
 import sys
@@ -9,7 +9,7 @@ from ..contract.options import TRITON_KEYWORDS, LoopOptions
 from ..errors import CompileError, LaunchError, suggestion
 from ..hardware.targets import find_target
 from .comparing.table import Comparison
-from .internals import interpreter, jit
+from .internals import interpreter, jit, tuners, under_jit
 from .internals.ahead_of_time import compile_for
 
 
@@ -17,22 +17,22 @@ from .internals.ahead_of_time import compile_for
 def persistent(kernel: Any = None, /, **options: Any) -> Any:
     """Make a `@triton.jit` or `@gluon.jit` kernel persistent. It is launched with the same grid.
 
-    The options are those of `clc.persistent_loop`, with `flatten`, as in `tl.range`, for its
-    `even_tiles`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
-    `kernel` may be autotuned or have heuristics, and itself stays as it was.
+    The options are those of `clc.persistent_loop`, but `even_tiles` is called `flatten`, as in
+    `tl.range`. A launch, or a `triton.Config`, may override each by a keyword of the same name.
+    `kernel` may be autotuned or have heuristics. It is copied, and not changed.
     """
     parsed = TRITON_KEYWORDS.parse(options)
     if kernel is None:
         return functools.partial(persistent, **options)
-    if jit.awaits_jit(kernel):
-        return jit.marked(kernel, parsed)
+    if under_jit.awaits_jit(kernel):
+        return under_jit.marked(kernel, parsed)
 
     def wrapped(function: Any) -> Any:
         if interpreter.is_interpreted(function):
             return interpreter.skipping_tiles(function)
         return jit.PersistentFunction(_checked(function), parsed)
 
-    return jit.with_function(kernel, wrapped)
+    return tuners.with_function(kernel, wrapped)
 
 
 def compile(
@@ -50,7 +50,7 @@ def compile(
     """
     if interpreter.is_interpreted(kernel):
         raise CompileError("cannot compile an interpreted kernel; unset TRITON_INTERPRET")
-    if jit.is_tuner(kernel):
+    if tuners.is_tuner(kernel):
         raise CompileError(
             f"cannot compile a {type(kernel).__name__}, which needs a launch to choose its values; "
             "pass its `.fn`, and give those values as constexprs and options"
@@ -73,7 +73,7 @@ def compare(kernel: Any, /, *arguments: Any, grid: Any, **meta: Any) -> Comparis
     `trace="trace.json"` also writes a timeline of the form that `auto` chose.
     """
     function = kernel
-    while jit.is_tuner(function):
+    while tuners.is_tuner(function):
         function = function.fn
     if interpreter.is_interpreted(function):
         raise CompileError("cannot time an interpreted kernel; unset TRITON_INTERPRET")
@@ -98,7 +98,7 @@ def _checked(kernel: Any) -> Any:
 def _specialization(
     kernel: Any, signature: Mapping[str, Any], constexprs: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
-    """The type of every parameter, in order; the constexprs; and the known divisors."""
+    """Return each parameter's type in order, the constexprs, and the known divisors."""
     parameters = jit.parameters(kernel)
     for name in (*signature, *constexprs):
         if name not in parameters:

@@ -88,7 +88,7 @@ def blackwell_gemm(
         cute.arch.alloc_tmem(TMEM_COLUMNS, tmem_address, is_two_cta=True)
         cute.arch.relinquish_tmem_alloc_permit(is_two_cta=True)
     cute.arch.mbarrier_init_fence()
-    _meet()
+    _sync_cluster()
     tmem = cute.arch.retrieve_tmem_ptr(Float32, 16, tmem_address)
     sums_shape = (*_pair_mma().partition_shape_C(PAIR_TILE[:2]), SUM_BUFFERS)
     sums = cute.make_tensor(tmem, _pair_mma().make_fragment_C(sums_shape).layout)
@@ -101,13 +101,13 @@ def blackwell_gemm(
         _store(sums, store_c, c, c_buffers, summed)
 
     # Both blocks are done with tensor memory, and with each other's barriers.
-    _meet()
+    _sync_cluster()
     if warp == 0:
         cute.arch.dealloc_tmem(tmem, TMEM_COLUMNS, is_two_cta=True)
 
 
 @cute.jit
-def _meet() -> None:
+def _sync_cluster() -> None:
     cute.arch.cluster_arrive()
     cute.arch.cluster_wait()
 
@@ -185,9 +185,9 @@ def _multiply(
 def _store(
     sums: cute.Tensor, store_c: cute.CopyAtom, c: cute.Tensor, c_buffers: cute.Tensor, summed: Any
 ) -> None:
-    """Each thread takes half a row, as a whole one would not fit its registers for the join.
+    """Store the sums. A thread takes half a row, since a whole one would not fit for the join.
 
-    They go out `SPAN` columns at a time. TMA clips them at the edges of C.
+    They are written `SPAN` columns at a time. TMA clips them at the edges of C.
     """
     group, own_spans = cute.arch.warp_idx() // 4, TILE_N // SPAN // STORE_GROUPS
     spans = cute.flat_divide(sums[(None, None), 0, 0, None], (BLOCK_M, SPAN))

@@ -14,7 +14,6 @@ from ...ir.symbols import address_of
 from .code import POINTER, RELAXED, HostCode
 
 _NEXT, _HAS_ENDED, _CAPTURE, _STREAM, _ADDRESS, _SIZE, _LOAN_BYTES = range(0, 56, 8)
-_RELAXED_CAPTURE_MODE = 2
 _NON_BLOCKING = _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 
 
@@ -23,12 +22,12 @@ class GraphMemory:
         self._host, self._builder = host, host.builder
 
     def lend(self, stream: Expr, size: Expr, is_table: bool) -> Expr:
-        """An address, or 0 if there is no memory."""
+        """Return an address, or 0 if there is no memory."""
         host, builder, zero = self._host, self._builder, self._builder.const(0, "i64")
         state, capture, graph = (host.local(zero) for _ in range(3))
         host.cuda("cudaStreamGetCaptureInfo", stream, state, capture, graph, zero, zero, zero)
-        # No capture has the id 0, so a table is never found again.
-        key = [zero if is_table else host.load(capture, "i64"), self._number(stream)]
+        # A table is never shared. Its key is 0, which is no capture's id.
+        key = [zero if is_table else host.load(capture, "i64"), self._as_integer(stream)]
         graph = host.load(graph, "i64")
 
         def matches(loan: Expr) -> Expr:
@@ -43,7 +42,7 @@ class GraphMemory:
         return address
 
     def take_back_if_newest_ended(self) -> None:
-        """It costs an eager launch one load while no graph has a loan."""
+        """Free the loans of destroyed graphs. With no loans, this costs a launch one load."""
         builder = self._builder
         newest = builder.expr("llvm.load", [self._newest()], "i64", **RELAXED)
         with builder.when(newest.ne(0)), self._locked():
@@ -62,7 +61,7 @@ class GraphMemory:
             def unlink() -> Exprs:
                 host.cuda("cudaFree", self._load(loan, _ADDRESS))
                 host.store(self._load(loan, _NEXT), self._field(link, _NEXT))
-                self._resize(loan, 0)
+                self._realloc(loan, 0)
                 return values
 
             def keep() -> Exprs:
@@ -70,15 +69,16 @@ class GraphMemory:
 
             return builder.either(self._has_ended(loan), unlink, keep, ["i64", "i64"])
 
-        start = [self._number(self._newest()), builder.const(0, "i64")]
+        start = [self._as_integer(self._newest()), builder.const(0, "i64")]
         return builder.repeat_while(start, lambda it: self._load(it[0], _NEXT).ne(0), visit)[1]
 
     def _new(self, graph: Expr, key: Exprs, size: Expr, is_zeroed: bool) -> Expr:
         host, builder, zero = self._host, self._builder, self._builder.const(0, "i64")
         slot, side, held = (host.local(zero) for _ in range(3))
-        loan = self._resize(zero, _LOAN_BYTES)
+        loan = self._realloc(zero, _LOAN_BYTES)
         host.store(zero, self._field(loan, _HAS_ENDED))
-        # The driver calls it on a thread of its own. `time(&word)` makes a word non-zero.
+        # The driver calls the destructor on a thread of its own. libc's `time(&word)` serves as
+        # one, since it makes the word non-zero.
         host.declare("time", "i64", [POINTER])
         destructor, word = address_of(builder, "time", POINTER), self._field(loan, _HAS_ENDED)
         zeroing = [
@@ -89,7 +89,7 @@ class GraphMemory:
             lambda: host.cuda("cudaStreamSynchronize", host.load(side, POINTER)),
             lambda: host.cuda("cudaStreamDestroy", host.load(side, POINTER)),
         ]
-        status = host.in_turn(
+        status = host.until_failure(
             lambda: host.cuda("cudaMalloc", slot, size),
             *(zeroing if is_zeroed else []),
             lambda: host.cuda(
@@ -102,7 +102,7 @@ class GraphMemory:
         address, has_failed = host.load(slot, "i64"), status.ne(0)
         with builder.when(has_failed):
             host.store(builder.const(1, "i64"), word)
-            host.cuda("cudaGetLastError")  # or the caller's next check would find it
+            host.cuda("cudaGetLastError")  # Clear the error, or the caller would find it.
         fields = {_CAPTURE: key[0], _STREAM: key[1], _ADDRESS: address, _SIZE: size}
         for offset, value in {_NEXT: host.load(self._newest(), "i64"), **fields}.items():
             host.store(value, self._field(loan, offset))
@@ -111,17 +111,16 @@ class GraphMemory:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """It also lets the thread allocate and wait while a graph is being captured."""
+        """Hold the list's spin lock, in relaxed capture mode."""
         host, builder = self._host, self._builder
-        lock, mode = host.variable("loans_lock"), host.local(builder.const(_RELAXED_CAPTURE_MODE))
+        lock = host.variable("loans_lock")
         builder.repeat([], lambda _: (host.exchange(lock, 1, Ordering.ACQUIRE).ne(0), []))
-        host.cuda("cudaThreadExchangeStreamCaptureMode", mode)
-        yield
-        host.cuda("cudaThreadExchangeStreamCaptureMode", mode)
+        with host.relaxed_capture_mode():
+            yield
         host.exchange(lock, 0, Ordering.RELEASE)
 
-    def _resize(self, loan: Expr, byte_count: int) -> Expr:
-        """Allocates from 0, and frees with a size of 0."""
+    def _realloc(self, loan: Expr, byte_count: int) -> Expr:
+        """This allocates if `loan` is 0, and frees if `byte_count` is 0."""
         return self._host.call("realloc", "i64", loan, self._builder.const(byte_count, "i64"))
 
     def _newest(self) -> Expr:
@@ -137,5 +136,5 @@ class GraphMemory:
     def _load(self, loan: Expr, offset: int) -> Expr:
         return self._host.load(self._field(loan, offset), "i64")
 
-    def _number(self, pointer: Expr) -> Expr:
+    def _as_integer(self, pointer: Expr) -> Expr:
         return self._builder.expr("llvm.ptrtoint", [pointer], "i64")

@@ -19,7 +19,7 @@ _CLUSTER_DIMENSION = 4
 _CONFIG_BYTES, _ATTRIBUTE_BYTES = 56, 72
 _WORKER_BITS = 20
 _FUNCTION_ATTRIBUTES_BYTES, _REGISTERS_OFFSET = 512, 28
-"""More than a `cudaFuncAttributes` takes. Its first field is the static shared memory."""
+"""This size exceeds that of a `cudaFuncAttributes`, whose first field is static shared bytes."""
 
 
 def resident_workers(
@@ -31,46 +31,50 @@ def resident_workers(
     cluster: Dim3,
     target: Target,
 ) -> list[Expr]:
-    """A status, and the blocks or clusters that fit. The last answer is kept under `name`."""
+    """Return a status, and how many blocks or clusters fit. The last result is cached by `name`."""
     builder = host.builder
     current = host.local(builder.const(0))
     status = host.cuda("cudaGetDevice", current)
     device = host.load(current, "i32")
-    sharing = tensor_memory_blocks(_kernel_named(defining_op(device.value), name), target)
+    blocks_by_tensor_memory = tensor_memory_blocks(
+        _kernel_named(defining_op(device.value), name), target
+    )
     threads = block[0] * block[1] * block[2]
-    # With the answer, the question fits one word, so threads need no lock to share it.
-    question = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
-    memory = host.variable(f"last_workers_{name}")
-    last = builder.expr("llvm.load", [memory], "i64", **RELAXED)
+    # The query and its result fit in one word, so threads can share the cache with no lock.
+    query = (device.to("i64") << 11 | threads.to("i64")) << 20 | shared_bytes
+    cache = host.variable(f"last_workers_{name}")
+    last = builder.expr("llvm.load", [cache], "i64", **RELAXED)
 
-    def share(answer: Expr) -> list[Expr]:
-        """Emits `workers_sharing_sms`."""
+    def with_shared_tensor_memory(reported: Expr) -> list[Expr]:
+        """Emit the equivalent of `hardware.occupancy.workers_sharing_sms`."""
         count = host.local(builder.const(0))
         attributes = _struct(host, _FUNCTION_ATTRIBUTES_BYTES, {})
-        status = host.in_turn(
+        status = host.until_failure(
             lambda: _count_multiprocessors(host, count, device),
             lambda: host.cuda("cudaFuncGetAttributes", attributes, kernel),
         )
-        blocks = _fitting_blocks(host, attributes, threads, shared_bytes, target).min(sharing)
-        one_on_each_sm = answer.min(host.load(count, "i32") // math.prod(cluster))
-        return [status, answer.max(one_on_each_sm * blocks)]
+        blocks = _fitting_blocks(host, attributes, threads, shared_bytes, target).min(
+            blocks_by_tensor_memory
+        )
+        one_on_each_sm = reported.min(host.load(count, "i32") // math.prod(cluster))
+        return [status, reported.max(one_on_each_sm * blocks)]
 
-    def ask() -> list[Expr]:
+    def ask_driver() -> list[Expr]:
         if math.prod(cluster) > 1:
             status, workers = _clusters(host, kernel, block, shared_bytes, cluster)
         else:
             status, workers = _blocks(host, kernel, threads, shared_bytes, device)
-        if sharing > 1:
+        if blocks_by_tensor_memory > 1:
             status, workers = builder.update_if(
-                status.eq(0), lambda: share(workers), [status, workers]
+                status.eq(0), lambda: with_shared_tensor_memory(workers), [status, workers]
             )
         with builder.when(status.eq(0)):
-            answer = question << _WORKER_BITS | workers.to("i64")
-            builder.op("llvm.store", [answer, memory], **RELAXED)
+            entry = query << _WORKER_BITS | workers.to("i64")
+            builder.op("llvm.store", [entry, cache], **RELAXED)
         return [status, workers]
 
-    is_new = status.eq(0) & (last >> _WORKER_BITS).ne(question)
-    return builder.update_if(is_new, ask, [status, (last % (1 << _WORKER_BITS)).to("i32")])
+    is_new = status.eq(0) & (last >> _WORKER_BITS).ne(query)
+    return builder.update_if(is_new, ask_driver, [status, (last % (1 << _WORKER_BITS)).to("i32")])
 
 
 def _kernel_named(place: Operation, name: str) -> Operation:
@@ -108,7 +112,7 @@ def _blocks(
     host: HostCode, kernel: Expr, threads: Expr, shared_bytes: Expr, device: Expr
 ) -> list[Expr]:
     each, multiprocessors = (host.local(host.builder.const(0)) for _ in range(2))
-    status = host.in_turn(
+    status = host.until_failure(
         lambda: _count_multiprocessors(host, multiprocessors, device),
         lambda: host.cuda(
             "cudaOccupancyMaxActiveBlocksPerMultiprocessor", each, kernel, threads, shared_bytes
@@ -120,7 +124,7 @@ def _blocks(
 def _clusters(
     host: HostCode, kernel: Expr, block: list[Expr], shared_bytes: Expr, cluster: Dim3
 ) -> list[Expr]:
-    # A cudaLaunchAttribute, and a cudaLaunchConfig_t of one cluster.
+    # These are a cudaLaunchAttribute, and a cudaLaunchConfig_t for one cluster.
     x, y, z = cluster
     shape = _struct(host, _ATTRIBUTE_BYTES, {0: _CLUSTER_DIMENSION, 8: x, 12: y, 16: z})
     sizes: list[Expr | int] = [*cluster, *block, shared_bytes]

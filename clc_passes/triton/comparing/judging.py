@@ -1,9 +1,9 @@
-"""Whether an output is as near to the plain kernel's as the plain kernel's own rounding explains.
+"""Judges whether an output differs from the plain kernel's by more than rounding explains.
 
-That rounding is measured. The float inputs move along a line in three tiny steps, and the plain
-kernel runs at each. Exact arithmetic would give outputs on a smooth curve, whose third difference
-is next to nothing. So the third difference that remains is rounding, of whatever type it was made
-in (Moré and Wild, "Estimating computational noise", 2011).
+The plain kernel's rounding error is measured. Its float inputs move along a line in three tiny
+steps, and it runs at each. Exact arithmetic would give outputs on a smooth curve, whose third
+difference is almost zero. So the third difference that remains is rounding error (Moré and Wild,
+"Estimating computational noise", 2011).
 """
 
 import functools
@@ -16,7 +16,7 @@ import torch
 from .copies import Copies
 from .table import CLOSE, DIFFERENT, SAME
 
-_WORSE = (SAME, CLOSE, DIFFERENT)
+_BEST_TO_WORST = (SAME, CLOSE, DIFFERENT)
 _MANTISSA_BITS = {
     torch.float64: 52, torch.float32: 23, torch.float16: 10, torch.bfloat16: 7,
     torch.float8_e4m3fn: 3, torch.float8_e4m3fnuz: 3, torch.float8_e5m2: 2,
@@ -32,14 +32,14 @@ _GROUP = 64
 """Elements are judged in groups this small, so that one wrong row is not lost among right ones."""
 _CHUNK = 2**22
 _LEAST_TOLERANCE = 1e-4
-"""Tensor cores truncate their sums. That bias is smooth, so it is not among what is measured."""
+"""Tensor cores truncate their sums. That error is smooth, so the third difference misses it."""
 _FP8_TOLERANCE = 2**-7
 
 
-class Likeness(NamedTuple):
-    word: str
+class Similarity(NamedTuple):
+    verdict: str
     error: float = 0.0
-    """The norm of the differences over that of the plain values, where the two differ."""
+    """The relative error, as a ratio of norms, over the elements that differ."""
     rounding: float | None = None
     """The same measure of the plain kernel's own rounding, if the verdict needed it."""
 
@@ -55,38 +55,42 @@ class Judge:
         self._least_tolerance = _FP8_TOLERANCE if has_fp8 else _LEAST_TOLERANCE
         self._roundings: dict[int, Any] = {}
 
-    def __call__(self, outputs: dict[int, Any]) -> Likeness:
-        """Of the worst of them."""
+    def __call__(self, outputs: dict[int, Any]) -> Similarity:
+        """Return the similarity of the worst output."""
         keys = outputs.keys() | self._reference.keys()
         found = (self._judge(it, outputs.get(it, self._copies.original(it))) for it in keys)
-        return max(found, key=lambda it: (_WORSE.index(it.word), it.error), default=Likeness(SAME))
+        return max(
+            found,
+            key=lambda it: (_BEST_TO_WORST.index(it.verdict), it.error),
+            default=Similarity(SAME),
+        )
 
     def _expected(self, key: int) -> Any:
         return self._reference.get(key, self._copies.original(key))
 
-    def _judge(self, key: int, found: Any) -> Likeness:
+    def _judge(self, key: int, found: Any) -> Similarity:
         expected = self._expected(key)
         if torch.equal(_bits(found), _bits(expected)):
-            return Likeness(SAME)
+            return Similarity(SAME)
         if expected.dtype not in _MANTISSA_BITS:
-            return Likeness(DIFFERENT, _share(*_group_norms(_bits(found), _bits(expected))))
+            return Similarity(DIFFERENT, _share(*_group_norms(_bits(found), _bits(expected))))
         share = max(2.0 ** -_MANTISSA_BITS[expected.dtype], self._least_tolerance)
         errors, sizes = _group_norms(found, expected)
         error = _share(errors, sizes)
         if not errors.isfinite().all():
-            return Likeness(DIFFERENT, math.inf)
+            return Similarity(DIFFERENT, math.inf)
         if (errors <= share * sizes).all():
-            return Likeness(CLOSE, error)
+            return Similarity(CLOSE, error)
         *_, roundings = _group_norms(found, expected, self._rounding(key))
         rounding = _share(roundings, sizes)
         allowed = torch.maximum(_MARGIN * roundings, max(_MARGIN * rounding, share) * sizes)
-        return Likeness(CLOSE if (errors <= allowed).all() else DIFFERENT, error, rounding)
+        return Similarity(CLOSE if (errors <= allowed).all() else DIFFERENT, error, rounding)
 
     def _inputs(self) -> list[Any]:
         return [it for it in self._copies.of_one_type() if it.dtype in _MANTISSA_BITS]
 
     def _rounding(self, key: int) -> Any:
-        """Its standard deviation, at each element of an output."""
+        """The standard deviation of the rounding error, at each element of an output."""
         if key not in self._roundings:
             differences = (self._third_difference(key, seed) for seed in range(_LINES))
             norm = functools.reduce(torch.hypot, differences)
@@ -115,7 +119,10 @@ def _widened(values: Any) -> Any:
 
 
 def _move(values: Any, steps: int, seed: int) -> None:
-    """Each value moves towards the middle of its power of two, where equal steps are exact."""
+    """Move each value by `steps` equal steps, in place.
+
+    It moves towards the middle of its binade, so that the exponent stays and the steps are exact.
+    """
     mantissa = _MANTISSA_BITS[values.dtype]
     generator = torch.Generator(values.device).manual_seed(seed)
     for part in values.split(_CHUNK):
@@ -125,12 +132,12 @@ def _move(values: Any, steps: int, seed: int) -> None:
         )
         step = torch.where(bits & (1 << (mantissa - 1)) != 0, -step, step)
         is_movable = wide.isfinite() & (wide != 0)
-        if not torch.equal(wide[is_movable], wide[is_movable].round()):  # They may be indices.
+        if not torch.equal(wide[is_movable], wide[is_movable].round()):  # Integers may be indices.
             bits += steps * step * is_movable
 
 
 def _group_norms(found: Any, expected: Any, *others: Any) -> list[Any]:
-    """Of the errors, the expected values and the `others`, over the elements that differ."""
+    """The norms of the errors, of `expected` and of `others`, per group of differing elements."""
     norms = []
     for parts in zip(*(it.split(_CHUNK) for it in (found, expected, *others)), strict=True):
         ours, theirs, *rest = (it.double() for it in parts)

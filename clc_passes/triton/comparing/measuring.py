@@ -31,12 +31,14 @@ _MOST_LAUNCHES_TO_CHOOSE = 40
 
 
 class Bench:
+    """Measures one kernel on one set of arguments, for `compare`."""
+
     def __init__(
         self, kernel: Any, arguments: tuple[Any, ...], grid: Any, keywords: dict[str, Any]
     ) -> None:
         self._kernel, self._grid = forms.ForcedKernel(kernel), grid
         self._copies = Copies(arguments, keywords)
-        self._cool = ColdCache()
+        self._flush_cache = ColdCache()
 
     def compare(self, trace: str | os.PathLike[str] | None) -> Comparison:
         self._launch_once_to_tune()
@@ -59,7 +61,7 @@ class Bench:
         refused |= {f"{it} under auto": why for it, why in forms.dropped(compiled[AUTO]).items()}
         compiled[AUTO] = forms.chosen_kernel(compiled[AUTO])
         rows = {
-            form: Row(form, it.word, times[form], *forms.resources(compiled[form]), it.error)
+            form: Row(form, it.verdict, times[form], *forms.resources(compiled[form]), it.error)
             for form, it in outputs.items()
         }
         rounding = max(outputs.values(), key=lambda it: it.error).rounding
@@ -69,7 +71,7 @@ class Bench:
         return Comparison(title, rows, refused, choice.form, choice.why, rounding)
 
     def forms(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
-        """The options of each form to try, and why there is no split to try."""
+        """Return the options of each form to try, and the reason if no split can be tried."""
         named = [it for it in STRATEGIES.values() if it != PLAIN_GRID and not it.is_for_tests]
         usable = [it.name for it in reversed(named) if it.least_sm <= forms.current_sm()]
         wanted: dict[str, dict[str, Any]] = {PLAIN: _PLAIN_OPTIONS}
@@ -101,7 +103,7 @@ class Bench:
 
     def _prepare(self) -> None:
         self._copies.restore()
-        self._cool()
+        self._flush_cache()
 
     def _start(self, options: dict[str, Any]) -> Any:
         copies = self._copies
@@ -115,7 +117,7 @@ class Bench:
         return self._launch(options), self._copies.outputs()
 
     def _launch_once_to_tune(self) -> None:
-        """An autotuner launches many times over, which may spoil the outputs."""
+        """Let an autotuner finish first, since its trials may corrupt the outputs."""
         if self._kernel.is_tuned:
             self._outputs({})
 

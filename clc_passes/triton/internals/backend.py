@@ -1,4 +1,4 @@
-"""A private copy of `triton.compile`, whose back end has our stages."""
+"""A private copy of `triton.compile`, whose back end runs the stages of `stages.py`."""
 
 import functools
 import inspect
@@ -6,17 +6,17 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from triton._C.libtriton import ir, llvm
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
 from ...analysis.cost_hints import CostHints
 from ...contract.options import LoopOptions
-from ..lowering.library import STEP_PREFIX
 from ..lowering.splitting import warn_of_whole_tiles
 from ..version import package_hash
-from . import registers, template
+from . import flatten_spills, registers, template
 from .compiled import PersistentCompiledKernel
+from .ir_text import parse
 from .options_key import (
     OPTIONS_KEY,
     REQUEST_KEY,
@@ -26,40 +26,24 @@ from .options_key import (
     options_in,
     request_in,
 )
-from .stages import NeedsEarlyWrapError, Stages, parse
+from .stages import NeedsEarlyWrapError, Stages
 
 _TEMPLATE_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
 
 def _private_copy(function: Any, **names: Any) -> Any:
-    """One of Triton's functions, with some of its globals replaced."""
+    """Copy a function, and replace some of the globals that the copy sees."""
     scope = function.__globals__ | names
     return types.FunctionType(
         function.__code__, scope, argdefs=function.__defaults__, closure=function.__closure__
     )
 
 
-def _link_needed(module: Any, paths: list[str]) -> None:
-    """Link only the scheduler's library, which is the last, unless the kernel calls into others.
-
-    NVIDIA's back end reads all libraries or none, and libdevice takes as long as a small kernel.
-    """
-    declared = [it.name for it in module.get_functions() if it.is_declaration()]
-    needs_others = any(not name.startswith(("llvm.", STEP_PREFIX)) for name in declared)
-    llvm.link_extern_libs(module, paths if needs_others else paths[-1:])
-
-
 @functools.cache
-def _backend_class(base: Any, is_nvidia: bool) -> type:
+def _backend_class(base: Any) -> type:
     class Backend(base):
-        if is_nvidia:
-            make_llir = _private_copy(
-                base.make_llir,
-                llvm=types.SimpleNamespace(**vars(llvm) | {"link_extern_libs": _link_needed}),
-            )
-
         recompile: Callable[..., Any]
-        # Triton's cache of this would keep each backend alive, and with it the kernel.
+        # Triton caches `hash` by instance, which would keep each back end and its kernel alive.
         _their_hash = inspect.unwrap(base.hash)
 
         def hash(self) -> str:
@@ -82,12 +66,14 @@ def _backend_class(base: Any, is_nvidia: bool) -> type:
 
 def make_backend(target: GPUTarget) -> Any:
     base: Any = type(compiler.make_backend(target))
-    return _backend_class(base, target.backend == "cuda")(target)
+    return _backend_class(base)(target)
 
 
 def compile_persistent(
     source: Any, target: GPUTarget, options: dict[str, Any], **others: Any
 ) -> PersistentCompiledKernel:
+    """Compile with our stages, and again with other options if the result calls for it."""
+
     def recompile(**changes: Any) -> PersistentCompiledKernel:
         return compile_persistent(source, target, changed(options, **changes), **others)
 
@@ -96,7 +82,7 @@ def compile_persistent(
         backend.recompile = recompile
         return backend
 
-    # Triton's hook for stages is one for the whole process, so it would reach other kernels.
+    # Triton's own hook for stages is global, so it would also affect other kernels.
     compile_ = _private_copy(
         compiler.compile, make_backend=own_backend, CompiledKernel=PersistentCompiledKernel
     )
@@ -106,9 +92,9 @@ def compile_persistent(
         return recompile(may_wrap_late=False)
     if registers.needs_smaller_join(kernel.metadata):
         return recompile(saves_registers=True)
-    if registers.is_flattened_with_spills(kernel):
+    if flatten_spills.is_flattened_with_spills(kernel):
         unflattened = recompile(even_tiles=False)
-        if registers.decline_flatten(kernel, unflattened):
+        if flatten_spills.decline_flatten(kernel, unflattened):
             return unflattened
     kernel.recompile = recompile
     if reason := kernel.metadata.clc_whole_reason:
@@ -118,7 +104,7 @@ def compile_persistent(
 
 
 def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: str | None) -> Any:
-    """The IR that Triton's front end gives. `text` is that of an earlier compile, if kept."""
+    """Run Triton's front end. If an earlier compile kept its output as `text`, parse that."""
     backend, context = make_backend(target), ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -132,7 +118,7 @@ def first_module(source: Any, target: GPUTarget, given: dict[str, Any], text: st
 
 
 def lowered_fields(module: Any, target: GPUTarget, given: dict[str, Any]) -> dict[str, Any]:
-    """What a compile would add to the kernel's metadata. This stops after the analysis."""
+    """Return the `clc_*` fields of the kernel's metadata, without compiling the kernel."""
     fields: dict[str, Any] = {}
     Stages({}, make_backend(target).parse_options(given), _never, _never).with_loop(module, fields)
     return fields

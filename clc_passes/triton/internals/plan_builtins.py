@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from ...errors import CompileError
 from ..lowering import plan_markers as markers
-from .language import check_is_persistent
+from .language import check_is_persistent, is_interpreting
 
 
 def split_range(lo: Any, hi: Any, step: Any = 1, _semantic: Any = None) -> Any:
@@ -19,7 +18,7 @@ def split_range(lo: Any, hi: Any, step: Any = 1, _semantic: Any = None) -> Any:
     `tl.program_id`, the arguments and scalar loads. The kernel runs once for each piece, up to a
     `join_pieces`.
     """
-    if _is_interpreted(_semantic):
+    if is_interpreting(_semantic):
         return lo, hi
     bounds = _integers("split_range", _semantic, lo, hi, step)
     start = _call(markers.SPLIT_START, _semantic, *bounds)
@@ -35,7 +34,7 @@ def join_pieces(
     `tl.reduce`, but of whole tensors. It must be associative. Without it, values are added. The
     code after the join runs once for each tile.
     """
-    if _is_interpreted(_semantic):
+    if is_interpreting(_semantic):
         return values
     check_is_persistent("join_pieces", _semantic)
     is_several = isinstance(values, tl.tuple | tuple | list)
@@ -54,16 +53,12 @@ def tile_cost(cost: Any, _semantic: Any = None) -> None:
 
     A wrong cost changes only the speed.
     """
-    if not _is_interpreted(_semantic):
+    if not is_interpreting(_semantic):
         _call(markers.COST, _semantic, *_integers("tile_cost", _semantic, cost))
 
 
-def _is_interpreted(semantic: Any) -> bool:
-    return semantic is None and triton.knobs.runtime.interpret
-
-
 def _integers(name: str, semantic: Any, *values: Any) -> list[Any]:
-    """As scalars of one signed type."""
+    """Convert the values to scalars of one signed type."""
     check_is_persistent(name, semantic)
     scalars = [semantic.to_tensor(it) for it in values]
     for scalar in scalars:
@@ -105,7 +100,7 @@ def _combined(combine: Any, a: list[Any], b: list[Any], generator: Any) -> list[
 
 
 def _call(symbol: str, semantic: Any, *operands: Any) -> Any:
-    """Gives a value of the first operand's type."""
+    """Call a marker function. Its result has the first operand's type."""
     builder, type_ = semantic.builder, operands[0].type
     handles = [it.handle for it in operands]
     call = builder.create_extern_elementwise("", "", symbol, handles, type_.to_ir(builder), False)

@@ -13,7 +13,7 @@ _ENTRY = re.compile(
     r"(?P<directives>.*?)^\{\n(?P<body>.*?// -- End function\n)\}(?P<after>.*)",
     re.S | re.M,
 )
-_TEMPLATE_NOISE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
+_LINES_WITHOUT_CODE = re.compile(r"^\s*(\.loc\b.*|// begin inline asm\s*// end inline asm)\n", re.M)
 
 
 class SpliceError(Exception):
@@ -30,24 +30,32 @@ class _Entry(NamedTuple):
 
 
 def splice(kernel: str, template: str, state_offset: int, added_count: int, repeats: bool) -> str:
-    """The template's state moves to `state_offset`. Its last `added_count` parameters before
-    Triton's own follow the author's, and any before those are the author's too."""
+    """Return the PTX of `kernel`, with its body as the tile of `template`.
+
+    The template's shared memory moves to `state_offset`. The template's parameters are the kernel's
+    own (or none), then `added_count` that the lowering added, then Triton's scratch pointers.
+    `repeats` says that the template is a loop.
+    """
     inner, outer = _entry(kernel), _entry(template)
-    own, theirs = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
-    scratch, shared = -_SCRATCH_PARAMETERS, len(theirs) - added_count - _SCRATCH_PARAMETERS
-    if shared < 0 or theirs[:shared] not in ([], own[:scratch]) or template.count(PLACEHOLDER) != 1:
+    own, template_own = (it.parameters.strip("\n").split(",\n") for it in (inner, outer))
+    scratch = -_SCRATCH_PARAMETERS
+    common = len(template_own) - added_count - _SCRATCH_PARAMETERS
+    parameters_agree = common >= 0 and template_own[:common] in ([], own[:scratch])
+    if not parameters_agree or template.count(PLACEHOLDER) != 1:
         raise SpliceError("the template does not fit the kernel")
 
     def renamed(text: str) -> str:
         name = re.escape(outer.head.split()[-1])
         return re.sub(
             rf"{name}_param_(\d+)\b",
-            lambda it: it[0] if int(it[1]) < shared else f"clc_param_{it[1]}",
+            lambda it: it[0] if int(it[1]) < common else f"clc_param_{it[1]}",
             text,
         )
 
-    parameters = ",\n".join([*own[:scratch], *map(renamed, theirs[shared:scratch]), *own[scratch:]])
-    loop = renamed(_TEMPLATE_NOISE.sub("", outer.body)).replace("$L__", "$L__clc_")
+    parameters = ",\n".join(
+        [*own[:scratch], *map(renamed, template_own[common:scratch]), *own[scratch:]]
+    )
+    loop = renamed(_LINES_WITHOUT_CODE.sub("", outer.body)).replace("$L__", "$L__clc_")
     start, rest = loop.replace(_SHARED, f"{_SHARED}+{state_offset}").split(PLACEHOLDER)
     operands, _, rest = rest.partition("\n")
     end = rest[rest.index("// end inline asm") :]
@@ -70,14 +78,20 @@ def _entry(ptx: str) -> _Entry:
 
 
 def _tile(body: str, operands: list[str], repeats: bool) -> str:
-    """The inner braces keep the kernel's registers apart from the template's, which have the same
-    names. In a loop, the thread's index is made to depend on the tile's top bit, which is zero:
-    ptxas cannot know that, and so hoists nothing that follows from it."""
+    """Rewrite a kernel's body to read its ids and grid sizes from the template's `operands`.
+
+    The inner braces scope the kernel's registers, whose names the template uses too. In a loop, the
+    thread's index is XORed with the top bit of the tile's. That bit is zero, but ptxas cannot know
+    it, so it hoists no address out of the loop and needs no more registers.
+    """
     sources = dict(zip(_GRID_REGISTERS, operands, strict=True))
-    tie = []
+    hoisting_guard = []
     if repeats:
         sources["tid.x"] = "%tid.x"
-        tie = ["shr.u32 %clc_zero, %clc_ctaid_x, 31;", "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;"]
+        hoisting_guard = [
+            "shr.u32 %clc_zero, %clc_ctaid_x, 31;",
+            "xor.b32 %clc_tid_x, %clc_tid_x, %clc_zero;",
+        ]
         body = re.sub(r"(?m)^(\s*(?:@!?%\w+\s+)?)ret;", r"\1bra $L__clc_tile_end;", body)
     names = {it: f"%clc_{it.replace('.', '_')}" for it in sources}
     body = re.sub(r"%(n?ctaid\.[xyz]|tid\.x)\b", lambda it: names.get(it[1], it[0]), body)
@@ -85,7 +99,7 @@ def _tile(body: str, operands: list[str], repeats: bool) -> str:
         "{",
         f".reg .b32 %clc_zero, {', '.join(names.values())};",
         *(f"mov.u32 {names[it]}, {source};" for it, source in sources.items()),
-        *tie,
+        *hoisting_guard,
         f"{{\n{body}}}",
         "}",
         "$L__clc_tile_end:\n",

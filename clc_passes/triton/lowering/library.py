@@ -1,4 +1,8 @@
-"""The LLVM IR that Triton links into a kernel: one function for each outlined step."""
+"""Builds the LLVM IR library that Triton links into a kernel.
+
+Triton's IR cannot hold nvvm or llvm ops. So each step of a scheduler that needs them becomes a
+function here, and the kernel calls it.
+"""
 
 import re
 
@@ -12,14 +16,14 @@ from .spellings import spell_for_triton
 
 LIBRARY_NAME = "clc"
 """Triton's AMD back end links a library only if its name is part of a called symbol."""
-STEP_PREFIX = f"__{LIBRARY_NAME}_"
+_STEP_PREFIX = f"__{LIBRARY_NAME}_"
 STATE_SYMBOL = "__clc_state"
 
 _TRITON_SHARED = "@global_smem"
 _TRIPLES = {"nvidia": "nvptx64-nvidia-cuda", "amd": "amdgcn-amd-amdhsa"}
 _TO_LLVM = "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
 
-# By the text before conversion. Most kernels of a process have the same steps.
+# Caches the translation to LLVM IR by its input, since most kernels have the same steps.
 _translated: dict[tuple[str, str], str] = {}
 _MAX_TRANSLATED = 256
 
@@ -39,9 +43,13 @@ class Library:
     def add(
         self, name: str, holder: Operation, captured: Exprs, results: Exprs, only_reads: bool
     ) -> str:
-        """Copy the ops in `holder` to a function that packs `results` in an i64. Gives its name."""
+        """Copy the ops in `holder` into a new function, and return its name.
+
+        The function takes `captured`, and returns up to two `results` packed in an i64. With
+        `only_reads`, ops that exist only for their side effects are left out.
+        """
         builder = self._builder
-        symbol = f"{STEP_PREFIX}{name}_{self._function_count}"
+        symbol = f"{_STEP_PREFIX}{name}_{self._function_count}"
         self._function_count += 1
         types = [it.type for it in captured]
         function = builder.op(
@@ -65,8 +73,9 @@ class Library:
             for index, operand in enumerate(unwrapped(op.operands)):
                 if operand in arguments:
                     op.operands[index] = arguments[operand]
-        for op in filter(_is_only_effect, descendants(copy)) if only_reads else ():
-            op.erase()
+        if only_reads:
+            for op in filter(_has_only_side_effect, descendants(copy)):
+                op.erase()
         with builder.at(body):
             builder.move_here([op.operation for op in copy.regions[0].blocks[0].operations])
         copy.erase()
@@ -85,8 +94,8 @@ class Library:
         return text
 
 
-def _is_only_effect(op: Operation) -> bool:
-    assert op.name not in ("llvm.atomicrmw", "llvm.cmpxchg"), "a step's draw cannot be repeated"
+def _has_only_side_effect(op: Operation) -> bool:
+    assert op.name not in ("llvm.atomicrmw", "llvm.cmpxchg"), "an atomic cannot be repeated"
     return not len(op.results) and not op.name.startswith(("scf.", "llvm.return"))
 
 
@@ -94,14 +103,16 @@ def _translate(module: Operation, target: Target) -> str:
     spell_for_triton(module, target)
     backend.run_pipeline(module, f"strip-debuginfo,{_TO_LLVM}")
     text = backend.llvm_ir(module, _TRIPLES[target.vendor])
-    # An older LLVM cannot parse the newest attributes, and knows those of an intrinsic anyway.
+    # Triton's older LLVM cannot parse the newest attributes. It knows an intrinsic's anyway.
     text = re.sub(r"^(declare .*) #\d+$", r"\1", text, flags=re.M)
     return re.sub(r"^(attributes #\d+ = \{ (?!alwaysinline)|!).*\n", "", text, flags=re.M)
 
 
 def state_offset(shared_bytes: int) -> int:
-    """The state follows the kernel's own `shared_bytes`. As a static variable it would come first,
-    and move Triton's buffers off their alignment."""
+    """The offset of the scheduler's shared memory, after the kernel's own `shared_bytes`.
+
+    As a static variable it would come first, and move Triton's buffers off their alignment.
+    """
     return -(-shared_bytes // STATE_ALIGNMENT) * STATE_ALIGNMENT
 
 

@@ -1,4 +1,4 @@
-"""How the schedulers' steps, barriers, state and parameters enter a Triton kernel."""
+"""Emits a scheduler's steps, barriers, shared memory and parameters into a Triton kernel."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr
 from ...ir.symbols import address_of
 from ...ir.traversal import descendants
-from ..version import triton_release
+from ..version import triton_features
 from . import partitions, ttir
 from .library import STATE_SYMBOL, Library
 
@@ -21,18 +21,18 @@ _VALUES_PER_CALL = 2
 
 
 class TritonMachine(Machine):
-    """Triton holds arith and scf ops, so a step with others becomes a call into a `Library`."""
+    """Triton's IR accepts arith and scf ops. A step with any others becomes a `Library` call."""
 
     run_marks: Mapping[str, str] = MappingProxyType({ttir.FLATTEN: "unit"})
     can_recompute: ClassVar[bool] = False
 
     def __init__(self, kernel: Operation, target: Target, blocks: int = 1) -> None:
-        """A program of several `blocks` is a cluster, but has one place in Triton's grid."""
+        """A program of several `blocks` is a cluster, but has a single index in Triton's grid."""
         if target.has_clusters:  # Triton always compiles for the chip's own features.
             target = dataclasses.replace(target, suffix="a")
         super().__init__(kernel, target)
         self.cluster_blocks = blocks
-        self._has_ring = target.has_clusters and bool(
+        self._has_slot_ring = target.has_clusters and bool(
             blocks > 1 or partitions.specializations(kernel)
         )
         self._worker_warps: int | None = None
@@ -49,7 +49,7 @@ class TritonMachine(Machine):
         return self._vendor.thread_id(axis)
 
     def thread_index(self) -> Expr:
-        """Within a worker partition, which may start at any warp."""
+        """The thread's index in its partition, which may start at any warp of the block."""
         index = self.thread_id(0)
         return index % (self._worker_warps * self.target.warp_size) if self._worker_warps else index
 
@@ -96,19 +96,19 @@ class TritonMachine(Machine):
             return
         if scope == Scope.CLUSTER:
             self._in_all_warps("cluster_barrier", lambda: self._vendor.barrier(scope))
-        elif triton_release() == (3, 6):
-            self.builder.op(ttir.opaque("gpu.barrier"))
-        else:
+        elif triton_features().has_ttg_barrier:
             self.builder.op(ttir.opaque("ttg.barrier"), addrSpace="1 : i32")
+        else:
+            self.builder.op(ttir.opaque("gpu.barrier"))
 
     def role_barrier(self, warps: range) -> None:
         self.barrier(Scope.BLOCK)
 
     def wait_for_cluster_start(self) -> None:
         roles = partitions.holder_of_roles(self.kernel)
-        if roles is None or triton_release() < (3, 9):
+        if roles is None or not triton_features().shares_cluster_barrier:
             self._in_all_warps("start", self._vendor.wait_for_cluster_start)
-        else:  # There, Triton lets it serve for the author's mbarriers too.
+        else:
             Builder.before(roles).op(ttir.opaque("ttng.cluster_barrier"), relaxed="true")
 
     def _in_all_warps(self, name: str, build: Callable[[], None]) -> None:
@@ -132,9 +132,9 @@ class TritonMachine(Machine):
         if all(op.name.startswith(_NATIVE) for op in ops):
             builder.move_here([op.operation for op in block.operations])
         else:
-            if self._has_ring and any(op.name == "scf.if" for op in ops):
-                # Or LLVM makes one lane's branch the loop's back edge. ptxas then takes the whole
-                # tile for divergent, and keeps its addresses out of the uniform registers.
+            if self._has_slot_ring and any(op.name == "scf.if" for op in ops):
+                # Without this, LLVM makes one lane's branch the loop's back edge. ptxas then treats
+                # the whole tile as divergent, and keeps its addresses out of uniform registers.
                 with builder.at(block):
                     builder.op("nvvm.bar.warp.sync", [builder.const(-1)])
                 ops = descendants(holder)
@@ -145,9 +145,10 @@ class TritonMachine(Machine):
     def _outline(
         self, name: str, holder: Operation, ops: list[Operation], results: list[Expr]
     ) -> list[Expr]:
-        """Call the step in the library.
+        """Move the step into the library, and call it.
 
-        A call gives one i64. For more new values, calls that only repeat its reads come first.
+        A call returns one i64, which holds two values. For more, extra calls come first, and they
+        repeat only the step's reads.
         """
         builder = self.builder
         defined = ttir.defined_by(ops)

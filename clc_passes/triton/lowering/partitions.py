@@ -1,6 +1,11 @@
-"""Gluon's `warp_specialize`: a default partition, and workers that see only its operands."""
+"""Handles Gluon's `warp_specialize`.
+
+That op has a default partition and *worker partitions*, which is Gluon's term and unrelated to a
+persistent kernel's workers. A worker partition can use only the op's operands.
+"""
 
 import itertools
+import math
 from collections.abc import Callable
 
 from ...analysis.code import KernelCode
@@ -11,7 +16,7 @@ from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Builder
 from ...ir.symbols import Callees
 from ...ir.traversal import ancestors, attribute, children, defining_op, descendants, replace_op
-from ..version import triton_release
+from ..version import triton_features
 from . import ttir
 
 SPECIALIZE = ttir.opaque("ttg.warp_specialize")
@@ -19,7 +24,7 @@ _WORKERS = ttir.opaque("ttg.warp_specialize.partitions")
 _WARPS = "partitionNumWarps"
 _PROPERTIES = (_WARPS, "requestedRegisters")
 _GROUP_WARPS = 4
-_CHEAP = ("arith.constant", ttir.opaque("arith.constant"), *ttir.GRID_READS)
+_COPIED_INTO_PARTITIONS = ("arith.constant", ttir.opaque("arith.constant"), *ttir.GRID_READS)
 
 
 def specializations(kernel: Operation) -> list[Operation]:
@@ -46,7 +51,7 @@ def holder_of_roles(kernel: Operation) -> Operation | None:
 
 
 def worker_warps(op: Operation) -> int | None:
-    """How many warps run `op`, or None if it is for the kernel's own `num_warps`."""
+    """How many warps run `op`, or None if it is not in a worker partition."""
     partition = partition_of(op)
     if partition is None or partition.owner.operation.name != _WORKERS:
         return None
@@ -57,9 +62,9 @@ def worker_warps(op: Operation) -> int | None:
 def find_roles(
     kernel: Operation, loops: list[Operation], callees: Callees, default_warps: int
 ) -> tuple[Role, ...] | None:
-    """None unless the loops are in partitions.
+    """Return a role for each loop, or None if the loops are not in partitions.
 
-    Triton places the warps later, so a role's are only numbered here, with the issuer's first.
+    Triton places the warps later, so the ranges here are nominal. The issuer's comes first.
     """
     if partition_of(loops[0]) is None:
         return None
@@ -76,7 +81,10 @@ def find_roles(
 
 
 def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operation]:
-    """No role gets far ahead of the issuer, so that should be the one that loads for the rest."""
+    """Sort the loops so that one that loads for the others is first.
+
+    That loop should be the issuer, since no role can get far ahead of the issuer.
+    """
 
     def rank(loop: Operation) -> tuple[bool, ...]:
         ops = code.with_called(descendants(loop))
@@ -89,8 +97,8 @@ def _first_in_pipeline(code: KernelCode, loops: list[Operation]) -> list[Operati
     return sorted(loops, key=rank)
 
 
-def open_up(kernel: Operation) -> None:
-    """Let the workers use the kernel's values directly, so that the analyses can follow those."""
+def inline_captures(kernel: Operation) -> None:
+    """Let worker partitions use the kernel's values directly, so that analyses can follow them."""
     for specialize in specializations(kernel):
         holder = _operand_holder(specialize)
         for block in _worker_blocks(specialize):
@@ -100,15 +108,15 @@ def open_up(kernel: Operation) -> None:
         _set_operands(holder, [])
 
 
-def isolate(kernel: Operation) -> None:
-    """Undo `open_up`, for all that the workers use by now."""
+def restore_captures(kernel: Operation) -> None:
+    """Undo `inline_captures`: pass each outside value that a partition now uses as an operand."""
     for specialize in specializations(kernel):
         blocks, captured = _worker_blocks(specialize), dict[Value, list[Value]]()
         for place, block in enumerate(blocks):
             copies: dict[Value, Value] = {}
             for op, index, value in _outside_uses(block):
                 source = defining_op(value)
-                if source is not None and source.name in _CHEAP:
+                if source is not None and source.name in _COPIED_INTO_PARTITIONS:
                     if value not in copies:
                         start = Builder.before(op).ir.InsertionPoint.at_block_begin(block)
                         copies[value] = unwrapped(source.clone(start).results)[0]
@@ -122,9 +130,14 @@ def isolate(kernel: Operation) -> None:
 
 
 def in_all_warps(kernel: Operation, builder: Builder, emit: Callable[[], None]) -> None:
-    """Outside `warp_specialize` the workers are parked, and so are the warps that pad them."""
+    """Make all of the block's warps run the code that `emit` builds.
+
+    Outside a `warp_specialize`, the worker partitions' warps and their padding are parked. So this
+    wraps the code in a new one.
+    """
     counts = [sum(op.attributes[_WARPS]) for op in specializations(kernel)]
-    if not (groups := -(-max(counts, default=0) // _GROUP_WARPS)):
+    groups = math.ceil(max(counts, default=0) / _GROUP_WARPS)
+    if groups == 0:
         emit()
         return
     warps = f"array<i32: {', '.join([str(_GROUP_WARPS)] * groups)}>"
@@ -149,7 +162,7 @@ def _worker_blocks(specialize: Operation) -> list[Block]:
 
 
 def _operand_holder(specialize: Operation) -> Operation:
-    return specialize if triton_release() == (3, 6) else _workers(specialize)
+    return _workers(specialize) if triton_features().partitions_op_has_operands else specialize
 
 
 def _outside_uses(partition: Block) -> list[tuple[Operation, int, Value]]:
@@ -162,7 +175,7 @@ def _outside_uses(partition: Block) -> list[tuple[Operation, int, Value]]:
 
 
 def _set_operands(op: Operation, operands: list[Value]) -> None:
-    """The bindings cannot change their number, so this replaces the op."""
+    """Replace the op by one with these operands. The bindings cannot change their number."""
     kept = {name: it for name in _PROPERTIES if (it := attribute(op, name)) is not None}
     builder = Builder.before(op)
     remade = builder.op(op.name, operands, op.results.types, regions=len(op.regions), extra=kept)

@@ -1,4 +1,4 @@
-"""What keeps a Triton kernel's tiles whole, worded at the user's own line."""
+"""Finds Triton's own reasons why tiles cannot be cut, and reports them at the user's line."""
 
 import re
 from typing import Any
@@ -10,6 +10,7 @@ from ...analysis.verdict import Verdict
 from ...contract.options import LoopOptions
 from ...dialect.plan_ops import JOIN_PIECES, SPLIT_RANGE
 from ...errors import OpError
+from ...frontend import Draft
 from ...ir.bindings import Operation
 from ...ir.locations import outside, place_of
 from ...ir.traversal import descendants
@@ -17,11 +18,11 @@ from . import ttir
 from .loop_safety import join_in_cluster
 
 _warned: dict[Any, Any] = {}
-"""Python's record of them, by which each config of one kernel does not warn again."""
+"""The registry for Python's `warnings`, so that a kernel's other configs do not warn again."""
 
 
 class StaysWholeError(Exception):
-    """Under `split=True`. The kernel is then lowered afresh, as if it had not been asked."""
+    """`split=True` cannot be honoured. The kernel is then lowered again with `split=False`."""
 
 
 def wants_derived(options: LoopOptions, ops: list[Operation]) -> bool:
@@ -29,22 +30,32 @@ def wants_derived(options: LoopOptions, ops: list[Operation]) -> bool:
 
 
 def check_may_derive(ops: list[Operation], verdict: Verdict) -> None:
-    """Of a kernel that has yet to get its loop."""
+    """Raise `StaysWholeError` if a kernel, which has no loop yet, cannot get a derived split."""
     for op in ops:
         if ttir.WARP_SPECIALIZE in op.attributes or op.name == ttir.opaque("ttg.warp_specialize"):
-            raise whole(CannotCutError(op, "this specializes warps", "call `split_range` yourself"))
+            raise stays_whole_error(
+                CannotCutError(op, "this specializes warps", "call `split_range` yourself")
+            )
     if (cause := verdict.against_auto) and Effect.SIGNALS not in effects_of(cause.op):
-        raise whole(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
+        raise stays_whole_error(CannotCutError(cause.op, f"{cause.subject} {cause.cause}"))
 
 
 def check_joins(kernel: Operation, blocks: int, is_derived: bool) -> None:
     for join in (op for op in descendants(kernel) if op.name == JOIN_PIECES.name):
         if cause := join_in_cluster(kernel, join, blocks):
             refusal = CannotCutError(join, cause)
-            raise whole(refusal) if is_derived else refusal
+            raise stays_whole_error(refusal) if is_derived else refusal
 
 
-def whole(refusal: OpError) -> StaysWholeError:
+def check_lengths_are_fixed(draft: Draft) -> None:
+    """Raise `StaysWholeError` if a kernel with a derived split may change its own lengths."""
+    if write := draft.cost_sources().doubtful_write:
+        cause = "this may write the memory that the loop's range is loaded from"
+        fix = "pass the output and the lengths as two arguments of their own"
+        raise stays_whole_error(CannotCutError(write, cause, fix))
+
+
+def stays_whole_error(refusal: OpError) -> StaysWholeError:
     file, line = place_of(outside(refusal.location, ttir.LIBRARY_FOLDERS)) or ("<unknown>", 0)
     return StaysWholeError(f"{file}:{line}: {refusal.message}")
 

@@ -1,7 +1,7 @@
 """Carries Triton's IR into upstream MLIR and back, as generic text.
 
-Triton has its own MLIR, of another version. So on the way in, all its ops get a prefix that makes
-them opaque, even those of `arith` and `scf`: upstream can then neither refuse nor drop a property.
+Triton has its own version of MLIR. So on the way in, all its ops get a prefix that makes them
+opaque, even those of `arith` and `scf`. Upstream then keeps properties that it does not know.
 """
 
 import functools
@@ -39,10 +39,10 @@ TILES_SYMBOL = "__clc_tiles"
 TILE_COUNT_SYMBOL = "__clc_tile_count"
 WORKER_ID_SYMBOL = "__clc_worker_id"
 PLACEHOLDER = "// clc tile:"
-STAND_IN = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
+PLACEHOLDER_ASSEMBLY = f"{PLACEHOLDER} $1 $2 $3 $4 $5 $6\n"
 """Assembly that marks a tile's place in a template. It takes the tile and the grid's sizes."""
 MARKER_PREFIX = '"__clc_'
-"""Our builtins are calls of these functions, which do not exist."""
+"""Each of our builtins leaves a *marker* in the IR: a call of an undefined function so named."""
 
 
 def opaque(name: str) -> str:
@@ -58,21 +58,21 @@ def is_true(op: Operation, name: str) -> bool:
 
 
 @functools.cache
-def _stand_for_dialect() -> None:
-    """The bindings try to import a dialect's module at each op, until they find one: this one."""
+def _stop_dialect_search() -> None:
+    """Make the bindings take this module for the prefix's dialect, or they search at every op."""
     UPSTREAM.submodule("_mlir_libs._mlir").globals.append_dialect_search_prefix(__package__)
 
 
 def parse(text: str) -> Module:
-    _stand_for_dialect()
+    _stop_dialect_search()
     prefixed = re.sub(_OP_START, rf"\1{_PREFIX}", _without_aliases(text), flags=re.M)
     context = new_context()
-    context.get_dialect_descriptor("math")  # Loads it, for a plan's slices.
+    context.get_dialect_descriptor("math")  # This loads the dialect, which plans may need.
     return UPSTREAM.ir.Module.parse(prefixed, context)
 
 
 def _without_aliases(text: str) -> str:
-    """Upstream keeps the body of an unknown type as text, but drops the layouts that it names."""
+    """Expand aliases of layouts. Upstream would drop those that only unknown types use."""
     aliases: dict[str, str] = {}
 
     def expanded(part: str) -> str:
@@ -100,6 +100,10 @@ def kernel_in(module: Module) -> Operation:
 
 def _visibility(function: Operation) -> str:
     return getattr(attribute(function, "sym_visibility"), "value", "public")
+
+
+def is_pointer_or_descriptor(value: Value) -> bool:
+    return str(value.type).startswith(("!tt.ptr", "!tt.tensordesc", "!ttng.tensordesc"))
 
 
 def constant(value: Value) -> int | None:
@@ -135,13 +139,22 @@ def call_extern(builder: Builder, symbol: str, operands: list[Expr]) -> Expr:
     )
 
 
-def stand_in(tile: Exprs, grid: Exprs) -> None:
-    builder = tile[0].builder
-    builder.op(
-        opaque("tt.elementwise_inline_asm"), [*tile, *grid], ["i32"],
-        asm_string=builder.string(STAND_IN), constraints=builder.string("=r,r,r,r,r,r,r"),
-        pure="false", packed_element="1 : i32",
-    )  # fmt: skip
+def inline_assembly(builder: Builder, text: str, operands: Exprs, type_: str) -> Expr:
+    """Emit assembly with side effects. Its operands and its result are all i32 or all i64."""
+    register = {"i32": "r", "i64": "l"}[type_]
+    return builder.expr(
+        opaque("tt.elementwise_inline_asm"),
+        operands,
+        type_,
+        asm_string=builder.string(text),
+        constraints=builder.string(f"={register}" + f",{register}" * len(operands)),
+        pure="false",
+        packed_element="1 : i32",
+    )
+
+
+def emit_placeholder(tile: Exprs, grid: Exprs) -> None:
+    inline_assembly(tile[0].builder, PLACEHOLDER_ASSEMBLY, [*tile, *grid], "i32")
 
 
 def refusal(op: Operation, message: str) -> DiagnosticError:

@@ -9,7 +9,7 @@ from ...contract.options import LoopOptions
 from ...hardware.limits import Dim3
 from ..internals import autotuning, rules, streams
 from ..internals.compiled import PlainKernel
-from ..internals.launch_compile import OF_LAUNCH, compile_for_launch, launch_options
+from ..internals.launch_compile import LAUNCH_REQUEST, compile_for_launch, launch_options
 from ..internals.occupancy import multiprocessors
 from .inductor import InductorKernel, Runner, warn_of_plain
 
@@ -20,14 +20,17 @@ def under_rules(kernel: InductorKernel, plain: Runner) -> Runner:
     if (rule := rules.matching(kernel.name)) is None:
         return plain
     key = rule.options, rule.policy, plain
-    if key not in kernel.kept:
-        kernel.kept[key] = _Enabled(kernel, plain, rule)
-    return kernel.kept[key].runner()
+    if key not in kernel.wrapper_state:
+        kernel.wrapper_state[key] = _Enabled(kernel, plain, rule)
+    return kernel.wrapper_state[key].runner()
 
 
 class _Enabled:
-    """A grid goes through Triton's launcher while it has a choice, or has taken another form.
-    All others go to Inductor's own, which is quicker."""
+    """One of Inductor's kernels under one rule.
+
+    A grid uses Triton's launcher while it is being autotuned, or if another form has won. All other
+    grids use Inductor's own, which is quicker.
+    """
 
     def __init__(self, kernel: InductorKernel, plain: Runner, rule: rules.Rule) -> None:
         self._kernel, self._plain, self._rule = kernel, plain, rule
@@ -47,7 +50,7 @@ class _Enabled:
         return run
 
     def _launch(self, x: int, y: int, z: int, stream: int, *rest: Any) -> bool:
-        """False if that is left to Inductor's runner."""
+        """Launch through Triton, or return False to leave the launch to Inductor."""
         if not self._is_loaded and not self._load(x * y * z, stream, rest):
             self._leave_plain((x, y, z))
             return False
@@ -65,7 +68,7 @@ class _Enabled:
         self._plain_grids.add(grid)
 
     def _load(self, tiles: int, stream: int, rest: tuple[Any, ...]) -> bool:
-        """Get the kernel from Triton, unless the launch is sure to be plain."""
+        """Compile and load the kernel with Triton, unless the launch is sure to stay plain."""
         if self._rule.policy.prepares_forms:
             tiles = autotuning.LEAST_TILES
         is_small = tiles <= multiprocessors(driver.active.get_current_device())
@@ -80,20 +83,20 @@ class _Enabled:
                     compiled._init_handles()
                     self._is_loaded = True
                 elif not (is_small or compiled.candidates.names(autotuning.LEAST_TILES)):
-                    self._step_aside()
+                    self._bypass()
             except Warning:
                 raise
             except Exception as error:
-                self._step_aside()
+                self._bypass()
                 warn_of_plain(error)
         return self._is_loaded
 
-    def _step_aside(self) -> None:
+    def _bypass(self) -> None:
         self._is_always_plain = True
         self._kernel.wrap_again()
 
     def _compile(self, rest: tuple[Any, ...]) -> Any:
         self._kernel.check(rest)
         source, target, options = self._kernel.compile_inputs
-        ours = launch_options(self._rule.options, OF_LAUNCH, self._rule.policy)
+        ours = launch_options(self._rule.options, LAUNCH_REQUEST, self._rule.policy)
         return compile_for_launch(source, target, options | ours)

@@ -64,7 +64,7 @@ def simulated_cute(
             or stack.enter_context(tempfile.TemporaryDirectory()),
         }
         stack.enter_context(mock.patch.dict(os.environ, settings))
-        for name, action in {
+        patches: dict[str, Callable[[contextlib.ExitStack, Any], None]] = {
             "cuda.bindings.driver": _provide_context,
             "cutlass.base_dsl.compiler": _keep_ptx,
             "cutlass.base_dsl.export.external_binary_module": _skip_binaries,
@@ -72,7 +72,8 @@ def simulated_cute(
             "cutlass.utils.hardware_info": _describe_card,
             "cutlass.cutlass_dsl.cuda_jit_executor": functools.partial(_catch_plain_calls, run),
             "cutlass.cutlass_dsl.tvm_ffi_provider": functools.partial(_catch_ffi_calls, run),
-        }.items():
+        }
+        for name, action in patches.items():
             after_import(stack, name, functools.partial(action, stack))
         yield
 

@@ -34,7 +34,7 @@ class GpuExport:
         with tensors.without_torch_modes():
             capsule = self._tensor.__dlpack__()
         device = _capsule_address(capsule, b"dltensor") + _DEVICE_OFFSET
-        (ctypes.c_int * 2).from_address(device)[:] = self.__dlpack_device__()
+        (ctypes.c_int * 2).from_address(device)[:] = [*self.__dlpack_device__()]
         return capsule
 
 

@@ -71,6 +71,7 @@ class CudaRuntime:
             "cudaMemsetAsync": self._fill,
             "cudaFreeAsync": lambda *_: None,
             "cudaGetLastError": lambda *_: None,
+            "cudaThreadExchangeStreamCaptureMode": lambda *_: None,
             "cuTensorMapEncodeTiled": driver_maps.encode_tiled,
             "cuda_dialect_assert_success": lambda *_: None,
             "cuda_dialect_init_library_once": lambda *_: None,

@@ -99,7 +99,9 @@ def autotune(
         plain = min(times[-_PROBING_LAUNCHES:])
         if plain * resident_blocks > _SHORT_TILE_NS:
             other_forms = [it for it in other_forms if it == LONGEST_FIRST]
-        if other_forms == [LONGEST_FIRST] and plain / times[0] > _CLEAR_GAIN:
+        # One pair proves nothing if lengths come from memory: a warm-up may have dummy ones.
+        is_clear = not traits.loads_costs and plain / times[0] > _CLEAR_GAIN
+        if other_forms == [LONGEST_FIRST] and is_clear:
             return _won(LONGEST_FIRST, plain / times[0])
         if not other_forms:
             lifetime = plain * resident_blocks / 1000

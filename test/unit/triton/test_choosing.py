@@ -132,6 +132,7 @@ def test_a_grid_that_no_form_takes_is_refused(clock):
         (causal, 60, "longest-first", 3),
         (causal, 95, "longest-first", 9),
         (causal, 99, "grid", 9),
+        (ragged, 60, "longest-first", 9),
         (ragged, 100.2, "longest-first", 9),
         (ragged, 103, "grid", 9),
     ],
@@ -140,6 +141,14 @@ def test_the_longest_tiles_go_first_where_that_pays_or_may(clock, kernel, ordere
     clock.times = {"grid": 100, "longest-first": ordered}
     assert set(clock.launch(persistent(kernel), 8192, tiles=1000)[9:]) == {winner}
     assert clock.timed == timed
+
+
+def test_a_warm_up_on_dummy_lengths_does_not_make_a_slower_order_win(clock):
+    kernel, clock.times = persistent(ragged), {"grid": 100, "longest-first": 1}
+    assert clock.launch(kernel, 8192, count=3, tiles=1000) == ["longest-first", "grid", "grid"]
+    clock.launch(kernel, 8192, count=1, tiles=1000)  # This reads the first three times.
+    clock.times = {"grid": 100, "longest-first": 108}
+    assert clock.launch(kernel, 8192, tiles=1000)[-1] == "grid"
 
 
 @pytest.mark.parametrize("warm_ups", [1, 30])

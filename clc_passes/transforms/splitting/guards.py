@@ -54,20 +54,23 @@ def sink_a_guard(tile: TileAnalysis, language: Language) -> bool:
 def _how_to_hoist(tile: TileAnalysis, op: Operation, loops: list[Operation]) -> str | None:
     if op in loops:
         return "without iterations"
-    divisor = tile.lifter.term(unwrapped(op.operands)[-1]).number if len(op.operands) else None
-    may_fault = (
-        any(it in op.name for it in _DIVISIONS)
-        and not holds_floats(unwrapped(op.results)[0])
-        and not divisor
-    )
-    has_loop = any(own_name(it) in ("scf.for", "scf.while") for it in tile.footprints.parts(op))
-    if tile.footprints.only_computes(op) and not (may_fault or has_loop):
+    parts = tile.footprints.parts(op)
+    if tile.footprints.only_computes(op) and not any(_needs_guard(tile, it) for it in parts):
         return "as it is"
     are_numbers = not any(
         "ptr" in element_type(it) or "<" in element_type(it) for it in unwrapped(op.results)
     )
     only_reads = not tile.footprints.effects(op) & ~(Effect.READS | Effect.BY_THREAD)
     return "under the guard" if are_numbers and only_reads else None
+
+
+def _needs_guard(tile: TileAnalysis, op: Operation) -> bool:
+    """Whether an op that touches no memory may still fail, hang or print in another tile."""
+    if not len(op.results) and not len(op.regions):  # Such as an assertion or an assumption.
+        return op != terminator(op.block)
+    if any(it in op.name for it in _DIVISIONS) and not holds_floats(unwrapped(op.results)[0]):
+        return not tile.lifter.term(unwrapped(op.operands)[-1]).number
+    return own_name(op) in ("scf.for", "scf.while")
 
 
 def _sink(
@@ -95,9 +98,10 @@ def _sink(
     builder.move_here(rest or [])
     inside = {it for arm in arms_of(branch) for op in ops_of(arm) for it in unwrapped(op.results)}
     choices = (unwrapped(terminator(it).operands) for it in arms_of(branch))
+    first_arm, promised = [op for op, _ in leading[0]], Copies()
     for result, one, other in zip(unwrapped(branch.results), *choices, strict=True):
         if inside.isdisjoint((one, other)):
-            merged = _in_a_row(tile, one, other, [op for op, _ in leading[0]], starts)
+            merged = _in_a_row(tile, one, other, first_arm, starts, promised)
             result.replace_all_uses_with(
                 merged or builder.expr("arith.select", [test, one, other], one.type).value
             )
@@ -106,11 +110,17 @@ def _sink(
 
 
 def _in_a_row(
-    tile: TileAnalysis, one: Value, other: Value, first_arm: list[Operation], starts: Copies
+    tile: TileAnalysis,
+    one: Value,
+    other: Value,
+    first_arm: list[Operation],
+    starts: Copies,
+    promised: Copies,
 ) -> Value | None:
     """Chain the loops of two arms that start from the same values.
 
     The loop of the arm that is not taken has no iterations, so it passes those values on.
+    `promised` holds what each result of the second arm must pass on, which can be only one value.
     """
 
     def trace(value: Value, is_first: bool) -> list[Value]:
@@ -126,8 +136,11 @@ def _in_a_row(
         return None
     if len(others) == 1:
         return one
-    loop = owner_of(others[-2])
-    loop.operands[BOUNDS + unwrapped(loop.results).index(others[-2])] = one
+    if promised.setdefault(others[-2], one) != one:
+        return None
+    if len(ones) > 1:  # Otherwise the loop starts from an equal value, and `one` may come later.
+        loop = owner_of(others[-2])
+        loop.operands[BOUNDS + unwrapped(loop.results).index(others[-2])] = one
     return other
 
 

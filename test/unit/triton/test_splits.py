@@ -125,6 +125,47 @@ def test_cut_tiles_give_what_whole_tiles_give(how):
     check_cuts(folds, {"HOW": how})
 
 
+@triton.jit
+def branches(x, offsets, out, HOW: tl.constexpr):
+    lo, hi = bounds(offsets)
+    tile, lanes = tl.program_id(0), tl.arange(0, 32)
+    first = tl.load(x + lanes)
+    second = first
+    if HOW == "one sum for two results":
+        if tile == 0:
+            for row in range(lo, hi):
+                second += tl.load(x + row * 32 + lanes)
+        else:
+            for row in range(lo, hi):
+                first -= tl.load(x + row * 32 + lanes)
+            second = first
+    elif HOW == "one start in both arms":
+        if tile == 2:
+            first *= 3
+        else:
+            first *= 3
+            for row in range(lo, hi):
+                first += tl.load(x + row * 32 + lanes)
+    elif hi > lo:
+        stop = hi
+        if tile < 2:
+            if HOW == "a nested division":
+                stop = lo + 999 // (hi - lo)
+            else:
+                tl.assume(hi > lo)
+        for row in range(lo, stop):
+            first += tl.load(x + row * 32 + lanes)
+    tl.store(out + tile * 32 + lanes, first + 100 * second + (hi == lo))
+
+
+@pytest.mark.parametrize(
+    "how",
+    ["one sum for two results", "one start in both arms", "a nested division", "an assumption"],
+)
+def test_a_branch_around_a_loop_keeps_its_meaning(how):
+    check_cuts(branches, {"HOW": how})
+
+
 @pytest.mark.filterwarnings("ignore:.*block_ptr")
 def test_a_block_pointer_is_started_at_the_piece():
     try:

@@ -348,7 +348,7 @@ _HEADS = [
 ]
 
 
-def _under(head, body):
+def under(head, body):
     return f"{head}\n{textwrap.indent(body, '    ')}"
 
 
@@ -362,24 +362,24 @@ def generate(seed):
 
     body = f"{_LOADS}\n{code('step')}"
     skips = rng.random() < 0.25
-    body = _under("if tl.load(flags + at) != 0:", body) if skips else body
+    body = under("if tl.load(flags + at) != 0:", body) if skips else body
     head = rng.choice(_HEADS)
     form = rng.choice(
         ["one"] * 5 + ["row", "remainder", "guard", "guards", "either", "while", "nest"]
     )
-    first, second = (_under(head.format(*it), body) for it in (("lo", "mid"), ("mid", "hi")))
-    one = _under(head.format("lo", "hi"), body)
+    first, second = (under(head.format(*it), body) for it in (("lo", "mid"), ("mid", "hi")))
+    one = under(head.format("lo", "hi"), body)
     loop = {
         "one": one,
         "row": f"{first}\n{second}",
         "remainder": f"{one}\nat = hi\n{body}",
-        "guard": _under("if hi > lo + 1:", one),
-        "guards": f"{_under('if mid > 3:', first)}\n{_under('if hi % 3 != 0:', second)}",
-        "either": f"{_under('if mid % 2 == 0:', one)}\n{_under('else:', second)}",
-        "while": f"at = lo\n{_under('while at < hi:', body + chr(10) + 'at += 2')}",
-        "nest": _under(
+        "guard": under("if hi > lo + 1:", one),
+        "guards": f"{under('if mid > 3:', first)}\n{under('if hi % 3 != 0:', second)}",
+        "either": f"{under('if mid % 2 == 0:', one)}\n{under('else:', second)}",
+        "while": f"at = lo\n{under('while at < hi:', body + chr(10) + 'at += 2')}",
+        "nest": under(
             "for base in range(lo, hi, 2):",
-            _under("for at in range(base, tl.minimum(base + 2, hi)):", body),
+            under("for at in range(base, tl.minimum(base + 2, hi)):", body),
         ),
     }[form]
     stores = []
@@ -396,11 +396,11 @@ def generate(seed):
             tile,
             f"if hi == 7:\n    tl.store(ints + 200, 7)\n    return\n{tile}",
             f"{_COUNT}\n{tile}",
-            f"tl.atomic_add(ints + 202, 1)\n{_under('if hi % 5 != 0:', tile)}\n{_COUNT}",
+            f"tl.atomic_add(ints + 202, 1)\n{under('if hi % 5 != 0:', tile)}\n{_COUNT}",
             f"if lo > 0:\n    if mid % 2 == 0:\n        {_COUNT}\n        return\n{tile}",
         ]
     )
-    source = _under(f"def kernel({', '.join(SIGNATURE)}):", f"{_START}\n{tile}")
+    source = under(f"def kernel({', '.join(SIGNATURE)}):", f"{_START}\n{tile}")
     verdicts = [it.is_cut for it in updates]
     is_plain = form == "one" and not skips and len(updates) == 1
     if False in verdicts:
@@ -502,7 +502,7 @@ def check(seed, tally=None):
             assert not len(places), f"seed {seed}, {kind}: {difference}\n{source}"
 
 
-if __name__ == "__main__":
+def main(check):
     first, count = map(int, sys.argv[1:3])
     totals = collections.Counter()
     for each in range(first, first + count):
@@ -519,3 +519,7 @@ if __name__ == "__main__":
             if count == 1:
                 raise
     print(dict(totals))
+
+
+if __name__ == "__main__":
+    main(check)

@@ -130,6 +130,7 @@ def _unsigned(value):
 
 
 def _quotient(a, b):
+    assert np.all(b), "a division by zero"
     return abs(a) // abs(b) * np.sign(a) * np.sign(b)
 
 
@@ -160,7 +161,7 @@ _ELEMENTWISE = {
 _TESTS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _FLOAT_TESTS = (None, np.equal, np.greater, np.greater_equal, np.less, np.less_equal, np.not_equal)
 _ATOMICS = ("andi", "ori", "xori", "addi", "addf", "maxsi", "minsi", "maxui", "minui")
-_IGNORED = ("assume", "barrier", "local_barrier", "assert", "print")
+_IGNORED = ("barrier", "local_barrier", "assert", "print")
 
 
 class _Run:
@@ -249,6 +250,10 @@ class _Run:
     def _constant(self, op, shape, dtype):
         value = op.attributes["value"]
         return (value.get_splat_value() if shape else value).value
+
+    def _assume(self, op, shape, dtype, holds):
+        assert holds, "a false assumption"
+        return []
 
     def _poison(self, op, shape, dtype):
         return 0

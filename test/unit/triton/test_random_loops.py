@@ -6,6 +6,7 @@ import pytest
 
 pytest.importorskip("triton")
 
+import random_branches
 import random_loops
 
 _BATCH = 25
@@ -17,3 +18,11 @@ def test_random_loops(first):
     for seed in range(first, first + _BATCH):
         random_loops.check(seed, tally)
     assert tally["whole"] and tally["cut"] and tally["runs in pieces"] > tally["cut"]
+
+
+@pytest.mark.parametrize("first", range(100, 200, _BATCH))
+def test_random_branches(first):
+    tally = collections.Counter()
+    for seed in range(first, first + _BATCH):
+        random_branches.check(seed, tally)
+    assert tally["runs in pieces"] > tally["cut"] > tally["whole"]

@@ -144,6 +144,10 @@ TARGETS = {
 
 
 def find_target(name: str) -> Target:
-    if name not in TARGETS:
-        raise CompileError(f"unknown target '{name}'; {suggestion(str(name), TARGETS)}")
-    return TARGETS[name]
+    if name in TARGETS:
+        return TARGETS[name]
+    if str(name).startswith(("sm", "gfx")):
+        fix = suggestion(str(name), TARGETS)
+    else:  # It may be a card's name, whose spelling misleads: an H100 is no sm_100.
+        fix = "name an architecture, such as sm_80 (A100), sm_90 (H100), sm_100 (B200) or gfx942"
+    raise CompileError(f"unknown target '{name}'; {fix}")

@@ -81,7 +81,9 @@ class Session:
         self._flags, self._latest, self._all = flags, Findings(), Findings()
         self._errors: dict[str, str] = {}
         if importlib.util.find_spec("triton") is None:
-            raise pytest.UsageError("--clc-check needs Triton; pip install 'clc-passes[triton]'")
+            raise pytest.UsageError(
+                "--clc-check needs Triton; run `pip install '.[triton]'` in a clone"
+            )
         if flags.clc_schedules < 1:
             raise pytest.UsageError(
                 f"--clc-schedules must be at least 1, found {flags.clc_schedules}"

@@ -1,6 +1,7 @@
 """`clc.check`, which accepts a kernel from any front end."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -126,7 +127,8 @@ def _launches(
     if is_function:
         target = nvidia_target(others.pop("target")) if "target" in others else current_target()
         keywords = others.pop(_KEYWORDS, {}) | others
-        caught = triton_functions.caught_launch(kernel, arguments, keywords, grid, target)
+        ours = [*inspect.getfullargspec(inspect.unwrap(check)).kwonlyargs, *known, "target"]
+        caught = triton_functions.caught_launch(kernel, arguments, keywords, grid, target, ours)
         return [triton_launches.launch_from_triton(*caught, workers, memory)]
     if not is_ptx:
         return [triton_launches.launch_of(kernel, arguments, grid, workers, memory)]

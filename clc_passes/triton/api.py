@@ -80,7 +80,9 @@ def compare(kernel: Any, /, *arguments: Any, grid: Any, **meta: Any) -> Comparis
     trace = None if "trace" in _checked(function).arg_names else meta.pop("trace", None)
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_available():
-        raise LaunchError("compare() needs a GPU and torch's tensors; `compile` needs neither")
+        raise LaunchError(
+            "compare() needs a GPU and torch's tensors; clc_passes.check runs a kernel without them"
+        )
     from .comparing.measuring import Bench
 
     return Bench(kernel, arguments, grid, meta).compare(trace)

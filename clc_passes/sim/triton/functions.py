@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...errors import CompileError, Error, LaunchError
+from ...errors import CompileError, Error, LaunchError, suggestion
 from ...hardware.limits import Dim3
 from ...hardware.targets import Target
 from .driver import simulated_driver
@@ -72,10 +73,31 @@ def _with_fresh_tuners(kernel: Any) -> Any:
     return tuner
 
 
+def _reworded(error: Exception, given: dict[str, Any], known: Sequence[str]) -> str:
+    """Triton's complaint about a launch, with the argument at fault and the fix added."""
+    cause = str(error.args[0] if error.args else error)
+    if unknown := re.match(r"Keyword argument (\w+) was specified but unrecognised", cause):
+        fix = suggestion(unknown[1], [*known, "num_warps", "num_stages", "num_ctas"])
+        return f"it has no parameter or option '{unknown[1]}'; {fix}"
+    if refused := re.match(r"failed to specialize argument of type: (\w+)", cause):
+        names = [name for name, it in given.items() if type(it).__name__ == refused[1]]
+        if len(names) == 1:
+            return f"argument '{names[0]}' is a {refused[1]}; pass an array, a tensor or a number"
+    return cause.replace("dynamic_func() missing", "it lacks").replace("dynamic_func()", "it")
+
+
 def caught_launch(
-    function: Any, arguments: Sequence[Any], keywords: dict[str, Any], grid: Any, target: Target
+    function: Any,
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    grid: Any,
+    target: Target,
+    check_options: Sequence[str],
 ) -> tuple[Any, Dim3, Sequence[Any]]:
-    """The compiled kernel, the grid and all the arguments that `function[grid](...)` launches."""
+    """The compiled kernel, the grid and all the arguments that `function[grid](...)` launches.
+
+    An unknown keyword may be a misspelling of one of `check_options`.
+    """
     caught: list[tuple[Any, Dim3, Sequence[Any]]] = []
     name = getattr(getattr(function, "base_fn", function), "__name__", "")
     keywords = {key: _wrapped(it) for key, it in keywords.items()}
@@ -88,7 +110,8 @@ def caught_launch(
         except Error:
             raise
         except (TypeError, KeyError, IndexError, AttributeError) as error:
-            cause = str(error.args[0] if error.args else error).replace("dynamic_func()", "it")
+            given = dict(zip(parameters_of(function), arguments, strict=False)) | keywords
+            cause = _reworded(error, given, [*parameters_of(function), *check_options])
             raise LaunchError(f"Triton cannot launch kernel '{name}': {cause}") from None
         except Exception as error:  # Triton's own errors have no class in common with its passes'.
             raise CompileError(

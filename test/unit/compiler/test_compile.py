@@ -97,6 +97,7 @@ def test_one_of_several_kernels_is_picked_by_name():
     ("text", "options", "message"),
     [
         (kernel_text(), {"target": "sm100a"}, "unknown target 'sm100a'; did you mean 'sm_100a'?"),
+        (kernel_text(), {"target": "h100"}, "name an architecture, such as sm_80 (A100), sm_90 (H"),
         (kernel_text(), {"strategy": "atomics"}, "did you mean 'atomic'?"),
         (b"module {}", {}, "expected MLIR text, found bytes"),
         ("", {}, "no kernel found"),

@@ -63,8 +63,10 @@ def test_a_view_with_a_stride_of_zero_stands_for_its_storage(torch):
 @pytest.mark.parametrize(
     ("arguments", "options", "error", "text"),
     [
-        ((), {}, clc.LaunchError, "cannot launch kernel 'scale'.*BLOCK"),
-        ((32,), {"BLOK": 1}, clc.LaunchError, "BLOK"),
+        ((), {}, clc.LaunchError, "cannot launch kernel 'scale': it lacks .*BLOCK"),
+        ((32,), {"BLOK": 1}, clc.LaunchError, "'BLOK'; did you mean 'BLOCK'"),
+        ((32,), {"schedule": 1}, clc.LaunchError, "'schedule'; did you mean 'schedules'"),
+        ((32,), {"num_warp": 1}, clc.LaunchError, "'num_warp'; did you mean 'num_warps'"),
         ((33,), {}, clc.CompileError, "(?s)cannot compile 'scale' for sm_90.*power of 2"),
         ((32,), {"target": "gfx942"}, clc.LaunchError, "name a chip such as sm_90"),
         ((32,), {"waive": ["deadlock"]}, clc.LaunchError, "deadlock"),
@@ -76,6 +78,11 @@ def test_bad_input(arguments, options, error, text):
     x = np.ones(32, np.float32)
     with pytest.raises(error, match=text):
         clc.check(scale, x, x.copy(), 32, 2, *arguments, **{"grid": 1} | options)
+
+
+def test_a_list_in_place_of_an_array_is_named():
+    with pytest.raises(clc.LaunchError, match="argument 'y' is a list; pass an array"):
+        clc.check(scale, np.ones(32, np.float32), [0.0] * 32, 32, 2, 32, grid=1)
 
 
 def test_a_compiled_kernels_pointers_have_types():

@@ -14,7 +14,7 @@ _NAMED_AS_ID = re.compile(
     r"|grid|\b(bid|pid)\b|num[._]?(blocks|ctas|programs)"
 )
 _NAMED_AS_CONSTANT = re.compile(r"const|undef|poison|zero")
-_INTEGERS = re.compile(r"([su]?i(16|32|64)|index)|(vector|tuple)<.*\b\w*(i\d\d|index)>")
+_INTEGER_TYPES = re.compile(r"([su]?i(16|32|64)|index)|(vector|tuple)<.*\b\w*(i\d\d|index)>")
 
 
 def check_ops_are_described(code: KernelCode) -> None:
@@ -31,20 +31,23 @@ def check_ops_are_described(code: KernelCode) -> None:
 
 
 def _may_read_block_id(op: Operation) -> bool:
-    """Whether an undescribed op is named like an id, or makes integers from no real input."""
+    """Guess from an undescribed op's name and types whether it reads the block's index.
+
+    Such a read is named like one, or makes integers from at most one constant, its axis.
+    """
     dialect, _, name = own_name(op).partition(".")
     used = [it for it in unwrapped(op.results) if users(it)]
     if dialect in EMITTED_DIALECTS or not used or _is_constant(op):
         return False
+    is_named_as_id = _NAMED_AS_ID.search(name) is not None
+    gives_integers = any(map(_holds_integers, used))
     if len(op.regions) or not all(map(_is_constant, map(defining_op, unwrapped(op.operands)))):
-        return _NAMED_AS_ID.search(name) is not None and any(map(_holds_integers, used))
-    return _NAMED_AS_ID.search(name) is not None or (
-        len(op.operands) <= 1 and any(map(_holds_integers, used))
-    )
+        return is_named_as_id and gives_integers
+    return is_named_as_id or (len(op.operands) <= 1 and gives_integers)
 
 
 def _holds_integers(value: Value) -> bool:
-    return _INTEGERS.fullmatch(str(value.type)) is not None
+    return _INTEGER_TYPES.fullmatch(str(value.type)) is not None
 
 
 def _is_constant(op: Operation | None) -> bool:

@@ -23,8 +23,9 @@ from .phases import Phases
 from .pipeline_text import Step, closing_brace, make_pass, option_fields
 from .tool import UsageError
 
-_TOP = "builtin.module"
+_TOP_MODULE = "builtin.module"
 _SYMBOL_PASSES = ("inline", "symbol-dce", "duplicate-function-elimination", "gpu-kernel-outlining")
+"""MLIR's passes that must see which symbols a loop's body uses."""
 
 
 class PassError(Exception):
@@ -46,14 +47,19 @@ class Job:
 
 
 def make_job(step: Step, context: Context, nest: bool) -> Job:
-    """With `nest`, a pass that only runs on one kind of op is nested under it, as flags are."""
+    """Check a step's name and options.
+
+    With `nest`, a pass that only runs on one kind of op is nested under that op. `mlir-opt` does
+    the same for a pass that is given as a flag.
+    """
     if step.name in PASSES:
         return Job.of(make_pass(PASSES[step.name], step.options), step.anchors)
     registry.check_pass(step.name)
+    # A stray brace would end the options early, and MLIR would parse the rest as more passes.
     if closing_brace(f"{{{step.options}}}", 0) != len(step.options) + 1:
         raise UsageError(f"pass '{step.name}' has unbalanced braces in '{step.options}'")
     try:
-        _pass_manager(_TOP, context).add(str(step))
+        _pass_manager(_TOP_MODULE, context).add(str(step))
     except ValueError as error:
         if not (anchor := re.search(r"restricted to '([\w.]+)'", str(error))):
             raise UsageError(_bad_options(step, str(error))) from None
@@ -79,7 +85,7 @@ def _pass_manager(anchor: str, context: Context) -> Any:
 
 def dump_pipeline(jobs: list[Job]) -> None:
     steps = ",\n".join(f"  {job.step}" for job in jobs)
-    print(f"Pass Manager with {len(jobs)} passes:\n{_TOP}(\n{steps}\n)\n", file=sys.stderr)
+    print(f"Pass Manager with {len(jobs)} passes:\n{_TOP_MODULE}(\n{steps}\n)\n", file=sys.stderr)
 
 
 def run_jobs(
@@ -87,14 +93,14 @@ def run_jobs(
 ) -> None:
     for job in jobs:
         with phases.during(job.step.name):
-            for root in _anchored(module, job.step.anchors) if job.ours else [module]:
+            for root in _ops_at_anchors(module, job.step.anchors) if job.ours else [module]:
                 _run_job(job, root, flags)
         if flags.verify_each:
             with phases.during("Verifier"):
                 verify(module)
 
 
-def _anchored(root: Operation, anchors: tuple[str, ...]) -> list[Operation]:
+def _ops_at_anchors(root: Operation, anchors: tuple[str, ...]) -> list[Operation]:
     ops = [root]
     for anchor in anchors:
         ops = [child for op in ops for child in children(op) if _is_anchor(child, anchor)]
@@ -103,7 +109,7 @@ def _anchored(root: Operation, anchors: tuple[str, ...]) -> list[Operation]:
 
 def _is_anchor(op: Operation, anchor: str) -> bool:
     if anchor == "any":
-        return op.name in (_TOP, "gpu.module") or "function_type" in op.attributes
+        return op.name in (_TOP_MODULE, "gpu.module") or "function_type" in op.attributes
     return op.name == anchor
 
 

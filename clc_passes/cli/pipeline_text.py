@@ -17,11 +17,13 @@ _OPTION = re.compile(
     r"""([^\s=]+) (?: = (?: "([^"]*)" | '([^']*)' | \{([^{}]*)\} | (\S*) ) )? (?:\s+|\Z)""",
     re.VERBOSE,
 )
+"""A name, and perhaps `=` and a value. The value is in quotes, in braces, or bare."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """One pass, and the ops that it is nested under, outermost first, below the top module."""
+    """One pass. Its `anchors` are the ops below the top module that it is nested under, outermost
+    first."""
 
     name: str
     options: str = ""

@@ -19,7 +19,7 @@ from .host.launch import HostLaunch, launches_by_kernel
 from .marker import MARKER, replace_marker
 
 PENDING = "clc_pending"
-"""Marks a module that has clc ops in it."""
+"""The attribute of a module whose clc ops are still to be lowered."""
 
 
 def lower_module(module: Operation, chip: str) -> None:
@@ -27,14 +27,16 @@ def lower_module(module: Operation, chip: str) -> None:
     launches = None
     for device_module in (op for op in children(module) if op.name == "gpu.module"):
         for kernel in list(filter(is_kernel, children(device_module))):
-            ours = [op for op in descendants(kernel) if op.name.startswith("clc.")]
-            if not ours:
+            clc_ops = [op for op in descendants(kernel) if op.name.startswith("clc.")]
+            if not clc_ops:
                 continue
-            location = ours[0].location
+            location = clc_ops[0].location
             try:
                 with _discarding_stray_ops(module):
                     launches = launches or launches_by_kernel(module)
-                    _lower(kernel, ours, launches.get(symbol_name(kernel), []), find_target(chip))
+                    _lower_kernel(
+                        kernel, clc_ops, launches.get(symbol_name(kernel), []), find_target(chip)
+                    )
             except CompileError as error:
                 raise located(error, location) from None
 
@@ -56,17 +58,17 @@ def _discarding_stray_ops(module: Operation) -> Iterator[None]:
                 op.erase()
 
 
-def _lower(
-    kernel: Operation, ours: list[Operation], launches: list[HostLaunch], target: Target
+def _lower_kernel(
+    kernel: Operation, clc_ops: list[Operation], launches: list[HostLaunch], target: Target
 ) -> None:
-    names = {op.name for op in ours}
-    if SPLIT_RANGE.name in names or any("split" in op.attributes for op in ours):
+    names = {op.name for op in clc_ops}
+    if SPLIT_RANGE.name in names or any("split" in op.attributes for op in clc_ops):
         idioms.bypass_unchanged(kernel)
-    for marker in [op for op in ours if op.name == MARKER]:
+    for marker in [op for op in clc_ops if op.name == MARKER]:
         replace_marker(marker)
     if names & {MARKER, TILE_COUNT.name}:
         _lower_loops(kernel, launches, target)
-    else:
+    else:  # The kernel has only helper ops.
         lower(kernel, CuteFrontend(), Form(target, wrap=False))
 
 

@@ -28,14 +28,14 @@ def load_result(response: cute.Pointer) -> cutlass.Int128:
 def is_canceled(result: cutlass.Int128) -> cutlass.Boolean:
     """Whether the request won a cluster."""
     with traced("is_canceled") as call:
-        return cutlass.Boolean(call.emit(call.result(result)))
+        return cutlass.Boolean(call.emit(call.response(result)))
 
 
 def first_cta_id(result: cutlass.Int128, dim: int) -> cutlass.Int32:
     """One coordinate of the first block of the cluster that was won. Only after a success."""
     with traced("first_cta_id") as call:
-        response = call.result(result)
-        return cutlass.Int32(call.emit(response, dim=call.small_int("dim", dim)))
+        response = call.response(result)
+        return cutlass.Int32(call.emit(response, dim=call.int_attribute("dim", dim)))
 
 
 def cvta_shared(pointer: cute.Pointer) -> cutlass.Int64:
@@ -60,7 +60,7 @@ def bulk_reduce(
         operands = (
             call.pointer("destination", destination, "gmem"),
             call.pointer("source", source, "smem"),
-            call.number("byte count", byte_count),
+            call.int32("byte count", byte_count),
         )
         types = {_signless(it) for it in (destination.dtype, source.dtype, dtype or source.dtype)}
         if len(types) > 1:
@@ -86,7 +86,7 @@ def bulk_commit() -> None:
 def bulk_wait(pending: int = 0, *, read: bool = False) -> None:
     """Waits for all but the `pending` newest groups to end or, with `read`, to have been read."""
     with traced("bulk_wait") as call:
-        call.emit(pending=call.small_int("pending", pending), read="unit" if read else None)
+        call.emit(pending=call.int_attribute("pending", pending), read="unit" if read else None)
 
 
 def packed_atomic_add(address: cute.Pointer, values: cute.TensorSSA) -> None:

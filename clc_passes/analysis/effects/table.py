@@ -17,10 +17,11 @@ class Trait(enum.Flag):
 
     NONE = 0
     CALLS = enum.auto()
+    """It calls a function."""
     PURE = enum.auto()
     """Its results depend on its operands and the launch alone."""
     PLAIN = enum.auto()
-    """Two such ops give the same value if their operands and `PROPERTIES` are the same."""
+    """It has no hidden state: equal operands and `PROPERTIES` give equal results."""
     ELEMENTWISE = enum.auto()
     """It calls a function for each element."""
     SAME_BITS = enum.auto()
@@ -28,6 +29,7 @@ class Trait(enum.Flag):
     OWN_SLOT = enum.auto()
     """It allocates memory that only its thread can reach."""
     WRITES_NO_GLOBAL = enum.auto()
+    """It never writes global memory, even if an operand points there."""
     NAMES_TILE = enum.auto()
     """It reads the tile's index."""
     WARP_WIDE = enum.auto()
@@ -61,7 +63,8 @@ class Space(enum.Enum):
 
 
 PROPERTIES = ("axis", "predicate", "value", "start", "end")
-"""The bindings do not list an opaque op's properties, so they are asked for by name."""
+"""The properties that tell opaque ops apart, which are those with `traversal.OPAQUE_PREFIX`.
+The bindings do not list such an op's properties, so they are asked for by name."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Rows:
     operators: Mapping[str, str] = field(default_factory=dict)
     """Maps each operator of `analysis/reductions/lifting.py` to the ops that compute it."""
     accesses: Mapping[str, Access] = field(default_factory=dict)
+    """The operands of the ops that write memory."""
     qualifiers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For an opaque read, the properties that may make it see other threads' writes."""
     typed_qualifiers: str = ""
@@ -92,7 +96,7 @@ class Rows:
     splats: Mapping[str, str] = field(default_factory=dict)
     """The op that broadcasts a scalar to a type, by the type's first word."""
     worker_types: str = ""
-    """Patterns for types whose values describe the hardware's state, and hold no data."""
+    """Patterns for types that describe hardware, such as an MMA's descriptor, and hold no data."""
 
 
 class OpTable:

@@ -40,7 +40,7 @@ class Machine(abc.ABC):
 
     cluster_may_shrink = False
     """Whether `cluster` is only preferred, and a worker may have a shape that divides it."""
-    run_marks: Mapping[str, str] = MappingProxyType({})
+    run_attributes: Mapping[str, str] = MappingProxyType({})
     """Attributes for the `scf.for` over a run of even tiles."""
     can_recompute: ClassVar[bool] = True
     """Whether the language still makes good code after `recompute.keep_in_tile`."""

@@ -111,7 +111,9 @@ def _loop_over_column(
     count = (end + stride - 1 - first) // stride
     bounds = builder.const(0), count, builder.const(1)
     types = [it.type for it in carried]
-    loop = builder.op("scf.for", [*bounds, *carried], types, regions=1, extra=machine.run_marks)
+    loop = builder.op(
+        "scf.for", [*bounds, *carried], types, regions=1, extra=machine.run_attributes
+    )
     with builder.at(body := builder.block(loop, ["i32", *types])):
         row, *values = builder.wrap(body.arguments)
         if before_last is not None:

@@ -21,10 +21,13 @@ from .cuda_runtime import WORD, CudaRuntime, FindMemory, UnsupportedHostCodeErro
 from .planned_simulator import CHOSEN, FORCED, FORMS, WHOLE, Call, PlannedSimulator
 
 _STAND_IN = ctypes.CFUNCTYPE(ctypes.c_int, *[WORD] * 12)
-_DECLARED = re.compile(r"^ *llvm\.func @(_?cu\w+)\(.*[^{\n]$", re.MULTILINE)
+"""One signature serves every CUDA function, since a stand-in ignores the words it does not need."""
+_CUDA_DECLARATION = re.compile(r"^ *llvm\.func @(_?cu\w+)\(.*[^{\n]$", re.MULTILINE)
 _DESTRUCTORS = re.compile(r"^ *llvm\.mlir\.global_dtors .*$", re.MULTILINE)
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-_SWITCH, _FFI_FAILURE = f"clc_{FORCING_SWITCH}", "CuteDSLRT_TVMFFISetRaisedCudaError"
+_FORCES_CUTS = f"clc_{FORCING_SWITCH}"
+"""The host code's variable that forces cuts. Only a function with a split has it."""
+_FFI_ERROR_HANDLER = "CuteDSLRT_TVMFFISetRaisedCudaError"
 
 
 def is_compiled(kernel: Any) -> bool:
@@ -38,7 +41,7 @@ def launches_of(
         raise LaunchError("the function has no PTX; give cute.compile options='--keep-ptx'")
     arrays = {f"argument {at}": it for at, it in cute_arguments.arrays_in(arguments).items()}
     host = HostCode(function, workers, lambda _: {**arrays, **memory})
-    pointers, _owners = cute_arguments.packed(function, arguments, host.types)
+    pointers, _kept_alive = cute_arguments.packed(function, arguments, host.types)
     return host.launches(lambda: host.call(pointers))
 
 
@@ -50,15 +53,23 @@ class HostCode:
         text = _DESTRUCTORS.sub("", function.ir_module.operation.get_asm())
         entry, ffi_entry = (it + function.function_name for it in ("_mlir_ciface_", "__tvm_ffi_"))
         self.types = _parameter_types(text, entry)
-        self._stand_ins = {it: _STAND_IN(self._cuda.stand_in(it)) for it in _DECLARED.findall(text)}
-        self._stand_ins[_FFI_FAILURE] = _STAND_IN(_fail_in_ffi)
+        self._stand_ins = {
+            it: _STAND_IN(self._cuda.stand_in(it)) for it in _CUDA_DECLARATION.findall(text)
+        }
+        self._stand_ins[_FFI_ERROR_HANDLER] = _STAND_IN(_fail_in_ffi)
         imports = {
             name: ctypes.cast(it, ctypes.c_void_p).value or 0
             for name, it in self._stand_ins.items()
         }
-        exports = ["cuda_load", "packed", *(it for it in (_SWITCH, ffi_entry) if f"@{it}(" in text)]
+        exports = [
+            "cuda_load",
+            "packed",
+            *(it for it in (_FORCES_CUTS, ffi_entry) if f"@{it}(" in text),
+        ]
         try:
-            self._code = Library(_host_text(text, entry, self.types), exports, imports, level=0)
+            self._code = Library(
+                _with_packed_entry(text, entry, self.types), exports, imports, level=0
+            )
         except (UPSTREAM.ir.MLIRError, RuntimeError) as error:
             message = f"the function's host code cannot run here: {error}"
             raise UnsupportedHostCodeError(message) from None
@@ -78,14 +89,14 @@ class HostCode:
 
     def launches(self, call: Callable[[], object]) -> list[LaunchCheck]:
         """The launches that `call` makes. It must run one of the entry points."""
-        cuda, switch = self._cuda, self._code.addresses.get(_SWITCH)
+        cuda, forces_cuts = self._cuda, self._code.addresses.get(_FORCES_CUTS)
         # The form without a workspace runs first, since a stream keeps a workspace once it has one.
         calls: dict[str, list[Call]] = {}
-        for form in FORMS if switch else [CHOSEN]:
+        for form in FORMS if forces_cuts else [CHOSEN]:
             cuda.calls = calls[form] = []
             cuda.has_memory = form != WHOLE
-            if switch:
-                WORD.from_address(switch).value = form == FORCED
+            if forces_cuts:
+                WORD.from_address(forces_cuts).value = form == FORCED
             try:
                 call()
             finally:
@@ -118,13 +129,13 @@ def _parameter_types(text: str, entry: str) -> list[str]:
     return [re.sub(r" \{.*", "", it) for it in re.split(r",? ?%arg\d+: ", header[1])[1:]]
 
 
-def _host_text(text: str, entry: str, types: list[str]) -> str:
+def _with_packed_entry(text: str, entry: str, types: list[str]) -> str:
     """The module's contents, and a function that takes the addresses of the arguments."""
     body = text[text.index("{\n", text.index("module")) + 2 : text.rindex("}")]
     loads = "".join(
-        f"%at{n} = llvm.getelementptr %all[{n}] : (!llvm.ptr) -> !llvm.ptr, i64\n"
-        f"%own{n} = llvm.load %at{n} : !llvm.ptr -> !llvm.ptr\n"
-        f"%value{n} = llvm.load %own{n} : !llvm.ptr -> {type_}\n"
+        f"%slot{n} = llvm.getelementptr %all[{n}] : (!llvm.ptr) -> !llvm.ptr, i64\n"
+        f"%address{n} = llvm.load %slot{n} : !llvm.ptr -> !llvm.ptr\n"
+        f"%value{n} = llvm.load %address{n} : !llvm.ptr -> {type_}\n"
         for n, type_ in enumerate(types)
     )
     values = ", ".join(f"%value{n}" for n in range(len(types)))

@@ -26,7 +26,7 @@ from .options_key import (
     options_in,
     request_in,
 )
-from .stages import NeedsEarlyWrapError, Stages
+from .stages import CannotSpliceError, Stages
 
 _TEMPLATE_OPTIONS = ("num_warps", "launch_pdl", "ptx_version")
 
@@ -88,8 +88,8 @@ def compile_persistent(
     )
     try:
         kernel = compile_(source, target=target, options=options, **others)
-    except NeedsEarlyWrapError:
-        return recompile(may_wrap_late=False)
+    except CannotSpliceError:
+        return recompile(may_splice=False)
     if registers.needs_smaller_join(kernel.metadata):
         return recompile(saves_registers=True)
     if flatten_spills.is_flattened_with_spills(kernel):

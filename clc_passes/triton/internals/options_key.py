@@ -22,7 +22,8 @@ class CompileRequest(NamedTuple):
 
     chooses_at_launch: bool = False
     """Whether `auto` may leave a wrapped kernel plain, for its launches to choose a form."""
-    may_wrap_late: bool = True
+    may_splice: bool = True
+    """Whether the kernel's finished PTX may go into a template. If not, Triton sees the loop."""
     is_candidate: bool = False
     """Whether this is a form for `auto` to try, which must give the plain kernel's bits."""
     is_template: bool = False

@@ -9,11 +9,10 @@ from ...contract.strategies import AUTO, PLAIN_GRID
 from ...errors import CompileError
 from ...hardware.targets import TARGETS, Target
 
-_OPTIONS_WITHOUT_LOOP = {
-    "launch_cooperative_grid": (False, "a persistent kernel's programs do not all run at once"),
-    "clc": (False, "Triton then schedules the kernel itself"),
+_OPTIONS_THAT_FORBID_A_LOOP = {
+    "launch_cooperative_grid": "a persistent kernel's programs do not all run at once",
+    "clc": "Triton then schedules the kernel itself",
 }
-_OLDEST_CHIPS = {"sm": "sm_75", "gf": "gfx900"}
 
 
 class RefusedConfigError(CompileError, PTXASError):
@@ -24,22 +23,23 @@ class RefusedConfigError(CompileError, PTXASError):
 
 def target_of(options: Any) -> Target:
     """An unknown chip only runs a plain grid, so its vendor's oldest chip can stand for it."""
-    return TARGETS.get(_chip(options)) or TARGETS[_OLDEST_CHIPS[options.arch[:2]]]
+    oldest = "gfx900" if options.arch.startswith("gfx") else "sm_75"
+    return TARGETS.get(_chip(options)) or TARGETS[oldest]
 
 
-def reason_for_plain_grid(options: Any, ours: LoopOptions) -> str | None:
-    """Why Triton's `options` allow only a plain grid, if so. Raises if `ours` demand a loop."""
+def reason_for_plain_grid(options: Any, loop: LoopOptions) -> str | None:
+    """Why Triton's `options` allow only a plain grid, if so. Raises if `loop` demands one."""
     reasons = [
         f"{name}={getattr(options, name)}: {cause}"
-        for name, (usual, cause) in _OPTIONS_WITHOUT_LOOP.items()
-        if getattr(options, name, None) not in (None, usual)
+        for name, cause in _OPTIONS_THAT_FORBID_A_LOOP.items()
+        if getattr(options, name, None)
     ]
     if options.num_ctas > 1 and not target_of(options).has_clusters:
         reasons.append(f"num_ctas={options.num_ctas}: the scheduler knows only NVIDIA's clusters")
     if _chip(options) not in TARGETS:
         reasons.append(f"{_chip(options)}: clc-passes does not know this chip")
-    if reasons and (ours.max_workers or ours.strategy not in (AUTO, PLAIN_GRID.name)):
-        asked = "max_workers" if ours.max_workers else f"strategy '{ours.strategy}'"
+    if reasons and (loop.max_workers or loop.strategy not in (AUTO, PLAIN_GRID.name)):
+        asked = "max_workers" if loop.max_workers else f"strategy '{loop.strategy}'"
         raise RefusedConfigError(
             f"cannot use {asked} with {reasons[0]}; leave it out to get a plain grid"
         )

@@ -34,8 +34,8 @@ CompileTemplate: TypeAlias = Callable[[LoopOptions, CostHints, bool], Any]
 _TIED_TO_BLOCK = re.compile(r"^\s*(@\S+ )?(mbarrier|tcgen05|setmaxnreg|cp\.async\.bulk)\.", re.M)
 
 
-class NeedsEarlyWrapError(Exception):
-    """The kernel's PTX cannot be spliced, so it must be compiled again and wrapped early."""
+class CannotSpliceError(Exception):
+    """The kernel's PTX cannot be spliced, so it is compiled again with the loop in its IR."""
 
 
 class Stages:
@@ -152,12 +152,12 @@ class Stages:
         repeats = self._lowered.loop is not None
         has_scratch = metadata["global_scratch_size"] or metadata["profile_scratch_size"]
         if repeats and (has_scratch or _TIED_TO_BLOCK.search(plain)):
-            raise NeedsEarlyWrapError
+            raise CannotSpliceError
         added = len(convention_of(self._template.metadata).parameters)
         try:
             return splice(plain, self._template.kernel.decode(), self._state_offset, added, repeats)
         except SpliceError:
-            raise NeedsEarlyWrapError from None
+            raise CannotSpliceError from None
 
     def cubin(self, ptx: str, metadata: dict[str, Any]) -> bytes:
         # A template never runs. Its PTX is kept as the binary, since some caches keep only that.
@@ -181,7 +181,7 @@ class Stages:
             threads=options.num_warps * options.warp_size,
             loop=ours._replace(dependent_launch=bool(getattr(options, "launch_pdl", False))),
             chooses_at_launch=request.chooses_at_launch,
-            may_wrap_late=request.may_wrap_late and not is_instrumented,
+            may_splice=request.may_splice and not is_instrumented,
             template_costs=CostHints(**costs) if costs else None,
             blocks=options.num_ctas,
             is_candidate=request.is_candidate,

@@ -47,12 +47,12 @@ class TritonFrontend(Frontend):
 
     def __init__(self, warps: int, blocks: int, saves_registers: bool) -> None:
         self._warps, self._blocks, self._saves_registers = warps, blocks, saves_registers
-        self.run_marks: Mapping[str, str] | None = None
+        self.run_attributes: Mapping[str, str] | None = None
 
     def machine(self, kernel: Operation, target: Target) -> TritonMachine:
         self.used_machine = TritonMachine(kernel, target, self._blocks)
-        if self.run_marks is not None:
-            self.used_machine.run_marks = self.run_marks
+        if self.run_attributes is not None:
+            self.used_machine.run_attributes = self.run_attributes
         return self.used_machine
 
     def language(self, builder: Builder) -> Language:

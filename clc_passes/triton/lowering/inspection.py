@@ -37,10 +37,11 @@ class Inspection:
     """Whether the kernel is still right with no loop."""
     is_unedited: bool
     """Whether it needs none of our builtins and no split, so that Triton can compile it as is."""
-    may_order_late: bool
-    may_wrap_late: bool
-    """These two say whether its finished PTX can be spliced into a plan's or a loop's template."""
-    is_exact: bool
+    may_splice_into_plan: bool
+    """Whether its finished PTX can be spliced into a plan's template."""
+    may_splice_into_loop: bool
+    """Whether its finished PTX can be spliced into a loop's template."""
+    has_fixed_rounding: bool
     """Whether its results have the same bits however Triton arranges its code."""
 
 
@@ -70,7 +71,7 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
         )
     may_stay_grid = not (is_written or needs_workers)
     is_unedited = may_stay_grid and not (has_plan_ops or derives)
-    may_splice = may_stay_grid and compile_options.may_wrap_late and compile_options.blocks == 1
+    may_splice = may_stay_grid and compile_options.may_splice and compile_options.blocks == 1
     target = compile_options.target
     return Inspection(
         kernel=kernel,
@@ -80,9 +81,9 @@ def inspect_kernel(module: Operation, compile_options: CompileOptions) -> Inspec
         derives_split=derives,
         may_stay_grid=may_stay_grid,
         is_unedited=is_unedited,
-        may_order_late=may_splice and target.vendor == "nvidia" and not code.called,
-        may_wrap_late=may_splice and is_unedited and _fits_loop_template(code, target),
-        is_exact=has_fixed_rounding(code),
+        may_splice_into_plan=may_splice and target.vendor == "nvidia" and not code.called,
+        may_splice_into_loop=may_splice and is_unedited and _fits_loop_template(code, target),
+        has_fixed_rounding=has_fixed_rounding(code),
     )
 
 

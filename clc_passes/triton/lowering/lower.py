@@ -1,4 +1,8 @@
-"""Decides whether a Triton kernel stays as it is, is spliced into a template, or gets a loop."""
+"""Decides whether a Triton kernel stays as it is, is spliced into a template, or gets a loop.
+
+A template is the loop or the plan, compiled around an empty tile. Splicing the kernel's finished
+PTX into one keeps Triton from hoisting values out of the tile, where they would hold registers.
+"""
 
 import linecache
 from dataclasses import replace
@@ -33,7 +37,7 @@ def lower(text: str, options: CompileOptions) -> Lowered:
             inspection = inspect_kernel(module.operation, options)
             if inspection.plain_reason and inspection.is_unedited:
                 return Lowered(plain_reason=inspection.plain_reason)
-            return _in_best_form(_draft(inspection, frontend, options), inspection, options)
+            return _choose_lowering(_draft(inspection, frontend, options), inspection, options)
     except splitting.StaysWholeError as reason:
         whole = replace(options, loop=options.loop._replace(split=False))
         return replace(lower(text, whole), whole_reason=str(reason))
@@ -49,8 +53,8 @@ def _draft(inspection: Inspection, frontend: TritonFrontend, options: CompileOpt
     # Triton's `launch_pdl` only lets a kernel start early. It adds no wait and no signal.
     loop = inspection.options._replace(dependent_launch=False)
     raise_kernel(kernel, helpers, loop, inspection.set_up)
-    # A cluster has a single index in Triton's grid, so `TritonMachine` handles its blocks.
     early = options.loop.dependent_launch
+    # A cluster has a single index in Triton's grid, so `TritonMachine` handles its blocks.
     form = Form(
         options.target, block=[options.threads], cluster=[1], may_start_early=early, wrap=False
     )
@@ -61,9 +65,9 @@ def _draft(inspection: Inspection, frontend: TritonFrontend, options: CompileOpt
     return draft
 
 
-def _in_best_form(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+def _choose_lowering(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
     if overlap := specializing.plan_overlap(draft, options.blocks):
-        return _overlapped(draft, inspection, options, overlap)
+        return _emit_specialized_loop(draft, inspection, options, overlap)
     loop = inspection.options
     flattens = loop.even_tiles and not ttir.is_gluon(draft.op)
     if flattens and not flattening.is_safe(draft.kernel):
@@ -72,30 +76,34 @@ def _in_best_form(draft: Draft, inspection: Inspection, options: CompileOptions)
     may_choose = inspection.may_stay_grid and not (wants_loop or inspection.plain_reason)
     if may_choose and options.chooses_at_launch:
         draft.choice(PLAIN_GRID.name)  # This raises for options that the chip cannot honour.
-        return _ordered_late(draft, inspection, options) or _as_grid(draft, inspection, options)
+        return _splice_into_plan(draft, inspection, options) or _keep_grid(
+            draft, inspection, options
+        )
     if draft.choice().strategy == PLAIN_GRID:
-        late = _ordered_late(draft, inspection, options)
+        spliced = _splice_into_plan(draft, inspection, options)
     else:
-        late = _wrapped_late(draft, inspection, options)
-    return late or _wrapped_early(draft, inspection, options)
+        spliced = _splice_into_loop(draft, inspection, options)
+    return spliced or _emit_loop(draft, inspection, options)
 
 
-def _overlapped(
+def _emit_specialized_loop(
     draft: Draft, inspection: Inspection, options: CompileOptions, overlap: specializing.Overlap
 ) -> Lowered:
     """Emit a loop that Triton can divide among specialized warps."""
     _check_same_bits(inspection, options)
-    if overlap.run_marks is not None:
+    if overlap.run_attributes is not None:
         return emit(draft, options, AUTO, overlap)
     one_tile = emit(draft, options, PLAIN_GRID.name, overlap)
     return replace(one_tile, strategy="clc", uses_triton_clc=True)
 
 
-def _ordered_late(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered | None:
+def _splice_into_plan(
+    draft: Draft, inspection: Inspection, options: CompileOptions
+) -> Lowered | None:
     """Splice the finished PTX into a plan's template. None unless the plan only reorders tiles."""
     kernel = draft.kernel
     only_reorders = kernel.wants_plan and not any(it.split for it in kernel.pieces)
-    if not (inspection.may_order_late and only_reorders):
+    if not (inspection.may_splice_into_plan and only_reorders):
         return None
     if options.is_template:
         return emit(draft, options, PLAIN_GRID.name)
@@ -105,7 +113,7 @@ def _ordered_late(draft: Draft, inspection: Inspection, options: CompileOptions)
     return replace(tile, is_spliced=True)
 
 
-def _as_grid(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+def _keep_grid(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
     """Keep a plain grid, with the traits that its launches need to choose another form."""
     traits = traits_of(draft)
     moves_tiles = draft.kernel.wants_plan or inspection.options.swizzle
@@ -116,22 +124,24 @@ def _as_grid(draft: Draft, inspection: Inspection, options: CompileOptions) -> L
     return grid if grid.plan or options.is_instrumented else replace(grid, traits=traits)
 
 
-def _wrapped_late(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered | None:
+def _splice_into_loop(
+    draft: Draft, inspection: Inspection, options: CompileOptions
+) -> Lowered | None:
     """Splice the finished PTX into a loop's template. None if Triton should see the loop."""
     strategy, loop, _ = draft.choice()
-    if not inspection.may_wrap_late or loop.even_tiles or draft.kernel.wants_plan:
+    if not inspection.may_splice_into_loop or loop.even_tiles or draft.kernel.wants_plan:
         return None
     traits = traits_of(draft)
     # A tiny tile of one warp has registers to spare, and gains from Triton's hoisting.
     is_one_warp = options.threads == options.target.warp_size
-    if traits.is_launch_bound and is_one_warp and inspection.is_exact:
+    if traits.is_launch_bound and is_one_warp and inspection.has_fixed_rounding:
         return None
     costs = CostHints(traits.are_uneven, are_tiny=False, crowd_registers=True)
     loop = loop._replace(strategy=strategy.name, order=AUTO, split=None)
     return Lowered(strategy=strategy.name, is_spliced=True, loop=(loop, costs))
 
 
-def _wrapped_early(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
+def _emit_loop(draft: Draft, inspection: Inspection, options: CompileOptions) -> Lowered:
     """Emit the loop in Triton's IR, so that all of Triton's passes see it."""
     _check_same_bits(inspection, options)
     lowered = emit(draft, options, AUTO)
@@ -139,7 +149,7 @@ def _wrapped_early(draft: Draft, inspection: Inspection, options: CompileOptions
 
 
 def _check_same_bits(inspection: Inspection, options: CompileOptions) -> None:
-    if options.is_candidate and not inspection.is_exact:
+    if options.is_candidate and not inspection.has_fixed_rounding:
         raise CompileError(
             "Triton would have to compile the kernel anew, which could change the bits"
         )

@@ -23,7 +23,7 @@ _VALUES_PER_CALL = 2
 class TritonMachine(Machine):
     """Triton's IR accepts arith and scf ops. A step with any others becomes a `Library` call."""
 
-    run_marks: Mapping[str, str] = MappingProxyType({ttir.FLATTEN: "unit"})
+    run_attributes: Mapping[str, str] = MappingProxyType({ttir.FLATTEN: "unit"})
     can_recompute: ClassVar[bool] = False
 
     def __init__(self, kernel: Operation, target: Target, blocks: int = 1) -> None:

@@ -42,7 +42,7 @@ class CompileOptions:
     threads: int
     loop: LoopOptions
     chooses_at_launch: bool
-    may_wrap_late: bool
+    may_splice: bool
     template_costs: CostHints | None
     blocks: int = 1
     """The blocks of one program, which Triton calls `num_ctas`."""

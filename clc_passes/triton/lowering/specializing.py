@@ -30,7 +30,7 @@ class Overlap(NamedTuple):
 
     options: Mapping[str, object]
     """The loop's options that must change."""
-    run_marks: Mapping[str, str] | None
+    run_attributes: Mapping[str, str] | None
     """The attributes for the loop over a run of tiles. None if Triton's `clc=True` makes it."""
     finish: Callable[[], None]
     """Call it once the loop is lowered. Its changes would mislead the analyses before that."""

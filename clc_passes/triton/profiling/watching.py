@@ -31,27 +31,27 @@ def watching(session: ProfileSession) -> Iterator[None]:
         undo.callback(ended.set)
 
         def patch(owner: Any, name: str, wrap: Callable[[ProfileSession, Any], Any]) -> None:
-            undo.callback(setattr, owner, name, theirs := getattr(owner, name))
-            setattr(owner, name, wrap(session, theirs))
+            undo.callback(setattr, owner, name, original := getattr(owner, name))
+            setattr(owner, name, wrap(session, original))
 
         def patch_inductor(module: Any) -> None:
-            if not ended.is_set():
-                patch(module.CachingAutotuner, "bench", _uncounted)
+            if not ended.is_set():  # The program may import Inductor after the session.
+                patch(module.CachingAutotuner, "bench", _leave_uncounted)
 
-        patch(CompiledKernel, "run", _launches)
-        patch(Autotuner, "_bench", _uncounted)
-        patch(torch.cuda.CUDAGraph, "capture_begin", _capture_begins)
-        patch(torch.cuda.CUDAGraph, "capture_end", _capture_ends)
-        patch(torch.cuda.CUDAGraph, "replay", _replays)
-        patch(torch.autograd.profiler.profile, "_prepare_trace", _stops_our_profile)
+        patch(CompiledKernel, "run", _watch_launches)
+        patch(Autotuner, "_bench", _leave_uncounted)
+        patch(torch.cuda.CUDAGraph, "capture_begin", _watch_capture_begin)
+        patch(torch.cuda.CUDAGraph, "capture_end", _watch_capture_end)
+        patch(torch.cuda.CUDAGraph, "replay", _watch_replays)
+        patch(torch.autograd.profiler.profile, "_prepare_trace", _stop_our_profile_first)
         after_import({inductor.MODULE: patch_inductor})
-        inductor.switch(wrapper := functools.partial(_inductors_launches, session), True)
+        inductor.switch(wrapper := functools.partial(_watch_inductor_launches, session), True)
         undo.callback(inductor.switch, wrapper, False)
         undo.callback(session.gpu_time.stop)
         yield
 
 
-def _launches(session: ProfileSession, theirs: property) -> property:
+def _watch_launches(session: ProfileSession, original: property) -> property:
     known: weakref.WeakKeyDictionary[Any, WatchedKernel] = weakref.WeakKeyDictionary()
 
     def run(kernel: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
@@ -64,10 +64,10 @@ def _launches(session: ProfileSession, theirs: property) -> property:
                 )
             grid = index(x), index(y), index(z)
             session.before_launch(known[kernel], grid, stream, lambda: rest[_LEADING_ARGUMENTS:])
-        theirs.__get__(kernel)(x, y, z, stream, *rest)
+        original.__get__(kernel)(x, y, z, stream, *rest)
 
     def get(kernel: Any) -> Callable[..., None]:
-        theirs.__get__(kernel)  # This loads the binary, whose handle the caller reads next.
+        original.__get__(kernel)  # This loads the binary, whose handle the caller reads next.
         return functools.partial(run, kernel)
 
     return property(get)
@@ -89,11 +89,12 @@ def _compile_inputs(kernel: Any) -> tuple[Any, Any, dict[str, Any]]:
 
 
 def _hashable(value: Any) -> Any:
+    """The metadata is stored as JSON, which turns the options' tuples into lists."""
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
-def _inductors_launches(
-    session: ProfileSession, kernel: inductor.InductorKernel, theirs: inductor.Runner
+def _watch_inductor_launches(
+    session: ProfileSession, kernel: inductor.InductorKernel, original: inductor.Runner
 ) -> inductor.Runner:
     findings = session.findings_of(kernel.name, kernel.name)
     findings.is_enabled |= rules.matching(kernel.name) is not None
@@ -108,25 +109,27 @@ def _inductors_launches(
 
         if not session.is_busy:
             session.before_launch(watched, (x, y, z), stream, arguments)
-        with session.busy():
-            theirs(x, y, z, stream, *rest)
+        with session.busy():  # Otherwise `_watch_launches` might count this launch again.
+            original(x, y, z, stream, *rest)
 
     return run
 
 
-def _uncounted(session: ProfileSession, theirs: Callable[..., Any]) -> Callable[..., Any]:
+def _leave_uncounted(session: ProfileSession, original: Callable[..., Any]) -> Callable[..., Any]:
     def bench(*arguments: Any, **keywords: Any) -> Any:
         with session.uncounted():
-            return theirs(*arguments, **keywords)
+            return original(*arguments, **keywords)
 
     return bench
 
 
-def _capture_begins(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
+def _watch_capture_begin(
+    session: ProfileSession, original: Callable[..., None]
+) -> Callable[..., None]:
     def capture_begin(graph: Any, *arguments: Any, **keywords: Any) -> None:
         session.before_capture(graph)
         try:
-            theirs(graph, *arguments, **keywords)
+            original(graph, *arguments, **keywords)
         except BaseException:
             session.after_capture()
             raise
@@ -134,29 +137,33 @@ def _capture_begins(session: ProfileSession, theirs: Callable[..., None]) -> Cal
     return capture_begin
 
 
-def _capture_ends(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
+def _watch_capture_end(
+    session: ProfileSession, original: Callable[..., None]
+) -> Callable[..., None]:
     def capture_end(graph: Any) -> None:
         try:
-            theirs(graph)
+            original(graph)
         finally:
             session.after_capture()
 
     return capture_end
 
 
-def _replays(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
+def _watch_replays(session: ProfileSession, original: Callable[..., None]) -> Callable[..., None]:
     def replay(graph: Any) -> None:
-        theirs(graph)
+        original(graph)
         session.after_replay(graph)
 
     return replay
 
 
-def _stops_our_profile(session: ProfileSession, theirs: Callable[..., None]) -> Callable[..., None]:
+def _stop_our_profile_first(
+    session: ProfileSession, original: Callable[..., None]
+) -> Callable[..., None]:
     """Torch runs one profile at a time, so ours ends where the program starts its own."""
 
     def prepare_trace(profile: Any) -> None:
         session.gpu_time.stop()
-        theirs(profile)
+        original(profile)
 
     return prepare_trace

@@ -72,12 +72,12 @@ def doubles_after_assembly(x, count, TEXT: tl.constexpr):
 
 
 @pytest.mark.parametrize(
-    ("text", "is_early"), [("mov.u32 $0, 0;", False), ("cp.async.bulk.commit_group;", True)]
+    ("text", "has_ir_loop"), [("mov.u32 $0, 0;", False), ("cp.async.bulk.commit_group;", True)]
 )
-def test_ptx_that_cannot_be_repeated_is_wrapped_early(text, is_early):
+def test_ptx_that_cannot_be_repeated_is_not_spliced(text, has_ir_loop):
     kernel = compile(doubles_after_assembly, SIGNATURE, {"TEXT": text}, "sm_90", strategy="atomic")
-    assert ("scf.while" in kernel.asm["ttir"]) == is_early
-    assert ("$L__clc_tile_end" in kernel.asm["ptx"]) != is_early
+    assert ("scf.while" in kernel.asm["ttir"]) == has_ir_loop
+    assert ("$L__clc_tile_end" in kernel.asm["ptx"]) != has_ir_loop
     x = np.ones(5 * 1024, np.float32)
     clc.check(kernel, x, 0, grid=5, schedules=1)
     assert (x == 2).all()

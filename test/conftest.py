@@ -17,7 +17,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--seconds",
         type=float,
-        help="take tests from every file in turn, and skip those that have not started by then",
+        help="take tests from every file in turn, and start none after that time",
     )
     parser.addoption(
         "--list-skipped",
@@ -25,10 +25,6 @@ def pytest_addoption(parser):
         metavar="FILE",
         help="write each skipped test or file there, with a tab and the reason",
     )
-
-
-def pytest_configure(config):
-    config.stash[_START] = time.monotonic()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,7 +44,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     seconds = item.config.getoption("seconds")
-    if seconds is not None and time.monotonic() - item.config.stash[_START] > seconds:
+    # The clock starts at the first test, since collecting can take all the time in a fresh clone.
+    now = time.monotonic()
+    if seconds is not None and now - item.config.stash.setdefault(_START, now) > seconds:
         pytest.skip("the quick run's time was up")
 
 

@@ -102,7 +102,7 @@ class Dependence:
         is_opaque = op.name != (name := own_name(op))
         if not is_id and (self.code.effects[op] or "alloc" in name or "call" in name):
             return value
-        if is_opaque and not OP_TABLE.has(op, Trait.PLAIN):
+        if is_opaque and not OP_TABLE.has(op, Trait.STATELESS):
             return value
         names = PROPERTIES if is_opaque else attribute_names(op)
         stated = tuple((it, str(attribute(op, it))) for it in names)

@@ -20,7 +20,7 @@ class Trait(enum.Flag):
     """It calls a function."""
     PURE = enum.auto()
     """Its results depend on its operands and the launch alone."""
-    PLAIN = enum.auto()
+    STATELESS = enum.auto()
     """It has no hidden state: equal operands and `PROPERTIES` give equal results."""
     ELEMENTWISE = enum.auto()
     """It calls a function for each element."""

@@ -126,7 +126,7 @@ ROWS = Rows(
     traits={
         Trait.CALLS: "func.call func.call_indirect llvm.call",
         Trait.PURE: _PURE,
-        Trait.PLAIN: "arith.",
+        Trait.STATELESS: "arith.",
         Trait.SAME_BITS: "arith.bitcast llvm.bitcast",
         Trait.OWN_SLOT: "llvm.alloca memref.alloc memref.alloca",
         Trait.WARP_WIDE: "gpu.subgroup_id gpu.subgroup_broadcast",

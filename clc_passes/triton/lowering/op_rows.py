@@ -53,7 +53,7 @@ TRITON_ROWS = Rows(
     effects=_TRITON,
     traits={
         Trait.CALLS: "tt.call tt.extern_elementwise",
-        Trait.PLAIN: "tt.addptr tt.get_num_programs tt.get_program_id tt.splat",
+        Trait.STATELESS: "tt.addptr tt.get_num_programs tt.get_program_id tt.splat",
         Trait.ELEMENTWISE: "tt.extern_elementwise",
         Trait.SAME_BITS: "tt.bitcast",
         Trait.NAMES_TILE: "tt.get_program_id",
@@ -89,7 +89,7 @@ TRITON_ROWS = Rows(
 
 GLUON_ROWS = Rows(
     effects=_GLUON,
-    traits={Trait.PLAIN: "ttg.memdesc_index", Trait.OF_PROGRAM: "ttg. ttng."},
+    traits={Trait.STATELESS: "ttg.memdesc_index", Trait.OF_PROGRAM: "ttg. ttng."},
     operators={
         "broadcast": "ttg.convert_layout",
         "accumulate": "ttng.warp_group_dot",

@@ -94,6 +94,9 @@ def check(
     )
 
 
+_CHECK_KEYWORDS = inspect.getfullargspec(inspect.unwrap(check)).kwonlyargs
+
+
 def _launches(
     kernel: Any, arguments: Sequence[Any], grid: Any, workers: int, options: dict[str, Any]
 ) -> list[LaunchCheck]:
@@ -127,7 +130,7 @@ def _launches(
     if is_function:
         target = nvidia_target(others.pop("target")) if "target" in others else current_target()
         keywords = others.pop(_KEYWORDS, {}) | others
-        ours = [*inspect.getfullargspec(inspect.unwrap(check)).kwonlyargs, *known, "target"]
+        ours = [*_CHECK_KEYWORDS, *known, "target"]
         caught = triton_functions.caught_launch(kernel, arguments, keywords, grid, target, ours)
         return [triton_launches.launch_from_triton(*caught, workers, memory)]
     if not is_ptx:

@@ -19,10 +19,8 @@ def emit(
     frontend, module = draft.frontend, draft.op.parent
     assert isinstance(frontend, TritonFrontend)
     if overlap:
-        draft, frontend.run_attributes = (
-            draft.with_options(**overlap.options),
-            overlap.run_attributes,
-        )
+        draft = draft.with_options(**overlap.options)
+        frontend.run_attributes = overlap.run_attributes
     inner_loops = [op for op in descendants(draft.kernel.issuer.loop) if op.name == ttir.FOR]
     watched = _watched_pairs(draft) if draft.kernel.wants_plan else ()
     is_plan_template = compile_options.is_template and compile_options.template_costs is None

@@ -76,9 +76,8 @@ def _choose_lowering(draft: Draft, inspection: Inspection, options: CompileOptio
     may_choose = inspection.may_stay_grid and not (wants_loop or inspection.plain_reason)
     if may_choose and options.chooses_at_launch:
         draft.choice(PLAIN_GRID.name)  # This raises for options that the chip cannot honour.
-        return _splice_into_plan(draft, inspection, options) or _keep_grid(
-            draft, inspection, options
-        )
+        spliced = _splice_into_plan(draft, inspection, options)
+        return spliced or _keep_grid(draft, inspection, options)
     if draft.choice().strategy == PLAIN_GRID:
         spliced = _splice_into_plan(draft, inspection, options)
     else:

@@ -66,6 +66,28 @@ def keep_occupancy(
     return wrapped, unlimited < most
 
 
+def if_it_fits(
+    changed: str,
+    ptx: str,
+    plain: Callable[[], bytes],
+    assemble: Callable[[str], bytes],
+    target: Target,
+    warps: int,
+    shared_bytes: int,
+) -> str:
+    """Return `changed` at the occupancy of `ptx` or the plain kernel, or `ptx` if that spills."""
+
+    def blocks(cubin: bytes) -> int:
+        return blocks_per_sm(target, warps, shared_bytes, usage_of(cubin).registers)
+
+    own, before = blocks(assemble(changed)), blocks(assemble(ptx))
+    if own < before and own < (wanted := min(before, blocks(plain()))):
+        changed = limit_registers(changed, register_limit(target, warps, wanted))
+    usage = usage_of(assemble(changed))
+    spilled = usage.stack_bytes - usage_of(assemble(ptx)).stack_bytes
+    return changed if is_small_spill(spilled, usage.registers) else ptx
+
+
 def needs_smaller_join(metadata: Any) -> bool:
     if not getattr(metadata, "clc_lacks_registers", False) or not metadata.clc_plan:
         return False

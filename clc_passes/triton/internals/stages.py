@@ -24,6 +24,7 @@ from ..lowering.recording import with_recording
 from . import registers
 from .fused_products import rounds_alike
 from .ir_text import inlined_text, parse
+from .load_fences import with_load_fences
 from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
 from .splice import SpliceError, splice
@@ -123,16 +124,11 @@ class Stages:
     def ptx(self, module: str, metadata: dict[str, Any]) -> str:
         ptx, lowered = self._theirs["ptx"](module, metadata), self._lowered
         assemble = functools.partial(self.cubin, metadata=metadata)
+        launch = target_of(self._options), metadata["num_warps"], metadata["shared"]
 
         def with_occupancy_of(plain: Callable[[], bytes], wrapped: str) -> str:
             limited, metadata["clc_lacks_registers"] = registers.keep_occupancy(
-                wrapped,
-                plain,
-                assemble,
-                target_of(self._options),
-                metadata["num_warps"],
-                metadata["shared"],
-                has_split=not lowered.is_spliced,
+                wrapped, plain, assemble, *launch, has_split=not lowered.is_spliced
             )
             return limited
 
@@ -143,9 +139,10 @@ class Stages:
             return spliced
         # Triton sets the register limits of a kernel with partitions itself.
         if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
-            return with_occupancy_of(
-                lambda: self._recompile(split=False, order=GRID_ORDER).kernel, ptx
-            )
+            whole = functools.cache(lambda: self._recompile(split=False, order=GRID_ORDER).kernel)
+            ptx = with_occupancy_of(whole, ptx)
+            if (fenced := with_load_fences(ptx)) != ptx:
+                return registers.if_it_fits(fenced, ptx, whole, assemble, *launch)
         return ptx
 
     def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:

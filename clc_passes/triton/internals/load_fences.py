@@ -1,0 +1,30 @@
+"""Keeps the loads of a loop's iteration together, so that they wait for memory only once.
+
+ptxas may move each load down to its use, to save registers. Whether it does depends on the rest of
+the kernel, so a split could otherwise halve the speed of a loop that it has not changed.
+"""
+
+import re
+
+_LEAST_LOADS = 8
+"""ptxas unrolls a loop with fewer, and a fence would keep its iterations apart."""
+_FENCE = "\tpmevent 0;\n"
+"""This only signals a profiler, but ptxas moves no instruction across it."""
+_BLOCK_START = re.compile(r"(?m)^(?=\$L__BB|// %bb)")
+_IN_LOOP = re.compile(r"(?:.*\n\s*(?=//))?.*\bLoop\b")
+"""LLVM's comment on a basic block's label says so."""
+_WAIT = re.compile(r"\b(bar\.sync|barrier\.sync|shfl)\b")
+_LOAD = re.compile(r"\bld\.global.*\n\s*// end inline asm\n")
+
+
+def with_load_fences(ptx: str) -> str:
+    """Put a fence after each long run of Triton's loads in a loop."""
+    return "".join(
+        "".join(map(_fenced, _WAIT.split(block))) if _IN_LOOP.match(block) else block
+        for block in _BLOCK_START.split(ptx)
+    )
+
+
+def _fenced(code: str) -> str:
+    ends = [it.end() for it in _LOAD.finditer(code)]
+    return code[: ends[-1]] + _FENCE + code[ends[-1] :] if len(ends) >= _LEAST_LOADS else code

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 
 from ..hardware.limits import Dim3
@@ -45,6 +45,7 @@ class LaunchConvention:
     splits: bool = False
     slot_bytes: int = 0
     batch_invariant: bool = False
+    bytes_in_flight: int = 0
 
     @classmethod
     def of(
@@ -54,7 +55,7 @@ class LaunchConvention:
 
     @cached_property
     def plan(self) -> Plan | None:
-        plan = Plan(self.sorts, self.splits, self.slot_bytes, self.batch_invariant)
+        plan = Plan(**{it.name: getattr(self, it.name) for it in fields(Plan)})
         return plan if self.sorts or self.splits else None
 
     @cached_property
@@ -82,17 +83,23 @@ class LaunchConvention:
         resident_workers: Size,
         force_cuts: Size = 0,
         plans: bool = True,
+        sm_count: int | None = None,
     ) -> LaunchSteps:
         """How to launch a logical grid on a device that holds `resident_workers` at once.
 
         `force_cuts` is 0 or 1. Without `plans`, the tiles run whole and in the grid's order.
+        With `sm_count`, tiles are cut into no more pieces than the GPU can use.
         """
         workers = minimum(resident_workers, min(self.max_workers or MAX_WORKERS, MAX_WORKERS))
         values: dict[AddedParameter, Size] = {}
         buffers = []
         if self.plan:
+            blocks = math.prod(cluster)
+            useful = self.plan.useful_workers(
+                block_count(grid) // blocks, workers, sm_count if blocks == 1 else None
+            )
             # `force_cuts` may be an IR value, so arithmetic selects between the two numbers.
-            shares = (workers - workers * force_cuts + force_cuts * FORCING_SHARES) * int(plans)
+            shares = (useful - useful * force_cuts + force_cuts * FORCING_SHARES) * int(plans)
             sizes = self.plan.sizes(grid, cluster, shares, force_cuts)
             values |= zip((*TILES, SHARES), (*grid, sizes.shares), strict=True)
             if self.sorts or self.slot_bytes:

@@ -27,8 +27,12 @@ FULL_ENOUGH_EIGHTHS = 7
 """If all tiles cost the same, a last wave that is more than this many eighths full is not cut."""
 SHARES_PER_EARLY_UNIT = 8
 """In a plan that only reorders, one worker in this many starts on a long tile."""
+_SATURATING_BYTES = 36864
+"""An SM needs about this many bytes in flight to get its share of the memory's bandwidth."""
 
 MAX_EXTRA_BLOCKS = MAX_SHARING_BLOCKS
+MAX_SORTED_EXTRA_UNITS = 1024
+"""Each extra unit of a plan that sorts must look for work, which an even launch waits for."""
 MAX_PIECE_BLOCKS = 2 * MAX_EXTRA_BLOCKS
 """The most blocks that run pieces of cut tiles in one launch."""
 SLOTS_PER_FOLDED_SLOT = 4
@@ -42,13 +46,14 @@ MAX_CHUNKS = 1024
 COUNT_BYTES = 2
 MAX_SORTED_TILES = MAX_CHUNKS * 2**15
 """With more, a chunk's count would not fit in `COUNT_BYTES`."""
-HISTOGRAM_BYTES = 16 + 2 * 4 * COST_CLASSES
+CACHE_LINE_BYTES = 128
+HISTOGRAM_BYTES = 4 * CACHE_LINE_BYTES
 """The size of the counters for counting the long tiles. The joins' counters follow, a byte each."""
 TICKETS_OFFSET = 12
 """The offset, among those counters, of the one that spreads blocks over the SMs."""
 COUNTERS_BYTES = HISTOGRAM_BYTES + MAX_EXTRA_BLOCKS + 16
 SEATS = 8
-SEAT_LINE_BYTES = 128
+SEAT_LINE_BYTES = CACHE_LINE_BYTES
 """Executables of one graph may overlap, so each takes a *seat*: its own set of counters. A captured
 launch has `SEATS` of them, after one cache line that says who owns each."""
 
@@ -72,6 +77,32 @@ class Plan:
     slot_bytes: int = 0
     """The size of one piece's partial results, or 0 if there is no join."""
     batch_invariant: bool = False
+    bytes_in_flight: int = 0
+    """About how much a tile that may be cut loads at once, or 0 if that is not known."""
+
+    def saturating_blocks(self, sm_count: Size) -> Size:
+        """The number of blocks that saturates the memory's bandwidth."""
+        eighths = math.ceil(8 * _SATURATING_BYTES / max(self.bytes_in_flight, 1))
+        return sm_count * min(max(eighths, 8), MAX_SHARING_BLOCKS) // 8
+
+    def useful_workers(self, tiles: Size, workers: Size, sm_count: int | None) -> Size:
+        """How many of the `workers` to plan for, or 0 if no plan would pay.
+
+        Where tiles are all alike, the host knows which pieces are worth having. A launch of only
+        those blocks is spread evenly over the SMs, and is done sooner.
+        """
+        if self.sorts:
+            return workers
+        enough = workers
+        if sm_count:  # A second block on an SM hides the first one's barriers.
+            enough = min(workers, max(self.saturating_blocks(sm_count), 2 * sm_count))
+        tiles = maximum(tiles, 1)
+        pieces = minimum(workers // tiles, maximum((enough + tiles // 2) // tiles, 2))
+        in_one_wave = only_if(pieces > 1, pieces * tiles) + only_if(pieces <= 1, workers)
+        has_short_tail = (enough >= workers) | (tiles % maximum(workers, 1) * 2 <= enough)
+        return only_if(tiles * 8 <= enough * FULL_ENOUGH_EIGHTHS, in_one_wave) + only_if(
+            (tiles > workers) & has_short_tail, workers
+        )
 
     def sizes(
         self, grid: Sequence[Size], cluster: Dim3, workers: Size, force_cuts: Size = 0
@@ -106,7 +137,7 @@ class Plan:
             return shares * force_cuts + needed - needed * force_cuts
         if not self.splits:
             return (shares + (SHARES_PER_EARLY_UNIT - 1)) // SHARES_PER_EARLY_UNIT
-        return shares
+        return minimum(shares, MAX_SORTED_EXTRA_UNITS)
 
     def _slots(self, pieces: Size) -> Size:
         if self.batch_invariant:

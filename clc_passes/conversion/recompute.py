@@ -38,7 +38,7 @@ def keep_in_tile(loop: Operation, kernel: Operation) -> None:
         if value in copies:
             return copies[value]
         if value in parameters and str(value.type) in _WORDS:
-            # # The zero is shifted to the top bit, so that the value's alignment stays known.
+            # The zero is shifted to the top bit, so that the value's alignment stays known.
             copies[value] = _tied(Expr(builder, value), zero << _TOP_BIT)
         elif op is not None and op.name.startswith(THREAD_IDS):
             copy = builder.copy(op, [])

@@ -27,6 +27,7 @@ _PLAN_ENTRIES = {
     "sorts": unit_attribute(""),
     "splits": unit_attribute(""),
     "slot_bytes": i32_attribute(1, 2**31 - 1, ""),
+    "bytes_in_flight": i32_attribute(1, 2**31 - 1, ""),
 }
 
 _KNOWN_SIZES = ("known_block_size", "known_cluster_size", "known_grid_size")

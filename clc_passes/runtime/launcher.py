@@ -128,7 +128,9 @@ class Launcher:
     def _steps(self, setup: _Setup, grid: Any) -> LaunchSteps:
         signature = self._signature
         logical = signature.check_grid(grid)
-        steps = signature.convention.steps(logical, signature.cluster, setup.workers)
+        steps = signature.convention.steps(
+            logical, signature.cluster, setup.workers, sm_count=setup.device.multiprocessors
+        )
         _remember(setup.steps, _cache_key_like(grid, logical), steps)
         return steps
 

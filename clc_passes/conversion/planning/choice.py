@@ -59,12 +59,15 @@ def choose_plan(
     is_invariant = kernel.options.batch_invariant and bool(splits)
     if is_invariant and not slot_bytes and any(map(_accumulates, kernel.tile)):
         splits = []  # The order in which pieces add to memory would change the bits.
-    sorts = costs.follow_tile or kernel.tile_count is not None or is_invariant
+    # The blocks of a cluster might not agree on whether their tile is skipped.
+    is_padded = bool(splits) and machine.cluster_blocks == 1 and costs.have_one_range
+    sorts = (costs.follow_tile and not is_padded) or kernel.tile_count is not None or is_invariant
     if not (sorts or splits):
         return None
     step = costs.step(threads_of(kernel.roles[0], machine))
     timing = TimeModel(step, slot_bytes // machine.cluster_blocks, is_invariant)
-    return ChosenPlan(Plan(sorts, bool(splits), slot_bytes, is_invariant), costs, timing)
+    plan = Plan(sorts, bool(splits), slot_bytes, is_invariant, step.bytes_in_flight * bool(splits))
+    return ChosenPlan(plan, costs, timing)
 
 
 def _accumulates(op: Operation) -> bool:

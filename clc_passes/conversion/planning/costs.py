@@ -17,7 +17,15 @@ from ...dialect.plan_ops import SPLIT_RANGE, TILE_COST
 from ...errors import OpError
 from ...ir.bindings import Block, Operation, Value, unwrapped
 from ...ir.builder import Expr, Exprs
-from ...ir.traversal import ancestors, defining_op, descendants, makers_first, ops_of, own_name
+from ...ir.traversal import (
+    ancestors,
+    constant,
+    defining_op,
+    descendants,
+    makers_first,
+    ops_of,
+    own_name,
+)
 from .cuts import Step
 from .language import Language
 
@@ -25,6 +33,11 @@ _LARGEST_COST = 2**28
 _DEEPEST_BRANCHING = 8
 _USUAL_STEP_BYTES = 32768
 """This is assumed for a loop whose loads have no results to measure, such as bulk copies."""
+_DIVISIONS = tuple(
+    f"{dialect}{it}"
+    for dialect in ("arith.", "arith.ceil", "arith.floor", "llvm.s", "llvm.u", "index.")
+    for it in ("div", "rem")
+)
 _REDUCTIONS = ("tt.reduce", "gpu.all_reduce", "gpu.subgroup_reduce")
 
 
@@ -107,17 +120,36 @@ class CostModel:
     @functools.cached_property
     def axes(self) -> set[int]:
         """The axes of the grid along which the cost may differ."""
-        reads = filter(None, map(grid_id, self._sources.ops))
+        return self._axes_of(self._sources)
+
+    def _axes_of(self, sources: Walk) -> set[int]:
+        reads = filter(None, map(grid_id, sources.ops))
         return {it.axis for it in reads if it.names_tile} | {
             axis
             for role in self.kernel.roles
             for axis, index in enumerate(unwrapped(role.loop.regions[0].blocks[0].arguments)[:3])
-            if index in self._sources.values
+            if index in sources.values
         }
 
     @property
     def follow_tile(self) -> bool:
         return bool(self.axes)
+
+    @functools.cached_property
+    def have_one_range(self) -> bool:
+        """Whether the tiles differ only in whether they reach the split, as in a padded grid.
+
+        The range is then computed outside its guards, so that must not be able to fault.
+        """
+        if [it.name for it in self.counted] != [SPLIT_RANGE.name]:
+            return False
+        bounds = self.kernel.dependence.trace(Walk(), _bounds(self.counted[0]))
+        loads = self.kernel.code.having(Effect.READS, list(bounds.ops))
+        may_fault = loads or any(map(_may_divide_by_zero, bounds.ops))
+        is_straight = all(
+            defining_op(it) in bounds.ops or it in self.arguments for it in bounds.values
+        )
+        return is_straight and not (may_fault or self._axes_of(bounds))
 
     @property
     def loads(self) -> list[Operation]:
@@ -147,6 +179,15 @@ def _bounds(op: Operation) -> list[Value]:
     return unwrapped(op.operands)[:3]
 
 
+def _may_divide_by_zero(op: Operation) -> bool:
+    if not own_name(op).startswith(_DIVISIONS):
+        return False
+    divisor = unwrapped(op.operands)[1]
+    if (maker := defining_op(divisor)) is not None and own_name(maker) == "arith.maxui":
+        return not any(map(constant, unwrapped(maker.operands)))
+    return not constant(divisor)
+
+
 class Evaluation:
     """Emits slices for one tile, at the builder's place."""
 
@@ -158,6 +199,10 @@ class Evaluation:
     def cost(self) -> Expr:
         """The tile's cost, as an i32. A tile that returns before its first loop costs 0."""
         return self._of_block(self._costs.loop.regions[0].blocks[0], ()).to("i32")
+
+    def range_steps(self) -> Expr:
+        """The steps of the split range as an i32, whether or not the tile reaches it."""
+        return self._of_op(self._costs.counted[0]).to("i32")
 
     def value(self, wanted: Value) -> Expr:
         for value in makers_first(wanted, lambda it: it in self._values):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ...contract.plan import CHUNKS_PER_PIECE, MAX_PIECE_BLOCKS
 from ...ir.builder import Expr, Exprs
 from . import cuts
+from .choice import ChosenPlan
 from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
 from .lanes import Lanes
 from .memory import Shares
@@ -16,8 +17,7 @@ _SHARES_PER_SORTED_TILE = 16
 _WAVES_WITH_A_TAIL = 3
 _SHORTEST_TAIL = 12
 """An estimated last wave counts only if it is more than one in this many of a full wave."""
-_FEWER_PIECES = 0.89
-_TRIES_IN_ONE_WAVE = 4
+_FEWER_PIECES = 0.92
 _SORTED_WORK = 2
 """Enough tiles are sorted to give each worker this many times the longest tile's work."""
 
@@ -41,18 +41,14 @@ class Cuts(NamedTuple):
 
 class CutPolicy:
     def __init__(
-        self,
-        lanes: Lanes,
-        timing: cuts.TimeModel,
-        shares: Shares,
-        sm_count: Expr | None,
-        splits: bool,
+        self, lanes: Lanes, chosen: ChosenPlan, shares: Shares, sm_count: Expr | None
     ) -> None:
-        self._lanes, self._timing, self._builder = lanes, timing, shares.count.builder
-        self._workers, self._is_forced, self._splits = shares.count, shares.are_cuts_forced, splits
+        self._lanes, self._timing, self._builder = lanes, chosen.timing, shares.count.builder
+        self._workers, self._is_forced = shares.count, shares.are_cuts_forced
+        self._splits = chosen.plan.splits
         self._saturating = self._sm_count = self._workers
         if sm_count is not None:
-            self._saturating = self._workers.min(timing.saturating_blocks(sm_count))
+            self._saturating = self._workers.min(chosen.plan.saturating_blocks(sm_count))
             self._sm_count = sm_count
 
     def threshold(self, sample: Expr, weight: Expr, tiles: Expr) -> Expr:
@@ -122,8 +118,7 @@ class CutPolicy:
         is_long = (longest > share + share // 8) & (lasting < self._saturating)
 
         def cut_long() -> Cuts:
-            room = self._workers - self._workers.min(working + others.tiles)
-            return none._replace(each=self._pieces(cost, tiles, most, share, room, extra_units))
+            return none._replace(each=self._pieces(cost, tiles, most, share, extra_units))
 
         def cut_tail() -> Cuts:
             return self._tail(cost, working, others, longest, lanes.max(most).max(2), extra_units)
@@ -131,28 +126,24 @@ class CutPolicy:
         is_long &= self._is_forced.eq(0)
         return Cuts(*self._builder.either(is_long, cut_long, cut_tail, ["i32"] * len(none)))
 
-    def _pieces(
-        self, cost: Expr, tiles: Expr, most: Expr, share: Expr, room: Expr, extra_units: Expr
-    ) -> Expr:
+    def _pieces(self, cost: Expr, tiles: Expr, most: Expr, share: Expr, extra_units: Expr) -> Expr:
         """Choose the number of pieces for each lane's tiles.
 
-        A piece takes about a worker's share of the work if all pieces can then start at once.
-        Otherwise it takes half a share, so that small pieces even out the end.
+        A piece takes about a worker's share of the work. It takes more if the units that are over
+        half as long could not all start at once, since two of those in a row would end late.
         """
-        builder, per_share = self._builder, reciprocal(share)
-        halves = times(per_share, 2)
+        lanes, tiles = self._lanes, tiles.min(MAX_PIECE_BLOCKS)
 
         def attempt(values: Exprs) -> tuple[Expr, Exprs]:
-            density, tries, _ = values
+            density, _ = values
             pieces = rounded_down(times_plus(real(cost), density, 0.999)).max(1)
             pieces = (pieces > 1).select(pieces.min(most).max(self._fewest(most)), 1)
-            added = self._lanes.sum(tiles.min(MAX_PIECE_BLOCKS) * (pieces - 1))
-            following = tries.eq(1).select(halves, times(density, _FEWER_PIECES))
-            left = tries.max(1) - 1
-            return added > tries.ne(0).select(room, extra_units), [following, left, pieces]
+            is_large = rounded_down(times_plus(real(cost), density, 0.5)).ne(0)
+            added, large = tiles * (pieces - 1), is_large.select(tiles * pieces, 0)
+            are_too_many = (lanes.sum(added) > extra_units) | (lanes.sum(large) > self._workers)
+            return are_too_many, [times(density, _FEWER_PIECES), pieces]
 
-        tries = room.ne(0).to("i32") * _TRIES_IN_ONE_WAVE
-        return builder.repeat([room.ne(0).select(per_share, halves), tries, most], attempt)[2]
+        return self._builder.repeat([reciprocal(share), most], attempt)[1]
 
     def _fewest(self, most: Expr) -> Expr:
         """The fewest pieces that a tile may be cut into."""

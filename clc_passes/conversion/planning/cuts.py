@@ -32,9 +32,6 @@ _LEAST_GAIN_NS = 1000
 _WORTH_SORTING_NS = 12_000
 _HISTOGRAM_NS = 5000
 """A tile starts this much later if its block has to read the histogram."""
-_SATURATING_BYTES = 36864
-"""An SM needs about this many bytes in flight to get its share of the memory's bandwidth. It needs
-twice as many where the compiler does not prefetch."""
 
 
 class Step(NamedTuple):
@@ -44,6 +41,11 @@ class Step(NamedTuple):
     reductions: int = 0
     has_product: bool = False
     """Compilers prefetch the loads of a matrix product."""
+
+    @property
+    def bytes_in_flight(self) -> int:
+        """Without prefetching, a tile spends about half of its time on loads."""
+        return self.loaded_bytes if self.has_product else self.loaded_bytes // 2
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,6 @@ class TimeModel:
     @property
     def histogram_steps(self) -> int:
         return math.ceil(_HISTOGRAM_NS / self.step_ns)
-
-    def saturating_blocks(self, sm_count: Expr) -> Expr:
-        """The number of blocks that saturates the memory's bandwidth."""
-        wanted = _SATURATING_BYTES * (1 if self.step.has_product else 2)
-        eighths = math.ceil(8 * wanted / max(self.step.loaded_bytes, 1))
-        return sm_count * max(eighths, 8) // 8
 
     def most_pieces(self, steps: Expr) -> Expr:
         """The most pieces that save more time than they add to the join. It rises with `steps`."""

@@ -9,7 +9,7 @@ same counts, so executions may overlap.
 
 from typing import NamedTuple
 
-from ...contract.plan import CHUNK_ROWS, COST_CLASSES, COUNT_BYTES, MAX_CHUNKS
+from ...contract.plan import CACHE_LINE_BYTES, CHUNK_ROWS, COST_CLASSES, COUNT_BYTES, MAX_CHUNKS
 from ...ir.builder import Expr, Exprs
 from ...ir.llvm_enums import AtomicOp, Ordering
 from .estimates import float_bits
@@ -17,8 +17,9 @@ from .lanes import Lanes, bit_count, lowest_bit
 from .memory import PlanMemory
 from .rows import CostRows
 
-_CLAIMED, _COUNTED, _READERS = 0, 4, 8
-_TOTALS, _LONGEST = 16, 16 + 4 * COST_CLASSES
+_CLAIMED, _READERS = 0, 4
+_COUNTED, _TOTALS, _LONGEST = (it * CACHE_LINE_BYTES for it in (1, 2, 3))
+"""Waiting blocks poll `_COUNTED`, which would slow down any other access to its cache line."""
 _HAS_LONG_ROWS = 1 << 16
 """This is added to `_COUNTED` for each chunk that has a long row."""
 _ALL_LONG = COST_CLASSES
@@ -35,6 +36,11 @@ class Classes(NamedTuple):
     rows: Expr
 
 
+def peek_progress(memory: PlanMemory) -> Expr:
+    """Start to read how far the count is, before the execution's seat is known."""
+    return memory.read(memory.counter(memory.usual_seat(), _COUNTED))
+
+
 class Histogram:
     def __init__(
         self, memory: PlanMemory, lanes: Lanes, rows: CostRows, tiles: Expr, seat: Expr
@@ -48,8 +54,13 @@ class Histogram:
     def _counter(self, offset: Expr | int) -> Expr:
         return self._memory.counter(self._seat, offset)
 
-    def progress(self) -> Expr:
-        return self._lanes.in_first(lambda: self._memory.read(self._counter(_COUNTED)))
+    def progress(self, peeked: Expr) -> Expr:
+        """`peeked` is from `peek_progress`."""
+        is_elsewhere = self._seat.ne(self._memory.usual_seat())
+        (own,) = self._builder.update_if(
+            is_elsewhere, lambda: [self._memory.read(self._counter(_COUNTED))], [peeked]
+        )
+        return self._lanes.of(0, own)
 
     def has_found_none(self, progress: Expr) -> Expr:
         """Whether the count has ended, and no row is long."""
@@ -62,18 +73,11 @@ class Histogram:
         def is_open(progress: Expr) -> Expr:
             return (progress & _HAS_LONG_ROWS - 1) < self._chunks
 
-        def claim() -> Expr:
-            return lanes.in_first(lambda: memory.update(self._counter(_CLAIMED), 1))
-
-        def count(values: Exprs) -> Exprs:
-            self._count_chunk(values[0], threshold)
-            return [claim()]
-
         def poll(_: Exprs) -> tuple[Expr, Exprs]:
             return is_open(memory.read(self._counter(_COUNTED))), []
 
         with builder.when(is_open(progress)):
-            builder.repeat_while([claim()], lambda it: it[0] < self._chunks, count)
+            self._count_chunks(threshold)
             with builder.when(lanes.index.eq(0)):
                 builder.repeat([], poll)
         with builder.when(lanes.index.eq(0)):
@@ -81,16 +85,30 @@ class Histogram:
         lanes.sync()
         return Classes(*(memory.read(self._of_class(it)) for it in (_LONGEST, _TOTALS)))
 
-    def leave(self, readers: Expr, may_have_long_rows: bool = True) -> None:
-        """Each of the launch's `readers` calls this once, when it has read the counters."""
+    def leave(self) -> Expr:
+        """Each reader calls this once, when it has read the counters. `clear_if_last` must follow.
+
+        Work that is done between the two hides the time of the atomic.
+        """
+        return self._add_in_first_lane(_READERS)
+
+    def clear_if_last(self, left: Expr, readers: Expr, may_have_long_rows: bool = True) -> None:
+        """`left` is from `leave`, and `readers` is their number in the launch."""
         memory, lanes = self._memory, self._lanes
-        before = lanes.in_first(lambda: memory.update(self._counter(_READERS), 1))
-        with self._builder.when((before + 1).eq(readers)):
+        with self._builder.when((lanes.of(0, left) + 1).eq(readers)):
             for offset in (_LONGEST, _TOTALS) if may_have_long_rows else ():
                 memory.clear(self._of_class(offset))
             with self._builder.when(lanes.index.eq(0)):
                 for offset in (_CLAIMED, _COUNTED, _READERS):
                     memory.clear(self._counter(offset))
+
+    def _add_in_first_lane(self, offset: int) -> Expr:
+        """Add one to a counter. Only the first lane gets the old value."""
+
+        def add() -> Exprs:
+            return [self._memory.update(self._counter(offset), 1)]
+
+        return self._builder.update_if(self._lanes.index.eq(0), add, [self._builder.const(0)])[0]
 
     def rank_of(self, row: Expr, threshold: Expr) -> Expr:
         """The number of long rows that come before `row`."""
@@ -145,9 +163,36 @@ class Histogram:
         quarters = (float_bits(cost) - float_bits(threshold + 1)) >> _QUARTER_OCTAVE_SHIFT
         return quarters.min((quarters + _FINE_CLASSES) >> 1).min(self._lanes.width - 1)
 
-    def _count_chunk(self, chunk: Expr, threshold: Expr) -> None:
+    def _count_chunks(self, threshold: Expr) -> None:
+        """Claim and count chunks until none is left, and then publish all their counts."""
         builder, memory, lanes = self._builder, self._memory, self._lanes
-        (start, end), zero = self._rows_of(chunk), builder.const(0)
+
+        def count(values: Exprs) -> Exprs:
+            chunk, progress, longest, rows = values
+            following = self._add_in_first_lane(_CLAIMED)  # It arrives during the count.
+            longest, own = self._count_chunk(chunk, threshold, longest)
+            all_long = lanes.sum(own)
+            self._store(lanes.index, chunk, own)
+            with builder.when(lanes.index.eq(0)):
+                self._store(_ALL_LONG, chunk, all_long)
+            progress += all_long.ne(0).to("i32") * _HAS_LONG_ROWS + 1
+            return [lanes.of(0, following), progress, longest, rows + own]
+
+        start = [lanes.of(0, self._add_in_first_lane(_CLAIMED)), *[builder.const(0)] * 3]
+        _, progress, *classes = builder.repeat_while(start, lambda it: it[0] < self._chunks, count)
+        longest, rows = classes
+        with builder.when(progress.ne(0)):
+            with builder.when(rows.ne(0)):
+                memory.update(self._of_class(_TOTALS), rows)
+                memory.update(self._of_class(_LONGEST), longest, AtomicOp.UMAX)
+            lanes.sync()
+            with builder.when(lanes.index.eq(0)):
+                memory.fence(Ordering.RELEASE)
+                memory.update(self._counter(_COUNTED), progress)
+
+    def _count_chunk(self, chunk: Expr, threshold: Expr, longest: Expr) -> Exprs:
+        """Returns the new `longest` cost of the lane's class, and the chunk's rows in it."""
+        builder, lanes, (start, end) = self._builder, self._lanes, self._rows_of(chunk)
 
         def count_round(row: Expr, classes: Exprs) -> Exprs:
             cost = self._rows.cost_below(end, row)
@@ -165,18 +210,7 @@ class Histogram:
             counted = builder.repeat_while([pending, *classes], lambda it: it[0].ne(0), count_class)
             return counted[1:]
 
-        longest, rows = lanes.each(start, end, [zero, zero], count_round)
-        all_long = lanes.sum(rows)
-        self._store(lanes.index, chunk, rows)
-        with builder.when(rows.ne(0)):
-            memory.update(self._of_class(_TOTALS), rows)
-            memory.update(self._of_class(_LONGEST), longest, AtomicOp.UMAX)
-        lanes.sync()
-        with builder.when(lanes.index.eq(0)):
-            self._store(_ALL_LONG, chunk, all_long)
-            memory.fence(Ordering.RELEASE)
-            step = all_long.ne(0).to("i32") * _HAS_LONG_ROWS + 1
-            memory.update(self._counter(_COUNTED), step)
+        return lanes.each(start, end, [longest, builder.const(0)], count_round)
 
     def _of_class(self, offset: int) -> Expr:
         return self._counter(self._lanes.index * 4 + offset)

@@ -32,33 +32,24 @@ class Homes:
         self.early = (self.tiles > count * 2).select(_early_units(count), 0)
         """The extra units that come before the homes."""
 
-    def settle(self, index: Expr, position: Exprs) -> Exprs:
-        """Emit whether a unit can run without a plan, as the home of a short tile can."""
-        tile = index - self.early
+    def short(self, machine: Machine, index: Expr) -> Exprs:
+        """Emit whether a unit is a short tile's home, which needs no plan, and its position."""
+        return self._short_if(machine, index - self.early, self.are_few.eq(0))
 
-        def takes_no_part() -> Exprs:
-            return [(self._has_plan() & (index < self.tiles + self.extra())).eq(0)]
+    def short_in_many_waves(self, machine: Machine, index: Expr) -> Exprs:
+        """Like `short`, in fewer instructions. It is false in a launch of one or two waves."""
+        count = self._given.count
+        applies = self.are_few.eq(0) & (self.tiles > count * 2)
+        return self._short_if(machine, index - _early_units(count), applies)
 
-        def by_own_cost() -> Exprs:
-            is_long = self._is_short(position).eq(0)
-            return self._builder.update_if(is_long, takes_no_part, [self._builder.const(1, "i1")])
-
-        may_be_short = (tile < self.tiles) & (self.are_few | self._given.are_cuts_forced).eq(0)
-        return self._builder.either(may_be_short, by_own_cost, takes_no_part, ["i1"])
-
-    def short_among_many(self, machine: Machine, index: Expr) -> Exprs:
-        """Emit whether a unit is a short tile's home in a launch of many waves, and its position.
-
-        `settle` would come to the same, with more instructions.
-        """
-        builder, count = self._builder, self._given.count
-        tile, is_special = index - _early_units(count), self._given.are_cuts_forced | self.are_few
+    def _short_if(self, machine: Machine, tile: Expr, applies: Expr) -> Exprs:
+        builder = self._builder
 
         def measure() -> Exprs:
             position = self._order.space.position(tile)
             return [*machine.step("is_short", lambda: [self._is_short(position)]), *position]
 
-        applies = is_special.eq(0) & (self.tiles > count * 2) & (tile < self.tiles)
+        applies &= self._given.are_cuts_forced.eq(0) & (tile < self.tiles)
         return builder.update_if(
             applies, measure, [builder.const(0, "i1"), *[builder.const(0)] * 3]
         )
@@ -68,11 +59,13 @@ class Homes:
         cost = Evaluation(self._chosen.costs, tile, grid_dim).cost()
         return cost <= self._chosen.timing.short_steps
 
-    def _has_plan(self) -> Expr:
+    def takes_part(self, index: Expr) -> Expr:
+        """Emit whether the launch has a plan, and the unit is one of the plan's."""
         count = self._memory.shares().count
         # Whole tiles that all start at once have no order.
         least = self._builder.const(0) if self._chosen.plan.splits else count
-        return count.ne(0) & (self.tiles > least) & stay_fixed(self._chosen.costs)
+        has_plan = count.ne(0) & (self.tiles > least) & stay_fixed(self._chosen.costs)
+        return has_plan & (index < self.tiles + self.extra())
 
     def extra(self) -> Expr:
         """The number of extra units that take part in the plan."""

@@ -52,11 +52,6 @@ class Lanes:
         if self.width > 1:
             self._machine.sync_lanes(self.width)
 
-    def in_first(self, build: Callable[[], Expr]) -> Expr:
-        """Have the first lane compute a value, and broadcast it."""
-        zero = self._builder.const(0)
-        return self.of(0, self._builder.update_if(self.index.eq(0), lambda: [build()], [zero])[0])
-
     def each(
         self, start: Expr, end: Expr, initial: Exprs, visit: Callable[[Expr, Exprs], Exprs]
     ) -> Exprs:

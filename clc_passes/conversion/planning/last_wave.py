@@ -63,6 +63,9 @@ class LastWave:
         )
         return builder.update_if(shares.are_cuts_forced, forced, chosen)
 
+    def is_too_short_to_cut(self) -> Expr:
+        return self._steps < self._timing.least_to_cut
+
     def _quickest(self, index: Expr) -> Exprs:
         builder, steps, join = self._builder, self._steps, self._join
         helpers, worth_it = self._workers // self._left, steps - steps // 16

@@ -9,6 +9,7 @@ those tiles, longest first. A few extra blocks come before the homes, so that th
 longest pieces start early.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...contract.plan import CHUNKS_PER_PIECE
@@ -17,7 +18,7 @@ from ..machines.base import Machine
 from .choice import ChosenPlan
 from .cut_policy import CutPolicy, Cuts, Load
 from .cuts import chunk_count
-from .histogram import Classes, Histogram
+from .histogram import Classes, Histogram, peek_progress
 from .homes import Homes
 from .lanes import Lanes, lowest_bit
 from .memory import NO_SEAT, PlanMemory
@@ -60,28 +61,44 @@ class LongestFirst:
         self._zero, self._group = machine.builder.const(0), machine.builder.const(1)
         if homes.rows_for_a_lane > 1:
             self._group = (homes.rows.count + (lanes.width - 1)) // lanes.width
-        sm_count = machine.vendor.sm_count()
-        self._policy = CutPolicy(lanes, chosen.timing, self._shares, sm_count, chosen.plan.splits)
+        self._policy = CutPolicy(lanes, chosen, self._shares, machine.vendor.sm_count())
         self._first_owner = memory.first_owner(
             machine.builder.const(1, "i1") if chosen.plan.slot_bytes else self._are_few.eq(0)
         )
 
-    def unit(self, index: Expr) -> Unit:
-        """Plan a unit that `Homes.settle` could not settle."""
+    def plan(self, index: Expr, announce: Callable[[Unit], None]) -> Expr:
+        """Plan a unit that is no short tile's home. The last unit that is announced counts.
+
+        Returns whether the rows are few and the unit stays as it is.
+        """
         builder, own = self._builder, self._whole(index - self._early)
-        self._threshold, longest, *found = builder.either(
+        announce(own)  # So it holds no registers meanwhile.
+        self._threshold, longest, *values = builder.either(
             self._are_few,
             lambda: self._of_few(index),
             lambda: self._of_many(index, own),
             ["i32"] * (2 + len(_Sorted._fields)),
         )
-        may_move = self._are_few.eq(0) | (self._tiles > self._shares.count)
+        found, are_many = _Sorted(*values), self._are_few.eq(0)
+
+        def assign() -> Exprs:
+            readers = self._lanes.sum(found.rows) * self._rows.copies + self._extra
+            # This always holds. It makes all lanes finish reading the counters before they leave.
+            has_read = (readers | longest).ne(-1)
+            (left,) = builder.update_if(
+                are_many & has_read, lambda: [self._histogram(found.seat).leave()], [self._zero]
+            )
+            is_moved = self._assign(found, longest, announce)
+            with builder.when(are_many):
+                self._histogram(found.seat).clear_if_last(left, readers * self._readers_per_unit)
+            return [is_moved]
+
+        may_move = are_many | (self._tiles > self._shares.count)
         if self._plan.splits:
             may_move |= self._policy.may_cut(longest)
-        may_move &= _Sorted(*found).seat.ne(NO_SEAT)
-        return Unit(
-            *builder.update_if(may_move, lambda: self._assign(_Sorted(*found), longest, own), own)
-        )
+        may_move &= found.seat.ne(NO_SEAT)
+        (is_moved,) = builder.update_if(may_move, assign, [builder.const(0, "i1")])
+        return (are_many | is_moved).eq(0)
 
     def _whole(self, tile: Expr) -> Unit:
         return Unit(tile, self._zero, (tile < self._tiles).to("i32"), self._zero, self._zero)
@@ -111,6 +128,7 @@ class LongestFirst:
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         is_home, samples = own.pieces.ne(0), max(lanes.width - 1, 1)
         apart = _Sorted(zero, zero, zero, builder.const(NO_SEAT), zero, zero)
+        self._peeked = peek_progress(self._memory)
 
         def sample() -> Exprs:
             # The last lane measures the block's own row, so that one round of loads does for both.
@@ -140,9 +158,10 @@ class LongestFirst:
 
         def look() -> Exprs:
             histogram = self._histogram(seat)
-            found_none = histogram.has_found_none(histogram.progress())
+            found_none = histogram.has_found_none(histogram.progress(self._peeked))
             with self._builder.when(found_none):
-                histogram.leave(self._extra * self._readers_per_unit, may_have_long_rows=False)
+                readers = self._extra * self._readers_per_unit
+                histogram.clear_if_last(histogram.leave(), readers, may_have_long_rows=False)
             return [found_none]
 
         return self._builder.update_if(seat.ne(NO_SEAT), look, [self._builder.const(1, "i1")])
@@ -152,13 +171,9 @@ class LongestFirst:
     ) -> tuple[Classes, Expr]:
         """Returns the histogram, and this block's place among those that run long tiles."""
         builder, rows, histogram = self._builder, self._rows, self._histogram(seat)
-        classes = histogram.take(histogram.progress(), threshold)
+        classes = histogram.take(histogram.progress(self._peeked), threshold)
         long_rows = self._lanes.sum(classes.rows)
         long_tiles = long_rows * rows.copies
-        # # This reduction makes all lanes finish reading the counters before they may be cleared.
-        is_read = self._lanes.max(classes.longest).ne(-1)
-        with builder.when(is_read):
-            histogram.leave((long_tiles + self._extra) * self._readers_per_unit)
 
         def of_home() -> Exprs:
             outer, row, inner = home
@@ -168,7 +183,7 @@ class LongestFirst:
         of_helper = (index < self._early).select(index, index - self._tiles + long_tiles)
         return classes, builder.update_if(is_home, of_home, [of_helper])[0]
 
-    def _assign(self, found: _Sorted, longest: Expr, own: Unit) -> Exprs:
+    def _assign(self, found: _Sorted, longest: Expr, announce: Callable[[Unit], None]) -> Expr:
         builder, lanes, policy, rows = self._builder, self._lanes, self._policy, self._rows
         tiles, chosen, seat = found.rows * rows.copies, policy.no_cuts(), found.seat
         if self._plan.splits:
@@ -200,9 +215,9 @@ class LongestFirst:
         (kept,) = builder.update_if(is_sorted.eq(0), first_sorted, [self._zero])
         start = kept * rows.count * rows.inner_count
         is_moved = is_sorted | (found.position - start < self._tiles - start)
-        return builder.update_if(
-            is_moved, lambda: self._look_up(found._replace(seat=seat), chosen, kept), own
-        )
+        with builder.when(is_moved):
+            announce(Unit(*self._look_up(found._replace(seat=seat), chosen, kept)))
+        return is_moved
 
     def _look_up(self, found: _Sorted, chosen: Cuts, kept: Expr) -> Exprs:
         """Find the unit at this block's position in the sorted order.

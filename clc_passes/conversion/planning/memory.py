@@ -88,6 +88,10 @@ class PlanMemory:
 
         return builder.update_if(self._is_seated(), offset, [builder.const(0)])[0]
 
+    def usual_seat(self) -> Expr:
+        """The seat of an eager launch, or of a graph's first executable."""
+        return self._is_seated().to("i32") * layout.SEAT_LINE_BYTES
+
     def counter(self, seat: Expr, offset: Expr | int) -> Expr:
         return pointer(self._table() + (seat + offset).to("i64"))
 

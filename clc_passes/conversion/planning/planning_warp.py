@@ -16,6 +16,7 @@ from .homes import Homes
 from .lanes import MAX_LANES, Lanes
 from .longest_first import LongestFirst, Unit
 from .memory import PlanMemory
+from .placement import Placement
 
 UNIT_BYTES = 32
 
@@ -29,6 +30,8 @@ class PlanningWarp:
     role: Role
     state_offset: int
     readers_per_unit: int
+    placement: Placement | None
+    """It is used for few rows, where the plan has left every tile whole."""
 
     def homes(self) -> Homes:
         lanes = self.machine.builder.const(self._known_width() or MAX_LANES)
@@ -75,9 +78,21 @@ class PlanningWarp:
             planner = LongestFirst(
                 machine, self.chosen, self.memory, homes, lanes, self.readers_per_unit
             )
-            unit = planner.unit(index)
-            with builder.when(lane.eq(0)):
-                self._words().store(**unit._asdict())
+
+            def announce(unit: Unit) -> None:
+                with builder.when(lane.eq(0)):
+                    self._words().store(**unit._asdict())
+
+            stays = planner.plan(index, announce)
+            if self.placement:
+                self._place(self.placement, index, stays & lane.eq(0))
+
+    def _place(self, placement: Placement, index: Expr, is_wanted: Expr) -> None:
+        builder, tiles = self.machine.builder, placement.tiles
+        is_one_wave = tiles < self.memory.given_shares().count
+        with builder.when(is_wanted & is_one_wave), builder.when(placement.is_uneven()):
+            tile = placement.draw(index)
+            self._words().store(tile=tile, pieces=(tile < tiles).to("i32"))
 
     def _meet(self) -> None:
         machine = self.machine

@@ -34,7 +34,7 @@ def lower_split(split: Operation, parts: Parts, cut: Expr | None, builder: Build
             border = steps // whole * share + (steps % whole * share + whole // 2) // whole
             first = cut.ne(0).select(index * border, first)
             last = (cut.ne(0) & index.eq(0)).select(border, last)
-        # # A `select` for the start would hide its alignment from the compiler.
+        # A `select` for the start would hide its alignment from the compiler.
         skipped = first * step
         bounds = lo + skipped, (last >= steps).select(hi, lo + last * step)
     replace_op(split, [it.value for it in bounds])

@@ -21,7 +21,7 @@ from .costs import Evaluation
 from .join import ANSWER_BYTES, Join, Piece
 from .last_wave import LastWave, whole_tile
 from .memory import NO_SEAT, PlanMemory
-from .placement import TICKET_BYTES, placed
+from .placement import TICKET_BYTES, Placement
 from .planning_warp import UNIT_BYTES, PlanningWarp
 from .split import Parts, lower_split
 
@@ -60,15 +60,12 @@ class Units:
             self.state_end += UNIT_BYTES * (max(warps, default=0) + 1)
 
     def find(self, role: Role, index: Expr) -> _Found:
+        placement = None
+        if self._is_placed:
+            placement = Placement(self.machine, self.memory, self.order.space.size())
         if self.chosen.plan.sorts:
-            return self._longest_first(role, index)
-        return self._last_wave(self._placed(index))
-
-    def _placed(self, index: Expr) -> Expr:
-        if not self._is_placed:
-            return index
-        tiles = self.order.space.size()
-        return placed(self.machine, self.memory, index, tiles, self._ticket_offset)
+            return self._longest_first(role, index, placement)
+        return self._last_wave(index, placement)
 
     def _uniform(self, value: Expr) -> Expr:
         """Mark a value as uniform, or ptxas treats the whole tile as divergent."""
@@ -76,12 +73,13 @@ class Units:
         has_whole_warps = math.prod(machine.block or [1]) % machine.target.warp_size == 0
         return machine.warp_uniform(value) if has_whole_warps else value
 
-    def _last_wave(self, index: Expr) -> _Found:
+    def _last_wave(self, index: Expr, placement: Placement | None) -> _Found:
         builder, machine, memory, chosen = self._builder, self.machine, self.memory, self.chosen
         space, zero = self.order.space, builder.const(0)
 
         def measure() -> Exprs:
-            steps = Evaluation(chosen.costs.steps, [zero] * 3, space.grid_dim).cost()
+            first = Evaluation(chosen.costs.steps, [zero] * 3, space.grid_dim)
+            steps = first.range_steps() if chosen.costs.follow_tile else first.cost()
             return [stay_fixed(chosen.costs).select(steps, 0)]
 
         tiles, shares = space.size(), memory.shares()
@@ -91,6 +89,8 @@ class Units:
             (owner,) = machine.step("owner", lambda: [memory.first_owner(needs_seat)])
         (steps,) = machine.step("steps", measure)
         wave = LastWave(tiles, shares, steps, chosen.timing, machine.cluster_blocks > 1)
+        if placement:
+            index = placement.of_block(index, wave.is_too_short_to_cut(), self._ticket_offset)
         unit, seat = wave.unit(index), zero
         if chosen.plan.slot_bytes:
 
@@ -100,40 +100,64 @@ class Units:
             (seat,) = machine.step("seat", lambda: builder.update_if(needs_seat, take_seat, [zero]))
             unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
         tile, piece, count, slot, cut = unit
+        position = space.position(tile)
+        if chosen.costs.follow_tile:
+            # A tile that does not reach its split runs once, as its first piece.
+            is_skipped = self._is_skipped(position, count > 1)
+            count, cut = (
+                is_skipped.select(piece.eq(0).to("i32"), count),
+                is_skipped.select(zero, cut),
+            )
         found = Piece(piece, count, lambda: [slot, seat])
-        return _Found(count.ne(0), lambda: self.order.tile_of(space.position(tile)), found, cut)
+        return _Found(count.ne(0), lambda: self.order.tile_of(position), found, cut)
 
-    def _longest_first(self, role: Role, index: Expr) -> _Found:
+    def _is_skipped(self, position: Exprs, is_cut: Expr) -> Expr:
+        def measure() -> Exprs:
+            tile = self.order.tile_of(position)
+            return [Evaluation(self.chosen.costs, tile, self.order.space.grid_dim).cost().eq(0)]
+
+        no = [self._builder.const(0, "i1")]
+        return self._builder.update_if(is_cut, lambda: self.machine.step("skips", measure), no)[0]
+
+    def _longest_first(self, role: Role, index: Expr, placement: Placement | None) -> _Found:
         builder, machine, space = self._builder, self.machine, self.order.space
         warp = PlanningWarp(
             machine, self.chosen, self.memory, self.order, role, self._unit_offset,
-            self._readers_per_unit,
+            self._readers_per_unit, placement,
         )  # fmt: skip
         zero, homes = builder.const(0), warp.homes()
 
-        def planned(unit: Expr, home: Expr, own: Exprs) -> Exprs:
-            warp.plan(unit, self.repeats)
-            tile, piece, count = warp.read("tile", "piece", "pieces")
-            is_moved = count.ne(0) & tile.ne(home)
-            return [piece, count, *builder.update_if(is_moved, lambda: space.position(tile), own)]
+        def unless_short(short: Exprs, otherwise: Callable[[], Exprs]) -> Exprs:
+            is_short, *own = short
+            return builder.update_if(is_short.eq(0), otherwise, [zero, builder.const(1), *own])
 
-        def settled_or_planned() -> Exprs:
-            # This adds 0. If ptxas spills the sum, it does not do so on the short tiles' path.
-            unit = self._placed(index + (space.size() >> 31)) if self._is_placed else index
+        def of_plan(unit: Expr) -> Exprs:
+            def planned() -> Exprs:
+                warp.plan(unit, self.repeats)
+                return warp.read("tile", "piece", "pieces")
+
             home = unit - homes.early
-            exists = home < space.size()
-            own = builder.update_if(exists, lambda: space.position(home), [zero] * 3)
-            (is_settled,) = machine.step("settle", lambda: homes.settle(unit, own))
-            whole = [zero, exists.to("i32"), *own]
-            return builder.update_if(is_settled.eq(0), lambda: planned(unit, home, own), whole)
+            (takes_part,) = machine.step("takes_part", lambda: [homes.takes_part(unit)])
+            own = [home, zero, (home < space.size()).to("i32")]
+            tile, piece, count = builder.update_if(takes_part, planned, own)
+            position = builder.update_if(count.ne(0), lambda: space.position(tile), [zero] * 3)
+            return [piece, count, *position]
 
-        if self._is_placed:
+        def of_unit(unit: Expr) -> Exprs:
+            return unless_short(homes.short(machine, unit), lambda: of_plan(unit))
+
+        def after_ticket(placement: Placement) -> Exprs:
+            # This adds 0. If ptxas spills the sum, it does not do so on the short tiles' path.
+            unit = index + (space.size() >> 31)
+            return of_unit(placement.of_block(unit, homes.are_few.eq(0), self._ticket_offset))
+
+        if placement:
             # A launch of many short tiles is limited by their latency, so they skip all the rest.
-            is_short, *own = homes.short_among_many(machine, index)
-            whole = [zero, builder.const(1), *own]
-            piece, count, *position = builder.update_if(is_short.eq(0), settled_or_planned, whole)
+            piece, count, *position = unless_short(
+                homes.short_in_many_waves(machine, index), lambda: after_ticket(placement)
+            )
         else:
-            piece, count, *position = settled_or_planned()
+            piece, count, *position = of_unit(index)
         found = Piece(piece, count, lambda: warp.read("slot", "seat"))
         return _Found(count.ne(0), lambda: self.order.tile_of(position), found)
 

@@ -14,7 +14,7 @@ from .aliasing import alias_test
 from .binary_launch import binary_queue
 from .buffer_sources import AmdMemory, nvidia_memory
 from .launch_hooks import Hooks
-from .occupancy import resident_programs
+from .occupancy import multiprocessors, resident_programs
 from .options_key import FORCED, NEVER, request_in
 
 Queue: TypeAlias = Callable[[Dim3, int, Hooks, Sequence[Any]], None]
@@ -59,13 +59,15 @@ def queue_of(
     plans = is_nvidia and request.cuts != NEVER and not is_cooperative
     memory_on = nvidia_memory(ordinal) if is_nvidia else AmdMemory
     workers, are_aliased = resident_programs(kernel, ordinal), alias_test(kernel)
+    forces = int(request.cuts == FORCED)
+    sm_count = multiprocessors(ordinal) if metadata.num_ctas == 1 else None
     is_candidate = request.is_candidate
     known: dict[Dim3, tuple[LaunchSteps, Any, LaunchSteps]] = {}
     """For each grid: its steps, its latest stream's memory, and the steps for that stream."""
 
     def steps_of(grid: Dim3, plans: bool) -> LaunchSteps:
         check_grid(metadata.name, grid, _NO_CLUSTER)
-        return convention.steps(grid, _NO_CLUSTER, workers, int(request.cuts == FORCED), plans)
+        return convention.steps(grid, _NO_CLUSTER, workers, forces, plans, sm_count)
 
     def queue(grid: Dim3, stream: int, hooks: Hooks, arguments: Sequence[Any]) -> None:
         if are_aliased and are_aliased(arguments):

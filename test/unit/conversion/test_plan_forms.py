@@ -187,3 +187,43 @@ def test_a_kernel_of_the_llvm_dialect_is_wrapped():
 
 def test_amd_gets_an_object_file():
     assert build(BODIES["vector of 3x14"], "gfx942").hsaco.startswith(b"\x7fELF")
+
+
+PADDED = """%works = arith.cmpi sgt, %n, %c0 : index
+      %size = memref.dim %values, %c0 : memref<?xi64>
+      {bound}
+      scf.if %works {{
+        {split}
+      }} else {{
+        %mark = arith.constant -1 : i64
+        %marked = memref.atomic_rmw addi %mark, %out[%x] : (i64, memref<?xi64>) -> i64
+      }}
+"""
+BOUNDS = {
+    "an argument": ("%end = arith.divui %size, %c1 : index", False),
+    "a load": (
+        "%found = memref.load %values[%c0] : memref<?xi64>\n"
+        "%end = arith.index_cast %found : i64 to index",
+        True,
+    ),
+    "a quotient": (
+        "%square = arith.muli %size, %size : index\n%end = arith.divui %square, %size : index",
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_the_skipped_tiles_of_a_padded_grid_run_once(name):
+    """Such a grid needs no sorting, unless its range might fault outside the guard."""
+    (bound, sorts), split = BOUNDS[name], SPLIT.replace("%n", "%end") + LOOP + JOIN + ADD
+    kernel = build(PADDED.format(bound=bound, split=split))
+    assert kernel.signature.convention.sorts == sorts
+    values = np.arange(400, 0, -1)
+    # These get equal pieces, tails, chains and forced cuts.
+    for tiles, options in ((3, {"workers": 12}), (4, {"workers": 6}), (5, {"workers": 4}), (5, {})):
+        works, out = np.resize([1, 0], tiles), np.zeros(tiles, np.int64)
+        kernel.simulator.run(works, values, out, grid=tiles, force_cuts=not options, **options)
+        np.testing.assert_array_equal(
+            out, np.where(works, values.sum(), -2)
+        )  # One for each thread.

@@ -81,7 +81,7 @@ def with_mutants(name):
 @pytest.mark.parametrize("name", FORMS)
 def test_every_mutant_breaks_its_rule(monkeypatch, name):
     form = FORMS[name]
-    if name == "tickets":
+    if name in ("tickets", "histogram"):
         for models in (registers.FIXED, registers.OPS):
             monkeypatch.setitem(models, "nvvm.read.ptx.sreg.nsmid", lambda *_: 1)
     simulator, mutants = with_mutants(name)
@@ -89,8 +89,10 @@ def test_every_mutant_breaks_its_rule(monkeypatch, name):
 
     def broken_rule(mutant, seed):
         workers = (2, 11, 20, 2)[seed % 4]
-        lengths = [2000] * blocks
-        if "is_ragged" in form:
+        lengths = [3 if name == "tickets" else 2000] * blocks
+        if "is_ragged" in form and seed % 8 > 5:  # Few short rows draw tickets within the plan.
+            lengths, workers = [3], 11
+        elif "is_ragged" in form:
             lengths = [3] * 100 + [0, 900] * (seed % 2) + [200] * (seed % 2)
         arguments, _ = problem(lengths, form["threads"])
         arguments[0] = np.append(arguments[0], np.int32(mutant))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
-from clc_passes.contract.convention import MAY_OVERLAP_BIT, TABLE, WORKSPACE
+from clc_passes.contract.convention import MAY_OVERLAP_BIT, TABLE, WORKSPACE, LaunchConvention
 from clc_passes.contract.plan import SEAT_LINE_BYTES, SEATS
 from clc_passes.conversion.planning import cuts
 from clc_passes.sim import RuleError
@@ -80,9 +80,35 @@ def test_a_short_last_wave_of_even_lengths_is_cut(count, used_slots):
     assert used_slots(kernel) >= 8
 
 
+def test_long_tiles_get_one_piece_for_each_worker_beside_many_short_ones(used_slots):
+    """With more, a worker would run two long pieces in a row."""
+    kernel = build(strategy="grid", threads=32)
+    run(kernel, [4000] * 2 + [20] * 28, threads=32, workers=12)
+    assert used_slots(kernel) == 12
+
+
+@pytest.mark.parametrize(
+    ("tiles", "workers", "units"),
+    [
+        (64, 396, 256),  # Two blocks on each SM are enough.
+        (200, 396, 400),  # The idle workers take tails.
+        (300, 396, 300),
+        (396, 396, 396),
+        (400, 396, 792),
+        (600, 396, 600),
+        (50, 132, 100),
+    ],
+)
+def test_alike_tiles_get_only_the_blocks_that_pay(tiles, workers, units):
+    convention = LaunchConvention(splits=True, slot_bytes=4096, bytes_in_flight=32768)
+    steps = convention.steps((tiles, 1, 1), (1, 1, 1), workers, sm_count=132)
+    assert steps.grid == (units, 1, 1)
+    assert bool(steps.buffers) == (units > tiles)
+
+
 @pytest.mark.parametrize("taken", [0, 3, SEATS])
 @pytest.mark.parametrize(
-    ("is_ragged", "lengths"), [(True, RAGGED), (True, RAGGED * 5), (False, [900])]
+    ("is_ragged", "lengths"), [(True, RAGGED), (True, RAGGED + [7] * 32), (False, [900])]
 )
 def test_an_executable_of_a_graph_has_counters_of_its_own(monkeypatch, taken, is_ragged, lengths):
     """Other executables own the first seats, and are in the middle of a launch."""
@@ -111,22 +137,27 @@ def test_an_executable_of_a_graph_has_counters_of_its_own(monkeypatch, taken, is
     assert (seen["workspace"] == garbage(len(seen["workspace"]))).all() == (taken == SEATS)
 
 
-@pytest.mark.parametrize("is_ragged", [True, False])
+@pytest.mark.parametrize(
+    ("is_ragged", "lengths", "workers"),
+    [(False, [5] * 8, 12), (True, [0, 5, 3, 1] * 2, 12), (True, RAGGED + [7] * 32, 60)],
+)
 @pytest.mark.parametrize("late_share", [0, 0.5, 1])
-def test_blocks_that_came_late_to_their_sm_trade_their_units(monkeypatch, is_ragged, late_share):
-    """Four SMs hold three blocks each. However many come late, each unit runs once."""
+def test_blocks_that_came_late_to_their_sm_trade_their_units(
+    monkeypatch, is_ragged, lengths, workers, late_share
+):
+    """Four SMs hold all the tiles at once. However many come late, each unit runs once."""
     asked = []
 
     def warp_slot(thread, site):
         asked.append(thread.block.id[0])
-        return 2 * (np.random.default_rng(asked[-1]).random() < late_share)
+        return 20 * (np.random.default_rng(asked[-1]).random() < late_share)
 
     for name, read in {"nsmid": lambda *_: 4, "warpid": warp_slot}.items():
         for models in (registers.FIXED, registers.OPS):
             monkeypatch.setitem(models, f"nvvm.read.ptx.sreg.{name}", read)
     kernel = build(strategy="grid", threads=32, is_ragged=is_ragged)
     for seed in range(3):
-        run(kernel, RAGGED if is_ragged else [500] * 8, threads=32, workers=12, seed=seed)
+        run(kernel, lengths, threads=32, workers=workers, seed=seed)
     assert len(set(asked)) > 8
 
 

@@ -14,6 +14,8 @@ _REGISTERS_FOR_A_SPILLED_BYTE = 2.5
 """Spilling more than a tenth of a thread's registers costs more than the lost blocks would."""
 _SPILLED_BYTES_IN_A_PLAN = 2
 """Per register. A plan and a join may spill more, since an uncut tile hardly runs their code."""
+_PLANS_OWN_SPILLED_BYTES = 96
+"""A plan needs about 56 registers, so it spills this much under the lowest limit, which is 32."""
 _GAIN_WORTH_A_SPILLING_PLAN = 1.25
 """The least gain in blocks per SM. Such spills make a small launch about 3 us longer."""
 _LARGE_JOIN_BYTES_FOR_A_THREAD = 32
@@ -57,8 +59,9 @@ def keep_occupancy(
         spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
         if is_small_spill(spilled, limit):
             return limited, wanted < most
+        in_plan = max(limit * _SPILLED_BYTES_IN_A_PLAN, _PLANS_OWN_SPILLED_BYTES)
         gains_enough = wanted >= unlimited * _GAIN_WORTH_A_SPILLING_PLAN
-        if has_split and gains_enough and spilled <= limit * _SPILLED_BYTES_IN_A_PLAN:
+        if has_split and gains_enough and spilled <= in_plan:
             return limited, True
     if has_split and ".maxnreg" not in wrapped:
         # Unless it is told how many registers it may use, ptxas recomputes values inside the loop.

@@ -37,8 +37,7 @@ MAX_PIECE_BLOCKS = 2 * MAX_EXTRA_BLOCKS
 """The most blocks that run pieces of cut tiles in one launch."""
 SLOTS_PER_FOLDED_SLOT = 4
 """A join of many pieces first folds them in groups, whose results have slots of their own."""
-CHUNKS_PER_PIECE = 4
-"""Under `batch_invariant`, a piece has slots for this many chunks of its range."""
+_SMALL_SLOT_BYTES = 2**14
 
 COST_CLASSES = 32
 CHUNK_ROWS = 32
@@ -79,6 +78,11 @@ class Plan:
     batch_invariant: bool = False
     bytes_in_flight: int = 0
     """About how much a tile that may be cut loads at once, or 0 if that is not known."""
+
+    @property
+    def chunks_per_piece(self) -> int:
+        """Under `batch_invariant`, a piece has slots for this many chunks of its range."""
+        return 8 if self.slot_bytes <= _SMALL_SLOT_BYTES else 4
 
     def saturating_blocks(self, sm_count: Size) -> Size:
         """The number of blocks that saturates the memory's bandwidth."""
@@ -141,7 +145,7 @@ class Plan:
 
     def _slots(self, pieces: Size) -> Size:
         if self.batch_invariant:
-            return pieces * CHUNKS_PER_PIECE
+            return pieces * self.chunks_per_piece
         return pieces + pieces // SLOTS_PER_FOLDED_SLOT
 
     def seat_bytes(self, extra_units: Size, blocks: int) -> Size:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ...contract.plan import CHUNKS_PER_PIECE, MAX_PIECE_BLOCKS
+from ...contract.plan import MAX_PIECE_BLOCKS
 from ...ir.builder import Expr, Exprs
 from . import cuts
 from .choice import ChosenPlan
-from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
+from .estimates import constant, quotient, real, reciprocal, rounded_down, times, times_plus
 from .lanes import Lanes
 from .memory import Shares
 from .rows import divide
@@ -17,7 +17,9 @@ _SHARES_PER_SORTED_TILE = 16
 _WAVES_WITH_A_TAIL = 3
 _SHORTEST_TAIL = 12
 """An estimated last wave counts only if it is more than one in this many of a full wave."""
-_FEWER_PIECES = 0.92
+_FEWER_PIECES, _FAR_FEWER_PIECES = 0.96, 0.88
+_LARGE_UNIT = 0.42
+"""A unit is large if it has more than this part of a piece's length."""
 _SORTED_WORK = 2
 """Enough tiles are sorted to give each worker this many times the longest tile's work."""
 
@@ -45,7 +47,7 @@ class CutPolicy:
     ) -> None:
         self._lanes, self._timing, self._builder = lanes, chosen.timing, shares.count.builder
         self._workers, self._is_forced = shares.count, shares.are_cuts_forced
-        self._splits = chosen.plan.splits
+        self._splits, self._chunks_per_piece = chosen.plan.splits, chosen.plan.chunks_per_piece
         self._saturating = self._sm_count = self._workers
         if sm_count is not None:
             self._saturating = self._workers.min(chosen.plan.saturating_blocks(sm_count))
@@ -129,26 +131,38 @@ class CutPolicy:
     def _pieces(self, cost: Expr, tiles: Expr, most: Expr, share: Expr, extra_units: Expr) -> Expr:
         """Choose the number of pieces for each lane's tiles.
 
-        A piece takes about a worker's share of the work. It takes more if the units that are over
-        half as long could not all start at once, since two of those in a row would end late.
+        A piece takes about a worker's share of the work. It takes more if the large units could not
+        all start at once, since two of those in a row would end late.
         """
         lanes, tiles = self._lanes, tiles.min(MAX_PIECE_BLOCKS)
 
         def attempt(values: Exprs) -> tuple[Expr, Exprs]:
             density, _ = values
             pieces = rounded_down(times_plus(real(cost), density, 0.999)).max(1)
-            pieces = (pieces > 1).select(pieces.min(most).max(self._fewest(most)), 1)
-            is_large = rounded_down(times_plus(real(cost), density, 0.5)).ne(0)
-            added, large = tiles * (pieces - 1), is_large.select(tiles * pieces, 0)
-            are_too_many = (lanes.sum(added) > extra_units) | (lanes.sum(large) > self._workers)
-            return are_too_many, [times(density, _FEWER_PIECES), pieces]
+            is_cut = pieces > 1
+            if self._timing.batch_invariant:
+                pieces = self._in_whole_chunks(most, cost, density)
+            pieces = is_cut.select(pieces.min(most).max(self._fewest(most)), 1)
+            is_large = rounded_down(times_plus(real(cost), density, 1 - _LARGE_UNIT)).ne(0)
+            added = lanes.sum(tiles * (pieces - 1))
+            large = lanes.sum(is_large.select(tiles * pieces, 0))
+            is_far = (added * 4 > extra_units * 5) | (large * 4 > self._workers * 5)
+            fewer = is_far.select(times(density, _FAR_FEWER_PIECES), times(density, _FEWER_PIECES))
+            return (added > extra_units) | (large > self._workers), [fewer, pieces]
 
         return self._builder.repeat([reciprocal(share), most], attempt)[1]
+
+    def _in_whole_chunks(self, chunks: Expr, cost: Expr, density: Expr) -> Expr:
+        """The fewest pieces of whole chunks, of which none is longer than `1 / density`."""
+        wanted = times(real(cost), density)
+        wanted = self._builder.expr("llvm.intr.maxnum", [wanted, constant(self._builder, 1)], "f32")
+        each = rounded_down(quotient(real(chunks), wanted)).max(1)
+        return (chunks + each - 1) // each
 
     def _fewest(self, most: Expr) -> Expr:
         """The fewest pieces that a tile may be cut into."""
         if self._timing.batch_invariant:
-            return (most + (CHUNKS_PER_PIECE - 1)) // CHUNKS_PER_PIECE
+            return (most + (self._chunks_per_piece - 1)) // self._chunks_per_piece
         return self._builder.const(1)
 
     def _tail(

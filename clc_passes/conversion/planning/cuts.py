@@ -28,7 +28,7 @@ _SLOT_NS, _SLOT_BYTES_PER_NS = 60, 60
 _LEVEL_NS = 2500
 """One level of a join takes a piece's store, its count, and the joining piece's first load."""
 _SECOND_LEVEL_NS = 2300
-_LEAST_GAIN_NS = 1000
+_LEAST_GAIN_NS = 500
 _WORTH_SORTING_NS = 12_000
 _HISTOGRAM_NS = 5000
 """A tile starts this much later if its block has to read the histogram."""

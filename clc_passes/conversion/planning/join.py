@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...analysis.pieces import ops_after_join
 from ...analysis.roles import Role
-from ...contract.plan import CHUNKS_PER_PIECE, HISTOGRAM_BYTES, SLOTS_PER_FOLDED_SLOT
+from ...contract.plan import HISTOGRAM_BYTES, SLOTS_PER_FOLDED_SLOT
 from ...hardware.limits import MAX_THREADS
 from ...ir.bindings import Operation, Value, unwrapped
 from ...ir.builder import Builder, Expr, Exprs
@@ -91,7 +91,8 @@ class Join:
         self._spans_cluster = machine.cluster_blocks > 1 and role.warps is None
 
     def hand_in_chunk(self, piece: Piece, chunk: Expr, values: Exprs) -> None:
-        self._store((piece.place()[0] - piece.index) * CHUNKS_PER_PIECE + chunk, values)
+        first = piece.place()[0] - piece.index
+        self._store(first * self._memory.chunks_per_piece + chunk, values)
 
     def lower(self, own: Piece, chunks: Expr | None) -> None:
         """Replace the join.
@@ -125,7 +126,7 @@ class Join:
             piece = placed()
             first = piece.slot - piece.index
             is_last = self._arrive(piece, first, piece.count)
-            fold = functools.partial(self._fold, first * CHUNKS_PER_PIECE, chunks)
+            fold = functools.partial(self._fold, first * self._memory.chunks_per_piece, chunks)
             return [is_last, *builder.update_if(is_last, fold, values)]
 
         def in_workspace() -> Exprs:

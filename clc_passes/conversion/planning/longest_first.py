@@ -12,7 +12,6 @@ longest pieces start early.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...contract.plan import CHUNKS_PER_PIECE
 from ...ir.builder import Expr, Exprs
 from ..machines.base import Machine
 from .choice import ChosenPlan
@@ -276,7 +275,7 @@ class LongestFirst:
         if not self._plan.batch_invariant:
             return room.min(fewest).max(1)
         chunks = chunk_count(most)
-        fits = (chunks <= room * CHUNKS_PER_PIECE) & chunk_count(fewest).eq(chunks)
+        fits = (chunks <= room * self._plan.chunks_per_piece) & chunk_count(fewest).eq(chunks)
         return fits.select(chunks.min(room), 1)
 
     def _units_before(self, cost: Expr, units: Expr) -> Expr:

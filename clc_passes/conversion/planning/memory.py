@@ -29,6 +29,7 @@ class PlanMemory:
     def __init__(self, machine: Machine, plan: Plan, added: Mapping[AddedParameter, Expr]) -> None:
         self._machine, self._builder = machine, machine.builder
         self._plan, self._added = plan, added
+        self.chunks_per_piece = plan.chunks_per_piece
 
     def given_shares(self) -> Shares:
         given = self._added[SHARES]

@@ -65,7 +65,8 @@ def keep_occupancy(
             return limited, True
     if has_split and ".maxnreg" not in wrapped:
         # Unless it is told how many registers it may use, ptxas recomputes values inside the loop.
-        wrapped = limit_registers(wrapped, register_limit(target, warps, unlimited))
+        # More blocks than the plain kernel's would also let even tiles crowd on some SMs.
+        wrapped = limit_registers(wrapped, register_limit(target, warps, min(unlimited, most)))
     return wrapped, unlimited < most
 
 

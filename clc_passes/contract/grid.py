@@ -44,6 +44,11 @@ def block_count(grid: Sequence[Size]) -> Size:
     return grid[0] * grid[1] * grid[2]
 
 
+def like(model: Size, size: Size) -> Size:
+    """`size`, as an IR value if `model` is one. An int cannot stand on such a value's left."""
+    return size if isinstance(model, int) else model.builder.coerce(size, "i64")
+
+
 def minimum(a: Size, b: Size) -> Size:
     if isinstance(a, int):
         return min(a, b) if isinstance(b, int) else b.min(a)

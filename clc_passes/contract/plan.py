@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..hardware.limits import MAX_TILES, Dim3
-from .grid import Size, block_count, maximum, minimum, only_if
+from .grid import Size, block_count, like, maximum, minimum, only_if
 
 MAX_SHARING_BLOCKS = 4096
 FORCE_CUTS = 1 << 16
@@ -101,6 +101,7 @@ class Plan:
         if sm_count:  # A second block on an SM hides the first one's barriers.
             enough = min(workers, max(self.saturating_blocks(sm_count), 2 * sm_count))
         tiles = maximum(tiles, 1)
+        workers, enough = like(tiles, workers), like(tiles, enough)
         pieces = minimum(workers // tiles, maximum((enough + tiles // 2) // tiles, 2))
         in_one_wave = only_if(pieces > 1, pieces * tiles) + only_if(pieces <= 1, workers)
         has_short_tail = (enough >= workers) | (tiles % maximum(workers, 1) * 2 <= enough)

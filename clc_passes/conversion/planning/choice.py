@@ -60,8 +60,8 @@ def choose_plan(
     if is_invariant and not slot_bytes and any(map(_accumulates, kernel.tile)):
         splits = []  # The order in which pieces add to memory would change the bits.
     # The blocks of a cluster might not agree on whether their tile is skipped.
-    is_padded = bool(splits) and machine.cluster_blocks == 1 and costs.have_one_range
-    sorts = (costs.follow_tile and not is_padded) or kernel.tile_count is not None or is_invariant
+    are_alike = bool(splits) and machine.cluster_blocks == 1 and costs.have_one_range
+    sorts = (costs.follow_tile and not are_alike) or kernel.tile_count is not None or is_invariant
     if not (sorts or splits):
         return None
     step = costs.step(threads_of(kernel.roles[0], machine))

@@ -33,11 +33,7 @@ _LARGEST_COST = 2**28
 _DEEPEST_BRANCHING = 8
 _USUAL_STEP_BYTES = 32768
 """This is assumed for a loop whose loads have no results to measure, such as bulk copies."""
-_DIVISIONS = tuple(
-    f"{dialect}{it}"
-    for dialect in ("arith.", "arith.ceil", "arith.floor", "llvm.s", "llvm.u", "index.")
-    for it in ("div", "rem")
-)
+_SIZE_READS = ("memref.dim", *BLOCK_SIZE_READS)
 _REDUCTIONS = ("tt.reduce", "gpu.all_reduce", "gpu.subgroup_reduce")
 
 
@@ -144,12 +140,10 @@ class CostModel:
         if [it.name for it in self.counted] != [SPLIT_RANGE.name]:
             return False
         bounds = self.kernel.dependence.trace(Walk(), _bounds(self.counted[0]))
-        loads = self.kernel.code.having(Effect.READS, list(bounds.ops))
-        may_fault = loads or any(map(_may_divide_by_zero, bounds.ops))
         is_straight = all(
             defining_op(it) in bounds.ops or it in self.arguments for it in bounds.values
         )
-        return is_straight and not (may_fault or self._axes_of(bounds))
+        return is_straight and all(map(_cannot_fault, bounds.ops)) and not self._axes_of(bounds)
 
     @property
     def loads(self) -> list[Operation]:
@@ -179,13 +173,16 @@ def _bounds(op: Operation) -> list[Value]:
     return unwrapped(op.operands)[:3]
 
 
-def _may_divide_by_zero(op: Operation) -> bool:
-    if not own_name(op).startswith(_DIVISIONS):
-        return False
+def _cannot_fault(op: Operation) -> bool:
+    name = own_name(op)
+    if not name.startswith("arith."):
+        return name.startswith(_SIZE_READS) or bool(grid_id(op))
+    if "div" not in name and "rem" not in name:
+        return True
     divisor = unwrapped(op.operands)[1]
-    if (maker := defining_op(divisor)) is not None and own_name(maker) == "arith.maxui":
-        return not any(map(constant, unwrapped(maker.operands)))
-    return not constant(divisor)
+    maker = defining_op(divisor)
+    floors = unwrapped(maker.operands) if maker and own_name(maker) == "arith.maxui" else [divisor]
+    return any((constant(it) or 0) > 0 for it in floors)
 
 
 class Evaluation:

@@ -6,7 +6,7 @@ from ...contract.plan import MAX_PIECE_BLOCKS
 from ...ir.builder import Expr, Exprs
 from . import cuts
 from .choice import ChosenPlan
-from .estimates import constant, quotient, real, reciprocal, rounded_down, times, times_plus
+from .estimates import constant, real, reciprocal, rounded_down, times, times_plus
 from .lanes import Lanes
 from .memory import Shares
 from .rows import divide
@@ -109,7 +109,7 @@ class CutPolicy:
         return Cuts(one, zero, zero, one)
 
     def cuts(self, cost: Expr, tiles: Expr, longest: Expr, others: Load, extra_units: Expr) -> Cuts:
-        """Choose cuts that add at most `extra_units`. A longer tile never gets fewer pieces."""
+        """Choose cuts that add at most `extra_units`. If a tile is cut, so are longer ones."""
         lanes, none, most = self._lanes, self.no_cuts(), self._timing.most_pieces(cost)
         if not self._timing.batch_invariant:
             most = self._is_forced.select(cuts.forced_pieces(cost), most)
@@ -156,7 +156,7 @@ class CutPolicy:
         """The fewest pieces of whole chunks, of which none is longer than `1 / density`."""
         wanted = times(real(cost), density)
         wanted = self._builder.expr("llvm.intr.maxnum", [wanted, constant(self._builder, 1)], "f32")
-        each = rounded_down(quotient(real(chunks), wanted)).max(1)
+        each = rounded_down(self._builder.expr("arith.divf", [real(chunks), wanted], "f32")).max(1)
         return (chunks + each - 1) // each
 
     def _fewest(self, most: Expr) -> Expr:

@@ -35,10 +35,6 @@ def times_plus(a: Expr, b: Expr, addend: float) -> Expr:
     return a.builder.expr("llvm.intr.fma", [a, b, constant(a.builder, addend)], "f32")
 
 
-def quotient(a: Expr, b: Expr) -> Expr:
-    return a.builder.expr("arith.divf", [a, b], "f32")
-
-
 def reciprocal(number: Expr) -> Expr:
     """The reciprocal of a positive integer, as a float that is at most a thousandth too small."""
     builder, value = number.builder, real(number)

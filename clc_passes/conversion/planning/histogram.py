@@ -1,10 +1,10 @@
 """Builds a histogram of the costs of a launch's long rows, inside the launch itself.
 
 The rows are divided into chunks. A block that needs the histogram claims chunks and counts them
-until none is left. It then waits for the chunks that others have claimed, so it waits only for
-blocks that are running. Each chunk's counts go into the table, where they are later used to find
-the row of a given rank. The last reader clears the counters. Every execution of a launch writes the
-same counts, so executions may overlap.
+until none is left, and publishes them together. It then waits for the chunks that others have
+claimed, so it waits only for blocks that are running. Each chunk's counts go into the table, where
+they are later used to find the row of a given rank. The last reader clears the counters. Every
+execution of a launch writes the same counts, so executions may overlap.
 """
 
 from typing import NamedTuple
@@ -18,8 +18,9 @@ from .memory import PlanMemory
 from .rows import CostRows
 
 _CLAIMED, _READERS = 0, 4
-_COUNTED, _TOTALS, _LONGEST = (it * CACHE_LINE_BYTES for it in (1, 2, 3))
-"""Waiting blocks poll `_COUNTED`, which would slow down any other access to its cache line."""
+_COUNTED = CACHE_LINE_BYTES
+"""Waiting blocks poll this, which would slow down any other access to its cache line."""
+_TOTALS, _LONGEST = 2 * CACHE_LINE_BYTES, 3 * CACHE_LINE_BYTES
 _HAS_LONG_ROWS = 1 << 16
 """This is added to `_COUNTED` for each chunk that has a long row."""
 _ALL_LONG = COST_CLASSES
@@ -88,14 +89,14 @@ class Histogram:
     def leave(self) -> Expr:
         """Each reader calls this once, when it has read the counters. `clear_if_last` must follow.
 
-        Work that is done between the two hides the time of the atomic.
+        It returns how many readers left earlier. Work between the two calls hides this atomic.
         """
         return self._add_in_first_lane(_READERS)
 
-    def clear_if_last(self, left: Expr, readers: Expr, may_have_long_rows: bool = True) -> None:
-        """`left` is from `leave`, and `readers` is their number in the launch."""
+    def clear_if_last(self, earlier: Expr, readers: Expr, may_have_long_rows: bool = True) -> None:
+        """`earlier` is from `leave`, and `readers` is the launch's number of readers."""
         memory, lanes = self._memory, self._lanes
-        with self._builder.when((lanes.of(0, left) + 1).eq(readers)):
+        with self._builder.when((lanes.of(0, earlier) + 1).eq(readers)):
             for offset in (_LONGEST, _TOTALS) if may_have_long_rows else ():
                 memory.clear(self._of_class(offset))
             with self._builder.when(lanes.index.eq(0)):

@@ -84,12 +84,12 @@ class LongestFirst:
             readers = self._lanes.sum(found.rows) * self._rows.copies + self._extra
             # This always holds. It makes all lanes finish reading the counters before they leave.
             has_read = (readers | longest).ne(-1)
-            (left,) = builder.update_if(
+            (earlier,) = builder.update_if(
                 are_many & has_read, lambda: [self._histogram(found.seat).leave()], [self._zero]
             )
             is_moved = self._assign(found, longest, announce)
             with builder.when(are_many):
-                self._histogram(found.seat).clear_if_last(left, readers * self._readers_per_unit)
+                self._histogram(found.seat).clear_if_last(earlier, readers * self._readers_per_unit)
             return [is_moved]
 
         may_move = are_many | (self._tiles > self._shares.count)
@@ -127,7 +127,7 @@ class LongestFirst:
         builder, lanes, rows, zero = self._builder, self._lanes, self._rows, self._zero
         is_home, samples = own.pieces.ne(0), max(lanes.width - 1, 1)
         apart = _Sorted(zero, zero, zero, builder.const(NO_SEAT), zero, zero)
-        self._peeked = peek_progress(self._memory)
+        peeked = peek_progress(self._memory)
 
         def sample() -> Exprs:
             # The last lane measures the block's own row, so that one round of loads does for both.
@@ -139,7 +139,7 @@ class LongestFirst:
             threshold = self._policy.threshold(sampled, weight, self._tiles)
 
             def count(seat: Expr) -> Exprs:
-                classes, position = self._counted(index, is_home, home, seat, threshold)
+                classes, position = self._counted(index, is_home, home, seat, threshold, peeked)
                 others = self._policy.load_of(sampled, weight, threshold)
                 return _Sorted(*classes, position, seat, *others)
 
@@ -148,16 +148,18 @@ class LongestFirst:
             found = _Sorted(*builder.update_if(seat.ne(NO_SEAT), lambda: count(seat), apart))
             return [threshold, lanes.max(found.cost), *found]
 
-        (is_done,) = builder.update_if(is_home.eq(0), self._finds_none, [builder.const(0, "i1")])
+        (is_done,) = builder.update_if(
+            is_home.eq(0), lambda: self._finds_none(peeked), [builder.const(0, "i1")]
+        )
         return builder.update_if(is_done.eq(0), sample, [zero, zero, *apart])
 
-    def _finds_none(self) -> Exprs:
+    def _finds_none(self, peeked: Expr) -> Exprs:
         """Emit whether the histogram is finished and empty. Most extra blocks then exit at once."""
         seat = self._seat()
 
         def look() -> Exprs:
             histogram = self._histogram(seat)
-            found_none = histogram.has_found_none(histogram.progress(self._peeked))
+            found_none = histogram.has_found_none(histogram.progress(peeked))
             with self._builder.when(found_none):
                 readers = self._extra * self._readers_per_unit
                 histogram.clear_if_last(histogram.leave(), readers, may_have_long_rows=False)
@@ -166,11 +168,11 @@ class LongestFirst:
         return self._builder.update_if(seat.ne(NO_SEAT), look, [self._builder.const(1, "i1")])
 
     def _counted(
-        self, index: Expr, is_home: Expr, home: Exprs, seat: Expr, threshold: Expr
+        self, index: Expr, is_home: Expr, home: Exprs, seat: Expr, threshold: Expr, peeked: Expr
     ) -> tuple[Classes, Expr]:
         """Returns the histogram, and this block's place among those that run long tiles."""
         builder, rows, histogram = self._builder, self._rows, self._histogram(seat)
-        classes = histogram.take(histogram.progress(self._peeked), threshold)
+        classes = histogram.take(histogram.progress(peeked), threshold)
         long_rows = self._lanes.sum(classes.rows)
         long_tiles = long_rows * rows.copies
 

@@ -19,8 +19,9 @@ from .choice import ChosenPlan
 from .chunks import chunks_of, loop_over_chunks
 from .costs import Evaluation
 from .join import ANSWER_BYTES, Join, Piece
-from .last_wave import LastWave, whole_tile
+from .last_wave import LastWave, Unit, whole_tile
 from .memory import NO_SEAT, PlanMemory
+from .padding import Padding
 from .placement import TICKET_BYTES, Placement
 from .planning_warp import UNIT_BYTES, PlanningWarp
 from .split import Parts, lower_split
@@ -52,7 +53,9 @@ class Units:
         plan, is_nvidia = chosen.plan, machine.target.vendor == "nvidia"
         is_plain_block = not (repeats or warps) and machine.cluster_blocks == 1
         has_extra_blocks = plan.splits and (plan.sorts or plan.slot_bytes > 0)
-        self._is_placed = is_nvidia and is_plain_block and has_extra_blocks
+        # All blocks must draw a ticket, but those beyond a tile count take no part in the plan.
+        all_take_part = kernel.tile_count is None
+        self._is_placed = is_nvidia and is_plain_block and has_extra_blocks and all_take_part
         self._ticket_offset = state_offset + (ANSWER_BYTES if plan.slot_bytes else 0)
         self._unit_offset = self._ticket_offset + (TICKET_BYTES if self._is_placed else 0)
         self.state_end = self._unit_offset
@@ -99,25 +102,12 @@ class Units:
 
             (seat,) = machine.step("seat", lambda: builder.update_if(needs_seat, take_seat, [zero]))
             unit = list(map(seat.ne(NO_SEAT).select, unit, whole_tile(index, tiles)))
-        tile, piece, count, slot, cut = unit
-        position = space.position(tile)
         if chosen.costs.follow_tile:
-            # A tile that does not reach its split runs once, as its first piece.
-            is_skipped = self._is_skipped(position, count > 1)
-            count, cut = (
-                is_skipped.select(piece.eq(0).to("i32"), count),
-                is_skipped.select(zero, cut),
-            )
+            padding = Padding(machine, chosen.costs, self.order)
+            unit = padding.adjust(Unit(*unit), shares.are_cuts_forced)
+        tile, piece, count, slot, cut = unit
         found = Piece(piece, count, lambda: [slot, seat])
-        return _Found(count.ne(0), lambda: self.order.tile_of(position), found, cut)
-
-    def _is_skipped(self, position: Exprs, is_cut: Expr) -> Expr:
-        def measure() -> Exprs:
-            tile = self.order.tile_of(position)
-            return [Evaluation(self.chosen.costs, tile, self.order.space.grid_dim).cost().eq(0)]
-
-        no = [self._builder.const(0, "i1")]
-        return self._builder.update_if(is_cut, lambda: self.machine.step("skips", measure), no)[0]
+        return _Found(count.ne(0), lambda: self.order.tile_of(space.position(tile)), found, cut)
 
     def _longest_first(self, role: Role, index: Expr, placement: Placement | None) -> _Found:
         builder, machine, space = self._builder, self.machine, self.order.space

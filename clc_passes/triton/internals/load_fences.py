@@ -15,14 +15,20 @@ _IN_LOOP = re.compile(r"(?:.*\n\s*(?=//))?.*\bLoop\b")
 """LLVM's comment on a basic block's label says so."""
 _WAIT = re.compile(r"\b(bar\.sync|barrier\.sync|shfl)\b")
 _LOAD = re.compile(r"\bld\.global.*\n\s*// end inline asm\n")
+_ARRIVAL = re.compile(r"\bfence\.\w+\.gpu\b")
+"""A piece runs this before it counts itself as done."""
 
 
 def with_load_fences(ptx: str) -> str:
-    """Put a fence after each long run of Triton's loads in a loop."""
-    return "".join(
+    """Put a fence after each long run of Triton's loads in a loop. The join gains nothing by it."""
+    first = _LOAD.search(ptx)
+    join = first and _ARRIVAL.search(ptx, first.end())
+    end = join.start() if join else len(ptx)
+    blocks = (
         "".join(map(_fenced, _WAIT.split(block))) if _IN_LOOP.match(block) else block
-        for block in _BLOCK_START.split(ptx)
+        for block in _BLOCK_START.split(ptx[:end])
     )
+    return "".join(blocks) + ptx[end:]
 
 
 def _fenced(code: str) -> str:

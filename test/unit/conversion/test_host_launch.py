@@ -132,6 +132,18 @@ def test_a_grid_is_checked_when_the_program_runs(strategy, launched):
     assert "clusters must have the shape (2, 1, 1)" in found["in_clusters", (4, 1, 1)][0]
 
 
+def test_alike_tiles_get_a_plan_only_where_the_last_wave_is_short():
+    body = """%lo = arith.constant 0 : index
+        %hi = arith.constant 4000 : index
+        %step = arith.constant 1 : index
+        %from, %to = "clc.split_range"(%lo, %hi, %step) : (index, index, index) -> (index, index)
+        scf.for %i = %from to %to step %step {}
+        "clc.yield"()"""
+    launches = [("blocking", (6, 1, 1)), ("blocking", (20, 1, 1))]
+    found = run("static", launches, HOST.replace('"clc.yield"()', body))
+    assert list(found.values()) == [("launched (18, 1, 1)", 0), ("launched (20, 1, 1)", 0)]
+
+
 def test_a_plan_gets_its_memory():
     body = """%from, %to = "clc.split_range"(%x, %y, %z) : (index, index, index) -> (index, index)
         %length = arith.subi %to, %from : index

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import clc_passes as clc
+from clc_passes.sim import RuleError
 
 KERNEL = """gpu.module @kernels {{
   gpu.func @sums(%lengths: memref<?xi64>, %values: memref<?xi64>, %out: memref<?xi64>) kernel
@@ -206,6 +207,7 @@ BOUNDS = {
         "%end = arith.index_cast %found : i64 to index",
         True,
     ),
+    "an unknown op": ("%end = index.ceildivs %size, %c1", True),
     "a quotient": (
         "%square = arith.muli %size, %size : index\n%end = arith.divui %square, %size : index",
         True,
@@ -224,6 +226,20 @@ def test_the_skipped_tiles_of_a_padded_grid_run_once(name):
     for tiles, options in ((3, {"workers": 12}), (4, {"workers": 6}), (5, {"workers": 4}), (5, {})):
         works, out = np.resize([1, 0], tiles), np.zeros(tiles, np.int64)
         kernel.simulator.run(works, values, out, grid=tiles, force_cuts=not options, **options)
-        np.testing.assert_array_equal(
-            out, np.where(works, values.sum(), -2)
-        )  # One for each thread.
+        # Each of the two threads marks a skipped tile.
+        np.testing.assert_array_equal(out, np.where(works, values.sum(), -2))
+
+
+@pytest.mark.parametrize("working", [0, 5, 11])
+def test_forced_cuts_find_the_tile_of_a_padded_grid_that_has_work(working):
+    wrong_join = """%sum = "clc.join_pieces"(%part) ({
+        ^bb0(%a: i64, %b: i64):
+          %c = arith.subi %a, %b : i64
+          "clc.yield"(%c) : (i64) -> ()
+        }) : (i64) -> i64
+"""
+    split = SPLIT.replace("%n", "%end") + LOOP + wrong_join + ADD
+    kernel = build(PADDED.format(bound=BOUNDS["an argument"][0], split=split))
+    works, out = (np.arange(12) == working).astype(np.int64), np.zeros(12, np.int64)
+    with pytest.raises(RuleError, match="when tiles are cut"):
+        kernel.simulator.explore(works, np.arange(400), out, grid=12, schedules=1)

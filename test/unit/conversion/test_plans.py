@@ -161,6 +161,17 @@ def test_blocks_that_came_late_to_their_sm_trade_their_units(
     assert len(set(asked)) > 8
 
 
+def test_a_tile_count_below_the_grid_loses_no_tile_to_tickets(monkeypatch):
+    for name, value in {"nsmid": 4, "warpid": 20}.items():
+        for models in (registers.FIXED, registers.OPS):
+            monkeypatch.setitem(models, f"nvvm.read.ptx.sreg.{name}", lambda *_, it=value: it)
+    kernel = build(strategy="grid", threads=32, before='"clc.tile_count"(%length) : (index) -> ()')
+    arguments, expected = problem([8] + [5] * 19, 32)
+    expected[8:] = 0
+    kernel.simulator.run(*arguments, grid=20, workers=12)
+    np.testing.assert_array_equal(arguments[2], expected)
+
+
 @pytest.mark.parametrize("missing", [TABLE, WORKSPACE])
 def test_a_launch_that_lacks_memory_runs_its_tiles_whole(monkeypatch, missing, used_slots):
     acquire = arguments_module._Memory.acquire

@@ -19,16 +19,24 @@ _ARRIVAL = re.compile(r"\bfence\.\w+\.gpu\b")
 """A piece runs this before it counts itself as done."""
 
 
-def with_load_fences(ptx: str) -> str:
-    """Put a fence after each long run of Triton's loads in a loop. The join gains nothing by it."""
+def fenced_forms(ptx: str) -> list[str]:
+    """The kernel with fences in all its loops, and then only in those before the join.
+
+    A form that is no different is left out.
+    """
     first = _LOAD.search(ptx)
     join = first and _ARRIVAL.search(ptx, first.end())
     end = join.start() if join else len(ptx)
-    blocks = (
+    forms = _with_fences(ptx), _with_fences(ptx[:end]) + ptx[end:]
+    return [it for it in dict.fromkeys(forms) if it != ptx]
+
+
+def _with_fences(ptx: str) -> str:
+    """Put a fence after each long run of Triton's loads in a loop."""
+    return "".join(
         "".join(map(_fenced, _WAIT.split(block))) if _IN_LOOP.match(block) else block
-        for block in _BLOCK_START.split(ptx[:end])
+        for block in _BLOCK_START.split(ptx)
     )
-    return "".join(blocks) + ptx[end:]
 
 
 def _fenced(code: str) -> str:

@@ -78,8 +78,8 @@ def if_it_fits(
     target: Target,
     warps: int,
     shared_bytes: int,
-) -> str:
-    """Return `changed` at the occupancy of `ptx` or the plain kernel, or `ptx` if that spills."""
+) -> str | None:
+    """Return `changed` at the occupancy of `ptx` or the plain kernel, or None if that spills."""
 
     def blocks(cubin: bytes) -> int:
         return blocks_per_sm(target, warps, shared_bytes, usage_of(cubin).registers)
@@ -89,7 +89,7 @@ def if_it_fits(
         changed = limit_registers(changed, register_limit(target, warps, wanted))
     usage = usage_of(assemble(changed))
     spilled = usage.stack_bytes - usage_of(assemble(ptx)).stack_bytes
-    return changed if is_small_spill(spilled, usage.registers) else ptx
+    return changed if is_small_spill(spilled, usage.registers) else None
 
 
 def needs_smaller_join(metadata: Any) -> bool:

@@ -24,7 +24,7 @@ from ..lowering.recording import with_recording
 from . import registers
 from .fused_products import rounds_alike
 from .ir_text import inlined_text, parse
-from .load_fences import with_load_fences
+from .load_fences import fenced_forms
 from .options_key import convention_of, options_in, request_in
 from .refusals import reason_for_plain_grid, target_of
 from .splice import SpliceError, splice
@@ -141,8 +141,9 @@ class Stages:
         if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
             whole = functools.cache(lambda: self._recompile(split=False, order=GRID_ORDER).kernel)
             ptx = with_occupancy_of(whole, ptx)
-            if (fenced := with_load_fences(ptx)) != ptx:
-                return registers.if_it_fits(fenced, ptx, whole, assemble, *launch)
+            for fenced in fenced_forms(ptx):
+                if fitted := registers.if_it_fits(fenced, ptx, whole, assemble, *launch):
+                    return fitted
         return ptx
 
     def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:

@@ -49,8 +49,10 @@ class Placement:
             (is_uneven,) = machine.step("is_uneven", lambda: [self.is_uneven()])
             return builder.update_if(is_uneven, by_ticket, [index])
 
-        is_one_wave = self.tiles < self.memory.given_shares().count
-        return builder.update_if(is_one_wave & is_wanted, in_one_wave, [index])[0]
+        return builder.update_if(self.is_one_wave() & is_wanted, in_one_wave, [index])[0]
+
+    def is_one_wave(self) -> Expr:
+        return self.tiles < self.memory.given_shares().count
 
     def is_uneven(self) -> Expr:
         builder, tiles, blocks = self.machine.builder, self.tiles, self.machine.grid_dim(0)

@@ -89,8 +89,7 @@ class PlanningWarp:
 
     def _place(self, placement: Placement, index: Expr, is_wanted: Expr) -> None:
         builder, tiles = self.machine.builder, placement.tiles
-        is_one_wave = tiles < self.memory.given_shares().count
-        with builder.when(is_wanted & is_one_wave), builder.when(placement.is_uneven()):
+        with builder.when(is_wanted & placement.is_one_wave()), builder.when(placement.is_uneven()):
             tile = placement.draw(index)
             self._words().store(tile=tile, pieces=(tile < tiles).to("i32"))
 

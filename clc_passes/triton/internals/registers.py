@@ -1,5 +1,6 @@
 """Limits a form's registers, so that as many of its blocks fit on an SM as the plain kernel's."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -31,65 +32,55 @@ def usage_of(cubin: bytes) -> Usage:
     return max(Usage(int(registers), int(stack)) for registers, stack in found)
 
 
-def keep_occupancy(
-    wrapped: str,
-    plain: Callable[[], bytes],
-    assemble: Callable[[str], bytes],
-    target: Target,
-    warps: int,
-    shared_bytes: int,
-    has_split: bool,
-) -> tuple[str, bool]:
-    """Return `wrapped` with a register limit if it needs one, and whether it lacks registers.
+class RegisterBudget:
+    """Fits the forms of one kernel on an SM. `plain` gives the plain kernel's cubin, if needed."""
 
-    With no limit, ptxas spends registers on whatever it can hoist out of the loop.
-    """
+    def __init__(
+        self, plain: Callable[[], bytes], assemble: Callable[[str], bytes], target: Target,
+        warps: int, shared_bytes: int,
+    ) -> None:  # fmt: skip
+        # Each usage takes a run of cuobjdump.
+        self._usage = functools.cache(lambda ptx: usage_of(assemble(ptx)))
+        self._plain_usage = functools.cache(lambda: usage_of(plain()))
+        self._blocks = functools.partial(blocks_per_sm, target, warps, shared_bytes)
+        self._limit = functools.partial(register_limit, target, warps)
 
-    def blocks(registers: int) -> int:
-        return blocks_per_sm(target, warps, shared_bytes, registers)
+    def keep_occupancy(self, wrapped: str, has_split: bool) -> tuple[str, bool]:
+        """Return `wrapped` with a register limit if it needs one, and whether it lacks registers.
 
-    unlimited = blocks(usage_of(assemble(wrapped)).registers)
-    if unlimited == blocks(1):
-        return wrapped, False
-    reference = usage_of(plain())
-    most = blocks(reference.registers)
-    for wanted in range(most, unlimited, -1):
-        limit = register_limit(target, warps, wanted)
-        limited = limit_registers(wrapped, limit)
-        spilled = usage_of(assemble(limited)).stack_bytes - reference.stack_bytes
-        if is_small_spill(spilled, limit):
-            return limited, wanted < most
-        in_plan = max(limit * _SPILLED_BYTES_IN_A_PLAN, _PLANS_OWN_SPILLED_BYTES)
-        gains_enough = wanted >= unlimited * _GAIN_WORTH_A_SPILLING_PLAN
-        if has_split and gains_enough and spilled <= in_plan:
-            return limited, True
-    if has_split and ".maxnreg" not in wrapped:
-        # Unless it is told how many registers it may use, ptxas recomputes values inside the loop.
-        # More blocks than the plain kernel's would also let even tiles crowd on some SMs.
-        wrapped = limit_registers(wrapped, register_limit(target, warps, min(unlimited, most)))
-    return wrapped, unlimited < most
+        With no limit, ptxas spends registers on whatever it can hoist out of the loop.
+        """
+        unlimited = self._blocks(self._usage(wrapped).registers)
+        if unlimited == self._blocks(1):
+            return wrapped, False
+        reference = self._plain_usage()
+        most = self._blocks(reference.registers)
+        for wanted in range(most, unlimited, -1):
+            limit = self._limit(wanted)
+            limited = limit_registers(wrapped, limit)
+            spilled = self._usage(limited).stack_bytes - reference.stack_bytes
+            if is_small_spill(spilled, limit):
+                return limited, wanted < most
+            in_plan = max(limit * _SPILLED_BYTES_IN_A_PLAN, _PLANS_OWN_SPILLED_BYTES)
+            gains_enough = wanted >= unlimited * _GAIN_WORTH_A_SPILLING_PLAN
+            if has_split and gains_enough and spilled <= in_plan:
+                return limited, True
+        if has_split and ".maxnreg" not in wrapped:
+            # Unless it is told how many registers it may use, ptxas recomputes values in the loop.
+            # More blocks than the plain kernel's would also let even tiles crowd on some SMs.
+            wrapped = limit_registers(wrapped, self._limit(min(unlimited, most)))
+        return wrapped, unlimited < most
 
-
-def if_it_fits(
-    changed: str,
-    ptx: str,
-    plain: Callable[[], bytes],
-    assemble: Callable[[str], bytes],
-    target: Target,
-    warps: int,
-    shared_bytes: int,
-) -> str | None:
-    """Return `changed` at the occupancy of `ptx` or the plain kernel, or None if that spills."""
-
-    def blocks(cubin: bytes) -> int:
-        return blocks_per_sm(target, warps, shared_bytes, usage_of(cubin).registers)
-
-    own, before = blocks(assemble(changed)), blocks(assemble(ptx))
-    if own < before and own < (wanted := min(before, blocks(plain()))):
-        changed = limit_registers(changed, register_limit(target, warps, wanted))
-    usage = usage_of(assemble(changed))
-    spilled = usage.stack_bytes - usage_of(assemble(ptx)).stack_bytes
-    return changed if is_small_spill(spilled, usage.registers) else None
+    def if_it_fits(self, changed: str, ptx: str) -> str | None:
+        """Return `changed` at the occupancy of `ptx` or the plain kernel, or None if it spills."""
+        own, before = (self._blocks(self._usage(it).registers) for it in (changed, ptx))
+        if own < before:
+            wanted = min(before, self._blocks(self._plain_usage().registers))
+            if own < wanted:
+                changed = limit_registers(changed, self._limit(wanted))
+        usage = self._usage(changed)
+        spilled = usage.stack_bytes - self._usage(ptx).stack_bytes
+        return changed if is_small_spill(spilled, usage.registers) else None
 
 
 def needs_smaller_join(metadata: Any) -> bool:

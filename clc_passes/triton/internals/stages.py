@@ -124,26 +124,29 @@ class Stages:
     def ptx(self, module: str, metadata: dict[str, Any]) -> str:
         ptx, lowered = self._theirs["ptx"](module, metadata), self._lowered
         assemble = functools.partial(self.cubin, metadata=metadata)
-        launch = target_of(self._options), metadata["num_warps"], metadata["shared"]
 
-        def with_occupancy_of(plain: Callable[[], bytes], wrapped: str) -> str:
-            limited, metadata["clc_lacks_registers"] = registers.keep_occupancy(
-                wrapped, plain, assemble, *launch, has_split=not lowered.is_spliced
-            )
-            return limited
+        def plain() -> bytes:
+            if lowered.is_spliced:
+                return assemble(ptx)
+            return self._recompile(split=False, order=GRID_ORDER).kernel
 
+        budget = registers.RegisterBudget(
+            plain, assemble, target_of(self._options), metadata["num_warps"], metadata["shared"]
+        )
         if lowered.is_spliced:
-            spliced = with_occupancy_of(lambda: assemble(ptx), self._spliced(ptx, metadata))
+            spliced, metadata["clc_lacks_registers"] = budget.keep_occupancy(
+                self._spliced(ptx, metadata), has_split=False
+            )
             if self._request.is_candidate and not rounds_alike(ptx, spliced, assemble):
                 raise CompileError("ptxas fuses other products in it, which could change the bits")
             return spliced
         # Triton sets the register limits of a kernel with partitions itself.
         if lowered.plan and lowered.plan.splits and "setmaxnreg" not in ptx:
-            whole = functools.cache(lambda: self._recompile(split=False, order=GRID_ORDER).kernel)
-            ptx = with_occupancy_of(whole, ptx)
-            for fenced in fenced_forms(ptx):
-                if fitted := registers.if_it_fits(fenced, ptx, whole, assemble, *launch):
+            limited, metadata["clc_lacks_registers"] = budget.keep_occupancy(ptx, has_split=True)
+            for fenced in fenced_forms(limited):
+                if fitted := budget.if_it_fits(fenced, limited):
                     return fitted
+            return limited
         return ptx
 
     def _spliced(self, plain: str, metadata: dict[str, Any]) -> str:
